@@ -1,0 +1,55 @@
+"""Holds every library to one core, and prints the table of ratios at the end."""
+
+import os
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from bench.ratios import table
+
+CORES = sorted(os.sched_getaffinity(0))
+os.sched_setaffinity(0, CORES[:1])  # before JAX and PyTorch size their thread pools
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+_PASSES = 4
+_best_seconds = {}
+
+
+def pytest_collection_modifyitems(items):
+    """Go through the whole suite several times, so that a slow spell cannot decide a ratio."""
+    items.sort(
+        key=lambda item: (getattr(item, "callspec", None) and item.callspec.params.get("record")) or 0
+    )
+
+
+@pytest.fixture(params=range(_PASSES))
+def record(benchmark):
+    """``record(name, run, units)`` times ``run`` and keeps its best time per unit of work."""
+
+    def measure(name, run, units, rounds=5):
+        benchmark.group = name
+        with threadpool_limits(1):
+            benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)
+        if benchmark.stats:
+            seconds = benchmark.stats.stats.min / units
+            _best_seconds[name] = min(seconds, _best_seconds.get(name, seconds))
+
+    return measure
+
+
+@pytest.fixture
+def use_cores():
+    def pin(count):
+        if len(CORES) < count:
+            pytest.skip(f"needs {count} cores")
+        os.sched_setaffinity(0, CORES[:count])
+
+    yield pin
+    pin(1)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section("best time per sample or value; ratios above 1 favour hermfast")
+    for line in table(_best_seconds):
+        terminalreporter.write_line(line)

@@ -1,0 +1,41 @@
+"""Online SGD in JAX: samples drawn in bulk, then one scan, all under one jit."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from bench.workload import LR, WIDTH, series
+
+
+def _step(weights, batch):
+    # Gradients by hand, with W as (dim, width): the fastest of the forms tried.
+    (W, b, a), (x, y) = weights, batch
+    h = x @ W + b
+    active = jnp.maximum(h, 0)
+    signal = (y - active @ a / WIDTH) * (2 * LR / WIDTH / len(y))
+    delta = jnp.where(h > 0, signal[:, None] * a, 0)
+    change = x[0][:, None] * delta[0] if len(y) == 1 else x.T @ delta
+    return (W + change, b + delta.sum(axis=0), a + signal @ active), None
+
+
+def fit(weights, x, y, unroll=1):
+    """x is (steps, batch, dim) and y is (steps, batch)."""
+    return jax.lax.scan(_step, weights, (x, y), unroll=unroll)[0]
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def _train(weights, key, steps, batch, unroll):
+    label_key, input_key = jax.random.split(key)
+    y = jax.random.rademacher(label_key, (steps, batch), jnp.float32)
+    z = jax.random.normal(input_key, (steps, batch, len(weights[0])))
+    return fit(weights, jnp.where(y[..., None] > 0, series(z), z), y, unroll)
+
+
+def from_net(net):
+    return tuple(jnp.array(values) for values in (net.W.T, net.b, net.a))
+
+
+def runner(net, steps, batch, unroll=1):
+    weights, key = from_net(net), jax.random.key(0)
+    return lambda: jax.block_until_ready(_train(weights, key, steps, batch, unroll))

@@ -1,0 +1,56 @@
+"""The comparisons that the table reports."""
+
+from typing import NamedTuple
+
+
+class Comparison(NamedTuple):
+    """The speed of ``ours`` as a multiple of the fastest of ``peers``; all name benchmarks."""
+
+    work: str
+    peer: str
+    ours: str
+    peers: tuple[str, ...]
+    target: float | None
+
+
+def _batch_one(dim, torch_target):
+    work, ours = f"batch-1 SGD, d = {dim}", f"hermfast-{dim}-1"
+    jax = f"jax-{dim}-1", f"jax unrolled-{dim}-1"
+    return [
+        Comparison(work, "JAX jit + scan", ours, jax, 3.5),
+        Comparison(
+            work, "PyTorch eager, autograd", ours, (f"torch autograd-{dim}-1",), torch_target
+        ),
+        Comparison(work, "PyTorch eager, by hand", ours, (f"torch by hand-{dim}-1",), None),
+        Comparison(work, "SGEMM, same flops", ours, (f"sgemm-{dim}",), 0.85),
+    ]
+
+
+_BATCHED = tuple(
+    f"{name}-128-256" for name in ("jax", "jax unrolled", "torch autograd", "torch by hand")
+)
+COMPARISONS = [
+    *_batch_one(128, 100),
+    *_batch_one(784, 25),
+    Comparison(
+        "batch-256 SGD, d = 128", "faster of JAX, PyTorch", "hermfast-128-256", _BATCHED, 1.3
+    ),
+    Comparison("degree-3 samples", "NumPy + hermeval", "sample-hermfast", ("sample-numpy",), 10),
+    Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),
+]
+
+
+def table(seconds):
+    """Markdown lines, from benchmark name → seconds per sample or value."""
+    yield "| work | peer | hermfast | peer's time | ratio | target |"
+    yield "|---|---|---|---|---|---|"
+    for work, peer, ours, peers, target in COMPARISONS:
+        if all(name in seconds for name in (ours, *peers)):
+            best = min(seconds[name] for name in peers)
+            ratio = best / seconds[ours]
+            goal = "" if target is None else f"{target:g}×" + " (missed)" * (ratio < target)
+            yield f"| {work} | {peer} | {_time(seconds[ours])} | {_time(best)} | {ratio:.3g}× | {goal} |"
+
+
+def _time(seconds):
+    return f"{seconds * 1e9:.3g} ns" if seconds < 1e-6 else f"{seconds * 1e6:.3g} µs"

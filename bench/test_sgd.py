@@ -1,0 +1,72 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import hermfast as hf
+from bench.peers import jax_sgd, torch_sgd
+from bench.workload import COEF, LR, WIDTH
+
+
+def task(dim):
+    return hf.Classification(hf.Gaussian(dim=dim), hf.HermiteModel(COEF, dim=dim))
+
+
+def ours(net, steps, batch, replicas=1, threads=1):
+    data, options = task(net.dim), {"batch_size": batch, "threads": threads, "progress": False}
+
+    def run():
+        nets = [net.copy() for _ in range(replicas)]
+        hf.train(nets, data, steps=steps, lr=LR, tests={}, at=[], rng=0, **options)
+
+    return run
+
+
+# Each with the rows that take it about a tenth of a second at d = 128 and batch 1.
+CONTENDERS = {
+    "hermfast": (ours, 48_000),
+    "jax": (jax_sgd.runner, 8_000),
+    "jax unrolled": (partial(jax_sgd.runner, unroll=4), 8_000),
+    "torch autograd": (partial(torch_sgd.runner, fit=torch_sgd.fit_autograd), 600),
+    "torch by hand": (partial(torch_sgd.runner, fit=torch_sgd.fit_by_hand), 2_000),
+}
+
+
+@pytest.mark.parametrize("name", CONTENDERS)
+@pytest.mark.parametrize(("dim", "batch"), [(128, 1), (784, 1), (128, 256)])
+def test_sgd(record, name, dim, batch):
+    runner, rows = CONTENDERS[name]
+    steps = rows * 128 // dim if batch == 1 else 128
+    run = runner(hf.TwoLayerNet(dim, WIDTH, rng=0), steps, batch)
+    record(f"{name}-{dim}-{batch}", run, steps * batch)
+
+
+@pytest.mark.parametrize("dim", [128, 784])
+def test_sgemm(record, dim):
+    size = 2048
+    left, right, out = np.random.default_rng(0).standard_normal((3, size, size), np.float32)
+    samples = 2 * size**3 / (4 * dim * WIDTH)
+    record(f"sgemm-{dim}", lambda: np.matmul(left, right, out=out), samples)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_replicas(record, use_cores, cores):
+    use_cores(cores)
+    run = ours(hf.TwoLayerNet(128, WIDTH, rng=0), 48_000, 1, replicas=4, threads=cores)
+    record(f"replicas-{cores}", run, 4 * 48_000)
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_peers_do_the_same_work(batch):
+    net = hf.TwoLayerNet(16, WIDTH, rng=0)
+    x, y = task(16).sample(40 * batch, rng=0)
+    batches = x.reshape(40, batch, 16), y.reshape(40, batch)
+    outcomes = [jax_sgd.fit(jax_sgd.from_net(net), *batches)] + [
+        fit(torch_sgd.from_net(net), *map(torch.tensor, batches))
+        for fit in (torch_sgd.fit_autograd, torch_sgd.fit_by_hand)
+    ]
+    net.partial_fit(x, y, lr=LR, batch_size=batch)
+    for weights in outcomes:
+        for theirs, expected in zip(weights, (net.W.T, net.b, net.a), strict=True):
+            np.testing.assert_allclose(theirs, expected, atol=5e-6)

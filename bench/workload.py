@@ -1,0 +1,11 @@
+"""The job that every contender does: Figure 1's last panel."""
+
+COEF = (0.4, 0.5, 0.3, 0.3)
+WIDTH = 512
+LR = 0.1
+
+
+def series(z):
+    """Σ COEF[k] He_k(z) by Horner's rule, for any array library."""
+    c0, c1, c2, c3 = COEF
+    return ((c3 * z + c2) * z + (c1 - 3 * c3)) * z + (c0 - c2)

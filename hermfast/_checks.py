@@ -1,0 +1,116 @@
+"""Turning users' arguments into plain values, or into errors that name them."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hermfast_kernels.types import Array
+
+FLOATS = ("float32", "float64")
+
+
+def suggestion(word: object, known: Collection[str]) -> str:
+    """The end of a message about an unknown name."""
+    lowered = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(str(word).lower(), lowered, n=1, cutoff=0.5)
+    nearest = f"did you mean {lowered[close[0]]!r}? " if close else ""
+    return f"{nearest}Known: {', '.join(known)}" if close else f"known: {', '.join(known)}"
+
+
+def one_of(name: str, value: object, known: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise ValueError(f"unknown {name} {value!r}; {suggestion(value, known)}")
+    return value
+
+
+def integer(name: str, value: Any, minimum: int = 0, maximum: int = 2**63 - 1) -> int:
+    """A whole number in range. Floats such as 1e6 count."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if not isinstance(value, numbers.Integral) and not float(value).is_integer():
+        raise ValueError(f"{name} must be a whole number, got {value}")
+    whole = int(value)  # type: ignore[call-overload]
+    if whole < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {whole}")
+    if whole > maximum:
+        raise ValueError(f"{name} must be at most {maximum}, got {whole}")
+    return whole
+
+
+def number(name: str, value: Any, minimum: float = -math.inf) -> float:
+    """A finite real number in range."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, got {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, got {value}")
+    if float(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum:g}, got {value}")
+    return float(value)
+
+
+def float_dtype(dtype: DTypeLike | None) -> np.dtype:
+    try:
+        resolved = None if dtype is None else np.dtype(dtype)
+    except TypeError:
+        resolved = None
+    if resolved is None or resolved not in (np.dtype(np.float32), np.dtype(np.float64)):
+        raise TypeError(f"dtype must be float32 or float64, got {dtype!r}")
+    return resolved
+
+
+def real_array(name: str, value: Any) -> Array:
+    """An array of real numbers in any layout, without a copy where possible."""
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or drop them first")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(
+            f"{name} must be a rectangular array, got rows of unequal length"
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
+    return array
+
+
+def parameter(name: str, value: Any, ndims: tuple[int, ...], expected: str) -> Array:
+    """A finite, non-empty, read-only float64 copy. ``expected`` describes the allowed shapes."""
+    array = real_array(name, value).astype(np.float64, order="C")
+    if array.ndim not in ndims or array.size == 0:
+        raise ValueError(f"{name} must be non-empty with shape {expected}, got shape {array.shape}")
+    if not np.isfinite(array).all():
+        index = np.argwhere(~np.isfinite(array))[0].tolist()
+        place = f" at index {index}" if index else ""
+        raise ValueError(f"{name} must be finite, got {array[tuple(index)]}{place}")
+    array.flags.writeable = False
+    return array
+
+
+def agreed_size(what: str, claims: dict[str, int | None]) -> int | None:
+    """The one size on which all the arguments that have a say agree; None if none has."""
+    sizes = {source: size for source, size in claims.items() if size is not None}
+    if len(set(sizes.values())) > 1:
+        listed = ", ".join(f"{size} from {source}" for source, size in sizes.items())
+        raise ValueError(f"the arguments disagree on {what}: {listed}")
+    return next(iter(sizes.values()), None)
+
+
+def check_output(
+    name: str, out: Any, dtypes: tuple[str, ...] = FLOATS, shape: tuple[int, ...] | None = None
+) -> None:
+    """Refuse an array that a kernel could not safely write into."""
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"{name} must be an array, got {type(out).__name__}")
+    if out.dtype not in dtypes:
+        raise TypeError(f"{name} must have dtype {' or '.join(dtypes)}, got {out.dtype}")
+    if shape is not None and out.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got shape {out.shape}")
+    if not out.flags.carray:
+        raise ValueError(f"{name} must be writable, aligned and C-contiguous")

@@ -1,0 +1,30 @@
+"""Writing a file so that it is either whole or absent."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def atomic_writer(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
+    """Open a temporary file beside ``path``, and give it that name once it is complete."""
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it is a folder or a device, not a file")
+    temporary = target.with_name(f".hermfast-{secrets.token_hex(6)}.part")
+    options: dict[str, Any] = {"encoding": "utf-8", "newline": ""} if text else {}
+    try:
+        with temporary.open("x" if text else "xb", **options) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)

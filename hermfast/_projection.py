@@ -1,0 +1,64 @@
+"""Gaussian averages of a function that may have kinks and jumps in unknown places."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial.legendre import Legendre
+
+from hermfast_kernels.types import Array
+
+_REACH = 24.0  # standard deviations; the density there is 1e-126
+_NODES = 17
+_TOLERANCE = 1e-15
+_MAX_HALVINGS = 60
+_MAX_VALUES = 1 << 22
+
+
+def _lobatto() -> tuple[Array, Array]:
+    """A rule on [0, 1] that includes both ends.
+
+    Open rules, such as the Gauss–Kronrod ones in SciPy, can miss a jump just inside an end.
+    """
+    legendre = Legendre.basis(_NODES - 1)
+    nodes = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+    nodes = (nodes - nodes[::-1]) / 2
+    weights = 1 / legendre(nodes) ** 2
+    return (nodes + 1) / 2, weights / weights.sum()
+
+
+def gaussian_average(function: Callable[[Array], Array]) -> Array:
+    """E function(z) for z ~ N(0, 1), where function maps (n,) to (n, m).
+
+    Halves each interval until that no longer changes its integral. Entries that are within
+    rounding of zero, next to the largest integral of an absolute value, come back as zero.
+    """
+    nodes, weights = _lobatto()
+
+    def integrand(left: Array, length: float) -> Array:
+        z = (left[:, None] + length * nodes).reshape(-1)
+        density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+        return (function(z) * density[:, None]).reshape(len(left), _NODES, -1)
+
+    length = 0.5
+    left = np.arange(-_REACH, _REACH, length)
+    values = integrand(left, length)
+    size = (length * weights @ np.abs(values)).sum(axis=0).max()
+    if np.abs(values[[0, -1]]).max() > 1e-12 * size:
+        raise ValueError("activation grows too fast to have a Hermite expansion at this std")
+    coarse, total, doubt = length * weights @ values, np.zeros(values.shape[2]), 0.0
+    for _ in range(_MAX_HALVINGS):
+        length /= 2
+        left = np.concatenate([left, left + length])
+        halves = length * weights @ integrand(left, length)
+        change = np.abs(halves.reshape(2, *coarse.shape).sum(axis=0) - coarse).max(axis=1)
+        open_ = np.tile(change > _TOLERANCE * size, 2)
+        total += halves[~open_].sum(axis=0)
+        left, coarse, doubt = left[open_], halves[open_], change.sum()
+        if not len(left) or coarse.size * _NODES > _MAX_VALUES:
+            break
+    if len(left) and doubt > 1e-6 * size:
+        message = f"the activation is too rough to integrate well: error about {doubt:.1e}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    total += coarse.sum(axis=0)
+    return np.where(np.abs(total) > 10 * _TOLERANCE * size, total, 0.0)

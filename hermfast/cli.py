@@ -1,0 +1,185 @@
+"""The ``hermfast`` command. Slow imports wait until a command needs them."""
+
+import json
+import platform
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from tqdm import tqdm
+from typer import Argument, Option
+
+from hermfast._checks import float_dtype, integer
+from hermfast._threads import thread_count
+from hermfast._version import __version__
+from hermfast.experiments import toml_files
+from hermfast.experiments.sample_files import write_samples
+from hermfast.key import Key
+from hermfast.models.base import Model, Task
+from hermfast.models.hermite_model import HermiteModel
+from hermfast.result import Result
+from hermfast.store import FORMAT_VERSION, library_versions, load
+from hermfast_kernels.cpu.simd import PANEL_BYTES
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
+
+
+@app.callback(invoke_without_command=True)
+def _top(
+    context: typer.Context,
+    version: Annotated[bool, Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Fast online learning from non-Gaussian data."""
+    if version or context.invoked_subcommand is None:
+        print(__version__ if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+def run(
+    experiment: Annotated[str, Argument(metavar="NAME_OR_TOML", help="A preset, or a TOML file.")],
+    out: Annotated[
+        Path | None, Option(help="Output folder. Default: a new one in results/.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change a key, as in network.width=64."),
+    ] = None,
+    threads: Annotated[int | None, Option(help="Default: every core.")] = None,
+    progress: Annotated[bool | None, Option(help="Default: only in a terminal.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run an experiment; write its result, networks, CSV and figure.
+
+    Exits with 1 if a replica diverged, after writing everything.
+    """
+    from hermfast.experiments import folders, online_sgd
+
+    path = toml_files.locate(experiment)
+    settings = online_sgd.Settings.parse(toml_files.read(path, overrides or []))
+    with folders.claimed(out, path.stem, overwrite) as claimed:
+        outcome = online_sgd.run(settings, progress=progress, threads=threads)
+        folder = folders.write(claimed, outcome, overwrite)
+    print(online_sgd.summary(outcome.result))
+    print("NG, GE: mean final test loss on the non-Gaussian task and on its Gaussian equivalent")
+    print(f"Wrote {', '.join(folders.FILES)} to {folder}")
+    raise typer.Exit(int(outcome.result.diverged.any()))
+
+
+@app.command("list")
+def list_presets(
+    name: Annotated[str | None, Argument(help="Print this preset's TOML, to edit.")] = None,
+) -> None:
+    """List the presets, or print one."""
+    if name is not None:
+        sys.stdout.buffer.write(toml_files.locate(name).read_bytes())
+        return
+    for preset, path in toml_files.presets().items():
+        print(f"{preset}  {toml_files.read(path)['title']}")
+
+
+@app.command()
+def sample(
+    file: Annotated[Path | None, Argument(help="A saved model or task.")] = None,
+    coef: Annotated[
+        str | None, Option(help="Instead of FILE: Hermite coefficients, as 0,1,0.2.")
+    ] = None,
+    dim: Annotated[int | None, Option(help="Columns, with --coef. Default: 1.")] = None,
+    n: Annotated[int, Option("-n", "--rows", help="How many rows.")] = 10,
+    seed: Annotated[int, Option()] = 0,
+    start: Annotated[int, Option(help="The first row of the stream to write.")] = 0,
+    dtype: Annotated[str, Option(help="float32 or float64.")] = "float32",
+    out: Annotated[Path | None, Option(help="A .npy or .csv file. Default: print CSV.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw samples. A task's label is the last column."""
+    _refuse_to_replace(out, overwrite)
+    source, key = _source(file, coef, dim), Key.from_rng(integer("--seed", seed))
+    write_samples(out, source, integer("-n", n), key, integer("--start", start), float_dtype(dtype))
+
+
+@app.command()
+def plot(
+    result: Annotated[Path, Argument(help="A saved Result, or a run's folder.")],
+    out: Annotated[
+        Path | None, Option(help="A .png, .pdf or .svg file. Default: a .png beside the result.")
+    ] = None,
+    metric: Annotated[str, Option(help="loss or error.")] = "loss",
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw the learning curves of a saved result."""
+    from hermfast.experiments import figures, folders
+
+    path = folders.result_file(result)
+    loaded = load(path)
+    if not isinstance(loaded, Result):
+        raise ValueError(f"{path} must hold a Result, got a {type(loaded).__name__}")
+    figure = figures.draw(loaded, metric)
+    out = out or path.with_name(f"{path.stem}-{metric}.png")
+    _refuse_to_replace(out, overwrite)
+    figures.write(figure, out)
+    print(f"Wrote {out}")
+
+
+@app.command()
+def info(
+    file: Annotated[Path | None, Argument(help="Describe this saved file instead.")] = None,
+) -> None:
+    """Show versions and hardware, or what a saved file holds."""
+    if file is not None:
+        loaded = load(file)
+        print(loaded)
+        if isinstance(loaded, Result):
+            print(loaded.key)
+            print(json.dumps(loaded.settings.get("experiment", loaded.settings), default=str))
+        return
+    facts = library_versions() | {
+        "file format": str(FORMAT_VERSION),
+        "cpu": f"{platform.machine()}, {thread_count()} threads, {PANEL_BYTES}-byte panels",
+    }
+    for name, value in facts.items():
+        print(f"{name:<12} {value}")
+
+
+def _source(file: Path | None, coef: str | None, dim: int | None) -> Model | Task:
+    if file is not None and coef is None and dim is None:
+        loaded = load(file)
+        if not isinstance(loaded, Model | Task):
+            raise ValueError(f"{file} must hold a model or a task, got a {type(loaded).__name__}")
+        return loaded
+    if file is not None or coef is None:
+        raise ValueError("sample takes either a saved FILE, or --coef with an optional --dim")
+    try:
+        numbers = [float(text) for text in coef.strip("[] ").split(",")]
+    except ValueError:
+        raise ValueError(f"--coef must be numbers with commas between, got {coef!r}") from None
+    return HermiteModel(numbers, dim=1 if dim is None else dim)
+
+
+def _refuse_to_replace(path: Path | None, overwrite: bool) -> None:
+    if path is not None and path.exists() and not overwrite:
+        raise ValueError(f"{path} exists; choose another --out, or add --overwrite")
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    tqdm.write(f"warning: {message}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input is one line, and status 2."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return app(arguments, prog_name="hermfast", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        problem = error.format_message()
+    except OSError as error:
+        problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except (ValueError, TypeError, MemoryError) as error:
+        problem = str(error)
+    print(f"error: {' '.join(problem.split())}", file=sys.stderr)
+    return 2

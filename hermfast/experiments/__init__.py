@@ -1,0 +1,1 @@
+"""Experiments described by TOML files: settings, presets, runs and figures."""

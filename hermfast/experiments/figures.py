@@ -1,0 +1,115 @@
+"""Learning curves as a figure: a panel per setting, the mean over replicas, and their range."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from hermfast._checks import one_of
+from hermfast._files import atomic_writer
+from hermfast.experiments.online_sgd import EQUIVALENT, NON_GAUSSIAN
+from hermfast.result import Result
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_LINE_STYLES = ("-", "--", "-.", ":")
+_NAMES = {NON_GAUSSIAN: "non-Gaussian data", EQUIVALENT: "Gaussian equivalent"}
+_MAX_COLUMNS = 4
+FORMATS = ("png", "pdf", "svg")
+
+
+def draw(result: Result, metric: str = "loss") -> Figure:
+    """Plot "loss" or "error". A mean that includes a diverged replica stops there."""
+    one_of("metric", metric, ("loss", "error"))
+    if not result.loss or not (result.samples > 0).any():
+        raise ValueError("the result has no test measured after step 0, so nothing to plot")
+    panels = list(_split(result, "panel"))
+    columns = min(len(panels), _MAX_COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(max(5.5, 0.6 + 2.5 * columns), 0.7 + 2.5 * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    for axes, (title, panel) in zip(grid.flat, panels, strict=False):
+        _draw_panel(axes, panel, metric)
+        axes.set_title(_with_subscripts(title), fontsize=10, parse_math=False)
+    for axes in grid.flat[len(panels) :]:
+        axes.remove()
+    for axes in grid[:, 0]:
+        axes.set_ylabel("test loss" if metric == "loss" else "test error")
+    entries = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
+    handles = [line for label, line in entries.items() if not str(label).startswith("_")]
+    if (replicas := len(np.unique(result.replica))) > 1:
+        label = f"range of {replicas} replicas"
+        handles.append(Line2D([], [], color="0.85", linewidth=7, label=label))
+    per_row = min(len(handles), max(2, columns)) if len(handles) <= 4 else max(1, columns - 1)
+    figure.legend(
+        handles=handles, loc="outside lower center", ncols=per_row, frameon=False, fontsize=9
+    )
+    return figure
+
+
+def write(figure: Figure, path: Path) -> None:
+    """Save in the format that the name's ending gives."""
+    kind = one_of("figure format", path.suffix[1:].lower(), FORMATS)
+    with rc_context({"pdf.fonttype": 42}), atomic_writer(path) as file:  # journals refuse Type 3
+        figure.savefig(file, format=kind, dpi=200)
+
+
+def _with_subscripts(title: str) -> str:
+    digits = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+    return re.sub(r"\bc\d+(?= =)", lambda match: match[0].translate(digits), title)
+
+
+def _split(result: Result, label: str) -> Iterator[tuple[str, Result]]:
+    if label not in result.labels:
+        return iter([("", result)])
+    return ((str(value), result.select(**{label: value})) for value in result.values(label))
+
+
+def _draw_panel(axes: Axes, panel: Result, metric: str) -> None:
+    shown = panel.samples > 0
+    samples, groups = panel.samples[shown], list(_split(panel, "trained_on"))
+    for g, (data, group) in enumerate(groups):
+        for t, (test, all_curves) in enumerate(getattr(group, metric).items()):
+            curves, colour = all_curves[:, shown], _COLOURS[t % len(_COLOURS)]
+            label = f"tested on {_NAMES[test]}" if test in _NAMES else test
+            if len(groups) > 1:
+                label = f"trained on {_NAMES.get(data, data)}, {label}"
+            axes.plot(
+                samples,
+                curves.mean(axis=0),
+                color=colour,
+                linestyle=_LINE_STYLES[g % len(_LINE_STYLES)],
+                linewidth=2.2 if t == 0 else 1.2,  # so that equal curves both show
+                marker="o" if len(samples) == 1 else None,
+                label=label,
+            )
+            low, high = curves.min(axis=0), curves.max(axis=0)
+            axes.fill_between(samples, low, high, color=colour, alpha=0.2, linewidth=0)
+    _mark_events(axes, panel, groups[0][1] if metric == "loss" else None)
+    axes.set(xscale="log", xlabel="training samples")
+    if any((curves[:, shown] > 0).any() for curves in getattr(panel, metric).values()):
+        axes.set_yscale("log")
+    if len(samples) > 1:
+        axes.set_xlim(samples[0], samples[-1])
+    axes.grid(color="0.92", linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _mark_events(axes: Axes, panel: Result, main: Result | None) -> None:
+    if panel.diverged.any():
+        note = (
+            f"{panel.diverged.sum()} of {len(panel.replica)} replicas diverged,\n"
+            f"the first at step {panel.diverged_at[panel.diverged].min():,}"
+        )
+        axes.text(0.04, 0.04, note, transform=axes.transAxes, color="firebrick", fontsize=9)
+    elif main is not None and len(main.loss) == 2 and len(set(main.replica)) == len(main.replica):
+        reference, other = main.loss
+        for samples in main.samples[main.steps == main.parting_step(reference, other, pooled=True)]:
+            axes.axvline(samples, color="0.4", linestyle=":", linewidth=1, label="curves part")

@@ -1,0 +1,180 @@
+"""The experiment behind Figure 1: train on a task, and test on it and its Gaussian equivalent."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from hermfast._checks import agreed_size
+from hermfast.experiments.schema import Count, Seed, Table
+from hermfast.key import Key
+from hermfast.learners.network import TwoLayerNet
+from hermfast.learners.schedule import log_steps
+from hermfast.learners.training import train
+from hermfast.models.base import Model
+from hermfast.models.classification import Classification
+from hermfast.models.gaussian import Gaussian
+from hermfast.models.hermite_model import HermiteModel
+from hermfast.result import Result
+from hermfast.store import load
+
+NON_GAUSSIAN, EQUIVALENT = "non-gaussian", "gaussian-equivalent"
+
+
+class Network(Table):
+    width: Count = 512
+    activation: str = "relu"
+    parametrization: str = "mean-field"
+
+
+class Measure(Table):
+    test_size: Count = 10_000
+    points: Count = 32
+    first: Count = 100
+
+
+class Data(Table):
+    """``HermiteModel`` checks the arrays."""
+
+    file: str | None = None
+    dim: Count | None = None
+    coef: Any = None
+    F: Any = None
+    W: Any = None
+    b: Any = None
+    latent_mean: Any = None
+    latent_cov: Any = None
+
+
+class Panel(Data):
+    name: str | None = None
+
+
+class Settings(Table):
+    kind: Literal["online-sgd"] = "online-sgd"
+    title: str = ""
+    steps: Count
+    replicas: Count = 1
+    lr: Any  # ``train`` checks it
+    seed: Seed = 0
+    batch_size: Count = 1
+    control: bool = False
+    dtype: Literal["float32", "float64"] = "float32"
+    device: str = "cpu"
+    network: Network = Network()
+    measure: Measure = Measure()
+    data: Data = Data()
+    panels: list[Panel] = []  # noqa: RUF012 (pydantic copies defaults)
+
+
+class Outcome(NamedTuple):
+    result: Result
+    networks: list[TwoLayerNet]  # one for each row of the result
+
+
+def panel_tasks(settings: Settings) -> dict[str, Classification]:
+    """Each panel's task, by its name."""
+    shared = settings.data.model_dump(exclude_none=True)
+    panels = [panel.model_dump(exclude_none=True) for panel in settings.panels] or [{}]
+    for key in shared:
+        if all(key in panel for panel in panels):
+            raise ValueError(
+                f"data.{key} would have no effect, since every panel sets its own; "
+                f"change panels.0.{key}, or drop the panels with --set 'panels=[]'"
+            )
+    tasks = {}
+    for index, panel in enumerate(panels):
+        name = panel.pop("name", None) or _panel_name(index, shared | panel)
+        if name in tasks:
+            raise ValueError(f"panels.{index}.name must differ from the others, got {name!r} again")
+        try:
+            tasks[name] = _task(shared | panel)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{f'panels.{index}' if settings.panels else 'data'}: {error}"
+            ) from None
+    return tasks
+
+
+def _task(data: dict[str, Any]) -> Classification:
+    if "file" in data:
+        if extra := sorted(set(data) - {"file", "dim"}):
+            raise ValueError(f"file gives the whole model, so {', '.join(extra)} cannot be set too")
+        source = load(data["file"])
+        if not isinstance(source, Model | Classification):
+            kind = type(source).__name__
+            raise ValueError(f"file must hold a model or a Classification, got a {kind}")
+        agreed_size("the dimension", {"dim": data.get("dim"), "file": source.dim})
+    elif "coef" in data:
+        source = HermiteModel(**data)
+    else:
+        raise ValueError("coef or file is needed")
+    if isinstance(source, Classification):
+        return source
+    return Classification(Gaussian(dim=source.dim), source)
+
+
+def _panel_name(index: int, data: dict[str, Any]) -> str:
+    letter = f"({chr(ord('a') + index) if index < 26 else index + 1})"
+    coef = data.get("coef")
+    if not isinstance(coef, list) or not all(isinstance(c, int | float) for c in coef):
+        return letter
+    return f"{letter} {', '.join(f'c{k} = {c:g}' for k, c in enumerate(coef) if k > 1)}".strip()
+
+
+def run(settings: Settings, *, progress: bool | None = None, threads: int | None = None) -> Outcome:
+    """Replica r starts from the same weights and reads the same latents in every panel."""
+    if isinstance(settings.lr, list):
+        raise ValueError(f"lr must be a number or a table of rates, got {settings.lr}")
+    variants = {
+        name: {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
+        for name, task in panel_tasks(settings).items()
+    }
+    trainings = [NON_GAUSSIAN, EQUIVALENT] if settings.control else [NON_GAUSSIAN]
+    panels, trained_on, ids = zip(
+        *product(variants, trainings, range(settings.replicas)), strict=True
+    )
+    key, measure = Key.from_rng(settings.seed), settings.measure
+    tasks = [variants[panel][data] for panel, data in zip(panels, trained_on, strict=True)]
+    shape: dict[str, Any] = settings.network.model_dump() | {
+        "dtype": settings.dtype,
+        "device": settings.device,
+    }
+    networks = [
+        TwoLayerNet(task.dim, **shape, rng=key.for_replica(replica))
+        for task, replica in zip(tasks, ids, strict=True)
+    ]
+    first = measure.first if measure.first < settings.steps else 1
+    result = train(
+        networks,
+        tasks,
+        steps=settings.steps,
+        lr=settings.lr,
+        batch_size=settings.batch_size,
+        tests={name: [variants[p][name] for p in panels] for name in (NON_GAUSSIAN, EQUIVALENT)},
+        test_size=measure.test_size,
+        at=log_steps(settings.steps, measure.points, first=first),
+        rng=key,
+        replica_ids=ids,
+        progress=progress,
+        threads=threads,
+    )
+    labels = {"panel": np.array(panels), "trained_on": np.array(trained_on)}
+    recorded = result.settings | {"experiment": settings.model_dump(exclude_none=True)}
+    return Outcome(replace(result, labels=labels, settings=recorded), networks)
+
+
+def summary(result: Result) -> str:
+    """A table of the final losses, averaged over replicas, and where the mean curves part."""
+    lines = [("panel", "trained on", "NG loss", "GE loss", "GE/NG", "part at step")]
+    for panel, data in product(result.values("panel"), result.values("trained_on")):
+        rows = result.select(panel=panel, trained_on=data)
+        ng, ge = (rows.loss[name][:, -1].mean() for name in (NON_GAUSSIAN, EQUIVALENT))
+        step = rows.parting_step(NON_GAUSSIAN, EQUIVALENT, pooled=True)[0]
+        parting = "never" if np.isnan(step) else f"{step:,.0f}"
+        if rows.diverged.any():
+            parting = f"{rows.diverged.sum()} of {len(rows.replica)} diverged"
+        lines.append((panel, data, f"{ng:.4g}", f"{ge:.4g}", f"{ge / ng:.2f}", parting))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

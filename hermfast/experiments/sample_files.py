@@ -1,0 +1,45 @@
+"""Writing samples to a file or to standard output, a tile at a time."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from hermfast._checks import one_of
+from hermfast._files import atomic_writer
+from hermfast._tiles import spans, tile_rows
+from hermfast.key import Key
+from hermfast.models.base import Model, Task
+from hermfast_kernels.types import Array
+
+
+def write_samples(
+    path: Path | None, source: Model | Task, n: int, key: Key, start: int, dtype: np.dtype
+) -> None:
+    """A .npy or .csv table, or CSV on standard output. A task's label is its last column."""
+    names = [f"x{j}" for j in range(source.dim)] + (["y"] if isinstance(source, Task) else [])
+    tiles = _tiles(source, n, key, start, dtype)
+    if path is None:
+        _write_csv(sys.stdout, names, tiles, dtype)
+    elif one_of("--out format", path.suffix[1:].lower(), ("npy", "csv")) == "csv":
+        with atomic_writer(path, text=True) as file:
+            _write_csv(file, names, tiles, dtype)
+    else:
+        with atomic_writer(path) as file:
+            header = {"descr": dtype.str, "fortran_order": False, "shape": (n, len(names))}
+            np.lib.format.write_array_header_1_0(file, header)
+            file.writelines(tile.data for tile in tiles)
+
+
+def _tiles(source: Model | Task, n: int, key: Key, start: int, dtype: np.dtype) -> Iterator[Array]:
+    for span in spans(start, start + n, 16 * tile_rows(source.dim)):
+        rows = source.sample(span.stop - span.start, rng=key, start=span.start, dtype=dtype)
+        yield np.column_stack(rows) if isinstance(rows, tuple) else rows
+
+
+def _write_csv(file: IO[Any], names: list[str], tiles: Iterator[Array], dtype: np.dtype) -> None:
+    print(",".join(names), file=file)
+    for tile in tiles:  # with enough digits to read back exactly
+        np.savetxt(file, tile, fmt="%.9g" if dtype == np.float32 else "%.17g", delimiter=",")

@@ -1,0 +1,54 @@
+"""Strict tables of settings, whose errors are one line that names the key."""
+
+import typing
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from hermfast._checks import suggestion
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]  # 1e6 is accepted
+Seed = Annotated[int, Field(ge=0)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @classmethod
+    def parse(cls, document: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            # A misspelt key also makes the right one missing, and is the better thing to report.
+            problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            raise ValueError(f"unknown key {key!r}; {cls._nearest(problem['loc'])}")
+        if problem["type"] == "missing":
+            raise ValueError(f"the key {key!r} is missing")
+        needed = "input should be a table" if problem["type"] == "model_type" else problem["msg"]
+        raise ValueError(f"{key}: {needed[0].lower()}{needed[1:]}, got {problem['input']!r}")
+
+    @classmethod
+    def _nearest(cls, location: tuple[int | str, ...]) -> str:
+        """Suggest the same key in another table, or else a similar one in this table."""
+        *parents, word = [part for part in location if isinstance(part, str)]
+        keys = list(cls._keys())
+        for key in keys:
+            if key[-1] == word:
+                return f"did you mean {'.'.join(key)!r}?"
+        return suggestion(word, [key[-1] for key in keys if list(key[:-1]) == parents])
+
+    @classmethod
+    def _keys(cls) -> Iterator[tuple[str, ...]]:
+        for name, field in cls.model_fields.items():
+            yield (name,)
+            for kind in (field.annotation, *typing.get_args(field.annotation)):
+                if isinstance(kind, type) and issubclass(kind, Table):
+                    yield from ((name, *key) for key in kind._keys())

@@ -1,0 +1,154 @@
+"""Probabilists' Hermite polynomials: He_0 = 1, He_1 = x, He_{k+1} = x He_k − k He_{k−1}.
+
+Coefficients follow ``numpy.polynomial.hermite_e``: unnormalised, lowest degree first.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._checks import integer, number, one_of, parameter, real_array
+from hermfast._projection import gaussian_average
+from hermfast._series import trimmed, working_dtype
+from hermfast._threads import for_each_tile
+from hermfast._tiles import kernel_input, tile_rows
+from hermfast_kernels.cpu import hermite as kernels
+from hermfast_kernels.types import Array
+
+__all__ = ["evaluate", "expand", "quadrature", "vander"]
+
+
+def evaluate(x: ArrayLike, coef: ArrayLike) -> Any:
+    """Σ_k coef[k] He_k(x), as ``hermeval``, with a signed infinity where it overflows.
+
+    x has any shape; float32 stays float32 and all else becomes float64. coef is (degree + 1,),
+    or (degree + 1, ...) for several series, whose axes then come first in the result.
+
+    >>> evaluate([0.0, 1.0, 2.0], [0, 0, 1])
+    array([-1.,  0.,  3.])
+    """
+    points, dtype = _points(x)
+    table = parameter("coef", coef, tuple(range(1, 33)), "(degree + 1, ...)")
+    out = np.empty((table[0].size, points.size), dtype)
+    for row, series in zip(out, table.reshape(len(table), -1).T, strict=True):
+        _evaluate_series(row, points.reshape(-1), trimmed(series))
+    return out.reshape(table.shape[1:] + points.shape)[()]
+
+
+def _evaluate_series(out: Array, points: Array, coef: Array) -> None:
+    dtype = working_dtype(out.dtype, len(coef) - 1)
+
+    def fill(span: slice) -> None:
+        tile = kernel_input(points[span], dtype)
+        values = out[span] if dtype == out.dtype else np.empty(len(tile), dtype)
+        kernels.evaluate(values, tile, kernel_input(coef, np.dtype(np.float64)))
+        if dtype != out.dtype:
+            with np.errstate(over="ignore"):
+                out[span] = values
+
+    for_each_tile(fill, len(out), tile_rows(1, 16 * len(coef)), None)
+
+
+def vander(x: ArrayLike, degree: int, *, normalized: bool = False) -> Array:
+    """He_0(x) … He_degree(x) along a new last axis, as ``hermevander``.
+
+    With ``normalized``, the orthonormal He_k / √k!, which stays in range at high degree.
+
+    >>> vander([2.0], 3)
+    array([[1., 2., 3., 2.]])
+    """
+    points, dtype = _points(x)
+    k = np.arange(integer("degree", degree) + 1.0)
+    gain, drop = (1 / np.sqrt(k + 1), np.sqrt(k / (k + 1))) if normalized else (np.ones_like(k), k)
+    flat, out = points.reshape(-1), np.empty((points.size, len(k)), dtype)
+
+    def fill(span: slice) -> None:
+        kernels.vander(out[span], kernel_input(flat[span], dtype), gain, drop)
+
+    for_each_tile(fill, len(out), tile_rows(len(k)), None)
+    return out.reshape(*points.shape, len(k))
+
+
+def quadrature(nodes: int) -> tuple[Array, Array]:
+    """Gauss nodes z and weights w, each (nodes,), with Σ w f(z) ≈ E f(z) for z ~ N(0, 1).
+
+    Exact for polynomials of degree below 2 · nodes, and finite for any number of nodes.
+
+    >>> z, w = quadrature(3)
+    >>> round(float(w @ z**4), 12)
+    3.0
+    """
+    from scipy.special import roots_hermitenorm
+
+    z, weights = roots_hermitenorm(integer("nodes", nodes, 1))
+    return z, weights / weights.sum()
+
+
+def expand(
+    activation: str | Callable[[Any], Any],
+    degree: int,
+    *,
+    mean: float = 0,
+    std: float = 1,
+    normalized: bool = False,
+) -> Array:
+    """Coefficients, (degree + 1,), of σ(s) ≈ Σ_k c_k He_k((s − mean) / std).
+
+    c_k = E[σ(mean + std z) He_k(z)] / k!. With ``normalized`` they belong to He_k / √k! instead.
+    ``activation`` is a function, kinks and jumps allowed, or one of "relu", "erf", "tanh",
+    "sign", "abs", "sigmoid", "softplus" and "gelu".
+
+    >>> expand("relu", 3).round(4)
+    array([0.3989, 0.5   , 0.1995, 0.    ])
+    """
+    from scipy.special import gammaln
+
+    function = activation if callable(activation) else _named_activation(activation)
+    degree, mean, std = integer("degree", degree), number("mean", mean), number("std", std)
+    if std <= 0:
+        raise ValueError(f"std must be positive, got {std}")
+
+    def terms(z: Array) -> Array:
+        return _apply(function, mean + std * z)[:, None] * vander(z, degree, normalized=True)
+
+    coef = gaussian_average(terms)
+    return coef if normalized else coef * np.exp(-gammaln(np.arange(degree + 1) + 1) / 2)
+
+
+def _points(x: ArrayLike) -> tuple[Array, np.dtype]:
+    points = real_array("x", x)
+    return points, np.dtype(np.float32 if points.dtype.type is np.float32 else np.float64)
+
+
+def _named_activation(name: str) -> Callable[[Array], Array]:
+    from scipy import special
+
+    named: dict[str, Callable[[Array], Array]] = {
+        "relu": lambda s: np.maximum(s, 0),
+        "erf": special.erf,
+        "tanh": np.tanh,
+        "sign": np.sign,
+        "abs": np.abs,
+        "sigmoid": special.expit,
+        "softplus": lambda s: np.logaddexp(0, s),
+        "gelu": lambda s: s * special.ndtr(s),
+    }
+    return named[one_of("activation", name, named)]
+
+
+def _apply(function: Callable[[Any], Any], s: Array) -> Array:
+    with np.errstate(all="ignore"):
+        try:
+            raw = function(s.copy())
+        except (TypeError, ValueError):  # written for one number at a time
+            raw = [function(point) for point in s.tolist()]
+    values = real_array("the activation's result", raw)
+    if values.shape not in (s.shape, ()):
+        raise ValueError(f"activation must keep its input's shape {s.shape}, got {values.shape}")
+    values = np.broadcast_to(values, s.shape)
+    if not np.isfinite(values).all():
+        bad = np.argmin(np.isfinite(values))
+        raise ValueError(f"activation must be finite, got {values[bad]} at {s[bad]:g}")
+    return values

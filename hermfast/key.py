@@ -1,0 +1,171 @@
+"""The key that names a random stream. docs/formats.md gives the stream's layout."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hermfast._checks import FLOATS, check_output, integer
+from hermfast_kernels.cpu import sampling
+from hermfast_kernels.types import Array, Stream
+
+_DRAW_SHIFT, _PART_SHIFT, _ROLE_SHIFT = 0, 8, 16
+ALL_ROWS = np.zeros(0, bool)
+
+
+class Role(enum.IntEnum):
+    """What the numbers are for: byte 2 of the purpose word."""
+
+    DATA = 0
+    TEST = 1
+    WEIGHTS = 2
+    SPIKES = 3
+
+
+class Part(enum.IntEnum):
+    """Which piece of a labelled source they make: byte 1 of the purpose word."""
+
+    WHOLE = 0
+    LABELS = 1
+    NEGATIVE = 2
+    POSITIVE = 3
+    SHUFFLE = 4
+
+
+@dataclass(frozen=True, repr=False)
+class Key:
+    """Names one Philox4x32-10 stream, any stretch of which can be read at any time.
+
+    ``value`` is the 64-bit Philox key; ``replica`` and ``purpose`` are counter words 2 and 3.
+    A seed is hashed into a key, so ``Key(0)`` is not ``Key.from_rng(0)``.
+
+    >>> key = Key.from_rng(0)
+    >>> z = np.empty((5, 3))
+    >>> key.fill_normal(z)
+    >>> tail = np.empty((2, 3))
+    >>> key.fill_normal(tail, start=3)
+    >>> bool((tail == z[3:]).all())
+    True
+    """
+
+    value: int
+    replica: int = 0
+    purpose: int = 0
+
+    def __post_init__(self) -> None:
+        for name, bits in (("value", 64), ("replica", 32), ("purpose", 32)):
+            object.__setattr__(self, name, integer(name, getattr(self, name), 0, 2**bits - 1))
+
+    def __repr__(self) -> str:
+        return f"Key(0x{self.value:016x}, replica={self.replica}, purpose={self.purpose})"
+
+    @classmethod
+    def from_rng(cls, rng: "Rng" = None) -> "Key":
+        """The key that ``rng=`` stands for. None and a Generator give a new one on each call."""
+        if isinstance(rng, Key):
+            return rng
+        words: Array
+        if isinstance(rng, np.random.Generator | np.random.BitGenerator):
+            words = np.random.default_rng(rng).integers(2**32, size=2, dtype=np.uint32)
+        else:
+            words = _seed_sequence(rng).generate_state(2, np.uint32)
+        return cls(int(words[0]) | int(words[1]) << 32)
+
+    def for_replica(self, replica: int) -> "Key":
+        """The same key for another replica: an independent stream."""
+        return replace(self, replica=replica)
+
+    def substream(self, offset: int) -> "Key":
+        """An independent stream for each offset from 1 to 255; offset 0 is this one.
+
+        A source that draws several kinds of number takes one sub-stream for each.
+        """
+        draw = self.purpose & 0xFF
+        return self._with_byte(_DRAW_SHIFT, draw + integer("offset", offset, 0, 0xFF - draw))
+
+    def fill_normal(self, out: Array, start: int = 0) -> None:
+        """Write standard normals: rows ``start``, ``start + 1``, … of the stream.
+
+        ``out`` is a C-contiguous float32 or float64 array of shape (rows,) or (rows, columns).
+        """
+        matrix = _as_rows(out, FLOATS)
+        start = checked_start(start, *matrix.shape)
+        sampling.sample_units(matrix, stream(self), start, identity_table(out.dtype), ALL_ROWS)
+
+    def fill_words(self, out: Array, start: int = 0) -> None:
+        """As ``fill_normal``, with the raw uniform words, into a uint32 array."""
+        matrix = _as_rows(out, ("uint32",))
+        first = checked_start(start, *matrix.shape) * matrix.shape[1]
+        sampling.random_words(matrix.reshape(-1), stream(self), first)
+
+    def _with_byte(self, shift: int, byte: int) -> "Key":
+        return replace(self, purpose=self.purpose & ~(0xFF << shift) | byte << shift)
+
+
+Rng: TypeAlias = (
+    Key
+    | int
+    | np.integer
+    | Sequence[int]
+    | np.random.SeedSequence
+    | np.random.BitGenerator
+    | np.random.Generator
+    | None
+)
+
+
+def with_role(key: Key, role: Role) -> Key:
+    return key._with_byte(_ROLE_SHIFT, role)
+
+
+def with_part(key: Key, part: Part) -> Key:
+    return key._with_byte(_PART_SHIFT, part)
+
+
+def stream(key: Key) -> Stream:
+    """The key as kernels take it."""
+    return key.value & 0xFFFFFFFF, key.value >> 32, key.replica, key.purpose
+
+
+def seekable_key(rng: Rng, start: int) -> Key:
+    """The key for reading from row ``start``, which needs an ``rng`` that can be replayed."""
+    if start and (rng is None or isinstance(rng, np.random.Generator | np.random.BitGenerator)):
+        raise ValueError(
+            f"start={start} needs an rng that names one stream (an int, a SeedSequence or a Key), "
+            f"got {type(rng).__name__}, which gives a new stream on each call"
+        )
+    return Key.from_rng(rng)
+
+
+def checked_start(start: int, rows: int, values_per_row: int) -> int:
+    """Refuse rows whose flat positions would not fit in 62 bits."""
+    return integer("start", start, 0, 2**62 // values_per_row - rows)
+
+
+def _seed_sequence(rng: Any) -> np.random.SeedSequence:
+    if isinstance(rng, np.random.SeedSequence):
+        return rng
+    needed = "None, a non-negative integer, a SeedSequence, a Generator or a Key"
+    message = f"rng must be {needed}, got {rng!r}"
+    if isinstance(rng, bool | str):
+        raise TypeError(message)
+    try:
+        return np.random.SeedSequence(rng)
+    except (TypeError, ValueError) as error:
+        raise type(error)(message) from None
+
+
+def _as_rows(out: Any, dtypes: tuple[str, ...]) -> Array:
+    check_output("out", out, dtypes)
+    if out.ndim not in (1, 2) or 0 in out.shape[1:]:
+        raise ValueError(f"out must have shape (rows,) or (rows, columns), got shape {out.shape}")
+    return out[:, None] if out.ndim == 1 else out
+
+
+@cache
+def identity_table(dtype: np.dtype) -> Array:
+    """The unit table that leaves normals as they are."""
+    return sampling.unit_table(np.ones(1), np.zeros(1), np.array([[0.0, 1.0]]), dtype)

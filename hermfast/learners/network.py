@@ -1,0 +1,208 @@
+"""The two-layer network."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from hermfast._checks import float_dtype, integer, number, one_of, real_array
+from hermfast._threads import for_each_tile
+from hermfast._tiles import finite_tile, inputs, labels, spans, tile_rows
+from hermfast.key import Key, Rng, Role, with_role
+from hermfast.result import DivergenceWarning
+from hermfast_kernels.cpu import matmul, network, sgd
+from hermfast_kernels.scalar.activations import ACTIVATIONS
+from hermfast_kernels.types import Array, Rates
+
+LearningRate: TypeAlias = float | Mapping[str, float]
+
+PARAMETERS = ("W", "b", "a", "c")
+SCALE_EXPONENTS = {"mean-field": -1.0, "ntk": -0.5, "torch": 0.0}
+
+
+class _Weights:
+    """An attribute that can be edited in place or assigned, but keeps its shape and dtype."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, net: "TwoLayerNet", owner: type) -> Any:
+        return self if net is None else net._weights[self.name]
+
+    def __set__(self, net: "TwoLayerNet", value: ArrayLike) -> None:
+        held, given = net._weights[self.name], real_array(self.name, value)
+        if given.shape not in (held.shape, ()):
+            raise ValueError(f"{self.name} must have shape {held.shape}, got shape {given.shape}")
+        held[...] = given
+
+
+class TwoLayerNet:
+    """f(x) = scale · a·σ(W x + b) + c, with W (width, dim), b and a (width,), and a number c.
+
+    ``activation`` is "relu", "erf" or "tanh". ``parametrization`` sets the scale and the start:
+
+    - "mean-field": scale 1/width; W ~ N(0, 1/dim), a ~ N(0, 1), b = 0; c is never trained.
+    - "ntk": scale 1/√width; otherwise the same.
+    - "torch": scale 1; each layer uniform within ±1/√(its inputs), as ``torch.nn.Linear``.
+
+    >>> net = TwoLayerNet(2, 64, parametrization="ntk", rng=0)
+    >>> x = np.array([[1.0, 0.0], [-1.0, 0.0]] * 200)
+    >>> net.partial_fit(x, x[:, 0], lr=0.1).predict(x[:2]).round(2)
+    array([ 1., -1.], dtype=float32)
+    """
+
+    W = _Weights()
+    b = _Weights()
+    a = _Weights()
+
+    def __init__(
+        self,
+        dim: int,
+        width: int,
+        *,
+        activation: str = "relu",
+        parametrization: str = "mean-field",
+        dtype: DTypeLike = np.float32,
+        device: str = "cpu",
+        rng: Rng = None,
+    ) -> None:
+        dim, width, dtype = integer("dim", dim, 1), integer("width", width, 1), float_dtype(dtype)
+        self.activation = one_of("activation", activation, ACTIVATIONS)
+        self.parametrization = one_of("parametrization", parametrization, SCALE_EXPONENTS)
+        self.device = one_of("device", device, ["cpu"])
+        self.scale = float(width ** SCALE_EXPONENTS[parametrization])
+        key = with_role(Key.from_rng(rng), Role.WEIGHTS)
+        start = _initial_weights(dim, width, parametrization, key)
+        self._weights = {name: values.astype(dtype) for name, values in start.items()}
+
+    def __repr__(self) -> str:
+        return (
+            f"TwoLayerNet({self.dim}, {self.width}, activation={self.activation!r}, "
+            f"parametrization={self.parametrization!r}, dtype={self.dtype.name!r})"
+        )
+
+    @property
+    def dim(self) -> int:
+        return self.W.shape[1]
+
+    @property
+    def width(self) -> int:
+        return self.W.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.W.dtype
+
+    @property
+    def c(self) -> float:
+        return float(self._weights["c"][0])
+
+    @c.setter
+    def c(self, value: float) -> None:
+        self._weights["c"][0] = number("c", value)
+
+    def copy(self) -> Self:
+        """A network with its own copy of the weights."""
+        return copy.deepcopy(self)
+
+    def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array:
+        """f at each row of x, (rows, dim), as (rows,)."""
+        rows, packed = inputs(x, self.dim), pack(self)
+        out = np.empty(len(rows), self.dtype)
+
+        def fill(span: slice) -> None:
+            network.predict(out[span], finite_tile("x", rows[span], self.dtype, span.start), packed)
+
+        for_each_tile(fill, len(rows), rows_per_tile(self), threads)
+        return out
+
+    def partial_fit(
+        self, x: ArrayLike, y: ArrayLike, *, lr: LearningRate, batch_size: int = 1
+    ) -> Self:
+        """One pass of SGD over the rows of x, (rows, dim), and y, (rows,), in order.
+
+        Each step descends the batch mean of (f − y)²; a short last batch is averaged over its own
+        rows. ``lr`` is a number, or a mapping from "W", "b", "a" and "c" to rates, in which 0 or
+        absence freezes one. Bad input leaves the weights untouched. Divergence warns with its
+        step and leaves NaN weights.
+        """
+        rows = inputs(x, self.dim)
+        targets, steps = labels(y, len(rows)), rates(self, lr)
+        batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
+        check_finite(self)
+        packed = pack(self)
+        work = sgd.workspace(packed, batch_size)
+        done = 0
+        for span in spans(0, len(rows), rows_per_tile(self, batch_size)):
+            x_tile = finite_tile("x", rows[span], self.dtype, span.start)
+            y_tile = finite_tile("y", targets[span], self.dtype, span.start)
+            if done == span.start:  # after a divergence, go on checking the input only
+                done += sgd.sgd(packed, x_tile, y_tile, batch_size, steps, work)
+        unpack(self, packed)
+        if done < len(rows) or not is_finite(self):
+            step = done // batch_size if done < len(rows) else -(-done // batch_size)
+            mark_diverged(self)
+            message = f"the network diverged at step {step}; try a smaller lr"
+            warnings.warn(message, DivergenceWarning, stacklevel=2)
+        return self
+
+
+def _initial_weights(dim: int, width: int, parametrization: str, key: Key) -> dict[str, Array]:
+    """Each parameter has its own sub-stream, so a wider network extends a narrower one."""
+    shapes = {"W": (width, dim), "b": (width,), "a": (width,), "c": (1,)}
+    weights = {name: np.zeros(shape) for name, shape in shapes.items()}
+    for offset, name in enumerate(PARAMETERS):
+        if parametrization == "torch":
+            words = np.empty(shapes[name], np.uint32)
+            key.substream(offset).fill_words(words)
+            weights[name] = ((words + 0.5) / 2**31 - 1) / np.sqrt(dim if name in "Wb" else width)
+        elif name in "Wa":
+            key.substream(offset).fill_normal(weights[name])
+            weights[name] /= np.sqrt(dim) if name == "W" else 1
+    return weights
+
+
+def rates(net: TwoLayerNet, lr: Any) -> Rates:
+    """The learning rates of W, b, a and c."""
+    if isinstance(lr, Mapping):
+        for name in lr:
+            one_of("parameter in lr", name, PARAMETERS)
+        W, b, a, c = (number(f"lr[{name!r}]", lr.get(name, 0), 0) for name in PARAMETERS)
+    else:
+        W = b = a = c = number("lr", lr, 0)
+    return W, b, a, c if net.parametrization == "torch" else 0.0
+
+
+def rows_per_tile(net: TwoLayerNet, batch_size: int = 1) -> int:
+    return tile_rows(net.dim, (net.dim + 16) * net.width, sgd.block_rows(batch_size))
+
+
+def pack(net: TwoLayerNet) -> network.Network:
+    """A copy of the weights in the CPU kernels' layout."""
+    activation = ACTIVATIONS[one_of("activation", net.activation, ACTIVATIONS)]
+    return network.pack_network(net.W, net.b, net.a, net.c, number("scale", net.scale), activation)
+
+
+def unpack(net: TwoLayerNet, packed: network.Network) -> None:
+    """Copy packed weights back, into the network's own arrays."""
+    net.W[...] = matmul.unpack(packed.W, net.width)
+    net.b[...], net.a[...] = packed.b[: net.width], packed.a[: net.width]
+    net._weights["c"][...] = packed.c
+
+
+def is_finite(net: TwoLayerNet) -> bool:
+    return all(np.isfinite(values).all() for values in net._weights.values())
+
+
+def check_finite(net: TwoLayerNet) -> None:
+    if not is_finite(net):
+        raise ValueError("the network's weights must be finite to train; has it diverged before?")
+
+
+def mark_diverged(net: TwoLayerNet) -> None:
+    """Leave no weights that could pass for trained ones."""
+    for values in net._weights.values():
+        values[...] = np.nan

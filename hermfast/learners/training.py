@@ -1,0 +1,160 @@
+"""``train``: checks a request for online SGD, and hands it to the loop."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._checks import agreed_size, integer
+from hermfast._threads import thread_count
+from hermfast.key import Key, Rng
+from hermfast.learners.cpu_engine import CpuEngine
+from hermfast.learners.engine import Replica
+from hermfast.learners.loop import Callback, run_loop
+from hermfast.learners.network import PARAMETERS, LearningRate, TwoLayerNet, check_finite, rates
+from hermfast.learners.schedule import measuring_steps
+from hermfast.learners.scores import plan_tests
+from hermfast.models.base import Task, checked_task
+from hermfast.models.dataset import Dataset
+from hermfast.result import Result
+
+
+def train(
+    nets: TwoLayerNet | Sequence[TwoLayerNet],
+    task: Task | Sequence[Task],
+    *,
+    steps: int,
+    lr: LearningRate | Sequence[LearningRate],
+    batch_size: int = 1,
+    tests: Mapping[str, Task | Sequence[Task]] | None = None,
+    test_size: int = 10_000,
+    at: ArrayLike | None = None,
+    rng: Rng = None,
+    replica_ids: Sequence[int] | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    progress: bool | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Online SGD on fresh samples, in place: θ ← θ − lr ∇ mean (f(x) − y)² for each batch.
+
+    Args:
+        nets: one network, or a sequence of replicas. ``task``, ``lr`` and each test are one for
+            all of them, or a sequence with one for each.
+        steps: the number of updates, each on ``batch_size`` new rows.
+        lr: a number, or a mapping from "W", "b", "a" and "c" to rates; 0 or absence freezes one.
+        tests: name → task. A replica draws all of them with one key, fixed over time and apart
+            from its training data, so their rows are paired. The default is the training task,
+            named "test", or "train" if it is a ``Dataset``.
+        test_size: rows per class, or in all for a task without classes. A Dataset is used whole.
+        at: the steps at which to measure; ``log_steps(steps)`` by default. It has no effect on
+            the training itself.
+        rng: the data's randomness. Replica r reads ``key.for_replica(r)``, however many run.
+        replica_ids: each network's replica number; by default they count up from the key's.
+            Networks with the same number see the same random numbers.
+        callback: ``callback(net, step, row)``, or several, called in the caller's thread for each
+            network at each measurement. It must not change the network. If it returns a mapping
+            from names to numbers or arrays, they are gathered in ``Result.measured``.
+        progress: whether to show a bar with the time left; by default, only in a terminal.
+        threads: by default the HERMFAST_THREADS variable, or every core. No result depends on it.
+
+    A replica that diverges warns, and holds NaN from then on while the others continue.
+
+    >>> import hermfast as hf
+    >>> task = hf.Classification(hf.Gaussian(dim=8), hf.HermiteModel([0.4, 0.5, 0.3], dim=8))
+    >>> nets = [hf.TwoLayerNet(8, 32, rng=seed) for seed in range(3)]
+    >>> train(nets, task, steps=1000, lr=0.1, at=[0, 1000], rng=0).loss["test"].shape
+    (3, 2)
+    """
+    networks = _networks(nets)
+    count = len(networks)
+    batch_size, test_size = integer("batch_size", batch_size, 1), integer("test_size", test_size, 1)
+    steps = integer("steps", steps, 0, 2**62 // batch_size)
+    times = measuring_steps(at, steps)
+    tasks = _tasks("task", task, networks)
+    if tests is None:
+        tests = {"train" if isinstance(tasks[0], Dataset) else "test": tasks}
+    if not isinstance(tests, Mapping) or not all(isinstance(name, str) for name in tests):
+        raise TypeError(f"tests must be a mapping from names to tasks, got {tests!r}")
+    test_tasks = [_tasks(f"tests[{name!r}]", test, networks) for name, test in tests.items()]
+    lrs = _per_replica("lr", lr, count)
+    callbacks = [] if callback is None else _as_list(callback)
+    if not all(map(callable, callbacks)):
+        raise TypeError(f"callback must be a function of (net, step, row), got {callback!r}")
+    key = Key.from_rng(rng)
+    ids = range(key.replica, key.replica + count) if replica_ids is None else _as_list(replica_ids)
+    agreed_size("the number of replicas", {"nets": count, "replica_ids": len(ids)})
+    replicas = [
+        Replica(
+            net,
+            tasks[r],
+            rates(net, lrs[r]),
+            key.for_replica(ids[r]),
+            plan_tests([test[r] for test in test_tasks], test_size),
+        )
+        for r, net in enumerate(networks)
+    ]
+    settings = {
+        "steps": steps,
+        "batch_size": batch_size,
+        "test_size": test_size,
+        "lr": [dict(zip(PARAMETERS, replica.rates, strict=True)) for replica in replicas],
+        "networks": [repr(net) for net in networks],
+    }
+    engine = CpuEngine(replicas, batch_size, thread_count(threads))
+    curves = run_loop(engine, replicas, steps, batch_size, times, callbacks, progress)
+
+    def by_name(values: Any) -> dict[str, Any]:
+        return {name: values[:, :, i].copy() for i, name in enumerate(tests)}
+
+    return Result(
+        steps=times,
+        samples=times * batch_size,
+        loss=by_name(curves.scores.loss),
+        loss_se=by_name(curves.scores.loss_se),
+        error=by_name(curves.scores.error),
+        gap_se=curves.scores.gap_se,
+        overlap=np.zeros((count, len(times), 0)),
+        measured=curves.measured,
+        key=key,
+        replica=np.array([replica.key.replica for replica in replicas]),
+        diverged_at=engine.diverged_at,
+        settings=settings,
+    )
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, np.ndarray) and value.ndim > 0:
+        return value.tolist()
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+
+
+def _per_replica(name: str, value: Any, count: int) -> list[Any]:
+    values = _as_list(value)
+    if len(values) not in (1, count):
+        raise ValueError(
+            f"{name} must be one for all or one per network ({count}), got {len(values)}"
+        )
+    return values * (count // len(values))
+
+
+def _networks(nets: Any) -> list[TwoLayerNet]:
+    networks = _as_list(nets)
+    if not networks:
+        raise ValueError("nets must hold at least one network, got none")
+    for net in networks:
+        if not isinstance(net, TwoLayerNet):
+            raise TypeError(
+                f"nets must be a TwoLayerNet or a list of them, got {type(net).__name__}"
+            )
+        check_finite(net)
+    if len({id(net.W) for net in networks}) < len(networks):
+        raise ValueError("nets holds the same network twice; give each replica its own copy()")
+    return networks
+
+
+def _tasks(name: str, value: Any, networks: list[TwoLayerNet]) -> list[Task]:
+    tasks = [checked_task(name, task) for task in _per_replica(name, value, len(networks))]
+    for task, net in zip(tasks, networks, strict=True):
+        agreed_size("the dimension", {name: task.dim, "nets": net.dim})
+    return tasks

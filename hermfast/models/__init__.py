@@ -1,0 +1,1 @@
+"""Sources of data: models give inputs, and tasks give labelled inputs."""

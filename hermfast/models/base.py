@@ -1,0 +1,167 @@
+"""The seam between data and learners: a source fills tiles from (key, first row)."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hermfast._checks import FLOATS, check_output, float_dtype, integer, one_of
+from hermfast._threads import for_each_tile
+from hermfast._tiles import tile_rows
+from hermfast.key import Key, Rng, seekable_key
+from hermfast_kernels.types import Array
+
+
+class Model(ABC):
+    """A distribution of inputs. Subclasses set ``dim`` and write ``fill``."""
+
+    dim: int
+
+    @abstractmethod
+    def fill(self, x: Array, key: Key, start: int) -> None:
+        """Write rows ``start``, ``start + 1``, … of the stream into x, of shape (rows, dim).
+
+        Row i must depend on ``key`` and i alone. Several threads may call this at once.
+        """
+
+    def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
+        """As ``fill``, for the rows flagged in the boolean vector ``where``; the rest are kept.
+
+        Override it if skipping the other rows saves time.
+        """
+        every_row = np.empty_like(x)
+        self.fill(every_row, key, start)
+        x[where] = every_row[where]
+
+    def sample(
+        self,
+        n: int,
+        *,
+        rng: Rng = None,
+        start: int = 0,
+        dtype: DTypeLike | None = None,
+        device: str = "cpu",
+        out: Array | None = None,
+        threads: int | None = None,
+    ) -> Array:
+        """Rows ``start`` to ``start + n`` of the stream, as (n, dim).
+
+        ``dtype`` is float32 unless ``out`` is given, which is then filled and returned.
+
+        >>> import hermfast as hf
+        >>> model = hf.HermiteModel([0, 1, 0.2], dim=3)
+        >>> bool((model.sample(7, rng=0)[3:] == model.sample(4, rng=0, start=3)).all())
+        True
+        """
+        n, start = integer("n", n), integer("start", start)
+        x = _output("out", out, (n, self.dim), dtype, device)
+        key = seekable_key(rng, start)
+        tile = tile_rows(self.dim, self.dim**2)
+        for_each_tile(lambda span: self.fill(x[span], key, start + span.start), n, tile, threads)
+        return x
+
+    def mean(self) -> Array:
+        """The exact mean, (dim,)."""
+        raise NotImplementedError(f"{type(self).__name__} does not define mean()")
+
+    def cov(self) -> Array:
+        """The exact covariance, (dim, dim)."""
+        raise NotImplementedError(f"{type(self).__name__} does not define cov()")
+
+    def gaussian_equivalent(self) -> "Model":
+        """The Gaussian with this model's mean and covariance."""
+        from hermfast.models.gaussian import Gaussian
+
+        return Gaussian(mean=self.mean(), cov=self.cov())
+
+
+class Task(ABC):
+    """A distribution of labelled inputs. Subclasses set ``dim`` and write ``fill``.
+
+    Learners take any object with those two; subclassing adds ``sample``.
+    """
+
+    dim: int
+
+    @abstractmethod
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        """Write rows ``start``, ``start + 1``, … into x, (rows, dim), and y, (rows,).
+
+        Row i must depend on ``key`` and i alone. Several threads may call this at once.
+        """
+
+    def sample(
+        self,
+        n: int,
+        *,
+        rng: Rng = None,
+        start: int = 0,
+        dtype: DTypeLike | None = None,
+        device: str = "cpu",
+        out: tuple[Array, Array] | None = None,
+        threads: int | None = None,
+    ) -> tuple[Array, Array]:
+        """Rows ``start`` to ``start + n`` of the stream, as x (n, dim) and y (n,).
+
+        ``dtype`` is float32 unless the pair ``out`` is given, which is then filled and returned.
+
+        >>> import hermfast as hf
+        >>> x, y = hf.Classification(hf.Gaussian(dim=2), hf.Gaussian(mean=[1, 1])).sample(5, rng=0)
+        >>> x.shape, y.shape
+        ((5, 2), (5,))
+        """
+        n, start = integer("n", n), integer("start", start)
+        if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
+            raise TypeError(f"out must be a pair of arrays (x, y), got {type(out).__name__}")
+        x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, device)
+        y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, device)
+        key = seekable_key(rng, start)
+
+        def fill(span: slice) -> None:
+            self.fill(x[span], y[span], key, start + span.start)
+
+        for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
+        return x, y
+
+    def _strata(self, size: int) -> list[tuple["Task", int]]:
+        """The equally weighted pieces of a test set, each with its number of rows."""
+        return [(self, size)]
+
+
+def checked_task(name: str, task: Any) -> Task:
+    """Refuse an object that does not fit the seam."""
+    if isinstance(task, Model):
+        raise TypeError(
+            f"{name} must give labels, but {type(task).__name__} gives only inputs; "
+            "pair two models with Classification(negative, positive)"
+        )
+    if not callable(getattr(task, "fill", None)) or not hasattr(task, "dim"):
+        raise TypeError(
+            f"{name} must be a task, with dim and fill(x, y, key, start), got {type(task).__name__}"
+        )
+    return task
+
+
+def strata(task: Task, size: int) -> list[tuple[Task, int]]:
+    """The pieces of a task's test set, whether or not it subclasses ``Task``."""
+    return task._strata(size) if isinstance(task, Task) else [(task, size)]
+
+
+def check_tile(dim: int, x: Array, y: Array | None = None) -> None:
+    """Refuse arguments of ``fill`` that would send a kernel out of bounds."""
+    check_output("x", x, shape=(*np.shape(x)[:1], dim))
+    if x.ndim != 2:
+        raise ValueError(f"x must have shape (rows, {dim}), got shape {x.shape}")
+    if y is not None:
+        check_output("y", y, shape=(len(x),))
+
+
+def _output(
+    name: str, out: Array | None, shape: tuple[int, ...], dtype: DTypeLike | None, device: str
+) -> Array:
+    one_of("device", device, ["cpu"])
+    if out is None:
+        return np.empty(shape, float_dtype(np.float32 if dtype is None else dtype))
+    check_output(name, out, FLOATS if dtype is None else (float_dtype(dtype).name,), shape)
+    return out

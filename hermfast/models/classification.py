@@ -1,0 +1,64 @@
+"""Telling one model's samples from another's."""
+
+import numpy as np
+
+from hermfast._checks import agreed_size
+from hermfast.key import Key, Part, with_part
+from hermfast.models.base import Model, Task, check_tile
+from hermfast_kernels.types import Array
+
+
+class Classification(Task):
+    """y = −1 or +1 by a fair coin, and x from the model of that class.
+
+    Row i is row i of its class's own stream, so changing one class leaves the labels and the
+    other class's rows as they were.
+
+    >>> import hermfast as hf
+    >>> task = Classification(hf.Gaussian(dim=8), hf.HermiteModel([0.4, 0.5, 0.3], dim=8))
+    >>> x, y = task.sample(1000, rng=0)
+    >>> x.shape, sorted(set(y.tolist()))
+    ((1000, 8), [-1.0, 1.0])
+    """
+
+    def __init__(self, negative: Model, positive: Model) -> None:
+        for name, model in (("negative", negative), ("positive", positive)):
+            if not isinstance(model, Model):
+                raise TypeError(f"{name} must be a hermfast.Model, got {type(model).__name__}")
+        agreed_size("the dimension", {"negative": negative.dim, "positive": positive.dim})
+        self.negative, self.positive, self.dim = negative, positive, negative.dim
+
+    def __repr__(self) -> str:
+        return f"Classification({self.negative!r}, {self.positive!r})"
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        words = np.empty(len(x), np.uint32)
+        with_part(key, Part.LABELS).fill_words(words, start)
+        is_positive = words >= 2**31
+        y[:] = np.where(is_positive, 1, -1)
+        self.negative.fill_where(x, with_part(key, Part.NEGATIVE), start, ~is_positive)
+        self.positive.fill_where(x, with_part(key, Part.POSITIVE), start, is_positive)
+
+    def gaussian_equivalent(self) -> "Classification":
+        """The task with each class replaced by its Gaussian equivalent."""
+        return Classification(
+            self.negative.gaussian_equivalent(), self.positive.gaussian_equivalent()
+        )
+
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
+        if type(self).fill is not Classification.fill:  # a subclass changed what a row is
+            return [(self, 2 * size)]
+        return [(OneClass(self.negative, -1), size), (OneClass(self.positive, 1), size)]
+
+
+class OneClass(Task):
+    """Every row of one class's stream."""
+
+    def __init__(self, model: Model, label: int) -> None:
+        self.model, self.label, self.dim = model, label, model.dim
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        y[:] = self.label
+        part = Part.POSITIVE if self.label > 0 else Part.NEGATIVE
+        self.model.fill(x, with_part(key, part), start)

@@ -1,0 +1,70 @@
+"""Gaussian data."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._checks import agreed_size, integer, parameter
+from hermfast.models.base import Model
+from hermfast.models.covariance import checked_covariance, compact, dense, symmetric_root
+from hermfast.models.pipeline import Pipeline, PipelineModel
+from hermfast_kernels.types import Array
+
+
+class Gaussian(PipelineModel):
+    """x = mean + S ξ, with ξ standard normal and S the symmetric square root of ``cov``.
+
+    ``mean`` is (dim,) or a number, 0 by default. ``cov`` is (dim, dim), singular or not, or the
+    variances as (dim,) or a number, 1 by default. ``dim`` is needed if neither gives it.
+
+    >>> Gaussian(mean=[1, 2], cov=4).cov()
+    array([[4., 0.],
+           [0., 4.]])
+    """
+
+    def __init__(
+        self, *, dim: int | None = None, mean: ArrayLike | None = None, cov: ArrayLike | None = None
+    ) -> None:
+        centre = parameter("mean", 0 if mean is None else mean, (0, 1), "(dim,) or ()")
+        spread = checked_covariance("cov", 1 if cov is None else cov)
+        size = agreed_size(
+            "the dimension",
+            {
+                "dim": None if dim is None else integer("dim", dim, 1),
+                "mean": len(centre) if centre.ndim else None,
+                "cov": len(spread) if spread.ndim else None,
+            },
+        )
+        if size is None:
+            raise ValueError("Gaussian needs dim, or a mean or cov whose shape gives it")
+        self.dim = size
+        self._mean = np.broadcast_to(centre, size)
+        self._cov = compact(spread) if spread.ndim else np.broadcast_to(spread, size)
+        self._pipeline = Pipeline.linear(self._mean, symmetric_root(self._cov))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(dim={self.dim})"
+
+    def mean(self) -> Array:
+        return self._mean.copy()
+
+    def cov(self) -> Array:
+        return dense(self._cov).copy()
+
+    def gaussian_equivalent(self) -> "Gaussian":
+        """This very model, samples and all."""
+        return self
+
+
+class GaussianEquivalent(Gaussian):
+    """The Gaussian with the mean and covariance of ``source``, drawn from the same latents."""
+
+    def __init__(self, source: Model, pipeline: Pipeline) -> None:
+        self.source = source
+        self.dim = source.dim
+        self._pipeline = pipeline
+
+    def mean(self) -> Array:
+        return self.source.mean()
+
+    def cov(self) -> Array:
+        return self.source.cov()

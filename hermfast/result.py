@@ -1,0 +1,164 @@
+"""What a run returns."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast._checks import number, one_of
+from hermfast._files import PathLike, atomic_writer
+from hermfast.key import Key
+from hermfast_kernels.types import Array
+
+_SHARED_FIELDS = ("steps", "samples", "key", "settings")
+
+
+class DivergenceWarning(RuntimeWarning):
+    """Training reached a loss or a weight that is not finite."""
+
+
+class Gap(NamedTuple):
+    """A difference of two test losses and its paired standard error, each (replica, time)."""
+
+    value: Array
+    se: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """Learning curves. No axis is ever squeezed, and a diverged replica holds NaN from then on.
+
+    Attributes:
+        steps, samples: (time,). Updates made, and training samples seen, at each measurement.
+        loss: test name → (replica, time). The mean of (f − y)².
+        loss_se: the same shape. Its standard error, from the finite test set.
+        error: the same shape. The share of rows where f > 0 and y > 0 disagree.
+        gap_se: (replica, time, test, test), in the order of ``loss``. See ``gap``.
+        overlap: (replica, time, direction). Signed overlaps with planted directions, if any.
+        measured: name → (replica, time, ...). What callbacks returned.
+        key: the run's key. Row r trained on the stream of ``key.for_replica(replica[r])``.
+        replica: (replica,). Each row's replica number.
+        diverged_at: (replica,). The number of updates after which it diverged, or −1.
+        labels: name → (replica,). What sets the rows apart, such as their panel.
+        settings: how the run was made, as plain JSON values.
+    """
+
+    steps: Array
+    samples: Array
+    loss: dict[str, Array]
+    loss_se: dict[str, Array]
+    error: dict[str, Array]
+    gap_se: Array
+    overlap: Array
+    measured: dict[str, Array]
+    key: Key
+    replica: Array
+    diverged_at: Array
+    labels: dict[str, Array] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        rows, times, tests = len(self.replica), len(self.steps), len(self.loss)
+        if not list(self.loss) == list(self.loss_se) == list(self.error):
+            raise ValueError("loss, loss_se and error must name the same tests")
+        curves = [*self.loss.values(), *self.loss_se.values(), *self.error.values()]
+        columns = [self.replica, self.diverged_at, *self.labels.values()]
+        if not (
+            self.steps.shape == self.samples.shape == (times,)
+            and all(curve.shape == (rows, times) for curve in curves)
+            and all(a.shape[:2] == (rows, times) for a in (self.overlap, *self.measured.values()))
+            and all(column.shape == (rows,) for column in columns)
+            and self.gap_se.shape == (rows, times, tests, tests)
+        ):
+            raise ValueError(f"every array must fit {rows} replicas and {times} measurements")
+
+    def __repr__(self) -> str:
+        return (
+            f"Result(replicas={len(self.replica)}, measurements={len(self.steps)}, "
+            f"tests={list(self.loss)}, diverged={int(self.diverged.sum())})"
+        )
+
+    @property
+    def diverged(self) -> Array:
+        """(replica,) flags."""
+        return self.diverged_at >= 0
+
+    def gap(self, reference: str, other: str) -> Gap:
+        """loss[other] − loss[reference], and its standard error from pairing their test rows."""
+        names = list(self.loss)
+        i, j = (names.index(one_of("test", name, names)) for name in (reference, other))
+        return Gap(self.loss[other] - self.loss[reference], self.gap_se[:, :, i, j])
+
+    def parting_step(
+        self,
+        reference: str,
+        other: str,
+        *,
+        relative: float = 0.05,
+        sigmas: float = 3.0,
+        pooled: bool = False,
+    ) -> Array:
+        """The first measured step from which ``other`` stays above ``reference``.
+
+        The gap must exceed both ``relative`` × loss[reference] and ``sigmas`` standard errors, at
+        that measurement and all later ones. Returns (replica,) floats, NaN for never; or, with
+        ``pooled``, shape (1,) for the curves averaged over replicas.
+        """
+        relative, sigmas = number("relative", relative, 0), number("sigmas", sigmas, 0)
+        (gap, se), base = self.gap(reference, other), self.loss[reference]
+        if pooled:
+            if len(set(self.replica.tolist())) < len(self.replica):
+                raise ValueError("pooled needs distinct replicas; select() one setting first")
+            se = np.sqrt((se**2).sum(axis=0, keepdims=True)) / len(se)
+            gap, base = gap.mean(axis=0, keepdims=True), base.mean(axis=0, keepdims=True)
+        apart = (gap > relative * base) & (gap > sigmas * se)
+        stays = np.logical_and.accumulate(apart[:, ::-1], axis=1).sum(axis=1)
+        return np.append(self.steps, np.nan)[len(self.steps) - stays]
+
+    def values(self, label: str) -> list[Any]:
+        """The distinct values of a label, in order of appearance."""
+        return list(dict.fromkeys(self.labels[one_of("label", label, self.labels)].tolist()))
+
+    def select(self, **labels: object) -> "Result":
+        """The rows whose labels have these values, as in ``select(panel="skewed")``."""
+        keep = np.ones(len(self.replica), bool)
+        for name, value in labels.items():
+            known = self.values(name)
+            keep &= self.labels[name] == value
+            if not keep.any():
+                raise ValueError(f"no replica has {name}={value!r}; its values are {known}")
+
+        def rows(value: Any) -> Any:
+            return (
+                {k: v[keep] for k, v in value.items()} if isinstance(value, dict) else value[keep]
+            )
+
+        names = [f.name for f in fields(self) if f.name not in _SHARED_FIELDS]
+        return replace(self, **{name: rows(getattr(self, name)) for name in names})
+
+    def to_csv(self, path: PathLike) -> None:
+        """Write one line per replica, measurement and test.
+
+        Columns: the labels, replica, step, samples, test, loss, loss_se, error, diverged_at
+        (empty if it did not), and the callbacks' measurements that are single numbers.
+        """
+        scalars = {name: values for name, values in self.measured.items() if values.ndim == 2}
+        header = ["replica", "step", "samples", "test", "loss", "loss_se", "error", "diverged_at"]
+        with atomic_writer(path, text=True) as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow([*self.labels, *header, *scalars])
+            writer.writerows(self._lines(list(scalars.values())))
+
+    def _lines(self, scalars: list[Array]) -> Iterator[list[object]]:
+        for r, t in np.ndindex(len(self.replica), len(self.steps)):
+            place = [column[r] for column in (*self.labels.values(), self.replica)]
+            place += [self.steps[t], self.samples[t]]
+            rest = [self.diverged_at[r] if self.diverged_at[r] >= 0 else ""]
+            rest += [values[r, t] for values in scalars]
+            for name in self.loss:
+                scores = [curves[name][r, t] for curves in (self.loss, self.loss_se, self.error)]
+                yield [*place, name, *scores, *rest]
+            if not self.loss:
+                yield [*place, "", "", "", "", *rest]

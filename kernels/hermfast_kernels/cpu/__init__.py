@@ -1,0 +1,1 @@
+"""Serial CPU kernels that release the GIL; callers bring their own threads."""

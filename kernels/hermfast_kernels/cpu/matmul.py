@@ -1,0 +1,144 @@
+"""The register-tiled matrix product under every dense CPU kernel.
+
+The right-hand matrix is *packed*: cut into panels of columns one vector wide, each contiguous.
+Every output is one chain of multiply-adds in index order, so a row's result does not depend on
+which rows are computed with it. BLAS promises no such thing, and brings a thread pool too.
+"""
+
+import math
+
+import numpy as np
+
+from hermfast_kernels.cpu.simd import (
+    PANEL_BYTES,
+    address,
+    keep_alive,
+    lanes,
+    load,
+    panel_width,
+    shifted,
+    splat,
+    store,
+)
+from hermfast_kernels.jit import inline, kernel, routine
+from hermfast_kernels.types import Array, Pointer, Vector
+
+TILE_ROWS = 6
+ROW_BLOCK = 48  # rows that meet one panel before the next is fetched
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Zeros that start on a panel boundary, so that no vector straddles cache lines."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.zeros(size + PANEL_BYTES, np.uint8)
+    offset = -raw.ctypes.data % PANEL_BYTES
+    return raw[offset : offset + size].view(dtype).reshape(shape)
+
+
+def pack(matrix: Array, dtype: np.dtype) -> Array:
+    """(outputs, inputs) → (panels, inputs, panel width), padded with zero outputs."""
+    outputs, inputs = matrix.shape
+    width = panel_width(dtype)
+    whole, rest = divmod(outputs, width)
+    packed = aligned_zeros((whole + (rest > 0), inputs, width), dtype)
+    packed[:whole] = matrix[: whole * width].reshape(whole, width, inputs).transpose(0, 2, 1)
+    packed[whole:, :, :rest] = matrix[whole * width :].T
+    return packed
+
+
+def unpack(packed: Array, outputs: int) -> Array:
+    """The inverse of ``pack``."""
+    return packed.transpose(0, 2, 1).reshape(-1, packed.shape[1])[:outputs]
+
+
+@inline
+def _finish(c: Pointer, offset: int, total: Vector, accumulate: bool) -> None:
+    # Adding C last keeps its load off the critical path, and rounds small updates only once.
+    store(c, offset, load(c, offset) + total if accumulate else total)
+
+
+@inline
+def _tile(
+    rows: int, c: Pointer, c_row: int, a: Pointer, a_row: int, a_step: int,
+    b: Pointer, b_step: int, depth: int, accumulate: bool,
+) -> None:  # fmt: skip
+    """``panel_product`` in registers, for 1, 4 or 6 rows: a constant, so the tests fold away."""
+    c0 = c1 = c2 = c3 = c4 = c5 = splat(type(c[0])(0))
+    for k in range(depth):
+        column, row = shifted(a, k * a_step), load(b, k * b_step)
+        c0 = c0 + splat(column[0]) * row
+        if rows > 1:
+            c1 = c1 + splat(column[a_row]) * row
+            c2 = c2 + splat(column[2 * a_row]) * row
+            c3 = c3 + splat(column[3 * a_row]) * row
+        if rows > 4:
+            c4 = c4 + splat(column[4 * a_row]) * row
+            c5 = c5 + splat(column[5 * a_row]) * row
+    _finish(c, 0, c0, accumulate)
+    if rows > 1:
+        _finish(c, c_row, c1, accumulate)
+        _finish(c, 2 * c_row, c2, accumulate)
+        _finish(c, 3 * c_row, c3, accumulate)
+    if rows > 4:
+        _finish(c, 4 * c_row, c4, accumulate)
+        _finish(c, 5 * c_row, c5, accumulate)
+
+
+@inline
+def panel_product(
+    rows: int, c: Pointer, c_row: int, a: Pointer, a_row: int, a_step: int,
+    b: Pointer, b_step: int, depth: int, accumulate: bool,
+) -> None:  # fmt: skip
+    """C[i, :] (+)= Σ_{k < depth} A[i, k] B[k, :] for i < rows, one vector wide.
+
+    C[i] is at c + i c_row, A[i, k] at a + i a_row + k a_step, and B[k] at b + k b_step.
+    """
+    # Tiles of four still run at full speed and single rows do not, so end on 4 + 4, not 6 + 2.
+    while rows > 0:
+        if rows >= 6 and rows != 8 and rows != 9:
+            size = 6
+            _tile(6, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate)
+        elif rows >= 4:
+            size = 4
+            _tile(4, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate)
+        else:
+            size = 1
+            _tile(1, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate)
+        rows, c, a = rows - size, shifted(c, size * c_row), shifted(a, size * a_row)
+
+
+@inline
+def padded_stride(packed: Array) -> int:
+    """A row stride for results: an odd number of panels, so that rows share no cache sets.
+
+    At least three are spare, so that loops may take four vectors at a time.
+    """
+    return ((packed.shape[0] + 3) | 1) * packed.shape[2]
+
+
+@routine
+def product(out: Pointer, stride: int, x: Pointer, rows: int, packed: Array) -> None:
+    """out = x Mᵀ for contiguous rows of x and a packed M. Writes whole panels."""
+    panels, inputs = packed.shape[0], packed.shape[1]
+    width = lanes(x)
+    for row in range(0, rows, ROW_BLOCK):
+        size, block = min(ROW_BLOCK, rows - row), shifted(x, row * inputs)
+        for p in range(panels):
+            target = shifted(out, row * stride + p * width)
+            panel = shifted(address(packed), p * inputs * width)
+            panel_product(size, target, stride, block, inputs, 1, panel, width, inputs, False)
+
+
+@kernel
+def linear_map(out: Array, x: Array, packed: Array) -> None:
+    """out = x Mᵀ, with x (rows, inputs), out (rows, outputs) and M packed."""
+    rows, outputs = out.shape
+    stride = padded_stride(packed)
+    scratch = np.empty((ROW_BLOCK, stride), x.dtype)
+    for row in range(0, rows, ROW_BLOCK):
+        size = min(ROW_BLOCK, rows - row)
+        product(address(scratch), stride, shifted(address(x), row * x.shape[1]), size, packed)
+        for i in range(size):
+            for j in range(outputs):
+                out[row + i, j] = scratch[i, j]
+    keep_alive(scratch)

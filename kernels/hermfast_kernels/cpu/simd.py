@@ -1,0 +1,182 @@
+"""Raw pointers and one wide vector type, for the loops that must live in registers.
+
+A vector is as wide as a *panel*: several machine registers, which LLVM splits for the target.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+Typed = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and code generator
+
+
+def _panel_bytes() -> int:
+    """Wide enough that six rows of accumulators hide the multiply-add latency, and still fit."""
+    features = config.CPU_FEATURES
+    enabled = (codegen.get_host_cpu_features() if features is None else features).split(",")
+    if "+avx512f" in enabled:
+        return 128
+    return 64 if "+avx" in enabled or "+neon" in enabled else 32
+
+
+PANEL_BYTES = _panel_bytes()
+
+
+def panel_width(dtype: Any) -> int:
+    """The number of values of ``dtype`` in one vector."""
+    return PANEL_BYTES // np.dtype(dtype).itemsize
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.count = PANEL_BYTES * 8 // dtype.bitwidth
+        super().__init__(name=f"Vector({self.count} x {dtype})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Typed:
+    """A pointer to the first element. It does not keep the array alive: see ``keep_alive``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def keep_alive(_: Any, arrays: Any) -> Typed:
+    """Count as a use, since Numba frees a local array after its last one."""
+    return types.none(arrays), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
+def shifted(_: Any, pointer: Any, offset: Any) -> Typed:
+    """``pointer + offset``, in elements."""
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+@intrinsic
+def lanes(_: Any, pointer: Any) -> Typed:
+    """The panel width for the pointer's element type, as a compile-time constant."""
+    count = VectorType(pointer.dtype).count
+    return types.intp(pointer), lambda context, *_: context.get_constant(types.intp, count)
+
+
+def _vector_address(context: Any, builder: Any, vector: VectorType, args: Any) -> Any:
+    element = builder.gep(args[0], [args[1]])
+    return builder.bitcast(element, context.get_value_type(vector).as_pointer())
+
+
+@intrinsic
+def load(_: Any, pointer: Any, offset: Any) -> Typed:
+    """The vector that starts at ``pointer[offset]``, aligned or not."""
+    vector = VectorType(pointer.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_vector_address(context, builder, vector, args), align=1)
+
+    return vector(pointer, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, pointer: Any, offset: Any, value: Any) -> Typed:
+    """Write a vector from ``pointer[offset]`` on."""
+    vector = VectorType(pointer.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _vector_address(context, builder, vector, args), align=1)
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.intp, vector), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Typed:
+    """A vector with ``value`` in every lane."""
+    vector = VectorType(value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        first = builder.insert_element(empty, args[0], cgutils.int32_t(0))
+        zeros = ir.Constant(ir.VectorType(cgutils.int32_t, vector.count), None)
+        return builder.shuffle_vector(first, empty, zeros)
+
+    return vector(value), generate
+
+
+@intrinsic
+def any_nan(_: Any, vector: Any) -> Typed:
+    """Whether any lane is NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered("uno", args[0], args[0])
+        bits = builder.bitcast(flags, ir.IntType(vector.count))
+        return cgutils.is_not_null(builder, bits)
+
+    return types.boolean(vector), generate
+
+
+@intrinsic(prefer_literal=True)
+def wide_loop(typing: Any, width: Any, body: Any, count: Any, arguments: Any) -> Typed | None:
+    """``for i in range(count): body(i, *arguments)``, vectorised ``width`` iterations at a time.
+
+    Left alone, LLVM takes one register's worth, and a long chain of dependent operations then
+    waits on its own latency. Several registers' worth run side by side.
+    """
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    call = body.get_call_type(typing, (types.intp, *arguments), {})
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rest = cgutils.unpack_tuple(builder, args[3])
+        with cgutils.for_range(builder, args[2]) as loop:
+            context.get_function(body, call)(builder, [loop.index, *rest])
+            latch = builder.block
+        module = builder.module
+        settings = {"vectorize.width": width.literal_value, "interleave.count": 1}
+        hints = [
+            module.add_metadata([f"llvm.loop.{name}", cgutils.int32_t(value)])
+            for name, value in settings.items()
+        ]
+        node = ir.MDValue(module, hints, str(len(module.metadata)))
+        node.operands = (node, *hints)  # a loop's metadata starts with itself
+        latch.terminator.set_metadata("llvm.loop", node)
+        return context.get_dummy_value()
+
+    return types.none(width, body, types.intp, arguments), generate
+
+
+@infer_global(operator.add)
+@infer_global(operator.sub)
+@infer_global(operator.mul)
+class _Arithmetic(AbstractTemplate):
+    def generic(self, args: Any, keywords: Any) -> Any:
+        if len(args) == 2 and isinstance(args[0], VectorType) and args[0] == args[1]:
+            return args[0](*args)
+        return None
+
+
+def _lower(function: Callable[..., Any], instruction: str) -> None:
+    @lower_builtin(function, VectorType, VectorType)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=("contract",))
+
+
+_lower(operator.add, "fadd")
+_lower(operator.sub, "fsub")
+_lower(operator.mul, "fmul")

@@ -1,0 +1,1 @@
+"""Arithmetic on single numbers, written once and compiled for every back end."""

@@ -1,0 +1,76 @@
+"""Recurrences for the probabilists' Hermite polynomials, He_{k+1} = x He_k − k He_{k−1}."""
+
+import math
+
+from hermfast_kernels.jit import inline, routine
+from hermfast_kernels.types import Array, Real
+
+_RESCALE_ABOVE = 2.0**64
+
+
+@inline
+def clenshaw_step(x: Real, coef: Real, order: Real, b1: Real, b2: Real) -> Real:
+    """b_k = c_k + x b_{k+1} − (k + 1) b_{k+2}, where ``order`` is k + 1. The series is b_0."""
+    return x * b1 + (coef - order * b2)
+
+
+@inline
+def series(x: Real, coef: Array) -> Real:
+    """Σ coef[k] He_k(x). May give NaN where an intermediate overflows."""
+    real = type(x)
+    b1, b2 = real(0), real(0)
+    for k in range(len(coef) - 1, -1, -1):
+        b1, b2 = clenshaw_step(x, real(coef[k]), real(k + 1), b1, b2), b1
+    return b1
+
+
+@inline
+def _rescaled(first: float, second: float, exponent: int) -> tuple[float, float, int]:
+    """Move a power of two out of a pair of recurrence terms, which is exact."""
+    largest = max(abs(first), abs(second))
+    if not _RESCALE_ABOVE < largest < math.inf:
+        return first, second, exponent
+    shift = math.frexp(largest)[1]
+    return math.ldexp(first, -shift), math.ldexp(second, -shift), exponent + shift
+
+
+@inline
+def _limit(x: float, degree: int) -> float:
+    """He_degree(x) where x² overflows: the leading power alone."""
+    if degree < 2:
+        return x if degree == 1 else 1.0
+    return -math.inf if x < 0 and degree % 2 == 1 else math.inf
+
+
+@routine
+def wide_series(x: float, coef: Array) -> float:
+    """``series`` in float64 with a separate exponent, so that overflow gives a signed infinity.
+
+    The last coefficient must not be zero unless it is the only one.
+    """
+    degree = len(coef) - 1
+    if math.isnan(x):
+        return x
+    b1, b2, exponent = float(coef[degree]), 0.0, 0
+    for k in range(degree - 1, -1, -1):
+        b1, b2, exponent = _rescaled(b1, b2, exponent)
+        b1, b2 = clenshaw_step(x, math.ldexp(float(coef[k]), -exponent), k + 1.0, b1, b2), b1
+        if math.isinf(b1):
+            return b1 if x > 0 or k % 2 == 0 else -b1
+    return math.ldexp(b1, exponent)
+
+
+@routine
+def basis(x: float, gain: Array, drop: Array, out: Array) -> None:
+    """out[k] = p_k(x), where p_0 = 1 and p_{k+1} = gain[k] x p_k − drop[k] p_{k−1}.
+
+    Overflow gives signed infinities.
+    """
+    current, previous, exponent = (x if math.isnan(x) else 1.0), 0.0, 0
+    for k in range(len(out)):
+        if math.isinf(x * x):
+            out[k] = _limit(x, k)
+            continue
+        out[k] = current if exponent == 0 else math.ldexp(current, exponent)
+        current, previous = gain[k] * x * current - drop[k] * previous, current
+        current, previous, exponent = _rescaled(current, previous, exponent)

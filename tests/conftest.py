@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import hermfast as hf
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+def _unaligned(x):
+    out = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+    out[...] = x
+    return out
+
+
+LAYOUTS = {
+    "read-only": _read_only,
+    "strided": lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    "reversed": lambda x: x[::-1].copy()[::-1],
+    "fortran": np.asfortranarray,
+    "byte-swapped": lambda x: x.astype(x.dtype.newbyteorder()),
+    "unaligned": _unaligned,
+    "integer": lambda x: x.astype(np.int16),
+    "list": np.ndarray.tolist,
+}
+
+
+@pytest.fixture(params=LAYOUTS)
+def layout(request):
+    """Another way to hold an array of whole numbers."""
+    return LAYOUTS[request.param]
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def task():
+    return hf.Classification(hf.Gaussian(dim=6), hf.HermiteModel([0.4, 0.5, 0.3, 0.1], dim=6))
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run code in a new interpreter, with more environment variables, and return its output."""
+
+    def run(code, **variables):
+        done = subprocess.run(
+            [sys.executable, "-c", code],
+            env=os.environ | {name: str(value) for name, value in variables.items()},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

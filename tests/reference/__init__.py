@@ -1,0 +1,1 @@
+"""Slow, plain float64 versions that share no code with the package."""

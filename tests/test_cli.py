@@ -1,0 +1,175 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hermfast as hf
+from hermfast.cli import main
+from hermfast.experiments import online_sgd
+
+SMALL = """
+steps = 2e2
+lr = 0.1
+replicas = 2
+network.width = 8
+measure = { test_size = 20, points = 4 }
+data = { dim = 3, coef = [0.4, 0.5, 0.3] }
+"""
+WRITTEN = ["curves.csv", "figure.pdf", "figure.png", "networks.npz", "result.npz"]
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run a command line in an empty folder. Returns its stdout or, on failure, its stderr."""
+    monkeypatch.chdir(tmp_path)
+    Path("small.toml").write_text(SMALL)
+
+    def run(line, status=0):
+        code = main(line.split())
+        printed = capsys.readouterr()
+        assert code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+def test_run_writes_everything_and_never_overwrites_silently(cli):
+    assert "results/small" in cli("run small.toml --set seed=3 --set network.activation=tanh")
+    assert sorted(path.name for path in Path("results/small").iterdir()) == WRITTEN
+    result, nets = hf.load("results/small/result.npz"), hf.load("results/small/networks.npz")
+    assert (result.key, result.steps[-1]) == (hf.Key.from_rng(3), 200)
+    assert [net.activation for net in nets] == ["tanh"] * 2
+    assert len(Path("results/small/curves.csv").read_text().splitlines()) == 1 + 2 * 5 * 2
+
+    assert "results/small-2" in cli("run small.toml")
+    assert "add --overwrite" in cli("run small.toml --out results/small", 2)
+    assert hf.load("results/small/result.npz").key == result.key
+    cli("run small.toml --out results/small --overwrite")
+    assert hf.load("results/small/result.npz").key == hf.Key.from_rng(0)
+
+
+def test_a_folder_filled_during_the_run_is_left_alone(cli, monkeypatch):
+    def slow_run(*arguments, run=online_sgd.run, **options):
+        Path("out/result.npz").write_text("theirs")
+        return run(*arguments, **options)
+
+    monkeypatch.setattr(online_sgd, "run", slow_run)
+    assert "out-2" in cli("run small.toml --out out")
+    assert Path("out/result.npz").read_text() == "theirs"
+
+
+def test_a_printed_preset_runs_like_the_preset(cli):
+    assert cli("list").startswith("hermite-synthetic  The paper's Figure 1")
+    text = cli("list hermite-synthetic")
+    Path("mine.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    small = "--set steps=50 --set replicas=1 --set measure.test_size=9 --set panels.1.coef.2=.1"
+    own, preset = (
+        cli(f"run {name} {small}").splitlines() for name in ("mine.toml", "hermite-synthetic")
+    )
+    assert own[:5] == preset[:5]
+    assert own[2].startswith("(b) c2 = 0.1, c3 = 0 ")
+
+
+def test_a_model_file_is_found_beside_its_toml(cli):
+    Path("sub").mkdir()
+    hf.save("sub/model.npz", hf.HermiteModel([0.4, 0.5, 0.3], dim=3))
+    Path("sub/a.toml").write_text(SMALL.replace("coef = [0.4, 0.5, 0.3]", 'file = "model.npz"'))
+    cli("run sub/a.toml")
+    cli("run small.toml")
+    np.testing.assert_equal(
+        *(hf.load(f"results/{name}/result.npz").loss for name in ("a", "small"))
+    )
+
+
+@pytest.mark.filterwarnings("always::hermfast.DivergenceWarning")
+def test_divergence_is_reported_and_the_run_is_kept(cli):
+    printed = cli("run small.toml --set lr=10 --set network.parametrization=torch --out out", 1)
+    assert printed.startswith("warning: replica")
+    assert sorted(path.name for path in Path("out").iterdir()) == WRITTEN
+
+
+def test_sample(cli, task):
+    expected = hf.HermiteModel([0, 1, 0.2], dim=2).sample(4, rng=5, start=3)
+    lines = cli("sample --coef 0,1,0.2 --dim 2 -n 4 --seed 5 --start 3").splitlines()
+    assert lines[0] == "x0,x1"
+    np.testing.assert_array_equal(np.loadtxt(lines[1:], np.float32, delimiter=","), expected)
+    hf.save("task.npz", task)
+    cli("sample task.npz -n 800000 --out rows.npy")
+    np.testing.assert_array_equal(np.load("rows.npy"), np.column_stack(task.sample(800_000, rng=0)))
+    cli("sample task.npz --dtype float64 --out rows.csv")
+    table = np.loadtxt("rows.csv", delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(table, np.column_stack(task.sample(10, rng=0, dtype=float)))
+    assert "add --overwrite" in cli("sample task.npz --out rows.csv", 2)
+
+
+def test_plot_and_info(cli, task):
+    hf.save(
+        "own.npz",
+        hf.train(hf.TwoLayerNet(6, 4), task, steps=50, lr=0.1, test_size=9, rng=hf.Key(255)),
+    )
+    cli("plot own.npz")
+    assert Path("own-loss.png").read_bytes().startswith(b"\x89PNG")
+    assert "add --overwrite" in cli("plot own.npz", 2)
+    cli("run small.toml --out out")
+    cli("plot out --metric error --out error.svg")
+    assert "test error" in Path("error.svg").read_text()
+    assert "Key(0x00000000000000ff" in cli("info own.npz")
+    assert np.__version__ in cli("info")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run hermite-synthetc", "did you mean 'hermite-synthetic'"),
+        ("run small.toml --set stpes=3", "unknown key 'stpes'; did you mean 'steps'"),
+        ("run small.toml --set width=3", "did you mean 'network.width'"),
+        ("run small.toml --set network.lr=3", "did you mean 'lr'"),
+        ("run small.toml --set network.widht=3", "did you mean 'width'"),
+        ("run hermite-synthetic --set panels.0.coefs=3", "did you mean 'coef'"),
+        ("run hermite-synthetic --set panels.4.dim=3", "index from 0 to 3"),
+        ("run hermite-synthetic --set data.coef=[1,2]", "no effect"),
+        ("run small.toml --set steps=many", "steps: input should be a valid integer, got 'many'"),
+        ("run small.toml --set steps=-1", "steps: input should be greater"),
+        ("run small.toml --set steps.x=1", "steps is one value"),
+        ("run small.toml --set network=1", "network: input should be a table"),
+        ("run small.toml --set lr=fast", "lr must be a real number, got 'fast'"),
+        ("run small.toml --set lr=[1,2]", "lr must be a number or a table"),
+        ("run small.toml --set data.b=[1,2]", "data: the arguments disagree"),
+        ("run small.toml --set data.file=x", "coef cannot be set too"),
+        ("run small.toml --set steps", "key=value"),
+        ("run small.toml --out small.toml", "must be a folder"),
+        ("run small.toml --steps 3", "No such option"),
+        ("sample", "either a saved FILE"),
+        ("sample --coef 1;2", "--coef must be numbers"),
+        ("sample --coef 1 --out x.txt", "unknown --out format 'txt'"),
+        ("sample --coef 1 --out no/x.npy", "does not exist"),
+        ("sample --coef 1 --start 9000000000000000000", "start must be at most"),
+        ("sample missing.npz", "missing.npz: No such file"),
+        ("plot small.toml", "not a hermfast file"),
+    ],
+)
+def test_bad_input_is_one_line_and_leaves_nothing(cli, line, message):
+    printed = cli(line, 2)
+    assert message in printed
+    assert printed.count("\n") == 1
+    assert [path.name for path in Path().rglob("*") if path.name != "results"] == ["small.toml"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"steps = = 3", "line 1"),
+        (SMALL.encode("utf-16"), "not UTF-8"),
+        (b"", "'steps' is missing"),
+    ],
+)
+def test_bad_toml(cli, content, message):
+    Path("bad.toml").write_bytes(content)
+    assert message in cli("run bad.toml", 2)
+
+
+def test_exit_status_of_a_real_process():
+    done = subprocess.run([sys.executable, "-m", "hermfast", "run", "?"], capture_output=True)
+    assert (done.returncode, done.stderr[:6]) == (2, b"error:")

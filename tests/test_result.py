@@ -1,0 +1,84 @@
+import csv
+import dataclasses
+
+import numpy as np
+import pytest
+
+import hermfast as hf
+
+
+def result_with(gaps, se=0.01):
+    gaps = np.array(gaps, float)
+    ones = np.ones_like(gaps)
+    steps = 10 ** np.arange(gaps.shape[1])
+    return hf.Result(
+        steps=steps,
+        samples=2 * steps,
+        loss={"low": ones, "high": ones + gaps},
+        loss_se={"low": ones / 8, "high": ones / 8},
+        error={"low": ones / 4, "high": ones / 2},
+        gap_se=np.full((*gaps.shape, 2, 2), se),
+        overlap=np.zeros((*gaps.shape, 0)),
+        measured={"norm": 3 * ones, "vector": np.ones((*gaps.shape, 2))},
+        key=hf.Key(1),
+        replica=np.arange(len(gaps)),
+        diverged_at=np.where(np.isnan(gaps[:, -1]), 500, -1),
+        labels={"panel": np.array(["a, b", "c"] * len(gaps))[: len(gaps)]},
+    )
+
+
+def test_curves_part_when_the_gap_stays_open():
+    gaps = [
+        [0, 0.2, 0.2, 0.2],
+        [0.2, 0.04, 0.2, 0.2],
+        [0.2, 0.2, 0.2, 0],
+        [1, 1, 1, 1],
+        [1, 1, 1, np.nan],
+    ]
+    result = result_with(gaps)
+    np.testing.assert_array_equal(result.parting_step("low", "high"), [10, 100, np.nan, 1, np.nan])
+    assert np.isnan(result.parting_step("high", "low")).all()
+    assert np.isnan(result.parting_step("low", "high", pooled=True)).all()
+
+
+def test_pooling_shrinks_the_standard_error():
+    result = result_with([[0, 0.2]] * 4, se=0.1)
+    assert np.isnan(result.parting_step("low", "high")).all()
+    assert result.parting_step("low", "high", pooled=True).tolist() == [10]
+    with pytest.raises(ValueError, match="distinct replicas"):
+        dataclasses.replace(result, replica=np.zeros(4, int)).parting_step(
+            "low", "high", pooled=True
+        )
+
+
+def test_select():
+    result = result_with([[0, 1], [2, 3], [4, 5]])
+    assert result.select(panel="a, b").gap("low", "high").value.tolist() == [[0, 1], [4, 5]]
+    with pytest.raises(ValueError, match="no replica has panel='z'"):
+        result.select(panel="z")
+    with pytest.raises(ValueError, match="did you mean 'high'"):
+        result.gap("low", "hihg")
+
+
+def test_csv_is_tidy_and_exact(tmp_path):
+    result_with([[0, 1 / 3], [2, np.nan]]).to_csv(tmp_path / "curves.csv")
+    lines = list(csv.DictReader((tmp_path / "curves.csv").read_text().splitlines()))
+    assert len(lines) == 8
+    assert lines[3] == {
+        "panel": "a, b",
+        "replica": "0",
+        "step": "10",
+        "samples": "20",
+        "test": "high",
+        "loss": repr(1 + 1 / 3),
+        "loss_se": "0.125",
+        "error": "0.5",
+        "diverged_at": "",
+        "norm": "3.0",
+    }
+    assert (lines[7]["loss"], lines[7]["diverged_at"]) == ("nan", "500")
+
+
+def test_shapes_are_checked():
+    with pytest.raises(ValueError, match="must fit 1 replicas and 2 measurements"):
+        dataclasses.replace(result_with([[0, 1]]), labels={"panel": np.array(["a", "b"])})
