@@ -17,9 +17,8 @@ _best_seconds = {}
 
 def pytest_collection_modifyitems(items):
     """Go through the whole suite several times, so that a slow spell cannot decide a ratio."""
-    items.sort(
-        key=lambda item: (getattr(item, "callspec", None) and item.callspec.params.get("record")) or 0
-    )
+    specs = {item: getattr(item, "callspec", None) for item in items}
+    items.sort(key=lambda item: specs[item].params.get("record", 0) if specs[item] else 0)
 
 
 @pytest.fixture(params=range(_PASSES))

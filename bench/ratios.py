@@ -10,25 +10,22 @@ class Comparison(NamedTuple):
     peer: str
     ours: str
     peers: tuple[str, ...]
-    target: float | None
+    target: float
+
+
+_JAX = "jax", "jax unrolled"
+_TORCH = "optim.SGD", "bare autograd", "no autograd"
 
 
 def _batch_one(dim, torch_target):
     work, ours = f"batch-1 SGD, d = {dim}", f"hermfast-{dim}-1"
-    jax = f"jax-{dim}-1", f"jax unrolled-{dim}-1"
-    return [
-        Comparison(work, "JAX jit + scan", ours, jax, 3.5),
-        Comparison(
-            work, "PyTorch eager, autograd", ours, (f"torch autograd-{dim}-1",), torch_target
-        ),
-        Comparison(work, "PyTorch eager, by hand", ours, (f"torch by hand-{dim}-1",), None),
-        Comparison(work, "SGEMM, same flops", ours, (f"sgemm-{dim}",), 0.85),
-    ]
+    yield Comparison(work, "JAX jit + scan", ours, tuple(f"{n}-{dim}-1" for n in _JAX), 3.5)
+    yield Comparison(work, "SGEMM, same flops", ours, (f"sgemm-{dim}",), 0.85)
+    for name in _TORCH:
+        yield Comparison(work, f"PyTorch, {name}", ours, (f"{name}-{dim}-1",), torch_target)
 
 
-_BATCHED = tuple(
-    f"{name}-128-256" for name in ("jax", "jax unrolled", "torch autograd", "torch by hand")
-)
+_BATCHED = tuple(f"{name}-128-256" for name in _JAX + _TORCH)
 COMPARISONS = [
     *_batch_one(128, 100),
     *_batch_one(784, 25),
@@ -48,8 +45,9 @@ def table(seconds):
         if all(name in seconds for name in (ours, *peers)):
             best = min(seconds[name] for name in peers)
             ratio = best / seconds[ours]
-            goal = "" if target is None else f"{target:g}×" + " (missed)" * (ratio < target)
-            yield f"| {work} | {peer} | {_time(seconds[ours])} | {_time(best)} | {ratio:.3g}× | {goal} |"
+            goal = f"{target:g}×" + " (missed)" * (ratio < target)
+            cells = work, peer, _time(seconds[ours]), _time(best), f"{ratio:.3g}×", goal
+            yield f"| {' | '.join(cells)} |"
 
 
 def _time(seconds):

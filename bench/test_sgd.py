@@ -28,8 +28,9 @@ CONTENDERS = {
     "hermfast": (ours, 48_000),
     "jax": (jax_sgd.runner, 8_000),
     "jax unrolled": (partial(jax_sgd.runner, unroll=4), 8_000),
-    "torch autograd": (partial(torch_sgd.runner, fit=torch_sgd.fit_autograd), 600),
-    "torch by hand": (partial(torch_sgd.runner, fit=torch_sgd.fit_by_hand), 2_000),
+    "optim.SGD": (partial(torch_sgd.runner, fit=torch_sgd.fit_with_optimizer), 600),
+    "bare autograd": (partial(torch_sgd.runner, fit=torch_sgd.fit_autograd), 600),
+    "no autograd": (partial(torch_sgd.runner, fit=torch_sgd.fit_by_hand), 2_000),
 }
 
 
@@ -64,7 +65,7 @@ def test_peers_do_the_same_work(batch):
     batches = x.reshape(40, batch, 16), y.reshape(40, batch)
     outcomes = [jax_sgd.fit(jax_sgd.from_net(net), *batches)] + [
         fit(torch_sgd.from_net(net), *map(torch.tensor, batches))
-        for fit in (torch_sgd.fit_autograd, torch_sgd.fit_by_hand)
+        for fit in (torch_sgd.fit_with_optimizer, torch_sgd.fit_autograd, torch_sgd.fit_by_hand)
     ]
     net.partial_fit(x, y, lr=LR, batch_size=batch)
     for weights in outcomes:

@@ -9,8 +9,8 @@ from hermfast._checks import real_array
 from hermfast_kernels.cpu.finite import first_nonfinite
 from hermfast_kernels.types import Array
 
-_TILE_VALUES = 1 << 18
-_TILE_PRODUCTS = 1 << 28
+_TILE_VALUES = 1 << 19
+_TILE_PRODUCTS = 1 << 29
 
 
 def tile_rows(dim: int, products_per_row: int = 1, multiple: int = 1) -> int:

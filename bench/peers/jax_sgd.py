@@ -9,7 +9,7 @@ from bench.workload import LR, WIDTH, series
 
 
 def _step(weights, batch):
-    # Gradients by hand, with W as (dim, width): the fastest of the forms tried.
+    # Gradients by hand: as fast as jax.grad at dim 128, and a little faster at 784.
     (W, b, a), (x, y) = weights, batch
     h = x @ W + b
     active = jnp.maximum(h, 0)

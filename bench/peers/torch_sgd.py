@@ -5,12 +5,26 @@ import torch
 from bench.workload import LR, WIDTH, series
 
 
-def fit_autograd(weights, x, y):
-    """The loop that researchers write, without the cost of modules or an optimizer object."""
-    W, b, a = weights = [w.requires_grad_() for w in weights]
+def _loss(weights, inputs, labels):
+    W, b, a = weights
+    return torch.nn.functional.mse_loss(torch.addmm(b, inputs, W).relu_() @ a / WIDTH, labels)
+
+
+def fit_with_optimizer(weights, x, y):
+    """The loop that researchers write."""
+    optimizer = torch.optim.SGD([w.requires_grad_() for w in weights], lr=LR, fused=True)
     for inputs, labels in zip(x, y, strict=True):
-        f = torch.addmm(b, inputs, W).relu_() @ a / WIDTH
-        gradients = torch.autograd.grad(torch.nn.functional.mse_loss(f, labels), weights)
+        optimizer.zero_grad()
+        _loss(weights, inputs, labels).backward()
+        optimizer.step()
+    return [w.detach() for w in weights]
+
+
+def fit_autograd(weights, x, y):
+    """The same without the cost of an optimizer object."""
+    weights = [w.requires_grad_() for w in weights]
+    for inputs, labels in zip(x, y, strict=True):
+        gradients = torch.autograd.grad(_loss(weights, inputs, labels), weights)
         with torch.no_grad():
             torch._foreach_add_(weights, gradients, alpha=-LR)
     return [w.detach() for w in weights]

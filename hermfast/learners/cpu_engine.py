@@ -55,17 +55,19 @@ class CpuEngine:
 
     def _publish(self, r: int, rows: int) -> Job:
         net = self._replicas[r].net
-        copy = network.copy_network(self._packed[r])
+        unpack(net, self._packed[r])
+        copy = pack(net)
         yield from self._train(r, copy, self._rows_done, rows)
         unpack(net, copy)
 
     def _test(self, r: int, scores: Scores) -> Job:
         net, _, _, key, plan = self._replicas[r]
         packed, key = pack(net), with_role(key, Role.TEST)
+        work = network.activity(packed)
         outputs = [(np.empty(n, net.dtype), np.empty(n, net.dtype)) for _, n in plan.pieces]
         for (task, rows), (f, targets) in zip(plan.pieces, outputs, strict=True):
             for span, x, y in _tiles("test", task, key, net, 0, rows, rows_per_tile(net)):
-                network.predict(f[span], x, packed)
+                network.predict(f[span], x, packed, work)
                 targets[span] = y
                 yield len(x)
         scores.put(r, score(plan, outputs))

@@ -13,7 +13,7 @@ from hermfast._threads import for_each_tile
 from hermfast._tiles import finite_tile, inputs, labels, spans, tile_rows
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.result import DivergenceWarning
-from hermfast_kernels.cpu import matmul, network, sgd
+from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.scalar.activations import ACTIVATIONS
 from hermfast_kernels.types import Array, Rates
 
@@ -114,7 +114,8 @@ class TwoLayerNet:
         out = np.empty(len(rows), self.dtype)
 
         def fill(span: slice) -> None:
-            network.predict(out[span], finite_tile("x", rows[span], self.dtype, span.start), packed)
+            tile = finite_tile("x", rows[span], self.dtype, span.start)
+            network.predict(out[span], tile, packed, network.activity(packed))
 
         for_each_tile(fill, len(rows), rows_per_tile(self), threads)
         return out
@@ -188,7 +189,7 @@ def pack(net: TwoLayerNet) -> network.Network:
 
 def unpack(net: TwoLayerNet, packed: network.Network) -> None:
     """Copy packed weights back, into the network's own arrays."""
-    net.W[...] = matmul.unpack(packed.W, net.width)
+    net.W[...] = packed.W[: net.width, : net.dim]
     net.b[...], net.a[...] = packed.b[: net.width], packed.a[: net.width]
     net._weights["c"][...] = packed.c
 

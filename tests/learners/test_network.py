@@ -43,7 +43,9 @@ def test_reference_gradients_match_finite_differences(activation, parametrizatio
 
 @settings(max_examples=300)
 @given(
-    shape=st.tuples(st.integers(1, 70), st.integers(1, 100), st.integers(0, 130)),
+    shape=st.tuples(
+        st.integers(1, 70) | st.integers(1, 300), st.integers(1, 100), st.integers(0, 130)
+    ),
     batch_size=st.one_of(st.just(1), st.integers(1, 13), st.integers(1, 140)),
     activation=st.sampled_from(list(ACTIVATIONS)),
     parametrization=st.sampled_from(PARAMETRIZATIONS),
@@ -72,6 +74,15 @@ def test_long_runs_across_tiles(dim, width, batch_size):
     reference = Network(net).fit(x, y, lr, batch_size)
     reference.assert_matches(net.partial_fit(x, y, lr=lr, batch_size=batch_size), 1e-10)
     np.testing.assert_allclose(net.predict(x), reference.predict(x), atol=1e-10)
+
+
+@pytest.mark.parametrize("bias", [-9, -1, 0, 1, 9])
+@pytest.mark.parametrize("dim", [128, 200])
+def test_any_share_of_active_units(bias, dim, dtype):
+    net, x, y = problem(dim, 50, 100, dtype=dtype)
+    net.b += bias
+    reference = Network(net).fit(x, y, 0.02)
+    reference.assert_matches(net.partial_fit(x, y, lr=0.02), 200 * np.finfo(dtype).eps)
 
 
 def test_frozen_parameters_keep_every_bit():

@@ -1,6 +1,6 @@
 """The register-tiled matrix product under every dense CPU kernel.
 
-The right-hand matrix is *packed*: cut into panels of columns one vector wide, each contiguous.
+The right-hand matrix is read in *panels*: columns one vector wide.
 Every output is one chain of multiply-adds in index order, so a row's result does not depend on
 which rows are computed with it. BLAS promises no such thing, and brings a thread pool too.
 """
@@ -12,6 +12,7 @@ import numpy as np
 from hermfast_kernels.cpu.simd import (
     PANEL_BYTES,
     address,
+    copy,
     keep_alive,
     lanes,
     load,
@@ -20,11 +21,10 @@ from hermfast_kernels.cpu.simd import (
     splat,
     store,
 )
-from hermfast_kernels.jit import inline, kernel, routine
+from hermfast_kernels.jit import inline, kernel
 from hermfast_kernels.types import Array, Pointer, Vector
 
-TILE_ROWS = 6
-ROW_BLOCK = 48  # rows that meet one panel before the next is fetched
+_ROW_BLOCK = 48  # rows that meet one panel before the next is fetched
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -33,6 +33,16 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     raw = np.zeros(size + PANEL_BYTES, np.uint8)
     offset = -raw.ctypes.data % PANEL_BYTES
     return raw[offset : offset + size].view(dtype).reshape(shape)
+
+
+def whole_panels(count: int, dtype: np.dtype) -> int:
+    """``count`` rounded up to a multiple of the panel width."""
+    return count + -count % panel_width(dtype)
+
+
+def padded_stride(count: int, dtype: np.dtype) -> int:
+    """A row stride of an odd number of panels, so that rows spread over all the cache's sets."""
+    return whole_panels(count, dtype) | panel_width(dtype)
 
 
 def pack(matrix: Array, dtype: np.dtype) -> Array:
@@ -44,11 +54,6 @@ def pack(matrix: Array, dtype: np.dtype) -> Array:
     packed[:whole] = matrix[: whole * width].reshape(whole, width, inputs).transpose(0, 2, 1)
     packed[whole:, :, :rest] = matrix[whole * width :].T
     return packed
-
-
-def unpack(packed: Array, outputs: int) -> Array:
-    """The inverse of ``pack``."""
-    return packed.transpose(0, 2, 1).reshape(-1, packed.shape[1])[:outputs]
 
 
 @inline
@@ -107,38 +112,18 @@ def panel_product(
         rows, c, a = rows - size, shifted(c, size * c_row), shifted(a, size * a_row)
 
 
-@inline
-def padded_stride(packed: Array) -> int:
-    """A row stride for results: an odd number of panels, so that rows share no cache sets.
-
-    At least three are spare, so that loops may take four vectors at a time.
-    """
-    return ((packed.shape[0] + 3) | 1) * packed.shape[2]
-
-
-@routine
-def product(out: Pointer, stride: int, x: Pointer, rows: int, packed: Array) -> None:
-    """out = x Mᵀ for contiguous rows of x and a packed M. Writes whole panels."""
-    panels, inputs = packed.shape[0], packed.shape[1]
-    width = lanes(x)
-    for row in range(0, rows, ROW_BLOCK):
-        size, block = min(ROW_BLOCK, rows - row), shifted(x, row * inputs)
-        for p in range(panels):
-            target = shifted(out, row * stride + p * width)
-            panel = shifted(address(packed), p * inputs * width)
-            panel_product(size, target, stride, block, inputs, 1, panel, width, inputs, False)
-
-
 @kernel
 def linear_map(out: Array, x: Array, packed: Array) -> None:
-    """out = x Mᵀ, with x (rows, inputs), out (rows, outputs) and M packed."""
-    rows, outputs = out.shape
-    stride = padded_stride(packed)
-    scratch = np.empty((ROW_BLOCK, stride), x.dtype)
-    for row in range(0, rows, ROW_BLOCK):
-        size = min(ROW_BLOCK, rows - row)
-        product(address(scratch), stride, shifted(address(x), row * x.shape[1]), size, packed)
-        for i in range(size):
-            for j in range(outputs):
-                out[row + i, j] = scratch[i, j]
+    """out = x Mᵀ, with x (rows, inputs), out (rows, outputs) and M from ``pack``."""
+    (rows, outputs), inputs, width = out.shape, x.shape[1], lanes(address(x))
+    scratch = np.empty((_ROW_BLOCK, width), x.dtype)
+    result = address(scratch)
+    for row in range(0, rows, _ROW_BLOCK):
+        size, block = min(_ROW_BLOCK, rows - row), shifted(address(x), row * inputs)
+        for j in range(0, outputs, width):
+            panel = shifted(address(packed), j * inputs)
+            panel_product(size, result, width, block, inputs, 1, panel, width, inputs, False)
+            for i in range(size):
+                target = shifted(address(out), (row + i) * outputs + j)
+                copy(target, shifted(result, i * width), min(width, outputs - j))
     keep_alive(scratch)

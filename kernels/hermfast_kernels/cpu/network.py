@@ -1,87 +1,131 @@
-"""Forward pass of f(x) = scale · a·σ(Wx + b) + c, on packed weights."""
+"""Forward pass of f(x) = scale · a·σ(Wx + b) + c."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
-from hermfast_kernels.cpu.matmul import ROW_BLOCK, aligned_zeros, pack, padded_stride, product
-from hermfast_kernels.cpu.simd import address, keep_alive, shifted
-from hermfast_kernels.jit import kernel, reduction, routine
+from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product, whole_panels
+from hermfast_kernels.cpu.simd import address, copy, lanes, panel_width, shifted
+from hermfast_kernels.cpu.transpose import transpose
+from hermfast_kernels.jit import inline, kernel, reduction, routine
 from hermfast_kernels.scalar.activations import ERF, RELU, erf, relu, tanh
 from hermfast_kernels.types import Array, Pointer, Real
 
+CHUNK = 32  # samples that meet W on each pass over it; a whole number of vectors on any target
+_GROUP_PANELS = 3  # units are handled this many vectors at a time, a whole number of tiles too
+
 
 class Network(NamedTuple):
-    """A network as the kernels hold it. Padding units have a = 0 and never move."""
+    """A network as the kernels hold it. Units that pad it to whole vectors are zero for ever."""
 
-    W: Array  # packed: (panels, dim, panel width)
-    b: Array  # (panels × panel width,)
-    a: Array  # the same
+    W: Array  # (units, padded dim)
+    b: Array  # (units,)
+    a: Array  # (units,)
     c: Array  # (1,)
     scale: float
     activation: int
 
 
+class Activity(NamedTuple):
+    """Scratch for the forward pass over a block of samples."""
+
+    samples: Array  # (block, padded dim)
+    hidden: Array  # (block, padded units): x Wᵀ
+    transposed: Array  # (CHUNK / panel width, padded dim, panel width): a chunk of samples
+    group: Array  # (3 panel widths, CHUNK): a piece of W xᵀ
+    values: Array  # (units,): one sample's activations
+
+
 def pack_network(W: Array, b: Array, a: Array, c: float, scale: float, activation: int) -> Network:
     """Copy weights, with W as (width, dim), into the kernels' layout."""
-    packed = pack(W, W.dtype)
-    vectors = aligned_zeros((2, packed.shape[0] * packed.shape[2]), W.dtype)
-    vectors[:, : len(a)] = b, a
-    return Network(packed, vectors[0], vectors[1], np.array([c], W.dtype), scale, activation)
+    (width, dim), dtype = W.shape, W.dtype
+    units = whole_panels(width, dtype)
+    matrix = aligned_zeros((units, padded_stride(dim, dtype)), dtype)
+    vectors = aligned_zeros((2, units), dtype)
+    matrix[:width, :dim], vectors[:, :width] = W, (b, a)
+    return Network(matrix, vectors[0], vectors[1], np.array([c], dtype), scale, activation)
 
 
-def copy_network(net: Network) -> Network:
-    """A copy with the same alignment."""
-    copies = [aligned_zeros(array.shape, array.dtype) for array in net[:4]]
-    for target, array in zip(copies, net[:4], strict=True):
-        target[...] = array
-    return Network._make([*copies, net.scale, net.activation])
-
-
-@reduction
-def _dot(left: Pointer, right: Pointer, count: int) -> Real:
-    total = type(left[0])(0)
-    for j in range(count):
-        total += left[j] * right[j]
-    return total
+def activity(net: Network, rows: int = CHUNK) -> Activity:
+    """Scratch for networks of this shape, and blocks of up to ``rows`` samples."""
+    (units, dim), dtype = net.W.shape, net.W.dtype
+    rows, width = whole_panels(rows, dtype), panel_width(dtype)
+    # Three spare vectors let loops over the units take four at a time.
+    hidden = rows, padded_stride(units + 3 * width, dtype)
+    shapes = (
+        (rows, dim),
+        hidden,
+        (CHUNK // width, dim, width),
+        (_GROUP_PANELS * width, CHUNK),
+        (units,),
+    )
+    return Activity._make(aligned_zeros(shape, dtype) for shape in shapes)
 
 
 @routine
+def project(net: Network, work: Activity, x: Pointer, dim: int, rows: int) -> None:
+    """Copy contiguous rows into ``work.samples``, and put x Wᵀ in ``work.hidden``.
+
+    The vectors run over samples, so that W needs no packing and the update can skip rows of it.
+    """
+    (units, stride), width = net.W.shape, lanes(x)
+    hidden_stride, group = work.hidden.shape[1], address(work.group)
+    for row in range(0, rows, CHUNK):
+        size, samples = min(CHUNK, rows - row), shifted(address(work.samples), row * stride)
+        for s in range(size):
+            copy(shifted(samples, s * stride), shifted(x, (row + s) * dim), dim)
+        for s in range(0, size, width):
+            panel = shifted(address(work.transposed), s * stride)
+            transpose(panel, width, shifted(samples, s * stride), stride, width, dim)
+        for j in range(0, units, _GROUP_PANELS * width):
+            count, weights = (
+                min(_GROUP_PANELS * width, units - j),
+                shifted(address(net.W), j * stride),
+            )
+            for s in range(0, size, width):
+                panel, target = shifted(address(work.transposed), s * stride), shifted(group, s)
+                panel_product(count, target, CHUNK, weights, stride, 1, panel, width, dim, False)
+            hidden = shifted(address(work.hidden), row * hidden_stride + j)
+            transpose(hidden, hidden_stride, group, CHUNK, count, size)
+
+
+@inline
+def _keep(activated: tuple[Real, Real], j: int, a: Pointer, values: Pointer, h: Pointer) -> Real:
+    (value, slope), weight = activated, a[j]
+    values[j], h[j] = value, weight * slope
+    return weight * value
+
+
+@reduction
 def activate(h: Pointer, values: Pointer, net: Network) -> Real:
     """The output for one sample, from h = Wx.
 
     Leaves σ(h + b) in ``values``, and a σ′(h + b) in place of h.
     """
     units, a, b = len(net.a), address(net.a), address(net.b)
+    total = type(h[0])(0)
     if net.activation == RELU:
         for j in range(units):
-            value, slope = relu(h[j] + b[j])
-            values[j], h[j] = value, a[j] * slope
+            total += _keep(relu(h[j] + b[j]), j, a, values, h)
     elif net.activation == ERF:
         for j in range(units):
-            value, slope = erf(h[j] + b[j])
-            values[j], h[j] = value, a[j] * slope
+            total += _keep(erf(h[j] + b[j]), j, a, values, h)
     else:
         for j in range(units):
-            value, slope = tanh(h[j] + b[j])
-            values[j], h[j] = value, a[j] * slope
-    return type(h[0])(net.scale) * _dot(a, values, units) + net.c[0]
+            total += _keep(tanh(h[j] + b[j]), j, a, values, h)
+    return type(h[0])(net.scale) * total + net.c[0]
 
 
 @kernel
-def predict(out: Array, x: Array, net: Network) -> None:
+def predict(out: Array, x: Array, net: Network, work: Activity) -> None:
     """out[i] = f(x[i]), for x of shape (rows, dim)."""
     rows, dim = x.shape
-    stride = padded_stride(net.W)
-    scratch = np.empty((ROW_BLOCK + 1, stride), x.dtype)
-    values = address(scratch)
-    h = shifted(values, stride)
     mode = flush_denormals()
-    for row in range(0, rows, ROW_BLOCK):
-        size = min(ROW_BLOCK, rows - row)
-        product(h, stride, shifted(address(x), row * dim), size, net.W)
+    for row in range(0, rows, CHUNK):
+        size = min(CHUNK, rows - row)
+        project(net, work, shifted(address(x), row * dim), dim, size)
         for i in range(size):
-            out[row + i] = activate(shifted(h, i * stride), values, net)
+            h = shifted(address(work.hidden), i * work.hidden.shape[1])
+            out[row + i] = activate(h, address(work.values), net)
     restore_denormals(mode)
-    keep_alive(scratch)

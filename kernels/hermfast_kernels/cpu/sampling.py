@@ -4,6 +4,7 @@ import numpy as np
 
 from hermfast_kernels.cpu.simd import (
     address,
+    copy,
     keep_alive,
     lanes,
     load,
@@ -15,7 +16,7 @@ from hermfast_kernels.cpu.simd import (
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.scalar.normal import normal_pair
-from hermfast_kernels.scalar.philox import philox
+from hermfast_kernels.scalar.philox import LOW_WORD, WORD_BITS, philox
 from hermfast_kernels.types import Array, Pointer, Real, Stream
 
 CHUNK = 512
@@ -24,6 +25,9 @@ _GRAIN = 64
 _GRAIN_PAIRS, _GRAIN_BLOCKS = _GRAIN // 2, _GRAIN // 4
 _SLACK = 2 * _GRAIN
 _ANGLES = CHUNK // 2  # where the angle words start, after the radius words
+
+Cubic = tuple[Real, Real, Real, Real]  # coefficients of 1, z, z², z³
+Scratch = tuple[Pointer, Pointer, Pointer]  # a chunk's values, its words, and those as pairs
 
 
 def unit_table(scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Array:
@@ -40,31 +44,44 @@ def unit_table(scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Arra
 
 
 @inline
-def _draw_words(i: int, words: Pointer, stream: Stream, block: int) -> None:
-    angles = shifted(words, _ANGLES)
-    words[2 * i], angles[2 * i], words[2 * i + 1], angles[2 * i + 1] = philox(stream, block + i)
+def _draw_words(i: int, pairs: Pointer, stream: Stream, block: int) -> None:
+    # With no carry into the counter's high word, part of the first rounds leaves the loop.
+    counter = np.uint64(block) & ~LOW_WORD | np.uint64(block + i) & LOW_WORD
+    w0, w1, w2, w3 = philox(stream, counter)
+    # Two words to a 64-bit store, little-endian, since Philox already works in 64-bit lanes.
+    pairs[i] = np.uint64(w0) | np.uint64(w2) << WORD_BITS
+    pairs[_ANGLES // 2 + i] = np.uint64(w1) | np.uint64(w3) << WORD_BITS
 
 
 @inline
-def _transform_pair(i: int, out: Pointer, words: Pointer, like: Real) -> None:
-    out[2 * i], out[2 * i + 1] = normal_pair(words[i], words[_ANGLES + i], like)
+def _transform_pair(i: int, out: Pointer, words: Pointer, cubic: Cubic) -> None:
+    m0, m1, m2, m3 = cubic
+    u, v = normal_pair(words[i], words[_ANGLES + i], m0)
+    out[2 * i] = ((m3 * u + m2) * u + m1) * u + m0
+    out[2 * i + 1] = ((m3 * v + m2) * v + m1) * v + m0
 
 
 @routine
-def _normals(out: Pointer, words: Pointer, stream: Stream, block: int, count: int) -> None:
-    """At least ``count`` normals, from the first value of counter ``block`` on."""
+def _cubic_of_normals(
+    out: Pointer, count: int, stream: Stream, block: int, cubic: Cubic, scratch: Scratch
+) -> None:
+    """At least ``count`` values, from the first of counter ``block`` on, short of a carry."""
+    _, words, pairs = scratch
     grains = (count + _GRAIN - 1) // _GRAIN
-    wide_loop(_GRAIN_BLOCKS, _draw_words, grains * _GRAIN_BLOCKS, (words, stream, block))
-    wide_loop(_GRAIN_PAIRS, _transform_pair, grains * _GRAIN_PAIRS, (out, words, out[0]))
+    wide_loop(_GRAIN_BLOCKS, _draw_words, grains * _GRAIN_BLOCKS, (pairs, stream, block))
+    wide_loop(_GRAIN_PAIRS, _transform_pair, grains * _GRAIN_PAIRS, (out, words, cubic))
 
 
 @inline
-def _copy(target: Pointer, source: Pointer, count: int) -> None:
-    whole = count - count % lanes(source)
-    for i in range(0, whole, lanes(source)):
-        store(target, i, load(source, i))
-    for i in range(whole, count):
-        target[i] = source[i]
+def _as_cubic(table: Array) -> tuple[bool, Cubic]:
+    """The table in powers of z, if it is one cubic for all units; else the identity."""
+    real, rows = type(table[0, 0]), len(table)
+    if rows > 6 or table.shape[1] > 1 + CHUNK + _GRAIN or table[0, 0] != 1 or table[1, 0] != 0:
+        return False, (real(0), real(1), real(0), real(0))
+    c1 = table[3, 0] if rows > 3 else real(0)
+    c2 = table[4, 0] if rows > 4 else real(0)
+    c3 = table[5, 0] if rows > 5 else real(0)
+    return True, (table[2, 0] - c2, c1 - real(3) * c3, c2, c3)
 
 
 @routine
@@ -89,26 +106,28 @@ def _series(out: Pointer, values: Pointer, count: int, table: Array, first: int)
         store(target, i, x1)
         store(target, j, y1)
     whole = count - count % (2 * width)
-    _copy(shifted(out, whole), shifted(values, whole), count - whole)
+    copy(shifted(out, whole), shifted(values, whole), count - whole)
 
 
 @routine
 def _fill_range(
-    out: Pointer,
-    first: int,
-    count: int,
-    stream: Stream,
-    table: Array,
-    scratch: tuple[Pointer, Pointer],
+    out: Pointer, first: int, count: int, stream: Stream, table: Array, scratch: Scratch
 ) -> None:
     """Values ``first`` to ``first + count`` of the stream, through the table."""
-    values, words = scratch
+    is_cubic, cubic = _as_cubic(table)
     done = 0
     while done < count:
-        skipped = (first + done) & 3
-        size = min(count - done, CHUNK - skipped)
-        _normals(values, words, stream, (first + done) >> 2, skipped + size)
-        _series(shifted(out, done), shifted(values, skipped), size, table, first + done)
+        skipped, block = (first + done) & 3, (first + done) >> 2
+        before_carry = 4 * (2**32 - block % 2**32)
+        size, target = min(count - done, min(CHUNK, before_carry) - skipped), shifted(out, done)
+        direct = is_cubic and skipped == 0 and size % _GRAIN == 0
+        _cubic_of_normals(
+            target if direct else scratch[0], skipped + size, stream, block, cubic, scratch
+        )
+        if not is_cubic:
+            _series(target, shifted(scratch[0], skipped), size, table, first + done)
+        elif not direct:
+            copy(target, shifted(scratch[0], skipped), size)
         done += size
 
 
@@ -122,7 +141,7 @@ def sample_units(out: Array, stream: Stream, start: int, table: Array, where: Ar
     values = np.zeros(CHUNK + _SLACK, out.dtype)
     words = np.empty(CHUNK, np.uint32)
     narrow = np.empty(CHUNK, out.dtype)
-    scratch = address(values), address(words)
+    scratch = address(values), address(words), address(words.view(np.uint64))
     target = address(out)
     if len(where) == 0:
         _fill_range(target, start * units, rows * units, stream, table, scratch)
@@ -136,12 +155,14 @@ def sample_units(out: Array, stream: Stream, start: int, table: Array, where: Ar
             for i in range(size):
                 if where[row + i]:
                     source = shifted(address(narrow), i * units)
-                    _copy(shifted(target, (row + i) * units), source, units)
+                    copy(shifted(target, (row + i) * units), source, units)
     else:
-        for row in range(rows):
-            if where[row]:
-                first = (start + row) * units
-                _fill_range(shifted(target, row * units), first, units, stream, table, scratch)
+        run = 0  # where the current run of flagged rows began
+        for row in range(rows + 1):
+            if row == rows or not where[row]:
+                first, count = (start + run) * units, (row - run) * units
+                _fill_range(shifted(target, run * units), first, count, stream, table, scratch)
+                run = row + 1
     keep_alive((values, words, narrow))
 
 
@@ -151,7 +172,7 @@ def apply_units(x: Array, table: Array) -> None:
     values = np.zeros(CHUNK + _SLACK, x.dtype)
     for first in range(0, x.size, CHUNK):
         size = min(CHUNK, x.size - first)
-        _copy(address(values), shifted(address(x), first), size)
+        copy(address(values), shifted(address(x), first), size)
         _series(shifted(address(x), first), address(values), size, table, first)
     keep_alive(values)
 

@@ -14,6 +14,9 @@ from numba.core import cgutils, codegen, config
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from hermfast_kernels.jit import inline
+from hermfast_kernels.types import Pointer
+
 Typed = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and code generator
 
 
@@ -120,6 +123,12 @@ def splat(_: Any, value: Any) -> Typed:
 
 
 @intrinsic
+def bit_count(_: Any, word: Any) -> Typed:
+    """The number of set bits in an integer."""
+    return word(word), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@intrinsic
 def any_nan(_: Any, vector: Any) -> Typed:
     """Whether any lane is NaN."""
 
@@ -180,3 +189,13 @@ def _lower(function: Callable[..., Any], instruction: str) -> None:
 _lower(operator.add, "fadd")
 _lower(operator.sub, "fsub")
 _lower(operator.mul, "fmul")
+
+
+@inline
+def copy(target: Pointer, source: Pointer, count: int) -> None:
+    """Copy ``count`` values, touching nothing beyond them."""
+    whole = count - count % lanes(source)
+    for i in range(0, whole, lanes(source)):
+        store(target, i, load(source, i))
+    for i in range(whole, count):
+        target[i] = source[i]

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numpy.polynomial.chebyshev import cheb2poly
+from numpy.polynomial.chebyshev import cheb2poly, chebfit, chebpts1, chebval
 
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.elementary import EXP_FLOOR, Table, exp_parts, is_single, polynomial
@@ -15,22 +15,20 @@ ACTIVATIONS = {"relu": RELU, "erf": ERF, "tanh": TANH}
 # erf rounds to 1 beyond these limits. Below them, erf(x)/x is a short polynomial in
 # t = (gain x² − pole) / (x² + pole), with the gain chosen to map [0, limit] onto [−1, 1].
 _ERF_LIMIT_32, _ERF_LIMIT_64 = 4.0, 6.0
-_ERF_POLE = 14.0
+_ERF_POLE = 24.0
 
 
 def _erf_table(limit: float, terms: int) -> Table:
-    """Interpolate erf(x)/x at the Chebyshev nodes of t."""
-    odd = 2 * np.arange(terms) + 1
-    cosines = np.cos(np.pi * (np.outer(np.arange(terms), odd) % (4 * terms)) / (2 * terms))
-    t = cosines[1]
+    """Fit erf(x)/x at Chebyshev nodes of t."""
+    t = chebpts1(3 * terms)
     x = np.sqrt(_ERF_POLE * (1 + t) / (1 + 2 * _ERF_POLE / limit**2 - t))
     values = np.array([math.erf(point) / point for point in x])
-    chebyshev = np.array([math.fsum(row * values) for row in cosines]) * 2 / terms
-    chebyshev[0] /= 2
-    return tuple(float(c) for c in cheb2poly(chebyshev)[::-1])
+    fit = chebfit(t, values, terms - 1)
+    fit += chebfit(t, values - chebval(t, fit), terms - 1)  # removes the first fit's rounding
+    return tuple(float(c) for c in cheb2poly(fit)[::-1])
 
 
-_ERF = _erf_table(_ERF_LIMIT_32, 11), _erf_table(_ERF_LIMIT_64, 23)
+_ERF = _erf_table(_ERF_LIMIT_32, 10), _erf_table(_ERF_LIMIT_64, 24)
 
 
 @inline

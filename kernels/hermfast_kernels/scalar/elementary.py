@@ -1,14 +1,15 @@
 """Branch-free elementary functions on short ranges, in the precision of their argument.
 
 Calls to the C maths library would stop loops from vectorising. Each table pair holds the
-float32 and float64 truncations of one series, highest power first. Literals go through
+float32 and float64 versions of one polynomial, highest power first. Literals go through
 ``type(x)(...)`` because a bare one would promote float32 to float64.
 """
 
 from collections.abc import Callable
-from math import factorial, log
+from math import factorial, log, pi
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from hermfast_kernels.jit import inline
 from hermfast_kernels.types import Real, Word
@@ -16,15 +17,25 @@ from hermfast_kernels.types import Real, Word
 Table = tuple[float, ...]
 
 
-def _tables(term: Callable[[int], float], single: int, double: int) -> tuple[Table, Table]:
-    terms = tuple(term(k) for k in reversed(range(double)))
-    return terms[-single:], terms
+def _tables(
+    term: Callable[[int], float], single: int, double: int, domain: tuple[float, float]
+) -> tuple[Table, Table]:
+    """Σ term(k) x^k in few terms: Chebyshev economisation, which spreads the error evenly."""
+    full = Polynomial([term(k) for k in range(double + 4)])
+    chebyshev = full.convert(kind=Chebyshev, domain=domain)
+
+    def table(terms: int) -> Table:
+        dropped = Chebyshev(np.r_[np.zeros(terms), chebyshev.coef[terms:]], domain=domain)
+        kept = (full - dropped.convert(kind=Polynomial)).coef[:terms]
+        return tuple(float(c) for c in kept[::-1])
+
+    return table(single), table(double)
 
 
-_SINE = _tables(lambda k: (-1) ** k / factorial(2 * k + 1), 5, 8)
-_COSINE = _tables(lambda k: (-1) ** k / factorial(2 * k), 5, 9)
-_ATANH = _tables(lambda k: 2 / (2 * k + 1), 5, 10)
-_EXPM1 = _tables(lambda k: 1 / factorial(k + 1), 7, 13)
+_SINE = _tables(lambda k: (-1) ** k / factorial(2 * k + 1), 5, 9, (0, pi**2 / 4))
+_COSINE = _tables(lambda k: (-1) ** k / factorial(2 * k), 5, 9, (0, pi**2 / 4))
+_ATANH = _tables(lambda k: -4 / (2 * k + 1), 3, 8, (0, 0.03))
+_EXPM1 = _tables(lambda k: 1 / factorial(k + 1), 6, 12, (-0.35, 0.35))
 
 LN2 = log(2)
 _LN2_HEAD = 0.693359375  # nine bits, so its product with an exponent is exact in float32
@@ -68,15 +79,15 @@ def nearest_exponent(x: Real) -> Word:
 
 
 @inline
-def log1p_reduced(f: Real) -> Real:
-    """log(1 + f) for 1 + f in [1/√2, √2]."""
+def minus_two_log1p(f: Real) -> Real:
+    """−2 log(1 + f) for 1 + f in [1/√2, √2]."""
     s = f / (type(f)(2) + f)
     return s * polynomial(s * s, _ATANH)
 
 
 @inline
 def sincos_reduced(x: Real) -> tuple[Real, Real]:
-    """sin x and cos x for |x| ≤ π/4."""
+    """sin x and cos x for |x| ≤ π/2."""
     square = x * x
     return x * polynomial(square, _SINE), polynomial(square, _COSINE)
 
