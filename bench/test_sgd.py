@@ -23,9 +23,9 @@ def ours(net, steps, batch, replicas=1, threads=1):
     return run
 
 
-# Each with the rows that take it about a tenth of a second at d = 128 and batch 1.
+# Each with the rows that take it one or two tenths of a second at d = 128 and batch 1.
 CONTENDERS = {
-    "hermfast": (ours, 48_000),
+    "hermfast": (ours, 64_000),
     "jax": (jax_sgd.runner, 8_000),
     "jax unrolled": (partial(jax_sgd.runner, unroll=4), 8_000),
     "optim.SGD": (partial(torch_sgd.runner, fit=torch_sgd.fit_with_optimizer), 600),

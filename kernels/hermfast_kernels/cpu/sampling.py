@@ -19,7 +19,7 @@ from hermfast_kernels.scalar.normal import normal_pair
 from hermfast_kernels.scalar.philox import LOW_WORD, WORD_BITS, philox
 from hermfast_kernels.types import Array, Pointer, Real, Stream
 
-CHUNK = 512
+CHUNK = 2048
 # Loops run in whole grains of values, so that no value ever falls to a scalar remainder loop.
 _GRAIN = 64
 _GRAIN_PAIRS, _GRAIN_BLOCKS = _GRAIN // 2, _GRAIN // 4

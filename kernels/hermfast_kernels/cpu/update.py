@@ -12,7 +12,7 @@ from hermfast_kernels.cpu.network import CHUNK, Activity, Network
 from hermfast_kernels.cpu.simd import address, bit_count, lanes, load, shifted, splat, store
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.activations import RELU
-from hermfast_kernels.types import Array, Pointer, Word
+from hermfast_kernels.types import Array, Pointer, Vector
 
 _MAX_DENSITY = 0.8  # of D; above it the dense product is faster
 _DENSE_UNITS = 6
@@ -35,33 +35,35 @@ def _flag_nonzero(masks: Array, d: Pointer, stride: int, rows: int) -> int:
 
 
 @inline
-def _add_flagged(w: Pointer, mask: Word, d: Pointer, d_row: int, x: Pointer, x_row: int) -> None:
-    """w += Σ d[s] x[s] over the set bits s of the mask, four vectors wide."""
-    one, two, three = lanes(w), 2 * lanes(w), 3 * lanes(w)
-    w0 = w1 = w2 = w3 = splat(type(w[0])(0))
-    rest = np.int64(mask)
-    while rest:
-        s, rest = trailing_zeros(rest), rest & (rest - 1)
-        weight, sample = splat(d[s * d_row]), shifted(x, s * x_row)
-        w0, w1 = w0 + weight * load(sample, 0), w1 + weight * load(sample, one)
-        w2, w3 = w2 + weight * load(sample, two), w3 + weight * load(sample, three)
-    store(w, 0, load(w, 0) + w0)
-    store(w, one, load(w, one) + w1)
-    store(w, two, load(w, two) + w2)
-    store(w, three, load(w, three) + w3)
+def _add_to(w: Pointer, offset: int, total: Vector) -> None:
+    store(w, offset, load(w, offset) + total)
 
 
-@routine
+@inline
 def _add_sparse(
-    W: Pointer, stride: int, masks: Array, d: Pointer, d_row: int, x: Pointer, both: bool
+    vectors: int, W: Pointer, stride: int, masks: Array, d: Pointer, d_row: int, x: Pointer
 ) -> None:
-    """Update four vectors of every row of W, or with ``both`` eight."""
-    bits, half = address(masks), 4 * lanes(W)
+    """W[j] += Σ d[s, j] x[s] over the set bits s of masks[j], 4 or 7 vectors wide: a constant."""
+    n, bits = lanes(W), address(masks)
     for j in range(len(masks)):
-        w, column = shifted(W, j * stride), shifted(d, j)
-        _add_flagged(w, bits[j], column, d_row, x, stride)
-        if both:
-            _add_flagged(shifted(w, half), bits[j], column, d_row, shifted(x, half), stride)
+        w0 = w1 = w2 = w3 = w4 = w5 = w6 = splat(type(W[0])(0))
+        rest, column, w = np.int64(bits[j]), shifted(d, j), shifted(W, j * stride)
+        while rest:
+            s, rest = trailing_zeros(rest), rest & (rest - 1)
+            weight, sample = splat(column[s * d_row]), shifted(x, s * stride)
+            w0, w1 = w0 + weight * load(sample, 0), w1 + weight * load(sample, n)
+            w2, w3 = w2 + weight * load(sample, 2 * n), w3 + weight * load(sample, 3 * n)
+            if vectors > 4:
+                w4, w5 = w4 + weight * load(sample, 4 * n), w5 + weight * load(sample, 5 * n)
+                w6 = w6 + weight * load(sample, 6 * n)
+        _add_to(w, 0, w0)
+        _add_to(w, n, w1)
+        _add_to(w, 2 * n, w2)
+        _add_to(w, 3 * n, w3)
+        if vectors > 4:
+            _add_to(w, 4 * n, w4)
+            _add_to(w, 5 * n, w5)
+            _add_to(w, 6 * n, w6)
 
 
 @routine
@@ -80,19 +82,22 @@ def _add_dense(
 def update(net: Network, work: Activity, masks: Array, dim: int, rows: int) -> None:
     """D is in ``work.hidden`` and X in ``work.samples``; ``masks`` is (units,) uint32 scratch."""
     (units, stride), d_row, W = net.W.shape, work.hidden.shape[1], address(net.W)
-    half = 4 * lanes(W)
-    wide = (dim + lanes(W) - 1) // half * half if net.activation == RELU else 0
+    n = lanes(W)
     for row in range(0, rows, CHUNK):
-        size = min(CHUNK, rows - row)
-        d, x = (
-            shifted(address(work.hidden), row * d_row),
-            shifted(address(work.samples), row * stride),
-        )
-        few = wide > 0 and _flag_nonzero(masks, d, d_row, size) < _MAX_DENSITY * size * units
-        sparse = wide if few else 0  # the columns before this one skip the zeros
-        # Eight vectors of each sample at a time, so that they stay in L1 while W goes by.
-        for k in range(0, sparse, 2 * half):
-            _add_sparse(shifted(W, k), stride, masks, d, d_row, shifted(x, k), k + half < sparse)
-        for k in range(sparse, dim, 2 * half):
-            columns = min(2 * half, dim - k)
-            _add_dense(shifted(W, k), stride, units, d, d_row, shifted(x, k), size, columns)
+        size, d = min(CHUNK, rows - row), shifted(address(work.hidden), row * d_row)
+        x = shifted(address(work.samples), row * stride)
+        sparse = net.activation == RELU and dim > 3 * n
+        sparse = sparse and _flag_nonzero(masks, d, d_row, size) < _MAX_DENSITY * size * units
+        # A few vectors of each sample at a time, so that they stay in L1 while W goes by.
+        k = 0
+        while k < dim:
+            w, columns = shifted(W, k), shifted(x, k)
+            if sparse and dim - k > 6 * n:
+                _add_sparse(7, w, stride, masks, d, d_row, columns)
+                k += 7 * n
+            elif sparse and dim - k > 3 * n:
+                _add_sparse(4, w, stride, masks, d, d_row, columns)
+                k += 4 * n
+            else:
+                _add_dense(w, stride, units, d, d_row, columns, size, min(8 * n, dim - k))
+                k += 8 * n

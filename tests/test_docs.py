@@ -1,0 +1,43 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hermfast as hf
+from hermfast.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    assert found
+    return found
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_python_examples_learn(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    loss = names["result"].loss["real"]
+    assert (loss[:, -1] < loss[:, 0]).all()
+
+
+def test_the_smallest_experiment(tmp_path):
+    (tmp_path / "smallest.toml").write_text(blocks("docs/cli.md", "toml")[0])
+    assert main(["run", str(tmp_path / "smallest.toml"), "--out", str(tmp_path / "out")]) == 0
+
+
+def test_documented_known_answers():
+    page, words, normals = (
+        (ROOT / "docs/formats.md").read_text("utf-8"),
+        np.empty(4, "u4"),
+        np.empty(4),
+    )
+    hf.Key(0).fill_words(words)
+    hf.Key(0).fill_normal(normals)
+    assert " ".join(f"{word:08x}" for word in words) in page
+    assert ", ".join(f"{z:.8f}" for z in normals).replace("-", "−") in page
+    assert hex(hf.Key.from_rng(0).value) in page
