@@ -1,6 +1,7 @@
 """Fast online learning from non-Gaussian data. Rows are samples throughout."""
 
 from hermfast import hermite
+from hermfast._gpu import DeviceError
 from hermfast._version import __version__
 from hermfast.key import Key
 from hermfast.learners.network import TwoLayerNet
@@ -17,6 +18,7 @@ from hermfast.store import load, save
 __all__ = [
     "Classification",
     "Dataset",
+    "DeviceError",
     "DivergenceWarning",
     "Gaussian",
     "HermiteModel",

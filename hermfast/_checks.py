@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hermfast._gpu import as_cupy, on_gpu, to_host
 from hermfast_kernels.types import Array
 
 FLOATS = ("float32", "float64")
@@ -58,7 +59,7 @@ def number(name: str, value: Any, minimum: float = -math.inf) -> float:
 def float_dtype(dtype: DTypeLike | None) -> np.dtype:
     try:
         resolved = None if dtype is None else np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         resolved = None
     if resolved is None or resolved not in (np.dtype(np.float32), np.dtype(np.float64)):
         raise TypeError(f"dtype must be float32 or float64, got {dtype!r}")
@@ -66,12 +67,19 @@ def float_dtype(dtype: DTypeLike | None) -> np.dtype:
 
 
 def real_array(name: str, value: Any) -> Array:
-    """An array of real numbers in any layout, without a copy where possible."""
+    """``real_data`` on the host, for settings and parameters, which are kept there."""
+    return to_host(real_data(name, value))
+
+
+def real_data(name: str, value: Any) -> Array:
+    """An array of real numbers in any layout, on the device it came on, and not copied."""
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries; fill or drop them first")
     try:
-        array = np.asarray(value)
+        array = as_cupy(name, value) if on_gpu(value) else np.asarray(value)
     except ValueError:
+        if on_gpu(value):
+            raise
         raise ValueError(
             f"{name} must be a rectangular array, got rows of unequal length"
         ) from None
@@ -106,11 +114,16 @@ def check_output(
     name: str, out: Any, dtypes: tuple[str, ...] = FLOATS, shape: tuple[int, ...] | None = None
 ) -> None:
     """Refuse an array that a kernel could not safely write into."""
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"{name} must be an array, got {type(out).__name__}")
+    if not isinstance(out, np.ndarray) and not (on_gpu(out) and as_cupy(name, out) is out):
+        raise TypeError(f"{name} must be a NumPy or CuPy array, got {type(out).__name__}")
     if out.dtype not in dtypes:
         raise TypeError(f"{name} must have dtype {' or '.join(dtypes)}, got {out.dtype}")
     if shape is not None and out.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got shape {out.shape}")
-    if not out.flags.carray:
+    if not (out.flags.carray if isinstance(out, np.ndarray) else out.flags.c_contiguous):
         raise ValueError(f"{name} must be writable, aligned and C-contiguous")
+
+
+def check_same_device(**arrays: Any) -> None:
+    if len(set(map(on_gpu, arrays.values()))) > 1:
+        raise ValueError(f"{' and '.join(arrays)} must be on one device, got the CPU and the GPU")

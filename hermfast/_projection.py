@@ -40,11 +40,11 @@ def gaussian_average(function: Callable[[Array], Array]) -> Array:
         density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
         return (function(z) * density[:, None]).reshape(len(left), _NODES, -1)
 
-    length = 0.5
+    length = 0.125
     left = np.arange(-_REACH, _REACH, length)
     values = integrand(left, length)
     size = (length * weights @ np.abs(values)).sum(axis=0).max()
-    if np.abs(values[[0, -1]]).max() > 1e-12 * size:
+    if np.abs(values[[0, -1]]).max() > max(1e-12 * size, 1e-60):
         raise ValueError("activation grows too fast to have a Hermite expansion at this std")
     coarse, total, doubt = length * weights @ values, np.zeros(values.shape[2]), 0.0
     for _ in range(_MAX_HALVINGS):

@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from hermfast._checks import real_array
-from hermfast_kernels.cpu.finite import first_nonfinite
+from hermfast._checks import real_data
 from hermfast_kernels.types import Array
 
 _TILE_VALUES = 1 << 19
@@ -24,31 +21,9 @@ def spans(first: int, last: int, step: int) -> Iterator[slice]:
     return (slice(row, min(row + step, last)) for row in range(first, last, step))
 
 
-def kernel_input(array: Array, dtype: np.dtype) -> Array:
-    """Contiguous, aligned, native and read-only, so that a kernel compiles once per dtype."""
-    with np.errstate(over="ignore"):
-        view = np.require(array, dtype, ["C", "A", "E"]).view()
-    view.flags.writeable = False
-    return view
-
-
-def finite_tile(name: str, array: Array, dtype: np.dtype, first_row: int = 0) -> Array:
-    """``kernel_input``, refusing NaN and infinity with the row that holds it."""
-    tile = kernel_input(array, dtype)
-    flat = first_nonfinite(tile.reshape(-1))
-    if flat >= 0:
-        index = np.unravel_index(flat, tile.shape)
-        column = f", column {index[1]}" if tile.ndim > 1 else ""
-        raise ValueError(
-            f"{name} must be finite in {dtype}, got {array[index]} "
-            f"at row {first_row + int(index[0])}{column}"
-        )
-    return tile
-
-
 def inputs(x: Any, dim: int | None = None) -> Array:
     """Check a matrix whose rows are samples."""
-    array = real_array("x", x)
+    array = real_data("x", x)
     if array.ndim != 2 or array.shape[1] == 0 or dim not in (None, array.shape[1]):
         raise ValueError(f"x must have shape (rows, {dim or 'dim'}), got shape {array.shape}")
     return array
@@ -56,7 +31,7 @@ def inputs(x: Any, dim: int | None = None) -> Array:
 
 def labels(y: Any, rows: int) -> Array:
     """Check a vector with one label per row."""
-    array = real_array("y", y)
+    array = real_data("y", y)
     if array.shape != (rows,):
         raise ValueError(f"y must have shape ({rows},), one label per row, got shape {array.shape}")
     return array

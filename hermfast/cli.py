@@ -1,5 +1,6 @@
 """The ``hermfast`` command. Slow imports wait until a command needs them."""
 
+import io
 import json
 import platform
 import sys
@@ -11,6 +12,8 @@ import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
+from hermfast import _gpu
+from hermfast._backends import backend
 from hermfast._checks import float_dtype, integer
 from hermfast._threads import thread_count
 from hermfast._version import __version__
@@ -49,6 +52,7 @@ def run(
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change a key, as in network.width=64."),
     ] = None,
+    device: Annotated[str | None, Option(help="cpu or cuda. Default: the device key.")] = None,
     threads: Annotated[int | None, Option(help="Default: every core.")] = None,
     progress: Annotated[bool | None, Option(help="Default: only in a terminal.")] = None,
     overwrite: Overwrite = False,
@@ -60,7 +64,8 @@ def run(
     from hermfast.experiments import folders, online_sgd
 
     path = toml_files.locate(experiment)
-    settings = online_sgd.Settings.parse(toml_files.read(path, overrides or []))
+    changes = (overrides or []) + ([] if device is None else [f"device={device}"])
+    settings = online_sgd.Settings.parse(toml_files.read(path, changes))
     with folders.claimed(out, path.stem, overwrite) as claimed:
         outcome = online_sgd.run(settings, progress=progress, threads=threads)
         folder = folders.write(claimed, outcome, overwrite)
@@ -89,17 +94,19 @@ def sample(
         str | None, Option(help="Instead of FILE: Hermite coefficients, as 0,1,0.2.")
     ] = None,
     dim: Annotated[int | None, Option(help="Columns, with --coef. Default: 1.")] = None,
-    n: Annotated[int, Option("-n", "--rows", help="How many rows.")] = 10,
+    n: Annotated[float, Option("-n", "--rows", metavar="<int>", help="How many rows.")] = 10,
     seed: Annotated[int, Option()] = 0,
     start: Annotated[int, Option(help="The first row of the stream to write.")] = 0,
     dtype: Annotated[str, Option(help="float32 or float64.")] = "float32",
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
     out: Annotated[Path | None, Option(help="A .npy or .csv file. Default: print CSV.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw samples. A task's label is the last column."""
     _refuse_to_replace(out, overwrite)
     source, key = _source(file, coef, dim), Key.from_rng(integer("--seed", seed))
-    write_samples(out, source, integer("-n", n), key, integer("--start", start), float_dtype(dtype))
+    rows = range(integer("--start", start), start + integer("-n", n))
+    write_samples(out, source, rows, key, float_dtype(dtype), backend(device).name)
 
 
 @app.command()
@@ -131,7 +138,9 @@ def info(
 ) -> None:
     """Show versions and hardware, or what a saved file holds."""
     if file is not None:
-        loaded = load(file)
+        from hermfast.experiments.folders import result_file
+
+        loaded = load(result_file(file))
         print(loaded)
         if isinstance(loaded, Result):
             print(loaded.key)
@@ -140,6 +149,7 @@ def info(
     facts = library_versions() | {
         "file format": str(FORMAT_VERSION),
         "cpu": f"{platform.machine()}, {thread_count()} threads, {PANEL_BYTES}-byte panels",
+        "gpu": _gpu.describe(),
     }
     for name, value in facts.items():
         print(f"{name:<12} {value}")
@@ -171,6 +181,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     """Run a command and return its exit status. Bad input is one line, and status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a panel's name may not fit the locale
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -179,7 +191,7 @@ def main(arguments: list[str] | None = None) -> int:
         problem = error.format_message()
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (ValueError, TypeError, MemoryError) as error:
+    except (ValueError, TypeError, MemoryError, _gpu.DeviceError) as error:
         problem = str(error)
     print(f"error: {' '.join(problem.split())}", file=sys.stderr)
     return 2

@@ -9,52 +9,58 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import integer, number, one_of, parameter, real_array
+from hermfast._backends import Backend, backend
+from hermfast._checks import integer, number, one_of, parameter, real_array, real_data
 from hermfast._projection import gaussian_average
 from hermfast._series import trimmed, working_dtype
-from hermfast._threads import for_each_tile
-from hermfast._tiles import kernel_input, tile_rows
-from hermfast_kernels.cpu import hermite as kernels
+from hermfast._tiles import tile_rows
 from hermfast_kernels.types import Array
 
 __all__ = ["evaluate", "expand", "quadrature", "vander"]
 
+_DOUBLE = np.dtype(np.float64)
 
-def evaluate(x: ArrayLike, coef: ArrayLike) -> Any:
+
+def evaluate(x: ArrayLike, coef: ArrayLike, *, device: str | None = None) -> Any:
     """Σ_k coef[k] He_k(x), as ``hermeval``, with a signed infinity where it overflows.
 
     x has any shape; float32 stays float32 and all else becomes float64. coef is (degree + 1,),
     or (degree + 1, ...) for several series, whose axes then come first in the result.
+    ``device="cuda"`` or an argument on the GPU gives a CuPy array.
 
     >>> evaluate([0.0, 1.0, 2.0], [0, 0, 1])
     array([-1.,  0.,  3.])
     """
     points, dtype = _points(x)
     table = parameter("coef", coef, tuple(range(1, 33)), "(degree + 1, ...)")
-    out = np.empty((table[0].size, points.size), dtype)
-    for row, series in zip(out, table.reshape(len(table), -1).T, strict=True):
-        _evaluate_series(row, points.reshape(-1), trimmed(series))
+    on = backend(device, points, coef)
+    out = on.empty((table[0].size, points.size), dtype)
+    for i, series in enumerate(table.reshape(len(table), -1).T):
+        _evaluate_series(on, out[i], points.reshape(-1), trimmed(series))
     return out.reshape(table.shape[1:] + points.shape)[()]
 
 
-def _evaluate_series(out: Array, points: Array, coef: Array) -> None:
-    dtype = working_dtype(out.dtype, len(coef) - 1)
+def _evaluate_series(on: Backend, out: Array, points: Array, series: Array) -> None:
+    dtype, coef = working_dtype(out.dtype, len(series) - 1), on.kernel_input(series, _DOUBLE)
 
     def fill(span: slice) -> None:
-        tile = kernel_input(points[span], dtype)
-        values = out[span] if dtype == out.dtype else np.empty(len(tile), dtype)
-        kernels.evaluate(values, tile, kernel_input(coef, np.dtype(np.float64)))
+        tile = on.kernel_input(points[span], dtype)
+        values = out[span] if dtype == out.dtype else on.empty(tile.shape, dtype)
+        on.kernels("hermite").evaluate(values, tile, coef)
         if dtype != out.dtype:
             with np.errstate(over="ignore"):
                 out[span] = values
 
-    for_each_tile(fill, len(out), tile_rows(1, 16 * len(coef)), None)
+    on.for_each_tile(fill, len(out), tile_rows(1, 16 * len(coef)))
 
 
-def vander(x: ArrayLike, degree: int, *, normalized: bool = False) -> Array:
+def vander(
+    x: ArrayLike, degree: int, *, normalized: bool = False, device: str | None = None
+) -> Array:
     """He_0(x) … He_degree(x) along a new last axis, as ``hermevander``.
 
     With ``normalized``, the orthonormal He_k / √k!, which stays in range at high degree.
+    The dtype and the device are chosen as in ``evaluate``.
 
     >>> vander([2.0], 3)
     array([[1., 2., 3., 2.]])
@@ -62,13 +68,15 @@ def vander(x: ArrayLike, degree: int, *, normalized: bool = False) -> Array:
     points, dtype = _points(x)
     k = np.arange(integer("degree", degree) + 1.0)
     gain, drop = (1 / np.sqrt(k + 1), np.sqrt(k / (k + 1))) if normalized else (np.ones_like(k), k)
-    flat, out = points.reshape(-1), np.empty((points.size, len(k)), dtype)
+    on = backend(device, points)
+    gain, drop = on.kernel_input(gain, _DOUBLE), on.kernel_input(drop, _DOUBLE)
+    flat, out = points.reshape(-1), on.empty((points.size, len(k)), dtype)
 
     def fill(span: slice) -> None:
-        kernels.vander(out[span], kernel_input(flat[span], dtype), gain, drop)
+        on.kernels("hermite").vander(out[span], on.kernel_input(flat[span], dtype), gain, drop)
 
-    for_each_tile(fill, len(out), tile_rows(len(k)), None)
-    return out.reshape(*points.shape, len(k))
+    on.for_each_tile(fill, len(out), tile_rows(len(k)))
+    return out.reshape(*(points.shape or (1,)), len(k))
 
 
 def quadrature(nodes: int) -> tuple[Array, Array]:
@@ -98,7 +106,7 @@ def expand(
 
     c_k = E[σ(mean + std z) He_k(z)] / k!. With ``normalized`` they belong to He_k / √k! instead.
     ``activation`` is a function, kinks and jumps allowed, or one of "relu", "erf", "tanh",
-    "sign", "abs", "sigmoid", "softplus" and "gelu".
+    "sign", "abs", "sigmoid", "softplus" and "gelu". A bump narrower than std / 100 can be missed.
 
     >>> expand("relu", 3).round(4)
     array([0.3989, 0.5   , 0.1995, 0.    ])
@@ -118,7 +126,7 @@ def expand(
 
 
 def _points(x: ArrayLike) -> tuple[Array, np.dtype]:
-    points = real_array("x", x)
+    points = real_data("x", x)
     return points, np.dtype(np.float32 if points.dtype.type is np.float32 else np.float64)
 
 

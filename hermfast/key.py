@@ -3,21 +3,22 @@
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from hermfast._backends import Backend, backend_of
 from hermfast._checks import FLOATS, check_output, integer
-from hermfast_kernels.cpu import sampling
 from hermfast_kernels.types import Array, Stream
 
-_DRAW_SHIFT, _PART_SHIFT, _ROLE_SHIFT = 0, 8, 16
+_PATH_MASK, _PART_SHIFT, _ROLE_SHIFT = 0xFFFF, 16, 20
+OWN_SUBSTREAMS = 8  # the first of the sub-streams that hermfast draws from itself
 ALL_ROWS = np.zeros(0, bool)
+_identity_tables: dict[object, Array] = {}
 
 
 class Role(enum.IntEnum):
-    """What the numbers are for: byte 2 of the purpose word."""
+    """What the numbers are for: bits 20–23 of the purpose word."""
 
     DATA = 0
     TEST = 1
@@ -26,7 +27,7 @@ class Role(enum.IntEnum):
 
 
 class Part(enum.IntEnum):
-    """Which piece of a labelled source they make: byte 1 of the purpose word."""
+    """Which piece of a labelled source they make: bits 16–19 of the purpose word."""
 
     WHOLE = 0
     LABELS = 1
@@ -78,31 +79,37 @@ class Key:
         """The same key for another replica: an independent stream."""
         return replace(self, replica=replica)
 
-    def substream(self, offset: int) -> "Key":
-        """An independent stream for each offset from 1 to 255; offset 0 is this one.
+    def substream(self, number: int) -> "Key":
+        """An independent stream for each number from 1 to 15, nested up to four deep.
 
-        A source that draws several kinds of number takes one sub-stream for each.
+        A source that draws several kinds of number takes one sub-stream for each. Use 1 to 7:
+        a hermfast model that is given this key may draw from the others.
         """
-        draw = self.purpose & 0xFF
-        return self._with_byte(_DRAW_SHIFT, draw + integer("offset", offset, 0, 0xFF - draw))
+        path = (self.purpose & _PATH_MASK) << 4 | integer("number", number, 1, 15)
+        if path > _PATH_MASK:
+            raise ValueError("sub-streams nest at most four deep, and this key is at the fourth")
+        return replace(self, purpose=self.purpose & ~_PATH_MASK | path)
 
     def fill_normal(self, out: Array, start: int = 0) -> None:
         """Write standard normals: rows ``start``, ``start + 1``, … of the stream.
 
-        ``out`` is a C-contiguous float32 or float64 array of shape (rows,) or (rows, columns).
+        ``out`` is a C-contiguous float32 or float64 array of shape (rows,) or (rows, columns),
+        of NumPy or CuPy.
         """
         matrix = _as_rows(out, FLOATS)
         start = checked_start(start, *matrix.shape)
-        sampling.sample_units(matrix, stream(self), start, identity_table(out.dtype), ALL_ROWS)
+        device = backend_of(out)
+        table = identity_table(device, out.dtype)
+        device.kernels("sampling").sample_units(matrix, stream(self), start, table, ALL_ROWS)
 
     def fill_words(self, out: Array, start: int = 0) -> None:
         """As ``fill_normal``, with the raw uniform words, into a uint32 array."""
         matrix = _as_rows(out, ("uint32",))
         first = checked_start(start, *matrix.shape) * matrix.shape[1]
-        sampling.random_words(matrix.reshape(-1), stream(self), first)
+        backend_of(out).kernels("sampling").random_words(matrix.reshape(-1), stream(self), first)
 
-    def _with_byte(self, shift: int, byte: int) -> "Key":
-        return replace(self, purpose=self.purpose & ~(0xFF << shift) | byte << shift)
+    def _with_field(self, shift: int, field: int) -> "Key":
+        return replace(self, purpose=self.purpose & ~(0xF << shift) | field << shift)
 
 
 Rng: TypeAlias = (
@@ -118,11 +125,11 @@ Rng: TypeAlias = (
 
 
 def with_role(key: Key, role: Role) -> Key:
-    return key._with_byte(_ROLE_SHIFT, role)
+    return key._with_field(_ROLE_SHIFT, role)
 
 
 def with_part(key: Key, part: Part) -> Key:
-    return key._with_byte(_PART_SHIFT, part)
+    return key._with_field(_PART_SHIFT, part)
 
 
 def stream(key: Key) -> Stream:
@@ -165,7 +172,10 @@ def _as_rows(out: Any, dtypes: tuple[str, ...]) -> Array:
     return out[:, None] if out.ndim == 1 else out
 
 
-@cache
-def identity_table(dtype: np.dtype) -> Array:
+def identity_table(device: Backend, dtype: np.dtype) -> Array:
     """The unit table that leaves normals as they are."""
-    return sampling.unit_table(np.ones(1), np.zeros(1), np.array([[0.0, 1.0]]), dtype)
+    slot = device.place, dtype
+    if slot not in _identity_tables:
+        parts = np.ones(1), np.zeros(1), np.array([[0.0, 1.0]])
+        _identity_tables[slot] = device.kernels("sampling").unit_table(*parts, dtype)
+    return _identity_tables[slot]

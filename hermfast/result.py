@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Result:
         replica: (replica,). Each row's replica number.
         diverged_at: (replica,). The number of updates after which it diverged, or −1.
         labels: name → (replica,). What sets the rows apart, such as their panel.
-        settings: how the run was made, as plain JSON values.
+        settings: how the run was made, as plain JSON values; "replicas" has an entry per row.
     """
 
     steps: Array
@@ -136,7 +137,12 @@ class Result:
             )
 
         names = [f.name for f in fields(self) if f.name not in _SHARED_FIELDS]
-        return replace(self, **{name: rows(getattr(self, name)) for name in names})
+        settings = dict(self.settings)
+        if "replicas" in settings:
+            settings["replicas"] = list(compress(settings["replicas"], keep))
+        return replace(
+            self, settings=settings, **{name: rows(getattr(self, name)) for name in names}
+        )
 
     def to_csv(self, path: PathLike) -> None:
         """Write one line per replica, measurement and test.
@@ -146,9 +152,10 @@ class Result:
         """
         scalars = {name: values for name, values in self.measured.items() if values.ndim == 2}
         header = ["replica", "step", "samples", "test", "loss", "loss_se", "error", "diverged_at"]
+        measured = [f"measured.{n}" if n in (*header, *self.labels) else n for n in scalars]
         with atomic_writer(path, text=True) as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow([*self.labels, *header, *scalars])
+            writer.writerow([*self.labels, *header, *measured])
             writer.writerows(self._lines(list(scalars.values())))
 
     def _lines(self, scalars: list[Array]) -> Iterator[list[object]]:

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
+from hermfast._backends import backend
+from hermfast._checks import real_array
 from hermfast._files import PathLike, atomic_writer
+from hermfast._gpu import on_gpu
 from hermfast._version import __version__
 from hermfast.key import Key
 from hermfast.learners.network import PARAMETERS, TwoLayerNet
@@ -108,8 +111,23 @@ def save(path: PathLike, obj: object) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def load(path: PathLike) -> Any:
-    """Read what ``save`` wrote. A damaged, foreign or too new file raises ValueError."""
+def load(path: PathLike, *, device: str = "cpu") -> Any:
+    """Read what ``save`` wrote. A damaged, foreign or too new file raises ValueError.
+
+    A file belongs to no device: the networks in it are placed on ``device``.
+    """
+    return _read(path) if backend(device).name == "cpu" else _placed(_read(path), device)
+
+
+def _placed(obj: Any, device: str) -> Any:
+    if isinstance(obj, list):
+        return [_placed(item, device) for item in obj]
+    if isinstance(obj, dict):
+        return {name: _placed(item, device) for name, item in obj.items()}
+    return obj.to(device) if isinstance(obj, TwoLayerNet) else obj
+
+
+def _read(path: PathLike) -> Any:
     with open(path, "rb") as file:
         if file.read(4) != b"PK\x03\x04":
             raise ValueError(f"{path} is not a hermfast file: it is not an .npz archive")
@@ -148,6 +166,8 @@ def _encode(obj: Any, place: str, arrays: dict[str, Array]) -> Any:
     def children(items: Any) -> dict[str, Any]:
         return {k: _encode(v, f"{place}.{k}" if place else str(k), arrays) for k, v in items}
 
+    if on_gpu(obj):
+        obj = real_array(place or "obj", obj)
     if isinstance(obj, np.generic):
         obj = obj.item()
     if isinstance(obj, float) and not np.isfinite(obj):

@@ -96,7 +96,7 @@ def test_sample(cli, task):
     assert lines[0] == "x0,x1"
     np.testing.assert_array_equal(np.loadtxt(lines[1:], np.float32, delimiter=","), expected)
     hf.save("task.npz", task)
-    cli("sample task.npz -n 800000 --out rows.npy")
+    cli("sample task.npz -n 8e5 --out rows.npy")
     np.testing.assert_array_equal(np.load("rows.npy"), np.column_stack(task.sample(800_000, rng=0)))
     cli("sample task.npz --dtype float64 --out rows.csv")
     table = np.loadtxt("rows.csv", delimiter=",", skiprows=1)
@@ -142,6 +142,8 @@ def test_plot_and_info(cli, task):
         ("run small.toml --out small.toml", "must be a folder"),
         ("run small.toml --steps 3", "No such option"),
         ("sample", "either a saved FILE"),
+        ("sample --coef 1 --dtype ,", "dtype must be float32 or float64"),
+        ("run small.toml --set lr={}", "at least one of W"),
         ("sample --coef 1;2", "--coef must be numbers"),
         ("sample --coef 1 --out x.txt", "unknown --out format 'txt'"),
         ("sample --coef 1 --out no/x.npy", "does not exist"),

@@ -24,9 +24,10 @@ def test_evaluate_and_vander_match_numpy(seed, degree, shape):
         x = rng.uniform(-3, 3, shape).astype(dtype)
         got, basis = hermite.evaluate(x, coef), hermite.vander(x, degree, normalized=True)
         assert got.dtype == basis.dtype == dtype
-        assert got.shape == basis.shape[:-1] == x.shape
+        assert got.shape == x.shape
         np.testing.assert_allclose(got, hermeval(x.astype(float), coef), rtol=0, atol=5 * tolerance)
-        expected = hermevander(x.astype(float), degree).reshape(basis.shape) / norms
+        expected = hermevander(x.astype(float), degree) / norms
+        assert basis.shape == expected.shape
         np.testing.assert_allclose(basis, expected, rtol=0, atol=tolerance)
         np.testing.assert_allclose(hermite.vander(x, degree) / norms, expected, atol=tolerance)
 
@@ -43,8 +44,10 @@ def test_large_input_on_several_threads():
 
 def test_high_degree():
     assert hermite.evaluate(1.0, [0] * 400 + [1]) == np.inf
-    assert hermite.vander(1.0, 400)[-1] == np.inf
-    assert hermite.vander(1.0, 400, normalized=True)[-1] == pytest.approx(0.102197156248159, 1e-12)
+    assert hermite.vander(1.0, 400)[0, -1] == np.inf
+    assert hermite.vander(1.0, 400, normalized=True)[0, -1] == pytest.approx(
+        0.102197156248159, 1e-12
+    )
 
 
 @pytest.mark.parametrize("degree", [19, 20, 150, 399, 400, 401])
@@ -60,7 +63,7 @@ def test_infinite_and_missing_points():
     x = [np.inf, -np.inf, 1e200, -1e200]
     np.testing.assert_array_equal(hermite.evaluate(x, [1, 1, 1, -2, 0]), [-np.inf, np.inf] * 2)
     np.testing.assert_array_equal(hermite.evaluate(x, [3]), [3] * 4)
-    np.testing.assert_array_equal(hermite.vander(-np.inf, 3), [1, -np.inf, np.inf, -np.inf])
+    np.testing.assert_array_equal(hermite.vander(-np.inf, 3)[0], [1, -np.inf, np.inf, -np.inf])
     assert np.isnan(hermite.evaluate([np.nan] * 40, [1])).all()
     assert np.isnan(hermite.vander(np.nan, 2)).all()
 
@@ -132,6 +135,16 @@ def test_other_named_activations(name, function):
         lambda z: function(1 + 2 * z) * (z * z - 1) * mpmath.npdf(z), [-12, -0.5, 12]
     )
     assert hermite.expand(name, 2, mean=1, std=2)[2] == pytest.approx(float(integral) / 2, 1e-10)
+
+
+@given(st.floats(-3, 3))
+def test_a_bump_at_the_stated_resolution(left):
+    got = hermite.expand(lambda s: (s > left) & (s < left + 0.01), 0)
+    assert got[0] == pytest.approx(stats.norm.cdf(left + 0.01) - stats.norm.cdf(left), abs=1e-12)
+
+
+def test_an_activation_that_is_almost_always_zero():
+    assert np.abs(hermite.expand("relu", 3, mean=-1, std=0.043)).max() < 1e-100
 
 
 def test_single_precision_and_rough_activations():

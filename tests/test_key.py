@@ -71,6 +71,15 @@ def test_independence_along_and_between_streams():
     assert stats.chisquare(cells.ravel()).pvalue > 1e-3
 
 
+def test_nested_substreams_are_all_distinct():
+    levels = [[hf.Key(0)]]
+    for _ in range(4):
+        levels.append([key.substream(n) for key in levels[-1] for n in (1, 2, 15)])
+    assert len({key for level in levels for key in level}) == sum(map(len, levels))
+    with pytest.raises(ValueError, match="four deep"):
+        levels[-1][0].substream(1)
+
+
 def test_kinds_of_rng():
     sequence = np.random.SeedSequence(5)
     before = sequence.state

@@ -23,6 +23,7 @@ def result_with(gaps, se=0.01):
         key=hf.Key(1),
         replica=np.arange(len(gaps)),
         diverged_at=np.where(np.isnan(gaps[:, -1]), 500, -1),
+        settings={"replicas": list(range(len(gaps)))},
         labels={"panel": np.array(["a, b", "c"] * len(gaps))[: len(gaps)]},
     )
 
@@ -54,6 +55,7 @@ def test_pooling_shrinks_the_standard_error():
 def test_select():
     result = result_with([[0, 1], [2, 3], [4, 5]])
     assert result.select(panel="a, b").gap("low", "high").value.tolist() == [[0, 1], [4, 5]]
+    assert result.select(panel="a, b").settings["replicas"] == [0, 2]
     with pytest.raises(ValueError, match="no replica has panel='z'"):
         result.select(panel="z")
     with pytest.raises(ValueError, match="did you mean 'high'"):

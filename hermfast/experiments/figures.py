@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,10 +34,10 @@ def draw(result: Result, metric: str = "loss") -> Figure:
     columns = min(len(panels), _MAX_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(max(5.5, 0.6 + 2.5 * columns), 0.7 + 2.5 * rows), layout="constrained")
-    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes, (title, panel) in zip(grid.flat, panels, strict=False):
         _draw_panel(axes, panel, metric)
-        axes.set_title(_with_subscripts(title), fontsize=10, parse_math=False)
+        axes.set_title(_typeset(title), fontsize=10, parse_math=False)
     for axes in grid.flat[len(panels) :]:
         axes.remove()
     for axes in grid[:, 0]:
@@ -47,10 +48,21 @@ def draw(result: Result, metric: str = "loss") -> Figure:
         label = f"range of {replicas} replicas"
         handles.append(Line2D([], [], color="0.85", linewidth=7, label=label))
     per_row = min(len(handles), max(2, columns)) if len(handles) <= 4 else max(1, columns - 1)
-    figure.legend(
+    legend = figure.legend(
         handles=handles, loc="outside lower center", ncols=per_row, frameon=False, fontsize=9
     )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    if metric == "loss" and result.diverged.any():
+        _keep_scale(grid[0, 0], result)
     return figure
+
+
+def _keep_scale(axes: Axes, result: Result) -> None:
+    """Let a blow-up leave the frame instead of flattening every other curve."""
+    losses = np.array(list(result.loss.values()))
+    if len(finite := losses[np.isfinite(losses) & (losses > 0)]):
+        axes.set_ylim(finite.min() / 1.5, min(1.5 * finite.max(), 100 * np.median(finite)))
 
 
 def write(figure: Figure, path: Path) -> None:
@@ -60,9 +72,11 @@ def write(figure: Figure, path: Path) -> None:
         figure.savefig(file, format=kind, dpi=200)
 
 
-def _with_subscripts(title: str) -> str:
+def _typeset(title: str) -> str:
+    """Write c2 as c₂, and wrap to a panel's width without splitting an equation."""
     digits = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-    return re.sub(r"\bc\d+(?= =)", lambda match: match[0].translate(digits), title)
+    title = re.sub(r"\bc\d+(?= =)", lambda match: match[0].translate(digits), title)
+    return textwrap.fill(title.replace(" = ", "\xa0=\xa0"), 30)
 
 
 def _split(result: Result, label: str) -> Iterator[tuple[str, Result]]:
@@ -105,10 +119,18 @@ def _draw_panel(axes: Axes, panel: Result, metric: str) -> None:
 def _mark_events(axes: Axes, panel: Result, main: Result | None) -> None:
     if panel.diverged.any():
         note = (
-            f"{panel.diverged.sum()} of {len(panel.replica)} replicas diverged,\n"
+            f"{panel.diverged.sum()} of {len(panel.replica)} runs diverged,\n"
             f"the first at step {panel.diverged_at[panel.diverged].min():,}"
         )
-        axes.text(0.04, 0.04, note, transform=axes.transAxes, color="firebrick", fontsize=9)
+        axes.text(
+            0.04,
+            0.04,
+            note,
+            transform=axes.transAxes,
+            color="firebrick",
+            fontsize=9,
+            backgroundcolor="white",
+        )
     elif main is not None and len(main.loss) == 2 and len(set(main.replica)) == len(main.replica):
         reference, other = main.loss
         for samples in main.samples[main.steps == main.parting_step(reference, other, pooled=True)]:

@@ -1,7 +1,7 @@
 """The experiment behind Figure 1: train on a task, and test on it and its Gaussian equivalent."""
 
 from dataclasses import replace
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -84,8 +84,9 @@ def panel_tasks(settings: Settings) -> dict[str, Classification]:
                 f"change panels.0.{key}, or drop the panels with --set 'panels=[]'"
             )
     tasks = {}
+    defaults = _panel_names([(shared | panel).get("coef") for panel in panels])
     for index, panel in enumerate(panels):
-        name = panel.pop("name", None) or _panel_name(index, shared | panel)
+        name = panel.pop("name", None) or defaults[index]
         if name in tasks:
             raise ValueError(f"panels.{index}.name must differ from the others, got {name!r} again")
         try:
@@ -115,12 +116,21 @@ def _task(data: dict[str, Any]) -> Classification:
     return Classification(Gaussian(dim=source.dim), source)
 
 
-def _panel_name(index: int, data: dict[str, Any]) -> str:
-    letter = f"({chr(ord('a') + index) if index < 26 else index + 1})"
-    coef = data.get("coef")
-    if not isinstance(coef, list) or not all(isinstance(c, int | float) for c in coef):
-        return letter
-    return f"{letter} {', '.join(f'c{k} = {c:g}' for k, c in enumerate(coef) if k > 1)}".strip()
+def _panel_names(coefs: list[Any]) -> list[str]:
+    """A letter, and the coefficients that differ between panels; for one panel, those from c2."""
+
+    def shared_series(coef: Any) -> list[float]:
+        plain = isinstance(coef, list) and all(isinstance(c, int | float) for c in coef)
+        return coef if plain else []
+
+    series = list(map(shared_series, coefs))
+    columns = enumerate(zip_longest(*filter(None, series), fillvalue=0))
+    shown = [k for k, column in columns if len(set(column)) > 1 or (len(series) == 1 and k > 1)]
+    names = []
+    for index, coef in enumerate(series):
+        terms = ", ".join(f"c{k} = {coef[k]:g}" for k in shown if k < len(coef))
+        names.append(f"({chr(ord('a') + index) if index < 26 else index + 1}) {terms}".strip())
+    return names
 
 
 def run(settings: Settings, *, progress: bool | None = None, threads: int | None = None) -> Outcome:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hermfast._checks import one_of
 from hermfast._files import atomic_writer
+from hermfast._gpu import to_host
 from hermfast._tiles import spans, tile_rows
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
@@ -16,11 +17,11 @@ from hermfast_kernels.types import Array
 
 
 def write_samples(
-    path: Path | None, source: Model | Task, n: int, key: Key, start: int, dtype: np.dtype
+    path: Path | None, source: Model | Task, rows: range, key: Key, dtype: np.dtype, device: str
 ) -> None:
     """A .npy or .csv table, or CSV on standard output. A task's label is its last column."""
     names = [f"x{j}" for j in range(source.dim)] + (["y"] if isinstance(source, Task) else [])
-    tiles = _tiles(source, n, key, start, dtype)
+    tiles = _tiles(source, rows, key, dtype, device)
     if path is None:
         _write_csv(sys.stdout, names, tiles, dtype)
     elif one_of("--out format", path.suffix[1:].lower(), ("npy", "csv")) == "csv":
@@ -28,15 +29,20 @@ def write_samples(
             _write_csv(file, names, tiles, dtype)
     else:
         with atomic_writer(path) as file:
-            header = {"descr": dtype.str, "fortran_order": False, "shape": (n, len(names))}
+            header = {"descr": dtype.str, "fortran_order": False, "shape": (len(rows), len(names))}
             np.lib.format.write_array_header_1_0(file, header)
             file.writelines(tile.data for tile in tiles)
 
 
-def _tiles(source: Model | Task, n: int, key: Key, start: int, dtype: np.dtype) -> Iterator[Array]:
-    for span in spans(start, start + n, 16 * tile_rows(source.dim)):
-        rows = source.sample(span.stop - span.start, rng=key, start=span.start, dtype=dtype)
-        yield np.column_stack(rows) if isinstance(rows, tuple) else rows
+def _tiles(
+    source: Model | Task, rows: range, key: Key, dtype: np.dtype, device: str
+) -> Iterator[Array]:
+    for span in spans(rows.start, rows.stop, 16 * tile_rows(source.dim)):
+        count = span.stop - span.start
+        tile = source.sample(count, rng=key, start=span.start, dtype=dtype, device=device)
+        yield (
+            np.column_stack(list(map(to_host, tile))) if isinstance(tile, tuple) else to_host(tile)
+        )
 
 
 def _write_csv(file: IO[Any], names: list[str], tiles: Iterator[Array], dtype: np.dtype) -> None:

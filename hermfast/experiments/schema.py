@@ -14,7 +14,7 @@ def _whole(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]  # 1e6 is accepted
-Seed = Annotated[int, Field(ge=0)]
+Seed = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 
 
 class Table(BaseModel):

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hermfast._backends import CPU
 from hermfast._threads import Job, run_jobs
-from hermfast._tiles import finite_tile, spans
+from hermfast._tiles import spans
 from hermfast.key import Key, Role, with_role
-from hermfast.learners.engine import OnWork, Replica
-from hermfast.learners.network import TwoLayerNet, pack, rows_per_tile, unpack
+from hermfast.learners.engine import OnWork, Replica, anchor
+from hermfast.learners.network import TwoLayerNet, is_finite, pack, rows_per_tile, unpack
 from hermfast.learners.scores import Scores, score
 from hermfast.models.base import Task
 from hermfast_kernels.cpu import matmul, network, sgd
@@ -21,18 +22,15 @@ class CpuEngine:
     def __init__(self, replicas: list[Replica], batch_size: int, threads: int) -> None:
         self.diverged_at = np.full(len(replicas), -1)
         self._replicas, self._batch_size, self._threads = replicas, batch_size, threads
-        self._packed = [pack(replica.net) for replica in replicas]
+        self._packed = [pack(replica.net, CPU) for replica in replicas]
         self._rows_done = 0
 
     def advance(self, step: int, on_work: OnWork) -> None:
-        # Rounding depends on where blocks start, so the run itself stops only between blocks,
-        # and a copy takes the last few steps.
-        rows = step * self._batch_size
-        anchor = rows - rows % sgd.block_rows(self._batch_size)
-        jobs = [self._train(r, self._packed[r], self._rows_done, anchor) for r in self._alive()]
+        last = anchor(step, self._batch_size)
+        jobs = [self._train(r, self._packed[r], self._rows_done, last) for r in self._alive()]
         run_jobs(jobs, self._threads, on_work)
-        self._rows_done = anchor
-        run_jobs([self._publish(r, rows) for r in self._alive()], self._threads)
+        self._rows_done = last
+        run_jobs([self._publish(r, step) for r in self._alive()], self._threads)
 
     def test(self, on_work: OnWork) -> Scores:
         scores = Scores.unknown((len(self._replicas),), len(self._replicas[0].tests.tests))
@@ -53,16 +51,17 @@ class CpuEngine:
                 return
             yield done
 
-    def _publish(self, r: int, rows: int) -> Job:
+    def _publish(self, r: int, step: int) -> Job:
         net = self._replicas[r].net
-        unpack(net, self._packed[r])
-        copy = pack(net)
-        yield from self._train(r, copy, self._rows_done, rows)
-        unpack(net, copy)
+        copy = network.copy_network(self._packed[r])
+        yield from self._train(r, copy, self._rows_done, step * self._batch_size)
+        unpack(net, CPU, copy)
+        if self.diverged_at[r] < 0 and not is_finite(net):
+            self.diverged_at[r] = step
 
     def _test(self, r: int, scores: Scores) -> Job:
         net, _, _, key, plan = self._replicas[r]
-        packed, key = pack(net), with_role(key, Role.TEST)
+        packed, key = pack(net, CPU), with_role(key, Role.TEST)
         work = network.activity(packed)
         outputs = [(np.empty(n, net.dtype), np.empty(n, net.dtype)) for _, n in plan.pieces]
         for (task, rows), (f, targets) in zip(plan.pieces, outputs, strict=True):
@@ -84,6 +83,6 @@ def _tiles(
         task.fill(x[:rows], y[:rows], key, span.start)
         yield (
             span,
-            finite_tile(f"the {name}'s x", x[:rows], net.dtype, span.start),
-            finite_tile(f"the {name}'s y", y[:rows], net.dtype, span.start),
+            CPU.finite_tile(f"the {name}'s x", x[:rows], net.dtype, span.start),
+            CPU.finite_tile(f"the {name}'s y", y[:rows], net.dtype, span.start),
         )

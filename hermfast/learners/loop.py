@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from hermfast._checks import real_array
 from hermfast.learners.engine import Engine, Replica
-from hermfast.learners.network import TwoLayerNet, is_finite, mark_diverged
+from hermfast.learners.network import TwoLayerNet, mark_diverged
 from hermfast.learners.scores import Scores
 from hermfast.result import DivergenceWarning
 from hermfast_kernels.types import Array
@@ -46,12 +46,8 @@ def run_loop(
     with tqdm(total=total, disable=hidden, bar_format=_BAR, smoothing=0.02) as bar:
         for t, step in enumerate(np.union1d(times, [steps]).tolist()):
             engine.advance(step, lambda rows: bar.update(_TRAINING_COST * rows))
-            broken = np.array([not is_finite(replica.net) for replica in replicas])
             if t < len(times):
-                scores = engine.test(bar.update)
-                curves.scores.put((slice(None), t), scores)
-                broken |= ~np.isfinite(scores.loss).all(axis=1)
-            engine.diverged_at[broken & (engine.diverged_at < 0)] = step
+                curves.scores.put((slice(None), t), engine.test(bar.update))
             for r in np.flatnonzero((engine.diverged_at >= 0) & ~reported).tolist():
                 reported[r] = True
                 _report_divergence(replicas[r], r, engine.diverged_at[r])
@@ -63,14 +59,22 @@ def run_loop(
     lost = reported[:, None] & (times >= engine.diverged_at[:, None])
     for values in (*curves.scores, *curves.measured.values()):
         values[lost] = np.nan
+    for r, t in np.argwhere(~np.isfinite(curves.scores.loss).all(axis=2) & ~lost):
+        if not reported[r]:
+            reported[r] = True
+            message = f"a test loss of {_name(replicas[r], r)} is not finite at step {times[t]}"
+            warnings.warn(message, DivergenceWarning, stacklevel=3)
     return curves
+
+
+def _name(replica: Replica, row: int) -> str:
+    number = replica.key.replica
+    return f"replica {number}" + ("" if number == row else f" (row {row})")
 
 
 def _report_divergence(replica: Replica, row: int, step: int) -> None:
     mark_diverged(replica.net)
-    number = replica.key.replica
-    name = f"replica {number}" + ("" if number == row else f" (row {row})")
-    message = f"{name} diverged at step {step}; try a smaller lr"
+    message = f"{_name(replica, row)} diverged at step {step}; try a smaller lr"
     warnings.warn(message, DivergenceWarning, stacklevel=4)
 
 

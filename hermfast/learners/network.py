@@ -8,13 +8,14 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._checks import float_dtype, integer, number, one_of, real_array
-from hermfast._threads import for_each_tile
-from hermfast._tiles import finite_tile, inputs, labels, spans, tile_rows
-from hermfast.key import Key, Rng, Role, with_role
+from hermfast._backends import DEVICES, Backend, backend, backend_of
+from hermfast._checks import float_dtype, integer, number, one_of, real_data
+from hermfast._gpu import on_gpu, to_host
+from hermfast._tiles import inputs, labels, spans, tile_rows
+from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.result import DivergenceWarning
-from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.scalar.activations import ACTIVATIONS
+from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Rates
 
 LearningRate: TypeAlias = float | Mapping[str, float]
@@ -33,10 +34,10 @@ class _Weights:
         return self if net is None else net._weights[self.name]
 
     def __set__(self, net: "TwoLayerNet", value: ArrayLike) -> None:
-        held, given = net._weights[self.name], real_array(self.name, value)
+        held, given = net._weights[self.name], real_data(self.name, value)
         if given.shape not in (held.shape, ()):
             raise ValueError(f"{self.name} must have shape {held.shape}, got shape {given.shape}")
-        held[...] = given
+        _assign(held, given)
 
 
 class TwoLayerNet:
@@ -47,6 +48,8 @@ class TwoLayerNet:
     - "mean-field": scale 1/width; W ~ N(0, 1/dim), a ~ N(0, 1), b = 0; c is never trained.
     - "ntk": scale 1/√width; otherwise the same.
     - "torch": scale 1; each layer uniform within ±1/√(its inputs), as ``torch.nn.Linear``.
+
+    With ``device="cuda"`` the weights are CuPy arrays, and start from the same values.
 
     >>> net = TwoLayerNet(2, 64, parametrization="ntk", rng=0)
     >>> x = np.array([[1.0, 0.0], [-1.0, 0.0]] * 200)
@@ -72,16 +75,20 @@ class TwoLayerNet:
         dim, width, dtype = integer("dim", dim, 1), integer("width", width, 1), float_dtype(dtype)
         self.activation = one_of("activation", activation, ACTIVATIONS)
         self.parametrization = one_of("parametrization", parametrization, SCALE_EXPONENTS)
-        self.device = one_of("device", device, ["cpu"])
+        on = backend(device)
+        on.check_room(f"a network of width {width} and dim {dim} in {dtype}", width * dim, dtype)
         self.scale = float(width ** SCALE_EXPONENTS[parametrization])
         key = with_role(Key.from_rng(rng), Role.WEIGHTS)
         start = _initial_weights(dim, width, parametrization, key)
-        self._weights = {name: values.astype(dtype) for name, values in start.items()}
+        self._weights = {
+            name: on.xp.asarray(values.astype(dtype)) for name, values in start.items()
+        }
 
     def __repr__(self) -> str:
         return (
             f"TwoLayerNet({self.dim}, {self.width}, activation={self.activation!r}, "
-            f"parametrization={self.parametrization!r}, dtype={self.dtype.name!r})"
+            f"parametrization={self.parametrization!r}, dtype={self.dtype.name!r}, "
+            f"device={self.device!r})"
         )
 
     @property
@@ -97,6 +104,10 @@ class TwoLayerNet:
         return self.W.dtype
 
     @property
+    def device(self) -> str:
+        return backend_of(self.W).name
+
+    @property
     def c(self) -> float:
         return float(self._weights["c"][0])
 
@@ -106,18 +117,34 @@ class TwoLayerNet:
 
     def copy(self) -> Self:
         """A network with its own copy of the weights."""
-        return copy.deepcopy(self)
+        return self.to(self.device)
+
+    def to(self, device: str) -> Self:
+        """A copy on "cpu" or "cuda". This network stays where it is."""
+        on, moved = backend(one_of("device", device, DEVICES)), copy.copy(self)
+        moved._weights = {name: on.empty(w.shape, w.dtype) for name, w in self._weights.items()}
+        for name, values in self._weights.items():
+            _assign(moved._weights[name], values)
+        return moved
 
     def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array:
-        """f at each row of x, (rows, dim), as (rows,)."""
-        rows, packed = inputs(x, self.dim), pack(self)
-        out = np.empty(len(rows), self.dtype)
+        """f at each row of x, (rows, dim), as (rows,): on the GPU if the network or x is.
+
+        ``threads`` is as in ``train``.
+        """
+        rows = inputs(x, self.dim)
+        on = backend_of(self.W, rows)
+        packed, network, out = (
+            pack(self, on),
+            on.kernels("network"),
+            on.empty((len(rows),), self.dtype),
+        )
 
         def fill(span: slice) -> None:
-            tile = finite_tile("x", rows[span], self.dtype, span.start)
+            tile = on.finite_tile("x", rows[span], self.dtype, span.start)
             network.predict(out[span], tile, packed, network.activity(packed))
 
-        for_each_tile(fill, len(rows), rows_per_tile(self), threads)
+        on.for_each_tile(fill, len(rows), rows_per_tile(self), threads)
         return out
 
     def partial_fit(
@@ -128,21 +155,25 @@ class TwoLayerNet:
         Each step descends the batch mean of (f − y)²; a short last batch is averaged over its own
         rows. ``lr`` is a number, or a mapping from "W", "b", "a" and "c" to rates, in which 0 or
         absence freezes one. Bad input leaves the weights untouched. Divergence warns with its
-        step and leaves NaN weights.
+        step and leaves NaN weights. It runs on the GPU if the network or the data are there.
         """
         rows = inputs(x, self.dim)
         targets, steps = labels(y, len(rows)), rates(self, lr)
         batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
         check_finite(self)
-        packed = pack(self)
+        on = backend_of(self.W, rows, targets)
+        on.check_room(
+            f"batch_size {batch_size} at width {self.width}", batch_size * self.width, self.dtype
+        )
+        packed, sgd = pack(self, on), on.kernels("sgd")
         work = sgd.workspace(packed, batch_size)
         done = 0
         for span in spans(0, len(rows), rows_per_tile(self, batch_size)):
-            x_tile = finite_tile("x", rows[span], self.dtype, span.start)
-            y_tile = finite_tile("y", targets[span], self.dtype, span.start)
+            x_tile = on.finite_tile("x", rows[span], self.dtype, span.start)
+            y_tile = on.finite_tile("y", targets[span], self.dtype, span.start)
             if done == span.start:  # after a divergence, go on checking the input only
                 done += sgd.sgd(packed, x_tile, y_tile, batch_size, steps, work)
-        unpack(self, packed)
+        unpack(self, on, packed)
         if done < len(rows) or not is_finite(self):
             step = done // batch_size if done < len(rows) else -(-done // batch_size)
             mark_diverged(self)
@@ -155,7 +186,7 @@ def _initial_weights(dim: int, width: int, parametrization: str, key: Key) -> di
     """Each parameter has its own sub-stream, so a wider network extends a narrower one."""
     shapes = {"W": (width, dim), "b": (width,), "a": (width,), "c": (1,)}
     weights = {name: np.zeros(shape) for name, shape in shapes.items()}
-    for offset, name in enumerate(PARAMETERS):
+    for offset, name in enumerate(PARAMETERS, OWN_SUBSTREAMS):
         if parametrization == "torch":
             words = np.empty(shapes[name], np.uint32)
             key.substream(offset).fill_words(words)
@@ -169,6 +200,8 @@ def _initial_weights(dim: int, width: int, parametrization: str, key: Key) -> di
 def rates(net: TwoLayerNet, lr: Any) -> Rates:
     """The learning rates of W, b, a and c."""
     if isinstance(lr, Mapping):
+        if not lr:
+            raise ValueError("lr must give a rate for at least one of W, b, a and c, got none")
         for name in lr:
             one_of("parameter in lr", name, PARAMETERS)
         W, b, a, c = (number(f"lr[{name!r}]", lr.get(name, 0), 0) for name in PARAMETERS)
@@ -178,24 +211,39 @@ def rates(net: TwoLayerNet, lr: Any) -> Rates:
 
 
 def rows_per_tile(net: TwoLayerNet, batch_size: int = 1) -> int:
-    return tile_rows(net.dim, (net.dim + 16) * net.width, sgd.block_rows(batch_size))
+    return tile_rows(net.dim, (net.dim + 16) * net.width, block_rows(batch_size))
 
 
-def pack(net: TwoLayerNet) -> network.Network:
-    """A copy of the weights in the CPU kernels' layout."""
+def pack(net: TwoLayerNet, on: Backend) -> Any:
+    """A copy of the weights in the layout of a back end's kernels."""
     activation = ACTIVATIONS[one_of("activation", net.activation, ACTIVATIONS)]
-    return network.pack_network(net.W, net.b, net.a, net.c, number("scale", net.scale), activation)
+    weights = (real_data(name, net._weights[name]) for name in PARAMETERS)
+    return on.kernels("network").pack_network(*weights, number("scale", net.scale), activation)
 
 
-def unpack(net: TwoLayerNet, packed: network.Network) -> None:
+def unpack(net: TwoLayerNet, on: Backend, packed: Any) -> None:
     """Copy packed weights back, into the network's own arrays."""
-    net.W[...] = packed.W[: net.width, : net.dim]
-    net.b[...], net.a[...] = packed.b[: net.width], packed.a[: net.width]
-    net._weights["c"][...] = packed.c
+    weights = on.kernels("network").unpack_network(packed, net.width, net.dim)
+    for name, values in zip(PARAMETERS, weights, strict=True):
+        _assign(net._weights[name], values)
+
+
+def _assign(target: Array, values: Array) -> None:
+    """Copy from either device."""
+    on = backend_of(target)
+    if on.name == "cpu":
+        target[...] = to_host(values)
+    else:
+        target[...] = values if on_gpu(values) else on.kernel_input(values, target.dtype)
 
 
 def is_finite(net: TwoLayerNet) -> bool:
     return all(np.isfinite(values).all() for values in net._weights.values())
+
+
+def restore(net: TwoLayerNet, earlier: TwoLayerNet) -> None:
+    for name, values in earlier._weights.items():
+        _assign(net._weights[name], values)
 
 
 def check_finite(net: TwoLayerNet) -> None:

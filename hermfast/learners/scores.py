@@ -1,11 +1,12 @@
 """From a network's outputs on test rows to losses, errors and standard errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from hermfast._gpu import to_host
 from hermfast.models.base import Task, strata
 from hermfast.models.classification import OneClass
 from hermfast_kernels.types import Array
@@ -52,26 +53,29 @@ def plan_tests(tests: Sequence[Task], size: int) -> TestPlan:
 
 @np.errstate(all="ignore")  # a diverging network overflows, and one row has no variance
 def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
-    """Score each test from (f, y) on every piece. Pieces weigh equally within a test."""
+    """Score each test from (f, y) on every piece. Pieces weigh equally within a test.
+
+    Rows run along the last axis, and are reduced on the device that holds them.
+    """
     losses = [(f.astype(np.float64) - y) ** 2 for f, y in outputs]
-    errors = [((f > 0) != (y > 0)).mean() for f, y in outputs]
-    scores = Scores.unknown((), len(plan.tests))
+    means = [to_host(rows.mean(axis=-1)) for rows in losses]
+    errors = [to_host(((f > 0) != (y > 0)).mean(axis=-1)) for f, y in outputs]
+    scores = Scores.unknown(means[0].shape if means else (), len(plan.tests))
     for i, test in enumerate(plan.tests):
-        scores.loss[i] = np.mean([losses[p].mean() for p in test])
-        scores.error[i] = np.mean([errors[p] for p in test])
-        scores.loss_se[i] = _standard_error([losses[p] for p in test])
-        scores.gap_se[i, i] = 0
+        scores.loss[..., i] = np.mean([means[p] for p in test], axis=0)
+        scores.error[..., i] = np.mean([errors[p] for p in test], axis=0)
+        scores.loss_se[..., i] = _standard_error(losses[p] for p in test)
+        scores.gap_se[..., i, i] = 0
     for (i, first), (j, second) in combinations(enumerate(plan.tests), 2):
-        if [len(losses[p]) for p in first] == [len(losses[q]) for q in second]:
-            se = _standard_error(
-                [losses[p] - losses[q] for p, q in zip(first, second, strict=True)]
-            )
+        if [losses[p].shape for p in first] == [losses[q].shape for q in second]:
+            se = _standard_error(losses[p] - losses[q] for p, q in zip(first, second, strict=True))
         else:  # nothing to pair
-            se = np.hypot(scores.loss_se[i], scores.loss_se[j])
-        scores.gap_se[i, j] = scores.gap_se[j, i] = se
+            se = np.hypot(scores.loss_se[..., i], scores.loss_se[..., j])
+        scores.gap_se[..., i, j] = scores.gap_se[..., j, i] = se
     return scores
 
 
-def _standard_error(pieces: list[Array]) -> float:
+def _standard_error(pieces: Iterable[Array]) -> Array:
     """Of the mean of the means of independent pieces."""
-    return np.sqrt(sum(rows.var() / (len(rows) - 1) for rows in pieces)) / len(pieces)
+    variances = [to_host(rows.var(axis=-1)) / (rows.shape[-1] - 1) for rows in pieces]
+    return np.sqrt(np.sum(variances, axis=0)) / len(variances)

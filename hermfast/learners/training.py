@@ -6,13 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hermfast._backends import NotFiniteError, backend
 from hermfast._checks import agreed_size, integer
 from hermfast._threads import thread_count
 from hermfast.key import Key, Rng
 from hermfast.learners.cpu_engine import CpuEngine
-from hermfast.learners.engine import Replica
+from hermfast.learners.cuda_engine import CudaEngine
+from hermfast.learners.engine import Engine, Replica
 from hermfast.learners.loop import Callback, run_loop
-from hermfast.learners.network import PARAMETERS, LearningRate, TwoLayerNet, check_finite, rates
+from hermfast.learners.network import (
+    PARAMETERS,
+    LearningRate,
+    TwoLayerNet,
+    check_finite,
+    rates,
+    restore,
+)
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.scores import plan_tests
 from hermfast.models.base import Task, checked_task
@@ -35,6 +44,7 @@ def train(
     callback: Callback | Sequence[Callback] | None = None,
     progress: bool | None = None,
     threads: int | None = None,
+    device: str | None = None,
 ) -> Result:
     """Online SGD on fresh samples, in place: θ ← θ − lr ∇ mean (f(x) − y)² for each batch.
 
@@ -57,8 +67,11 @@ def train(
             from names to numbers or arrays, they are gathered in ``Result.measured``.
         progress: whether to show a bar with the time left; by default, only in a terminal.
         threads: by default the HERMFAST_THREADS variable, or every core. No result depends on it.
+        device: "cpu" or "cuda"; by default the GPU if a network or a Dataset is there. The
+            networks stay where they are.
 
     A replica that diverges warns, and holds NaN from then on while the others continue.
+    Data that are not finite raise ValueError, and leave every network as it was before the call.
 
     >>> import hermfast as hf
     >>> task = hf.Classification(hf.Gaussian(dim=8), hf.HermiteModel([0.4, 0.5, 0.3], dim=8))
@@ -94,15 +107,29 @@ def train(
         )
         for r, net in enumerate(networks)
     ]
-    settings = {
+    settings: dict[str, Any] = {
         "steps": steps,
         "batch_size": batch_size,
         "test_size": test_size,
-        "lr": [dict(zip(PARAMETERS, replica.rates, strict=True)) for replica in replicas],
-        "networks": [repr(net) for net in networks],
+        "replicas": [
+            {"network": repr(r.net), "lr": dict(zip(PARAMETERS, r.rates, strict=True))}
+            for r in replicas
+        ],
     }
-    engine = CpuEngine(replicas, batch_size, thread_count(threads))
-    curves = run_loop(engine, replicas, steps, batch_size, times, callbacks, progress)
+    on = backend(device, *(net.W for net in networks), *_fixed_data([tasks, *test_tasks]))
+    settings["device"], threads = on.name, thread_count(threads)
+    engine: Engine = (
+        CpuEngine(replicas, batch_size, threads)
+        if on.name == "cpu"
+        else CudaEngine(replicas, batch_size)
+    )
+    starts = [net.to("cpu") for net in networks]
+    try:
+        curves = run_loop(engine, replicas, steps, batch_size, times, callbacks, progress)
+    except NotFiniteError:
+        for net, start in zip(networks, starts, strict=True):
+            restore(net, start)
+        raise
 
     def by_name(values: Any) -> dict[str, Any]:
         return {name: values[:, :, i].copy() for i, name in enumerate(tests)}
@@ -121,6 +148,10 @@ def train(
         diverged_at=engine.diverged_at,
         settings=settings,
     )
+
+
+def _fixed_data(tasks: list[list[Task]]) -> list[Any]:
+    return [task.x for row in tasks for task in row if isinstance(task, Dataset)]
 
 
 def _as_list(value: Any) -> list[Any]:

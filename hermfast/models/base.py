@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hermfast._checks import FLOATS, check_output, float_dtype, integer, one_of
-from hermfast._threads import for_each_tile
+from hermfast._backends import Backend, backend
+from hermfast._checks import FLOATS, check_output, check_same_device, float_dtype, integer
+from hermfast._gpu import as_cupy, on_gpu
 from hermfast._tiles import tile_rows
 from hermfast.key import Key, Rng, seekable_key
 from hermfast_kernels.types import Array
@@ -23,6 +24,7 @@ class Model(ABC):
         """Write rows ``start``, ``start + 1``, … of the stream into x, of shape (rows, dim).
 
         Row i must depend on ``key`` and i alone. Several threads may call this at once.
+        On the GPU the arrays are CuPy's.
         """
 
     def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
@@ -41,13 +43,15 @@ class Model(ABC):
         rng: Rng = None,
         start: int = 0,
         dtype: DTypeLike | None = None,
-        device: str = "cpu",
+        device: str | None = None,
         out: Array | None = None,
         threads: int | None = None,
     ) -> Array:
         """Rows ``start`` to ``start + n`` of the stream, as (n, dim).
 
         ``dtype`` is float32 unless ``out`` is given, which is then filled and returned.
+        ``device="cuda"`` or an ``out`` on the GPU gives CuPy arrays; the default is the CPU.
+        ``rng`` is anything that ``Key.from_rng`` takes, and ``threads`` is as in ``train``.
 
         >>> import hermfast as hf
         >>> model = hf.HermiteModel([0, 1, 0.2], dim=3)
@@ -55,10 +59,11 @@ class Model(ABC):
         True
         """
         n, start = integer("n", n), integer("start", start)
-        x = _output("out", out, (n, self.dim), dtype, device)
+        on = backend(device, out)
+        x = _output("out", out, (n, self.dim), dtype, on)
         key = seekable_key(rng, start)
         tile = tile_rows(self.dim, self.dim**2)
-        for_each_tile(lambda span: self.fill(x[span], key, start + span.start), n, tile, threads)
+        on.for_each_tile(lambda span: self.fill(x[span], key, start + span.start), n, tile, threads)
         return x
 
     def mean(self) -> Array:
@@ -89,6 +94,7 @@ class Task(ABC):
         """Write rows ``start``, ``start + 1``, … into x, (rows, dim), and y, (rows,).
 
         Row i must depend on ``key`` and i alone. Several threads may call this at once.
+        On the GPU the arrays are CuPy's.
         """
 
     def sample(
@@ -98,13 +104,15 @@ class Task(ABC):
         rng: Rng = None,
         start: int = 0,
         dtype: DTypeLike | None = None,
-        device: str = "cpu",
+        device: str | None = None,
         out: tuple[Array, Array] | None = None,
         threads: int | None = None,
     ) -> tuple[Array, Array]:
         """Rows ``start`` to ``start + n`` of the stream, as x (n, dim) and y (n,).
 
         ``dtype`` is float32 unless the pair ``out`` is given, which is then filled and returned.
+        ``device="cuda"`` or an ``out`` on the GPU gives CuPy arrays; the default is the CPU.
+        ``rng`` is anything that ``Key.from_rng`` takes, and ``threads`` is as in ``train``.
 
         >>> import hermfast as hf
         >>> x, y = hf.Classification(hf.Gaussian(dim=2), hf.Gaussian(mean=[1, 1])).sample(5, rng=0)
@@ -114,14 +122,15 @@ class Task(ABC):
         n, start = integer("n", n), integer("start", start)
         if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
             raise TypeError(f"out must be a pair of arrays (x, y), got {type(out).__name__}")
-        x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, device)
-        y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, device)
+        on = backend(device, *(out or ()))
+        x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, on)
+        y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, on)
         key = seekable_key(rng, start)
 
         def fill(span: slice) -> None:
             self.fill(x[span], y[span], key, start + span.start)
 
-        for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
+        on.for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
         return x, y
 
     def _strata(self, size: int) -> list[tuple["Task", int]]:
@@ -150,18 +159,22 @@ def strata(task: Task, size: int) -> list[tuple[Task, int]]:
 
 def check_tile(dim: int, x: Array, y: Array | None = None) -> None:
     """Refuse arguments of ``fill`` that would send a kernel out of bounds."""
-    check_output("x", x, shape=(*np.shape(x)[:1], dim))
-    if x.ndim != 2:
+    check_output("x", x)
+    if x.ndim != 2 or x.shape[1] != dim:
         raise ValueError(f"x must have shape (rows, {dim}), got shape {x.shape}")
     if y is not None:
         check_output("y", y, shape=(len(x),))
+        check_same_device(x=x, y=y)
 
 
 def _output(
-    name: str, out: Array | None, shape: tuple[int, ...], dtype: DTypeLike | None, device: str
+    name: str, out: Any, shape: tuple[int, ...], dtype: DTypeLike | None, on: Backend
 ) -> Array:
-    one_of("device", device, ["cpu"])
     if out is None:
-        return np.empty(shape, float_dtype(np.float32 if dtype is None else dtype))
+        return on.empty(shape, float_dtype(np.float32 if dtype is None else dtype))
+    if on_gpu(out):
+        out = as_cupy(name, out)
+    elif on.name == "cuda":
+        raise ValueError(f"{name} must be on the GPU to sample there, got {type(out).__name__}")
     check_output(name, out, FLOATS if dtype is None else (float_dtype(dtype).name,), shape)
     return out

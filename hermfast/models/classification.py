@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hermfast._backends import backend_of
 from hermfast._checks import agreed_size
 from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Model, Task, check_tile
@@ -23,8 +24,10 @@ class Classification(Task):
 
     def __init__(self, negative: Model, positive: Model) -> None:
         for name, model in (("negative", negative), ("positive", positive)):
-            if not isinstance(model, Model):
-                raise TypeError(f"{name} must be a hermfast.Model, got {type(model).__name__}")
+            if not isinstance(model, Model) or not hasattr(model, "dim"):
+                raise TypeError(
+                    f"{name} must be a hermfast.Model with a dim, got {type(model).__name__}"
+                )
         agreed_size("the dimension", {"negative": negative.dim, "positive": positive.dim})
         self.negative, self.positive, self.dim = negative, positive, negative.dim
 
@@ -33,12 +36,11 @@ class Classification(Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
-        words = np.empty(len(x), np.uint32)
+        words = backend_of(x).empty((len(x),), np.uint32)
         with_part(key, Part.LABELS).fill_words(words, start)
-        is_positive = words >= 2**31
-        y[:] = np.where(is_positive, 1, -1)
-        self.negative.fill_where(x, with_part(key, Part.NEGATIVE), start, ~is_positive)
-        self.positive.fill_where(x, with_part(key, Part.POSITIVE), start, is_positive)
+        write_labels(y, words)
+        self.negative.fill_where(x, with_part(key, Part.NEGATIVE), start, y < 0)
+        self.positive.fill_where(x, with_part(key, Part.POSITIVE), start, y > 0)
 
     def gaussian_equivalent(self) -> "Classification":
         """The task with each class replaced by its Gaussian equivalent."""
@@ -60,5 +62,15 @@ class OneClass(Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = self.label
-        part = Part.POSITIVE if self.label > 0 else Part.NEGATIVE
-        self.model.fill(x, with_part(key, part), start)
+        self.model.fill(x, with_part(key, class_part(self.label)), start)
+
+
+def class_part(label: int) -> Part:
+    return Part.POSITIVE if label > 0 else Part.NEGATIVE
+
+
+def write_labels(y: Array, words: Array) -> None:
+    """+1 where a word's top bit is set, and −1 elsewhere."""
+    y[...] = words >> 31
+    y *= 2
+    y -= 1

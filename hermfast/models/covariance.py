@@ -7,6 +7,8 @@ import numpy as np
 from hermfast._checks import parameter, real_array
 from hermfast_kernels.types import Array
 
+_EPSILON = float(np.finfo(float).eps)
+
 
 def compact(matrix: Array) -> Array:
     """The diagonal of a square diagonal matrix; anything else unchanged."""
@@ -40,37 +42,50 @@ def checked_covariance(name: str, value: Any) -> Array:
     if cov.ndim == 2 and cov.shape[0] != cov.shape[1]:
         raise ValueError(f"{name} must be square, got shape {cov.shape}")
     if compact(cov).ndim < 2:
-        least, slack = compact(cov).min(), 0.0
+        least = compact(cov).min()
     else:
-        # Allow for the rounding in a covariance that was itself computed, perhaps in float32.
-        in_single = raw.dtype.kind == "f" and bool((cov.astype(np.float32) == cov).all())
+        # Allow for the rounding in a covariance that was itself computed, perhaps in float32,
+        # on each column's own scale so that a large column cannot hide a fault in a small one.
+        with np.errstate(over="ignore"):
+            in_single = raw.dtype.kind == "f" and bool((cov.astype(np.float32) == cov).all())
         rounding = 1e-5 if in_single else 1e-10
-        asymmetry = np.abs(cov - cov.T)
-        if asymmetry.max() > rounding * np.abs(cov).max():
+        scale = _column_scales(np.diagonal(cov), floor=len(cov) * _EPSILON / rounding)
+        scaled = cov / np.outer(scale, scale)
+        asymmetry = np.abs(scaled - scaled.T)
+        if asymmetry.max() > rounding:
             i, j = np.unravel_index(asymmetry.argmax(), cov.shape)
             raise ValueError(
                 f"{name} must be symmetric, got {cov[i, j]:g} at [{i}, {j}] "
                 f"and {cov[j, i]:g} at [{j}, {i}]"
             )
-        eigenvalues = np.linalg.eigvalsh(cov)
-        least, slack = eigenvalues[0], rounding * abs(eigenvalues[-1])
-    if least < -slack:
+        eigenvalues = np.linalg.eigvalsh(scaled)
+        if eigenvalues[0] >= -rounding * abs(eigenvalues[-1]):
+            return cov
+        least = min(np.linalg.eigvalsh(cov)[0], eigenvalues[0] * scale.min() ** 2)
+    if least < 0:
         raise ValueError(f"{name} must be positive semidefinite, but has eigenvalue {least:.6g}")
     return cov
 
 
-def symmetric_root(cov: Array, scale: float = 0.0) -> Array:
-    """The unique positive semidefinite S with S S = cov.
+def symmetric_root(cov: Array, variances: Array | None = None) -> Array:
+    """The unique positive semidefinite S with S Sᵀ = cov, accurate on each column's own scale.
 
-    Eigenvalues within rounding of zero, next to the largest or to ``scale``, count as zero:
-    their square roots would put noise of 1e-8 into directions that have none.
+    Directions within rounding of zero, next to ``variances`` or else the diagonal, get nothing:
+    their square roots would be noise of 1e-8.
     """
     cov = compact(cov)
     if cov.ndim == 1:
         return np.sqrt(np.maximum(cov, 0))
-    eigenvalues, vectors = np.linalg.eigh((cov + cov.T) / 2)
-    floor = len(cov) * np.finfo(float).eps * max(eigenvalues[-1], scale)
-    root = (vectors * np.sqrt(np.where(eigenvalues > floor, eigenvalues, 0))) @ vectors.T
-    constant = np.diagonal(cov) == 0
-    root[constant], root[:, constant] = 0, 0
-    return root
+    scale = _column_scales(np.diagonal(cov) if variances is None else variances, _EPSILON)
+    eigenvalues, vectors = np.linalg.eigh((cov + cov.T) / (2 * np.outer(scale, scale)))
+    kept = eigenvalues > len(cov) * _EPSILON * max(eigenvalues[-1], 1)
+    factor = scale[:, None] * vectors[:, kept] * np.sqrt(eigenvalues[kept])
+    factor[np.diagonal(cov) == 0] = 0
+    # Any factor is the symmetric root times a rotation, which its SVD reveals.
+    left, _, right = np.linalg.svd(factor, full_matrices=False)
+    return factor @ (left @ right).T
+
+
+def _column_scales(variances: Array, floor: float) -> Array:
+    """Standard deviations, with no variance counted below ``floor`` times the largest."""
+    return np.sqrt(np.maximum(variances, floor * np.abs(variances).max() or 1.0))

@@ -5,10 +5,10 @@ import copy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._tiles import finite_tile, inputs, labels
+from hermfast._backends import Backend, backend_of
+from hermfast._tiles import inputs, labels
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Task, check_tile
-from hermfast_kernels.cpu.shuffle import shuffled_rows
 from hermfast_kernels.types import Array
 
 
@@ -17,7 +17,7 @@ class Dataset(Task):
 
     Each epoch holds every row once, in an order that the key decides, or in the given order
     without ``shuffle``. The data are copied, in float64 if they need it and else in float32.
-    As a test set it is used whole.
+    Data given on the GPU stay there. As a test set it is used whole.
 
     >>> data = Dataset([[0.0], [1.0], [2.0]], [-1, 1, 1])
     >>> sorted(data.sample(3, rng=0, start=3)[0][:, 0].tolist())
@@ -28,7 +28,10 @@ class Dataset(Task):
         rows = inputs(x)
         if not len(rows):
             raise ValueError(f"x must have at least one row, got shape {rows.shape}")
-        self.x, self.y = _owned("x", rows), _owned("y", labels(y, len(rows)))
+        targets = labels(y, len(rows))
+        on = backend_of(rows, targets)
+        self.x, self.y = _owned(on, "x", rows), _owned(on, "y", targets)
+        self._copies: dict[object, tuple[Array, Array]] = {}
         self.dim, self.shuffle = rows.shape[1], bool(shuffle)
 
     def __len__(self) -> int:
@@ -40,19 +43,36 @@ class Dataset(Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
         start = checked_start(start, len(x), 8)
+        on = backend_of(x)
+        inputs, targets = self._on(on)
         if self.shuffle:
-            order = np.empty(len(x), np.int64)
-            shuffled_rows(order, stream(with_part(key, Part.SHUFFLE)), start, len(self))
+            order, own = on.empty((len(x),), np.int64), stream(with_part(key, Part.SHUFFLE))
+            on.kernels("shuffle").shuffled_rows(order, own, start, len(self))
         else:
-            order = np.arange(start, start + len(x)) % len(self)
-        x[:], y[:] = self.x[order], self.y[order]
+            order = on.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
+        with np.errstate(over="ignore"):  # the learner reports an infinity with its row
+            x[:], y[:] = inputs[order], targets[order]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_copies": {}}
+
+    def _on(self, on: Backend) -> tuple[Array, Array]:
+        """The data on that device, uploaded once if need be."""
+        if on.name == "cpu" and backend_of(self.x).name == "cuda":
+            raise ValueError(
+                'this Dataset is on the GPU; use device="cuda", or build it from x.get()'
+            )
+        if on.place not in self._copies:
+            x, y = (on.kernel_input(values, values.dtype) for values in (self.x, self.y))
+            self._copies[on.place] = x, y
+        return self._copies[on.place]
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         in_order = copy.copy(self)  # so that two data sets of one length are paired row by row
-        in_order.shuffle = False
+        in_order.shuffle, in_order._copies = False, self._copies
         return [(in_order, len(self))]
 
 
-def _owned(name: str, array: Array) -> Array:
+def _owned(on: Backend, name: str, array: Array) -> Array:
     dtype = np.dtype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
-    return finite_tile(name, np.array(array, dtype, order="C"), dtype)
+    return on.finite_tile(name, array.astype(dtype, order="C"), dtype)

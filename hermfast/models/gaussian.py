@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from hermfast._checks import agreed_size, integer, parameter
 from hermfast.models.base import Model
 from hermfast.models.covariance import checked_covariance, compact, dense, symmetric_root
-from hermfast.models.pipeline import Pipeline, PipelineModel
+from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
 from hermfast_kernels.types import Array
 
 
@@ -50,9 +50,9 @@ class Gaussian(PipelineModel):
     def cov(self) -> Array:
         return dense(self._cov).copy()
 
-    def gaussian_equivalent(self) -> "Gaussian":
+    def gaussian_equivalent(self) -> Model:
         """This very model, samples and all."""
-        return self
+        return self if samples_by_pipeline(self) else super().gaussian_equivalent()
 
 
 class GaussianEquivalent(Gaussian):

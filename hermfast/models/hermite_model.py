@@ -18,7 +18,7 @@ from hermfast.models.covariance import (
     times,
 )
 from hermfast.models.gaussian import GaussianEquivalent
-from hermfast.models.pipeline import Pipeline, PipelineModel
+from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
 from hermfast_kernels.types import Array
 
 
@@ -85,6 +85,8 @@ class HermiteModel(PipelineModel):
         Samples of the two under one key are correlated, which cuts the noise in any difference
         between them. A model of degree 1 is Gaussian already, and is returned itself.
         """
+        if not samples_by_pipeline(self):
+            return super().gaussian_equivalent()
         own = self._pipeline
         if own.coef.shape[1] <= 2:
             return self
@@ -95,7 +97,7 @@ class HermiteModel(PipelineModel):
         else:
             # Keep the part that is linear in the latents, and draw the rest afresh.
             cov, linear = self.cov(), times(own.readout, times(slope, own.mix))
-            rest = dense(symmetric_root(cov - linear @ linear.T, scale=cov.diagonal().max()))
+            rest = dense(symmetric_root(cov - linear @ linear.T, cov.diagonal()))
             pipeline = Pipeline.linear(self.mean(), np.hstack([linear, rest]), self.dim)
         return GaussianEquivalent(self, pipeline)
 

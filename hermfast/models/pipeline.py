@@ -1,16 +1,16 @@
 """The sampler behind Gaussian and Hermite models: normals, a matrix, a series, a matrix."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from hermfast._checks import check_output
+from hermfast._backends import Backend, backend_of
+from hermfast._checks import check_output, check_same_device
 from hermfast._series import working_dtype
 from hermfast._tiles import spans, tile_rows
-from hermfast.key import ALL_ROWS, Key, checked_start, identity_table, stream
+from hermfast.key import ALL_ROWS, OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
 from hermfast.models.base import Model, check_tile
-from hermfast_kernels.cpu import matmul, sampling
 from hermfast_kernels.types import Array
 
 IDENTITY_SERIES = np.array([0.0, 1.0])
@@ -35,8 +35,8 @@ class Pipeline:
     shift: Array  # (units,)
     coef: Array  # (units, degree + 1)
     readout: Array  # (dim, units) or (units,)
-    private_latents: int = 0  # how many of the last latents come from sub-stream 1
-    _prepared: dict[np.dtype, _Prepared] = field(default_factory=dict, init=False, repr=False)
+    private_latents: int = 0  # how many of the last latents come from a sub-stream
+    _prepared: dict[object, _Prepared] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def linear(cls, mean: Array, factor: Array, private_latents: int = 0) -> "Pipeline":
@@ -44,63 +44,74 @@ class Pipeline:
         coef = np.tile(IDENTITY_SERIES, (len(mean), 1))
         return cls(factor, mean, coef, np.ones(len(mean)), private_latents)
 
+    def fused_table(self, on: Backend, dtype: np.dtype) -> Array | None:
+        """The unit table, if the fused sampling kernel can do all the work."""
+        diagonal = self.mix.ndim == self.readout.ndim == 1
+        fused = diagonal and working_dtype(dtype, self.coef.shape[1] - 1) == dtype
+        return self._prepare(on, dtype).table if fused else None
+
     def fill(self, x: Array, key: Key, start: int, where: Array) -> None:
         """Fill the rows of x flagged in ``where``, or all of them if that is empty."""
-        latents, units, dim = self.mix.shape[-1], len(self.shift), x.shape[1]
+        latents, units, dim, on = self.mix.shape[-1], len(self.shift), x.shape[1], backend_of(x)
         start = checked_start(start, len(x), latents)
-        dtype = working_dtype(x.dtype, self.coef.shape[1] - 1)
-        prepared = self._prepare(dtype)
-        if prepared.mix is None and prepared.readout is None and dtype == x.dtype:
-            sampling.sample_units(x, stream(key), start, prepared.table, where)
+        if (table := self.fused_table(on, x.dtype)) is not None:
+            on.kernels("sampling").sample_units(x, stream(key), start, table, where)
             return
-        for span in spans(0, len(x), tile_rows(max(latents, units, dim))):
-            rows = span.stop - span.start
-            chosen = where[span] if len(where) else slice(None)
-            x[span][chosen] = self._rows(prepared, key, start + span.start, rows, where[span])
+        prepared = self._prepare(on, working_dtype(x.dtype, self.coef.shape[1] - 1))
+        for span in spans(0, len(x), on.tile_scale * tile_rows(max(latents, units, dim))):
+            rows = range(start + span.start, start + span.stop)
+            values = self._rows(on, prepared, key, rows, where[span])
+            x[span][where[span] if len(where) else slice(None)] = values.astype(x.dtype, copy=False)
 
-    def _rows(self, prepared: _Prepared, key: Key, start: int, rows: int, where: Array) -> Array:
+    def _rows(self, on: Backend, prepared: _Prepared, key: Key, rows: range, where: Array) -> Array:
         """Just the flagged rows, in order."""
-        dtype, units = prepared.table.dtype, len(self.shift)
+        dtype, units, sampling = prepared.table.dtype, len(self.shift), on.kernels("sampling")
 
         def draw(key: Key, columns: int, table: Array) -> Array:
-            values = np.empty((rows, columns), dtype)
-            sampling.sample_units(values, stream(key), start, table, where)
+            values = on.empty((len(rows), columns), dtype)
+            sampling.sample_units(values, stream(key), rows.start, table, where)
             return values[where] if len(where) else values
+
+        def mapped(values: Array, packed: Array, outputs: int) -> Array:
+            out = on.empty((len(values), outputs), dtype)
+            on.kernels("matmul").linear_map(out, values, packed)
+            return out
 
         if prepared.mix is None:
             values = draw(key, units, prepared.table)
         else:
-            normals = draw(key, self.mix.shape[1] - self.private_latents, identity_table(dtype))
+            plain = identity_table(on, dtype)
+            normals = draw(key, self.mix.shape[1] - self.private_latents, plain)
             if self.private_latents:
-                private = draw(key.substream(1), self.private_latents, identity_table(dtype))
-                normals = np.concatenate([normals, private], axis=1)
-            values = _mapped(normals, prepared.mix, units)
+                private = draw(key.substream(OWN_SUBSTREAMS), self.private_latents, plain)
+                normals = on.xp.ascontiguousarray(on.xp.concatenate([normals, private], axis=1))
+            values = mapped(normals, prepared.mix, units)
             sampling.apply_units(values, prepared.table)
         if prepared.readout is None:
             return values
-        return _mapped(values, prepared.readout, len(self.readout))
+        return mapped(values, prepared.readout, len(self.readout))
 
-    def _prepare(self, dtype: np.dtype) -> _Prepared:
-        if dtype not in self._prepared:
-            mixed, read = self.mix.ndim == 2, self.readout.ndim == 2
+    def _prepare(self, on: Backend, dtype: np.dtype) -> _Prepared:
+        slot = on.place, dtype
+        if slot not in self._prepared:
+            mixed, read, pack = (
+                self.mix.ndim == 2,
+                self.readout.ndim == 2,
+                on.kernels("matmul").pack,
+            )
+            on.check_room("the model's matrices", self.mix.size + self.readout.size, dtype)
             scale = np.ones(len(self.shift)) if mixed else self.mix
             coef = self.coef if read else self.coef * self.readout[:, None]
-            self._prepared[dtype] = _Prepared(
-                matmul.pack(self.mix, dtype) if mixed else None,
-                sampling.unit_table(scale, self.shift, coef, dtype),
-                matmul.pack(self.readout, dtype) if read else None,
+            self._prepared[slot] = _Prepared(
+                pack(self.mix, dtype) if mixed else None,
+                on.kernels("sampling").unit_table(scale, self.shift, coef, dtype),
+                pack(self.readout, dtype) if read else None,
             )
-        return self._prepared[dtype]
+        return self._prepared[slot]
 
     def __getstate__(self) -> dict[str, object]:
         # The packed layout depends on the processor, so it must not travel to another machine.
         return {**self.__dict__, "_prepared": {}}
-
-
-def _mapped(x: Array, packed: Array, outputs: int) -> Array:
-    out = np.empty((len(x), outputs), x.dtype)
-    matmul.linear_map(out, x, packed)
-    return out
 
 
 class PipelineModel(Model):
@@ -113,14 +124,31 @@ class PipelineModel(Model):
             raise AttributeError(f"a model's {name} cannot be changed; build a new model")
         super().__setattr__(name, value)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        for value in state.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False  # pickling forgets it
+
     def fill(self, x: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x)
         self._pipeline.fill(x, key, start, ALL_ROWS)
 
     def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
-        if type(self).fill is not PipelineModel.fill:  # a subclass changed what a row is
+        if not samples_by_pipeline(self):
             super().fill_where(x, key, start, where)
             return
         check_tile(self.dim, x)
         check_output("where", where, ("bool",), (len(x),))
+        check_same_device(x=x, where=where)
         self._pipeline.fill(x, key, start, where)
+
+
+def samples_by_pipeline(model: Model) -> TypeGuard[PipelineModel]:
+    """False for other models, and for a subclass that has changed what a row is."""
+    return type(model).fill is PipelineModel.fill
+
+
+def fused_table(model: Model, on: Backend, dtype: np.dtype) -> Array | None:
+    """See ``Pipeline.fused_table``; None for a model that samples in its own way."""
+    return model._pipeline.fused_table(on, dtype) if samples_by_pipeline(model) else None

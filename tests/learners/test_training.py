@@ -51,7 +51,7 @@ def test_curves_match_the_reference_on_the_same_rows(task, batch_size):
             reference.fit(x[done:rows], y[done:rows], 0.1, batch_size)
             done, losses = rows, {}
             for name, test in tests.items():
-                classes = ((test.negative, 0x10200), (test.positive, 0x10300))
+                classes = ((test.negative, 0x120000), (test.positive, 0x130000))
                 f = np.array(
                     [
                         reference.predict(m.sample(50, rng=hf.Key(9, r, p), dtype=float))
@@ -140,8 +140,32 @@ def test_a_users_task_is_learned_and_checked():
         networks(1), tests["same"], steps=20_000, lr=0.2, tests=tests, test_size=500, rng=0
     )
     assert result.loss["same"][0, -1] < 0.01 < 0.5 < result.loss["opposite"][0, -1]
+    nets = networks(3)
     with pytest.raises(ValueError, match=r"the task's x must be finite .* at row 700"):
-        hf.train(networks(3), Teacher(np.ones(6), bad_row=700), steps=999, lr=0.1, tests={})
+        hf.train(nets, Teacher(np.ones(6), bad_row=700), steps=999, lr=0.1, tests={})
+    Network(networks(3)[2]).assert_matches(nets[2], 0)
+
+
+def test_an_interrupt_leaves_the_last_measured_weights():
+    class Interrupted(Teacher):
+        def fill(self, x, y, key, start):
+            if start == 992:
+                raise KeyboardInterrupt
+            super().fill(x, y, key, start)
+
+    stopped, expected, common = networks(1)[0], networks(1)[0], {"lr": 0.1, "tests": {}, "rng": 0}
+    with pytest.raises(KeyboardInterrupt):
+        hf.train(stopped, Interrupted(np.ones(6)), steps=1000, at=[500], **common)
+    hf.train(expected, Teacher(np.ones(6)), steps=500, **common)
+    Network(expected).assert_matches(stopped, 0)
+
+
+def test_an_overflowing_test_warns_and_spares_the_network(task):
+    net, tests = networks(1, dtype=np.float64)[0], {"huge": hf.Dataset(np.ones((2, 6)), [1e200, 1])}
+    with pytest.warns(hf.DivergenceWarning, match="test loss of replica 0 is not finite at step 0"):
+        result = hf.train(net, task, steps=9, lr=0.1, tests=tests, rng=0)
+    assert np.isfinite(net.W).all()
+    assert not result.diverged.any()
 
 
 def test_callbacks_see_each_measurement(task):

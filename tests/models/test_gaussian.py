@@ -31,6 +31,11 @@ def test_low_rank_covariance_stays_in_its_span():
     assert np.isfinite(hf.Gaussian(cov=single @ single.T).sample(5, rng=0)).all()
 
 
+def test_columns_of_very_different_scales():
+    x = hf.Gaussian(cov=[[1e8, 0.5], [0.5, 1e-8]]).sample(100_000, rng=0)
+    np.testing.assert_allclose(np.cov(x.T), [[1e8, 0.5], [0.5, 1e-8]], rtol=0.03)
+
+
 def test_one_variance_changes_one_column():
     plain, wide = (hf.Gaussian(cov=np.diag([1, v])).sample(50, rng=0) for v in (1, 4))
     np.testing.assert_array_equal(wide, plain * [1, 2])
@@ -44,6 +49,9 @@ def test_a_large_identity_needs_no_matrix():
     ("arguments", "message"),
     [
         ({"cov": [[1, 2], [2, 1]]}, "cov must be positive semidefinite, but has eigenvalue -1$"),
+        ({"cov": [[1e6, 0, 0], [0, 1, 2], [0, 2, 1]]}, "eigenvalue -1$"),
+        ({"cov": [[1e6, 0, 0], [0, 1, 5], [0, 0, 1]]}, "symmetric"),
+        ({"cov": [[0, 1], [1, 0]]}, "eigenvalue -1$"),
         ({"cov": [1, -2]}, "eigenvalue -2"),
         ({"cov": [[1, 0.5], [0, 1]]}, "symmetric"),
         ({"cov": np.ones((2, 3))}, "square"),

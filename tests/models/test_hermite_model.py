@@ -133,6 +133,21 @@ def test_a_model_cannot_be_changed():
         model.coef = [0, 2]
     with pytest.raises(ValueError, match="read-only"):
         model.coef[1] = 2
+    with pytest.raises(ValueError, match="read-only"):
+        pickle.loads(pickle.dumps(model)).coef[1] = 2
+
+
+def test_a_subclass_that_changes_its_rows_gets_its_own_equivalent():
+    class Shifted(hf.HermiteModel):
+        def fill(self, x, key, start):
+            super().fill(x, key, start)
+            x += 10
+
+        def mean(self):
+            return super().mean() + 10
+
+    x = Shifted([0, 1, 0.2], dim=2).gaussian_equivalent().sample(10_000, rng=0)
+    assert x.mean() == pytest.approx(10, abs=0.05)
 
 
 def test_sampling_into_an_array(dtype):

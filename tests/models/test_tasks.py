@@ -28,9 +28,9 @@ def test_classification_follows_the_stream_layout(dim):
     key, coef = hf.Key(5, 1), [0.4, 0.5, 0.3]
     task = hf.Classification(hf.Gaussian(dim=dim), hf.HermiteModel(coef, dim=dim))
     x, y = task.sample(90, rng=key, start=13, dtype=np.float64)
-    assert y.tolist() == [1 if stream.word(key, i, 0x100) >> 31 else -1 for i in range(13, 103)]
-    negative = stream.normals(key, 90, dim, 13, 0x200)
-    positive = models.transform(stream.normals(key, 90, dim, 13, 0x300), coef)
+    assert y.tolist() == [1 if stream.word(key, i, 0x10000) >> 31 else -1 for i in range(13, 103)]
+    negative = stream.normals(key, 90, dim, 13, 0x20000)
+    positive = models.transform(stream.normals(key, 90, dim, 13, 0x30000), coef)
     np.testing.assert_allclose(x, np.where(y[:, None] > 0, positive, negative), atol=1e-13)
 
 

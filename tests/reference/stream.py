@@ -49,7 +49,7 @@ def shuffled_row(key, time, size):
     while True:
         left, right = divmod(value, base)
         for i in range(8):
-            left, right = right, left ^ mix(right ^ word(key, 8 * epoch + i, 0x400)) % base
+            left, right = right, left ^ mix(right ^ word(key, 8 * epoch + i, 0x40000)) % base
         value = left * base + right
         if value < size:
             return value

@@ -27,14 +27,14 @@ def evaluate(out: Array, x: Array, coef: Array) -> None:
         store(target, i, b1)
         probe = probe + zero * b1  # turns NaN if any value is not finite
     for i in range(whole, len(x)):
-        out[i] = series(x[i], coef)
+        out[i] = series(x[i], coef, len(coef))
     for i in range(0 if any_nan(probe) else whole, len(x)):
         if not math.isfinite(out[i]):
-            out[i] = wide_series(np.float64(x[i]), coef)
+            out[i] = wide_series(np.float64(x[i]), coef, len(coef))
 
 
 @kernel
 def vander(out: Array, x: Array, gain: Array, drop: Array) -> None:
     """Row i of out is the basis at x[i]; see ``scalar.hermite.basis``."""
     for i in range(len(x)):
-        basis(np.float64(x[i]), gain, drop, out[i])
+        basis(np.float64(x[i]), gain, drop, len(gain), address(out), i * len(gain))

@@ -2,17 +2,15 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product, whole_panels
 from hermfast_kernels.cpu.simd import address, copy, lanes, panel_width, shifted
 from hermfast_kernels.cpu.transpose import transpose
 from hermfast_kernels.jit import inline, kernel, reduction, routine
 from hermfast_kernels.scalar.activations import ERF, RELU, erf, relu, tanh
+from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.types import Array, Pointer, Real
 
-CHUNK = 32  # samples that meet W on each pass over it; a whole number of vectors on any target
 _GROUP_PANELS = 3  # units are handled this many vectors at a time, a whole number of tiles too
 
 
@@ -37,14 +35,27 @@ class Activity(NamedTuple):
     values: Array  # (units,): one sample's activations
 
 
-def pack_network(W: Array, b: Array, a: Array, c: float, scale: float, activation: int) -> Network:
-    """Copy weights, with W as (width, dim), into the kernels' layout."""
+def pack_network(W: Array, b: Array, a: Array, c: Array, scale: float, activation: int) -> Network:
+    """Copy weights, with W as (width, dim) and c as (1,), into the kernels' layout."""
     (width, dim), dtype = W.shape, W.dtype
     units = whole_panels(width, dtype)
     matrix = aligned_zeros((units, padded_stride(dim, dtype)), dtype)
     vectors = aligned_zeros((2, units), dtype)
     matrix[:width, :dim], vectors[:, :width] = W, (b, a)
-    return Network(matrix, vectors[0], vectors[1], np.array([c], dtype), scale, activation)
+    return Network(matrix, vectors[0], vectors[1], c.copy(), scale, activation)
+
+
+def copy_network(net: Network) -> Network:
+    """A copy with the same alignment."""
+    copies = [aligned_zeros(array.shape, array.dtype) for array in net[:4]]
+    for target, array in zip(copies, net[:4], strict=True):
+        target[...] = array
+    return Network._make([*copies, net.scale, net.activation])
+
+
+def unpack_network(net: Network, width: int, dim: int) -> tuple[Array, ...]:
+    """Views of W, b, a and c in their public shapes."""
+    return net.W[:width, :dim], net.b[:width], net.a[:width], net.c
 
 
 def activity(net: Network, rows: int = CHUNK) -> Activity:

@@ -16,10 +16,11 @@ import numpy as np
 
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product
-from hermfast_kernels.cpu.network import CHUNK, Activity, Network, activate, activity, project
+from hermfast_kernels.cpu.network import Activity, Network, activate, activity, project
 from hermfast_kernels.cpu.simd import address, copy, lanes, load, shifted, splat, store
 from hermfast_kernels.cpu.update import update
 from hermfast_kernels.jit import inline, kernel, routine
+from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.types import Array, Pointer, Rates, Real
 
 _TILE = 4  # samples corrected together for the steps before them, as one matrix product
@@ -32,12 +33,6 @@ class Workspace(NamedTuple):
     gram: Array  # (CHUNK, CHUNK)
     pending: Array  # (2, units): b and a with the unfinished batch's updates
     masks: Array  # (units,)
-
-
-@inline
-def block_rows(batch_size: int) -> int:
-    """Samples per block: as many whole batches as fit in a chunk, and at least one."""
-    return batch_size * max(1, CHUNK // batch_size)
 
 
 def workspace(net: Network, batch_size: int) -> Workspace:

@@ -8,10 +8,11 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hermfast_kernels.cpu.matmul import panel_product
-from hermfast_kernels.cpu.network import CHUNK, Activity, Network
+from hermfast_kernels.cpu.network import Activity, Network
 from hermfast_kernels.cpu.simd import address, bit_count, lanes, load, shifted, splat, store
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.activations import RELU
+from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.types import Array, Pointer, Vector
 
 _MAX_DENSITY = 0.8  # of D; above it the dense product is faster

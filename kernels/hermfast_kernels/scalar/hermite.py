@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.types import Array, Real
 
@@ -15,13 +17,21 @@ def clenshaw_step(x: Real, coef: Real, order: Real, b1: Real, b2: Real) -> Real:
 
 
 @inline
-def series(x: Real, coef: Array) -> Real:
-    """Σ coef[k] He_k(x). May give NaN where an intermediate overflows."""
+def series(x: Real, coef: Array, terms: int) -> Real:
+    """Σ_{k < terms} coef[k] He_k(x). May give NaN where an intermediate overflows."""
     real = type(x)
     b1, b2 = real(0), real(0)
-    for k in range(len(coef) - 1, -1, -1):
+    for k in range(terms - 1, -1, -1):
         b1, b2 = clenshaw_step(x, real(coef[k]), real(k + 1), b1, b2), b1
     return b1
+
+
+@inline
+def _times_power(x: float, exponent: int) -> float:
+    """x 2**exponent, in three factors so that none overflows by itself."""
+    exponent = max(-3000, min(exponent, 3000))
+    third = math.ldexp(1.0, int(np.int32(exponent // 3)))
+    return x * third * third * math.ldexp(third, int(np.int32(exponent % 3)))
 
 
 @inline
@@ -31,7 +41,7 @@ def _rescaled(first: float, second: float, exponent: int) -> tuple[float, float,
     if not _RESCALE_ABOVE < largest < math.inf:
         return first, second, exponent
     shift = math.frexp(largest)[1]
-    return math.ldexp(first, -shift), math.ldexp(second, -shift), exponent + shift
+    return _times_power(first, -shift), _times_power(second, -shift), exponent + shift
 
 
 @inline
@@ -43,34 +53,34 @@ def _limit(x: float, degree: int) -> float:
 
 
 @routine
-def wide_series(x: float, coef: Array) -> float:
+def wide_series(x: float, coef: Array, terms: int) -> float:
     """``series`` in float64 with a separate exponent, so that overflow gives a signed infinity.
 
     The last coefficient must not be zero unless it is the only one.
     """
-    degree = len(coef) - 1
+    degree = terms - 1
     if math.isnan(x):
         return x
     b1, b2, exponent = float(coef[degree]), 0.0, 0
     for k in range(degree - 1, -1, -1):
         b1, b2, exponent = _rescaled(b1, b2, exponent)
-        b1, b2 = clenshaw_step(x, math.ldexp(float(coef[k]), -exponent), k + 1.0, b1, b2), b1
+        b1, b2 = clenshaw_step(x, _times_power(float(coef[k]), -exponent), k + 1.0, b1, b2), b1
         if math.isinf(b1):
             return b1 if x > 0 or k % 2 == 0 else -b1
-    return math.ldexp(b1, exponent)
+    return _times_power(b1, exponent)
 
 
 @routine
-def basis(x: float, gain: Array, drop: Array, out: Array) -> None:
-    """out[k] = p_k(x), where p_0 = 1 and p_{k+1} = gain[k] x p_k − drop[k] p_{k−1}.
+def basis(x: float, gain: Array, drop: Array, terms: int, out: Array, first: int) -> None:
+    """out[first + k] = p_k(x), where p_0 = 1 and p_{k+1} = gain[k] x p_k − drop[k] p_{k−1}.
 
     Overflow gives signed infinities.
     """
     current, previous, exponent = (x if math.isnan(x) else 1.0), 0.0, 0
-    for k in range(len(out)):
+    for k in range(terms):
         if math.isinf(x * x):
-            out[k] = _limit(x, k)
+            out[first + k] = _limit(x, k)
             continue
-        out[k] = current if exponent == 0 else math.ldexp(current, exponent)
+        out[first + k] = current if exponent == 0 else _times_power(current, exponent)
         current, previous = gain[k] * x * current - drop[k] * previous, current
         current, previous, exponent = _rescaled(current, previous, exponent)

@@ -1,0 +1,109 @@
+"""Finding the GPU, and recognising arrays that live on it. Loads nothing until it must."""
+
+import importlib.metadata
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from hermfast_kernels.types import Array
+
+_DLPACK_CUDA = (2, 13)  # device memory and managed memory
+_NO_DRIVER, _NO_DEVICE = 35, 100  # CUDA runtime error codes
+_INSTALL = 'run pip install ".[cuda12]" or ".[cuda13]" in the hermfast folder, to suit the driver'
+
+
+class DeviceError(RuntimeError):
+    """CUDA was asked for, and cannot be used."""
+
+
+def _unavailable(reason: str) -> DeviceError:
+    return DeviceError(f'device="cuda" is not available: {reason}')
+
+
+@cache
+def runtime() -> ModuleType:
+    """``hermfast_kernels.cuda.runtime``, once a GPU is known to be there."""
+    try:
+        importlib.metadata.version("numba-cuda")
+    except importlib.metadata.PackageNotFoundError:
+        raise _unavailable(f"numba-cuda is not installed; {_INSTALL}") from None
+    try:
+        from hermfast_kernels.cuda import runtime
+    except (ImportError, AttributeError) as error:  # the latter from too new a NumPy
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        problem = "CuPy is not installed" if missing else f"its libraries failed to load ({error})"
+        raise _unavailable(f"{problem}; {_INSTALL}") from error
+    api = runtime.xp.cuda.runtime
+    try:
+        count = api.getDeviceCount()
+    except api.CUDARuntimeError as error:
+        if error.status == _NO_DRIVER and not api.driverGetVersion():
+            raise _unavailable("no NVIDIA driver was found") from None
+        if error.status == _NO_DRIVER:
+            newest = api.driverGetVersion() // 1000
+            reason = f"the NVIDIA driver supports only CUDA {newest}; update it, or {_INSTALL}"
+            raise _unavailable(reason) from None
+        if error.status != _NO_DEVICE:
+            raise _unavailable(str(error)) from None
+        count = 0
+    if count == 0:
+        raise _unavailable("the driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES")
+    return runtime
+
+
+def describe() -> str:
+    """One line on the GPU, or on why there is none."""
+    try:
+        found = runtime()
+    except DeviceError as error:
+        return str(error)
+    api = found.xp.cuda.runtime
+    gpu = api.getDeviceProperties(found.device_id())
+    return (
+        f"{gpu['name'].decode()} (sm_{gpu['major']}{gpu['minor']}, device {found.device_id()} of "
+        f"{api.getDeviceCount()}), {_gib(free_bytes())} free of {_gib(api.memGetInfo()[1])}; "
+        f"CuPy {found.xp.__version__}, numba-cuda {importlib.metadata.version('numba-cuda')}"
+    )
+
+
+def on_gpu(value: object) -> bool:
+    """Whether this is a CUDA array of any library."""
+    if isinstance(value, np.ndarray | type):
+        return False
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def as_cupy(name: str, value: Any) -> Array:
+    """A CuPy array on the same memory."""
+    xp = runtime().xp
+    if not isinstance(value, xp.ndarray):
+        value = xp.from_dlpack(value) if hasattr(value, "__dlpack__") else xp.asarray(value)
+    if value.device.id != runtime().device_id():
+        raise ValueError(
+            f"{name} must be on the current GPU, {runtime().device_id()}, got GPU "
+            f"{value.device.id}; choose that one with cupy.cuda.Device"
+        )
+    return value
+
+
+def to_host(array: Any) -> Array:
+    """An explicit copy off the GPU; a host array is returned as it is."""
+    return array.get() if on_gpu(array) else array
+
+
+def free_bytes() -> int:
+    xp = runtime().xp
+    return int(xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes())
+
+
+def check_room(what: str, size: int) -> None:
+    if size > (free := free_bytes()):
+        raise MemoryError(f"{what} needs {_gib(size)} of GPU memory, and {_gib(free)} are free")
+
+
+def _gib(size: int) -> str:
+    return f"{size / 2**30:,.2f} GiB"

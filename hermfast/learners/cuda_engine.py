@@ -1,0 +1,138 @@
+"""Online SGD on the GPU: replicas of one shape share each launch."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hermfast import _gpu
+from hermfast._backends import backend
+from hermfast._tiles import spans
+from hermfast.key import Role, with_role
+from hermfast.learners.cuda_feed import Feed
+from hermfast.learners.engine import OnWork, Replica, anchor
+from hermfast.learners.network import pack, rows_per_tile, unpack
+from hermfast.learners.scores import Scores, score
+from hermfast_kernels.scalar.blocks import block_rows
+from hermfast_kernels.types import Array
+
+_TILE_VALUES = 1 << 27  # over all the replicas of a launch
+_TILE_ROWS = 1 << 15  # the steps of one replica run in turn, and Ctrl-C waits for the launch
+
+
+class CudaEngine:
+    """See ``Engine``. The host waits for the device once a tile, never once a step."""
+
+    def __init__(self, replicas: list[Replica], batch_size: int) -> None:
+        self.diverged_at = np.full(len(replicas), -1)
+        self._batch_size, self._tests = batch_size, len(replicas[0].tests.tests)
+        alike: dict[object, list[int]] = defaultdict(list)
+        for r, (net, _, _, _, plan) in enumerate(replicas):
+            tests = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests))
+            alike[net.dim, net.width, net.dtype, net.activation, tests].append(r)
+        self._stacks = [
+            (rows, _Stack([replicas[r] for r in rows], batch_size)) for rows in alike.values()
+        ]
+
+    def advance(self, step: int, on_work: OnWork) -> None:
+        for rows, stack in self._stacks:
+            self.diverged_at[rows] = stack.advance(step, self.diverged_at[rows], on_work)
+
+    def test(self, on_work: OnWork) -> Scores:
+        scores = Scores.unknown((len(self.diverged_at),), self._tests)
+        for rows, stack in self._stacks:
+            if self._tests and (self.diverged_at[rows] < 0).any():
+                scores.put(rows, stack.test(on_work))
+        return scores
+
+
+class _Stack:
+    """Replicas that differ only in their weights, data and rates."""
+
+    def __init__(self, replicas: list[Replica], batch_size: int) -> None:
+        self._cuda = cuda = backend("cuda")
+        self._network, self._sgd = cuda.kernels("network"), cuda.kernels("sgd")
+        self._nets, self._plan = [replica.net for replica in replicas], replicas[0].tests
+        self._batch_size, self._rows_done = batch_size, 0
+        net, block = self._nets[0], block_rows(batch_size)
+        most = min(_TILE_ROWS, _TILE_VALUES // (len(replicas) * net.dim))
+        self._tile = min(rows_per_tile(net, batch_size), max(1, most // block) * block)
+        self._check_room()
+
+        def feed(name: str, tasks: list[Any], role: Role) -> Feed:
+            return Feed(cuda, name, tasks, [with_role(r.key, role) for r in replicas], net.dtype)
+
+        self._training = feed("task", [replica.task for replica in replicas], Role.DATA)
+        self._testing = [
+            feed("test", [replica.tests.pieces[p][0] for replica in replicas], Role.TEST)
+            for p in range(len(self._plan.pieces))
+        ]
+        self._rates = cuda.kernel_input(np.array([r.rates for r in replicas]), net.dtype)
+        self._packed = self._network.stack_networks([pack(net, cuda) for net in self._nets])
+        self._current = self._packed
+
+    def advance(self, step: int, diverged_at: Array, on_work: OnWork) -> Array:
+        """Returns the new ``diverged_at``."""
+        xp, size = self._cuda.xp, self._batch_size
+        failed = xp.asarray(np.where(diverged_at < 0, -1, diverged_at * size).astype(np.int64))
+        self._train(self._packed, anchor(step, size), failed, on_work)
+        self._rows_done, self._current = anchor(step, size), None
+        self._current = self._network.stack_networks([self._packed])
+        self._train(self._current, step * size, failed, lambda _: None)
+        for r in np.flatnonzero(diverged_at < 0).tolist():
+            unpack(self._nets[r], self._cuda, self._network.one_network(self._current, r))
+        count = len(self._nets)
+        weights = (
+            xp.isfinite(values).reshape(count, -1).all(axis=1) for values in self._current[:4]
+        )
+        finite, rows = (
+            np.all([_gpu.to_host(flags) for flags in weights], axis=0),
+            _gpu.to_host(failed),
+        )
+        return np.where(rows >= 0, rows // size, np.where(finite, -1, step))
+
+    def test(self, on_work: OnWork) -> Scores:
+        count, dtype = len(self._nets), self._nets[0].dtype
+        work, outputs = self._network.activity(self._current), []
+        for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
+            f, targets = (self._cuda.empty((count, rows), dtype) for _ in range(2))
+            for span, x, y in self._tiles(feed, 0, rows):
+                targets[:, span] = y
+                self._network.predict_replicas(y, x, self._current, work)
+                f[:, span] = y
+                on_work(y.size)
+            outputs.append((f, targets))
+        return score(self._plan, outputs)
+
+    def _train(self, packed: Any, last: int, failed: Array, on_work: OnWork) -> None:
+        size = self._batch_size
+        work = self._sgd.workspace(packed, size)
+        for span, x, y in self._tiles(self._training, self._rows_done, last):
+            self._sgd.sgd_replicas(packed, x, y, size, self._rates, work, failed, span.start)
+            if int(failed.min()) >= 0:
+                return
+            on_work(y.size)
+
+    def _tiles(self, feed: Feed, first: int, last: int) -> Iterator[tuple[slice, Array, Array]]:
+        count, net = len(self._nets), self._nets[0]
+        most = count * min(self._tile, last - first)
+        inputs, labels = (self._cuda.empty((most * n,), net.dtype) for n in (net.dim, 1))
+        for span in spans(first, last, self._tile):
+            rows = span.stop - span.start
+            x = inputs[: count * rows * net.dim].reshape(count, rows, net.dim)
+            y = labels[: count * rows].reshape(count, rows)
+            feed.fill(x, y, span.start)
+            yield span, x, y
+
+    def _check_room(self) -> None:
+        count, net = len(self._nets), self._nets[0]
+        test_rows = sum(rows for _, rows in self._plan.pieces)
+        weights = 2 * net.width * (net.dim + 2)  # the run's, and the copy that is measured
+        scratch = (block_rows(self._batch_size) + 3) * net.width + self._tile * (net.dim + 3)
+        what = (
+            f"training {count} replicas of width {net.width} and dim {net.dim} in {net.dtype}, "
+            f"with batch_size {self._batch_size} and {test_rows} test rows each,"
+        )
+        # A test row holds f and y, then its loss and two temporaries in float64.
+        self._cuda.check_room(what, count * (weights + scratch + 8 * test_rows), net.dtype)

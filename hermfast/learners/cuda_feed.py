@@ -1,0 +1,80 @@
+"""Filling one tile for each of many replicas on the GPU."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast._backends import Backend
+from hermfast.key import Key, Part, checked_start, stream, with_part
+from hermfast.models.base import Model, Task
+from hermfast.models.classification import Classification, OneClass, class_part, write_labels
+from hermfast.models.pipeline import fused_table
+from hermfast_kernels.types import Array
+
+
+class _Class(NamedTuple):
+    label: int
+    tables: Array  # one for each replica
+
+
+class Feed:
+    """Replica r reads ``tasks[r]`` with ``keys[r]``; the keys differ only in their replica.
+
+    Classes whose columns are independent take one launch for all replicas, whatever their
+    coefficients. Any other task is asked through its ``fill``, replica by replica.
+    """
+
+    def __init__(
+        self, cuda: Backend, name: str, tasks: Sequence[Task], keys: Sequence[Key], dtype: np.dtype
+    ) -> None:
+        self._cuda, self._name, self._tasks, self._keys = cuda, name, tasks, keys
+        self._sampling = cuda.kernels("sampling")
+        self._ids = cuda.kernel_input(np.array([key.replica for key in keys]), np.dtype(np.int64))
+        self._classes = self._stacked_classes(dtype)
+
+    def fill(self, x: Array, y: Array, start: int) -> None:
+        """x is (replicas, rows, dim) and y is (replicas, rows). Refuses NaN and infinity."""
+        if self._classes:
+            self._fill_together(x, y, checked_start(start, *x.shape[1:]))
+        else:
+            for r, (task, key) in enumerate(zip(self._tasks, self._keys, strict=True)):
+                task.fill(x[r], y[r], key, start)
+        for label, values in (("x", x), ("y", y)):
+            flat = self._cuda.kernels("finite").first_nonfinite(values.reshape(-1))
+            if flat >= 0:
+                tile = values[flat // values[0].size]
+                self._cuda.finite_tile(f"the {self._name}'s {label}", tile, x.dtype, start)
+
+    def _fill_together(self, x: Array, y: Array, start: int) -> None:
+        key, mixed = self._keys[0], len(self._classes) > 1
+        if mixed:
+            words = self._cuda.empty(y.shape, np.uint32)
+            self._sampling.words_replicas(
+                words, stream(with_part(key, Part.LABELS)), self._ids, start
+            )
+            write_labels(y, words)
+        else:
+            y[...] = self._classes[0].label
+        for label, tables in self._classes:
+            own, where = stream(with_part(key, class_part(label))), (y == label) if mixed else None
+            self._sampling.sample_replicas(x, own, self._ids, start, tables, where)
+
+    def _stacked_classes(self, dtype: np.dtype) -> list[_Class]:
+        """Empty unless every replica's classes can be sampled by the fused kernel alone."""
+        models = [_classes(task) for task in self._tasks]
+        if any(list(classes) != list(models[0]) for classes in models):
+            return []
+        tables = {
+            label: [fused_table(classes[label], self._cuda, dtype) for classes in models]
+            for label in models[0]
+        }
+        if any(table is None for row in tables.values() for table in row):
+            return []
+        return [_Class(label, self._sampling.stack_tables(row)) for label, row in tables.items()]
+
+
+def _classes(task: Any) -> dict[int, Model]:
+    if type(task) is Classification:
+        return {-1: task.negative, 1: task.positive}
+    return {task.label: task.model} if type(task) is OneClass else {}

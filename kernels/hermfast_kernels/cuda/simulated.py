@@ -1,0 +1,165 @@
+"""A stand-in for CuPy under Numba's simulator (NUMBA_ENABLE_CUDASIM=1), for tests and debugging.
+
+Its arrays keep CuPy's rules, so that host code which passes here has not mixed up devices: they
+never turn into NumPy arrays by themselves, and never combine with one.
+"""
+
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+MEMORY_BYTES = 1 << 30
+# Every simulated thread is a Python thread, so launches are cut down to this size.
+MAX_BLOCKS, MAX_THREADS = 3, 3
+
+_warp_values: dict[int, Any] = {}
+_one_kernel = threading.Lock()
+
+
+def _unwrap(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.ndim > 0:
+        raise TypeError("a NumPy array cannot be combined with a device array")
+    if isinstance(value, list | tuple):
+        return type(value)(map(_unwrap, value))
+    return value._host if isinstance(value, DeviceArray) else value
+
+
+def _wrap(value: Any) -> Any:
+    return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _on_device(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return _wrap(function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()}))
+
+    return call
+
+
+class _Pointer:
+    """Device memory as a kernel sees it, with every access checked."""
+
+    def __init__(self, array: Any) -> None:
+        self._flat = array.reshape(-1)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._flat[index if index >= 0 else len(self._flat)]
+
+    def __setitem__(self, index: int, value: Any) -> None:
+        self._flat[index if index >= 0 else len(self._flat)] = value
+
+
+class DeviceArray(NDArrayOperatorsMixin):
+    def __init__(self, host: Any) -> None:
+        self._host = host
+        self.device = SimpleNamespace(id=0)
+
+    @property
+    def data(self) -> Any:
+        return SimpleNamespace(ptr=_Pointer(self._host))
+
+    @property
+    def flags(self) -> Any:
+        return SimpleNamespace(c_contiguous=self._host.flags.c_contiguous)
+
+    def get(self) -> Any:
+        return self._host.copy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._host, name)
+        return _on_device(value) if callable(value) else _wrap(value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _wrap(self._host[_unwrap(index)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _on_device(self._host.__setitem__)(index, value)
+
+    def __len__(self) -> int:
+        return len(self._host)
+
+    def __bool__(self) -> bool:
+        return bool(self._host)
+
+    def __int__(self) -> int:
+        return int(self._host)
+
+    def __float__(self) -> float:
+        return float(self._host)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray({self._host})"
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("a device array does not become a NumPy array by itself; call .get()")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _on_device(getattr(ufunc, method))(*args, **kwargs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        return _on_device(function)(*args, **kwargs)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._host.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 2, 0
+
+
+class ArrayModule:
+    """The part of the ``cupy`` module that hermfast uses."""
+
+    __version__ = "simulated"
+    ndarray = DeviceArray
+    cuda = SimpleNamespace(
+        runtime=SimpleNamespace(
+            getDevice=lambda: 0,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=lambda _: {"name": b"Numba's simulator", "major": 0, "minor": 0},
+            memGetInfo=lambda: (MEMORY_BYTES, MEMORY_BYTES),
+        )
+    )
+
+    def asarray(self, array: Any, dtype: Any = None, *, blocking: bool = False) -> DeviceArray:
+        if isinstance(array, DeviceArray):
+            return DeviceArray(np.asarray(array._host, dtype))
+        return DeviceArray(np.array(array, dtype))
+
+    def from_dlpack(self, array: Any) -> DeviceArray:
+        return DeviceArray(np.from_dlpack(array))
+
+    def empty(self, shape: Any, dtype: Any) -> DeviceArray:
+        """Filled with NaN or −1, so that reading what was never written shows."""
+        host = np.empty(shape, dtype)
+        host.reshape(-1).view(np.uint8)[:] = 0xFF
+        return DeviceArray(host)
+
+    def get_default_memory_pool(self) -> Any:
+        return SimpleNamespace(free_bytes=lambda: 0)
+
+    def __getattr__(self, name: str) -> Any:
+        return _on_device(getattr(np, name))
+
+
+def launch(cuda: Any, function: Any, blocks: int, threads: int, arguments: list[Any]) -> None:
+    quiet = np.errstate(all="ignore")(cuda.jit(device=True)(function))  # a GPU does not warn
+    with _one_kernel:
+        kernel = cuda.jit(lambda: quiet(*arguments))
+        kernel[min(blocks, MAX_BLOCKS), min(threads, MAX_THREADS)]()
+
+
+def warp_sum(cuda: Any, value: Any) -> Any:
+    """What the shuffles give on a GPU. Every thread of the block must call it."""
+    thread = cuda.threadIdx.x
+    _warp_values[thread] = value
+    cuda.syncthreads()
+    first = thread - thread % 32
+    total = sum(_warp_values[lane] for lane in range(first, min(first + 32, cuda.blockDim.x)))
+    cuda.syncthreads()
+    return total
