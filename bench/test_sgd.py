@@ -6,11 +6,7 @@ import torch
 
 import hermfast as hf
 from bench.peers import jax_sgd, torch_sgd
-from bench.workload import COEF, LR, WIDTH
-
-
-def task(dim):
-    return hf.Classification(hf.Gaussian(dim=dim), hf.HermiteModel(COEF, dim=dim))
+from bench.workload import LR, WIDTH, task
 
 
 def ours(net, steps, batch, replicas=1, threads=1):

@@ -1,8 +1,14 @@
 """The job that every contender does: Figure 1's last panel."""
 
+import hermfast as hf
+
 COEF = (0.4, 0.5, 0.3, 0.3)
 WIDTH = 512
 LR = 0.1
+
+
+def task(dim):
+    return hf.Classification(hf.Gaussian(dim=dim), hf.HermiteModel(COEF, dim=dim))
 
 
 def series(z):

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -52,16 +53,22 @@ def assembler() -> str:
     return str(found)
 
 
-def ptx_of(kernel: Kernel, real: str | None, target: tuple[int, int]) -> str:
-    """Through the same call as a real launch, with only the device stood in for."""
+@contextmanager
+def without_device(target: tuple[int, int]) -> Iterator[None]:
+    """Stand in for the few questions that compiling a kernel asks of the driver."""
     device = SimpleNamespace(compute_capability=target)
     with (
         mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device),
         mock.patch("numba.cuda.codegen.CUDACodeLibrary._ensure_cc", return_value=target),
         mock.patch("numba.cuda.dispatcher._Kernel.bind"),
     ):
-        dispatcher = kernel.compile(real)
-        (compiled,) = dispatcher.overloads.values()
+        yield
+
+
+def ptx_of(kernel: Kernel, real: str | None, target: tuple[int, int]) -> str:
+    """Through the same call as a real launch."""
+    with without_device(target):
+        (compiled,) = kernel.compile(real).overloads.values()
         return compiled.inspect_asm(target)
 
 

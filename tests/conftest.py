@@ -8,6 +8,8 @@ from hypothesis import settings
 
 import hermfast as hf
 
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # scripts/check-gpu sets it to 0
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

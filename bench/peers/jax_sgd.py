@@ -39,3 +39,10 @@ def from_net(net):
 def runner(net, steps, batch, unroll=1):
     weights, key = from_net(net), jax.random.key(0)
     return lambda: jax.block_until_ready(_train(weights, key, steps, batch, unroll))
+
+
+def replicas_runner(net, steps, replicas):
+    weights = tuple(jnp.stack([values] * replicas) for values in from_net(net))
+    keys = jax.random.split(jax.random.key(0), replicas)
+    train = jax.jit(jax.vmap(lambda weights, key: _train(weights, key, steps, 1, 4)))
+    return lambda: jax.block_until_ready(train(weights, keys))

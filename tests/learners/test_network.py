@@ -12,17 +12,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hermfast as hf
-from tests.reference.network import ACTIVATIONS, Network
+from tests.reference.network import ACTIVATIONS, Network, problem
 
 PARAMETRIZATIONS = ["mean-field", "ntk", "torch"]
-
-
-def problem(dim, width, rows, seed=0, **options):
-    rng = np.random.default_rng(seed)
-    net = hf.TwoLayerNet(dim, width, rng=seed, **options)
-    net.b = rng.normal(size=width) / 3
-    x, y = rng.normal(size=(rows, dim)), rng.normal(size=rows)
-    return net, x.astype(net.dtype).astype(float), y.astype(net.dtype).astype(float)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

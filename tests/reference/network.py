@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import erf
 
+import hermfast as hf
+
 ACTIVATIONS = {
     "relu": (lambda h: np.maximum(h, 0), lambda h: (h > 0) * 1.0),
     "erf": (erf, lambda h: 2 / np.sqrt(np.pi) * np.exp(-(h**2))),
@@ -57,3 +59,12 @@ class Network:
             np.testing.assert_allclose(
                 on_host(getattr(net, name)), expected, rtol=tolerance, atol=tolerance, err_msg=name
             )
+
+
+def problem(dim, width, rows, seed=0, **options):
+    """A network with biases, and data that its dtype holds exactly."""
+    rng = np.random.default_rng(seed)
+    net = hf.TwoLayerNet(dim, width, rng=seed, **options)
+    net.b = rng.normal(size=width) / 3
+    x, y = rng.normal(size=(rows, dim)), rng.normal(size=rows)
+    return net, x.astype(net.dtype).astype(float), y.astype(net.dtype).astype(float)

@@ -77,10 +77,11 @@ def forward(
         size, samples = min(CHUNK, rows - row), (x, (r * rows + row) * dim, dim)
         project((hidden, own, width), samples, size, (W, r * dim * width, width), staged)
         for t in range(size):
-            total = real(0)
-            for j in range(cuda.threadIdx.x, width, cuda.blockDim.x):
+            total, j = real(0), cuda.threadIdx.x
+            while j < width:
                 h = hidden[own + t * width + j] + b[r * width + j]
                 total += a[r * width + j] * activate(activation, h)[0]
+                j += cuda.blockDim.x
             total = block_sum(total, slots, t)
             if cuda.threadIdx.x == 0:
                 out[r * rows + row + t] = scale[r] * total + c[r]

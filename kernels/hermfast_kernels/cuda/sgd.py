@@ -7,14 +7,14 @@ W crosses the memory bus once per block of samples in each direction, not once p
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast_kernels.cuda.matmul import STAGE_SIZE, accumulate, gram, project, threads_for
 from hermfast_kernels.cuda.network import Network, activate
 from hermfast_kernels.cuda.reduce import SUM_SLOTS, block_sum
-from hermfast_kernels.cuda.runtime import Int, Ints, Kernel, Reals, cuda, upload, xp
+from hermfast_kernels.cuda.runtime import Int, Ints, Kernel, Reals, cuda, device, upload, xp
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.types import Array, Rates
 
@@ -37,6 +37,54 @@ def workspace(net: Network, batch_size: int) -> Workspace:
     return Workspace._make([hidden, *(xp.empty((replicas, width), dtype) for _ in range(3))])
 
 
+@device
+def _walk(
+    r: int, net: tuple[Any, ...], work: tuple[Any, ...], G: Array, rates: Reals,
+    y: Reals, first_label: int, rows: int, width: int, batch_size: int,
+) -> int:  # fmt: skip
+    """Take replica r's steps through one block. Returns how many rows had a finite loss.
+
+    Every thread gets the same sums, so all take the same branches around the barriers.
+    """
+    (b, a, c, scale, activation), (hidden, values, pending_b, pending_a) = net, work
+    real = type(y[0])
+    slots = cuda.shared.array(SUM_SLOTS, real)
+    own, units = r * block_rows(batch_size) * width, r * width
+    first, bias, bias_step = 0, c[r], real(0)
+    for t in range(rows):
+        last, total = min(first + batch_size, rows) - 1, real(0)
+        j = cuda.threadIdx.x
+        while j < width:
+            h = hidden[own + t * width + j]
+            for s in range(first if rates[4 * r] != real(0) else 0):
+                h += G[(t * CHUNK + s) & (_GRAM_SIZE - 1)] * hidden[own + s * width + j]
+            value, slope = activate(activation, h + b[units + j])
+            values[units + j], hidden[own + t * width + j] = value, a[units + j] * slope
+            total += a[units + j] * value
+            j += cuda.blockDim.x
+        residual = y[first_label + t] - (scale[r] * block_sum(total, slots, t) + bias)
+        if not math.isfinite(residual * residual):
+            return t
+        descent = residual * (real(2) / real(last + 1 - first))
+        signal, bias_step = descent * scale[r], bias_step + descent
+        step_W, step_b = rates[4 * r] * signal, rates[4 * r + 1] * signal
+        step_a = rates[4 * r + 2] * signal
+        b_from, a_from = (b, a) if t == first else (pending_b, pending_a)
+        b_to, a_to = (b, a) if t == last else (pending_b, pending_a)
+        j = cuda.threadIdx.x
+        while j < width:
+            slope = hidden[own + t * width + j]
+            hidden[own + t * width + j] = step_W * slope
+            b_to[units + j] = b_from[units + j] + step_b * slope
+            a_to[units + j] = a_from[units + j] + step_a * values[units + j]
+            j += cuda.blockDim.x
+        if t == last:
+            first, bias, bias_step = t + 1, bias + rates[4 * r + 3] * bias_step, real(0)
+    if cuda.threadIdx.x == 0:
+        c[r] = bias
+    return rows
+
+
 @Kernel
 def descend(
     W: Reals, b: Reals, a: Reals, c: Reals, scale: Reals, activation: Int, x: Reals, y: Reals,
@@ -46,55 +94,32 @@ def descend(
     real = type(x[0])
     staged = cuda.shared.array(STAGE_SIZE, real)
     G = cuda.shared.array(_GRAM_SIZE, real)
-    slots = cuda.shared.array(SUM_SLOTS, real)
-    thread, threads, block = cuda.threadIdx.x, cuda.blockDim.x, block_rows(batch_size)
-    for r in range(cuda.blockIdx.x, replicas, cuda.gridDim.x):
-        matrix, own, units = (W, r * dim * width, width), r * block * width, r * width
-        moves, bias, failure, row = rates[4 * r] != real(0), c[r], failed[r], 0
-        while row < rows and failure < 0:
-            size, samples = min(block, rows - row), (r * rows + row) * dim
-            for t in range(0, size, CHUNK):
-                h, chunk = (hidden, own + t * width, width), (x, samples + t * dim, dim)
+    block, r = block_rows(batch_size), cuda.blockIdx.x
+    while r < replicas:
+        matrix, row = (W, r * dim * width, width), 0 if failed[r] < 0 else rows
+        while row < rows:
+            size, first, t = min(block, rows - row), r * rows + row, 0
+            while t < size:
+                h, chunk = (hidden, (r * block + t) * width, width), (x, (first + t) * dim, dim)
                 project(h, chunk, min(CHUNK, size - t), matrix, staged)
-            if moves and size > batch_size:
-                gram(G, (x, samples, dim), size, staged)
+                t += CHUNK
 
-            # Every thread gets the same sums, so all take the same branches around the barriers.
-            first, bias_step = 0, real(0)
-            for t in range(size):
-                last, total = min(first + batch_size, size) - 1, real(0)
-                for j in range(thread, width, threads):
-                    h_t = hidden[own + t * width + j]
-                    for s in range(first if moves else 0):
-                        h_t += G[t * CHUNK + s] * hidden[own + s * width + j]
-                    value, slope = activate(activation, h_t + b[units + j])
-                    values[units + j], hidden[own + t * width + j] = value, a[units + j] * slope
-                    total += a[units + j] * value
-                residual = y[r * rows + row + t] - (scale[r] * block_sum(total, slots, t) + bias)
-                if not math.isfinite(residual * residual):
-                    failure = start + row + t
-                    break
-                descent = residual * (real(2) / real(last + 1 - first))
-                signal, bias_step = descent * scale[r], bias_step + descent
-                step_W, step_b = rates[4 * r] * signal, rates[4 * r + 1] * signal
-                step_a = rates[4 * r + 2] * signal
-                b_from, a_from = (b, a) if t == first else (pending_b, pending_a)
-                b_to, a_to = (b, a) if t == last else (pending_b, pending_a)
-                for j in range(thread, width, threads):
-                    slope = hidden[own + t * width + j]
-                    hidden[own + t * width + j] = step_W * slope
-                    b_to[units + j] = b_from[units + j] + step_b * slope
-                    a_to[units + j] = a_from[units + j] + step_a * values[units + j]
-                if t == last:
-                    first, bias, bias_step = t + 1, bias + rates[4 * r + 3] * bias_step, real(0)
+            if size > batch_size and rates[4 * r] != real(0):
+                gram(G, (x, first * dim, dim), size, staged)
+            net, work = (b, a, c, scale, activation), (hidden, values, pending_b, pending_a)
+            finite = _walk(r, net, work, G, rates, y, first, size, width, batch_size)
+            if finite < size:
+                if cuda.threadIdx.x == 0:
+                    failed[r] = start + row + finite
+                break
 
-            for t in range(0, size if moves and failure < 0 else 0, CHUNK):
-                d, chunk = (hidden, own + t * width, width), (x, samples + t * dim, dim)
+            t = 0 if rates[4 * r] != real(0) else size
+            while t < size:
+                d, chunk = (hidden, (r * block + t) * width, width), (x, (first + t) * dim, dim)
                 accumulate(matrix, chunk, min(CHUNK, size - t), d, staged)
+                t += CHUNK
             row += size
-        cuda.syncthreads()  # every thread has read what is about to be replaced
-        if thread == 0:
-            c[r], failed[r] = bias, failure
+        r += cuda.gridDim.x
 
 
 def sgd_replicas(

@@ -1,0 +1,43 @@
+"""These tests run under the simulator, or on a GPU if NUMBA_ENABLE_CUDASIM is 0."""
+
+import importlib.util
+import sys
+
+import pytest
+
+from hermfast import _gpu
+
+
+@pytest.fixture(autouse=True)
+def runtime():
+    if sys.platform != "linux" and not importlib.util.find_spec("numba_cuda"):
+        pytest.skip("needs numba-cuda")
+    # The simulator polls its threads, and would wait out the GIL's interval at every barrier.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield _gpu.runtime()
+    sys.setswitchinterval(interval)
+
+
+@pytest.fixture
+def xp(runtime):
+    return runtime.xp
+
+
+@pytest.fixture
+def launches(runtime, monkeypatch):
+    """The names of the kernels launched so far."""
+    names, launch = [], runtime.Kernel.__call__
+
+    def recorded(kernel, blocks, *arguments):
+        names.append(kernel.name)
+        launch(kernel, blocks, *arguments)
+
+    monkeypatch.setattr(runtime.Kernel, "__call__", recorded)
+    return names
+
+
+@pytest.fixture
+def on_hardware(runtime):
+    if runtime.SIMULATED:
+        pytest.skip("needs a GPU")

@@ -1,0 +1,27 @@
+"""One small case for every kernel at its real block size. compute-sanitizer runs this file."""
+
+import numpy as np
+
+import hermfast as hf
+from tests.reference.network import Network
+
+
+def test_every_kernel_runs_through_the_public_api(runtime, launches, monkeypatch):
+    from scripts.gpu_compile import kernels  # imports numba-cuda
+
+    if runtime.SIMULATED:
+        monkeypatch.setattr(runtime.simulated, "MAX_THREADS", runtime.THREADS)
+    model = hf.HermiteModel([0, 1, 0.2], F=np.arange(6).reshape(3, 2) / 5)
+    task = hf.Classification(hf.Gaussian(dim=3), model)
+    data = hf.Dataset(*task.sample(9, rng=0, device="cuda"))
+    net = hf.TwoLayerNet(3, 67, device="cuda", rng=0)  # two warps
+    on_host = hf.Dataset(*task.sample(9, rng=0))
+    reference = Network(net).fit(*on_host.sample(35, rng=1, dtype=float), 0.1)
+    result = hf.train(net, data, steps=35, lr=0.1, at=[35], rng=1)
+    reference.assert_matches(net, 1e-5)
+    np.testing.assert_allclose(
+        result.loss["train"], reference.loss(on_host.x, on_host.y), rtol=1e-5
+    )
+    values = hf.hermite.evaluate(data.y, [1, 2, 3]).get()
+    np.testing.assert_array_equal(values, hf.hermite.vander(data.y, 2).get() @ [1, 2, 3])
+    assert set(launches) == set(kernels())
