@@ -28,7 +28,8 @@ for call in (
     except hf.DeviceError as error:
         errors.add(str(error))
 (error,) = errors
-with contextlib.redirect_stderr(io.StringIO()) as err, contextlib.redirect_stdout(io.StringIO()) as out:
+out, err = io.StringIO(), io.StringIO()
+with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
     assert main(["run", "hermite-synthetic", "--device", "cuda"]) == 2
     assert main(["info"]) == 0
 assert err.getvalue() == f"error: {error}\\n" and error in out.getvalue()
@@ -103,12 +104,13 @@ from numba.cuda.cudadrv.driver import Stream, binding
 from hermfast_kernels.cuda import runtime, shuffle
 from scripts.gpu_compile import without_device
 
+wrap = lambda pointer: Stream(binding.CUstream(pointer), external=True)
 out = Stub(dtype=np.dtype("int64"), flags=Stub(c_contiguous=True), data=Stub(ptr=2**40))
 with (
     without_device((9, 0)),
     patch("cupy.cuda.runtime.getDevice", return_value=0),
     patch("cupy.cuda.get_current_stream", return_value=Stub(ptr=77)),
-    patch.object(runtime.cuda, "external_stream", lambda p: Stream(binding.CUstream(p), external=True)),
+    patch.object(runtime.cuda, "external_stream", wrap),
     patch("numba.cuda.codegen.CUDACodeLibrary.get_cufunc"),
     patch("numba.cuda.dispatcher.LaunchConfig", Stub),
     patch("numba.cuda.dispatcher.launch") as launch,
@@ -117,7 +119,7 @@ with (
 stream, config, _, *arguments = launch.call_args.args
 print(int(stream.handle), config.grid, config.block, [getattr(a, "value", a) for a in arguments])
 """
-    printed = python(code, NUMBA_ENABLE_CUDASIM=0, PYTHONPATH=ROOT, PYTHONWARNINGS="default")
+    printed = python(code, NUMBA_ENABLE_CUDASIM=0, PYTHONPATH=ROOT, PYTHONWARNINGS="error")
     assert printed == f"77 (3, 1, 1) (256, 1, 1) {[2**40, 600, 1, 2**32 - 1, 3, 4, 5, 6]}"
 
 

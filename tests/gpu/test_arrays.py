@@ -6,6 +6,7 @@ import pytest
 import hermfast as hf
 from hermfast.cli import main
 from tests.reference.network import Network
+from tests.test_docs import blocks
 
 
 class Foreign:
@@ -102,7 +103,8 @@ def test_requests_beyond_the_devices_memory_are_refused_with_the_sizes(task, lau
 
 def test_command_line(tmp_path, capsys, launches):
     (tmp_path / "a.toml").write_text(
-        "steps = 3\nlr = 0.1\nnetwork.width = 2\nmeasure.test_size = 2\ndata = {dim = 2, coef = [0, 1, 1]}"
+        "steps = 3\nlr = 0.1\nnetwork.width = 2\nmeasure.test_size = 2\n"
+        "data = {dim = 2, coef = [0, 1, 1]}"
     )
     assert main(["run", str(tmp_path / "a.toml"), "--device", "cuda", "--out", str(tmp_path)]) == 0
     assert "descend" in launches
@@ -142,3 +144,11 @@ def test_real_pytorch_and_jax_arrays(on_hardware, xp, library):
         pytest.skip(f"{library} has no GPU support here")
     given = module.tensor(x, device="cuda") if library == "torch" else module.device_put(x)
     np.testing.assert_array_equal(hf.hermite.evaluate(given, [0, 0, 1]).get(), x**2 - 1)
+
+
+def test_the_documented_example(xp):
+    names = {}
+    exec(blocks("docs/gpu.md", "python")[0], names)
+    np.testing.assert_allclose(
+        names["f"].get(), names["on_cpu"].predict(names["x"].get()), atol=1e-6
+    )

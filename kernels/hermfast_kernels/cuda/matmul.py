@@ -12,7 +12,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hermfast_kernels.cuda.runtime import THREADS, Int, Kernel, Reals, cuda, device, upload
+from hermfast_kernels.cuda.runtime import (
+    THREADS,
+    Int,
+    Kernel,
+    Reals,
+    cuda,
+    device,
+    upload,
+)
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.types import Array
 

@@ -6,17 +6,17 @@ is right for any number of blocks and threads, since all loops stride over them.
 
 import inspect
 import threading
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numba import cuda
 from numba.cuda import types
+from numba.cuda.core import config
 
 from hermfast_kernels.types import Array
 
-SIMULATED = bool(cuda.config.ENABLE_CUDASIM)
+SIMULATED = bool(config.ENABLE_CUDASIM)
 xp: Any
 if SIMULATED:
     from hermfast_kernels.cuda import simulated
@@ -41,8 +41,7 @@ _POINTEES = {"Doubles": "float64", "Ints": "int64", "Words": "uint32", "Flags": 
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Few blocks are right for a small job, or for a few replicas.
-warnings.filterwarnings("ignore", r"(\x1b\[1m)?Grid size \d+ will likely result")
+_lock = threading.Lock()
 
 
 def device(function: Function) -> Function:
@@ -59,7 +58,6 @@ class Kernel:
         self._kinds = [p.annotation for p in inspect.signature(function).parameters.values()]
         self.precisions = ("float32", "float64") if "Reals" in self._kinds else (None,)
         self._compiled: dict[tuple[str | None, int], Any] = {}
-        self._lock = threading.Lock()
 
     def signature(self, real: str | None) -> Any:
         def numba_type(kind: str) -> Any:
@@ -85,8 +83,7 @@ class Kernel:
         if SIMULATED:
             simulated.launch(cuda, self.function, blocks, threads, values)
             return
-        stream = cuda.external_stream(xp.cuda.get_current_stream().ptr)
-        self._dispatcher(real)[min(blocks, MAX_BLOCKS), threads, stream](*values)
+        self._configured(real, min(blocks, MAX_BLOCKS), threads)(*values)
 
     def over(self, count: int, *arguments: Any) -> None:
         """Launch with a thread for each of ``count`` items, or as many as fill the GPU."""
@@ -104,12 +101,17 @@ class Kernel:
             )
         return value.data.ptr
 
-    def _dispatcher(self, real: str | None) -> Any:
-        key = real, device_id()
-        with self._lock:
+    def _configured(self, real: str | None, blocks: int, threads: int) -> Any:
+        stream, key = cuda.external_stream(xp.cuda.get_current_stream().ptr), (real, device_id())
+        with _lock:
             if key not in self._compiled:
                 self._compiled[key] = self.compile(real)
-            return self._compiled[key]
+            # Few blocks are right for a few replicas, so Numba's warning about them is noise.
+            warns, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
+            try:
+                return self._compiled[key][blocks, threads, stream]
+            finally:
+                config.CUDA_LOW_OCCUPANCY_WARNINGS = warns
 
 
 def device_id() -> int:

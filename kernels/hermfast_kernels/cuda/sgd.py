@@ -14,7 +14,16 @@ import numpy as np
 from hermfast_kernels.cuda.matmul import STAGE_SIZE, accumulate, gram, project, threads_for
 from hermfast_kernels.cuda.network import Network, activate
 from hermfast_kernels.cuda.reduce import SUM_SLOTS, block_sum
-from hermfast_kernels.cuda.runtime import Int, Ints, Kernel, Reals, cuda, device, upload, xp
+from hermfast_kernels.cuda.runtime import (
+    Int,
+    Ints,
+    Kernel,
+    Reals,
+    cuda,
+    device,
+    upload,
+    xp,
+)
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.types import Array, Rates
 

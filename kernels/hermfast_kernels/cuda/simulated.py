@@ -4,10 +4,11 @@ Its arrays keep CuPy's rules, so that host code which passes here has not mixed 
 never turn into NumPy arrays by themselves, and never combine with one.
 """
 
+import sys
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -17,6 +18,7 @@ MEMORY_BYTES = 1 << 30
 MAX_BLOCKS, MAX_THREADS = 3, 3
 
 _warp_values: dict[int, Any] = {}
+_shared: dict[object, "Pointer"] = {}
 _one_kernel = threading.Lock()
 
 
@@ -40,7 +42,14 @@ def _on_device(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-class _Pointer:
+def _poisoned(shape: Any, dtype: Any) -> Any:
+    """Filled with NaN or −1, so that reading what was never written shows."""
+    host = np.empty(shape, dtype)
+    host.reshape(-1).view(np.uint8)[:] = 0xFF
+    return host
+
+
+class Pointer:
     """Device memory as a kernel sees it, with every access checked."""
 
     def __init__(self, array: Any) -> None:
@@ -60,7 +69,7 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     @property
     def data(self) -> Any:
-        return SimpleNamespace(ptr=_Pointer(self._host))
+        return SimpleNamespace(ptr=Pointer(self._host))
 
     @property
     def flags(self) -> Any:
@@ -135,10 +144,7 @@ class ArrayModule:
         return DeviceArray(np.from_dlpack(array))
 
     def empty(self, shape: Any, dtype: Any) -> DeviceArray:
-        """Filled with NaN or −1, so that reading what was never written shows."""
-        host = np.empty(shape, dtype)
-        host.reshape(-1).view(np.uint8)[:] = 0xFF
-        return DeviceArray(host)
+        return DeviceArray(_poisoned(shape, dtype))
 
     def get_default_memory_pool(self) -> Any:
         return SimpleNamespace(free_bytes=lambda: 0)
@@ -149,9 +155,26 @@ class ArrayModule:
 
 def launch(cuda: Any, function: Any, blocks: int, threads: int, arguments: list[Any]) -> None:
     quiet = np.errstate(all="ignore")(cuda.jit(device=True)(function))  # a GPU does not warn
+
+    @cuda.jit
+    def kernel() -> None:
+        context = sys.modules["numba.cuda.simulator.kernel"]._get_kernel_context()
+        context.shared.array = _shared_array
+        quiet(*arguments)
+
     with _one_kernel:
-        kernel = cuda.jit(lambda: quiet(*arguments))
+        _shared.clear()
         kernel[min(blocks, MAX_BLOCKS), min(threads, MAX_THREADS)]()
+
+
+def _shared_array(size: int, dtype: Any) -> Pointer:
+    """One array for each block and line of code.
+
+    The simulator's own can hand two threads of a block different arrays, if they ask at once.
+    """
+    caller, thread = sys._getframe(1), cast(Any, threading.current_thread())
+    place = caller.f_code, caller.f_lineno, thread.blockIdx.x
+    return _shared.setdefault(place, Pointer(_poisoned(size, dtype)))
 
 
 def warp_sum(cuda: Any, value: Any) -> Any:
