@@ -33,6 +33,12 @@ COMPARISONS = [
         "batch-256 SGD, d = 128", "faster of JAX, PyTorch", "hermfast-128-256", _BATCHED, 1.3
     ),
     Comparison("degree-3 samples", "NumPy + hermeval", "sample-hermfast", ("sample-numpy",), 10),
+    Comparison(
+        "estimate to order 4", "four kstat calls", "estimate-hermfast", ("estimate-kstat",), 20
+    ),
+    Comparison(
+        "10,000 degree-3 targets", "loop over fsolve", "solve-hermfast", ("solve-fsolve",), 20
+    ),
     Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),
 ]
 

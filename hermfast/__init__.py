@@ -1,6 +1,6 @@
 """Fast online learning from non-Gaussian data. Rows are samples throughout."""
 
-from hermfast import hermite
+from hermfast import cumulants, hermite
 from hermfast._gpu import DeviceError
 from hermfast._version import __version__
 from hermfast.key import Key
@@ -28,6 +28,7 @@ __all__ = [
     "Task",
     "TwoLayerNet",
     "__version__",
+    "cumulants",
     "hermite",
     "load",
     "log_steps",

@@ -12,15 +12,16 @@ import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
-from hermfast import _gpu
+from hermfast import _gpu, cumulants
 from hermfast._backends import backend
-from hermfast._checks import float_dtype, integer
+from hermfast._checks import float_dtype, integer, number
 from hermfast._threads import thread_count
 from hermfast._version import __version__
 from hermfast.experiments import toml_files
 from hermfast.experiments.sample_files import write_samples
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
+from hermfast.models.from_moments import cumulants_from_moments
 from hermfast.models.hermite_model import HermiteModel
 from hermfast.result import Result
 from hermfast.store import FORMAT_VERSION, library_versions, load
@@ -61,7 +62,7 @@ def run(
 
     Exits with 1 if a replica diverged, after writing everything.
     """
-    from hermfast.experiments import folders, online_sgd
+    from hermfast.experiments import folders, online_sgd, summary
 
     path = toml_files.locate(experiment)
     changes = (overrides or []) + ([] if device is None else [f"device={device}"])
@@ -69,8 +70,7 @@ def run(
     with folders.claimed(out, path.stem, overwrite) as claimed:
         outcome = online_sgd.run(settings, progress=progress, threads=threads)
         folder = folders.write(claimed, outcome, overwrite)
-    print(online_sgd.summary(outcome.result))
-    print("NG, GE: mean final test loss on the non-Gaussian task and on its Gaussian equivalent")
+    print(summary.summary(outcome.result))
     print(f"Wrote {', '.join(folders.FILES)} to {folder}")
     raise typer.Exit(int(outcome.result.diverged.any()))
 
@@ -84,7 +84,7 @@ def list_presets(
         sys.stdout.buffer.write(toml_files.locate(name).read_bytes())
         return
     for preset, path in toml_files.presets().items():
-        print(f"{preset}  {toml_files.read(path)['title']}")
+        print(f"{preset:<18} {toml_files.read(path)['title']}")
 
 
 @app.command()
@@ -107,6 +107,40 @@ def sample(
     source, key = _source(file, coef, dim), Key.from_rng(integer("--seed", seed))
     rows = range(integer("--start", start), start + integer("-n", n))
     write_samples(out, source, rows, key, float_dtype(dtype), backend(device).name)
+
+
+@app.command()
+def solve(
+    skewness: Annotated[float, Option()] = 0,
+    kurtosis: Annotated[float, Option(help="Excess kurtosis: 0 for a Gaussian.")] = 0,
+    mean: Annotated[float, Option()] = 0,
+    variance: Annotated[float, Option()] = 1,
+    degree: Annotated[int, Option(help="From 3 to 9.")] = 3,
+    all_roots: Annotated[bool, Option("--all", help="Every root, not only the nearest.")] = False,
+    region: Annotated[
+        Path | None, Option("--plot", help="Draw what each degree reaches: .png, .pdf or .svg.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find Hermite coefficients with these moments, nearest to Gaussian first."""
+    skewness, kurtosis = number("--skewness", skewness), number("--kurtosis", kurtosis)
+    targets = cumulants_from_moments(
+        number("--mean", mean), number("--variance", variance), skewness, kurtosis
+    )
+    if region is not None:  # first, since it also shows why a target fails
+        from hermfast.experiments import figures
+        from hermfast.experiments.region import draw
+
+        _refuse_to_replace(region, overwrite)
+        figures.write(draw(skewness, kurtosis), region)
+        print(f"# Wrote {region}")
+    solutions = (
+        cumulants.roots(targets, degree=degree)
+        if all_roots
+        else [cumulants.solve(targets, degree=degree)]
+    )
+    for solution in solutions:
+        print(f"coef = {solution.coef.tolist()}  # {'' if solution.monotone else 'not '}monotone")
 
 
 @app.command()

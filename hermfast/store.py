@@ -23,7 +23,7 @@ from hermfast.learners.network import PARAMETERS, TwoLayerNet
 from hermfast.models.classification import Classification
 from hermfast.models.dataset import Dataset
 from hermfast.models.gaussian import Gaussian, GaussianEquivalent
-from hermfast.models.hermite_model import HermiteModel
+from hermfast.models.hermite_model import HermiteModel, Rung
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
@@ -69,6 +69,7 @@ _CODECS = {
         _attributes("coef", "dim", "F", "W", "b", "latent_mean", "latent_cov"),
         HermiteModel,
     ),
+    "Rung": _Codec(Rung, _attributes("coef", "order", "dim", "F", "W"), Rung),
     "Classification": _Codec(Classification, _attributes("negative", "positive"), Classification),
     "Dataset": _Codec(Dataset, _attributes("x", "y", "shuffle"), Dataset),
     "TwoLayerNet": _Codec(

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_a_folder_filled_during_the_run_is_left_alone(cli, monkeypatch):
 
 
 def test_a_printed_preset_runs_like_the_preset(cli):
-    assert cli("list").startswith("hermite-synthetic  The paper's Figure 1")
+    assert "hermite-synthetic  The paper's Figure 1" in cli("list")
     text = cli("list hermite-synthetic")
     Path("mine.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     small = "--set steps=50 --set replicas=1 --set measure.test_size=9 --set panels.1.coef.2=.1"
@@ -143,6 +144,11 @@ def test_plot_and_info(cli, task):
         ("run small.toml --steps 3", "No such option"),
         ("sample", "either a saved FILE"),
         ("sample --coef 1 --dtype ,", "dtype must be float32 or float64"),
+        (
+            "run small.toml --set data.skewness=1",
+            "skewness and coef describe the model in two ways",
+        ),
+        ("run cumulant-ladder --set data.kurtosis=0", "panels.0: kurtosis 0 is out of reach"),
         ("run small.toml --set lr={}", "at least one of W"),
         ("sample --coef 1;2", "--coef must be numbers"),
         ("sample --coef 1 --out x.txt", "unknown --out format 'txt'"),
@@ -175,3 +181,13 @@ def test_bad_toml(cli, content, message):
 def test_exit_status_of_a_real_process():
     done = subprocess.run([sys.executable, "-m", "hermfast", "run", "?"], capture_output=True)
     assert (done.returncode, done.stderr[:6]) == (2, b"error:")
+
+
+def test_solve(cli):
+    first, second = cli("solve --skewness 1 --kurtosis 2 --mean 3 --variance 4 --all").splitlines()
+    assert hf.cumulants.exact(tomllib.loads(first)["coef"], 4) == pytest.approx([3, 4, 8, 32])
+    assert (first.split("# ")[1], second.split("# ")[1]) == ("monotone", "not monotone")
+    assert "no distribution" in cli("solve --skewness 2 --kurtosis 1", 2)
+    assert "out of reach at degree 3" in cli("solve --kurtosis -1.2 --plot region.png", 2)
+    assert Path("region.png").read_bytes().startswith(b"\x89PNG")
+    assert len(tomllib.loads(cli("solve --kurtosis -1.2 --degree 5"))["coef"]) == 6

@@ -6,6 +6,7 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main
+from hermfast.cumulants.diagrams import most_units
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,6 +24,19 @@ def test_python_examples_learn(page, tmp_path, monkeypatch):
     exec("\n".join(blocks(page, "python")), names)
     loss = names["result"].loss["real"]
     assert (loss[:, -1] < loss[:, 0]).all()
+
+
+def test_the_cumulant_examples():
+    names = {}
+    exec("\n".join(blocks("docs/cumulants.md", "python")), names)
+    assert (np.abs(names["estimates"].T - [0, 1, 1, 2]) < 5 * names["errors"].T).all()
+    assert names["rung"].remaining[4] == pytest.approx([0.425] * 8, abs=1e-3)
+
+
+def test_the_documented_size_limits():
+    for order in (3, 4):
+        limits = " | ".join(str(most_units(order, degree)) for degree in (2, 3, 5, 7, 9))
+        assert f"| order {order} | {limits} |" in (ROOT / "docs/cumulants.md").read_text("utf-8")
 
 
 def test_the_smallest_experiment(tmp_path):

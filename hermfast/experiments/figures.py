@@ -11,18 +11,28 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogFormatter
 
 from hermfast._checks import one_of
 from hermfast._files import atomic_writer
+from hermfast.experiments import ladder
 from hermfast.experiments.online_sgd import EQUIVALENT, NON_GAUSSIAN
 from hermfast.result import Result
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _LINE_STYLES = ("-", "--", "-.", ":")
 _NAMES = {NON_GAUSSIAN: "non-Gaussian data", EQUIVALENT: "Gaussian equivalent"}
+_NAMES |= {rung: f"+ {rung}" for rung in ladder.RUNGS} | {"noise": "N(0, I)"}
 _MAX_COLUMNS = 4
 FORMATS = ("png", "pdf", "svg")
+
+
+class _PlainLog(LogFormatter):
+    """Labels the same minor ticks as Matplotlib, as 0.4 and not 4 × 10⁻¹."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:g}" if super().__call__(x, pos) else ""
 
 
 def draw(result: Result, metric: str = "loss") -> Figure:
@@ -31,6 +41,12 @@ def draw(result: Result, metric: str = "loss") -> Figure:
     if not result.loss or not (result.samples > 0).any():
         raise ValueError("the result has no test measured after step 0, so nothing to plot")
     panels = list(_split(result, "panel"))
+    if ladder.rungs(result) and "trained_on" in result.labels:  # too many curves to overlay
+        panels = [
+            (f"{title}\ntrained on {_NAMES.get(data, data)}", group)
+            for title, panel in panels
+            for data, group in _split(panel, "trained_on")
+        ]
     columns = min(len(panels), _MAX_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(max(5.5, 0.6 + 2.5 * columns), 0.7 + 2.5 * rows), layout="constrained")
@@ -44,10 +60,14 @@ def draw(result: Result, metric: str = "loss") -> Figure:
         axes.set_ylabel("test loss" if metric == "loss" else "test error")
     entries = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
     handles = [line for label, line in entries.items() if not str(label).startswith("_")]
+    if ladder.rungs(result) and metric == "loss":
+        handles.append(Line2D([], [], color="0.4", linestyle=":", label="below the rung before"))
     if (replicas := len(np.unique(result.replica))) > 1:
         label = f"range of {replicas} replicas"
         handles.append(Line2D([], [], color="0.85", linewidth=7, label=label))
     per_row = min(len(handles), max(2, columns)) if len(handles) <= 4 else max(1, columns - 1)
+    if ladder.rungs(result):
+        per_row = max(2, 2 * columns - 4)
     legend = figure.legend(
         handles=handles, loc="outside lower center", ncols=per_row, frameon=False, fontsize=9
     )
@@ -76,7 +96,8 @@ def _typeset(title: str) -> str:
     """Write c2 as c₂, and wrap to a panel's width without splitting an equation."""
     digits = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
     title = re.sub(r"\bc\d+(?= =)", lambda match: match[0].translate(digits), title)
-    return textwrap.fill(title.replace(" = ", "\xa0=\xa0"), 30)
+    lines = title.replace(" = ", "\xa0=\xa0").splitlines()
+    return "\n".join(textwrap.fill(line, 31) for line in lines)
 
 
 def _split(result: Result, label: str) -> Iterator[tuple[str, Result]]:
@@ -90,8 +111,10 @@ def _draw_panel(axes: Axes, panel: Result, metric: str) -> None:
     samples, groups = panel.samples[shown], list(_split(panel, "trained_on"))
     for g, (data, group) in enumerate(groups):
         for t, (test, all_curves) in enumerate(getattr(group, metric).items()):
-            curves, colour = all_curves[:, shown], _COLOURS[t % len(_COLOURS)]
-            label = f"tested on {_NAMES[test]}" if test in _NAMES else test
+            curves, colour = all_curves[:, shown], COLOURS[t % len(COLOURS)]
+            label = _NAMES.get(test, test)
+            if test in _NAMES and (t == 0 or not ladder.rungs(group)):
+                label = f"tested on {label}"
             if len(groups) > 1:
                 label = f"trained on {_NAMES.get(data, data)}, {label}"
             axes.plot(
@@ -109,6 +132,8 @@ def _draw_panel(axes: Axes, panel: Result, metric: str) -> None:
     axes.set(xscale="log", xlabel="training samples")
     if any((curves[:, shown] > 0).any() for curves in getattr(panel, metric).values()):
         axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(_PlainLog())
     if len(samples) > 1:
         axes.set_xlim(samples[0], samples[-1])
     axes.grid(color="0.92", linewidth=0.6)
@@ -131,7 +156,19 @@ def _mark_events(axes: Axes, panel: Result, main: Result | None) -> None:
             fontsize=9,
             backgroundcolor="white",
         )
-    elif main is not None and len(main.loss) == 2 and len(set(main.replica)) == len(main.replica):
-        reference, other = main.loss
-        for samples in main.samples[main.steps == main.parting_step(reference, other, pooled=True)]:
-            axes.axvline(samples, color="0.4", linestyle=":", linewidth=1, label="curves part")
+    elif main is not None and len(set(main.replica)) == len(main.replica):
+        for step, colour, label in _partings(main):
+            for samples in main.samples[main.steps == step]:
+                axes.axvline(
+                    max(samples, 1), color=colour, linestyle=":", linewidth=1.2, label=label
+                )
+
+
+def _partings(result: Result) -> Iterator[tuple[float, str, str]]:
+    """Steps to mark, each with a colour and a label."""
+    names = list(result.loss)
+    if ladder.rungs(result):
+        for rung, step in ladder.onsets(result):
+            yield step, COLOURS[names.index(rung) % len(COLOURS)], "_onset"
+    elif len(names) == 2:
+        yield result.parting_step(names[0], names[1], pooled=True)[0], "0.4", "curves part"

@@ -1,12 +1,14 @@
-"""The experiment behind Figure 1: train on a task, and test on it and its Gaussian equivalent."""
+"""The experiment behind Figure 1: train on a task, and test on it and its equivalents."""
 
 from dataclasses import replace
 from itertools import product, zip_longest
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from hermfast._checks import agreed_size
+from hermfast.experiments.ladder import RUNGS
 from hermfast.experiments.schema import Count, Seed, Table
 from hermfast.key import Key
 from hermfast.learners.network import TwoLayerNet
@@ -20,6 +22,7 @@ from hermfast.result import Result
 from hermfast.store import load
 
 NON_GAUSSIAN, EQUIVALENT = "non-gaussian", "gaussian-equivalent"
+_MOMENT_KEYS = {"mean", "variance", "skewness", "kurtosis", "correlation", "degree"}
 
 
 class Network(Table):
@@ -32,10 +35,11 @@ class Measure(Table):
     test_size: Count = 10_000
     points: Count = 32
     first: Count = 100
+    ladder: Annotated[int, Field(ge=0, lt=len(RUNGS))] = 0
 
 
 class Data(Table):
-    """``HermiteModel`` checks the arrays."""
+    """A file, or arguments of ``HermiteModel`` or its ``from_moments``, which check the values."""
 
     file: str | None = None
     dim: Count | None = None
@@ -45,6 +49,12 @@ class Data(Table):
     b: Any = None
     latent_mean: Any = None
     latent_cov: Any = None
+    mean: Any = None
+    variance: Any = None
+    skewness: Any = None
+    kurtosis: Any = None
+    correlation: Any = None
+    degree: Count | None = None
 
 
 class Panel(Data):
@@ -107,10 +117,16 @@ def _task(data: dict[str, Any]) -> Classification:
             kind = type(source).__name__
             raise ValueError(f"file must hold a model or a Classification, got a {kind}")
         agreed_size("the dimension", {"dim": data.get("dim"), "file": source.dim})
+    elif moments := sorted(_MOMENT_KEYS & set(data)):
+        if extra := sorted(set(data) - _MOMENT_KEYS - {"dim"}):
+            raise ValueError(
+                f"{moments[0]} and {extra[0]} describe the model in two ways; keep one"
+            )
+        source = HermiteModel.from_moments(**data)
     elif "coef" in data:
         source = HermiteModel(**data)
     else:
-        raise ValueError("coef or file is needed")
+        raise ValueError("coef, file, or moments such as skewness are needed")
     if isinstance(source, Classification):
         return source
     return Classification(Gaussian(dim=source.dim), source)
@@ -133,13 +149,23 @@ def _panel_names(coefs: list[Any]) -> list[str]:
     return names
 
 
+def _tests(task: Classification, ladder: int) -> dict[str, Classification]:
+    if not ladder:
+        return {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
+    return {RUNGS[order]: task.equivalent(order) for order in range(ladder + 1)} | {
+        NON_GAUSSIAN: task
+    }
+
+
 def run(settings: Settings, *, progress: bool | None = None, threads: int | None = None) -> Outcome:
     """Replica r starts from the same weights and reads the same latents in every panel."""
     if isinstance(settings.lr, list):
         raise ValueError(f"lr must be a number or a table of rates, got {settings.lr}")
+    sources = panel_tasks(settings)
+    tests = {name: _tests(task, settings.measure.ladder) for name, task in sources.items()}
     variants = {
         name: {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
-        for name, task in panel_tasks(settings).items()
+        for name, task in sources.items()
     }
     trainings = [NON_GAUSSIAN, EQUIVALENT] if settings.control else [NON_GAUSSIAN]
     panels, trained_on, ids = zip(
@@ -162,7 +188,7 @@ def run(settings: Settings, *, progress: bool | None = None, threads: int | None
         steps=settings.steps,
         lr=settings.lr,
         batch_size=settings.batch_size,
-        tests={name: [variants[p][name] for p in panels] for name in (NON_GAUSSIAN, EQUIVALENT)},
+        tests={name: [tests[panel][name] for panel in panels] for name in tests[panels[0]]},
         test_size=measure.test_size,
         at=log_steps(settings.steps, measure.points, first=first),
         rng=key,
@@ -173,18 +199,3 @@ def run(settings: Settings, *, progress: bool | None = None, threads: int | None
     labels = {"panel": np.array(panels), "trained_on": np.array(trained_on)}
     recorded = result.settings | {"experiment": settings.model_dump(exclude_none=True)}
     return Outcome(replace(result, labels=labels, settings=recorded), networks)
-
-
-def summary(result: Result) -> str:
-    """A table of the final losses, averaged over replicas, and where the mean curves part."""
-    lines = [("panel", "trained on", "NG loss", "GE loss", "GE/NG", "part at step")]
-    for panel, data in product(result.values("panel"), result.values("trained_on")):
-        rows = result.select(panel=panel, trained_on=data)
-        ng, ge = (rows.loss[name][:, -1].mean() for name in (NON_GAUSSIAN, EQUIVALENT))
-        step = rows.parting_step(NON_GAUSSIAN, EQUIVALENT, pooled=True)[0]
-        parting = "never" if np.isnan(step) else f"{step:,.0f}"
-        if rows.diverged.any():
-            parting = f"{rows.diverged.sum()} of {len(rows.replica)} diverged"
-        lines.append((panel, data, f"{ng:.4g}", f"{ge:.4g}", f"{ge / ng:.2f}", parting))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -4,12 +4,21 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._backends import Backend, backend
-from hermfast._checks import FLOATS, check_output, check_same_device, float_dtype, integer
+from hermfast._checks import (
+    FLOATS,
+    agreed_size,
+    check_output,
+    check_same_device,
+    float_dtype,
+    integer,
+    parameter,
+)
 from hermfast._gpu import as_cupy, on_gpu
 from hermfast._tiles import tile_rows
+from hermfast.cumulants.series import MAX_ORDER
 from hermfast.key import Key, Rng, seekable_key
 from hermfast_kernels.types import Array
 
@@ -79,6 +88,42 @@ class Model(ABC):
         from hermfast.models.gaussian import Gaussian
 
         return Gaussian(mean=self.mean(), cov=self.cov())
+
+    def cumulants(self, order: int, direction: ArrayLike) -> Array:
+        """The exact cumulants 1..order of direction·x, as (order,).
+
+        ``direction`` is (dim,), and is not normalised.
+
+        >>> import hermfast as hf
+        >>> hf.HermiteModel([0, 0, 1], dim=2).cumulants(3, [1, 1])
+        array([ 0.,  4., 16.])
+        """
+        order, vector = (
+            integer("order", order, 1, MAX_ORDER),
+            parameter("direction", direction, (1,), "(dim,)"),
+        )
+        agreed_size("the dimension", {"the model": self.dim, "direction": len(vector)})
+        return self._cumulants(order, vector)
+
+    def _cumulants(self, order: int, direction: Array) -> Array:
+        if order > 2:
+            raise NotImplementedError(f"{type(self).__name__} has no exact cumulants above order 2")
+        return np.array([direction @ self.mean(), direction @ self.cov() @ direction])[:order]
+
+    def equivalent(self, order: int, *, degree: int | None = None) -> "Model":
+        """A model with the same cumulants 1..order, and as near Gaussian as it can be beyond.
+
+        Order 0 is N(0, I), order 1 is N(mean, I), and order 2 is the Gaussian equivalent.
+        """
+        from hermfast.models.gaussian import Gaussian
+
+        if integer("order", order) > 2:
+            raise ValueError(
+                f"order must be at most 2 unless the units are independent, got {order}"
+            )
+        if order == 2:
+            return self.gaussian_equivalent()
+        return Gaussian(dim=self.dim, mean=self.mean() if order == 1 else 0)
 
 
 class Task(ABC):

@@ -48,6 +48,13 @@ class Classification(Task):
             self.negative.gaussian_equivalent(), self.positive.gaussian_equivalent()
         )
 
+    def equivalent(self, order: int, *, degree: int | None = None) -> "Classification":
+        """The task with each class replaced by its ``equivalent`` of this order."""
+        classes = (
+            model.equivalent(order, degree=degree) for model in (self.negative, self.positive)
+        )
+        return Classification(*classes)
+
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         if type(self).fill is not Classification.fill:  # a subclass changed what a row is
             return [(self, 2 * size)]

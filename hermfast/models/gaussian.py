@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._checks import agreed_size, integer, parameter
 from hermfast.models.base import Model
-from hermfast.models.covariance import checked_covariance, compact, dense, symmetric_root
+from hermfast.models.covariance import applied, checked_covariance, compact, dense, symmetric_root
 from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
 from hermfast_kernels.types import Array
 
@@ -53,6 +53,24 @@ class Gaussian(PipelineModel):
     def gaussian_equivalent(self) -> Model:
         """This very model, samples and all."""
         return self if samples_by_pipeline(self) else super().gaussian_equivalent()
+
+    def equivalent(self, order: int, *, degree: int | None = None) -> Model:
+        """This very model, whenever it fits the description."""
+        if not samples_by_pipeline(self):
+            return super().equivalent(order)
+        if integer("order", order) >= 2:
+            return self
+        lower = super().equivalent(order)
+        white = all(
+            m.ndim == 1 and (m == 1).all() for m in (self._pipeline.mix, self._pipeline.readout)
+        )
+        return self if white and (lower.mean() == self.mean()).all() else lower
+
+    def _cumulants(self, order: int, direction: Array) -> Array:
+        if not samples_by_pipeline(self):
+            return super()._cumulants(order, direction)
+        weights = applied(self._pipeline.mix.T, applied(self._pipeline.readout.T, direction))
+        return np.append([direction @ self.mean(), weights @ weights], np.zeros(order))[:order]
 
 
 class GaussianEquivalent(Gaussian):

@@ -1,6 +1,5 @@
 """The Hermite data model of Üre, Demir and Doğan."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +7,10 @@ from numpy.typing import ArrayLike
 
 from hermfast._checks import agreed_size, integer, parameter
 from hermfast._series import trimmed
+from hermfast.cumulants.ladder import rung
+from hermfast.cumulants.series import exact
+from hermfast.cumulants.solver import MAX_DEGREE, MAX_TARGETS
+from hermfast.models import units
 from hermfast.models.base import Model
 from hermfast.models.covariance import (
     applied,
@@ -17,6 +20,7 @@ from hermfast.models.covariance import (
     symmetric_root,
     times,
 )
+from hermfast.models.from_moments import model_arguments
 from hermfast.models.gaussian import GaussianEquivalent
 from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
 from hermfast_kernels.types import Array
@@ -58,6 +62,29 @@ class HermiteModel(PipelineModel):
         self.dim, self.units, self.latents = self._sizes(dim)
         self._pipeline = self._build_pipeline()
 
+    @staticmethod
+    def from_moments(
+        mean: ArrayLike = 0,
+        variance: ArrayLike = 1,
+        skewness: ArrayLike = 0,
+        kurtosis: ArrayLike = 0,
+        *,
+        dim: int | None = None,
+        correlation: ArrayLike | None = None,
+        degree: int = 3,
+    ) -> "HermiteModel":
+        """The model whose columns have this mean, variance, skewness and *excess* kurtosis.
+
+        Each is a number or (dim,). Columns are independent, or have the ``correlation`` matrix
+        (dim, dim). The coefficients, and the errors, are those of ``hermfast.cumulants.solve``.
+
+        >>> model = HermiteModel.from_moments(0, 1, 2, 7, correlation=[[1, 0.5], [0.5, 1]])
+        >>> model.cov()[0].round(9), model.latent_cov[0].round(4)
+        (array([1. , 0.5]), array([1.    , 0.5401]))
+        """
+        moments = {"mean": mean, "variance": variance, "skewness": skewness, "kurtosis": kurtosis}
+        return HermiteModel(**model_arguments(moments, dim, correlation, degree))
+
     def __repr__(self) -> str:
         sizes = f"dim={self.dim}, units={self.units}, latents={self.latents}"
         return f"{type(self).__name__}(degree={self.degree}, {sizes})"
@@ -68,7 +95,7 @@ class HermiteModel(PipelineModel):
 
     def mean(self) -> Array:
         """The exact mean, (dim,): W E σ."""
-        return applied(self._pipeline.readout, next(self._derivatives()))
+        return applied(self._pipeline.readout, units.derivatives(self._pipeline)[0])
 
     def cov(self) -> Array:
         """The exact covariance, (dim, dim): W [Σ_{k≥1} (D_k D_kᵀ) ∘ K^∘k / k!] Wᵀ.
@@ -76,7 +103,7 @@ class HermiteModel(PipelineModel):
         K is the covariance of F z + b, D_k the mean of σ's k-th derivative, and ∘ is entrywise.
         """
         readout = self._pipeline.readout
-        cov = dense(times(times(readout, self._unit_cov()), readout.T))
+        cov = dense(times(times(readout, units.covariance(self._pipeline)), readout.T))
         return (cov + cov.T) / 2
 
     def gaussian_equivalent(self) -> Model:
@@ -90,9 +117,11 @@ class HermiteModel(PipelineModel):
         own = self._pipeline
         if own.coef.shape[1] <= 2:
             return self
-        unit_mean, slope, *_ = self._derivatives()
+        unit_mean, slope, *_ = units.derivatives(own)
         if own.mix.ndim == 1:
-            spread = np.sqrt(self._unit_cov()) * np.where(slope * own.mix < 0, -1, 1)
+            spread = np.sqrt(units.covariance(self._pipeline)) * np.where(
+                slope * own.mix < 0, -1, 1
+            )
             pipeline = replace(Pipeline.linear(unit_mean, spread), readout=own.readout)
         else:
             # Keep the part that is linear in the latents, and draw the rest afresh.
@@ -101,27 +130,37 @@ class HermiteModel(PipelineModel):
             pipeline = Pipeline.linear(self.mean(), np.hstack([linear, rest]), self.dim)
         return GaussianEquivalent(self, pipeline)
 
-    def _derivatives(self) -> Iterator[Array]:
-        """D_k / √k! for k = 0, 1, …, degree, each (units,)."""
-        mix, shift, coef = self._pipeline.mix, self._pipeline.shift, self._pipeline.coef
-        excess = (mix**2 if mix.ndim == 1 else (mix**2).sum(axis=1)) - 1
-        means = [np.ones(self.units), shift]  # of He_n at each unit's pre-activation
-        for n in range(1, coef.shape[1] - 1):
-            means.append(shift * means[n] + n * excess * means[n - 1])
-        table = np.stack(means, axis=1)
-        for k in range(1, coef.shape[1] + 1):
-            yield (coef * table[:, : coef.shape[1]]).sum(axis=1)
-            coef = coef[:, 1:] * np.arange(1, coef.shape[1]) / np.sqrt(k)
+    def equivalent(self, order: int, *, degree: int | None = None) -> Model:
+        """A rung of the ladder from N(0, I) to this model: each unit keeps cumulants 1..order.
 
-    def _unit_cov(self) -> Array:
-        """The covariance of σ(F z + b): a vector of variances if the units are independent."""
-        mix = self._pipeline.mix
-        kernel = times(mix, mix.T)
-        cov, power = np.zeros_like(kernel), np.ones_like(kernel)
-        for derivative in list(self._derivatives())[1:]:
-            power *= kernel
-            cov += power * (derivative**2 if kernel.ndim == 1 else np.outer(derivative, derivative))
-        return cov
+        The next cumulant is as near zero as series of ``degree`` allow, and any freedom left goes
+        to the largest c_1. ``degree`` is by default this model's, or ``order`` if that is higher.
+        The rung shares this model's latents, and its ``remaining`` holds the cumulants that could
+        not be removed. Below order 2 a unit gets variance 1, and below order 1 mean 0.
+        Orders 3 to 6 need independent units.
+
+        >>> rung = HermiteModel.from_moments(skewness=0.5, kurtosis=3, dim=1).equivalent(3)
+        >>> rung.cumulants(4, [1]).round(9) + 0
+        array([0. , 1. , 0.5, 0. ])
+        """
+        own, order = self._pipeline, integer("order", order, 0, MAX_TARGETS)
+        if not samples_by_pipeline(self) or not units.independent(own):
+            return super().equivalent(order)
+        if degree is None:
+            degree = min(max(own.coef.shape[1] - 1, order, 1), MAX_DEGREE)
+        degree = integer("degree", degree, max(1, order - 1), MAX_DEGREE)
+        distinct, which = np.unique(units.standard_series(own), axis=0, return_inverse=True)
+        coef = trimmed(np.array([rung(series, order, degree) for series in distinct]))
+        spread = np.sqrt(units.variances(own))
+        F = None if own.mix.ndim == 1 else own.mix / np.where(spread > 0, spread, 1)[:, None]
+        shared = coef[0] if len(coef) == 1 else coef[which.reshape(-1)]
+        return Rung(shared, order=order, dim=self.dim, F=F, W=self.W)
+
+    def _cumulants(self, order: int, direction: Array) -> Array:
+        if not samples_by_pipeline(self):
+            return super()._cumulants(order, direction)
+        weights = applied(self._pipeline.readout.T, direction)
+        return units.cumulants_of_sum(self._pipeline, weights, order)
 
     def _sizes(self, dim: int | None) -> tuple[int, int, int]:
         """(dim, units, latents). An absent matrix is square, so it ties two of them."""
@@ -131,14 +170,14 @@ class HermiteModel(PipelineModel):
             "latent_cov": _length(self.latent_cov),
             "F": None if self.F is None else self.F.shape[1],
         }
-        units = (dims if self.W is None else {}) | (latents if self.F is None else {})
-        units |= {
+        claims = (dims if self.W is None else {}) | (latents if self.F is None else {})
+        claims |= {
             "coef": len(self.coef) if self.coef.ndim == 2 else None,
             "b": _length(self.b),
             "F": _length(self.F),
             "W": None if self.W is None else self.W.shape[1],
         }
-        count = agreed_size("the number of units", units)
+        count = agreed_size("the number of units", claims)
         if count is None:
             raise ValueError("HermiteModel needs dim, or an argument whose shape gives it")
         return (
@@ -163,6 +202,22 @@ class HermiteModel(PipelineModel):
             np.broadcast_to(coef, (self.units, coef.shape[-1])),
             filled(self.W, 1.0, self.units),
         )
+
+
+class Rung(HermiteModel):
+    """What ``HermiteModel.equivalent`` returns: it matches its source up to ``order``."""
+
+    def __init__(
+        self, coef: Array, *, order: int, dim: int, F: Array | None, W: Array | None
+    ) -> None:
+        super().__init__(coef, dim=dim, F=F, W=W)
+        self.order = order
+
+    @property
+    def remaining(self) -> dict[int, Array]:
+        """n → each unit's cumulant of order n, (units,), for the unmatched n from 3 to 8."""
+        cumulants = exact(self._pipeline.coef, 8)
+        return {n: cumulants[n - 1] for n in range(max(self.order, 2) + 1, 9)}
 
 
 def _optional(

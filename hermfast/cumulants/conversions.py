@@ -1,0 +1,27 @@
+"""Between central moments and cumulants. Entry n of the first axis has order n, from 0."""
+
+from math import comb
+
+import numpy as np
+
+from hermfast_kernels.types import Array
+
+
+def cumulants_of(moments: Array) -> Array:
+    """κ_n = m_n − Σ_{0<j<n} C(n − 1, j − 1) κ_j m_{n−j}."""
+    cumulants = np.zeros_like(moments)
+    for n in range(1, len(moments)):
+        cumulants[n] = moments[n] - _cross_terms(cumulants, moments, n)
+    return cumulants
+
+
+def moments_of(cumulants: Array) -> Array:
+    """The inverse of ``cumulants_of``."""
+    moments = np.ones_like(cumulants)
+    for n in range(1, len(cumulants)):
+        moments[n] = cumulants[n] + _cross_terms(cumulants, moments, n)
+    return moments
+
+
+def _cross_terms(cumulants: Array, moments: Array, n: int) -> Array | int:
+    return sum(comb(n - 1, j - 1) * cumulants[j] * moments[n - j] for j in range(1, n))

@@ -1,0 +1,80 @@
+"""The exact statistics of a pipeline's units, σ_i(s_i) with s = mix · ξ + shift."""
+
+import numpy as np
+
+from hermfast._series import trimmed
+from hermfast.cumulants import diagrams
+from hermfast.cumulants.series import exact
+from hermfast.cumulants.solver import norms
+from hermfast.models.covariance import times
+from hermfast.models.pipeline import Pipeline
+from hermfast_kernels.types import Array
+
+
+def variances(units: Pipeline) -> Array:
+    """Of the pre-activations s."""
+    return units.mix**2 if units.mix.ndim == 1 else (units.mix**2).sum(axis=1)
+
+
+def derivatives(units: Pipeline) -> Array:
+    """Row k is D_k / √k!, where D_k is the mean of each unit's k-th derivative."""
+    shift, coef, excess = units.shift, units.coef, variances(units) - 1
+    means = [np.ones(len(shift)), shift]  # of He_n(s)
+    for n in range(1, coef.shape[1] - 1):
+        means.append(shift * means[n] + n * excess * means[n - 1])
+    table, rows = np.stack(means, axis=1), []
+    for k in range(1, coef.shape[1] + 1):
+        rows.append((coef * table[:, : coef.shape[1]]).sum(axis=1))
+        coef = coef[:, 1:] * np.arange(1, coef.shape[1]) / np.sqrt(k)
+    return np.array(rows)
+
+
+def covariance(units: Pipeline) -> Array:
+    """Σ_{k≥1} (D_k D_kᵀ) ∘ K^∘k / k!, or a vector of variances if ``mix`` is diagonal."""
+    kernel = times(units.mix, units.mix.T)
+    cov, power = np.zeros_like(kernel), np.ones_like(kernel)
+    for derivative in derivatives(units)[1:]:
+        power *= kernel
+        cov += power * (derivative**2 if kernel.ndim == 1 else np.outer(derivative, derivative))
+    return cov
+
+
+def standard_series(units: Pipeline) -> Array:
+    """Each unit's coefficients in its own standard normal, (units, degree + 1)."""
+    scale = units.mix if units.mix.ndim == 1 else np.sqrt(variances(units))
+    degree = units.coef.shape[1] - 1
+    return (
+        derivatives(units).T * scale[:, None] ** np.arange(degree + 1) / np.append(1, norms(degree))
+    )
+
+
+def independent(units: Pipeline) -> bool:
+    """Whether the pre-activations are uncorrelated, to rounding."""
+    if units.mix.ndim == 1:
+        return True
+    spread = np.sqrt(variances(units))
+    if np.count_nonzero(spread) > units.mix.shape[1]:
+        return False
+    kernel = units.mix @ units.mix.T
+    np.fill_diagonal(kernel, 0)
+    return bool((np.abs(kernel) <= 1e-13 * np.outer(spread, spread)).all())
+
+
+def cumulants_of_sum(units: Pipeline, weights: Array, order: int) -> Array:
+    """Cumulants 1..order of Σ weights[i] σ_i. Units of weight 0 count toward no limit."""
+    used = weights != 0
+    if not used.any():
+        return np.zeros(order)
+    coef = trimmed(units.coef[used]) * weights[used, None]
+    part = Pipeline(units.mix[used], units.shift[used], coef, np.ones(len(coef)))
+    if independent(part):
+        return exact(standard_series(part), order).sum(axis=1)
+    degree = coef.shape[1] - 1
+    higher = range(3, order + 1) if degree > 1 else range(0)
+    if higher:
+        diagrams.check_size(order, degree, len(coef))
+    means, cumulants = derivatives(part) * np.append(1, norms(degree))[:, None], np.zeros(order + 1)
+    cumulants[:2] = means[0].sum(), covariance(part).sum()
+    for n in higher:
+        cumulants[n - 1] = diagrams.cumulant(n, means, part.mix @ part.mix.T)
+    return cumulants[:order]
