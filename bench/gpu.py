@@ -9,20 +9,22 @@ import hermfast as hf
 from bench.workload import COEF, LR, WIDTH, series, task
 
 DIM, REPLICAS = 128, 256
-ROWS, STEPS, JAX_STEPS = 1 << 21, 1 << 17, 1 << 11
+ROWS, STEPS, JAX_STEPS = 1 << 21, 1 << 20, 1 << 11
 
 
-def best_seconds(run, rounds=5):
+def best_seconds(run, rounds=5, calls=1):
+    """Several calls to a timing keep the queue full, so that Python's share overlaps."""
     run()  # compiles
     times = []
     for _ in range(rounds):
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
         start.record()
-        run()
+        for _ in range(calls):
+            run()
         end.record()
         end.synchronize()
         times.append(cupy.cuda.get_elapsed_time(start, end) / 1000)
-    return min(times)
+    return min(times) / calls
 
 
 def report(work, peer, ours, theirs, target):
@@ -39,14 +41,16 @@ def report(work, peer, ours, theirs, target):
 def sampling():
     model, out = hf.HermiteModel(COEF, dim=DIM), cupy.empty((ROWS, DIM), np.float32)
     rng, fused = cupy.random.RandomState(0), cupy.fuse(series)
-    ours = best_seconds(lambda: model.sample(ROWS, rng=0, out=out)) / out.size
-    peer = best_seconds(lambda: fused(rng.standard_normal(out.shape, np.float32))) / out.size
+    ours = best_seconds(lambda: model.sample(ROWS, rng=0, out=out), calls=20) / out.size
+    peer = (
+        best_seconds(lambda: fused(rng.standard_normal(out.shape, np.float32)), calls=20) / out.size
+    )
     report("degree-3 samples", "CuPy standard_normal + fused series", ours, peer, 3)
     report(
         "degree-3 samples",
         "write bandwidth",
         ours,
-        best_seconds(lambda: out.fill(1)) / out.size,
+        best_seconds(lambda: out.fill(1), calls=20) / out.size,
         0.7,
     )
 
@@ -62,7 +66,7 @@ def peak_flops():
 def sgd():
     nets = [hf.TwoLayerNet(DIM, WIDTH, device="cuda", rng=r) for r in range(REPLICAS)]
     options = {"steps": STEPS, "lr": LR, "tests": {}, "at": [], "rng": 0, "progress": False}
-    ours = best_seconds(lambda: hf.train(nets, task(DIM), **options), 3) / (STEPS * REPLICAS)
+    ours = best_seconds(lambda: hf.train(nets, task(DIM), **options), 2) / (STEPS * REPLICAS)
     work = f"batch-1 SGD, {REPLICAS} replicas"
     report(work, "float32 peak", ours, 4 * DIM * WIDTH / peak_flops(), 0.3)
     try:

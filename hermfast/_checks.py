@@ -45,7 +45,7 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = 2**63 - 1) -
 
 def number(name: str, value: Any, minimum: float = -math.inf) -> float:
     """A finite real number in range."""
-    if isinstance(value, np.ndarray) and value.ndim == 0:
+    if (isinstance(value, np.ndarray) or on_gpu(value)) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, got {value!r}")

@@ -1,13 +1,17 @@
 """Finding the GPU, and recognising arrays that live on it. Loads nothing until it must."""
 
 import importlib.metadata
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from types import ModuleType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from hermfast_kernels.types import Array
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 _NO_DRIVER, _NO_DEVICE = 35, 100  # CUDA runtime error codes
@@ -88,6 +92,24 @@ def as_cupy(name: str, value: Any) -> Array:
             f"{value.device.id}; choose that one with cupy.cuda.Device"
         )
     return value
+
+
+def waits_for_foreign(function: Callable[P, T]) -> Callable[P, T]:
+    """Finish the queued work before returning, if an argument is another library's GPU array.
+
+    That library knows nothing of our stream, and could free or read the memory too early.
+    """
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        result, given = function(*args, **kwargs), [*args, *kwargs.values()]
+        if isinstance(out := kwargs.get("out"), tuple | list):
+            given += out
+        if any(on_gpu(value) and not isinstance(value, runtime().xp.ndarray) for value in given):
+            runtime().xp.cuda.get_current_stream().synchronize()
+        return result
+
+    return call
 
 
 def to_host(array: Any) -> Array:

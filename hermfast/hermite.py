@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._backends import Backend, backend
 from hermfast._checks import integer, number, one_of, parameter, real_array, real_data
+from hermfast._gpu import waits_for_foreign
 from hermfast._projection import gaussian_average
 from hermfast._series import trimmed, working_dtype
 from hermfast._tiles import tile_rows
@@ -21,6 +22,7 @@ __all__ = ["evaluate", "expand", "quadrature", "vander"]
 _DOUBLE = np.dtype(np.float64)
 
 
+@waits_for_foreign
 def evaluate(x: ArrayLike, coef: ArrayLike, *, device: str | None = None) -> Any:
     """Σ_k coef[k] He_k(x), as ``hermeval``, with a signed infinity where it overflows.
 
@@ -54,6 +56,7 @@ def _evaluate_series(on: Backend, out: Array, points: Array, series: Array) -> N
     on.for_each_tile(fill, len(out), tile_rows(1, 16 * len(coef)))
 
 
+@waits_for_foreign
 def vander(
     x: ArrayLike, degree: int, *, normalized: bool = False, device: str | None = None
 ) -> Array:

@@ -22,7 +22,7 @@ _TILE_ROWS = 1 << 15  # the steps of one replica run in turn, and Ctrl-C waits f
 
 
 class CudaEngine:
-    """See ``Engine``. The host waits for the device once a tile, never once a step."""
+    """See ``Engine``. The host waits for the device between tiles, never between steps."""
 
     def __init__(self, replicas: list[Replica], batch_size: int) -> None:
         self.diverged_at = np.full(len(replicas), -1)
@@ -54,7 +54,7 @@ class _Stack:
         self._cuda = cuda = backend("cuda")
         self._network, self._sgd = cuda.kernels("network"), cuda.kernels("sgd")
         self._nets, self._plan = [replica.net for replica in replicas], replicas[0].tests
-        self._batch_size, self._rows_done = batch_size, 0
+        self._batch_size, self._rows_done, self._alive = batch_size, 0, np.ones(len(replicas), bool)
         net, block = self._nets[0], block_rows(batch_size)
         most = min(_TILE_ROWS, _TILE_VALUES // (len(replicas) * net.dim))
         self._tile = min(rows_per_tile(net, batch_size), max(1, most // block) * block)
@@ -76,6 +76,7 @@ class _Stack:
         """Returns the new ``diverged_at``."""
         xp, size = self._cuda.xp, self._batch_size
         failed = xp.asarray(np.where(diverged_at < 0, -1, diverged_at * size).astype(np.int64))
+        self._alive = diverged_at < 0
         self._train(self._packed, anchor(step, size), failed, on_work)
         self._rows_done, self._current = anchor(step, size), None
         self._current = self._network.stack_networks([self._packed])
@@ -107,10 +108,13 @@ class _Stack:
 
     def _train(self, packed: Any, last: int, failed: Array, on_work: OnWork) -> None:
         size = self._batch_size
+        if not self._alive.any():
+            return
         work = self._sgd.workspace(packed, size)
         for span, x, y in self._tiles(self._training, self._rows_done, last):
             self._sgd.sgd_replicas(packed, x, y, size, self._rates, work, failed, span.start)
-            if int(failed.min()) >= 0:
+            self._alive = _gpu.to_host(failed) < 0
+            if not self._alive.any():
                 return
             on_work(y.size)
 
@@ -122,13 +126,13 @@ class _Stack:
             rows = span.stop - span.start
             x = inputs[: count * rows * net.dim].reshape(count, rows, net.dim)
             y = labels[: count * rows].reshape(count, rows)
-            feed.fill(x, y, span.start)
+            feed.fill(x, y, span.start, self._alive)
             yield span, x, y
 
     def _check_room(self) -> None:
         count, net = len(self._nets), self._nets[0]
         test_rows = sum(rows for _, rows in self._plan.pieces)
-        weights = 2 * net.width * (net.dim + 2)  # the run's, and the copy that is measured
+        weights = 3 * net.width * (net.dim + 2)  # the start, the run, and the copy measured
         scratch = (block_rows(self._batch_size) + 3) * net.width + self._tile * (net.dim + 3)
         what = (
             f"training {count} replicas of width {net.width} and dim {net.dim} in {net.dtype}, "

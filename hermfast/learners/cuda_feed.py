@@ -33,18 +33,20 @@ class Feed:
         self._ids = cuda.kernel_input(np.array([key.replica for key in keys]), np.dtype(np.int64))
         self._classes = self._stacked_classes(dtype)
 
-    def fill(self, x: Array, y: Array, start: int) -> None:
-        """x is (replicas, rows, dim) and y is (replicas, rows). Refuses NaN and infinity."""
+    def fill(self, x: Array, y: Array, start: int, alive: Array) -> None:
+        """x is (replicas, rows, dim) and y is (replicas, rows).
+
+        Refuses NaN and infinity in the replicas that the host vector ``alive`` flags.
+        """
         if self._classes:
             self._fill_together(x, y, checked_start(start, *x.shape[1:]))
         else:
             for r, (task, key) in enumerate(zip(self._tasks, self._keys, strict=True)):
                 task.fill(x[r], y[r], key, start)
         for label, values in (("x", x), ("y", y)):
-            flat = self._cuda.kernels("finite").first_nonfinite(values.reshape(-1))
-            if flat >= 0:
-                tile = values[flat // values[0].size]
-                self._cuda.finite_tile(f"the {self._name}'s {label}", tile, x.dtype, start)
+            if self._cuda.kernels("finite").first_nonfinite(values.reshape(-1)) >= 0:
+                for r in np.flatnonzero(alive).tolist():
+                    self._cuda.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
 
     def _fill_together(self, x: Array, y: Array, start: int) -> None:
         key, mixed = self._keys[0], len(self._classes) > 1

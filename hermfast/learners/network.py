@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._backends import DEVICES, Backend, backend, backend_of
 from hermfast._checks import float_dtype, integer, number, one_of, real_data
-from hermfast._gpu import on_gpu, to_host
+from hermfast._gpu import on_gpu, to_host, waits_for_foreign
 from hermfast._tiles import inputs, labels, spans, tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.result import DivergenceWarning
@@ -33,6 +33,7 @@ class _Weights:
     def __get__(self, net: "TwoLayerNet", owner: type) -> Any:
         return self if net is None else net._weights[self.name]
 
+    @waits_for_foreign
     def __set__(self, net: "TwoLayerNet", value: ArrayLike) -> None:
         held, given = net._weights[self.name], real_data(self.name, value)
         if given.shape not in (held.shape, ()):
@@ -127,6 +128,7 @@ class TwoLayerNet:
             _assign(moved._weights[name], values)
         return moved
 
+    @waits_for_foreign
     def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array:
         """f at each row of x, (rows, dim), as (rows,): on the GPU if the network or x is.
 

@@ -123,7 +123,7 @@ def train(
         if on.name == "cpu"
         else CudaEngine(replicas, batch_size)
     )
-    starts = [net.to("cpu") for net in networks]
+    starts = [net.copy() for net in networks]
     try:
         curves = run_loop(engine, replicas, steps, batch_size, times, callbacks, progress)
     except NotFiniteError:

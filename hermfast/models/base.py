@@ -16,7 +16,7 @@ from hermfast._checks import (
     integer,
     parameter,
 )
-from hermfast._gpu import as_cupy, on_gpu
+from hermfast._gpu import as_cupy, on_gpu, waits_for_foreign
 from hermfast._tiles import tile_rows
 from hermfast.cumulants.series import MAX_ORDER
 from hermfast.key import Key, Rng, seekable_key
@@ -45,6 +45,7 @@ class Model(ABC):
         self.fill(every_row, key, start)
         x[where] = every_row[where]
 
+    @waits_for_foreign
     def sample(
         self,
         n: int,
@@ -142,6 +143,7 @@ class Task(ABC):
         On the GPU the arrays are CuPy's.
         """
 
+    @waits_for_foreign
     def sample(
         self,
         n: int,

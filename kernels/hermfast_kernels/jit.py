@@ -13,6 +13,7 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # "contract" allows fused multiply-adds and nothing else, so NaN and infinity survive.
+# numba-cuda also takes it as leave to divide float32 approximately, to two units in the last place.
 # The NumPy error model drops the division checks that would stop loops from vectorising.
 _OPTIONS = {"fastmath": {"contract"}, "error_model": "numpy"}
 

@@ -1,5 +1,7 @@
 """Moving between devices, libraries and files."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -33,6 +35,19 @@ def test_kernels_read_the_callers_own_memory(xp, wrap, monkeypatch):
     assert (x.get() == 7).all()
     monkeypatch.undo()
     np.testing.assert_allclose(net.predict(wrap(x / 7)).get(), expected, atol=1e-6)
+
+
+def test_a_call_waits_only_for_another_librarys_array(runtime, xp, task, monkeypatch):
+    if not runtime.SIMULATED:
+        pytest.skip("replaces the stream")
+    waits, x, y = [], xp.zeros((1, 6), np.float32), xp.zeros(1, np.float32)
+    stream = SimpleNamespace(synchronize=lambda: waits.append(1))
+    monkeypatch.setattr(xp.cuda, "get_current_stream", lambda: stream)
+    for wrap, expected in ((lambda array: array, 0), (Foreign, 3)):
+        hf.hermite.evaluate(wrap(x), [1, 2])
+        hf.TwoLayerNet(6, 1).predict(wrap(x))
+        task.sample(1, out=(x, wrap(y)))
+        assert len(waits) == expected
 
 
 def test_strided_integer_and_host_inputs(xp, layout):

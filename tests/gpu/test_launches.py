@@ -1,16 +1,23 @@
 """One small case for every kernel at its real block size. compute-sanitizer runs this file."""
 
+from functools import partial
+
 import numpy as np
 
 import hermfast as hf
 from tests.reference.network import Network
 
 
-def test_every_kernel_runs_through_the_public_api(runtime, launches, monkeypatch):
+def test_every_kernel_runs_through_the_public_api(runtime, launches, monkeypatch, request):
     from scripts.gpu_compile import kernels  # imports numba-cuda
 
     if runtime.SIMULATED:
         monkeypatch.setattr(runtime.simulated, "MAX_THREADS", runtime.THREADS)
+    else:  # inside CuPy's pooled blocks, memcheck would not see an array's bounds
+        request.addfinalizer(
+            partial(runtime.xp.cuda.set_allocator, runtime.xp.cuda.get_allocator())
+        )
+        runtime.xp.cuda.set_allocator(None)
     model = hf.HermiteModel([0, 1, 0.2], F=np.arange(6).reshape(3, 2) / 5)
     task = hf.Classification(hf.Gaussian(dim=3), model)
     data = hf.Dataset(*task.sample(9, rng=0, device="cuda"))

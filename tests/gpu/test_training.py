@@ -133,6 +133,9 @@ def test_a_users_task_fills_device_arrays(xp):
     with pytest.raises(ValueError, match=r"task's x must be finite .* inf at row 7, column 2"):
         hf.train(nets, teacher, steps=9, lr=0.1, tests={}, at=[3], rng=0)
     reference.assert_matches(nets[1], 1e-13)
+    teacher.bad_row = 34  # which a replica that has diverged never reads
+    with pytest.warns(hf.DivergenceWarning, match="replica 1"):
+        hf.train(nets, teacher, steps=36, lr=[0.1, {"a": 1e60}], tests={}, at=[32], rng=0)
 
 
 def test_figure_one_panel(on_hardware):

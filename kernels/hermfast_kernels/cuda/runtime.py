@@ -71,7 +71,8 @@ class Kernel:
     def compile(self, real: str | None) -> Any:
         # Leave registers for two blocks on a multiprocessor; float64 needs them all for one.
         bounds = THREADS, 1 if real == "float64" else 2
-        return cuda.jit(self.signature(real), launch_bounds=bounds)(self.function)
+        # Without link-time optimisation, a launch assembles the PTX that the offline check reads.
+        return cuda.jit(self.signature(real), launch_bounds=bounds, lto=False)(self.function)
 
     def __call__(self, blocks: int, threads: int, *arguments: Any) -> None:
         """Launch with at most this many blocks. A pointer argument is an array, or None."""
@@ -121,4 +122,5 @@ def device_id() -> int:
 
 def upload(array: Array, dtype: Any) -> Array:
     """A device copy that is complete on return, and so safe to keep and use on any stream."""
-    return xp.asarray(np.ascontiguousarray(array, dtype), blocking=True)
+    with np.errstate(over="ignore"):
+        return xp.asarray(np.ascontiguousarray(array, dtype), blocking=True)

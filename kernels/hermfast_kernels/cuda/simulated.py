@@ -127,12 +127,13 @@ class ArrayModule:
     __version__ = "simulated"
     ndarray = DeviceArray
     cuda = SimpleNamespace(
+        get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
         runtime=SimpleNamespace(
             getDevice=lambda: 0,
             getDeviceCount=lambda: 1,
             getDeviceProperties=lambda _: {"name": b"Numba's simulator", "major": 0, "minor": 0},
             memGetInfo=lambda: (MEMORY_BYTES, MEMORY_BYTES),
-        )
+        ),
     )
 
     def asarray(self, array: Any, dtype: Any = None, *, blocking: bool = False) -> DeviceArray:
