@@ -57,4 +57,6 @@ def test_fsolve(record):
 def test_peers_do_the_same_work():
     x, table = samples(), targets()[:, :200]
     np.testing.assert_allclose(hf.cumulants.estimate(x), [kstat(x, n) for n in (1, 2, 3, 4)])
-    np.testing.assert_allclose(hf.cumulants.solve(table).coef[:, 1:], by_fsolve(table), atol=1e-8)
+    # Compared by their cumulants, since fsolve lands on the other root for about 1% of targets.
+    for coef in (hf.cumulants.solve(table).coef, np.insert(by_fsolve(table), 0, 0, axis=1)):
+        np.testing.assert_allclose(hf.cumulants.exact(coef, 4), table, atol=1e-8)

@@ -148,8 +148,8 @@ def _mark_events(axes: Axes, panel: Result, main: Result | None) -> None:
             f"the first at step {panel.diverged_at[panel.diverged].min():,}"
         )
         axes.text(
-            0.04,
-            0.04,
+            0.06,
+            0.08,
             note,
             transform=axes.transAxes,
             color="firebrick",
