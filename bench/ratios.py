@@ -39,6 +39,10 @@ COMPARISONS = [
     Comparison(
         "10,000 degree-3 targets", "loop over fsolve", "solve-hermfast", ("solve-fsolve",), 20
     ),
+    Comparison("GAN, 100 epochs", "PyTorch", "gan-hermfast", ("gan-torch",), 1.5),
+    Comparison("direct fit", "our GAN", "direct-fit", ("gan-hermfast",), 20),
+    Comparison("reading 10× IDX, per copy", "1×", "read-idx-10", ("read-idx-1",), 0.9),
+    Comparison("reading 10× CSV, per copy", "1×", "read-table-10", ("read-table-1",), 0.9),
     Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),
 ]
 
@@ -57,4 +61,6 @@ def table(seconds):
 
 
 def _time(seconds):
-    return f"{seconds * 1e9:.3g} ns" if seconds < 1e-6 else f"{seconds * 1e6:.3g} µs"
+    units = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
+    unit = next((name for name, size in units.items() if seconds >= size), "ns")
+    return f"{seconds / units[unit]:.3g} {unit}"

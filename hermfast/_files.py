@@ -28,3 +28,8 @@ def atomic_writer(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def refuse_to_replace(path: Path | None, overwrite: bool) -> None:
+    if path is not None and path.exists() and not overwrite:
+        raise ValueError(f"{path} exists; choose another --out, or add --overwrite")

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from hermfast._checks import real_data
+from hermfast._gpu import on_gpu
 from hermfast_kernels.types import Array
 
 _TILE_VALUES = 1 << 19
@@ -35,3 +38,17 @@ def labels(y: Any, rows: int) -> Array:
     if array.shape != (rows,):
         raise ValueError(f"y must have shape ({rows},), one label per row, got shape {array.shape}")
     return array
+
+
+def host_samples(x: Any, dim: int | None = None) -> Array:
+    """At least two finite rows on the CPU, as floats, for fitting a model to."""
+    if on_gpu(x):
+        raise TypeError("x must be on the CPU to fit a model, got a GPU array; pass x.get()")
+    rows = inputs(x, dim)
+    if len(rows) < 2:
+        raise ValueError(f"x must have at least two rows, got shape {rows.shape}")
+    rows = np.asarray(rows, np.float32 if rows.dtype == np.float32 else np.float64)
+    if not np.isfinite(rows).all():
+        i, j = np.argwhere(~np.isfinite(rows))[0]
+        raise ValueError(f"x must be finite, got {rows[i, j]} at row {i}, column {j}")
+    return rows

@@ -12,9 +12,10 @@ import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
-from hermfast import _gpu, cumulants
+from hermfast import _gpu, cli_data, cumulants
 from hermfast._backends import backend
 from hermfast._checks import float_dtype, integer, number
+from hermfast._files import refuse_to_replace
 from hermfast._threads import thread_count
 from hermfast._version import __version__
 from hermfast.experiments import toml_files
@@ -103,7 +104,7 @@ def sample(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw samples. A task's label is the last column."""
-    _refuse_to_replace(out, overwrite)
+    refuse_to_replace(out, overwrite)
     source, key = _source(file, coef, dim), Key.from_rng(integer("--seed", seed))
     rows = range(integer("--start", start), start + integer("-n", n))
     write_samples(out, source, rows, key, float_dtype(dtype), backend(device).name)
@@ -131,7 +132,7 @@ def solve(
         from hermfast.experiments import figures
         from hermfast.experiments.region import draw
 
-        _refuse_to_replace(region, overwrite)
+        refuse_to_replace(region, overwrite)
         figures.write(draw(skewness, kurtosis), region)
         print(f"# Wrote {region}")
     solutions = (
@@ -141,6 +142,10 @@ def solve(
     )
     for solution in solutions:
         print(f"coef = {solution.coef.tolist()}  # {'' if solution.monotone else 'not '}monotone")
+
+
+app.command()(cli_data.cumulants)
+app.command()(cli_data.fit)
 
 
 @app.command()
@@ -161,7 +166,7 @@ def plot(
         raise ValueError(f"{path} must hold a Result, got a {type(loaded).__name__}")
     figure = figures.draw(loaded, metric)
     out = out or path.with_name(f"{path.stem}-{metric}.png")
-    _refuse_to_replace(out, overwrite)
+    refuse_to_replace(out, overwrite)
     figures.write(figure, out)
     print(f"Wrote {out}")
 
@@ -202,11 +207,6 @@ def _source(file: Path | None, coef: str | None, dim: int | None) -> Model | Tas
     except ValueError:
         raise ValueError(f"--coef must be numbers with commas between, got {coef!r}") from None
     return HermiteModel(numbers, dim=1 if dim is None else dim)
-
-
-def _refuse_to_replace(path: Path | None, overwrite: bool) -> None:
-    if path is not None and path.exists() and not overwrite:
-        raise ValueError(f"{path} exists; choose another --out, or add --overwrite")
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

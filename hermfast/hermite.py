@@ -116,13 +116,14 @@ def expand(
     """
     from scipy.special import gammaln
 
-    function = activation if callable(activation) else _named_activation(activation)
     degree, mean, std = integer("degree", degree), number("mean", mean), number("std", std)
     if std <= 0:
         raise ValueError(f"std must be positive, got {std}")
 
     def terms(z: Array) -> Array:
-        return _apply(function, mean + std * z)[:, None] * vander(z, degree, normalized=True)
+        return activation_values(activation, mean + std * z)[:, None] * vander(
+            z, degree, normalized=True
+        )
 
     coef = gaussian_average(terms)
     return coef if normalized else coef * np.exp(-gammaln(np.arange(degree + 1) + 1) / 2)
@@ -149,7 +150,9 @@ def _named_activation(name: str) -> Callable[[Array], Array]:
     return named[one_of("activation", name, named)]
 
 
-def _apply(function: Callable[[Any], Any], s: Array) -> Array:
+def activation_values(activation: str | Callable[[Any], Any], s: Array) -> Array:
+    """An activation, as ``expand`` takes it, at a vector of points."""
+    function: Any = activation if callable(activation) else _named_activation(activation)
     with np.errstate(all="ignore"):
         try:
             raw = function(s.copy())

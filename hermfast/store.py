@@ -23,12 +23,14 @@ from hermfast.learners.network import PARAMETERS, TwoLayerNet
 from hermfast.models.classification import Classification
 from hermfast.models.dataset import Dataset
 from hermfast.models.gaussian import Gaussian, GaussianEquivalent
-from hermfast.models.hermite_model import HermiteModel, Rung
+from hermfast.models.generator import TanhGenerator
+from hermfast.models.hermite_model import Expansion, HermiteModel, Rung
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 FORMAT_VERSION = 1
 _HEADER = "header"
+_HERMITE_FIELDS = "coef", "dim", "F", "W", "b", "latent_mean", "latent_cov"
 
 
 class _Codec(NamedTuple):
@@ -64,11 +66,9 @@ _CODECS = {
     "GaussianEquivalent": _Codec(
         GaussianEquivalent, _attributes("source"), lambda source: source.gaussian_equivalent()
     ),
-    "HermiteModel": _Codec(
-        HermiteModel,
-        _attributes("coef", "dim", "F", "W", "b", "latent_mean", "latent_cov"),
-        HermiteModel,
-    ),
+    "HermiteModel": _Codec(HermiteModel, _attributes(*_HERMITE_FIELDS), HermiteModel),
+    "Expansion": _Codec(Expansion, _attributes(*_HERMITE_FIELDS, "truncation"), Expansion),
+    "TanhGenerator": _Codec(TanhGenerator, _attributes("F", "b", "offset", "scale"), TanhGenerator),
     "Rung": _Codec(Rung, _attributes("coef", "order", "dim", "F", "W"), Rung),
     "Classification": _Codec(Classification, _attributes("negative", "positive"), Classification),
     "Dataset": _Codec(Dataset, _attributes("x", "y", "shuffle"), Dataset),

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import hermfast as hf
+from hermfast.data.fashion import DEBIAN_FOLDER
 
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # scripts/check-gpu sets it to 0
 
@@ -71,3 +72,15 @@ def python(tmp_path):
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HERMFAST_CACHE", str(tmp_path_factory.mktemp("home") / "cache"))
+
+
+@pytest.fixture(scope="session")
+def t_shirts():
+    if not os.environ.get("CI") and not DEBIAN_FOLDER.is_dir():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
+    return hf.fashion_mnist(label=0, folder=DEBIAN_FOLDER)[0]

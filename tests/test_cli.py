@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import tomllib
@@ -191,3 +192,38 @@ def test_solve(cli):
     assert "out of reach at degree 3" in cli("solve --kurtosis -1.2 --plot region.png", 2)
     assert Path("region.png").read_bytes().startswith(b"\x89PNG")
     assert len(tomllib.loads(cli("solve --kurtosis -1.2 --degree 5"))["coef"]) == 6
+
+
+def test_cumulants_and_fit_of_a_table(cli):
+    Path("lab.csv").write_text("Results\nwho;mass;load\nA;0;1,5\nB;0;2\nC;0;4\nD;0;3\nE;1;9\n")
+    assert "row 3, column 1: 'A' is not a finite number" in cli("cumulants lab.csv", 2)
+    header, mass, load = (
+        line.split() for line in cli("cumulants lab.csv --columns mass,2").splitlines()
+    )
+    assert [dict(zip(header, mass, strict=True))[name] for name in ("k2", "k4", "kurtosis")] == [
+        "0.2",
+        "0.2",
+        "5",
+    ]
+    assert load[:3] == ["load", "5", "3.9"]
+
+    assert "relative error of the mean" in cli("fit lab.csv --columns mass,load")
+    assert hf.load("lab-model.npz").mean() == pytest.approx([0.2, 3.9])
+    assert json.loads(Path("lab-model.json").read_text())["columns"] == ["mass", "load"]
+    assert "add --overwrite" in cli("fit lab.csv --columns mass,load", 2)
+    cli("fit lab.csv --columns mass,load --method gan --epochs 2 --out gan.npz")
+    for model in ("lab-model.npz", "gan.npz"):
+        assert len(cli(f"sample {model} -n 3").splitlines()) == 4
+        cli(f"run small.toml --set lr=0.001 --set data={{file='{model}'}}")
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (3, 4, 4), (64,)])
+def test_fit_of_one_class_of_images(cli, shape):
+    images = np.random.default_rng(0).integers(0, 256, (30, *shape), np.uint8)
+    np.save("images.npy", images)
+    np.save("classes.npy", np.arange(30) % 2)
+    cli("fit images.npy --labels classes.npy --label 1")
+    np.testing.assert_allclose(
+        hf.load("images-model.npz").mean(), images[1::2].mean(axis=0).ravel()
+    )
+    assert Path("images-model.png").read_bytes().startswith(b"\x89PNG")

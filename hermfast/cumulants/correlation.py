@@ -5,27 +5,22 @@ correlation Σ_k a_k b_k r^k.
 """
 
 import numpy as np
-from numpy.polynomial import Polynomial, polynomial
+from numpy.polynomial import Polynomial
 
 from hermfast.cumulants.errors import OutOfReachError
 from hermfast.cumulants.solver import norms
+from hermfast_kernels.cpu.correlation import latent_correlations
 from hermfast_kernels.types import Array
-
-_GRID = 32
-_BISECTIONS = 50
 
 
 def latent_correlation(coef: Array, target: Array) -> Array:
     """For coef (units, degree + 1) and target (units, units). A pair takes its root nearest 0."""
     points = coef[:, 1:] * norms(coef.shape[1] - 1)
     points /= np.linalg.norm(points, axis=1, keepdims=True)
-    i, j = np.nonzero(np.triu(target, 1))
-    excess = np.vstack([-target[i, j], (points[i] * points[j]).T])  # polynomials in r, one a pair
-    r = _bracketed_roots(excess)
-    for pair in np.flatnonzero(np.isnan(r)):
-        r[pair] = _touching_root(Polynomial(excess[:, pair]).trim(), i[pair], j[pair])
-    latent = np.eye(len(coef))
-    latent[i, j] = latent[j, i] = r
+    latent, solved = closest_latent_correlation(points, target)
+    for i, j in np.argwhere(np.triu(~solved)):
+        excess = Polynomial([-target[i, j], *points[i] * points[j]]).trim()
+        latent[i, j] = latent[j, i] = _touching_root(excess, i, j)
     if (least := np.linalg.eigvalsh(latent)[0]) < -1e-10:
         raise OutOfReachError(
             "correlation is out of reach for these marginals: each pair is within reach, but "
@@ -34,22 +29,11 @@ def latent_correlation(coef: Array, target: Array) -> Array:
     return latent
 
 
-def _bracketed_roots(excess: Array) -> Array:
-    """Walk out from 0 to the first change of sign, and bisect it. NaN where there is none."""
-
-    def crossed(r: Array | float) -> Array:
-        return polynomial.polyval(r, excess, tensor=False) * np.sign(excess[0]) <= 0
-
-    outer = np.full(excess.shape[1], np.nan)
-    for size in np.arange(_GRID, 0, -1) / _GRID:
-        for r in (-size, size):
-            outer[crossed(r)] = r
-    inner = outer - np.sign(outer) / _GRID
-    for _ in range(_BISECTIONS):
-        middle = (inner + outer) / 2
-        beyond = crossed(middle)
-        inner, outer = np.where(beyond, inner, middle), np.where(beyond, middle, outer)
-    return outer
+def closest_latent_correlation(points: Array, target: Array) -> tuple[Array, Array]:
+    """The matrix for orthonormal coefficients (units, degree), and which pairs it solves."""
+    latent, solved = np.empty(target.shape), np.empty(target.shape, bool)
+    latent_correlations(latent, solved, np.array(points, order="C"), np.array(target, order="C"))
+    return latent, solved
 
 
 def _touching_root(excess: Polynomial, i: int, j: int) -> float:

@@ -12,10 +12,10 @@ from hermfast_kernels.types import Array
 def rung(coef: Array, order: int, degree: int) -> Array:
     """Match cumulants 1..order of one series, and bring the next as near zero as ``degree`` allows.
 
-    Any freedom left goes to the largest c_1. Unmatched, the mean is 0 and the variance 1.
+    Any freedom left goes to the largest c_1. The order is at least 2.
     """
-    cumulants = exact(coef, max(order, 2))
-    mean, variance = cumulants[0] if order >= 1 else 0.0, cumulants[1] if order >= 2 else 1.0
+    cumulants = exact(coef, order)
+    mean, variance = cumulants[:2]
     if order <= 2 or variance == 0:
         point = np.eye(degree)[0]
     else:

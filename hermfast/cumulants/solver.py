@@ -110,6 +110,7 @@ def standard_moments(table: Array) -> Array:
     standard[2] = 1
     with np.errstate(all="ignore"):
         standard[3:] = table[2:] / np.sqrt(np.where(variance > 0, variance, 1)) ** orders[3:]
+        standard[3:][table[2:] == 0] = 0  # even where the power underflowed
         m = moments_of(standard)
         if not np.isfinite(m).all():
             raise ValueError(
@@ -124,8 +125,14 @@ def standard_moments(table: Array) -> Array:
                     f"{m[3, i] ** 2 - 2:g}, got {standard[4, i]:g}"
                 ),
             )
+        if len(table) >= 5:
+            tilt, two_points = m[5] - m[3] * (1 + m[4]), slack <= 1e-12 * m[4]
+            agrees = np.abs(tilt) <= 1e-9 * m[4] ** 1.5
+            _require(
+                ~two_points | agrees,
+                lambda _: "the first four fix a two-point law, with another κ5",
+            )
         if len(table) >= 6:
-            tilt = m[5] - m[3] * (1 + m[4])
             least = (
                 m[3] ** 2 + m[4] ** 2 + np.where(tilt == 0, 0, tilt**2 / np.maximum(slack, 1e-12))
             )
@@ -181,6 +188,12 @@ def _require(holds: Array, reason: Callable[[int], str]) -> None:
 
 def _solutions(moments: Array, degree: int, place: str) -> Array:
     found = search.solutions(moments, degree)
+    if not len(found) and len(moments) > 3:  # on the edge of a lower range, start from that edge
+        edges = (
+            search.extreme(moments[:n], degree, s) for n in range(2, len(moments)) for s in (-1, 1)
+        )
+        if hints := [point for point in edges if point is not None]:
+            found = search.solutions(moments, degree, np.array(hints))
     return found if len(found) else raise_out_of_reach(moments, degree, place)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from hermfast._checks import agreed_size
+from hermfast.experiments.generators import Generator, trained
 from hermfast.experiments.ladder import RUNGS
 from hermfast.experiments.schema import Count, Seed, Table
 from hermfast.key import Key
@@ -17,11 +18,13 @@ from hermfast.learners.training import train
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
 from hermfast.models.gaussian import Gaussian
+from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import HermiteModel
 from hermfast.result import Result
 from hermfast.store import load
 
 NON_GAUSSIAN, EQUIVALENT = "non-gaussian", "gaussian-equivalent"
+_EXPANSION_KEYS = {"standardize", "overrides"}
 _MOMENT_KEYS = {"mean", "variance", "skewness", "kurtosis", "correlation", "degree"}
 
 
@@ -55,6 +58,8 @@ class Data(Table):
     kurtosis: Any = None
     correlation: Any = None
     degree: Count | None = None
+    standardize: bool | None = None
+    overrides: dict[str, float] | None = None
 
 
 class Panel(Data):
@@ -74,6 +79,7 @@ class Settings(Table):
     device: str = "cpu"
     network: Network = Network()
     measure: Measure = Measure()
+    generator: Generator | None = None
     data: Data = Data()
     panels: list[Panel] = []  # noqa: RUF012 (pydantic copies defaults)
 
@@ -83,7 +89,7 @@ class Outcome(NamedTuple):
     networks: list[TwoLayerNet]  # one for each row of the result
 
 
-def panel_tasks(settings: Settings) -> dict[str, Classification]:
+def panel_tasks(settings: Settings, progress: bool | None = None) -> dict[str, Classification]:
     """Each panel's task, by its name."""
     shared = settings.data.model_dump(exclude_none=True)
     panels = [panel.model_dump(exclude_none=True) for panel in settings.panels] or [{}]
@@ -93,6 +99,7 @@ def panel_tasks(settings: Settings) -> dict[str, Classification]:
                 f"data.{key} would have no effect, since every panel sets its own; "
                 f"change panels.0.{key}, or drop the panels with --set 'panels=[]'"
             )
+    generator = None if settings.generator is None else trained(settings.generator, progress)
     tasks = {}
     defaults = _panel_names([(shared | panel).get("coef") for panel in panels])
     for index, panel in enumerate(panels):
@@ -100,7 +107,7 @@ def panel_tasks(settings: Settings) -> dict[str, Classification]:
         if name in tasks:
             raise ValueError(f"panels.{index}.name must differ from the others, got {name!r} again")
         try:
-            tasks[name] = _task(shared | panel)
+            tasks[name] = _task(shared | panel, generator)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"{f'panels.{index}' if settings.panels else 'data'}: {error}"
@@ -108,8 +115,21 @@ def panel_tasks(settings: Settings) -> dict[str, Classification]:
     return tasks
 
 
-def _task(data: dict[str, Any]) -> Classification:
-    if "file" in data:
+def _expanded(generator: TanhGenerator, data: dict[str, Any]) -> Model:
+    if extra := sorted(set(data) - _EXPANSION_KEYS - {"degree"}):
+        raise ValueError(f"generator gives the model, so {', '.join(extra)} cannot be set too")
+    overrides = {int(k) if k.isdecimal() else k: c for k, c in data.get("overrides", {}).items()}
+    standardize = data.get("standardize", False)
+    return generator.expand(data.get("degree", 5), standardize=standardize, overrides=overrides)
+
+
+def _task(data: dict[str, Any], generator: TanhGenerator | None) -> Classification:
+    source: Any
+    if generator is not None:
+        source = _expanded(generator, data)
+    elif unused := sorted(_EXPANSION_KEYS & set(data)):
+        raise ValueError(f"{unused[0]} needs a [generator] table")
+    elif "file" in data:
         if extra := sorted(set(data) - {"file", "dim"}):
             raise ValueError(f"file gives the whole model, so {', '.join(extra)} cannot be set too")
         source = load(data["file"])
@@ -161,7 +181,7 @@ def run(settings: Settings, *, progress: bool | None = None, threads: int | None
     """Replica r starts from the same weights and reads the same latents in every panel."""
     if isinstance(settings.lr, list):
         raise ValueError(f"lr must be a number or a table of rates, got {settings.lr}")
-    sources = panel_tasks(settings)
+    sources = panel_tasks(settings, progress)
     tests = {name: _tests(task, settings.measure.ladder) for name, task in sources.items()}
     variants = {
         name: {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}

@@ -44,5 +44,9 @@ def _table(result: Result, header: list[str], cells: Callable[[Result], list[str
         lines.append([panel, data, *cells(rows)])
         if rows.diverged.any():
             lines[-1][-1] = f"{rows.diverged.sum()} of {len(rows.replica)} diverged"
+    return aligned(lines)
+
+
+def aligned(lines: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -43,8 +43,9 @@ def read(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 def _anchor_files(node: Any, folder: Path) -> None:
     """A path written in a file is relative to that file, wherever the command is run."""
-    if isinstance(node, dict) and isinstance(node.get("file"), str):
-        node["file"] = str(folder / Path(node["file"]).expanduser())
+    for key in ("file", "folder"):
+        if isinstance(node, dict) and isinstance(node.get(key), str):
+            node[key] = str(folder / Path(node[key]).expanduser())
     for child in node.values() if isinstance(node, dict) else node:
         if isinstance(child, dict | list):
             _anchor_files(child, folder)

@@ -44,6 +44,11 @@ class Gaussian(PipelineModel):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(dim={self.dim})"
 
+    @property
+    def remaining(self) -> dict[int, Array]:
+        """As for any rung of the ladder, the cumulants of order 3 to 8: all zero."""
+        return {n: np.zeros(self.dim) for n in range(3, 9)}
+
     def mean(self) -> Array:
         return self._mean.copy()
 

@@ -1,6 +1,8 @@
 """The Hermite data model of Üre, Demir and Doğan."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,8 +22,10 @@ from hermfast.models.covariance import (
     symmetric_root,
     times,
 )
+from hermfast.models.expansion import Truncation, expansion
+from hermfast.models.fitting import fitted_arguments
 from hermfast.models.from_moments import model_arguments
-from hermfast.models.gaussian import GaussianEquivalent
+from hermfast.models.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
 from hermfast_kernels.types import Array
 
@@ -85,6 +89,50 @@ class HermiteModel(PipelineModel):
         moments = {"mean": mean, "variance": variance, "skewness": skewness, "kurtosis": kurtosis}
         return HermiteModel(**model_arguments(moments, dim, correlation, degree))
 
+    @staticmethod
+    def from_activation(
+        activation: str | Callable[[Any], Any],
+        degree: int,
+        *,
+        standardize: bool,
+        overrides: Mapping[int, float] | None = None,
+        **layers: Any,
+    ) -> "Expansion":
+        """W σ(F z + b) with σ replaced by its Hermite series; ``layers`` are this class's keywords.
+
+        Without ``standardize`` all units share the series for N(0, 1), as in the paper, which is
+        poor where F z + b is wider or off centre. With it each unit is expanded about its own mean
+        and spread, which are folded into F and b. ``overrides`` maps degrees to coefficients that
+        replace those of every unit. The model's ``truncation`` reports the error and the tails,
+        and a ``TruncationWarning`` is given if the series blows up.
+
+        >>> model = HermiteModel.from_activation("tanh", 5, standardize=True, F=[[2.0]])
+        >>> round(model.truncation.error, 2)
+        0.18
+        """
+        linear = HermiteModel([0, 1], **layers)
+        means, spreads = linear._pipeline.shift, np.sqrt(units.variances(linear._pipeline))
+        coef, report = expansion(activation, degree, standardize, means, spreads, overrides)
+        if standardize:
+            divisor = np.where(spreads > 0, spreads, 1)
+            F = np.eye(linear.units) if linear.F is None else linear.F
+            b = (0 if linear.b is None else linear.b) - means
+            layers |= {"F": F / divisor[:, None], "b": b / divisor}
+        return Expansion(coef, truncation=report, **layers)
+
+    @staticmethod
+    def fit(x: ArrayLike, *, degree: int, latents: int | None = None) -> "HermiteModel":
+        """Fit the rows of x, (rows, dim), in one pass with no training.
+
+        Each column's series is its quantile function of Φ(z), truncated and rescaled so that the
+        mean and variance are exact. F is then chosen to match the covariances, from at most
+        ``latents`` leading eigenvectors. A constant column stays constant.
+
+        >>> HermiteModel.fit([[0, 5], [1, 5], [5, 5]], degree=3).mean().round(9)
+        array([2., 5.])
+        """
+        return HermiteModel(**fitted_arguments(x, degree, latents))
+
     def __repr__(self) -> str:
         sizes = f"dim={self.dim}, units={self.units}, latents={self.latents}"
         return f"{type(self).__name__}(degree={self.degree}, {sizes})"
@@ -136,7 +184,7 @@ class HermiteModel(PipelineModel):
         The next cumulant is as near zero as series of ``degree`` allow, and any freedom left goes
         to the largest c_1. ``degree`` is by default this model's, or ``order`` if that is higher.
         The rung shares this model's latents, and its ``remaining`` holds the cumulants that could
-        not be removed. Below order 2 a unit gets variance 1, and below order 1 mean 0.
+        not be removed. Order 0 is N(0, I) and order 1 is N(mean, I).
         Orders 3 to 6 need independent units.
 
         >>> rung = HermiteModel.from_moments(skewness=0.5, kurtosis=3, dim=1).equivalent(3)
@@ -144,7 +192,11 @@ class HermiteModel(PipelineModel):
         array([0. , 1. , 0.5, 0. ])
         """
         own, order = self._pipeline, integer("order", order, 0, MAX_TARGETS)
-        if not samples_by_pipeline(self) or not units.independent(own):
+        if order < 2 or not samples_by_pipeline(self):
+            return super().equivalent(order)
+        if not units.independent(own):
+            if own.coef.shape[1] <= 2:  # Gaussian already
+                return Gaussian(mean=self.mean(), cov=self.cov())
             return super().equivalent(order)
         if degree is None:
             degree = min(max(own.coef.shape[1] - 1, order, 1), MAX_DEGREE)
@@ -202,6 +254,14 @@ class HermiteModel(PipelineModel):
             np.broadcast_to(coef, (self.units, coef.shape[-1])),
             filled(self.W, 1.0, self.units),
         )
+
+
+class Expansion(HermiteModel):
+    """What ``HermiteModel.from_activation`` returns: a model with its ``truncation`` report."""
+
+    def __init__(self, coef: Array, *, truncation: Sequence[float], **layers: Any) -> None:
+        super().__init__(coef, **layers)
+        self.truncation = Truncation(*truncation)
 
 
 class Rung(HermiteModel):

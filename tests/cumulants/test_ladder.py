@@ -21,7 +21,8 @@ def test_a_rung_keeps_the_first_cumulants_and_the_latents(model, order):
         rung.cumulants(order, direction), model.cumulants(order, direction), 1e-9
     )
     x, y = (source.sample(20_000, rng=0) @ direction for source in (model, rung))
-    assert np.corrcoef(x, y)[0, 1] > 0.3
+    assert order < 2 or np.corrcoef(x, y)[0, 1] > 0.3
+    assert 8 in rung.remaining
 
 
 def test_the_lowest_rungs_are_gaussian():
@@ -33,6 +34,7 @@ def test_the_lowest_rungs_are_gaussian():
     np.testing.assert_allclose(
         model.equivalent(2).sample(9, rng=0), model.gaussian_equivalent().sample(9, rng=0), 1e-6
     )
+    np.testing.assert_array_equal(MODELS[1].equivalent(1).cov(), np.eye(3))
     white, wide = hf.Gaussian(dim=2), hf.Gaussian(mean=[1, 1], cov=4)
     assert all(white.equivalent(order) is white for order in range(5))
     assert [wide.equivalent(k).cumulants(2, [1, 0]).tolist() for k in range(3)] == [

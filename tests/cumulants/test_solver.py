@@ -119,6 +119,7 @@ def test_degree_five_reaches_the_uniform_laws_kurtosis():
     ("targets", "error", "message"),
     [
         ([0, 1, 2, 1], ImpossibleCumulantsError, "no distribution .* at least 2, got 1"),
+        ([0, 1, 0, -2, 1], ImpossibleCumulantsError, "another κ5"),
         ([0, -1], ImpossibleCumulantsError, "the variance is -1"),
         ([0, 0, 1], ImpossibleCumulantsError, "only a constant"),
         ([0, 1, 0, 0, 0, -7], ImpossibleCumulantsError, "κ6 of at least -6"),

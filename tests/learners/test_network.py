@@ -1,4 +1,3 @@
-import os
 import platform
 import re
 import subprocess
@@ -12,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hermfast as hf
+from hermfast.data.fashion import DEBIAN_FOLDER
 from tests.reference.network import ACTIVATIONS, Network, problem
 
 PARAMETRIZATIONS = ["mean-field", "ntk", "torch"]
@@ -172,11 +172,8 @@ def test_bad_input(call, message):
         call(hf.TwoLayerNet(3, 5))
 
 
-@pytest.mark.skipif(
-    not (os.environ.get("CI") or Path("/usr/share/datasets/fashion-mnist").is_dir()),
-    reason="needs Debian's dataset-fashion-mnist",
-)
+@pytest.mark.usefixtures("t_shirts")
 def test_tells_t_shirts_from_trousers():
     script = Path(__file__).parents[2] / "scripts" / "fashion_trousers.py"
-    printed = subprocess.check_output([sys.executable, script], text=True)
+    printed = subprocess.check_output([sys.executable, script, DEBIAN_FOLDER], text=True)
     assert float(re.findall(r"test error (.*)%", printed)[-1]) < 3

@@ -1,0 +1,1 @@
+"""Reading files, and the data sets that hermfast knows."""

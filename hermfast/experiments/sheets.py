@@ -1,0 +1,66 @@
+"""A picture of real data beside a model's samples."""
+
+import math
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hermfast.experiments.figures import COLOURS
+from hermfast.models.base import Model
+from hermfast_kernels.types import Array
+
+_IMAGES, _HISTOGRAMS, _PER_ROW = 24, 12, 12
+
+
+def draw(real: Array, model: Model, names: list[str] | None) -> Figure:
+    """Images if the rows of ``real`` are pictures, and otherwise the first columns' histograms."""
+    shape, side = real.shape[1:], math.isqrt(model.dim)
+    if names is None and len(shape) == 1 and side >= 8 and side**2 == model.dim:
+        shape = (side, side)
+    if len(shape) == 2 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3}):
+        return _images(real.reshape(-1, *shape), model)
+    return _histograms(real.reshape(len(real), -1), model, names)
+
+
+def _images(real: Array, model: Model) -> Figure:
+    fake = model.sample(_IMAGES, rng=0, dtype=np.float64).reshape(-1, *real.shape[1:])
+    low, high = float(real.min()), float(real.max())
+    outside = np.mean((fake < low) | (fake > high))
+    titles = (
+        "real",
+        f"generated; {outside:.0%} of pixels are clipped, "
+        f"from {fake.min():.3g} to {fake.max():.3g}",
+    )
+    figure = Figure(figsize=(9, 3.7), layout="constrained")
+    for axes, images, title in zip(figure.subplots(2), (real[:_IMAGES], fake), titles, strict=True):
+        scaled = np.clip((images - low) / (high - low or 1), 0, 1)
+        if scaled.ndim == 4 and scaled.shape[3] not in (1, 3):
+            scaled = np.moveaxis(scaled, 1, 3)
+        padded = np.concatenate([scaled, np.ones((-len(scaled) % _PER_ROW, *scaled.shape[1:]))])
+        sheet = np.vstack([np.hstack(row) for row in np.split(padded, len(padded) // _PER_ROW)])
+        axes.imshow(sheet, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+        axes.set_title(title, fontsize=10)
+        axes.set_axis_off()
+    return figure
+
+
+def _histograms(real: Array, model: Model, names: list[str] | None) -> Figure:
+    count, fake = min(model.dim, _HISTOGRAMS), model.sample(20_000, rng=0, dtype=np.float64)
+    columns, rows = min(count, 4), math.ceil(count / 4)
+    figure = Figure(figsize=(1.5 + 2.3 * columns, 0.3 + 2 * rows), layout="constrained")
+    for j in range(count):
+        axes, values = figure.add_subplot(rows, columns, j + 1), real[:, j].astype(float)
+        edges = np.histogram_bin_edges([*np.quantile(fake[:, j], [0.001, 0.999]), *values], 40)
+        axes.hist(values, edges.tolist(), density=True, color="0.75", label="real")
+        axes.hist(
+            fake[:, j],
+            edges.tolist(),
+            density=True,
+            color=COLOURS[1],
+            histtype="step",
+            label="generated",
+        )
+        axes.set_title((names and names[j]) or f"column {j}", fontsize=10, parse_math=False)
+        axes.set_yticks([])
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure

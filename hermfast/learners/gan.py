@@ -1,0 +1,113 @@
+"""The GAN of Figure 2's caption: a tanh generator against a two-layer ReLU discriminator."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from tqdm import tqdm
+
+from hermfast._checks import integer, number, one_of
+from hermfast._tiles import host_samples, spans
+from hermfast.key import Key, Rng
+from hermfast.learners.network import TwoLayerNet
+from hermfast.models.dataset import Dataset
+from hermfast.models.generator import TanhGenerator
+from hermfast_kernels.cpu import gan as kernels
+from hermfast_kernels.types import Array
+
+
+class Player:
+    """A matrix and a vector in one flat array, with their gradient and Adam's state."""
+
+    def __init__(self, matrix: Array, vector: Array) -> None:
+        self.weights = np.concatenate([matrix.reshape(-1), vector])
+        self.gradient, self._mean, self._square = np.zeros((3, len(self.weights)), matrix.dtype)
+        (self.matrix, self.vector), (self.matrix_gradient, self.vector_gradient) = (
+            (flat[: matrix.size].reshape(matrix.shape), flat[matrix.size :])
+            for flat in (self.weights, self.gradient)
+        )
+        self._steps = 0
+
+    def step(self, lr: float) -> None:
+        self._steps += 1
+        kernels.adam(self.weights, self.gradient, self._mean, self._square, lr, self._steps)
+
+
+def generate(generator: Player, z: Array, out: Array) -> None:
+    kernels.biased_tanh(np.matmul(z, generator.matrix.T, out=out), generator.vector)
+
+
+def discriminator_gradient(discriminator: Player, x: Array) -> None:
+    """Of −mean log D(real) − mean log(1 − D(fake)); x holds the real rows, then as many fakes."""
+    hidden, batch = x @ discriminator.matrix.T, len(x) // 2
+    kernels.judge(hidden, batch, batch, discriminator.vector, discriminator.vector_gradient)
+    np.matmul(hidden.T, x, out=discriminator.matrix_gradient)
+
+
+def generator_gradient(generator: Player, discriminator: Player, z: Array, fake: Array) -> None:
+    """Of the non-saturating loss, −mean log D(fake)."""
+    hidden = fake @ discriminator.matrix.T
+    kernels.judge(hidden, len(z), len(z), discriminator.vector, discriminator.vector_gradient)
+    gradient = hidden @ discriminator.matrix
+    kernels.through_tanh(gradient, fake, generator.vector_gradient)
+    np.matmul(gradient.T, z, out=generator.matrix_gradient)
+
+
+def fit_gan(
+    x: ArrayLike,
+    *,
+    latents: int = 100,
+    width: int = 128,
+    epochs: int = 100,
+    batch_size: int = 48,
+    lr: float = 1e-4,
+    start: str = "literal",
+    rng: Rng = None,
+    progress: bool | None = None,
+) -> TanhGenerator:
+    """Train tanh(F z + b) to imitate the rows of x, (rows, dim), on the CPU in float32.
+
+    Each batch takes one Adam step for the discriminator, which has ``width`` ReLU units, and then
+    one for the generator on the same fakes, both on binary cross-entropy. Layers start as
+    ``torch.nn.Linear``. With ``start="bias"``, b starts at atanh of the data's mean instead, which
+    fits far better. If x leaves [−1, 1], each column is scaled into it, and the generator back.
+
+    >>> fit_gan(np.eye(4), latents=2, epochs=1, rng=0).sample(3, rng=0).shape
+    (3, 4)
+    """
+    rows, key = host_samples(x), Key.from_rng(rng)
+    latents, width = integer("latents", latents, 1), integer("width", width, 1)
+    epochs, batch_size = integer("epochs", epochs), integer("batch_size", batch_size, 1)
+    lr, (count, dim) = number("lr", lr, 0), rows.shape
+    one_of("start", start, ("literal", "bias"))
+    offset, scale = np.zeros(dim), np.ones(dim)
+    if np.abs(rows).max() > 1:
+        low, high = rows.min(axis=0) / 2.0, rows.max(axis=0) / 2.0
+        offset, scale = high + low, high - low
+        rows = (rows - offset) / np.where(scale > 0, scale, 1)
+    data = Dataset(rows.astype(np.float32), np.zeros(count, np.float32))
+
+    first = TwoLayerNet(latents, dim, parametrization="torch", rng=key.substream(1))
+    second = TwoLayerNet(dim, width, parametrization="torch", rng=key.substream(2))
+    if start == "bias":
+        first.b = np.arctanh(np.clip(rows.mean(axis=0, dtype=float), -0.99, 0.99))
+    generator = Player(first.W, first.b)
+    discriminator = Player(
+        second.W, np.concatenate([second.b, second.a, [second.c]], dtype=np.float32)
+    )
+
+    both, noise = np.empty((2 * min(batch_size, count), dim), np.float32), key.substream(3)
+    real, z = np.empty((count, dim), np.float32), np.empty((count, latents), np.float32)
+    for epoch in tqdm(range(epochs), "GAN", disable=None if progress is None else not progress):
+        data.fill(real, np.empty(count, np.float32), key, epoch * count)
+        noise.fill_normal(z, epoch * count)
+        with np.errstate(all="ignore"):
+            for span in spans(0, count, batch_size):
+                size = span.stop - span.start
+                both[:size], fake = real[span], both[size : 2 * size]
+                generate(generator, z[span], fake)
+                discriminator_gradient(discriminator, both[: 2 * size])
+                discriminator.step(lr)
+                generator_gradient(generator, discriminator, z[span], fake)
+                generator.step(lr)
+        if not np.isfinite(generator.weights).all() or not np.isfinite(discriminator.weights).all():
+            raise ValueError(f"the GAN diverged in epoch {epoch + 1}; lr must be below {lr:g}")
+    return TanhGenerator(generator.matrix, generator.vector, offset=offset, scale=scale)

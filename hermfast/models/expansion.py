@@ -1,0 +1,99 @@
+"""Replacing an activation by a truncated Hermite series, and measuring what that costs."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast import hermite
+from hermfast._checks import integer, number
+from hermfast._tiles import spans
+from hermfast_kernels.types import Array
+
+_TAIL = 4.5  # standard deviations: about one value in 150,000 lies beyond
+_UNITS_AT_ONCE = 256
+
+
+class TruncationWarning(RuntimeWarning):
+    """A truncated series is used far from where it approximates its activation."""
+
+
+class Truncation(NamedTuple):
+    """How a series differs from its activation, over all units and before any override.
+
+    Attributes:
+        error: the RMS difference, relative to the activation's RMS.
+        best_error: the same for the best series of this degree, which ``standardize`` gives.
+        largest, largest_exact: the largest |series| and |activation| within 4.5 standard
+            deviations of a unit's mean pre-activation.
+    """
+
+    error: float
+    best_error: float
+    largest: float
+    largest_exact: float
+
+
+@cache
+def gaussian_grid() -> tuple[Array, Array]:
+    """The trapezoid rule for N(0, 1), which needs no smoothness to be roughly right."""
+    z = np.linspace(-12, 12, 2401)
+    return z, np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
+
+
+def expansion(
+    activation: str | Callable[[Any], Any],
+    degree: int,
+    standardize: bool,
+    means: Array,
+    spreads: Array,
+    overrides: Mapping[int, float] | None,
+) -> tuple[Array, Truncation]:
+    """Coefficients for units whose pre-activations have these means and standard deviations."""
+    degree = integer("degree", degree)
+    if not isinstance(overrides, Mapping | None):
+        raise TypeError(f"overrides must map degrees to coefficients, got {overrides!r}")
+    changes = {
+        integer("a degree in overrides", k, 0, degree): number(f"overrides[{k}]", value)
+        for k, value in (overrides or {}).items()
+    }
+    if standardize:
+        distinct, which = np.unique(np.column_stack([means, spreads]), axis=0, return_inverse=True)
+        coef = np.array([_own_series(activation, degree, *unit) for unit in distinct])[
+            which.reshape(-1)
+        ]
+    else:
+        coef = hermite.expand(activation, degree)
+    report = _measure(activation, coef, means, spreads)
+    if report.error > max(0.2, 2 * report.best_error):
+        message = (
+            f"the degree-{degree} series blows up on these pre-activations: its relative error is "
+            f"{report.error:.2g}, and it reaches {report.largest:.3g} where the activation reaches "
+            f"{report.largest_exact:.3g}; standardize=True gives {report.best_error:.2g}"
+        )
+        warnings.warn(message, TruncationWarning, stacklevel=3)
+    for k, value in changes.items():
+        coef[..., k] = value
+    return coef, report
+
+
+def _own_series(activation: Any, degree: int, mean: float, spread: float) -> Array:
+    if spread > 0:
+        return hermite.expand(activation, degree, mean=mean, std=spread)
+    return np.append(hermite.activation_values(activation, np.array([mean])), np.zeros(degree))
+
+
+def _measure(activation: Any, coef: Array, means: Array, spreads: Array) -> Truncation:
+    (z, weights), degree = gaussian_grid(), coef.shape[-1] - 1
+    basis, common = hermite.vander(z, degree, normalized=True), np.abs(z) <= _TAIL
+    sums, largest = np.zeros(3), np.zeros(2)
+    for span in spans(0, len(means), _UNITS_AT_ONCE):
+        s = means[span, None] + spreads[span, None] * z
+        exact = hermite.activation_values(activation, s.reshape(-1)).reshape(s.shape).astype(float)
+        series = hermite.evaluate(s, coef) if coef.ndim == 1 else hermite.evaluate(z, coef[span].T)
+        best = (exact * weights) @ basis @ basis.T
+        sums += [(part**2 @ weights).sum() for part in (series - exact, best - exact, exact)]
+        largest = np.maximum(largest, [np.abs(part[:, common]).max() for part in (series, exact)])
+    return Truncation(*np.sqrt(sums[:2] / (sums[2] or 1)).tolist(), *largest.tolist())

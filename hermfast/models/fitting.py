@@ -1,0 +1,85 @@
+"""Fitting a Hermite model to data directly, and judging any model against data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast import hermite
+from hermfast._checks import integer
+from hermfast._tiles import host_samples
+from hermfast.cumulants.correlation import closest_latent_correlation
+from hermfast.cumulants.solver import norms
+from hermfast.models.base import Model
+from hermfast_kernels.types import Array
+
+_MAX_DEGREE = 100  # the coefficients, which fall like 1/√k!, would soon underflow
+
+
+class FitQuality(NamedTuple):
+    """|model − data| / |data|, in the Euclidean and the Frobenius norm."""
+
+    mean_error: float
+    cov_error: float
+
+
+def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
+    """Compare a model's exact mean and covariance with those of x, (rows, dim).
+
+    Where the data's own mean or covariance is zero, that error is absolute.
+
+    >>> import hermfast as hf
+    >>> fit_quality(hf.Gaussian(mean=[3.0]), [[1], [3]])
+    FitQuality(mean_error=0.5, cov_error=0.0)
+    """
+    mean, cov = _moments(host_samples(x, model.dim))
+    pairs = (model.mean(), mean), (model.cov(), cov)
+    return FitQuality(*(float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs))
+
+
+def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str, Any]:
+    """The ``coef`` and ``F`` of ``HermiteModel.fit``."""
+    rows, degree = host_samples(x), integer("degree", degree, 1, _MAX_DEGREE)
+    latents = rows.shape[1] if latents is None else integer("latents", latents, 1)
+    mean, cov = _moments(rows)
+    points, spread = _quantile_series(rows, degree), np.sqrt(np.diagonal(cov))
+    divisor = np.where(spread > 0, spread, 1)
+    latent = closest_latent_correlation(points, cov / np.outer(divisor, divisor))[0]
+    varying = np.flatnonzero(spread > 0)
+    eigenvalues, vectors = np.linalg.eigh(latent[np.ix_(varying, varying)])
+    kept = np.flatnonzero(eigenvalues > 1e-12)[::-1][:latents]
+    F = np.zeros((len(mean), max(1, len(kept))))
+    F[varying, : len(kept)] = vectors[:, kept] * np.sqrt(eigenvalues[kept])
+    F[np.linalg.norm(F, axis=1) < 1e-8, 0] = (
+        1  # a unit needs variance 1, even if no latent suits it
+    )
+    F /= np.linalg.norm(F, axis=1, keepdims=True)
+    return {"coef": np.column_stack([mean, points * spread[:, None] / norms(degree)]), "F": F}
+
+
+def _moments(rows: Array) -> tuple[Array, Array]:
+    centred = rows - rows[0].astype(float)  # so that a constant column has no spread at all
+    shift = centred.mean(axis=0)
+    centred -= shift
+    return rows[0] + shift, centred.T @ centred / len(rows)
+
+
+def _quantile_series(rows: Array, degree: int) -> Array:
+    """Each column's quantile function of Φ(z) in h_1 … h_degree, scaled to length 1.
+
+    It is a staircase with a step at each e_i = Φ⁻¹(i/n), and a unit step at e has the coefficient
+    φ(e) h_{k−1}(e) / √k.
+    """
+    from scipy.special import ndtri
+
+    edges = ndtri(np.arange(1, len(rows)) / len(rows))
+    steps = np.exp(-(edges**2) / 2)[:, None] * hermite.vander(edges, degree - 1, normalized=True)
+    ordered = np.array(rows.T, order="C")
+    ordered.sort(axis=1)
+    points = (
+        np.subtract(ordered[:, 1:], ordered[:, :-1], dtype=float)
+        @ steps
+        / np.sqrt(np.arange(1, degree + 1))
+    )
+    length = np.linalg.norm(points, axis=1, keepdims=True)
+    return points / np.where(length > 0, length, 1)

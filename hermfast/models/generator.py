@@ -1,0 +1,88 @@
+"""The generator that a GAN trains."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast import hermite
+from hermfast._backends import backend_of
+from hermfast._checks import agreed_size, parameter
+from hermfast.key import Key
+from hermfast.models.expansion import gaussian_grid
+from hermfast.models.hermite_model import Expansion, HermiteModel
+from hermfast.models.pipeline import Pipeline, PipelineModel
+from hermfast_kernels.types import Array
+
+_TERMS = 100
+
+
+class TanhGenerator(PipelineModel):
+    """x = offset + scale · tanh(F z + b), with z standard normal and F (dim, latents).
+
+    b, ``offset`` and ``scale`` are (dim,) or numbers.
+
+    >>> TanhGenerator([[1.0], [0.0]], [0, 9]).mean().round(6) + 0
+    array([0., 1.])
+    """
+
+    def __init__(
+        self, F: ArrayLike, b: ArrayLike = 0, *, offset: ArrayLike = 0, scale: ArrayLike = 1
+    ) -> None:
+        self.F = parameter("F", F, (2,), "(dim, latents)")
+        self.dim = len(self.F)
+
+        def per_column(name: str, value: ArrayLike) -> Array:
+            vector = parameter(name, value, (0, 1), "(dim,) or ()")
+            agreed_size(
+                "the dimension", {"F": self.dim, name: len(vector) if vector.ndim else None}
+            )
+            return np.broadcast_to(vector, self.dim)
+
+        self.b, self.offset = per_column("b", b), per_column("offset", offset)
+        self.scale = per_column("scale", scale)
+        self._pipeline = Pipeline.linear(self.b, self.F)
+
+    def __repr__(self) -> str:
+        return f"TanhGenerator(dim={self.dim}, latents={self.F.shape[1]})"
+
+    def fill(self, x: Array, key: Key, start: int) -> None:
+        super().fill(x, key, start)
+        on = backend_of(x)
+        on.xp.tanh(x, out=x)
+        x *= on.kernel_input(self.scale, x.dtype)
+        x += on.kernel_input(self.offset, x.dtype)
+
+    def mean(self) -> Array:
+        """(dim,), by quadrature."""
+        return self.offset + self.scale * (self._on_grid() @ gaussian_grid()[1])
+
+    def cov(self) -> Array:
+        """(dim, dim). Variances are by quadrature, and covariances from 100 Hermite terms."""
+        (z, weights), values = gaussian_grid(), self._on_grid()
+        coef = (values * weights) @ hermite.vander(z, _TERMS, normalized=True)
+        spread = np.linalg.norm(self.F, axis=1)
+        directions = self.F / np.where(spread > 0, spread, 1)[:, None]
+        latent, cov = directions @ directions.T, np.zeros((self.dim, self.dim))
+        for k in range(_TERMS, 0, -1):
+            cov = (cov + np.outer(coef[:, k], coef[:, k])) * latent
+        np.fill_diagonal(cov, (values - coef[:, :1]) ** 2 @ weights)
+        return cov * np.outer(self.scale, self.scale)
+
+    def expand(
+        self, degree: int, *, standardize: bool, overrides: Mapping[int, float] | None = None
+    ) -> Expansion:
+        """This model with tanh replaced by a series; see ``HermiteModel.from_activation``."""
+        unit = HermiteModel.from_activation(
+            "tanh", degree, standardize=standardize, F=self.F, b=self.b, overrides=overrides
+        )
+        if not self.offset.any() and (self.scale == 1).all():
+            return unit
+        coef = unit.coef * self.scale[:, None]
+        coef[:, 0] += self.offset
+        return Expansion(coef, truncation=unit.truncation, F=unit.F, b=unit.b)
+
+    def _on_grid(self) -> Array:
+        return np.tanh(
+            self.b[:, None] + np.linalg.norm(self.F, axis=1)[:, None] * gaussian_grid()[0]
+        )

@@ -1,0 +1,118 @@
+import gzip
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+tables = arrays(
+    float, st.tuples(st.integers(3, 6), st.integers(2, 4)), elements=st.floats(-1e20, 1e20)
+)
+dialects = st.sampled_from(
+    [(",", "."), (", ", "."), (";", ","), (";", "."), ("\t", "."), ("\t", ","), ("   ", ".")]
+)
+
+
+def lines_of(table, dialect):
+    return [dialect[0].join(f"{v:.17e}".replace(".", dialect[1]) for v in row) for row in table]
+
+
+@settings(max_examples=300)
+@given(
+    tables,
+    dialects,
+    st.sets(st.sampled_from(["header", "title", "blank", "gzip"])),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
+)
+def test_tables_as_people_save_them(read, table, dialect, extras, line_end, encoding):
+    lines = lines_of(table, dialect)
+    if "header" in extras:
+        lines.insert(0, dialect[0].join(f"é{j}" for j in range(table.shape[1])))
+    if "title" in extras:
+        lines[:0] = ["Measurements of run 7, as exported by the lab; draft", ""]
+    if "blank" in extras:
+        lines[-1:] = ["", dialect[0] * (table.shape[1] - 1), lines[-1], "", ""]
+    content = line_end.join(lines).encode(encoding)
+    np.testing.assert_array_equal(
+        read(gzip.compress(content) if "gzip" in extras else content), table
+    )
+
+
+@settings(max_examples=300)
+@given(
+    tables,
+    dialects,
+    st.sampled_from(["abc", "NA", "nan", "inf", "1e999", "1_0", "1.2.3", "#DIV/0!"]),
+    st.data(),
+)
+def test_a_bad_cell_is_named_wherever_it_is(read, table, dialect, bad, data):
+    row, column = (data.draw(st.integers(0, size - 1)) for size in table.shape)
+    lines = [line.split(dialect[0]) for line in lines_of(table, dialect)]
+    lines[row][column] = bad
+    with pytest.raises(ValueError, match=f"row {row + 1}, column {column + 1}: "):
+        read("\n".join(map(dialect[0].join, lines)))
+
+
+@settings(max_examples=500)
+@given(st.text('0123456789,;.\t \n\r"#-eax', max_size=40))
+def test_any_text_gives_our_error_or_a_finite_table(read, text):
+    try:
+        outcome = read(text)
+    except ValueError as error:
+        outcome = str(error)
+    assert (
+        "data.bin: " in outcome
+        if isinstance(outcome, str)
+        else outcome.size and np.isfinite(outcome).all()
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("\ufeff1,2", {}, [[1, 2]]),
+        ("1\n2\n", {}, [[1], [2]]),
+        ('"a","b"\n"1,5","−2"\n', {}, [[1.5, -2]]),
+        ("a,b,\n1,2,\n", {}, [[1, 2]]),
+        (",a,b\n0,5,6\n1,7,8\n", {}, [[5, 6], [7, 8]]),
+        ("# a b\n1 2\n# note\n3 4\n", {"columns": "b"}, [[2], [4]]),
+        ("t;v\n[s];[m]\n1;2,500\n", {"columns": ["v", 0]}, [[2.5, 1]]),
+        ('city,n\n"Rome, IT",3\nOslo,4\n', {"columns": ["n"]}, [[3], [4]]),
+        ("0,1\n0.5,2\n", {"header": True}, [[0.5, 2]]),
+        ("0,1\n0.5,2\n", {"header": False}, [[0, 1], [0.5, 2]]),
+        ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
+        ("Run 12\n1 2\n", {"skip_rows": 1}, [[1, 2]]),
+    ],
+)
+def test_known_tables(read, text, options, expected):
+    assert read(text, **options).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("a,b\n1,2\n3\n4,5\n6,7\n", {}, "row 3, column 2: the row has 1 cells"),
+        ("1,2\n" * 300 + "1,2,3\n", {}, "row 301, column 3: the row has 3 cells"),
+        ("1\n1,2\n3,4\n5,6\n", {}, "row 1, column 2"),
+        ("a,b\n\n1,\n3,4\n", {}, "row 3, column 2: the value is missing"),
+        ("NA,NA\n1,2\n", {}, "row 1, column 1: the value is missing"),
+        ("x\n1,5\n2,25\n", {}, "two columns or one with decimal commas"),
+        ("1,05\n2,25\n", {}, "two columns or one with decimal commas"),
+        ("1,234\t5\n", {}, "row 1, column 1: .* decimals or thousands"),
+        ("a;b\n1.234;5\n", {}, "row 2, column 1: .* decimals or thousands"),
+        ("1,5;2\n1.234;5\n", {}, "row 2, column 1: .* decimal mark"),
+        ("0,1\n0.5,2\n", {}, "column numbers or data"),
+        ("a,b\n1,2\n3,4\nTotal,6\n", {}, "row 4, column 1: 'Total'"),
+        ("a,b\n", {}, "no table of numbers"),
+        ("mass,b\n1,2\n", {"columns": ["Mas"]}, "did you mean 'mass'"),
+        ("a,a\n1,2\n", {"columns": ["a"]}, "several columns"),
+        ("1,2\n", {"columns": ["a"]}, "no header"),
+        ("1 2\n" * 100, {"max_bytes": 500}, "limit of 500"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_nothing_is_misread_silently(read, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **options)
