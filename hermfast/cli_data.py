@@ -65,7 +65,7 @@ def cumulants(
 
 def fit(
     file: File,
-    out: Annotated[Path | None, Option(help="The model's file. Default: NAME-model.npz here.")] = None,
+    out: Annotated[Path | None, Option(help="Default: NAME-model.npz here.")] = None,
     method: Annotated[str, Option(help="direct, or gan.")] = "direct",
     degree: Annotated[int, Option(help="For the direct fit.")] = 3,
     latents: Annotated[int | None, Option(help="Default: all, or 100 for the GAN.")] = None,

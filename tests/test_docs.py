@@ -33,6 +33,13 @@ def test_the_cumulant_examples():
     assert names["rung"].remaining[4] == pytest.approx([0.425] * 8, abs=1e-3)
 
 
+def test_the_fitting_example():
+    names = {}
+    exec(blocks("docs/real-data.md", "python")[0], names)
+    assert max(names["quality"]) < 1e-9
+    assert not names["series"].coef[:, 5].any()
+
+
 def test_the_documented_size_limits():
     for order in (3, 4):
         limits = " | ".join(str(most_units(order, degree)) for degree in (2, 3, 5, 7, 9))

@@ -64,6 +64,4 @@ def _problem(cell: str) -> str:
         return f"the value is missing ({cell!r})"
     if NUMBER.fullmatch(cell) and math.isfinite(float(cell.replace(",", ".").replace("−", "-"))):
         return ""
-    return (
-        f"{cell[:40]!r} is not a finite number; choose other columns, or skip_rows if it is a title"
-    )
+    return f"{cell[:40]!r} is not a finite number; see columns, delimiter, decimal and skip_rows"

@@ -4,6 +4,9 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from hermfast._checks import integer, one_of
 from hermfast._files import PathLike
@@ -87,15 +90,19 @@ def read_with_names(
 
 
 def _checked(options: TableOptions) -> TableOptions:
-    columns = options.columns
+    columns: Any = options.columns
     if columns is not None:
-        columns = [columns] if isinstance(columns, str | int) else list(columns)
+        columns = (
+            list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
+        )
         if not columns:
             raise ValueError("columns must name at least one column, got none")
     if options.decimal is not None:
         one_of("decimal", options.decimal, (".", ","))
     if options.delimiter is not None:
         one_of("delimiter", options.delimiter, (",", ";", "\t", " ", "|", ":"))
+    if options.header not in (None, True, False):
+        raise TypeError(f"header must be True, False or None, got {options.header!r}")
     header = None if options.header is None else bool(options.header)
     return options._replace(
         columns=columns, header=header, skip_rows=integer("skip_rows", options.skip_rows)

@@ -17,6 +17,8 @@ from hermfast_kernels.types import Array
 
 _SAMPLE_ROWS = 200  # the layout is judged from these, and then enforced on all
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_COMMENT = re.compile(r"\s*(#+\s|#$)")  # with no space, it may be a label or a spreadsheet's error
+_UNIT_OR_RULE = re.compile(r"|[\[(].*[\])]|[-=_]+")
 
 
 class TableOptions(NamedTuple):
@@ -41,13 +43,13 @@ def read_table(text: str, options: TableOptions, limit: int) -> tuple[Array, lis
     delimiter = options.delimiter or _guess_delimiter(text, options)
     rows = _rows(text, delimiter, options.skip_rows)
     sample = list(islice(rows, _SAMPLE_ROWS))
-    first, width, names = _layout(sample, options.header)
+    first, width, names = _layout(sample, options.header, delimiter)
     body = [row for row in sample[first:] if not row.comment]
     if options.delimiter is None and delimiter == ",":
         _refuse_split_decimals(sample[:first], body, names)
-    # Spreadsheets leave empty columns, and pandas an unnamed one of row numbers.
+    # Spreadsheets leave empty columns, and pandas and R an unnamed first one of row labels.
     unused = [j for j in range(width) if not names[j] and not any(_cell(row, j) for row in body)]
-    indexed = any(names) and not names[0] and _counts([_cell(row, 0) for row in body])
+    indexed = any(names) and not names[0]
     columns = [j for j in range(indexed, width) if j not in unused]
     if options.columns is not None:
         columns = [columns[i] for i in chosen_columns(options.columns, [names[j] for j in columns])]
@@ -102,7 +104,7 @@ def _guess_delimiter(text: str, options: TableOptions) -> str:
 
 def _rows(text: str, delimiter: str, skip_rows: int) -> Iterator[_Row]:
     """The rows that are not blank."""
-    lines = _lines(text, skip_rows)
+    lines: Iterator[str] = map(_tidy, _lines(text, skip_rows))
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -111,9 +113,7 @@ def _rows(text: str, delimiter: str, skip_rows: int) -> Iterator[_Row]:
             cells = [cell.strip() for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
-            comment = (
-                bool(cells) and cells[0].startswith("#") and not _is_spreadsheet_error(cells[0])
-            )
+            comment = bool(cells) and bool(_COMMENT.match(cells[0]))
             if comment:  # it may be a header, as NumPy writes one
                 cells[0] = cells[0].lstrip("# ")
                 cells = cells[delimiter == " " and not cells[0] :]
@@ -125,11 +125,13 @@ def _rows(text: str, delimiter: str, skip_rows: int) -> Iterator[_Row]:
         ) from None
 
 
-def _is_spreadsheet_error(cell: str) -> bool:
-    return bool(re.fullmatch(r"#(N/A|[A-Z/0]+[!?]|#{2,})", cell))
+def _tidy(line: str) -> str:
+    if _COMMENT.match(line):
+        return line.replace('"', "")  # or a quote could swallow the rows after it
+    return "NA\n" if line.strip() == '""' else line  # how pandas writes a lone missing value
 
 
-def _layout(sample: list[_Row], header: bool | None) -> tuple[int, int, list[str]]:
+def _layout(sample: list[_Row], header: bool | None, delimiter: str) -> tuple[int, int, list[str]]:
     """The index of the first row of data, the table's width, and its columns' names."""
     numeric = [row for row in sample if not row.comment and any(map(NUMBER.fullmatch, row.cells))]
     if not numeric:
@@ -143,50 +145,72 @@ def _layout(sample: list[_Row], header: bool | None) -> tuple[int, int, list[str
         )
     later = numeric[len(numeric) // 2 :] if len(numeric) > 2 else numeric
     width = Counter(len(row.cells) for row in later).most_common(1)[0][0]
-    first = next(i for i, row in enumerate(sample) if _is_data(row, width))
-    titles = [
-        row.cells
-        for row in sample[:first]
-        if width <= len(row.cells) <= sample[first].slots
-        and not all(
-            re.fullmatch(r"|[\[(].*[\])]|[-=_]+", cell) for cell in row.cells
-        )  # units, rules
-    ]
-    if header is False and any(not row.comment for row in sample[:first]):
+    first = next(i for i, row in enumerate(sample) if _is_data(row, width, later[-1].slots))
+    if header is False:
         return next(i for i, row in enumerate(sample) if not row.comment), width, [""] * width
-    if header is True and not titles:
-        if first + 1 == len(sample):
+    top = sample[first]
+    names = _names(sample[:first], range(width, top.slots + 1), header)
+    if names is not None:
+        return first, len(names), names
+    if header:
+        if all(row.comment for row in sample[first + 1 :]):
             raise ValueError("it has a header and no rows")
-        return first + 1, len(sample[first].cells), sample[first].cells
-    top, rest = sample[first], (cell for row in sample[first + 1 :] for cell in row.cells)
-    if (
-        header is None
-        and not titles
-        and _counts(top.cells)
-        and width > 1
-        and any(re.search("[.,]", cell) for cell in rest)
-    ):
+        return first + 1, len(top.cells), top.cells
+    rest = (cell for row in sample[first + 1 :] for cell in row.cells)
+    numbered = [cell for cell in top.cells if cell]
+    counts_up = len(numbered) > 1 and numbered == list(map(str, range(len(numbered))))
+    if counts_up and any(re.search("[.,]", cell) for cell in rest):
         raise cell_error(top.number, 0, "this row could be column numbers or data; set header")
-    names = titles[-1] if titles and header is not False else [""] * width
-    return first, len(names), names
+    if first and sample[first - 1].number == top.number - 1 and not sample[first - 1].comment:
+        _refuse_misfit_header(sample[first - 1], numeric, width, delimiter)
+    return first, width, [""] * width
 
 
-def _is_data(row: _Row, width: int) -> bool:
+def _names(above: list[_Row], widths: range, header: bool | None) -> list[str] | None:
+    """The header among the rows above the data, if one is as wide as the table."""
+    rows = [row for row in above if not all(map(_UNIT_OR_RULE.fullmatch, row.cells))]
+    fits = {row.number: row for row in rows if len(row.cells) in widths and not row.comment}
+    if not fits:
+        comments = [row for row in rows if len(row.cells) in widths and not header]
+        return comments[-1].cells if comments else None
+    number = max(fits)
+    while number - 1 in fits:
+        number -= 1
+    extra = [row for row in rows if row.number > number and not row.comment]
+    if extra and not header:
+        problem = (
+            f"{extra[0].cells[0][:40]!r} starts a row under the header with no number; set header "
+            "if such rows are units, or skip_rows if the row above is a title"
+        )
+        raise cell_error(extra[0].number, 0, problem)
+    return fits[number].cells
+
+
+def _refuse_misfit_header(title: _Row, numeric: list[_Row], width: int, delimiter: str) -> None:
+    """What passes for a title may be the header of rows that were split in the wrong places."""
+    thousands = all(re.fullmatch(r"\d{3}(\.\d*)?", c) for row in numeric for c in row.cells[1:])
+    near_miss = delimiter == " " and abs(len(title.cells) - width) == 1
+    if near_miss or (len(title.cells) == 1 and thousands):
+        problem = (
+            f"{len(title.cells)} names stand over {width} columns; set skip_rows if this is a "
+            "title, or else save without row labels and thousands separators"
+        )
+        raise cell_error(title.number, 0, problem)
+
+
+def _is_data(row: _Row, width: int, slots: int) -> bool:
     """In doubt a row is data, so that a fault in it is reported and not dropped as a title."""
     if row.comment:
         return False
     numbers = [bool(NUMBER.fullmatch(cell)) for cell in row.cells]
-    absent = [cell.lower() in MISSING for cell in row.cells]
-    if all(a or b for a, b in zip(numbers, absent, strict=True)):
+    if all(
+        found or cell.lower() in MISSING for found, cell in zip(numbers, row.cells, strict=True)
+    ):
         return True
-    looks_numeric = [
-        bool(re.match(r"[-+−$€£<>]?\.?\d|[-+]?inf$|#", cell, re.I)) for cell in row.cells
-    ]
-    return (
-        (any(numbers) and len(row.cells) == width)
-        or all(looks_numeric)
-        or 2 * sum(numbers) > len(numbers)
-    )
+    if any(numbers) and (len(row.cells) == width or row.slots == slots):
+        return True
+    spoilt = r"[-+−$€£<>]?\.?\d|[-+]?inf$|#.*[!?#]$"
+    return 2 * sum(numbers) > len(numbers) or all(re.match(spoilt, c, re.I) for c in row.cells)
 
 
 def _refuse_split_decimals(above: list[_Row], body: list[_Row], names: list[str]) -> None:
@@ -203,7 +227,3 @@ def _refuse_split_decimals(above: list[_Row], body: list[_Row], names: list[str]
 
 def _cell(row: _Row, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
-
-
-def _counts(cells: list[str]) -> bool:
-    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))

@@ -61,6 +61,8 @@ def _moments(rows: Array) -> tuple[Array, Array]:
     centred = rows - rows[0].astype(float)  # so that a constant column has no spread at all
     shift = centred.mean(axis=0)
     centred -= shift
+    if np.abs(centred).max() > 1e150:
+        raise ValueError("x is too large: its covariance overflows; rescale it")
     return rows[0] + shift, centred.T @ centred / len(rows)
 
 

@@ -114,3 +114,9 @@ def test_large_samples_equal_the_cpus(on_hardware, task):
     expected_x, expected_y = task.sample(30_000_001, rng=0)
     np.testing.assert_array_equal(y.get(), expected_y)
     assert np.abs(x.get() - expected_x).max() < 1e-4
+
+
+def test_a_trained_generator():
+    model = hf.TanhGenerator([[0.5, 0.2], [0.3, -0.6]], [0.1, -1], offset=5, scale=[1, 2])
+    expected = 5 + [1, 2] * np.tanh(stream.normals(KEY, 5, 2) @ model.F.T + model.b)
+    np.testing.assert_allclose(model.sample(5, rng=KEY, device="cuda").get(), expected, rtol=1e-6)
