@@ -11,6 +11,8 @@ CORES = sorted(os.sched_getaffinity(0))
 os.sched_setaffinity(0, CORES[:1])  # before JAX and PyTorch size their thread pools
 os.environ["JAX_PLATFORMS"] = "cpu"
 
+collect_ignore = ["gpu.py"]  # a script that needs CuPy; scripts/check-gpu runs it
+
 _PASSES = 4
 _best_seconds = {}
 
