@@ -169,24 +169,22 @@ def _panel_names(coefs: list[Any]) -> list[str]:
     return names
 
 
-def _tests(task: Classification, ladder: int) -> dict[str, Classification]:
-    if not ladder:
-        return {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
-    return {RUNGS[order]: task.equivalent(order) for order in range(ladder + 1)} | {
-        NON_GAUSSIAN: task
-    }
+def _rungs(task: Classification, ladder: int) -> dict[str, Classification]:
+    rungs = {RUNGS[order]: task.equivalent(order) for order in range(ladder + 1)}
+    return rungs | {NON_GAUSSIAN: task}
 
 
 def run(settings: Settings, *, progress: bool | None = None, threads: int | None = None) -> Outcome:
     """Replica r starts from the same weights and reads the same latents in every panel."""
     if isinstance(settings.lr, list):
         raise ValueError(f"lr must be a number or a table of rates, got {settings.lr}")
-    sources = panel_tasks(settings, progress)
-    tests = {name: _tests(task, settings.measure.ladder) for name, task in sources.items()}
     variants = {
         name: {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
-        for name, task in sources.items()
+        for name, task in panel_tasks(settings, progress).items()
     }
+    tests = variants
+    if ladder := settings.measure.ladder:
+        tests = {name: _rungs(pair[NON_GAUSSIAN], ladder) for name, pair in variants.items()}
     trainings = [NON_GAUSSIAN, EQUIVALENT] if settings.control else [NON_GAUSSIAN]
     panels, trained_on, ids = zip(
         *product(variants, trainings, range(settings.replicas)), strict=True

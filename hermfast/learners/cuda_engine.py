@@ -26,7 +26,7 @@ class CudaEngine:
 
     def __init__(self, replicas: list[Replica], batch_size: int) -> None:
         self.diverged_at = np.full(len(replicas), -1)
-        self._batch_size, self._tests = batch_size, len(replicas[0].tests.tests)
+        self._tests = len(replicas[0].tests.tests)
         alike: dict[object, list[int]] = defaultdict(list)
         for r, (net, _, _, _, plan) in enumerate(replicas):
             tests = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests))

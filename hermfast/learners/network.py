@@ -124,8 +124,7 @@ class TwoLayerNet:
         """A copy on "cpu" or "cuda". This network stays where it is."""
         on, moved = backend(one_of("device", device, DEVICES)), copy.copy(self)
         moved._weights = {name: on.empty(w.shape, w.dtype) for name, w in self._weights.items()}
-        for name, values in self._weights.items():
-            _assign(moved._weights[name], values)
+        copy_weights(moved, self)
         return moved
 
     @waits_for_foreign
@@ -243,9 +242,9 @@ def is_finite(net: TwoLayerNet) -> bool:
     return all(np.isfinite(values).all() for values in net._weights.values())
 
 
-def restore(net: TwoLayerNet, earlier: TwoLayerNet) -> None:
-    for name, values in earlier._weights.items():
-        _assign(net._weights[name], values)
+def copy_weights(target: TwoLayerNet, source: TwoLayerNet) -> None:
+    for name, values in source._weights.items():
+        _assign(target._weights[name], values)
 
 
 def check_finite(net: TwoLayerNet) -> None:

@@ -19,8 +19,8 @@ from hermfast.learners.network import (
     LearningRate,
     TwoLayerNet,
     check_finite,
+    copy_weights,
     rates,
-    restore,
 )
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.scores import plan_tests
@@ -128,7 +128,7 @@ def train(
         curves = run_loop(engine, replicas, steps, batch_size, times, callbacks, progress)
     except NotFiniteError:
         for net, start in zip(networks, starts, strict=True):
-            restore(net, start)
+            copy_weights(net, start)
         raise
 
     def by_name(values: Any) -> dict[str, Any]:

@@ -199,8 +199,8 @@ class HermiteModel(PipelineModel):
                 return Gaussian(mean=self.mean(), cov=self.cov())
             return super().equivalent(order)
         if degree is None:
-            degree = min(max(own.coef.shape[1] - 1, order, 1), MAX_DEGREE)
-        degree = integer("degree", degree, max(1, order - 1), MAX_DEGREE)
+            degree = min(max(own.coef.shape[1] - 1, order), MAX_DEGREE)
+        degree = integer("degree", degree, order - 1, MAX_DEGREE)
         distinct, which = np.unique(units.standard_series(own), axis=0, return_inverse=True)
         coef = trimmed(np.array([rung(series, order, degree) for series in distinct]))
         spread = np.sqrt(units.variances(own))
@@ -277,7 +277,7 @@ class Rung(HermiteModel):
     def remaining(self) -> dict[int, Array]:
         """n → each unit's cumulant of order n, (units,), for the unmatched n from 3 to 8."""
         cumulants = exact(self._pipeline.coef, 8)
-        return {n: cumulants[n - 1] for n in range(max(self.order, 2) + 1, 9)}
+        return {n: cumulants[n - 1] for n in range(self.order + 1, 9)}
 
 
 def _optional(
