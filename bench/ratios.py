@@ -10,7 +10,7 @@ class Comparison(NamedTuple):
     peer: str
     ours: str
     peers: tuple[str, ...]
-    target: float
+    target: float | None
 
 
 _JAX = "jax", "jax unrolled"
@@ -43,6 +43,45 @@ COMPARISONS = [
     Comparison("direct fit", "our GAN", "direct-fit", ("gan-hermfast",), 20),
     Comparison("reading 10× IDX, per copy", "1×", "read-idx-10", ("read-idx-1",), 0.9),
     Comparison("reading 10× CSV, per copy", "1×", "read-table-10", ("read-table-1",), 0.9),
+    Comparison(
+        "spherical SGD, d = 64",
+        "JAX jit + scan",
+        "sphere-full-64",
+        ("sphere-jax-1", "sphere-jax-8"),
+        12,
+    ),
+    Comparison(
+        "overlap engine, d = 1024",
+        "our full engine",
+        "sphere-overlap-1024",
+        ("sphere-full-1024",),
+        50,
+    ),
+    Comparison(
+        "overlap engine, d = 10⁶",
+        "itself at d = 1024",
+        "sphere-overlap-1000000",
+        ("sphere-overlap-1024",),
+        1,
+    ),
+    Comparison(
+        "FastICA iteration",
+        "scikit-learn",
+        "ica-hermfast-64",
+        ("ica-sklearn-64-C", "ica-sklearn-64-F"),
+        2,
+    ),
+    Comparison(
+        "one-unit iteration",
+        "scikit-learn",
+        "ica-hermfast-1",
+        ("ica-sklearn-1-C", "ica-sklearn-1-F"),
+        3,
+    ),
+    Comparison(
+        "FastICA, whole fit", "scikit-learn", "ica-fit-hermfast", ("ica-fit-sklearn",), None
+    ),
+    Comparison("FastICA, whole fit", "Picard-O", "ica-fit-hermfast", ("ica-fit-picard",), None),
     Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),
 ]
 
@@ -55,7 +94,7 @@ def table(seconds):
         if all(name in seconds for name in (ours, *peers)):
             best = min(seconds[name] for name in peers)
             ratio = best / seconds[ours]
-            goal = f"{target:g}×" + " (missed)" * (ratio < target)
+            goal = "none" if target is None else f"{target:g}×" + " (missed)" * (ratio < target)
             cells = work, peer, _time(seconds[ours]), _time(best), f"{ratio:.3g}×", goal
             yield f"| {' | '.join(cells)} |"
 

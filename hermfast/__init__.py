@@ -1,14 +1,20 @@
 """Fast online learning from non-Gaussian data. Rows are samples throughout."""
 
-from hermfast import cumulants, hermite
+from typing import TYPE_CHECKING, Any
+
+from hermfast import cumulants, hermite, theory
 from hermfast._gpu import DeviceError
 from hermfast._version import __version__
+from hermfast.contrast import Contrast
 from hermfast.data.fashion import fashion_mnist
 from hermfast.data.files import read_array
 from hermfast.key import Key
 from hermfast.learners.gan import fit_gan
+from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.network import TwoLayerNet
 from hermfast.learners.schedule import log_steps
+from hermfast.learners.sphere.recovery import recovery_exponent
+from hermfast.learners.sphere.sgd import spherical_sgd
 from hermfast.learners.training import train
 from hermfast.models.base import Model, Task
 from hermfast.models.classification import Classification
@@ -18,19 +24,28 @@ from hermfast.models.fitting import fit_quality
 from hermfast.models.gaussian import Gaussian
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import HermiteModel
+from hermfast.models.mixed import MixedCumulant
+from hermfast.models.spiked import SpikedCumulant
 from hermfast.result import DivergenceWarning, Result
 from hermfast.store import load, save
 
+if TYPE_CHECKING:
+    from hermfast.learners.ica.estimator import FastICA
+
 __all__ = [
     "Classification",
+    "Contrast",
     "Dataset",
     "DeviceError",
     "DivergenceWarning",
+    "FastICA",
     "Gaussian",
     "HermiteModel",
     "Key",
+    "MixedCumulant",
     "Model",
     "Result",
+    "SpikedCumulant",
     "TanhGenerator",
     "Task",
     "TruncationWarning",
@@ -43,7 +58,19 @@ __all__ = [
     "hermite",
     "load",
     "log_steps",
+    "one_unit_ica",
     "read_array",
+    "recovery_exponent",
     "save",
+    "spherical_sgd",
+    "theory",
     "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "FastICA":  # on first use, since it loads scikit-learn
+        from hermfast.learners.ica.estimator import FastICA
+
+        return FastICA
+    raise AttributeError(f"module 'hermfast' has no attribute {name!r}")

@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = 2**63 - 1) -
     return whole
 
 
-def number(name: str, value: Any, minimum: float = -math.inf) -> float:
+def number(name: str, value: Any, minimum: float = -math.inf, maximum: float = math.inf) -> float:
     """A finite real number in range."""
     if (isinstance(value, np.ndarray) or on_gpu(value)) and value.ndim == 0:
         value = value.item()
@@ -53,7 +53,15 @@ def number(name: str, value: Any, minimum: float = -math.inf) -> float:
         raise ValueError(f"{name} must be finite, got {value}")
     if float(value) < minimum:
         raise ValueError(f"{name} must be at least {minimum:g}, got {value}")
+    if float(value) > maximum:
+        raise ValueError(f"{name} must be at most {maximum:g}, got {value}")
     return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
 
 
 def float_dtype(dtype: DTypeLike | None) -> np.dtype:
@@ -108,6 +116,35 @@ def agreed_size(what: str, claims: dict[str, int | None]) -> int | None:
         listed = ", ".join(f"{size} from {source}" for source, size in sizes.items())
         raise ValueError(f"the arguments disagree on {what}: {listed}")
     return next(iter(sizes.values()), None)
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of a sequence, or else the value by itself."""
+    if isinstance(value, np.ndarray) and value.ndim > 0:
+        return value.tolist()
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+
+
+def per_replica(name: str, value: Any, count: int) -> list[Any]:
+    values = as_list(value)
+    if len(values) not in (1, count):
+        raise ValueError(
+            f"{name} must be one for all or one per replica ({count}), got {len(values)}"
+        )
+    return values * (count // len(values))
+
+
+def unit_vector(name: str, value: Any, dim: int) -> Array:
+    """A read-only float64 vector of this size, scaled to length 1."""
+    vector = parameter(name, value, (1,), f"({dim},)")
+    agreed_size("the dimension", {"dim": dim, name: len(vector)})
+    if not vector.any():
+        raise ValueError(f"{name} must have a direction, got all zeros")
+    if np.abs(vector).max() > 1 or abs(vector @ vector - 1) > 1e-14:  # keep a saved one's bits
+        vector = vector / np.abs(vector).max()
+        vector /= np.linalg.norm(vector)
+        vector.flags.writeable = False
+    return vector
 
 
 def check_output(

@@ -34,6 +34,7 @@ class Part(enum.IntEnum):
     NEGATIVE = 2
     POSITIVE = 3
     SHUFFLE = 4
+    CHAIN = 5
 
 
 @dataclass(frozen=True, repr=False)

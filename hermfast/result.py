@@ -1,7 +1,5 @@
 """What a run returns."""
 
-import csv
-from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -9,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._checks import number, one_of
-from hermfast._files import PathLike, atomic_writer
+from hermfast._files import PathLike
+from hermfast._tidy import Tidy
 from hermfast.key import Key
 from hermfast_kernels.types import Array
 
-_SHARED_FIELDS = ("steps", "samples", "key", "settings")
+_SHARED_FIELDS = ("steps", "samples", "directions", "key", "settings")
 
 
 class DivergenceWarning(RuntimeWarning):
@@ -38,10 +37,14 @@ class Result:
         error: the same shape. The share of rows where f > 0 and y > 0 disagree.
         gap_se: (replica, time, test, test), in the order of ``loss``. See ``gap``.
         overlap: (replica, time, direction). Signed overlaps with planted directions, if any.
+            For a network, the cosine of the unit that is best aligned with each.
+        directions: their names.
         measured: name → (replica, time, ...). What callbacks returned.
+        weights: (replica, dim). The final unit vector of a learner that is one; else (replica, 0).
         key: the run's key. Row r trained on the stream of ``key.for_replica(replica[r])``.
         replica: (replica,). Each row's replica number.
         diverged_at: (replica,). The number of updates after which it diverged, or −1.
+        stopped_at: (replica,). Likewise for reaching ``stop_at``; its overlaps then stay put.
         labels: name → (replica,). What sets the rows apart, such as their panel.
         settings: how the run was made, as plain JSON values; "replicas" has an entry per row.
     """
@@ -53,10 +56,13 @@ class Result:
     error: dict[str, Array]
     gap_se: Array
     overlap: Array
+    directions: list[str]
     measured: dict[str, Array]
+    weights: Array
     key: Key
     replica: Array
     diverged_at: Array
+    stopped_at: Array
     labels: dict[str, Array] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -65,20 +71,23 @@ class Result:
         if not list(self.loss) == list(self.loss_se) == list(self.error):
             raise ValueError("loss, loss_se and error must name the same tests")
         curves = [*self.loss.values(), *self.loss_se.values(), *self.error.values()]
-        columns = [self.replica, self.diverged_at, *self.labels.values()]
+        columns = [self.replica, self.diverged_at, self.stopped_at, *self.labels.values()]
         if not (
             self.steps.shape == self.samples.shape == (times,)
             and all(curve.shape == (rows, times) for curve in curves)
-            and all(a.shape[:2] == (rows, times) for a in (self.overlap, *self.measured.values()))
+            and all(values.shape[:2] == (rows, times) for values in self.measured.values())
+            and self.overlap.shape == (rows, times, len(self.directions))
+            and self.weights.shape[:1] == (rows,)
             and all(column.shape == (rows,) for column in columns)
             and self.gap_se.shape == (rows, times, tests, tests)
         ):
             raise ValueError(f"every array must fit {rows} replicas and {times} measurements")
 
     def __repr__(self) -> str:
+        planted = f"directions={self.directions}, " if self.directions else ""
         return (
             f"Result(replicas={len(self.replica)}, measurements={len(self.steps)}, "
-            f"tests={list(self.loss)}, diverged={int(self.diverged.sum())})"
+            f"tests={list(self.loss)}, {planted}diverged={int(self.diverged.sum())})"
         )
 
     @property
@@ -118,6 +127,28 @@ class Result:
         stays = np.logical_and.accumulate(apart[:, ::-1], axis=1).sum(axis=1)
         return np.append(self.steps, np.nan)[len(self.steps) - stays]
 
+    def recovery_time(self, level: float | None = None, direction: str | None = None) -> Array:
+        """For each replica, (replica,), the step at which it reached ``stop_at``.
+
+        With ``level``, it is instead the first measured step at which |overlap| was at least that,
+        along ``direction`` or else the last one. An unfinished run gives infinity, so a median
+        counts it, and one that diverged first gives NaN.
+        """
+        if level is None:
+            if direction is not None or self.settings.get("stop_at") is None:
+                raise ValueError("level is needed with a direction, or if the run had no stop_at")
+            times = np.where(self.stopped_at >= 0, self.stopped_at, np.inf)
+        else:
+            if not self.directions:
+                raise ValueError("the result has no overlaps, since its source has no directions")
+            name = self.directions[-1] if direction is None else direction
+            column = self.directions.index(one_of("direction", name, self.directions))
+            reached = np.abs(self.overlap[:, :, column]) >= number("level", level, 0)
+            times = np.where(reached, self.steps, np.inf).min(axis=1, initial=np.inf)
+            late = (self.stopped_at >= 0) & np.isfinite(times) & (times > self.stopped_at)
+            times[late] = self.stopped_at[late]
+        return np.where(self.diverged & np.isinf(times), np.nan, times)
+
     def values(self, label: str) -> list[Any]:
         """The distinct values of a label, in order of appearance."""
         return list(dict.fromkeys(self.labels[one_of("label", label, self.labels)].tolist()))
@@ -148,24 +179,28 @@ class Result:
         """Write one line per replica, measurement and test.
 
         Columns: the labels, replica, step, samples, test, loss, loss_se, error, diverged_at
-        (empty if it did not), and the callbacks' measurements that are single numbers.
+        (empty if it did not), stopped_at if the run had a ``stop_at``, overlap.NAME for each
+        direction, and the callbacks' measurements that are single numbers.
         """
-        scalars = {name: values for name, values in self.measured.items() if values.ndim == 2}
-        header = ["replica", "step", "samples", "test", "loss", "loss_se", "error", "diverged_at"]
-        measured = [f"measured.{n}" if n in (*header, *self.labels) else n for n in scalars]
-        with atomic_writer(path, text=True) as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow([*self.labels, *header, *measured])
-            writer.writerows(self._lines(list(scalars.values())))
+        tidy(self).to_csv(path)
 
-    def _lines(self, scalars: list[Array]) -> Iterator[list[object]]:
-        for r, t in np.ndindex(len(self.replica), len(self.steps)):
-            place = [column[r] for column in (*self.labels.values(), self.replica)]
-            place += [self.steps[t], self.samples[t]]
-            rest = [self.diverged_at[r] if self.diverged_at[r] >= 0 else ""]
-            rest += [values[r, t] for values in scalars]
-            for name in self.loss:
-                scores = [curves[name][r, t] for curves in (self.loss, self.loss_se, self.error)]
-                yield [*place, name, *scores, *rest]
-            if not self.loss:
-                yield [*place, "", "", "", "", *rest]
+
+def tidy(result: Result) -> Tidy:
+    """The lines of ``Result.to_csv``."""
+    tests = list(result.loss) or [""]
+    r, t, test = np.indices((len(result.replica), len(result.steps), len(tests))).reshape(3, -1)
+    columns = {name: values[r] for name, values in result.labels.items()}
+    columns |= {"replica": result.replica[r], "step": result.steps[t]}
+    columns |= {"samples": result.samples[t], "test": np.array(tests)[test]}
+    for name in ("loss", "loss_se", "error"):
+        curves = np.array(list(getattr(result, name).values()))
+        columns[name] = curves[test, r, t] if result.loss else np.full(len(r), np.nan)
+    columns["diverged_at"] = result.diverged_at[r]
+    if result.settings.get("stop_at") is not None:
+        columns["stopped_at"] = result.stopped_at[r]
+    for i, name in enumerate(result.directions):
+        columns[f"overlap.{name}"] = result.overlap[r, t, i]
+    for name, values in result.measured.items():
+        if values.ndim == 2:
+            columns[f"measured.{name}" if name in columns else name] = values[r, t]
+    return Tidy([*result.labels, "replica", "step", "test"], columns)

@@ -25,11 +25,18 @@ from hermfast.models.dataset import Dataset
 from hermfast.models.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import Expansion, HermiteModel, Rung
+from hermfast.models.mixed import MixedCumulant
+from hermfast.models.planted import PlantedEquivalent
+from hermfast.models.spiked import SpikedCumulant
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 FORMAT_VERSION = 1
 _HEADER = "header"
+_MIXED_FIELDS = (
+    *("dim", "mean_norm", "cov_snr", "cumulant_snr", "correlated"),
+    *("rank", "alignment", "latent", "basis"),
+)
 _HERMITE_FIELDS = "coef", "dim", "F", "W", "b", "latent_mean", "latent_cov"
 
 
@@ -70,6 +77,11 @@ _CODECS = {
     "Expansion": _Codec(Expansion, _attributes(*_HERMITE_FIELDS, "truncation"), Expansion),
     "TanhGenerator": _Codec(TanhGenerator, _attributes("F", "b", "offset", "scale"), TanhGenerator),
     "Rung": _Codec(Rung, _attributes("coef", "order", "dim", "F", "W"), Rung),
+    "SpikedCumulant": _Codec(
+        SpikedCumulant, _attributes("dim", "snr", "latent", "spike"), SpikedCumulant
+    ),
+    "MixedCumulant": _Codec(MixedCumulant, _attributes(*_MIXED_FIELDS), MixedCumulant),
+    "PlantedEquivalent": _Codec(PlantedEquivalent, _attributes("source"), PlantedEquivalent),
     "Classification": _Codec(Classification, _attributes("negative", "positive"), Classification),
     "Dataset": _Codec(Dataset, _attributes("x", "y", "shuffle"), Dataset),
     "TwoLayerNet": _Codec(

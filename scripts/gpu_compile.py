@@ -26,6 +26,9 @@ TARGETS = ((8, 0), (9, 0))
 FLOAT64_ON_PURPOSE = {
     "mend_overflow": "redoes only the values that overflowed",
     "fill_basis": "the recurrence accumulates in float64",
+    "draw_chain": "the overlap chain is float64",
+    "walk_chain": "the overlap chain is float64",
+    "descend_sphere": "w is float64, whatever the samples are",
 }
 
 
@@ -111,7 +114,7 @@ def main() -> int:
         for target, rows in zip(TARGETS, pool.map(check, TARGETS), strict=True):
             for name, real, used in rows:
                 found = [f"FAILED: {problem}" for problem in problems(name, real, used)]
-                note = "; ".join(found) or FLOAT64_ON_PURPOSE.get(name, "") * (real == "float32")
+                note = "; ".join(found) or FLOAT64_ON_PURPOSE.get(name, "") * (real != "float64")
                 failures += len(found)
                 print(
                     columns.format(

@@ -1,48 +1,44 @@
-"""Online SGD on the GPU: replicas of one shape share each launch."""
+"""Online SGD for two-layer networks on the GPU: replicas of one shape share each launch."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hermfast import _gpu
 from hermfast._backends import backend
-from hermfast._tiles import spans
 from hermfast.key import Role, with_role
-from hermfast.learners.cuda_feed import Feed
-from hermfast.learners.engine import OnWork, Replica, anchor
+from hermfast.learners.cuda_feed import Feed, launch_rows
+from hermfast.learners.engine import OnWork
 from hermfast.learners.network import pack, rows_per_tile, unpack
+from hermfast.learners.network_engine import NetworkEngine, Replica, anchor
 from hermfast.learners.scores import Scores, score
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array
 
-_TILE_VALUES = 1 << 27  # over all the replicas of a launch
-_TILE_ROWS = 1 << 15  # the steps of one replica run in turn, and Ctrl-C waits for the launch
 
+class CudaEngine(NetworkEngine):
+    """The host waits for the device between tiles, never between steps."""
 
-class CudaEngine:
-    """See ``Engine``. The host waits for the device between tiles, never between steps."""
-
-    def __init__(self, replicas: list[Replica], batch_size: int) -> None:
-        self.diverged_at = np.full(len(replicas), -1)
-        self._tests = len(replicas[0].tests.tests)
+    def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
+        super().__init__(replicas, batch_size, tests)
         alike: dict[object, list[int]] = defaultdict(list)
         for r, (net, _, _, _, plan) in enumerate(replicas):
-            tests = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests))
-            alike[net.dim, net.width, net.dtype, net.activation, tests].append(r)
+            layout = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests))
+            alike[net.dim, net.width, net.dtype, net.activation, layout].append(r)
         self._stacks = [
             (rows, _Stack([replicas[r] for r in rows], batch_size)) for rows in alike.values()
         ]
 
-    def advance(self, step: int, on_work: OnWork) -> None:
+    def _advance(self, step: int, on_rows: OnWork) -> None:
         for rows, stack in self._stacks:
-            self.diverged_at[rows] = stack.advance(step, self.diverged_at[rows], on_work)
+            self.diverged_at[rows] = stack.advance(self.step, step, self.diverged_at[rows], on_rows)
 
     def test(self, on_work: OnWork) -> Scores:
-        scores = Scores.unknown((len(self.diverged_at),), self._tests)
+        scores = Scores.unknown((len(self.replicas),), len(self.tests))
         for rows, stack in self._stacks:
-            if self._tests and (self.diverged_at[rows] < 0).any():
+            if self.tests and (self.diverged_at[rows] < 0).any():
                 scores.put(rows, stack.test(on_work))
         return scores
 
@@ -54,9 +50,9 @@ class _Stack:
         self._cuda = cuda = backend("cuda")
         self._network, self._sgd = cuda.kernels("network"), cuda.kernels("sgd")
         self._nets, self._plan = [replica.net for replica in replicas], replicas[0].tests
-        self._batch_size, self._rows_done, self._alive = batch_size, 0, np.ones(len(replicas), bool)
+        self._batch_size, self._alive = batch_size, np.ones(len(replicas), bool)
         net, block = self._nets[0], block_rows(batch_size)
-        most = min(_TILE_ROWS, _TILE_VALUES // (len(replicas) * net.dim))
+        most = launch_rows(len(replicas), net.dim)
         self._tile = min(rows_per_tile(net, batch_size), max(1, most // block) * block)
         self._check_room()
 
@@ -72,15 +68,15 @@ class _Stack:
         self._packed = self._network.stack_networks([pack(net, cuda) for net in self._nets])
         self._current = self._packed
 
-    def advance(self, step: int, diverged_at: Array, on_work: OnWork) -> Array:
+    def advance(self, start: int, step: int, diverged_at: Array, on_work: OnWork) -> Array:
         """Returns the new ``diverged_at``."""
         xp, size = self._cuda.xp, self._batch_size
         failed = xp.asarray(np.where(diverged_at < 0, -1, diverged_at * size).astype(np.int64))
         self._alive = diverged_at < 0
-        self._train(self._packed, anchor(step, size), failed, on_work)
-        self._rows_done, self._current = anchor(step, size), None
+        self._train(self._packed, anchor(start, size), anchor(step, size), failed, on_work)
+        self._current = None  # frees the old copy before the new one is made
         self._current = self._network.stack_networks([self._packed])
-        self._train(self._current, step * size, failed, lambda _: None)
+        self._train(self._current, anchor(step, size), step * size, failed, lambda _: None)
         for r in np.flatnonzero(diverged_at < 0).tolist():
             unpack(self._nets[r], self._cuda, self._network.one_network(self._current, r))
         count = len(self._nets)
@@ -98,7 +94,7 @@ class _Stack:
         work, outputs = self._network.activity(self._current), []
         for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
             f, targets = (self._cuda.empty((count, rows), dtype) for _ in range(2))
-            for span, x, y in self._tiles(feed, 0, rows):
+            for span, x, y in feed.tiles(0, rows, self._tile, self._alive):
                 targets[:, span] = y
                 self._network.predict_replicas(y, x, self._current, work)
                 f[:, span] = y
@@ -106,28 +102,17 @@ class _Stack:
             outputs.append((f, targets))
         return score(self._plan, outputs)
 
-    def _train(self, packed: Any, last: int, failed: Array, on_work: OnWork) -> None:
+    def _train(self, packed: Any, first: int, last: int, failed: Array, on_work: OnWork) -> None:
         size = self._batch_size
         if not self._alive.any():
             return
         work = self._sgd.workspace(packed, size)
-        for span, x, y in self._tiles(self._training, self._rows_done, last):
+        for span, x, y in self._training.tiles(first, last, self._tile, self._alive):
             self._sgd.sgd_replicas(packed, x, y, size, self._rates, work, failed, span.start)
-            self._alive = _gpu.to_host(failed) < 0
+            self._alive[:] = _gpu.to_host(failed) < 0
             if not self._alive.any():
                 return
             on_work(y.size)
-
-    def _tiles(self, feed: Feed, first: int, last: int) -> Iterator[tuple[slice, Array, Array]]:
-        count, net = len(self._nets), self._nets[0]
-        most = count * min(self._tile, last - first)
-        inputs, labels = (self._cuda.empty((most * n,), net.dtype) for n in (net.dim, 1))
-        for span in spans(first, last, self._tile):
-            rows = span.stop - span.start
-            x = inputs[: count * rows * net.dim].reshape(count, rows, net.dim)
-            y = labels[: count * rows].reshape(count, rows)
-            feed.fill(x, y, span.start, self._alive)
-            yield span, x, y
 
     def _check_room(self) -> None:
         count, net = len(self._nets), self._nets[0]

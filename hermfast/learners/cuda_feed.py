@@ -1,16 +1,25 @@
 """Filling one tile for each of many replicas on the GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast._backends import Backend
+from hermfast._tiles import spans
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Model, Task
 from hermfast.models.classification import Classification, OneClass, class_part, write_labels
 from hermfast.models.pipeline import fused_table
 from hermfast_kernels.types import Array
+
+_TILE_VALUES = 1 << 27  # over all the replicas of a launch
+_TILE_ROWS = 1 << 15  # the steps of one replica run in turn, and Ctrl-C waits for the launch
+
+
+def launch_rows(replicas: int, dim: int) -> int:
+    """The most rows that each replica should get in one launch."""
+    return max(1, min(_TILE_ROWS, _TILE_VALUES // (replicas * dim)))
 
 
 class _Class(NamedTuple):
@@ -31,13 +40,26 @@ class Feed:
         self._cuda, self._name, self._tasks, self._keys = cuda, name, tasks, keys
         self._sampling = cuda.kernels("sampling")
         self._ids = cuda.kernel_input(np.array([key.replica for key in keys]), np.dtype(np.int64))
-        self._classes = self._stacked_classes(dtype)
+        self._dtype, self._classes = dtype, self._stacked_classes(dtype)
 
-    def fill(self, x: Array, y: Array, start: int, alive: Array) -> None:
-        """x is (replicas, rows, dim) and y is (replicas, rows).
+    def tiles(
+        self, first: int, last: int, tile: int, alive: Array
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """x (replicas, rows, dim) and y (replicas, rows), in one reused buffer.
 
-        Refuses NaN and infinity in the replicas that the host vector ``alive`` flags.
+        Refuses NaN and infinity in the replicas that the host vector ``alive`` flags just then.
         """
+        count, dim = len(self._tasks), self._tasks[0].dim
+        most = count * min(tile, last - first)
+        inputs, labels = (self._cuda.empty((most * n,), self._dtype) for n in (dim, 1))
+        for span in spans(first, last, tile):
+            rows = span.stop - span.start
+            x = inputs[: count * rows * dim].reshape(count, rows, dim)
+            y = labels[: count * rows].reshape(count, rows)
+            self._fill(x, y, span.start, alive)
+            yield span, x, y
+
+    def _fill(self, x: Array, y: Array, start: int, alive: Array) -> None:
         if self._classes:
             self._fill_together(x, y, checked_start(start, *x.shape[1:]))
         else:

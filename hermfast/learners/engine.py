@@ -1,49 +1,56 @@
-"""What the training loop asks of a back end."""
+"""What the training loop asks of a learner."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from hermfast.key import Key
-from hermfast.learners.network import TwoLayerNet
-from hermfast.learners.scores import Scores, TestPlan
-from hermfast.models.base import Task
-from hermfast_kernels.scalar.blocks import block_rows
-from hermfast_kernels.types import Array, Rates
+import numpy as np
 
-OnWork = Callable[[int], object]  # told how many rows were just trained on or tested
+from hermfast.learners.scores import Scores
+from hermfast_kernels.types import Array
 
-
-class Replica(NamedTuple):
-    """One checked training run."""
-
-    net: TwoLayerNet
-    task: Task
-    rates: Rates
-    key: Key
-    tests: TestPlan
+OnWork = Callable[[int], object]  # told how much work was just done, in the engine's own unit
 
 
-class Engine(Protocol):
-    """Trains replicas on its own copies of their weights."""
+class Engine(ABC):
+    """Holds the state of every replica of one learner, on one device."""
 
-    diverged_at: Array  # (replica,): a step, or -1. The engine skips replicas that have one.
+    tests: Sequence[str] = ()
+    directions: Sequence[str] = ()
+    samples_per_step = 1
+    step_work = 1  # what ``advance`` reports for one step of one replica
+    test_work = 0  # what ``test`` reports in all
+    advice = "try a smaller lr"
 
+    def __init__(self, replica_ids: Sequence[int]) -> None:
+        self.replica_ids = np.array(replica_ids, np.int64)
+        self.step = 0
+        # A step, or −1. Replicas that have either are skipped.
+        self.diverged_at = np.full(len(replica_ids), -1)
+        self.stopped_at = np.full(len(replica_ids), -1)
+
+    def running(self) -> list[int]:
+        return np.flatnonzero((self.diverged_at < 0) & (self.stopped_at < 0)).tolist()
+
+    @abstractmethod
     def advance(self, step: int, on_work: OnWork) -> None:
-        """Train up to ``step``, and copy the weights of that moment into the networks.
+        """Train from ``self.step`` to ``step``, which the loop then assigns.
 
-        Weights that are not finite then count as a divergence.
         Stopping at a step must not change the path that training takes after it.
         """
 
+    @abstractmethod
+    def learner(self, row: int) -> Any:
+        """One replica as it stands, for callbacks."""
+
+    @abstractmethod
+    def overlaps(self) -> Array:
+        """(replica, direction), on the host."""
+
     def test(self, on_work: OnWork) -> Scores:
-        """Score the networks as they stand, with a leading replica axis."""
+        """Score the replicas as they stand, with a leading replica axis."""
+        return Scores.unknown((len(self.replica_ids),), 0)
 
-
-def anchor(step: int, batch_size: int) -> int:
-    """The row at which the block that holds ``step`` begins.
-
-    Rounding depends on where blocks start, so a run itself stops only there, and a copy takes
-    the last few steps.
-    """
-    rows = step * batch_size
-    return rows - rows % block_rows(batch_size)
+    def weights(self) -> Array:
+        """``Result.weights``."""
+        return np.zeros((len(self.replica_ids), 0))

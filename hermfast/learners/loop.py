@@ -2,96 +2,123 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from tqdm import tqdm
 
-from hermfast._checks import real_array
-from hermfast.learners.engine import Engine, Replica
-from hermfast.learners.network import TwoLayerNet, mark_diverged
+from hermfast._checks import as_list, real_array
+from hermfast.key import Key
+from hermfast.learners.engine import Engine, OnWork
 from hermfast.learners.scores import Scores
-from hermfast.result import DivergenceWarning
+from hermfast.result import DivergenceWarning, Result
 from hermfast_kernels.types import Array
 
-Callback: TypeAlias = Callable[[TwoLayerNet, int, int], Mapping[str, Any] | None]
+Callback: TypeAlias = Callable[[Any, int, int], Mapping[str, Any] | None]
 
-_TRAINING_COST = 2  # of a row, in test rows: the update costs as much as the forward pass
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
 
 
-class Curves(NamedTuple):
+class Curves:
     """Everything measured, with leading axes (replica, time)."""
 
-    scores: Scores
-    measured: dict[str, Array]
+    def __init__(self, engine: Engine, times: Array) -> None:
+        self.times, self.shape = times, (len(engine.replica_ids), len(times))
+        self.scores = Scores.unknown(self.shape, len(engine.tests))
+        self.overlap = np.full((*self.shape, len(engine.directions)), np.nan)
+        self.measured: dict[str, Array] = {}
+
+    def measure(self, t: int, engine: Engine, callbacks: list[Callback], on_work: OnWork) -> None:
+        self.scores.put((slice(None), t), engine.test(on_work))
+        self.overlap[:, t] = engine.overlaps()
+        for r in np.flatnonzero(engine.diverged_at < 0).tolist():
+            for callback in callbacks:
+                self._record(r, t, callback(engine.learner(r), engine.step, r))
+
+    def _record(self, r: int, t: int, returned: object) -> None:
+        if returned is None:
+            return
+        if not isinstance(returned, Mapping) or not all(isinstance(name, str) for name in returned):
+            raise TypeError(f"callback must return None or a mapping with names, got {returned!r}")
+        for name, raw in returned.items():
+            value = real_array(f"the callback's {name!r}", raw)
+            if name not in self.measured:
+                self.measured[name] = np.full(self.shape + value.shape, np.nan)
+            if self.measured[name].shape[2:] != value.shape:
+                raise ValueError(
+                    f"the callback's {name!r} must keep its shape {self.measured[name].shape[2:]}, "
+                    f"got shape {value.shape}"
+                )
+            self.measured[name][r, t] = value
+
+
+def checked_callbacks(callback: Any) -> list[Callback]:
+    callbacks = [] if callback is None else as_list(callback)
+    if not all(map(callable, callbacks)):
+        raise TypeError(f"callback must be a function of (learner, step, row), got {callback!r}")
+    return callbacks
 
 
 def run_loop(
     engine: Engine,
-    replicas: list[Replica],
+    *,
     steps: int,
-    batch_size: int,
     times: Array,
+    key: Key,
+    settings: dict[str, Any],
     callbacks: list[Callback],
     progress: bool | None,
-) -> Curves:
+) -> Result:
     """Train to ``steps``, stopping to measure at each of ``times``."""
-    shape = len(replicas), len(times)
-    curves = Curves(Scores.unknown(shape, len(replicas[0].tests.tests)), {})
-    test_rows = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
-    total = _TRAINING_COST * steps * batch_size * len(replicas) + test_rows * len(times)
-    reported = np.zeros(len(replicas), bool)
+    curves, count = Curves(engine, times), len(engine.replica_ids)
+    total = engine.step_work * steps * count + engine.test_work * len(times)
+    reported = np.zeros(count, bool)
     hidden = None if progress is None else not progress
     with tqdm(total=total, disable=hidden, bar_format=_BAR, smoothing=0.02) as bar:
         for t, step in enumerate(np.union1d(times, [steps]).tolist()):
-            engine.advance(step, lambda rows: bar.update(_TRAINING_COST * rows))
-            if t < len(times):
-                curves.scores.put((slice(None), t), engine.test(bar.update))
+            engine.advance(step, bar.update)
+            engine.step = step
             for r in np.flatnonzero((engine.diverged_at >= 0) & ~reported).tolist():
                 reported[r] = True
-                _report_divergence(replicas[r], r, engine.diverged_at[r])
+                message = f"{_name(engine, r)} diverged at step {engine.diverged_at[r]}"
+                warnings.warn(f"{message}; {engine.advice}", DivergenceWarning, stacklevel=3)
             if t < len(times):
-                for r in np.flatnonzero(~reported).tolist():
-                    for callback in callbacks:
-                        _record(curves.measured, shape, (r, t), callback(replicas[r].net, step, r))
+                curves.measure(t, engine, callbacks, bar.update)
         bar.update(total - bar.n)
-    lost = reported[:, None] & (times >= engine.diverged_at[:, None])
-    for values in (*curves.scores, *curves.measured.values()):
+    lost = reported[:, None] & (curves.times >= engine.diverged_at[:, None])
+    for values in (*curves.scores, curves.overlap, *curves.measured.values()):
         values[lost] = np.nan
     for r, t in np.argwhere(~np.isfinite(curves.scores.loss).all(axis=2) & ~lost):
         if not reported[r]:
             reported[r] = True
-            message = f"a test loss of {_name(replicas[r], r)} is not finite at step {times[t]}"
+            message = f"a test loss of {_name(engine, r)} is not finite at step {curves.times[t]}"
             warnings.warn(message, DivergenceWarning, stacklevel=3)
-    return curves
+    return _result(engine, curves, key, settings)
 
 
-def _name(replica: Replica, row: int) -> str:
-    number = replica.key.replica
+def _result(engine: Engine, curves: Curves, key: Key, settings: dict[str, Any]) -> Result:
+    def by_name(values: Array) -> dict[str, Array]:
+        return {name: values[:, :, i].copy() for i, name in enumerate(engine.tests)}
+
+    return Result(
+        steps=curves.times,
+        samples=curves.times * engine.samples_per_step,
+        loss=by_name(curves.scores.loss),
+        loss_se=by_name(curves.scores.loss_se),
+        error=by_name(curves.scores.error),
+        gap_se=curves.scores.gap_se,
+        overlap=curves.overlap,
+        directions=list(engine.directions),
+        measured=curves.measured,
+        weights=np.where(engine.diverged_at[:, None] < 0, engine.weights(), np.nan),
+        key=key,
+        replica=engine.replica_ids,
+        diverged_at=engine.diverged_at,
+        stopped_at=engine.stopped_at,
+        settings=settings,
+    )
+
+
+def _name(engine: Engine, row: int) -> str:
+    number = engine.replica_ids[row]
     return f"replica {number}" + ("" if number == row else f" (row {row})")
-
-
-def _report_divergence(replica: Replica, row: int, step: int) -> None:
-    mark_diverged(replica.net)
-    message = f"{_name(replica, row)} diverged at step {step}; try a smaller lr"
-    warnings.warn(message, DivergenceWarning, stacklevel=4)
-
-
-def _record(
-    measured: dict[str, Array], shape: tuple[int, int], index: tuple[int, int], returned: object
-) -> None:
-    if returned is None:
-        return
-    if not isinstance(returned, Mapping) or not all(isinstance(name, str) for name in returned):
-        raise TypeError(f"callback must return None or a mapping with names, got {returned!r}")
-    for name, raw in returned.items():
-        value = real_array(f"the callback's {name!r}", raw)
-        if name not in measured:
-            measured[name] = np.full(shape + value.shape, np.nan)
-        if measured[name].shape[2:] != value.shape:
-            raise ValueError(
-                f"the callback's {name!r} must keep its shape {measured[name].shape[2:]}, "
-                f"got shape {value.shape}"
-            )
-        measured[name][index] = value

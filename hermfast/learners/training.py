@@ -3,17 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._backends import NotFiniteError, backend
-from hermfast._checks import agreed_size, integer
+from hermfast._checks import agreed_size, as_list, integer, per_replica
 from hermfast._threads import thread_count
 from hermfast.key import Key, Rng
 from hermfast.learners.cpu_engine import CpuEngine
 from hermfast.learners.cuda_engine import CudaEngine
-from hermfast.learners.engine import Engine, Replica
-from hermfast.learners.loop import Callback, run_loop
+from hermfast.learners.loop import Callback, checked_callbacks, run_loop
 from hermfast.learners.network import (
     PARAMETERS,
     LearningRate,
@@ -22,6 +20,7 @@ from hermfast.learners.network import (
     copy_weights,
     rates,
 )
+from hermfast.learners.network_engine import Replica
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.scores import plan_tests
 from hermfast.models.base import Task, checked_task
@@ -90,12 +89,10 @@ def train(
     if not isinstance(tests, Mapping) or not all(isinstance(name, str) for name in tests):
         raise TypeError(f"tests must be a mapping from names to tasks, got {tests!r}")
     test_tasks = [_tasks(f"tests[{name!r}]", test, networks) for name, test in tests.items()]
-    lrs = _per_replica("lr", lr, count)
-    callbacks = [] if callback is None else _as_list(callback)
-    if not all(map(callable, callbacks)):
-        raise TypeError(f"callback must be a function of (net, step, row), got {callback!r}")
+    lrs = per_replica("lr", lr, count)
+    callbacks = checked_callbacks(callback)
     key = Key.from_rng(rng)
-    ids = range(key.replica, key.replica + count) if replica_ids is None else _as_list(replica_ids)
+    ids = range(key.replica, key.replica + count) if replica_ids is None else as_list(replica_ids)
     agreed_size("the number of replicas", {"nets": count, "replica_ids": len(ids)})
     replicas = [
         Replica(
@@ -118,59 +115,34 @@ def train(
     }
     on = backend(device, *(net.W for net in networks), *_fixed_data([tasks, *test_tasks]))
     settings["device"], threads = on.name, thread_count(threads)
-    engine: Engine = (
-        CpuEngine(replicas, batch_size, threads)
+    engine = (
+        CpuEngine(replicas, batch_size, list(tests), threads)
         if on.name == "cpu"
-        else CudaEngine(replicas, batch_size)
+        else CudaEngine(replicas, batch_size, list(tests))
     )
     starts = [net.copy() for net in networks]
     try:
-        curves = run_loop(engine, replicas, steps, batch_size, times, callbacks, progress)
+        return run_loop(
+            engine,
+            steps=steps,
+            times=times,
+            key=key,
+            settings=settings,
+            callbacks=callbacks,
+            progress=progress,
+        )
     except NotFiniteError:
         for net, start in zip(networks, starts, strict=True):
             copy_weights(net, start)
         raise
-
-    def by_name(values: Any) -> dict[str, Any]:
-        return {name: values[:, :, i].copy() for i, name in enumerate(tests)}
-
-    return Result(
-        steps=times,
-        samples=times * batch_size,
-        loss=by_name(curves.scores.loss),
-        loss_se=by_name(curves.scores.loss_se),
-        error=by_name(curves.scores.error),
-        gap_se=curves.scores.gap_se,
-        overlap=np.zeros((count, len(times), 0)),
-        measured=curves.measured,
-        key=key,
-        replica=np.array([replica.key.replica for replica in replicas]),
-        diverged_at=engine.diverged_at,
-        settings=settings,
-    )
 
 
 def _fixed_data(tasks: list[list[Task]]) -> list[Any]:
     return [task.x for row in tasks for task in row if isinstance(task, Dataset)]
 
 
-def _as_list(value: Any) -> list[Any]:
-    if isinstance(value, np.ndarray) and value.ndim > 0:
-        return value.tolist()
-    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-
-
-def _per_replica(name: str, value: Any, count: int) -> list[Any]:
-    values = _as_list(value)
-    if len(values) not in (1, count):
-        raise ValueError(
-            f"{name} must be one for all or one per network ({count}), got {len(values)}"
-        )
-    return values * (count // len(values))
-
-
 def _networks(nets: Any) -> list[TwoLayerNet]:
-    networks = _as_list(nets)
+    networks = as_list(nets)
     if not networks:
         raise ValueError("nets must hold at least one network, got none")
     for net in networks:
@@ -185,7 +157,7 @@ def _networks(nets: Any) -> list[TwoLayerNet]:
 
 
 def _tasks(name: str, value: Any, networks: list[TwoLayerNet]) -> list[Task]:
-    tasks = [checked_task(name, task) for task in _per_replica(name, value, len(networks))]
+    tasks = [checked_task(name, task) for task in per_replica(name, value, len(networks))]
     for task, net in zip(tasks, networks, strict=True):
         agreed_size("the dimension", {name: task.dim, "nets": net.dim})
     return tasks

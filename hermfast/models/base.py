@@ -1,6 +1,8 @@
 """The seam between data and learners: a source fills tiles from (key, first row)."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from hermfast._checks import (
     float_dtype,
     integer,
     parameter,
+    unit_vector,
 )
 from hermfast._gpu import as_cupy, on_gpu, waits_for_foreign
 from hermfast._tiles import tile_rows
@@ -23,10 +26,34 @@ from hermfast.key import Key, Rng, seekable_key
 from hermfast_kernels.types import Array
 
 
-class Model(ABC):
-    """A distribution of inputs. Subclasses set ``dim`` and write ``fill``."""
+class Source(ABC):
+    """What models and tasks have in common."""
 
     dim: int
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        """name → a planted direction, (dim,). Learners report their overlaps with these."""
+        return {}
+
+
+class Immutable:
+    """Public attributes are set once, since samplers keep tables that were built from them."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and (name in self.__dict__ or hasattr(type(self), name)):
+            raise AttributeError(f"a model's {name} cannot be changed; build a new model")
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        for value in state.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False  # pickling forgets it
+
+
+class Model(Source):
+    """A distribution of inputs. Subclasses set ``dim`` and write ``fill``."""
 
     @abstractmethod
     def fill(self, x: Array, key: Key, start: int) -> None:
@@ -127,13 +154,11 @@ class Model(ABC):
         return Gaussian(dim=self.dim, mean=self.mean() if order == 1 else 0)
 
 
-class Task(ABC):
+class Task(Source):
     """A distribution of labelled inputs. Subclasses set ``dim`` and write ``fill``.
 
     Learners take any object with those two; subclassing adds ``sample``.
     """
-
-    dim: int
 
     @abstractmethod
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
@@ -197,6 +222,15 @@ def checked_task(name: str, task: Any) -> Task:
             f"{name} must be a task, with dim and fill(x, y, key, start), got {type(task).__name__}"
         )
     return task
+
+
+def directions_of(source: Any, given: Any = None) -> dict[str, Array]:
+    """Named unit vectors: the source's own, or ``given`` as a mapping, a vector or a matrix."""
+    named = getattr(source, "directions", {}) if given is None else given
+    if not isinstance(named, Mapping):
+        rows = np.atleast_2d(parameter("directions", named, (1, 2), "(dim,) or (count, dim)"))
+        named = dict(enumerate(rows))
+    return {str(k): unit_vector(f"directions[{k!r}]", v, source.dim) for k, v in named.items()}
 
 
 def strata(task: Task, size: int) -> list[tuple[Task, int]]:

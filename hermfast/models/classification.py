@@ -1,5 +1,8 @@
 """Telling one model's samples from another's."""
 
+from collections.abc import Mapping
+from functools import cached_property
+
 import numpy as np
 
 from hermfast._backends import backend_of
@@ -33,6 +36,17 @@ class Classification(Task):
 
     def __repr__(self) -> str:
         return f"Classification({self.negative!r}, {self.positive!r})"
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        """Those of both classes. Where names clash, the negative class's get "negative." first."""
+        positive = self.positive.directions
+        negative = {
+            f"negative.{name}" if name in positive else name: vector
+            for name, vector in self.negative.directions.items()
+            if not np.array_equal(vector, positive.get(name, ()))
+        }
+        return {**negative, **positive}
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
@@ -70,6 +84,17 @@ class OneClass(Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = self.label
         self.model.fill(x, with_part(key, class_part(self.label)), start)
+
+
+class Unlabelled(Task):
+    """A model's own rows, all with y = −1, for which the loss −y G is the contrast G."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.dim = model, model.dim
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        y[:] = -1
+        self.model.fill(x, key, start)
 
 
 def class_part(label: int) -> Part:

@@ -66,10 +66,11 @@ class Gaussian(PipelineModel):
         if integer("order", order) >= 2:
             return self
         lower = super().equivalent(order)
-        white = all(
-            m.ndim == 1 and (m == 1).all() for m in (self._pipeline.mix, self._pipeline.readout)
-        )
-        return self if white and (lower.mean() == self.mean()).all() else lower
+        return self if self._has_identity_cov() and (lower.mean() == self.mean()).all() else lower
+
+    def _has_identity_cov(self) -> bool:
+        factors = self._pipeline.mix, self._pipeline.readout
+        return all(factor.ndim == 1 and (factor == 1).all() for factor in factors)
 
     def _cumulants(self, order: int, direction: Array) -> Array:
         if not samples_by_pipeline(self):

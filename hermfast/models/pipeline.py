@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from hermfast._backends import Backend, backend_of
-from hermfast._checks import check_output, check_same_device
 from hermfast._series import working_dtype
 from hermfast._tiles import spans, tile_rows
-from hermfast.key import ALL_ROWS, OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
-from hermfast.models.base import Model, check_tile
+from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
+from hermfast.models.base import Model
+from hermfast.models.row_sampler import RowSampler, samples_as_built
 from hermfast_kernels.types import Array
 
 IDENTITY_SERIES = np.array([0.0, 1.0])
@@ -114,39 +114,18 @@ class Pipeline:
         return {**self.__dict__, "_prepared": {}}
 
 
-class PipelineModel(Model):
-    """A model that samples through a ``Pipeline``. It cannot be changed once built."""
+class PipelineModel(RowSampler):
+    """A model that samples through a ``Pipeline``."""
 
     _pipeline: Pipeline
 
-    def __setattr__(self, name: str, value: object) -> None:
-        if not name.startswith("_") and name in self.__dict__:
-            raise AttributeError(f"a model's {name} cannot be changed; build a new model")
-        super().__setattr__(name, value)
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        self.__dict__.update(state)
-        for value in state.values():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False  # pickling forgets it
-
-    def fill(self, x: Array, key: Key, start: int) -> None:
-        check_tile(self.dim, x)
-        self._pipeline.fill(x, key, start, ALL_ROWS)
-
-    def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
-        if not samples_by_pipeline(self):
-            super().fill_where(x, key, start, where)
-            return
-        check_tile(self.dim, x)
-        check_output("where", where, ("bool",), (len(x),))
-        check_same_device(x=x, where=where)
+    def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         self._pipeline.fill(x, key, start, where)
 
 
 def samples_by_pipeline(model: Model) -> TypeGuard[PipelineModel]:
     """False for other models, and for a subclass that has changed what a row is."""
-    return type(model).fill is PipelineModel.fill
+    return isinstance(model, PipelineModel) and samples_as_built(model)
 
 
 def fused_table(model: Model, on: Backend, dtype: np.dtype) -> Array | None:

@@ -31,4 +31,15 @@ def test_every_kernel_runs_through_the_public_api(runtime, launches, monkeypatch
     )
     values = hf.hermite.evaluate(data.y, [1, 2, 3]).get()
     np.testing.assert_array_equal(values, hf.hermite.vander(data.y, 2).get() @ [1, 2, 3])
+    spiked, rule = (
+        hf.SpikedCumulant(130, 15, rng=0),
+        {"contrast": "he4", "steps": 2, "at": [2], "rng": 0},
+    )
+    for run in (
+        partial(hf.spherical_sgd, lr=1e-3, stop_at=0.9),
+        partial(hf.spherical_sgd, lr=1e-3, engine="overlap"),
+        partial(hf.one_unit_ica, n=3),
+    ):
+        cpu, gpu = (run(spiked, device=device, **rule).overlap for device in ("cpu", "cuda"))
+        np.testing.assert_allclose(gpu, cpu, atol=1e-4)
     assert set(launches) == set(kernels())

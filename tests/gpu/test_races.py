@@ -62,6 +62,18 @@ def test_training_has_no_races(detector, batch_size, steps):
     assert not detector.races
 
 
+@pytest.mark.parametrize("engine", ["full", "overlap"])
+def test_sgd_on_the_sphere_has_no_races(detector, engine):
+    model = hf.MixedCumulant(7, mean_norm=1, cov_snr=1, cumulant_snr=1, correlated=True, rng=0)
+    task, options = (
+        hf.Classification(hf.Gaussian(dim=7), model),
+        {"replicas": 5, "engine": engine, "device": "cuda"},
+    )
+    hf.spherical_sgd(task, contrast="erf", steps=9, lr=0.3, stop_at=0.5, at=[9], rng=0, **options)
+    assert len(detector.accesses) > 300
+    assert not detector.races
+
+
 def test_the_detector_sees_a_sum_that_reuses_its_slots(detector, monkeypatch):
     from hermfast_kernels.cuda import network, reduce
 

@@ -226,7 +226,7 @@ def test_progress_bar(task, capsys):
         ({"nets": hf.TwoLayerNet(5, 2)}, "6 from task, 5 from nets"),
         ({"task": hf.Gaussian(dim=6)}, "task must give labels"),
         ({"task": (np.ones((2, 6)), np.ones(2))}, "task must be a task"),
-        ({"lr": [0.1] * 3}, r"one per network \(2\), got 3"),
+        ({"lr": [0.1] * 3}, r"one per replica \(2\), got 3"),
         ({"lr": float("nan")}, "lr must be finite"),
         ({"steps": 10.5}, "steps must be a whole number"),
         ({"at": [11]}, "each step in at must be at most 10"),

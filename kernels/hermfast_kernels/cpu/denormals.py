@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hermfast_kernels.cpu.simd import Typed
+from hermfast_kernels.cpu.pointers import Typed
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FLUSH_RESULTS_AND_INPUTS = 0x8040

@@ -9,18 +9,8 @@ import math
 
 import numpy as np
 
-from hermfast_kernels.cpu.simd import (
-    PANEL_BYTES,
-    address,
-    copy,
-    keep_alive,
-    lanes,
-    load,
-    panel_width,
-    shifted,
-    splat,
-    store,
-)
+from hermfast_kernels.cpu.pointers import address, keep_alive, shifted
+from hermfast_kernels.cpu.simd import PANEL_BYTES, copy, lanes, load, panel_width, splat, store
 from hermfast_kernels.jit import inline, kernel
 from hermfast_kernels.types import Array, Pointer, Vector
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product, whole_panels
-from hermfast_kernels.cpu.simd import address, copy, lanes, panel_width, shifted
+from hermfast_kernels.cpu.pointers import address, shifted
+from hermfast_kernels.cpu.simd import copy, lanes, panel_width
 from hermfast_kernels.cpu.transpose import transpose
 from hermfast_kernels.jit import inline, kernel, reduction, routine
 from hermfast_kernels.scalar.activations import ERF, RELU, erf, relu, tanh

@@ -2,17 +2,8 @@
 
 import numpy as np
 
-from hermfast_kernels.cpu.simd import (
-    address,
-    copy,
-    keep_alive,
-    lanes,
-    load,
-    shifted,
-    splat,
-    store,
-    wide_loop,
-)
+from hermfast_kernels.cpu.pointers import address, on_stack, pointer_to, shifted
+from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store, wide_loop
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.scalar.normal import normal_pair
@@ -23,11 +14,10 @@ CHUNK = 2048
 # Loops run in whole grains of values, so that no value ever falls to a scalar remainder loop.
 _GRAIN = 64
 _GRAIN_PAIRS, _GRAIN_BLOCKS = _GRAIN // 2, _GRAIN // 4
-_SLACK = 2 * _GRAIN
+_PADDED_CHUNK = CHUNK + 2 * _GRAIN
 _ANGLES = CHUNK // 2  # where the angle words start, after the radius words
 
 Cubic = tuple[Real, Real, Real, Real]  # coefficients of 1, z, z², z³
-Scratch = tuple[Pointer, Pointer, Pointer]  # a chunk's values, its words, and those as pairs
 
 
 def unit_table(scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Array:
@@ -62,14 +52,18 @@ def _transform_pair(i: int, out: Pointer, words: Pointer, cubic: Cubic) -> None:
 
 
 @routine
-def _cubic_of_normals(
-    out: Pointer, count: int, stream: Stream, block: int, cubic: Cubic, scratch: Scratch
-) -> None:
+def _cubic_of_normals(out: Pointer, count: int, stream: Stream, block: int, cubic: Cubic) -> None:
     """At least ``count`` values, from the first of counter ``block`` on, short of a carry."""
-    _, words, pairs = scratch
-    grains = (count + _GRAIN - 1) // _GRAIN
+    words, grains = on_stack(pointer_to(out, np.uint32), CHUNK), (count + _GRAIN - 1) // _GRAIN
+    pairs = pointer_to(words, np.uint64)
     wide_loop(_GRAIN_BLOCKS, _draw_words, grains * _GRAIN_BLOCKS, (pairs, stream, block))
     wide_loop(_GRAIN_PAIRS, _transform_pair, grains * _GRAIN_PAIRS, (out, words, cubic))
+
+
+@inline
+def _identity(like: Real) -> Cubic:
+    real = type(like)
+    return real(0), real(1), real(0), real(0)
 
 
 @inline
@@ -77,7 +71,7 @@ def _as_cubic(table: Array) -> tuple[bool, Cubic]:
     """The table in powers of z, if it is one cubic for all units; else the identity."""
     real, rows = type(table[0, 0]), len(table)
     if rows > 6 or table.shape[1] > 1 + CHUNK + _GRAIN or table[0, 0] != 1 or table[1, 0] != 0:
-        return False, (real(0), real(1), real(0), real(0))
+        return False, _identity(table[0, 0])
     c1 = table[3, 0] if rows > 3 else real(0)
     c2 = table[4, 0] if rows > 4 else real(0)
     c3 = table[5, 0] if rows > 5 else real(0)
@@ -109,26 +103,87 @@ def _series(out: Pointer, values: Pointer, count: int, table: Array, first: int)
     copy(shifted(out, whole), shifted(values, whole), count - whole)
 
 
+@inline
+def _next_piece(first: int, count: int) -> tuple[int, int, int]:
+    """The counter that holds value ``first``, its place there, and how many to take at once."""
+    skipped, block = first & 3, first >> 2
+    before_carry = 4 * (2**32 - block % 2**32)
+    return block, skipped, min(count, min(CHUNK, before_carry) - skipped)
+
+
 @routine
-def _fill_range(
-    out: Pointer, first: int, count: int, stream: Stream, table: Array, scratch: Scratch
-) -> None:
+def _fill_cubic(out: Pointer, first: int, count: int, stream: Stream, cubic: Cubic) -> None:
+    values, done = on_stack(out, _PADDED_CHUNK), 0
+    while done < count:
+        block, skipped, size = _next_piece(first + done, count - done)
+        target, direct = shifted(out, done), skipped == 0 and size % _GRAIN == 0
+        _cubic_of_normals(target if direct else values, skipped + size, stream, block, cubic)
+        if not direct:
+            copy(target, shifted(values, skipped), size)
+        done += size
+
+
+@inline
+def fill_normals(out: Pointer, first: int, count: int, stream: Stream) -> None:
+    """Normals ``first`` to ``first + count`` of the stream."""
+    _fill_cubic(out, first, count, stream, _identity(type(out[0])(0)))
+
+
+@routine
+def fill_words(out: Pointer, first: int, count: int, stream: Stream) -> None:
+    """Words ``first`` to ``first + count`` of the stream, converted to the type of ``out``."""
+    words, done = on_stack(pointer_to(out, np.uint32), CHUNK), 0
+    while done < count:
+        block, skipped, size = _next_piece(first + done, count - done)
+        blocks = (skipped + size + _GRAIN - 1) // _GRAIN * _GRAIN_BLOCKS
+        wide_loop(_GRAIN_BLOCKS, _draw_words, blocks, (pointer_to(words, np.uint64), stream, block))
+        odd, target = skipped & 1, shifted(out, done)
+        left = shifted(words, (skipped >> 1) + odd * _ANGLES)
+        right = shifted(words, (skipped >> 1) + (1 if odd else _ANGLES))
+        for i in range(size >> 1):
+            target[2 * i], target[2 * i + 1] = left[i], right[i]
+        if size & 1:
+            target[size - 1] = left[size >> 1]
+        done += size
+
+
+@routine
+def _fill_range(out: Pointer, first: int, count: int, stream: Stream, table: Array) -> None:
     """Values ``first`` to ``first + count`` of the stream, through the table."""
     is_cubic, cubic = _as_cubic(table)
-    done = 0
+    if is_cubic:
+        _fill_cubic(out, first, count, stream, cubic)
+        return
+    values, done = on_stack(out, _PADDED_CHUNK), 0
     while done < count:
-        skipped, block = (first + done) & 3, (first + done) >> 2
-        before_carry = 4 * (2**32 - block % 2**32)
-        size, target = min(count - done, min(CHUNK, before_carry) - skipped), shifted(out, done)
-        direct = is_cubic and skipped == 0 and size % _GRAIN == 0
-        _cubic_of_normals(
-            target if direct else scratch[0], skipped + size, stream, block, cubic, scratch
-        )
-        if not is_cubic:
-            _series(target, shifted(scratch[0], skipped), size, table, first + done)
-        elif not direct:
-            copy(target, shifted(scratch[0], skipped), size)
+        block, skipped, size = _next_piece(first + done, count - done)
+        _cubic_of_normals(values, skipped + size, stream, block, cubic)
+        _series(shifted(out, done), shifted(values, skipped), size, table, first + done)
         done += size
+
+
+@routine
+def fill_rows(out: Array, stream: Stream, start: int, table: Array, where: Array) -> None:
+    """``sample_units``, for other kernels."""
+    (rows, units), target = out.shape, address(out)
+    if len(where) == 0:
+        _fill_range(target, start * units, rows * units, stream, table)
+    elif units < _GRAIN // 2:
+        # Short rows would waste most of a grain each, so make them all and keep some.
+        narrow, step = on_stack(target, CHUNK), CHUNK // units
+        for row in range(0, rows, step):
+            size = min(step, rows - row)
+            _fill_range(narrow, (start + row) * units, size * units, stream, table)
+            for i in range(size):
+                if where[row + i]:
+                    copy(shifted(target, (row + i) * units), shifted(narrow, i * units), units)
+    else:
+        run = 0  # where the current run of flagged rows began
+        for row in range(rows + 1):
+            if row == rows or not where[row]:
+                first, count = (start + run) * units, (row - run) * units
+                _fill_range(shifted(target, run * units), first, count, stream, table)
+                run = row + 1
 
 
 @kernel
@@ -137,52 +192,20 @@ def sample_units(out: Array, stream: Stream, start: int, table: Array, where: Ar
 
     out: (rows, units). ``where`` is empty, or has one flag per row; unflagged rows are kept.
     """
-    rows, units = out.shape
-    values = np.zeros(CHUNK + _SLACK, out.dtype)
-    words = np.empty(CHUNK, np.uint32)
-    narrow = np.empty(CHUNK, out.dtype)
-    scratch = address(values), address(words), address(words.view(np.uint64))
-    target = address(out)
-    if len(where) == 0:
-        _fill_range(target, start * units, rows * units, stream, table, scratch)
-    elif units < _GRAIN // 2:
-        # Short rows would waste most of a grain each, so make them all and keep some.
-        step = CHUNK // units
-        for row in range(0, rows, step):
-            size = min(step, rows - row)
-            first = (start + row) * units
-            _fill_range(address(narrow), first, size * units, stream, table, scratch)
-            for i in range(size):
-                if where[row + i]:
-                    source = shifted(address(narrow), i * units)
-                    copy(shifted(target, (row + i) * units), source, units)
-    else:
-        run = 0  # where the current run of flagged rows began
-        for row in range(rows + 1):
-            if row == rows or not where[row]:
-                first, count = (start + run) * units, (row - run) * units
-                _fill_range(shifted(target, run * units), first, count, stream, table, scratch)
-                run = row + 1
-    keep_alive((values, words, narrow))
+    fill_rows(out, stream, start, table, where)
 
 
 @kernel
 def apply_units(x: Array, table: Array) -> None:
     """Pass each column of x, (rows, units), through its unit, in place."""
-    values = np.zeros(CHUNK + _SLACK, x.dtype)
+    values = on_stack(address(x), _PADDED_CHUNK)
     for first in range(0, x.size, CHUNK):
         size = min(CHUNK, x.size - first)
-        copy(address(values), shifted(address(x), first), size)
-        _series(shifted(address(x), first), address(values), size, table, first)
-    keep_alive(values)
+        copy(values, shifted(address(x), first), size)
+        _series(shifted(address(x), first), values, size, table, first)
 
 
 @kernel
 def random_words(out: Array, stream: Stream, start: int) -> None:
     """Words ``start``, ``start + 1``, … of a stream, into a uint32 vector."""
-    end = start + len(out)
-    for block in range(start >> 2, (end + 3) >> 2):
-        words = philox(stream, block)
-        for j in range(4):
-            if start <= 4 * block + j < end:
-                out[4 * block + j - start] = words[j]
+    fill_words(address(out), start, len(out), stream)

@@ -17,7 +17,8 @@ import numpy as np
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product
 from hermfast_kernels.cpu.network import Activity, Network, activate, activity, project
-from hermfast_kernels.cpu.simd import address, copy, lanes, load, shifted, splat, store
+from hermfast_kernels.cpu.pointers import address, shifted
+from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store
 from hermfast_kernels.cpu.update import update
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows

@@ -1,4 +1,4 @@
-"""Raw pointers and one wide vector type, for the loops that must live in registers.
+"""One wide vector type, for the loops that must live in registers.
 
 A vector is as wide as a *panel*: several machine registers, which LLVM splits for the target.
 """
@@ -14,10 +14,9 @@ from numba.core import cgutils, codegen, config
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from hermfast_kernels.cpu.pointers import Typed
 from hermfast_kernels.jit import inline
 from hermfast_kernels.types import Pointer
-
-Typed = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and code generator
 
 
 def _panel_bytes() -> int:
@@ -49,28 +48,6 @@ class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.count))
-
-
-@intrinsic
-def address(_: Any, array: Any) -> Typed:
-    """A pointer to the first element. It does not keep the array alive: see ``keep_alive``."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return context.make_array(array)(context, builder, args[0]).data
-
-    return types.CPointer(array.dtype)(array), generate
-
-
-@intrinsic
-def keep_alive(_: Any, arrays: Any) -> Typed:
-    """Count as a use, since Numba frees a local array after its last one."""
-    return types.none(arrays), lambda context, *_: context.get_dummy_value()
-
-
-@intrinsic
-def shifted(_: Any, pointer: Any, offset: Any) -> Typed:
-    """``pointer + offset``, in elements."""
-    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
 
 
 @intrinsic
@@ -140,6 +117,68 @@ def any_nan(_: Any, vector: Any) -> Typed:
     return types.boolean(vector), generate
 
 
+@intrinsic
+def all_below(_: Any, vector: Any, limit: Any) -> Typed:
+    """Whether every lane is less than its limit, and so not NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered(">=", *args)
+        return cgutils.is_null(builder, builder.bitcast(flags, ir.IntType(vector.count)))
+
+    return types.boolean(vector, vector), generate
+
+
+@intrinsic
+def at_least(_: Any, vector: Any, floor: Any) -> Typed:
+    """The larger of the two in each lane. NaN in ``vector`` stays."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args), args[1], args[0])
+
+    return vector(vector, vector), generate
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Typed:
+    """The square root of each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = f"llvm.sqrt.v{vector.count}f{vector.dtype.bitwidth}"
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return vector(vector), generate
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Typed:
+    """The sum of the lanes, added in halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, count = args[0], vector.count
+        while count > 1:
+            count //= 2
+            order = ir.VectorType(cgutils.int32_t, count)
+            halves = (ir.Constant(order, list(range(i, i + count))) for i in (0, count))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+        return builder.extract_element(total, cgutils.int32_t(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def load_doubles(_: Any, pointer: Any, offset: Any) -> Typed:
+    """A vector of float64 from as many float32 or float64."""
+    vector = VectorType(types.float64)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), vector.count)
+        place = builder.bitcast(builder.gep(args[0], [args[1]]), stored.as_pointer())
+        return builder.fpext(builder.load(place, align=1), context.get_value_type(vector))
+
+    return vector(pointer, types.intp), generate
+
+
 @intrinsic(prefer_literal=True)
 def wide_loop(typing: Any, width: Any, body: Any, count: Any, arguments: Any) -> Typed | None:
     """``for i in range(count): body(i, *arguments)``, vectorised ``width`` iterations at a time.
@@ -173,6 +212,7 @@ def wide_loop(typing: Any, width: Any, body: Any, count: Any, arguments: Any) ->
 @infer_global(operator.add)
 @infer_global(operator.sub)
 @infer_global(operator.mul)
+@infer_global(operator.truediv)
 class _Arithmetic(AbstractTemplate):
     def generic(self, args: Any, keywords: Any) -> Any:
         if len(args) == 2 and isinstance(args[0], VectorType) and args[0] == args[1]:
@@ -189,6 +229,7 @@ def _lower(function: Callable[..., Any], instruction: str) -> None:
 _lower(operator.add, "fadd")
 _lower(operator.sub, "fsub")
 _lower(operator.mul, "fmul")
+_lower(operator.truediv, "fdiv")
 
 
 @inline

@@ -7,7 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hermfast_kernels.cpu.simd import Typed, VectorType, lanes, shifted
+from hermfast_kernels.cpu.pointers import Typed, shifted
+from hermfast_kernels.cpu.simd import VectorType, lanes
 from hermfast_kernels.jit import routine
 from hermfast_kernels.types import Pointer
 

@@ -9,7 +9,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hermfast_kernels.cpu.matmul import panel_product
 from hermfast_kernels.cpu.network import Activity, Network
-from hermfast_kernels.cpu.simd import address, bit_count, lanes, load, shifted, splat, store
+from hermfast_kernels.cpu.pointers import address, shifted
+from hermfast_kernels.cpu.simd import bit_count, lanes, load, splat, store
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.activations import RELU
 from hermfast_kernels.scalar.blocks import CHUNK

@@ -1,0 +1,1 @@
+"""Independent component analysis by the FastICA fixed-point iteration."""

@@ -1,0 +1,85 @@
+"""FastICA on white data: w ← E[x G′(w·x)] − E[G″(w·x)] w, kept orthonormal (Hyvärinen, 1999)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast._backends import backend_of
+from hermfast._threads import Job, run_jobs
+from hermfast._tiles import spans, tile_rows
+from hermfast.contrast import Objective
+from hermfast_kernels.types import Array
+
+Step = Callable[[Array], Array]  # the update above, for each row of (units, dim)
+
+_PARTS = 16  # the sums are split this many ways at most, whatever the number of threads
+_PRODUCTS_PER_THREAD = 1 << 22  # less work than this does not repay starting a thread
+
+
+class Solution(NamedTuple):
+    unmixing: Array  # (units, dim)
+    iterations: int
+    converged: bool
+
+
+def fused_step(x: Array, objective: Objective, threads: int) -> Step:
+    """For contiguous x, (rows, dim), on either device. The threads change no bit of it."""
+    on = backend_of(x)
+    contrast, kernels = objective.for_kernels(on, x.dtype), on.kernels("ica")
+    tile = on.tile_scale * tile_rows(x.shape[1])
+    parts = list(spans(0, len(x), max(tile, -(-len(x) // _PARTS))))
+
+    def step(W: Array) -> Array:
+        totals = np.zeros((len(parts), *W.shape))
+
+        def add(total: Array, part: slice) -> Job:
+            for span in spans(part.start, part.stop, 4 * tile):
+                if len(W) == 1:
+                    moments, curvature, _ = kernels.one_unit_sums(x[span], W[0], contrast)
+                else:
+                    moments, curvature = kernels.unit_sums(x[span], W, contrast)
+                with np.errstate(all="ignore"):
+                    total += moments - np.reshape(curvature, (-1, 1)) * W
+                yield 1
+
+        useful = max(1, x.size * len(W) // _PRODUCTS_PER_THREAD) if on.name == "cpu" else 1
+        run_jobs(map(add, totals, parts), min(threads, useful))
+        return totals.sum(axis=0) / len(x)
+
+    return step
+
+
+def symmetric(step: Step, W: Array, tol: float, max_iter: int) -> Solution:
+    """All units at once."""
+    W = _orthonormal(W)
+    for iteration in range(1, max_iter + 1):
+        W, before = _orthonormal(step(W)), W
+        if np.abs(np.abs((W * before).sum(axis=1)) - 1).max() < tol:
+            return Solution(W, iteration, True)
+    return Solution(W, max_iter, False)
+
+
+def deflation(step: Step, starts: Array, tol: float, max_iter: int) -> Solution:
+    """One unit after another, each orthogonal to those before it."""
+    W, most, converged = np.zeros(starts.shape), 0, True
+    for j, start in enumerate(starts):
+
+        def projected(w: Array, found: Array = W[:j]) -> Array:
+            moved = step(w)
+            return moved - moved @ found.T @ found
+
+        unit = symmetric(projected, start[None], tol, max_iter)
+        W[j], most = unit.unmixing[0], max(most, unit.iterations)
+        converged &= unit.converged
+    return Solution(W, most, converged)
+
+
+def _orthonormal(W: Array) -> Array:
+    """(W Wᵀ)^(−1/2) W."""
+    if not np.isfinite(W).all() or not W.any():
+        raise ValueError(
+            "FastICA's update vanished or overflowed; whiten the data, or try another fun or w_init"
+        )
+    left, _, right = np.linalg.svd(W, full_matrices=False)
+    return left @ right

@@ -1,0 +1,185 @@
+"""The one-unit FastICA iteration, followed step by step."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from hermfast._backends import Backend, backend
+from hermfast._checks import flag, float_dtype, integer, unit_vector
+from hermfast._threads import Job, run_jobs, thread_count
+from hermfast._tiles import inputs
+from hermfast.contrast import ContrastLike, Objective
+from hermfast.key import Key, Part, Rng, with_part
+from hermfast.learners.engine import OnWork
+from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
+from hermfast.learners.ica.whitening import Axes, principal_axes
+from hermfast.learners.loop import run_loop
+from hermfast.learners.schedule import measuring_steps
+from hermfast.learners.sphere.engine import SphereEngine
+from hermfast.learners.sphere.space import Space, chi_square, replica_keys
+from hermfast.models.base import Model, Task
+from hermfast.models.reduction import Projected
+from hermfast.result import Result
+from hermfast_kernels.scalar.contrasts import RELU
+from hermfast_kernels.types import Array
+
+
+class _Request(NamedTuple):
+    data: Array | Model
+    n: int
+    fresh: bool
+    whiten: bool
+    objective: Objective
+    dtype: np.dtype
+    on: Backend
+    threads: int
+
+
+class _OneUnitEngine(SphereEngine):
+    advice = "the update vanished or overflowed, so try whiten=True or another contrast"
+
+    def __init__(self, space: Space, keys: list[Key], states: Array, request: _Request) -> None:
+        super().__init__(space, keys, states)
+        self._request, self.samples_per_step, self.step_work = request, request.n, request.n
+        self._contrast = request.objective.for_kernels(request.on, request.dtype)
+        self._axes: dict[int, Axes] = {}
+
+    def advance(self, step: int, on_work: OnWork) -> None:
+        threads = self._request.threads if self._request.on.name == "cpu" else 1
+        run_jobs([self._iterate(r, step) for r in self.running()], threads, on_work)
+
+    def _iterate(self, r: int, last: int) -> Job:
+        on, dtype, reduced = self._request.on, self._request.dtype, self.space.reduced
+        for step in range(self.step, last):
+            data, w = self._data(r, step), self.states[r]
+            if reduced:  # a sample's ξ, the coordinate along the rest of w, is its last column
+                w = np.append(w, np.sqrt(max(1 - w @ w, 0)))
+            axes = self._whitening(r, data)
+            moments, curvature, power = np.zeros(len(w)), 0.0, 0.0
+            if axes is not None:
+                w = w / np.linalg.norm(axes.colouring @ w)
+            for x in tiles(data, on, dtype):
+                if axes is not None:
+                    x = on.kernel_input(x - on.kernel_input(axes.mean, dtype), dtype)
+                sums = on.kernels("ica").one_unit_sums(x, w, self._contrast)
+                moments, curvature, power = moments + sums[0], curvature + sums[1], power + sums[2]
+                yield len(x)
+            with np.errstate(all="ignore"):
+                if axes is not None:
+                    moments = (axes.whitening @ moments) @ axes.whitening
+                moved = self._request.objective.sign * (moments - curvature * w)
+                length = np.sqrt(moved @ moved + self._unseen(r, step) * power)
+            if not 0 < length < np.inf:
+                self.diverged_at[r] = step + 1
+                return
+            self.states[r] = moved[: self.space.size] / length
+
+    def _data(self, r: int, step: int) -> Array | Replayed:
+        data, n, fresh = self._request[:3]
+        return (
+            Replayed(data, self.keys[r], step * n * fresh, n) if isinstance(data, Model) else data
+        )
+
+    def _whitening(self, r: int, data: Array | Replayed) -> Axes | None:
+        request, slot = self._request, r if isinstance(data, Replayed) else 0
+        if request.whiten and (request.fresh or slot not in self._axes):
+            self._axes[slot] = principal_axes(tiles(data, request.on, request.dtype), "eigh")
+        return self._axes.get(slot)
+
+    def _unseen(self, r: int, step: int) -> float:
+        """The update's squared length in the coordinates that were not drawn, over Σ G′²."""
+        freedom = self.space.dim - self.space.size - 1 if self.space.reduced else 0
+        return chi_square(freedom, with_part(self.keys[r], Part.CHAIN), step)
+
+
+def one_unit_ica(
+    data: ArrayLike | Model,
+    *,
+    steps: int,
+    contrast: ContrastLike = "logcosh",
+    n: int | None = None,
+    fresh: bool = False,
+    whiten: bool = False,
+    replicas: int = 1,
+    engine: str = "full",
+    init_overlap: float | Mapping[str, float] | None = None,
+    w_init: ArrayLike | None = None,
+    directions: Mapping[str, ArrayLike] | ArrayLike | None = None,
+    at: ArrayLike | None = None,
+    rng: Rng = None,
+    dtype: DTypeLike = np.float32,
+    progress: bool | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+) -> Result:
+    """Iterate w ← normalise(mean[x G′(w·x)] − mean[G″(w·x)] w), with the overlaps at each step.
+
+    Args:
+        data: an array (rows, dim), or a model, of which each replica takes its own ``n`` rows.
+            Those are made again at each step, so memory does not grow with ``n``.
+        fresh: take n new rows at each step, instead of the same ones.
+        whiten: centre the rows and whiten them by their own covariance. w stays a direction in
+            the original space. It matters even if the model is white.
+        engine: "overlap" costs the same in any dimension. It needs a planted model, no
+            whitening, and fresh rows or a single step.
+        w_init: a start, (dim,), for every replica.
+        at: the steps at which to measure; by default, all.
+        dtype: that of a model's rows in the full engine.
+        contrast, replicas, init_overlap, directions, rng, progress, threads, device: as in
+            ``spherical_sgd``. A step can flip the sign of w.
+
+    >>> import hermfast as hf
+    >>> model = hf.SpikedCumulant(8, snr=15, rng=0)
+    >>> result = one_unit_ica(model, n=20_000, steps=8, contrast="he4", init_overlap=0.5, rng=0)
+    >>> np.abs(result.overlap[0, [0, -1], 0]).round(2)
+    array([0.5, 1. ])
+    """
+    steps, objective, key = integer("steps", steps), Objective(contrast), Key.from_rng(rng)
+    fresh, whiten, dtype = flag("fresh", fresh), flag("whiten", whiten), float_dtype(dtype)
+    if objective.kind == RELU:
+        raise ValueError("contrast must have a second derivative, which relu lacks")
+    if isinstance(data, Task):
+        raise TypeError(f"data must be an array or a model, but {type(data).__name__} has labels")
+    if engine == "overlap" and (whiten or not isinstance(data, Model) or (steps > 1 and not fresh)):
+        raise TypeError(
+            "the overlap engine is exact only for rows that are independent of w and each other, "
+            'so it needs a model, whiten=False, and fresh=True or one step; or use engine="full"'
+        )
+    source: Any
+    if isinstance(data, Model):
+        source, on, n = data, backend(device), integer("n", n, 1, 2**62 // max(steps, 1))
+        space = Space.of(data, engine, directions)
+    else:
+        if n is not None or fresh:
+            raise ValueError("n and fresh are for a model; an array is used whole at each step")
+        rows = inputs(data)
+        on, n = backend(device, rows), integer("the number of rows", len(rows), 1)
+        source, space = (
+            checked_rows("data", rows, on),
+            Space.of(SimpleNamespace(dim=rows.shape[1]), engine, directions),
+        )
+        dtype = source.dtype
+    if space.reduced:
+        source, dtype = Projected(space.reduced.laws[0]), np.dtype(float)
+    keys = replica_keys(key, replicas)
+    states = space.starts(keys, init_overlap)
+    if w_init is not None:
+        if init_overlap is not None or space.reduced:
+            raise ValueError('w_init needs engine="full", and no init_overlap')
+        states[:] = unit_vector("w_init", w_init, space.dim)
+    request = _Request(source, n, fresh, whiten, objective, dtype, on, thread_count(threads))
+    settings = {"learner": "one_unit_ica", "steps": steps, "dim": space.dim, "n": n}
+    settings |= {"contrast": objective.described, "fresh": fresh, "whiten": whiten}
+    settings |= {"engine": engine, "dtype": dtype.name, "device": on.name}
+    return run_loop(
+        _OneUnitEngine(space, keys, states, request),
+        steps=steps,
+        times=np.arange(steps + 1) if at is None else measuring_steps(at, steps),
+        key=key,
+        settings=settings,
+        callbacks=[],
+        progress=progress,
+    )

@@ -1,0 +1,41 @@
+"""Data for ICA, read in tiles as often as needed: an array, or a stretch of a model's stream."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast._backends import Backend
+from hermfast._tiles import spans, tile_rows
+from hermfast.key import Key
+from hermfast.models.base import Model
+from hermfast_kernels.types import Array
+
+
+class Replayed(NamedTuple):
+    """Rows ``start`` to ``start + n`` of a model's stream."""
+
+    model: Model
+    key: Key
+    start: int
+    n: int
+
+
+def tiles(data: Array | Replayed, on: Backend, dtype: np.dtype) -> Iterator[Array]:
+    """Contiguous tiles on that device. An array has been checked for NaN already."""
+    if not isinstance(data, Replayed):
+        for span in spans(0, len(data), on.tile_scale * tile_rows(data.shape[1])):
+            yield on.kernel_input(data[span], dtype)
+        return
+    model, key, start, count = data
+    tile = min(count, on.tile_scale * tile_rows(model.dim))
+    x = on.empty((tile, model.dim), dtype)
+    for span in spans(start, start + count, tile):
+        rows = x[: span.stop - span.start]
+        model.fill(rows, key, span.start)
+        yield on.finite_tile("the source's x", rows, dtype, span.start)
+
+
+def checked_rows(name: str, x: Array, on: Backend) -> Array:
+    """Finite, contiguous, and float32 if it was or else float64; copied only if need be."""
+    return on.finite_tile(name, x, np.dtype(np.float32 if x.dtype.type is np.float32 else float))

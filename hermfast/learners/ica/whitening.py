@@ -1,0 +1,67 @@
+"""Principal axes of data, and how many of them are more than rounding."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast._gpu import to_host
+from hermfast_kernels.types import Array
+
+_EPSILON = float(np.finfo(float).eps)
+
+
+class Axes(NamedTuple):
+    """Widest first, and as many as the data's rank."""
+
+    mean: Array  # (dim,)
+    whitening: Array  # (rank, dim): from x − mean to coordinates of variance 1
+    colouring: Array  # (rank, dim): each axis times its standard deviation, which maps back
+
+
+def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
+    """In one pass and in float64. "svd" resolves spreads to 1e-15, and the faster "eigh" to 1e-7.
+
+    Each column is judged on its own scale, so the rank does not depend on units.
+    """
+    count, origin, summary = 0, None, None
+    for tile in tiles:
+        # A column of ones carries the mean. The origin keeps a large offset from cancelling.
+        if origin is None:
+            origin, rounding = tile.mean(axis=0, dtype=float), float(np.finfo(tile.dtype).eps)
+            origin = np.where((tile == tile[0]).all(axis=0), tile[0], origin)
+        rows = np.concatenate([np.ones_like(tile[:, :1], float), tile - origin], axis=1)
+        count += len(rows)
+        if solver == "eigh":
+            summary = rows.T @ rows + (0 if summary is None else summary)
+        else:
+            summary = np.linalg.qr(rows if summary is None else np.vstack([summary, rows]), "r")
+    table, origin = to_host(summary), to_host(origin)
+    if not np.isfinite(table).all():
+        raise ValueError("the data are too large: their covariance overflows; rescale them")
+    shift, rest = table[0, 1:] / table[0, 0], table[1:, 1:]
+    if solver == "eigh":
+        cov = rest / count - np.outer(shift, shift)
+        spread = np.sqrt(np.maximum(np.diagonal(cov), 0))
+    else:
+        spread = np.hypot.reduce(rest, axis=0, initial=0) / np.sqrt(count)
+    mean = origin + shift
+    # A column carries the rounding of its stored values, and that of the arithmetic here.
+    arithmetic = np.sqrt(_EPSILON * len(mean)) if solver == "eigh" else _EPSILON * len(mean)
+    noise = rounding * np.hypot(mean, spread) + 4 * arithmetic * spread
+    noise[noise == 0] = 1
+    if solver == "eigh":
+        values, vectors = np.linalg.eigh(cov / np.outer(noise, noise))
+        sizes, axes = np.sqrt(np.maximum(values, 0)), vectors.T
+    else:
+        _, sizes, axes = np.linalg.svd(rest / noise / np.sqrt(count), full_matrices=False)
+    factor, kept = sizes[:, None] * axes * noise, sizes > 2
+    left, spreads, vectors = np.linalg.svd(factor[kept], full_matrices=False)
+    whitening = vectors / spreads[:, None]
+    # Beside far larger columns, a small one is not white unless each is weighed by its noise.
+    if not np.abs(factor[kept] @ whitening.T - left).max(initial=0) < 1e-9 or (
+        np.abs(factor[~kept] @ whitening.T).max(initial=0) > 1e-4
+    ):
+        whitening = left.T @ (axes[kept] / sizes[kept, None]) / noise * (spread > 0)
+    signs = np.where(vectors[:, :1] < 0, -1, 1)  # scikit-learn's choice
+    return Axes(mean, signs * whitening, signs * left.T @ factor[kept])

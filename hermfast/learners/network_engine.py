@@ -1,0 +1,74 @@
+"""What the two-layer network's engines share, whatever the device."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast._gpu import to_host
+from hermfast.key import Key
+from hermfast.learners.engine import Engine, OnWork
+from hermfast.learners.network import TwoLayerNet, mark_diverged
+from hermfast.learners.scores import TestPlan
+from hermfast.models.base import Task, directions_of
+from hermfast_kernels.scalar.blocks import block_rows
+from hermfast_kernels.types import Array, Rates
+
+_TRAINING_COST = 2  # of a row, in test rows: the update costs as much as the forward pass
+
+
+class Replica(NamedTuple):
+    """One checked training run."""
+
+    net: TwoLayerNet
+    task: Task
+    rates: Rates
+    key: Key
+    tests: TestPlan
+
+
+class NetworkEngine(Engine):
+    """Trains its own copies of the weights, and writes them into the networks when it stops."""
+
+    def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
+        super().__init__([replica.key.replica for replica in replicas])
+        self.replicas, self.tests, self.samples_per_step = replicas, tests, batch_size
+        self.step_work = _TRAINING_COST * batch_size
+        self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
+        self._planted = [directions_of(replica.task) for replica in replicas]
+        self.directions = list(dict.fromkeys(name for named in self._planted for name in named))
+
+    def advance(self, step: int, on_work: OnWork) -> None:
+        running = self.running()
+        self._advance(step, lambda rows: on_work(_TRAINING_COST * rows))
+        for r in set(running) - set(self.running()):
+            mark_diverged(self.replicas[r].net)
+
+    @abstractmethod
+    def _advance(self, step: int, on_rows: OnWork) -> None:
+        """Train, and fill the networks. Weights that are not finite count as a divergence."""
+
+    def learner(self, row: int) -> TwoLayerNet:
+        return self.replicas[row].net
+
+    def overlaps(self) -> Array:
+        """The cosine of the unit that is best aligned with each direction, sign included."""
+        best = np.full((len(self.replicas), len(self.directions)), np.nan)
+        for r in self.running() if self.directions else []:
+            W = to_host(self.replicas[r].net.W).astype(float)
+            lengths = np.maximum(np.linalg.norm(W, axis=1), np.finfo(float).tiny)
+            for name, direction in self._planted[r].items():
+                cosines = np.einsum("ij,j", W, direction) / lengths  # BLAS would start threads
+                best[r, self.directions.index(name)] = cosines[np.abs(cosines).argmax()]
+        return best
+
+
+def anchor(step: int, batch_size: int) -> int:
+    """The row at which the block that holds ``step`` begins.
+
+    Rounding depends on where blocks start, so a run itself stops only there, and a copy takes
+    the last few steps.
+    """
+    rows = step * batch_size
+    return rows - rows % block_rows(batch_size)

@@ -1,0 +1,1 @@
+"""Learners whose state is one unit vector."""

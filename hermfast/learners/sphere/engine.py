@@ -1,0 +1,33 @@
+"""What every learner on the sphere shares."""
+
+import numpy as np
+
+from hermfast.key import Key, Role, with_role
+from hermfast.learners.engine import Engine
+from hermfast.learners.sphere.space import Space, unit_rows
+from hermfast_kernels.scalar.sphere import DIVERGED, STOPPED
+from hermfast_kernels.types import Array
+
+
+class SphereEngine(Engine):
+    """``states`` holds each replica's w, of any length, or its planted coordinates."""
+
+    def __init__(self, space: Space, keys: list[Key], states: Array) -> None:
+        super().__init__([key.replica for key in keys])
+        self.space, self.states, self.directions = space, states, list(space.directions)
+        self.keys = [with_role(key, Role.DATA) for key in keys]
+
+    def learner(self, row: int) -> Array:
+        state = self.states[row : row + 1]
+        return (unit_rows(state) if self.space.reduced is None else self.space.overlaps(state))[0]
+
+    def overlaps(self) -> Array:
+        return self.space.overlaps(self.states if self.space.reduced else unit_rows(self.states))
+
+    def weights(self) -> Array:
+        return super().weights() if self.space.reduced else unit_rows(self.states)
+
+    def record(self, rows: Array, status: Array, ended: Array) -> None:
+        """Note how these replicas came out of a kernel."""
+        self.stopped_at[rows] = np.where(status == STOPPED, ended, -1)
+        self.diverged_at[rows] = np.where(status == DIVERGED, ended, -1)

@@ -1,0 +1,51 @@
+"""How recovery times scale with the dimension."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._checks import parameter, real_array
+
+_RESAMPLES = 2000
+
+
+class PowerLaw(NamedTuple):
+    """median time ≈ prefactor · dim^exponent. ``se`` is the exponent's standard error."""
+
+    exponent: float
+    se: float
+    prefactor: float
+
+
+def recovery_exponent(dims: ArrayLike, times: ArrayLike) -> PowerLaw:
+    """Fit a line to log median time against log dim, for dims (n,) and times (n, replica).
+
+    Times are as from ``Result.recovery_time``: infinity is an unfinished run, which the median
+    counts. The error is half the central 68% of a bootstrap over replicas; it is infinite if
+    resampled medians are often unfinished, and says nothing of a bend at small dims.
+
+    >>> law = recovery_exponent([2, 4], [[7, 8, np.inf], [60, 64, 70]])
+    >>> round(law.exponent, 9), round(law.prefactor, 9)
+    (3.0, 1.0)
+    """
+    sizes, table = parameter("dims", dims, (1,), "(n,)"), real_array("times", times).astype(float)
+    if len(set(sizes.tolist())) < 2 or sizes.min() <= 0:
+        raise ValueError(f"dims must hold two or more different positive sizes, got {sizes}")
+    if table.ndim != 2 or len(table) != len(sizes) or not table.size:
+        raise ValueError(f"times must have shape ({len(sizes)}, replicas), got shape {table.shape}")
+    if not (table >= 0).all():
+        raise ValueError("times must be steps or infinity, but a run diverged or is negative")
+    medians = np.median(table, axis=1)
+    for dim, median in zip(sizes, medians, strict=True):
+        if not 0 < median < np.inf:
+            state = "unfinished; allow more steps" if median else "recovered at step 0"
+            raise ValueError(f"at dim {dim:g}, half of the runs are {state}")
+    exponent, intercept = np.polyfit(np.log(sizes), np.log(medians), 1)
+    centred, generator = np.log(sizes) - np.log(sizes).mean(), np.random.default_rng(0)
+    resampled = [np.median(generator.choice(row, (_RESAMPLES, len(row))), axis=1) for row in table]
+    with np.errstate(all="ignore"):
+        slopes = (centred[:, None] * np.log(resampled)).sum(axis=0) / (centred @ centred)
+    slopes[np.isnan(slopes)] = np.inf
+    low, high = np.quantile(slopes, [0.1587, 0.8413], method="nearest")
+    return PowerLaw(float(exponent), float(high - low) / 2, float(np.exp(intercept)))

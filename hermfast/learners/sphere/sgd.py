@@ -1,0 +1,126 @@
+"""``spherical_sgd``: checks a request for online SGD on the sphere, and hands it to the loop."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from hermfast._backends import backend
+from hermfast._checks import float_dtype, integer, number, per_replica
+from hermfast._threads import thread_count
+from hermfast.contrast import ContrastLike, Objective, smoothing_nodes
+from hermfast.key import Key, Rng
+from hermfast.learners.loop import Callback, checked_callbacks, run_loop
+from hermfast.learners.schedule import measuring_steps
+from hermfast.learners.sphere.sgd_engines import DOUBLE, Descent, FullEngine, OverlapEngine
+from hermfast.learners.sphere.space import Space, replica_keys
+from hermfast.models.base import Model, Task, checked_task
+from hermfast.models.classification import Unlabelled
+from hermfast.models.dataset import Dataset
+from hermfast.result import Result
+from hermfast_kernels.scalar.planted import MAX_STEPS
+from hermfast_kernels.scalar.sphere import Rule
+from hermfast_kernels.types import Array
+
+
+def spherical_sgd(
+    source: Model | Task,
+    *,
+    contrast: ContrastLike,
+    steps: int,
+    lr: float | Sequence[float],
+    smoothing: float = 0,
+    replicas: int = 1,
+    engine: str = "full",
+    init_overlap: float | Mapping[str, float] | None = None,
+    stop_at: float | Mapping[str, float] | None = None,
+    at: ArrayLike | None = None,
+    rng: Rng = None,
+    directions: Mapping[str, ArrayLike] | ArrayLike | None = None,
+    callback: Callback | Sequence[Callback] | None = None,
+    dtype: DTypeLike = np.float32,
+    progress: bool | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+) -> Result:
+    """Online SGD for one unit vector: w ← normalise(w − lr (I − wwᵀ) ∇ loss), a sample a step.
+
+    On a model the loss is the contrast G(w·x), which is ICA. On a task it is the correlation loss
+    1 − y G(w·x), which is the spherical perceptron with activation G.
+
+    Args:
+        contrast: "he4" or any "heK", "s4", "logcosh", "gauss" (−exp(−s²/2)), "relu", "erf" or
+            "tanh", with "-" in front to ascend it; Hermite coefficients; or a ``Contrast`` or
+            function of your own.
+        lr: one number, or one for each replica.
+        smoothing: λ. The loss is averaged over (w + λz) / |w + λz|, for unit z orthogonal to w.
+        engine: "full" simulates every weight. "overlap" follows only the overlaps, by a Markov
+            chain with the same law, at a cost that does not depend on the dimension. It takes
+            planted models, and raises TypeError for others.
+        init_overlap: the start's overlap with the last direction, which is the non-Gaussian one,
+            or a mapping from directions to overlaps. The start is otherwise uniform.
+        stop_at: stop a replica once |overlap| reaches this; a mapping picks another direction.
+            See ``Result.recovery_time``.
+        directions: what to measure overlaps with, if not ``source.directions``: a mapping from
+            names to vectors (dim,), or a matrix (count, dim).
+        callback: as in ``train``; it is given w, or by the overlap engine the overlaps.
+        dtype: that of the samples. w, and the overlap engine, are always float64.
+        at, rng, progress, threads, device: as in ``train``.
+
+    Returns a Result with ``overlap`` (replica, time, direction), and from the full engine the
+    final ``weights`` (replica, dim).
+
+    >>> import hermfast as hf
+    >>> model = hf.SpikedCumulant(16, snr=15, rng=0)
+    >>> result = spherical_sgd(
+    ...     model, contrast="he4", steps=100_000, lr=0.2 / 16**2, replicas=5, stop_at=0.7, rng=0
+    ... )
+    >>> bool(np.median(result.recovery_time()) < 5 * 16**3)
+    True
+    """
+    task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
+    space, objective = Space.of(source, engine, directions), Objective(contrast)
+    steps, smoothing = integer("steps", steps, 0, MAX_STEPS // 2), number("smoothing", smoothing, 0)
+    key = Key.from_rng(rng)
+    keys = replica_keys(key, replicas)
+    lrs = [number("lr", rate, 0) for rate in per_replica("lr", lr, len(keys))]
+    on = backend(device, source.x if isinstance(source, Dataset) else None)
+    target, level = _stopping_rule(space, stop_at)
+    nodes = on.kernel_input(smoothing_nodes(objective, space.dim, smoothing), DOUBLE)
+    rule = Rule(objective.for_kernels(on, DOUBLE), nodes, on.kernel_input(target, DOUBLE), level)
+    rates = objective.sign * np.array(lrs)
+    descent = Descent(task, rule, rates, float_dtype(dtype), on, thread_count(threads))
+    kind = FullEngine if space.reduced is None else OverlapEngine
+    settings: dict[str, Any] = {
+        "learner": "spherical_sgd",
+        "steps": steps,
+        "dim": space.dim,
+        "contrast": objective.described,
+        "smoothing": smoothing,
+        "engine": engine,
+        "init_overlap": None if init_overlap is None else space.named("init_overlap", init_overlap),
+        "stop_at": None if stop_at is None else space.named("stop_at", stop_at),
+        "dtype": descent.dtype.name,
+        "replicas": [{"lr": rate} for rate in lrs],
+        "device": on.name,
+    }
+    return run_loop(
+        kind(space, keys, space.starts(keys, init_overlap), descent),
+        steps=steps,
+        times=measuring_steps(at, steps),
+        key=key,
+        settings=settings,
+        callbacks=checked_callbacks(callback),
+        progress=progress,
+    )
+
+
+def _stopping_rule(space: Space, stop_at: Any) -> tuple[Array, float]:
+    if stop_at is None:
+        return np.zeros(space.size), np.inf
+    levels = space.named("stop_at", stop_at)
+    if len(levels) != 1 or min(levels.values()) <= 0:
+        raise ValueError(f"stop_at must give one positive overlap, got {stop_at!r}")
+    ((name, level),) = levels.items()
+    return space.directions[name], level

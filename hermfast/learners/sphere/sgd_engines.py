@@ -1,0 +1,137 @@
+"""The engines of ``spherical_sgd``."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast._backends import Backend
+from hermfast._gpu import to_host
+from hermfast._threads import Job, run_jobs
+from hermfast._tiles import spans, tile_rows
+from hermfast.key import Key, Part, stream, with_part
+from hermfast.learners.cpu_feed import tiles
+from hermfast.learners.cuda_feed import Feed, launch_rows
+from hermfast.learners.engine import OnWork
+from hermfast.learners.sphere.engine import SphereEngine
+from hermfast.learners.sphere.space import Space
+from hermfast.models.base import Task
+from hermfast_kernels.scalar.planted import Chain
+from hermfast_kernels.scalar.sphere import RUNNING, Rule
+from hermfast_kernels.types import Array
+
+DOUBLE = np.dtype(np.float64)
+_CALL_STEPS = 1 << 14  # of the chain in one kernel call, for each group of replicas
+_ROUND_STEPS = 1 << 21  # after which the replicas still running are grouped afresh
+
+
+class Descent(NamedTuple):
+    """A checked request."""
+
+    task: Task
+    rule: Rule
+    rates: Array  # (replica,)
+    dtype: np.dtype
+    on: Backend
+    threads: int
+
+
+class _Group:
+    """Copies of some replicas' state on a device, as kernels take them."""
+
+    def __init__(self, engine: "SgdEngine", rows: Any) -> None:
+        self._engine, self.rows, xp = engine, rows, engine.descent.on.xp
+        self.states, self.rates = (
+            xp.asarray(engine.states[rows]),
+            xp.asarray(engine.descent.rates[rows]),
+        )
+        self.status, self.ended = (xp.full(len(rows), RUNNING, np.int64) for _ in range(2))
+
+    def running(self) -> Array:
+        return to_host(self.status) == RUNNING
+
+    def write_back(self) -> None:
+        self._engine.states[self.rows] = to_host(self.states)
+        self._engine.record(self.rows, to_host(self.status), to_host(self.ended))
+
+
+class SgdEngine(SphereEngine):
+    def __init__(self, space: Space, keys: list[Key], states: Array, descent: Descent) -> None:
+        super().__init__(space, keys, states)
+        self.descent = descent
+        if np.isfinite(descent.rule.level):
+            along = np.abs((states * to_host(descent.rule.target)).sum(axis=1))
+            self.stopped_at[along >= descent.rule.level * (1 - 1e-12)] = 0
+
+
+class FullEngine(SgdEngine):
+    """All ``dim`` weights, on samples from any source."""
+
+    def advance(self, step: int, on_work: OnWork) -> None:
+        if self.descent.on.name == "cpu":
+            jobs = [self._one_replica(r, step) for r in self.running()]
+            run_jobs(jobs, self.descent.threads, on_work)
+        elif self.running():
+            self._all_replicas(step, on_work)
+
+    def _one_replica(self, r: int, last: int) -> Job:
+        task, rule, rates, dtype, on, _ = self.descent
+        descend, tile = on.kernels("sphere").descend, tile_rows(task.dim, 1 << 14)
+        for span, x, y in tiles("source", task, self.keys[r], dtype, self.step, last, tile):
+            done, status = descend(self.states[r], x, y, rates[r], rule)
+            if status != RUNNING:
+                self.record(np.array(r), np.array(status), np.array(span.start + done))
+                yield last - span.start
+                return
+            yield done
+
+    def _all_replicas(self, last: int, on_work: OnWork) -> None:
+        task, rule, _, dtype, on, _ = self.descent
+        group, descend = _Group(self, self.running()), on.kernels("sphere").descend_replicas
+        feed = Feed(
+            on, "source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype
+        )
+        running = group.running()
+        for span, x, y in feed.tiles(self.step, last, launch_rows(len(running), task.dim), running):
+            descend(group.states, group.status, group.ended, group.rates, x, y, rule, span.start)
+            on_work(y.size)
+            running[:] = group.running()
+            if not running.any():
+                break
+        group.write_back()
+
+
+class OverlapEngine(SgdEngine):
+    """The planted coordinates alone; ``hermfast_kernels.cpu.chain`` explains why they suffice."""
+
+    def __init__(self, space: Space, keys: list[Key], states: Array, descent: Descent) -> None:
+        super().__init__(space, keys, states, descent)
+        assert space.reduced is not None
+        laws = [law.for_kernels(descent.on, DOUBLE) for law in space.reduced.laws]
+        self._chain = Chain(laws[0], laws[-1], len(laws) == 2, space.dim - space.size - 1)
+        self._stream = stream(with_part(self.keys[0], Part.CHAIN))
+
+    def advance(self, step: int, on_work: OnWork) -> None:
+        for span in spans(self.step, step, _ROUND_STEPS):
+            if not (running := self.running()):
+                break
+            jobs = [self._group(rows, span) for rows in self._groups(running)]
+            run_jobs(jobs, self.descent.threads, on_work)
+            on_work((len(self.states) - len(running)) * (span.stop - span.start))
+
+    def _groups(self, running: list[int]) -> list[Array]:
+        on, threads = self.descent.on, self.descent.threads
+        if on.name != "cpu":
+            return [np.array(running)]
+        count = max(-(-len(running) // on.kernels("chain").LANES), min(threads, len(running)))
+        return np.array_split(running, count)
+
+    def _group(self, rows: Array, steps: slice) -> Job:
+        group, on = _Group(self, rows), self.descent.on
+        state = group.states, group.status, group.ended, group.rates
+        source = on.xp.asarray(self.replica_ids[rows]), self._stream, self._chain
+        for span in spans(steps.start, steps.stop, _CALL_STEPS):
+            on.kernels("chain").advance(*state, *source, self.descent.rule, span.start, span.stop)
+            yield len(rows) * (span.stop - span.start)
+            if not group.running().any():
+                break
+        group.write_back()

@@ -1,0 +1,177 @@
+"""Models that are white noise outside a few directions."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hermfast._backends import Backend, backend_of
+from hermfast.key import (
+    OWN_SUBSTREAMS,
+    Key,
+    Role,
+    checked_start,
+    identity_table,
+    stream,
+    with_role,
+)
+from hermfast.models.base import Model
+from hermfast.models.latents import Latent
+from hermfast.models.row_sampler import RowSampler, samples_as_built
+from hermfast_kernels.scalar import planted
+from hermfast_kernels.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """Coordinates y = mean + strength · f(ν₀) + noise · n + loadings · ν, for normal n and ν.
+
+    If ν₀ has loadings, ν₁ has none, and is kept for the Gaussian equivalent.
+    """
+
+    mean: Array  # (rank,)
+    strength: Array  # (rank,)
+    noise: Array  # (rank, rank)
+    loadings: Array  # (rank, latents)
+    latent: Latent
+
+    @classmethod
+    def white(cls, rank: int) -> "Law":
+        zeros = np.zeros(rank)
+        return cls(zeros, zeros, np.eye(rank), np.zeros((rank, 1)), Latent("sign"))
+
+    def gaussian(self) -> "Law":
+        """The same mean and covariance, from the same normals."""
+        if not self.strength.any():
+            return self
+        loadings, correlation = self.loadings.copy(), self.latent.correlation
+        if loadings[:, 0].any():
+            loadings[:, 0] += correlation * self.strength
+            loadings[:, 1] = np.sqrt(max(1 - correlation**2, 0)) * self.strength
+        else:
+            loadings[:, 0] = np.copysign(1, correlation) * self.strength
+        return replace(self, strength=0 * self.strength, loadings=loadings)
+
+    def cov(self) -> Array:
+        factor = np.hstack([self.noise, self.gaussian().loadings])
+        return factor @ factor.T
+
+    def embedded(self, inside: Array, latents: int) -> "Law":
+        """In a larger space, in which the rows of ``inside`` are this law's directions."""
+        loadings = np.pad(self.loadings, ((0, 0), (0, latents - self.loadings.shape[1])))
+        noise = np.eye(inside.shape[1]) + inside.T @ (self.noise - np.eye(len(inside))) @ inside
+        return Law(
+            self.mean @ inside, self.strength @ inside, noise, inside.T @ loadings, self.latent
+        )
+
+    def for_kernels(self, on: Backend, dtype: np.dtype) -> planted.Law:
+        table = np.column_stack([self.mean, self.strength, self.noise, self.loadings])
+        return planted.Law(
+            on.kernel_input(table, dtype),
+            self.latent.kind,
+            on.kernel_input(self.latent.coef, dtype),
+        )
+
+
+class PlantedModel(RowSampler):
+    """x = Uᵀy + the part of white noise outside U, for orthonormal rows U and y from a ``Law``.
+
+    U is made only when first needed, so the overlap engine can work in any dimension.
+    """
+
+    def __init__(self, dim: int, law: Law, coordinates: Mapping[str, Array]) -> None:
+        self.dim, self._law, self._coordinates = dim, law, coordinates
+        self._prepared: dict[object, tuple[Array, planted.Law]] = {}
+
+    @abstractmethod
+    def _make_basis(self) -> Array:
+        """U, (rank, dim)."""
+
+    @cached_property
+    def _basis(self) -> Array:
+        basis = np.array(self._make_basis(), order="C")
+        basis.flags.writeable = False
+        return basis
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        named = {name: own @ self._basis for name, own in self._coordinates.items()}
+        for vector in named.values():
+            vector.flags.writeable = False
+        return named
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_prepared": {}}
+
+    def mean(self) -> Array:
+        return self._law.mean @ self._basis
+
+    def cov(self) -> Array:
+        excess = self._basis.T @ (self._law.cov() - np.eye(len(self._basis))) @ self._basis
+        return np.eye(self.dim) + (excess + excess.T) / 2
+
+    def gaussian_equivalent(self) -> Model:
+        """The Gaussian with this mean and covariance, on the same noise and the same directions."""
+        if not samples_as_built(self):
+            return super().gaussian_equivalent()
+        gaussian = self._law.latent.gaussian or not self._law.strength.any()
+        return self if gaussian else PlantedEquivalent(self)
+
+    def _cumulants(self, order: int, direction: Array) -> Array:
+        if not samples_as_built(self):
+            return super()._cumulants(order, direction)
+        law, own = self._law, self._basis @ direction
+        loadings, outside = own @ law.loadings, direction - own @ self._basis
+        normal = np.concatenate([own @ law.noise, loadings[1:], outside])
+        cumulants = law.latent.cumulants(order, loadings[0], own @ law.strength)
+        return cumulants + np.append([own @ law.mean, normal @ normal], np.zeros(order))[:order]
+
+    def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
+        on, start = backend_of(x), checked_start(start, *x.shape)
+        if (slot := (on.place, x.dtype)) not in self._prepared:
+            basis = on.kernel_input(self._basis, x.dtype)
+            self._prepared[slot] = basis, self._law.for_kernels(on, x.dtype)
+        streams, plain = (key, key.substream(OWN_SUBSTREAMS)), identity_table(on, x.dtype)
+        sample = on.kernels("planted").sample_planted
+        sample(x, *map(stream, streams), start, plain, *self._prepared[slot], where)
+
+
+class PlantedEquivalent(PlantedModel):
+    """What ``gaussian_equivalent`` returns for a planted model."""
+
+    def __init__(self, source: PlantedModel) -> None:
+        super().__init__(source.dim, source._law.gaussian(), source._coordinates)
+        self.source = source
+
+    def __repr__(self) -> str:
+        return f"{self.source!r}.gaussian_equivalent()"
+
+    def _make_basis(self) -> Array:
+        return self.source._basis
+
+
+def random_basis(rank: int, dim: int, key: Key) -> Array:
+    """Orthonormal rows by Gram–Schmidt, so that the first ones do not depend on the rank."""
+    rows = np.empty((rank, dim))
+    with_role(key, Role.SPIKES).fill_normal(rows)
+    for i, row in enumerate(rows):
+        for earlier in (*rows[:i], *rows[:i]):  # the second pass removes the first one's rounding
+            row -= (earlier * row).sum() * earlier  # not BLAS, whose bits depend on its threads
+        row /= np.sqrt((row * row).sum())
+    return rows
+
+
+def checked_basis(name: str, rows: Array, shape: tuple[int, int]) -> Array:
+    if rows.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got shape {rows.shape}")
+    if (error := np.abs(rows @ rows.T - np.eye(len(rows))).max()) > 1e-6:
+        raise ValueError(f"{name} must have orthonormal rows, but they are off by {error:.2g}")
+    return rows
+
+
+def refuse_both(name: str, given: Any, rng: Any) -> None:
+    if given is not None and rng is not None:
+        raise ValueError(f"rng only draws the {name}, so give {name} or rng and not both")

@@ -1,0 +1,54 @@
+"""The spiked cumulant model of Székely, Bardone, Gerace and Goldt."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._checks import integer, number, unit_vector
+from hermfast.key import Key, Rng
+from hermfast.models.latents import Latent
+from hermfast.models.planted import Law, PlantedModel, random_basis, refuse_both
+from hermfast_kernels.types import Array
+
+
+class SpikedCumulant(PlantedModel):
+    """White data with one non-Gaussian direction: x = S(√snr · g u + z), where S whitens.
+
+    So u·x = a g + √(1 − a²) N(0, 1) with a² = snr / (1 + snr), and the rest is standard normal.
+    The latent g has mean 0 and variance 1. ``latent`` is "sign" (±1), "uniform", "laplace",
+    "gaussian", or Hermite coefficients, which are standardised. ``spike`` is u, (dim,); it is
+    normalised, and by default drawn from ``rng``.
+
+    >>> model = SpikedCumulant(64, snr=15, rng=0)
+    >>> model.cumulants(4, model.spike).round(7)
+    array([ 0.       ,  1.       ,  0.       , -1.7578125])
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        snr: float,
+        *,
+        latent: str | ArrayLike = "sign",
+        spike: ArrayLike | None = None,
+        rng: Rng = None,
+    ) -> None:
+        dim, shape = integer("dim", dim, 1), Latent(latent)
+        self.snr, self.latent = number("snr", snr, 0), shape.given
+        refuse_both("spike", spike, rng)
+        self._origin = Key.from_rng(rng) if spike is None else unit_vector("spike", spike, dim)
+        noise, one = 1 / np.sqrt(1 + self.snr), np.ones(1)
+        law = Law(0 * one, np.sqrt(self.snr) * noise * one, noise * np.eye(1), 0 * np.eye(1), shape)
+        super().__init__(dim, law, {"spike": one})
+
+    def __repr__(self) -> str:
+        latent = self.latent if isinstance(self.latent, str) else self.latent.tolist()
+        return f"SpikedCumulant({self.dim}, snr={self.snr:g}, latent={latent!r})"
+
+    @property
+    def spike(self) -> Array:
+        """The unit vector u, (dim,)."""
+        return self._basis[0]
+
+    def _make_basis(self) -> Array:
+        origin = self._origin
+        return random_basis(1, self.dim, origin) if isinstance(origin, Key) else origin[None]

@@ -1,0 +1,19 @@
+"""What to expect from learners on planted models, to draw over simulations."""
+
+from hermfast.theory.dynamics import drift, fastica_overlap, trajectory
+from hermfast.theory.exponents import generative_exponent, information_exponent
+from hermfast.theory.likelihood import likelihood_coefficients, likelihood_ratio, low_degree_norm
+from hermfast.theory.losses import loss_coefficients, population_loss
+
+__all__ = [
+    "drift",
+    "fastica_overlap",
+    "generative_exponent",
+    "information_exponent",
+    "likelihood_coefficients",
+    "likelihood_ratio",
+    "loss_coefficients",
+    "low_degree_norm",
+    "population_loss",
+    "trajectory",
+]

@@ -1,0 +1,61 @@
+"""Raw pointers, which cost no bounds checks, reference counts or allocation."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+Typed = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and code generator
+
+_ALIGNMENT = 128  # the widest vector of any target
+
+
+@intrinsic
+def address(_: Any, array: Any) -> Typed:
+    """A pointer to the first element. It does not keep the array alive: see ``keep_alive``."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def keep_alive(_: Any, arrays: Any) -> Typed:
+    """Count as a use, since Numba frees a local array after its last one."""
+    return types.none(arrays), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
+def shifted(_: Any, pointer: Any, offset: Any) -> Typed:
+    """``pointer + offset``, in elements."""
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, like: Any, count: Any) -> Typed | None:
+    """Room for a constant ``count`` of what ``like`` points to, until the caller returns."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(like.dtype)
+        with builder.goto_entry_block():
+            room = builder.alloca(ir.ArrayType(element, count.literal_value))
+        room.align = _ALIGNMENT
+        return builder.bitcast(room, element.as_pointer())
+
+    return like(like, count), generate
+
+
+@intrinsic
+def pointer_to(_: Any, pointer: Any, element: Any) -> Typed:
+    """The same address, as a pointer to another NumPy scalar type."""
+    result = types.CPointer(element.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(pointer, element), generate
