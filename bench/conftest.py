@@ -24,17 +24,18 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(params=range(_PASSES))
-def record(benchmark):
+def record(benchmark, request):
     """``record(name, run, units)`` times ``run`` and keeps its best time per unit of work."""
 
     def measure(name, run, units, rounds=5):
         benchmark.group = name
         with threadpool_limits(1):
-            benchmark.pedantic(run, rounds=rounds, warmup_rounds=1)
+            benchmark.pedantic(run, rounds=rounds, warmup_rounds=int(rounds > 1))
         if benchmark.stats:
             seconds = benchmark.stats.stats.min / units
             _best_seconds[name] = min(seconds, _best_seconds.get(name, seconds))
 
+    measure.repeat = request.param
     return measure
 
 

@@ -58,7 +58,7 @@ def test_scikit_learns_iteration(record, units, layout):
 
 
 def _picard(x):
-    whitening, rotation, _ = picard(x.T, ortho=True, tol=1e-3, random_state=0)
+    whitening, rotation, _ = picard(x.T, ortho=True, tol=1e-4, random_state=0)
     return rotation @ whitening
 
 
@@ -71,6 +71,8 @@ FITS = {
 
 @pytest.mark.parametrize("name", FITS)
 def test_whole_fit(record, name):
+    if name == "picard" and record.repeat:
+        pytest.skip("takes minutes, so it runs once")
     (x, mixing), found = mixture(), []
     record(f"ica-fit-{name}", lambda: found.append(FITS[name](x)), 1, 1)
     # Sampling noise limits them all, so the same accuracy means within 2% of that limit.

@@ -63,17 +63,18 @@ def run(
 
     Exits with 1 if a replica diverged, after writing everything.
     """
-    from hermfast.experiments import folders, online_sgd, summary
+    from hermfast.experiments import folders, kinds
+    from hermfast.experiments.experiment import Context, any_diverged
 
     path = toml_files.locate(experiment)
     changes = (overrides or []) + ([] if device is None else [f"device={device}"])
-    settings = online_sgd.Settings.parse(toml_files.read(path, changes))
+    settings = kinds.parse(toml_files.read(path, changes))
     with folders.claimed(out, path.stem, overwrite) as claimed:
-        outcome = online_sgd.run(settings, progress=progress, threads=threads)
-        folder = folders.write(claimed, outcome, overwrite)
-    print(summary.summary(outcome.result))
-    print(f"Wrote {', '.join(folders.FILES)} to {folder}")
-    raise typer.Exit(int(outcome.result.diverged.any()))
+        outcome = settings.run(Context(progress, threads))
+        folder = folders.write(claimed, settings, outcome, overwrite)
+    print(settings.summary(outcome.result))
+    print(f"Wrote {', '.join(folders.files_in(folder))} to {folder}")
+    raise typer.Exit(int(any_diverged(outcome.result)))
 
 
 @app.command("list")
@@ -85,7 +86,7 @@ def list_presets(
         sys.stdout.buffer.write(toml_files.locate(name).read_bytes())
         return
     for preset, path in toml_files.presets().items():
-        print(f"{preset:<18} {toml_files.read(path)['title']}")
+        print(f"{preset:<22} {toml_files.read(path)['title']}")
 
 
 @app.command()
@@ -154,18 +155,27 @@ def plot(
     out: Annotated[
         Path | None, Option(help="A .png, .pdf or .svg file. Default: a .png beside the result.")
     ] = None,
-    metric: Annotated[str, Option(help="loss or error.")] = "loss",
+    metric: Annotated[
+        str | None, Option(help="loss, error or overlap. Default: its own figure.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw the learning curves of a saved result."""
-    from hermfast.experiments import figures, folders
+    """Draw a saved result."""
+    from hermfast.experiments import curves, figures, folders, kinds
+    from hermfast.experiments.experiment import document_of
 
     path = folders.result_file(result)
-    loaded = load(path)
-    if not isinstance(loaded, Result):
+    document = document_of(loaded := load(path))
+    if metric is None and document is not None:
+        figure = kinds.parse(document).draw(loaded)
+    elif isinstance(loaded, Result):
+        metric = metric or ("loss" if loaded.loss or not loaded.directions else "overlap")
+        figure = curves.draw(loaded, metric)
+    elif document is not None:
+        raise ValueError(f"--metric needs learning curves, which {document['kind']} does not save")
+    else:
         raise ValueError(f"{path} must hold a Result, got a {type(loaded).__name__}")
-    figure = figures.draw(loaded, metric)
-    out = out or path.with_name(f"{path.stem}-{metric}.png")
+    out = out or path.with_name(f"{path.stem}-{metric or 'figure'}.png")
     refuse_to_replace(out, overwrite)
     figures.write(figure, out)
     print(f"Wrote {out}")
@@ -177,13 +187,14 @@ def info(
 ) -> None:
     """Show versions and hardware, or what a saved file holds."""
     if file is not None:
+        from hermfast.experiments.experiment import document_of
         from hermfast.experiments.folders import result_file
 
-        loaded = load(result_file(file))
-        print(loaded)
+        document = document_of(loaded := load(result_file(file)))
         if isinstance(loaded, Result):
-            print(loaded.key)
-            print(json.dumps(loaded.settings.get("experiment", loaded.settings), default=str))
+            print(f"{loaded}\n{loaded.key}\n{json.dumps(document or loaded.settings, default=str)}")
+        else:
+            print(loaded if document is None else json.dumps(document))
         return
     facts = library_versions() | {
         "file format": str(FORMAT_VERSION),

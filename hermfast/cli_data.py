@@ -43,7 +43,7 @@ def cumulants(
     label: Label = None, labels: Labels = None,
 ) -> None:  # fmt: skip
     """Print each column's cumulants with standard errors, skewness and excess kurtosis."""
-    from hermfast.experiments.summary import aligned
+    from hermfast.experiments.text import aligned
 
     options = _table_options(columns, delimiter, decimal, header, skip_rows)
     data, names = _read(file, options, name, encoding, max_bytes, label, labels)

@@ -161,19 +161,7 @@ class Result:
             keep &= self.labels[name] == value
             if not keep.any():
                 raise ValueError(f"no replica has {name}={value!r}; its values are {known}")
-
-        def rows(value: Any) -> Any:
-            return (
-                {k: v[keep] for k, v in value.items()} if isinstance(value, dict) else value[keep]
-            )
-
-        names = [f.name for f in fields(self) if f.name not in _SHARED_FIELDS]
-        settings = dict(self.settings)
-        if "replicas" in settings:
-            settings["replicas"] = list(compress(settings["replicas"], keep))
-        return replace(
-            self, settings=settings, **{name: rows(getattr(self, name)) for name in names}
-        )
+        return rows_of(self, keep)
 
     def to_csv(self, path: PathLike) -> None:
         """Write one line per replica, measurement and test.
@@ -183,6 +171,21 @@ class Result:
         direction, and the callbacks' measurements that are single numbers.
         """
         tidy(self).to_csv(path)
+
+
+def rows_of(result: Result, keep: Array) -> Result:
+    """The replicas that a boolean vector flags."""
+
+    def rows(value: Any) -> Any:
+        return {k: v[keep] for k, v in value.items()} if isinstance(value, dict) else value[keep]
+
+    names = [f.name for f in fields(result) if f.name not in _SHARED_FIELDS]
+    settings = dict(result.settings)
+    if "replicas" in settings:
+        settings["replicas"] = list(compress(settings["replicas"], keep))
+    return replace(
+        result, settings=settings, **{name: rows(getattr(result, name)) for name in names}
+    )
 
 
 def tidy(result: Result) -> Tidy:

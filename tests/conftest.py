@@ -8,6 +8,8 @@ from hypothesis import settings
 
 import hermfast as hf
 from hermfast.data.fashion import DEBIAN_FOLDER
+from hermfast.experiments import kinds, toml_files
+from hermfast.experiments.experiment import Context
 
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # scripts/check-gpu sets it to 0
 
@@ -84,3 +86,14 @@ def t_shirts():
     if not os.environ.get("CI") and not DEBIAN_FOLDER.is_dir():
         pytest.skip("needs Debian's dataset-fashion-mnist")
     return hf.fashion_mnist(label=0, folder=DEBIAN_FOLDER)[0]
+
+
+@pytest.fixture
+def preset():
+    """Run a preset with these ``--set`` changes. Returns its settings and its result."""
+
+    def run(name, *overrides):
+        settings = kinds.parse(toml_files.read(toml_files.locate(name), overrides))
+        return settings, settings.run(Context()).result
+
+    return run

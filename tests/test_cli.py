@@ -9,7 +9,7 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main
-from hermfast.experiments import online_sgd
+from hermfast.experiments import network_runs
 
 SMALL = """
 steps = 2e2
@@ -53,17 +53,17 @@ def test_run_writes_everything_and_never_overwrites_silently(cli):
 
 
 def test_a_folder_filled_during_the_run_is_left_alone(cli, monkeypatch):
-    def slow_run(*arguments, run=online_sgd.run, **options):
+    def slow_run(*arguments, run=network_runs.train, **options):
         Path("out/result.npz").write_text("theirs")
         return run(*arguments, **options)
 
-    monkeypatch.setattr(online_sgd, "run", slow_run)
+    monkeypatch.setattr(network_runs, "train", slow_run)
     assert "out-2" in cli("run small.toml --out out")
     assert Path("out/result.npz").read_text() == "theirs"
 
 
 def test_a_printed_preset_runs_like_the_preset(cli):
-    assert "hermite-synthetic  The paper's Figure 1" in cli("list")
+    assert "hermite-synthetic      The paper's Figure 1" in cli("list")
     text = cli("list hermite-synthetic")
     Path("mine.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     small = "--set steps=50 --set replicas=1 --set measure.test_size=9 --set panels.1.coef.2=.1"

@@ -1,88 +1,80 @@
-"""Learning curves as a figure: a panel per setting, the mean over replicas, and their range."""
+"""What all figures share: colours, panels, bands, picture sheets, and saving."""
 
 import math
-import re
-import textwrap
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatter
 
 from hermfast._checks import one_of
 from hermfast._files import atomic_writer
-from hermfast.experiments import ladder
-from hermfast.experiments.online_sgd import EQUIVALENT, NON_GAUSSIAN
-from hermfast.result import Result
+from hermfast_kernels.types import Array
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_LINE_STYLES = ("-", "--", "-.", ":")
-_NAMES = {NON_GAUSSIAN: "non-Gaussian data", EQUIVALENT: "Gaussian equivalent"}
-_NAMES |= {rung: f"+ {rung}" for rung in ladder.RUNGS} | {"noise": "N(0, I)"}
-_MAX_COLUMNS = 4
 FORMATS = ("png", "pdf", "svg")
 
 
-class _PlainLog(LogFormatter):
-    """Labels the same minor ticks as Matplotlib, as 0.4 and not 4 × 10⁻¹."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return f"{x:g}" if super().__call__(x, pos) else ""
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
 
 
-def draw(result: Result, metric: str = "loss") -> Figure:
-    """Plot "loss" or "error". A mean that includes a diverged replica stops there."""
-    one_of("metric", metric, ("loss", "error"))
-    if not result.loss or not (result.samples > 0).any():
-        raise ValueError("the result has no test measured after step 0, so nothing to plot")
-    panels = list(_split(result, "panel"))
-    if ladder.rungs(result) and "trained_on" in result.labels:  # too many curves to overlay
-        panels = [
-            (f"{title}\ntrained on {_NAMES.get(data, data)}", group)
-            for title, panel in panels
-            for data, group in _split(panel, "trained_on")
-        ]
-    columns = min(len(panels), _MAX_COLUMNS)
-    rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(max(5.5, 0.6 + 2.5 * columns), 0.7 + 2.5 * rows), layout="constrained")
-    grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
-    for axes, (title, panel) in zip(grid.flat, panels, strict=False):
-        _draw_panel(axes, panel, metric)
-        axes.set_title(_typeset(title), fontsize=10, parse_math=False)
-    for axes in grid.flat[len(panels) :]:
-        axes.remove()
-    for axes in grid[:, 0]:
-        axes.set_ylabel("test loss" if metric == "loss" else "test error")
-    entries = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
-    handles = [line for label, line in entries.items() if not str(label).startswith("_")]
-    if ladder.rungs(result) and metric == "loss":
-        handles.append(Line2D([], [], color="0.4", linestyle=":", label="below the rung before"))
-    if (replicas := len(np.unique(result.replica))) > 1:
-        label = f"range of {replicas} replicas"
-        handles.append(Line2D([], [], color="0.85", linewidth=7, label=label))
-    per_row = min(len(handles), max(2, columns)) if len(handles) <= 4 else max(1, columns - 1)
-    if ladder.rungs(result):
-        per_row = max(2, 2 * columns - 4)
-    legend = figure.legend(
-        handles=handles, loc="outside lower center", ncols=per_row, frameon=False, fontsize=9
+def style(axes: Axes) -> None:
+    axes.grid(color="0.92", linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def panels(columns: int, rows: int = 1, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(1 + 3.4 * columns, 0.8 + 2.7 * rows), layout="constrained")
+    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for axes in grid:
+        style(axes)
+    return figure, grid
+
+
+def title(axes: Axes, text: str) -> None:
+    axes.set_title(text, fontsize=10, parse_math=False)
+
+
+def band(axes: Axes, x: Array, curves: Array, shade: str, label: str | None = None) -> None:
+    """The median of curves, (replica, time), between their quartiles."""
+    low, middle, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0)
+    axes.plot(x, middle, color=shade, label=label, marker="o" if len(x) == 1 else None)
+    axes.fill_between(x, low, high, color=shade, alpha=0.2, linewidth=0)
+
+
+def legend(figure: Figure, columns: int = 4) -> None:
+    """One legend under the panels, with each label once."""
+    entries = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    box = figure.legend(
+        entries.values(),
+        entries,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
     )
-    for text in legend.get_texts():
+    for text in box.get_texts():
         text.set_parse_math(False)
-    if metric == "loss" and result.diverged.any():
-        _keep_scale(grid[0, 0], result)
-    return figure
 
 
-def _keep_scale(axes: Axes, result: Result) -> None:
-    """Let a blow-up leave the frame instead of flattening every other curve."""
-    losses = np.array(list(result.loss.values()))
-    if len(finite := losses[np.isfinite(losses) & (losses > 0)]):
-        axes.set_ylim(finite.min() / 1.5, min(1.5 * finite.max(), 100 * np.median(finite)))
+def filter_sheet(axes: Axes, filters: Array, columns: int = 8) -> None:
+    """Show (count, height, width) filters in a grid, each on its own scale with zero as grey."""
+    sizes = np.abs(filters).max(axis=(1, 2), keepdims=True)
+    rows, scaled = math.ceil(len(filters) / columns), filters / np.where(sizes > 0, sizes, 1)
+    gaps = (0, rows * columns - len(filters)), (1, 1), (1, 1)
+    framed = np.pad(scaled, gaps, constant_values=np.nan)
+    sheet = np.vstack([np.hstack(list(row)) for row in np.split(framed, rows)])
+    axes.imshow(sheet, cmap="gray", vmin=-1, vmax=1, interpolation="nearest")
+    axes.set_axis_off()
 
 
 def write(figure: Figure, path: Path) -> None:
@@ -90,85 +82,3 @@ def write(figure: Figure, path: Path) -> None:
     kind = one_of("figure format", path.suffix[1:].lower(), FORMATS)
     with rc_context({"pdf.fonttype": 42}), atomic_writer(path) as file:  # journals refuse Type 3
         figure.savefig(file, format=kind, dpi=200)
-
-
-def _typeset(title: str) -> str:
-    """Write c2 as c₂, and wrap to a panel's width without splitting an equation."""
-    digits = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-    title = re.sub(r"\bc\d+(?= =)", lambda match: match[0].translate(digits), title)
-    lines = title.replace(" = ", "\xa0=\xa0").splitlines()
-    return "\n".join(textwrap.fill(line, 31) for line in lines)
-
-
-def _split(result: Result, label: str) -> Iterator[tuple[str, Result]]:
-    if label not in result.labels:
-        return iter([("", result)])
-    return ((str(value), result.select(**{label: value})) for value in result.values(label))
-
-
-def _draw_panel(axes: Axes, panel: Result, metric: str) -> None:
-    shown = panel.samples > 0
-    samples, groups = panel.samples[shown], list(_split(panel, "trained_on"))
-    for g, (data, group) in enumerate(groups):
-        for t, (test, all_curves) in enumerate(getattr(group, metric).items()):
-            curves, colour = all_curves[:, shown], COLOURS[t % len(COLOURS)]
-            label = _NAMES.get(test, test)
-            if test in _NAMES and (t == 0 or not ladder.rungs(group)):
-                label = f"tested on {label}"
-            if len(groups) > 1:
-                label = f"trained on {_NAMES.get(data, data)}, {label}"
-            axes.plot(
-                samples,
-                curves.mean(axis=0),
-                color=colour,
-                linestyle=_LINE_STYLES[g % len(_LINE_STYLES)],
-                linewidth=2.2 if t == 0 else 1.2,  # so that equal curves both show
-                marker="o" if len(samples) == 1 else None,
-                label=label,
-            )
-            low, high = curves.min(axis=0), curves.max(axis=0)
-            axes.fill_between(samples, low, high, color=colour, alpha=0.2, linewidth=0)
-    _mark_events(axes, panel, groups[0][1] if metric == "loss" else None)
-    axes.set(xscale="log", xlabel="training samples")
-    if any((curves[:, shown] > 0).any() for curves in getattr(panel, metric).values()):
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(_PlainLog())
-    if len(samples) > 1:
-        axes.set_xlim(samples[0], samples[-1])
-    axes.grid(color="0.92", linewidth=0.6)
-    axes.set_axisbelow(True)
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def _mark_events(axes: Axes, panel: Result, main: Result | None) -> None:
-    if panel.diverged.any():
-        note = (
-            f"{panel.diverged.sum()} of {len(panel.replica)} runs diverged,\n"
-            f"the first at step {panel.diverged_at[panel.diverged].min():,}"
-        )
-        axes.text(
-            0.06,
-            0.08,
-            note,
-            transform=axes.transAxes,
-            color="firebrick",
-            fontsize=9,
-            backgroundcolor="white",
-        )
-    elif main is not None and len(set(main.replica)) == len(main.replica):
-        for step, colour, label in _partings(main):
-            for samples in main.samples[main.steps == step]:
-                axes.axvline(
-                    max(samples, 1), color=colour, linestyle=":", linewidth=1.2, label=label
-                )
-
-
-def _partings(result: Result) -> Iterator[tuple[float, str, str]]:
-    """Steps to mark, each with a colour and a label."""
-    names = list(result.loss)
-    if ladder.rungs(result):
-        for rung, step in ladder.onsets(result):
-            yield step, COLOURS[names.index(rung) % len(COLOURS)], "_onset"
-    elif len(names) == 2:
-        yield result.parting_step(names[0], names[1], pooled=True)[0], "0.4", "curves part"

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hermfast.experiments import figures
-from hermfast.experiments.online_sgd import Outcome
+from hermfast.experiments.experiment import Experiment, Outcome, table_of
 from hermfast.store import save
 
 _RESULT, _NETWORKS, _CURVES = "result.npz", "networks.npz", "curves.csv"
@@ -24,7 +24,7 @@ def claimed(out: Path | None, name: str, overwrite: bool) -> Iterator[Path]:
         folder = out or Path("results") / name
         if folder.exists() and not folder.is_dir():
             raise ValueError(f"--out must be a folder, but {folder} is a file")
-        if (earlier := _earlier_files(folder)) and not overwrite:
+        if (earlier := files_in(folder)) and not overwrite:
             raise ValueError(
                 f"{folder} already holds {', '.join(earlier)}; "
                 "choose another --out, or add --overwrite"
@@ -40,18 +40,20 @@ def claimed(out: Path | None, name: str, overwrite: bool) -> Iterator[Path]:
                 folder.rmdir()
 
 
-def write(folder: Path, outcome: Outcome, overwrite: bool) -> Path:
+def write(folder: Path, experiment: Experiment, outcome: Outcome, overwrite: bool) -> Path:
     """Write a run's files, the result first, and return where they went.
 
     If another run has filled the folder meanwhile, they go to a new one beside it.
     """
-    if _earlier_files(folder) and not overwrite:
+    if files_in(folder) and not overwrite:
         folder = _new_folder(folder.resolve())
     folder.mkdir(parents=True, exist_ok=True)
     save(folder / _RESULT, outcome.result)
-    save(folder / _NETWORKS, outcome.networks)
-    outcome.result.to_csv(folder / _CURVES)
-    figure = figures.draw(outcome.result)
+    (folder / _NETWORKS).unlink(missing_ok=True)
+    if outcome.networks:
+        save(folder / _NETWORKS, outcome.networks)
+    table_of(outcome.result).to_csv(folder / _CURVES)
+    figure = experiment.draw(outcome.result)
     for name in _FIGURES:
         figures.write(figure, folder / name)
     return folder
@@ -62,7 +64,7 @@ def result_file(path: Path) -> Path:
     return path / _RESULT if path.is_dir() else path
 
 
-def _earlier_files(folder: Path) -> list[str]:
+def files_in(folder: Path) -> list[str]:
     return [name for name in FILES if (folder / name).exists()]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from hermfast.result import Result
 
+NON_GAUSSIAN, EQUIVALENT = "non-gaussian", "gaussian-equivalent"
 # Each rung is named for the last cumulant that it keeps.
 RUNGS = ("noise", "mean", "variance", "skewness", "kurtosis", "cumulant 5", "cumulant 6")
 

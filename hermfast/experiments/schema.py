@@ -1,10 +1,11 @@
 """Strict tables of settings, whose errors are one line that names the key."""
 
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from hermfast._checks import suggestion
 
@@ -15,10 +16,27 @@ def _whole(value: Any) -> Any:
 
 Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]  # 1e6 is accepted
 Seed = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+def distinct_names(key: str, items: Sequence[Any]) -> Sequence[Any]:
+    """Refuse an empty list or a repeat, since each item names lines of a table."""
+    if not items or len(set(items)) < len(items):
+        raise ValueError(f"{key} must list one or more different entries")
+    return items
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Counts = Annotated[
+    list[Count], BeforeValidator(_listed), AfterValidator(partial(distinct_names, "it"))
+]
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     @classmethod
     def parse(cls, document: dict[str, Any]) -> Self:
@@ -33,6 +51,7 @@ class Table(BaseModel):
         if problem["type"] == "missing":
             raise ValueError(f"the key {key!r} is missing")
         needed = "input should be a table" if problem["type"] == "model_type" else problem["msg"]
+        needed = needed.removeprefix("Value error, ")
         raise ValueError(f"{key}: {needed[0].lower()}{needed[1:]}, got {problem['input']!r}")
 
     @classmethod

@@ -46,6 +46,10 @@ def _anchor_files(node: Any, folder: Path) -> None:
     for key in ("file", "folder"):
         if isinstance(node, dict) and isinstance(node.get(key), str):
             node[key] = str(folder / Path(node[key]).expanduser())
+    if isinstance(node, dict) and isinstance(names := node.get("files"), list):
+        node["files"] = [
+            str(folder / Path(n).expanduser()) if isinstance(n, str) else n for n in names
+        ]
     for child in node.values() if isinstance(node, dict) else node:
         if isinstance(child, dict | list):
             _anchor_files(child, folder)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.experiments import figures, ladder, online_sgd, summary, toml_files
+from hermfast.experiments import curve_summary, curves, kinds, ladder, toml_files
+from hermfast.experiments.experiment import Context
 from tests.reference import cumulants
 
 W = np.array([[1.0, 2], [0, -1], [0.5, 0.5]])
@@ -78,7 +79,7 @@ def test_a_rung_can_be_saved(tmp_path):
 def test_the_preset_orders_the_cumulants_and_the_control_learns_no_kurtosis():
     changes = ["steps=1e6", "replicas=1", "measure.test_size=4000"]
     document = toml_files.read(toml_files.locate("cumulant-ladder"), changes)
-    result = online_sgd.run(online_sgd.Settings.parse(document)).result
+    result = kinds.parse(document).run(Context()).result
     shifted, standard = result.values("panel")
 
     def onsets(panel, data):
@@ -88,5 +89,5 @@ def test_the_preset_orders_the_cumulants_and_the_control_learns_no_kurtosis():
     assert np.isnan(onsets(shifted, "gaussian-equivalent")["kurtosis"])
     assert np.isfinite(list(onsets(standard, "non-gaussian").values())).tolist() == [0, 0, 1, 1]
     assert np.isnan(list(onsets(standard, "gaussian-equivalent").values())).all()
-    assert [len(axes.get_lines()) for axes in figures.draw(result).axes[::3]] == [6 + 4, 6]
-    assert summary.summary(result).splitlines()[4].count("never") == 4
+    assert [len(axes.get_lines()) for axes in curves.draw(result).axes[::3]] == [6 + 4, 6]
+    assert curve_summary.summary(result).splitlines()[4].count("never") == 4

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hermfast.experiments import figures, online_sgd, toml_files
+from hermfast.experiments import curves
 
 NG, GE = "non-gaussian", "gaussian-equivalent"
 # From an independent implementation: final NG, final GE, and the range in which the curves part.
@@ -13,14 +13,9 @@ EXPECTED = [
 ]
 
 
-def run(*overrides):
-    document = toml_files.read(toml_files.locate("hermite-synthetic"), overrides)
-    return online_sgd.run(online_sgd.Settings.parse(document)).result
-
-
 @pytest.mark.slow
-def test_the_preset_reproduces_figure_one():
-    result = run("replicas=2")
+def test_the_preset_reproduces_figure_one(preset):
+    _, result = preset("hermite-synthetic", "replicas=2")
     for name, (ng, ge, parting) in zip(result.values("panel"), EXPECTED, strict=True):
         panel = result.select(panel=name)
         real, gaussian = panel.loss[NG].mean(axis=0), panel.loss[GE].mean(axis=0)
@@ -31,15 +26,15 @@ def test_the_preset_reproduces_figure_one():
         assert np.isnan(step) if parting is None else parting[0] < step < parting[1]
 
 
-def test_the_control_trains_the_same_networks_on_the_equivalent():
+def test_the_control_trains_the_same_networks_on_the_equivalent(preset):
     small = ("steps=3000", "replicas=3", "data.dim=8", "network.width=16", "measure.test_size=200")
-    plain, result = run(*small), run(*small, "control=true")
+    plain, result = (preset("hermite-synthetic", *small, f"control={c}")[1] for c in (False, True))
     control = result.select(trained_on=GE)
     np.testing.assert_array_equal(result.select(trained_on=NG).loss[NG], plain.loss[NG])
     np.testing.assert_array_equal(control.loss[NG][:, 0], plain.loss[NG][:, 0])
     assert (control.loss[NG][:, -1] == plain.loss[NG][:, -1]).tolist() == [True] * 3 + [False] * 9
 
-    figure = figures.draw(result)
+    figure = curves.draw(result)
     assert [len(axes.collections) for axes in figure.axes] == [4] * 4
     drawn = figure.axes[3].get_lines()[3].get_ydata()
     np.testing.assert_allclose(drawn, control.loss[GE][9:, 1:].mean(axis=0))

@@ -1,12 +1,11 @@
-"""The table that a run prints."""
+"""The table that sums up learning curves on a task and its equivalents."""
 
 from collections.abc import Callable
 from itertools import product
 
-import numpy as np
-
 from hermfast.experiments import ladder
-from hermfast.experiments.online_sgd import EQUIVALENT, NON_GAUSSIAN
+from hermfast.experiments.ladder import EQUIVALENT, NON_GAUSSIAN
+from hermfast.experiments.text import aligned, step_text
 from hermfast.result import Result
 
 
@@ -24,17 +23,13 @@ def summary(result: Result) -> str:
 def _pair_cells(rows: Result) -> list[str]:
     ng, ge = (rows.loss[name][:, -1].mean() for name in (NON_GAUSSIAN, EQUIVALENT))
     (step,) = rows.parting_step(NON_GAUSSIAN, EQUIVALENT, pooled=True)
-    return [f"{ng:.4g}", f"{ge:.4g}", f"{ge / ng:.2f}", _step(step)]
+    return [f"{ng:.4g}", f"{ge:.4g}", f"{ge / ng:.2f}", step_text(step)]
 
 
 def _ladder_cells(rows: Result) -> list[str]:
     cells = zip(ladder.onsets(rows), ladder.gains(rows), strict=True)
     final = f"{rows.loss[NON_GAUSSIAN][:, -1].mean():.4g}"
-    return [final, *(f"{_step(step)} ({gain:.3f})" for (_, step), gain in cells)]
-
-
-def _step(step: float) -> str:
-    return "never" if np.isnan(step) else f"{step:,.0f}"
+    return [final, *(f"{step_text(step)} ({gain:.3f})" for (_, step), gain in cells)]
 
 
 def _table(result: Result, header: list[str], cells: Callable[[Result], list[str]]) -> str:
@@ -45,8 +40,3 @@ def _table(result: Result, header: list[str], cells: Callable[[Result], list[str
         if rows.diverged.any():
             lines[-1][-1] = f"{rows.diverged.sum()} of {len(rows.replica)} diverged"
     return aligned(lines)
-
-
-def aligned(lines: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -1,20 +1,18 @@
 """The experiment behind Figure 1: train on a task, and test on it and its equivalents."""
 
-from dataclasses import replace
 from itertools import product, zip_longest
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any
 
-import numpy as np
+from matplotlib.figure import Figure
 from pydantic import Field
 
 from hermfast._checks import agreed_size
+from hermfast.experiments import curve_summary, curves
+from hermfast.experiments.experiment import Context
 from hermfast.experiments.generators import Generator, trained
-from hermfast.experiments.ladder import RUNGS
-from hermfast.experiments.schema import Count, Seed, Table
-from hermfast.key import Key
-from hermfast.learners.network import TwoLayerNet
-from hermfast.learners.schedule import log_steps
-from hermfast.learners.training import train
+from hermfast.experiments.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
+from hermfast.experiments.network_runs import Measure, NetworkExperiment, Run
+from hermfast.experiments.schema import Count, Table
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
 from hermfast.models.gaussian import Gaussian
@@ -23,21 +21,11 @@ from hermfast.models.hermite_model import HermiteModel
 from hermfast.result import Result
 from hermfast.store import load
 
-NON_GAUSSIAN, EQUIVALENT = "non-gaussian", "gaussian-equivalent"
 _EXPANSION_KEYS = {"standardize", "overrides"}
 _MOMENT_KEYS = {"mean", "variance", "skewness", "kurtosis", "correlation", "degree"}
 
 
-class Network(Table):
-    width: Count = 512
-    activation: str = "relu"
-    parametrization: str = "mean-field"
-
-
-class Measure(Table):
-    test_size: Count = 10_000
-    points: Count = 32
-    first: Count = 100
+class LadderMeasure(Measure):
     ladder: Annotated[int, Field(ge=0, lt=len(RUNGS))] = 0
 
 
@@ -66,27 +54,28 @@ class Panel(Data):
     name: str | None = None
 
 
-class Settings(Table):
-    kind: Literal["online-sgd"] = "online-sgd"
-    title: str = ""
-    steps: Count
-    replicas: Count = 1
-    lr: Any  # ``train`` checks it
-    seed: Seed = 0
-    batch_size: Count = 1
+class Settings(NetworkExperiment):
     control: bool = False
-    dtype: Literal["float32", "float64"] = "float32"
-    device: str = "cpu"
-    network: Network = Network()
-    measure: Measure = Measure()
+    measure: LadderMeasure = LadderMeasure()
     generator: Generator | None = None
     data: Data = Data()
     panels: list[Panel] = []  # noqa: RUF012 (pydantic copies defaults)
 
+    def runs(self, context: Context) -> list[Run]:
+        runs = []
+        for panel, task in panel_tasks(self, context.progress).items():
+            pair = {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
+            tests = _rungs(task, self.measure.ladder) if self.measure.ladder else pair
+            for data, r in product(pair if self.control else [NON_GAUSSIAN], self.replica_ids):
+                labels = {"panel": panel, "trained_on": data}
+                runs.append(Run(labels, r, self.new_network(task.dim, r), pair[data], tests))
+        return runs
 
-class Outcome(NamedTuple):
-    result: Result
-    networks: list[TwoLayerNet]  # one for each row of the result
+    def draw(self, result: Result) -> Figure:
+        return curves.draw(result)
+
+    def summary(self, result: Result) -> str:
+        return curve_summary.summary(result)
 
 
 def panel_tasks(settings: Settings, progress: bool | None = None) -> dict[str, Classification]:
@@ -172,48 +161,3 @@ def _panel_names(coefs: list[Any]) -> list[str]:
 def _rungs(task: Classification, ladder: int) -> dict[str, Classification]:
     rungs = {RUNGS[order]: task.equivalent(order) for order in range(ladder + 1)}
     return rungs | {NON_GAUSSIAN: task}
-
-
-def run(settings: Settings, *, progress: bool | None = None, threads: int | None = None) -> Outcome:
-    """Replica r starts from the same weights and reads the same latents in every panel."""
-    if isinstance(settings.lr, list):
-        raise ValueError(f"lr must be a number or a table of rates, got {settings.lr}")
-    variants = {
-        name: {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
-        for name, task in panel_tasks(settings, progress).items()
-    }
-    tests = variants
-    if ladder := settings.measure.ladder:
-        tests = {name: _rungs(pair[NON_GAUSSIAN], ladder) for name, pair in variants.items()}
-    trainings = [NON_GAUSSIAN, EQUIVALENT] if settings.control else [NON_GAUSSIAN]
-    panels, trained_on, ids = zip(
-        *product(variants, trainings, range(settings.replicas)), strict=True
-    )
-    key, measure = Key.from_rng(settings.seed), settings.measure
-    tasks = [variants[panel][data] for panel, data in zip(panels, trained_on, strict=True)]
-    shape: dict[str, Any] = settings.network.model_dump() | {
-        "dtype": settings.dtype,
-        "device": settings.device,
-    }
-    networks = [
-        TwoLayerNet(task.dim, **shape, rng=key.for_replica(replica))
-        for task, replica in zip(tasks, ids, strict=True)
-    ]
-    first = measure.first if measure.first < settings.steps else 1
-    result = train(
-        networks,
-        tasks,
-        steps=settings.steps,
-        lr=settings.lr,
-        batch_size=settings.batch_size,
-        tests={name: [tests[panel][name] for panel in panels] for name in tests[panels[0]]},
-        test_size=measure.test_size,
-        at=log_steps(settings.steps, measure.points, first=first),
-        rng=key,
-        replica_ids=ids,
-        progress=progress,
-        threads=threads,
-    )
-    labels = {"panel": np.array(panels), "trained_on": np.array(trained_on)}
-    recorded = result.settings | {"experiment": settings.model_dump(exclude_none=True)}
-    return Outcome(replace(result, labels=labels, settings=recorded), networks)

@@ -1,0 +1,93 @@
+"""What every kind of experiment is: settings that can be run, drawn and summarised."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+from hermfast._tidy import Tidy
+from hermfast.experiments.schema import Count, Seed, Table
+from hermfast.key import Key
+from hermfast.learners.network import TwoLayerNet
+from hermfast.result import Result, tidy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T")
+# What result.npz holds: a Result, or a dict with "experiment", "keys", "table" and any arrays.
+Findings: TypeAlias = Any
+
+
+class Outcome(NamedTuple):
+    result: Findings
+    networks: Sequence[TwoLayerNet] = ()  # one for each row of a Result
+
+
+@dataclass(frozen=True)
+class Context:
+    """How to run, as opposed to what. Nothing here changes a result."""
+
+    progress: bool | None = None
+    threads: int | None = None
+
+    def options(self, *name: object) -> dict[str, Any]:
+        """Keywords for the call to a learner that has this name within the experiment."""
+        return {"progress": self.progress, "threads": self.threads}
+
+    def stage(self, name: Sequence[object], work: Callable[[], T]) -> T:
+        """A short piece of an experiment, whose result can be saved."""
+        return work()
+
+
+class Experiment(Table):
+    """The keys that every kind has. Replica r must not depend on which others run."""
+
+    kind: str
+    title: str = ""
+    seed: Seed = 0
+    replicas: Count = 1
+    first_replica: Seed = 0
+    device: str = "cpu"
+
+    @abstractmethod
+    def run(self, context: Context) -> Outcome: ...
+
+    @abstractmethod
+    def draw(self, result: Findings) -> "Figure": ...
+
+    @abstractmethod
+    def summary(self, result: Findings) -> str:
+        """What ``hermfast run`` prints."""
+
+    @property
+    def replica_ids(self) -> range:
+        return range(self.first_replica, self.first_replica + self.replicas)
+
+    def key(self, *part: int) -> Key:
+        """The first replica's key. Different parts of an experiment get independent ones."""
+        return Key.from_rng([self.seed, *part]).for_replica(self.first_replica)
+
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True)
+
+    def report(self, table: Tidy, **arrays: Any) -> Outcome:
+        """The outcome of an experiment that is not one set of learning curves."""
+        found = {"experiment": self.document(), "keys": table.keys, "table": table.columns}
+        return Outcome(found | arrays)
+
+
+def table_of(result: Findings) -> Tidy:
+    return tidy(result) if isinstance(result, Result) else Tidy(result["keys"], result["table"])
+
+
+def document_of(result: Findings) -> dict[str, Any] | None:
+    """The settings that made it, if it came from an experiment."""
+    holder = result.settings if isinstance(result, Result) else result
+    return holder.get("experiment") if isinstance(holder, dict) else None
+
+
+def any_diverged(result: Findings) -> bool:
+    if isinstance(result, Result):
+        return bool(result.diverged.any())
+    return "diverged_at" in result["table"] and bool((result["table"]["diverged_at"] >= 0).any())

@@ -1,0 +1,32 @@
+import csv
+
+import numpy as np
+import pytest
+
+from hermfast.cli import main
+from hermfast.experiments import toml_files
+from hermfast.experiments.experiment import table_of
+from tests.experiments.small import SMALL
+
+
+def test_no_preset_is_left_out():
+    tested_elsewhere = {"hermite-synthetic", "hermite-fashion", "cumulant-ladder"}
+    assert set(toml_files.presets()) == set(SMALL) | tested_elsewhere
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_preset_runs_and_is_drawn_again_from_its_file(name, tmp_path, capsys):
+    changes = [word for change in (*SMALL[name], "replicas=3") for word in ("--set", change)]
+    assert main(["run", name, "--out", str(tmp_path), *changes]) == 0, capsys.readouterr().err
+    with (tmp_path / "curves.csv").open(encoding="utf-8") as file:
+        assert {line["replica"] for line in csv.DictReader(file)} == {"0", "1", "2"}
+    assert main(["plot", str(tmp_path)]) == main(["info", str(tmp_path)]) == 0
+    assert (tmp_path / "result-figure.png").read_bytes() == (tmp_path / "figure.png").read_bytes()
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_replica_is_the_same_by_itself(name, preset):
+    together = dict(table_of(preset(name, *SMALL[name], "replicas=3")[1]).groups("replica"))
+    alone = table_of(preset(name, *SMALL[name], "replicas=1", "first_replica=2")[1])
+    np.testing.assert_equal(alone.columns, together[2].columns)
+    assert len(dict(alone.groups(*alone.keys))) == len(alone.columns["replica"])
