@@ -82,6 +82,11 @@ COMPARISONS = [
         "FastICA, whole fit", "scikit-learn", "ica-fit-hermfast", ("ica-fit-sklearn",), None
     ),
     Comparison("FastICA, whole fit", "Picard-O", "ica-fit-hermfast", ("ica-fit-picard",), None),
+    Comparison(
+        "NLGP, 8 erf units", "JAX jit + scan", "nlgp-hermfast", ("nlgp-jax-1", "nlgp-jax-8"), 5
+    ),
+    Comparison("its steps alone, 8 units", "16 units, in blocks", "narrow-8", ("narrow-16",), None),
+    Comparison("its steps alone, 1 unit", "16 units, in blocks", "narrow-1", ("narrow-16",), None),
     Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),
 ]
 

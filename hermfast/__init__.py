@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
-from hermfast import cumulants, hermite, theory
+from hermfast import cumulants, fourier, hermite, measure, theory
 from hermfast._gpu import DeviceError
 from hermfast._version import __version__
 from hermfast.contrast import Contrast
+from hermfast.data.clones import clone
 from hermfast.data.fashion import fashion_mnist
 from hermfast.data.files import read_array
 from hermfast.key import Key
@@ -13,6 +14,7 @@ from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.network import TwoLayerNet
 from hermfast.learners.schedule import log_steps
+from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.learners.sphere.recovery import recovery_exponent
 from hermfast.learners.sphere.sgd import spherical_sgd
 from hermfast.learners.training import train
@@ -24,8 +26,13 @@ from hermfast.models.fitting import fit_quality
 from hermfast.models.gaussian import Gaussian
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import HermiteModel
+from hermfast.models.matrix_tensor import MatrixTensor
 from hermfast.models.mixed import MixedCumulant
+from hermfast.models.mixture import Mixture
+from hermfast.models.nlgp import NLGP
+from hermfast.models.repeated import Repeated
 from hermfast.models.spiked import SpikedCumulant
+from hermfast.models.teacher import Teacher
 from hermfast.result import DivergenceWarning, Result
 from hermfast.store import load, save
 
@@ -33,6 +40,7 @@ if TYPE_CHECKING:
     from hermfast.learners.ica.estimator import FastICA
 
 __all__ = [
+    "NLGP",
     "Classification",
     "Contrast",
     "Dataset",
@@ -42,26 +50,34 @@ __all__ = [
     "Gaussian",
     "HermiteModel",
     "Key",
+    "MatrixTensor",
     "MixedCumulant",
+    "Mixture",
     "Model",
+    "Repeated",
     "Result",
     "SpikedCumulant",
     "TanhGenerator",
     "Task",
+    "Teacher",
     "TruncationWarning",
     "TwoLayerNet",
     "__version__",
+    "clone",
     "cumulants",
     "fashion_mnist",
     "fit_gan",
     "fit_quality",
+    "fourier",
     "hermite",
     "load",
     "log_steps",
+    "measure",
     "one_unit_ica",
     "read_array",
     "recovery_exponent",
     "save",
+    "spherical_descent",
     "spherical_sgd",
     "theory",
     "train",

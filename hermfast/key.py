@@ -35,6 +35,7 @@ class Part(enum.IntEnum):
     POSITIVE = 3
     SHUFFLE = 4
     CHAIN = 5
+    CLASSES = 6
 
 
 @dataclass(frozen=True, repr=False)

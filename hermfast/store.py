@@ -25,9 +25,15 @@ from hermfast.models.dataset import Dataset
 from hermfast.models.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import Expansion, HermiteModel, Rung
+from hermfast.models.marginals import Marginals
+from hermfast.models.matrix_tensor import MatrixTensor
 from hermfast.models.mixed import MixedCumulant
+from hermfast.models.mixture import Mixture
+from hermfast.models.nlgp import NLGP
 from hermfast.models.planted import PlantedEquivalent
+from hermfast.models.repeated import Repeated
 from hermfast.models.spiked import SpikedCumulant
+from hermfast.models.teacher import Teacher
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
@@ -52,6 +58,11 @@ def _attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
     return lambda obj: {name: getattr(obj, name) for name in names}
 
 
+def _plain(cls: type, *names: str) -> _Codec:
+    """For a class whose arguments are also its attributes."""
+    return _Codec(cls, _attributes(*names), cls)
+
+
 def _build_network(
     activation: str, parametrization: str, scale: float, W: Array, b: Array, a: Array, c: float
 ) -> TwoLayerNet:
@@ -73,23 +84,31 @@ _CODECS = {
     "GaussianEquivalent": _Codec(
         GaussianEquivalent, _attributes("source"), lambda source: source.gaussian_equivalent()
     ),
-    "HermiteModel": _Codec(HermiteModel, _attributes(*_HERMITE_FIELDS), HermiteModel),
-    "Expansion": _Codec(Expansion, _attributes(*_HERMITE_FIELDS, "truncation"), Expansion),
-    "TanhGenerator": _Codec(TanhGenerator, _attributes("F", "b", "offset", "scale"), TanhGenerator),
-    "Rung": _Codec(Rung, _attributes("coef", "order", "dim", "F", "W"), Rung),
-    "SpikedCumulant": _Codec(
-        SpikedCumulant, _attributes("dim", "snr", "latent", "spike"), SpikedCumulant
+    "HermiteModel": _plain(HermiteModel, *_HERMITE_FIELDS),
+    "Expansion": _plain(Expansion, *_HERMITE_FIELDS, "truncation"),
+    "TanhGenerator": _plain(TanhGenerator, "F", "b", "offset", "scale"),
+    "Rung": _plain(Rung, "coef", "order", "dim", "F", "W"),
+    "SpikedCumulant": _plain(SpikedCumulant, "dim", "snr", "latent", "spike"),
+    "MixedCumulant": _plain(MixedCumulant, *_MIXED_FIELDS),
+    "PlantedEquivalent": _plain(PlantedEquivalent, "source"),
+    "NLGP": _plain(NLGP, "shape", "xi", "gain", "power", "periodic"),
+    "Marginals": _plain(Marginals, "x"),
+    "Mixture": _plain(Mixture, "models", "labels", "weights", "bounds"),
+    "Teacher": _plain(Teacher, "dim", "links", "noise", "basis"),
+    "Repeated": _plain(Repeated, "task", "times", "batch_size"),
+    "MatrixTensor": _Codec(
+        MatrixTensor,
+        _attributes("dim", "order", "matrix_noise", "tensor_noise", "key"),
+        lambda key, **rest: MatrixTensor(**rest, rng=key),
     ),
-    "MixedCumulant": _Codec(MixedCumulant, _attributes(*_MIXED_FIELDS), MixedCumulant),
-    "PlantedEquivalent": _Codec(PlantedEquivalent, _attributes("source"), PlantedEquivalent),
-    "Classification": _Codec(Classification, _attributes("negative", "positive"), Classification),
-    "Dataset": _Codec(Dataset, _attributes("x", "y", "shuffle"), Dataset),
+    "Classification": _plain(Classification, "negative", "positive"),
+    "Dataset": _plain(Dataset, "x", "y", "shuffle"),
     "TwoLayerNet": _Codec(
         TwoLayerNet,
         _attributes("activation", "parametrization", "scale", *PARAMETERS),
         _build_network,
     ),
-    "Result": _Codec(Result, _attributes(*(field.name for field in fields(Result))), Result),
+    "Result": _plain(Result, *(field.name for field in fields(Result))),
 }
 _KINDS = {codec.cls: kind for kind, codec in _CODECS.items()}
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from hermfast._checks import one_of
 from hermfast._files import atomic_writer
+from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -45,6 +46,21 @@ def band(axes: Axes, x: Array, curves: Array, shade: str, label: str | None = No
     low, middle, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0)
     axes.plot(x, middle, color=shade, label=label, marker="o" if len(x) == 1 else None)
     axes.fill_between(x, low, high, color=shade, alpha=0.2, linewidth=0)
+
+
+def overlap_bands(
+    axes: Axes, result: Result, first_colour: int = 0, labels: list[str] | None = None
+) -> None:
+    """|overlap| with each direction, against the samples seen."""
+    for i, name in enumerate(labels or [f"overlap with {name}" for name in result.directions]):
+        band(
+            axes,
+            result.samples[1:],
+            np.abs(result.overlap[:, 1:, i]),
+            colour(first_colour + i),
+            name,
+        )
+    axes.set(xscale="log", xlabel="training samples", ylim=(0, 1.02))
 
 
 def legend(figure: Figure, columns: int = 4) -> None:

@@ -238,6 +238,13 @@ def _assign(target: Array, values: Array) -> None:
         target[...] = values if on_gpu(values) else on.kernel_input(values, target.dtype)
 
 
+def unit_cosines(net: TwoLayerNet, directions: Mapping[str, Array]) -> Array:
+    """(width, direction) on the host, for unit vectors; 0 for a unit with no weights."""
+    W, vectors = to_host(net.W).astype(float), np.array(list(directions.values()))
+    lengths = np.maximum(np.linalg.norm(W, axis=1, keepdims=True), np.finfo(float).tiny)
+    return np.einsum("ij,kj->ik", W, vectors) / lengths  # BLAS would start threads
+
+
 def is_finite(net: TwoLayerNet) -> bool:
     return all(np.isfinite(values).all() for values in net._weights.values())
 

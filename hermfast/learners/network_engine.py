@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast._gpu import to_host
 from hermfast.key import Key
 from hermfast.learners.engine import Engine, OnWork
-from hermfast.learners.network import TwoLayerNet, mark_diverged
+from hermfast.learners.network import TwoLayerNet, mark_diverged, unit_cosines
 from hermfast.learners.scores import TestPlan
 from hermfast.models.base import Task, directions_of
 from hermfast_kernels.scalar.blocks import block_rows
@@ -55,12 +54,10 @@ class NetworkEngine(Engine):
     def overlaps(self) -> Array:
         """The cosine of the unit that is best aligned with each direction, sign included."""
         best = np.full((len(self.replicas), len(self.directions)), np.nan)
-        for r in self.running() if self.directions else []:
-            W = to_host(self.replicas[r].net.W).astype(float)
-            lengths = np.maximum(np.linalg.norm(W, axis=1), np.finfo(float).tiny)
-            for name, direction in self._planted[r].items():
-                cosines = np.einsum("ij,j", W, direction) / lengths  # BLAS would start threads
-                best[r, self.directions.index(name)] = cosines[np.abs(cosines).argmax()]
+        for r in filter(self._planted.__getitem__, self.running()):
+            cosines = unit_cosines(self.replicas[r].net, self._planted[r])
+            for name, column in zip(self._planted[r], cosines.T, strict=True):
+                best[r, self.directions.index(name)] = column[np.abs(column).argmax()]
         return best
 
 

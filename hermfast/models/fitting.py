@@ -32,7 +32,7 @@ def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
     >>> fit_quality(hf.Gaussian(mean=[3.0]), [[1], [3]])
     FitQuality(mean_error=0.5, cov_error=0.0)
     """
-    mean, cov = _moments(host_samples(x, model.dim))
+    mean, cov = sample_moments(host_samples(x, model.dim))
     pairs = (model.mean(), mean), (model.cov(), cov)
     return FitQuality(*(float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs))
 
@@ -41,7 +41,7 @@ def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str
     """The ``coef`` and ``F`` of ``HermiteModel.fit``."""
     rows, degree = host_samples(x), integer("degree", degree, 1, _MAX_DEGREE)
     latents = rows.shape[1] if latents is None else integer("latents", latents, 1)
-    mean, cov = _moments(rows)
+    mean, cov = sample_moments(rows)
     points, spread = _quantile_series(rows, degree), np.sqrt(np.diagonal(cov))
     divisor = np.where(spread > 0, spread, 1)
     latent = closest_latent_correlation(points, cov / np.outer(divisor, divisor))[0]
@@ -57,7 +57,8 @@ def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str
     return {"coef": np.column_stack([mean, points * spread[:, None] / norms(degree)]), "F": F}
 
 
-def _moments(rows: Array) -> tuple[Array, Array]:
+def sample_moments(rows: Array) -> tuple[Array, Array]:
+    """The mean and covariance, in float64 and dividing by the number of rows."""
     centred = rows - rows[0].astype(float)  # so that a constant column has no spread at all
     shift = centred.mean(axis=0)
     centred -= shift

@@ -22,6 +22,7 @@ class _Prepared(NamedTuple):
     mix: Array | None
     table: Array
     readout: Array | None
+    windows: Array | None  # of ``mix``, if the CPU's fused kernel can do all the work
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Pipeline:
     coef: Array  # (units, degree + 1)
     readout: Array  # (dim, units) or (units,)
     private_latents: int = 0  # how many of the last latents come from a sub-stream
+    erf_scale: float = 0  # if set, x is this times erf(mix · ξ), with no series or readout
     _prepared: dict[object, _Prepared] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -47,7 +49,11 @@ class Pipeline:
     def fused_table(self, on: Backend, dtype: np.dtype) -> Array | None:
         """The unit table, if the fused sampling kernel can do all the work."""
         diagonal = self.mix.ndim == self.readout.ndim == 1
-        fused = diagonal and working_dtype(dtype, self.coef.shape[1] - 1) == dtype
+        fused = (
+            diagonal
+            and not self.erf_scale
+            and working_dtype(dtype, self.coef.shape[1] - 1) == dtype
+        )
         return self._prepare(on, dtype).table if fused else None
 
     def fill(self, x: Array, key: Key, start: int, where: Array) -> None:
@@ -58,6 +64,16 @@ class Pipeline:
             on.kernels("sampling").sample_units(x, stream(key), start, table, where)
             return
         prepared = self._prepare(on, working_dtype(x.dtype, self.coef.shape[1] - 1))
+        if prepared.windows is not None and prepared.table.dtype == x.dtype:
+            layers = (
+                prepared.mix,
+                prepared.windows,
+                prepared.table,
+                np.full(1, self.erf_scale, x.dtype),
+            )
+            plain = identity_table(on, x.dtype)
+            on.kernels("dense").sample_dense(x, stream(key), start, plain, *layers, where)
+            return
         for span in spans(0, len(x), on.tile_scale * tile_rows(max(latents, units, dim))):
             rows = range(start + span.start, start + span.stop)
             values = self._rows(on, prepared, key, rows, where[span])
@@ -86,7 +102,10 @@ class Pipeline:
                 private = draw(key.substream(OWN_SUBSTREAMS), self.private_latents, plain)
                 normals = on.xp.ascontiguousarray(on.xp.concatenate([normals, private], axis=1))
             values = mapped(normals, prepared.mix, units)
-            sampling.apply_units(values, prepared.table)
+            if not self.erf_scale:
+                sampling.apply_units(values, prepared.table)
+        if self.erf_scale:
+            sampling.apply_erf(values, on.xp.full(1, self.erf_scale, dtype))
         if prepared.readout is None:
             return values
         return mapped(values, prepared.readout, len(self.readout))
@@ -102,16 +121,25 @@ class Pipeline:
             on.check_room("the model's matrices", self.mix.size + self.readout.size, dtype)
             scale = np.ones(len(self.shift)) if mixed else self.mix
             coef = self.coef if read else self.coef * self.readout[:, None]
+            mix = pack(_significant(self.mix, dtype), dtype) if mixed else None
+            fused = on.name == "cpu" and mixed and not read and not self.private_latents
             self._prepared[slot] = _Prepared(
-                pack(self.mix, dtype) if mixed else None,
+                mix,
                 on.kernels("sampling").unit_table(scale, self.shift, coef, dtype),
                 pack(self.readout, dtype) if read else None,
+                on.kernels("dense").windows(mix) if fused else None,
             )
         return self._prepared[slot]
 
     def __getstate__(self) -> dict[str, object]:
         # The packed layout depends on the processor, so it must not travel to another machine.
         return {**self.__dict__, "_prepared": {}}
+
+
+def _significant(mix: Array, dtype: np.dtype) -> Array:
+    """Drop weights that rounding would lose in their row's sum, so that bands stay narrow."""
+    sizes = np.abs(mix)
+    return np.where(sizes > np.finfo(dtype).eps / 2 * sizes.max(axis=1, keepdims=True), mix, 0)
 
 
 class PipelineModel(RowSampler):

@@ -4,6 +4,7 @@ from hermfast.theory.dynamics import drift, fastica_overlap, trajectory
 from hermfast.theory.exponents import generative_exponent, information_exponent
 from hermfast.theory.likelihood import likelihood_coefficients, likelihood_ratio, low_degree_norm
 from hermfast.theory.losses import loss_coefficients, population_loss
+from hermfast.theory.state_evolution import state_evolution
 
 __all__ = [
     "drift",
@@ -15,5 +16,6 @@ __all__ = [
     "loss_coefficients",
     "low_degree_norm",
     "population_loss",
+    "state_evolution",
     "trajectory",
 ]

@@ -24,6 +24,7 @@ class Network(NamedTuple):
     c: Array  # (1,)
     scale: float
     activation: int
+    width: int  # without the padding
 
 
 class Activity(NamedTuple):
@@ -43,7 +44,7 @@ def pack_network(W: Array, b: Array, a: Array, c: Array, scale: float, activatio
     matrix = aligned_zeros((units, padded_stride(dim, dtype)), dtype)
     vectors = aligned_zeros((2, units), dtype)
     matrix[:width, :dim], vectors[:, :width] = W, (b, a)
-    return Network(matrix, vectors[0], vectors[1], c.copy(), scale, activation)
+    return Network(matrix, vectors[0], vectors[1], c.copy(), scale, activation, width)
 
 
 def copy_network(net: Network) -> Network:
@@ -51,7 +52,7 @@ def copy_network(net: Network) -> Network:
     copies = [aligned_zeros(array.shape, array.dtype) for array in net[:4]]
     for target, array in zip(copies, net[:4], strict=True):
         target[...] = array
-    return Network._make([*copies, net.scale, net.activation])
+    return Network._make([*copies, *net[4:]])
 
 
 def unpack_network(net: Network, width: int, dim: int) -> tuple[Array, ...]:
@@ -82,6 +83,8 @@ def project(net: Network, work: Activity, x: Pointer, dim: int, rows: int) -> No
     The vectors run over samples, so that W needs no packing and the update can skip rows of it.
     """
     (units, stride), width = net.W.shape, lanes(x)
+    if units <= _GROUP_PANELS * width:  # one group, whose spare rows then stay zero
+        units = net.width
     hidden_stride, group = work.hidden.shape[1], address(work.group)
     for row in range(0, rows, CHUNK):
         size, samples = min(CHUNK, rows - row), shifted(address(work.samples), row * stride)

@@ -5,6 +5,7 @@ import numpy as np
 from hermfast_kernels.cpu.pointers import address, on_stack, pointer_to, shifted
 from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store, wide_loop
 from hermfast_kernels.jit import inline, kernel, routine
+from hermfast_kernels.scalar.activations import erf
 from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.scalar.normal import normal_pair
 from hermfast_kernels.scalar.philox import LOW_WORD, WORD_BITS, philox
@@ -203,6 +204,21 @@ def apply_units(x: Array, table: Array) -> None:
         size = min(CHUNK, x.size - first)
         copy(values, shifted(address(x), first), size)
         _series(shifted(address(x), first), values, size, table, first)
+
+
+@inline
+def _scaled_erf(i: int, values: Pointer, scale: Real) -> None:
+    values[i] = scale * erf(values[i])[0]
+
+
+@kernel
+def apply_erf(x: Array, scale: Array) -> None:
+    """x ← scale[0] · erf x, in place."""
+    whole, rest = x.size - x.size % _GRAIN, on_stack(address(x), _GRAIN)
+    wide_loop(_GRAIN_PAIRS, _scaled_erf, whole, (address(x), scale[0]))
+    copy(rest, shifted(address(x), whole), x.size - whole)
+    wide_loop(_GRAIN_PAIRS, _scaled_erf, _GRAIN, (rest, scale[0]))
+    copy(shifted(address(x), whole), rest, x.size - whole)
 
 
 @kernel

@@ -16,6 +16,7 @@ import numpy as np
 
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product
+from hermfast_kernels.cpu.narrow import MAX_WIDTH, narrow_sgd
 from hermfast_kernels.cpu.network import Activity, Network, activate, activity, project
 from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store
@@ -138,16 +139,11 @@ def _walk(
     return rows
 
 
-@kernel
-def sgd(net: Network, x: Array, y: Array, batch_size: int, rates: Rates, work: Workspace) -> int:
-    """One pass of SGD on the batch mean of (f − y)², over x (rows, dim) and y (rows,).
-
-    Returns the index of the first row whose loss is not finite, or ``rows`` if there is none.
-    Calls that split the rows at multiples of ``block_rows`` agree bit for bit with one call.
-    """
-    rows, dim = x.shape
-    mode = flush_denormals()
-    done = 0
+@routine
+def _blocked_sgd(
+    net: Network, x: Array, y: Array, batch_size: int, rates: Rates, work: Workspace
+) -> int:
+    (rows, dim), done = x.shape, 0
     while done < rows:
         size = min(block_rows(batch_size), rows - done)
         project(net, work.forward, shifted(address(x), done * dim), dim, size)
@@ -159,5 +155,20 @@ def sgd(net: Network, x: Array, y: Array, batch_size: int, rates: Rates, work: W
             break
         if rates[0] != 0:
             update(net, work.forward, work.masks, dim, size)
+    return done
+
+
+@kernel
+def sgd(net: Network, x: Array, y: Array, batch_size: int, rates: Rates, work: Workspace) -> int:
+    """One pass of SGD on the batch mean of (f − y)², over x (rows, dim) and y (rows,).
+
+    Returns the index of the first row whose loss is not finite, or ``rows`` if there is none.
+    Calls that split the rows at multiples of ``block_rows`` agree bit for bit with one call.
+    """
+    mode = flush_denormals()
+    if batch_size == 1 and net.width <= MAX_WIDTH:
+        done = narrow_sgd(net, x, y, rates, work.forward)
+    else:
+        done = _blocked_sgd(net, x, y, batch_size, rates, work)
     restore_denormals(mode)
     return done

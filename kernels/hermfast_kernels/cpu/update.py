@@ -83,13 +83,13 @@ def _add_dense(
 @routine
 def update(net: Network, work: Activity, masks: Array, dim: int, rows: int) -> None:
     """D is in ``work.hidden`` and X in ``work.samples``; ``masks`` is (units,) uint32 scratch."""
-    (units, stride), d_row, W = net.W.shape, work.hidden.shape[1], address(net.W)
+    stride, d_row, W = net.W.shape[1], work.hidden.shape[1], address(net.W)
     n = lanes(W)
     for row in range(0, rows, CHUNK):
         size, d = min(CHUNK, rows - row), shifted(address(work.hidden), row * d_row)
         x = shifted(address(work.samples), row * stride)
         sparse = net.activation == RELU and dim > 3 * n
-        sparse = sparse and _flag_nonzero(masks, d, d_row, size) < _MAX_DENSITY * size * units
+        sparse = sparse and _flag_nonzero(masks, d, d_row, size) < _MAX_DENSITY * size * net.width
         # A few vectors of each sample at a time, so that they stay in L1 while W goes by.
         k = 0
         while k < dim:
@@ -101,5 +101,5 @@ def update(net: Network, work: Activity, masks: Array, dim: int, rows: int) -> N
                 _add_sparse(4, w, stride, masks, d, d_row, columns)
                 k += 4 * n
             else:
-                _add_dense(w, stride, units, d, d_row, columns, size, min(8 * n, dim - k))
+                _add_dense(w, stride, net.width, d, d_row, columns, size, min(8 * n, dim - k))
                 k += 8 * n

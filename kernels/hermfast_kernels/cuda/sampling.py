@@ -19,6 +19,7 @@ from hermfast_kernels.cuda.runtime import (
     upload,
     xp,
 )
+from hermfast_kernels.scalar.activations import erf
 from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.scalar.normal import normal_pair
 from hermfast_kernels.scalar.philox import philox
@@ -108,6 +109,12 @@ def apply(x: Reals, count: Int, table: Reals, period: Int, degree: Int) -> None:
 
 
 @Kernel
+def squash(x: Reals, count: Int, scale: Reals) -> None:
+    for i in range(cuda.grid(1), count, cuda.gridsize(1)):
+        x[i] = scale[0] * erf(x[i])[0]
+
+
+@Kernel
 def words(
     out: Words, replicas: Int, count: Int, stream: Stream, ids: Ints, has_ids: Int, first: Int
 ) -> None:
@@ -138,6 +145,11 @@ def sample_units(out: Array, stream: Stream, start: int, table: Array, where: Ar
 def apply_units(x: Array, table: Array) -> None:
     """Pass each column of x, (rows, units), through its unit, in place."""
     apply.over(x.size, x, x.size, table, table.shape[1], len(table) - 3)
+
+
+def apply_erf(x: Array, scale: Array) -> None:
+    """x ← scale[0] · erf x, in place."""
+    squash.over(x.size, x, x.size, scale)
 
 
 def words_replicas(out: Array, stream: Stream, ids: Array | None, start: int) -> None:

@@ -1,0 +1,86 @@
+"""Gradient descent on the sphere, for the spiked matrix-tensor model."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._checks import integer, number
+from hermfast._threads import Job, run_jobs, thread_count
+from hermfast.key import Key, Rng
+from hermfast.learners.engine import OnWork
+from hermfast.learners.loop import run_loop
+from hermfast.learners.schedule import measuring_steps
+from hermfast.learners.sphere.engine import SphereEngine
+from hermfast.learners.sphere.space import Space, replica_keys
+from hermfast.models.matrix_tensor import MatrixTensor
+from hermfast.result import Result
+from hermfast_kernels.types import Array
+
+
+class _DescentEngine(SphereEngine):
+    samples_per_step = 0  # every step reads the same observations
+
+    def __init__(
+        self,
+        space: Space,
+        keys: list[Key],
+        states: Array,
+        model: MatrixTensor,
+        lr: float,
+        threads: int,
+    ) -> None:
+        super().__init__(space, keys, states)
+        self._model, self._lr, self._threads = model, lr, threads
+
+    def advance(self, step: int, on_work: OnWork) -> None:
+        run_jobs([self._descend(r, step) for r in self.running()], self._threads, on_work)
+
+    def _descend(self, r: int, last: int) -> Job:
+        w = self.states[r]
+        for step in range(self.step, last):
+            force = self._model.force(w)
+            with np.errstate(all="ignore"):
+                moved = w + self._lr * (force - (force @ w) * w)
+                length = np.linalg.norm(moved)
+            if not np.isfinite(length):
+                self.diverged_at[r] = step
+                return
+            w[:] = moved / length
+            yield 1
+
+
+def spherical_descent(
+    model: MatrixTensor,
+    *,
+    steps: int,
+    lr: float,
+    replicas: int = 1,
+    init_overlap: float | None = None,
+    at: ArrayLike | None = None,
+    rng: Rng = None,
+    progress: bool | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Climb the likelihood: w ← normalise(w + lr (I − wwᵀ) model.force(w)), on the CPU.
+
+    Replicas are different starts on the one instance. Arguments and the result are as in
+    ``spherical_sgd``, with ``samples`` all 0.
+
+    >>> import hermfast as hf
+    >>> model = hf.MatrixTensor(64, matrix_noise=0.1, tensor_noise=0.5, rng=0)
+    >>> bool(abs(spherical_descent(model, steps=200, lr=0.02, rng=0).overlap[0, -1, 0]) > 0.9)
+    True
+    """
+    if not isinstance(model, MatrixTensor):
+        raise TypeError(f"model must be a MatrixTensor, got {type(model).__name__}")
+    steps, lr, key = integer("steps", steps), number("lr", lr, 0), Key.from_rng(rng)
+    space, keys = Space.of(model, "full", None), replica_keys(key, replicas)
+    states = space.starts(keys, init_overlap)
+    return run_loop(
+        _DescentEngine(space, keys, states, model, lr, thread_count(threads)),
+        steps=steps,
+        times=measuring_steps(at, steps),
+        key=key,
+        settings={"learner": "spherical_descent", "steps": steps, "lr": lr, "model": repr(model)},
+        callbacks=[],
+        progress=progress,
+    )

@@ -1,0 +1,94 @@
+"""Measurements of a network's first layer, to pass to ``train`` as callbacks.
+
+>>> import hermfast as hf
+>>> task = hf.Classification(hf.NLGP(16, 2, 3), hf.NLGP(16, 1, 3, power=1))
+>>> callbacks = [ipr, snapshot, kurtosis(task), overlaps(np.eye(16)[:3])]
+>>> result = hf.train(hf.TwoLayerNet(16, 4), task, steps=9, lr=0.1, at=[0, 9], callback=callbacks)
+>>> {name: values.shape[2:] for name, values in result.measured.items()}  # after (replica, time)
+... # doctest: +NORMALIZE_WHITESPACE
+{'ipr': (4,), 'mean_ipr': (), 'W': (4, 16), 'b': (4,), 'a': (4,), 'kurtosis': (4,),
+ 'mean_kurtosis': (), 'overlaps': (4, 3)}
+"""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._checks import agreed_size, integer
+from hermfast._gpu import to_host
+from hermfast._tiles import host_samples
+from hermfast.cumulants import estimate
+from hermfast.key import Key, Rng, Role, with_role
+from hermfast.learners.loop import Callback
+from hermfast.learners.network import TwoLayerNet, unit_cosines
+from hermfast.models.base import Model, Source, Task, checked_task, directions_of
+from hermfast_kernels.cpu import matmul
+
+__all__ = ["ipr", "kurtosis", "overlaps", "snapshot"]
+
+
+def ipr(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+    """Each unit's inverse participation ratio Σ w⁴ / (Σ w²)²: "ipr", (width,), and "mean_ipr".
+
+    It is 1/n for weights spread evenly over n inputs, and about 3/dim for random ones.
+    """
+    squares = to_host(net.W).astype(float) ** 2
+    with np.errstate(all="ignore"):  # NaN for a unit with no weights
+        ratios = ((squares / squares.sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
+    return {"ipr": ratios, "mean_ipr": ratios.mean()}
+
+
+def snapshot(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+    """Copies of "W", (width, dim), and of "b" and "a", (width,)."""
+    return {name: np.array(to_host(getattr(net, name))) for name in "Wba"}
+
+
+def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callback:
+    """A callback for "overlaps", (width, direction): the cosine of every unit with each direction.
+
+    ``directions`` is a source that has them, a mapping to vectors (dim,), or a matrix of rows.
+    """
+    given = directions.directions if isinstance(directions, Source) else directions
+    if isinstance(given, Mapping) and not given:
+        raise ValueError(
+            f"directions must hold at least one direction, but {directions!r} has none"
+        )
+
+    def measure(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+        return {"overlaps": unit_cosines(net, directions_of(SimpleNamespace(dim=net.dim), given))}
+
+    return measure
+
+
+def kurtosis(data: Model | Task | ArrayLike, *, size: int = 10_000, rng: Rng = 0) -> Callback:
+    """A callback for "kurtosis", (width,), and "mean_kurtosis": the excess kurtosis of each w·x.
+
+    ``data`` is an array (rows, dim), or a source, of which ``size`` test rows are drawn once.
+    """
+    rows: Any = data
+    if hasattr(data, "fill") and hasattr(data, "dim"):
+        key, size = with_role(Key.from_rng(rng), Role.TEST), integer("size", size, 4)
+        if isinstance(data, Model):
+            rows = data.sample(size, rng=key)
+        else:
+            task = checked_task("data", data)
+            task.fill(
+                rows := np.empty((size, task.dim), np.float32), np.empty(size, np.float32), key, 0
+            )
+    x = np.array(host_samples(rows), order="C")
+
+    def measure(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+        agreed_size("the dimension", {"the kurtosis's data": x.shape[1], "the network": net.dim})
+        hidden = np.empty((len(x), net.width), x.dtype)
+        matmul.linear_map(hidden, x, matmul.pack(to_host(net.W), x.dtype))
+        with np.errstate(all="ignore"):
+            cumulants = (
+                estimate(hidden) if np.isfinite(hidden).all() else np.full((4, net.width), np.nan)
+            )
+            excess = cumulants[3] / cumulants[1] ** 2
+        return {"kurtosis": excess, "mean_kurtosis": excess.mean()}
+
+    return measure

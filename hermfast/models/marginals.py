@@ -1,0 +1,49 @@
+"""Data with the columns of a data set, and no dependence between them."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._backends import backend_of
+from hermfast._tiles import host_samples
+from hermfast.cumulants.conversions import cumulants_of
+from hermfast.key import Key
+from hermfast.models.row_sampler import RowSampler, samples_as_built
+from hermfast_kernels.types import Array
+
+
+class Marginals(RowSampler):
+    """Each column is drawn, on its own, from the values in that column of x, (rows, dim)."""
+
+    def __init__(self, x: ArrayLike) -> None:
+        self.x = np.array(host_samples(x), order="F")  # a column's values lie together
+        self.x.flags.writeable, self.dim = False, self.x.shape[1]
+        self._copies: dict[object, Array] = {}
+
+    def __repr__(self) -> str:
+        return f"Marginals(rows={len(self.x)}, dim={self.dim})"
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_copies": {}}
+
+    def mean(self) -> Array:
+        return self.x.mean(axis=0, dtype=float)
+
+    def cov(self) -> Array:
+        return np.diag(self.x.var(axis=0, dtype=float))
+
+    def _cumulants(self, order: int, direction: Array) -> Array:
+        if not samples_as_built(self):
+            return super()._cumulants(order, direction)
+        centred = (self.x - self.mean()) * direction
+        moments = np.array([(centred**n).mean(axis=0) for n in range(order + 1)])
+        return np.append(direction @ self.mean(), cumulants_of(moments)[2:].sum(axis=1))
+
+    def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
+        on, count = backend_of(x), len(self.x)
+        if on.place not in self._copies:
+            self._copies[on.place] = on.kernel_input(self.x.T.reshape(-1), self.x.dtype)
+        words, rows = on.empty(x.shape, np.uint32), where if len(where) else slice(None)
+        key.fill_words(words, start)
+        places = (words[rows].astype(np.int64) * count >> 32) + count * on.xp.arange(self.dim)
+        with np.errstate(over="ignore"):  # the learner reports an infinity with its row
+            x[rows] = self._copies[on.place][places].astype(x.dtype, copy=False)

@@ -1,0 +1,78 @@
+"""A task with any number of classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._backends import backend_of
+from hermfast._checks import agreed_size, parameter
+from hermfast.key import Key, Part, with_part
+from hermfast.models.base import Immutable, Model, Task, check_tile
+from hermfast_kernels.types import Array
+
+
+class Mixture(Immutable, Task):
+    """Class k comes with a probability in proportion to weights[k], as y = labels[k] and x from
+    models[k]. ``bounds``, (2, dim), clips each column of x from below and above.
+
+    >>> import hermfast as hf
+    >>> task = Mixture([hf.Gaussian(mean=[k], cov=0) for k in range(3)], labels=[0, 1, 2])
+    >>> x, y = task.sample(9, rng=0)
+    >>> bool((x[:, 0] == y).all())
+    True
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        labels: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        bounds: ArrayLike | None = None,
+    ) -> None:
+        if not isinstance(models, Sequence) or not all(isinstance(m, Model) for m in models):
+            raise TypeError(f"models must be a list of hermfast.Model, got {models!r}")
+        self.models, self.labels = tuple(models), parameter("labels", labels, (1,), "(classes,)")
+        given = np.ones(len(self.labels)) if weights is None else weights
+        self.weights = parameter("weights", given, (1,), "(classes,)")
+        sizes = {"models": len(models), "labels": len(self.labels), "weights": len(self.weights)}
+        agreed_size("the number of classes", dict(sizes))
+        agreed_size("the dimension", {f"models[{k}]": m.dim for k, m in enumerate(models)})
+        self.dim = models[0].dim
+        if self.weights.min() < 0 or not self.weights.any():
+            raise ValueError(f"weights must not be negative, nor all zero, got {self.weights}")
+        self.bounds = None if bounds is None else parameter("bounds", bounds, (2,), "(2, dim)")
+        if self.bounds is not None and (
+            self.bounds.shape != (2, self.dim) or (np.diff(self.bounds, axis=0) < 0).any()
+        ):
+            raise ValueError(f"bounds must be (2, {self.dim}), with the lower bounds first")
+
+    def __repr__(self) -> str:
+        clipped = self.bounds is not None
+        return f"Mixture(classes={len(self.models)}, dim={self.dim}, clipped={clipped})"
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        on, seeds = backend_of(x), np.empty((len(self.models), 2), np.uint32)
+        words = on.empty((len(x),), np.uint32)
+        with_part(key, Part.LABELS).fill_words(words, start)
+        with_part(key, Part.CLASSES).fill_words(seeds)
+        draws, shares = words.astype(np.int64), np.cumsum(np.append(0, self.weights))
+        edges = np.rint(shares / shares[-1] * 2**32).astype(np.int64).tolist()
+        for k, (low, high) in enumerate(seeds.tolist()):
+            own = (draws >= edges[k]) & (draws < edges[k + 1])
+            y[own] = float(self.labels[k])
+            self.models[k].fill_where(x, Key(low | high << 32, key.replica), start, own)
+        if self.bounds is not None:
+            on.xp.clip(x, *on.kernel_input(self.bounds, x.dtype), out=x)
+
+    def gaussian_equivalent(self) -> "Mixture":
+        """The task with each class replaced by its Gaussian equivalent."""
+        if self.bounds is not None:
+            raise ValueError("a clipped Mixture has no exact covariance, and so no equivalent")
+        models = [model.gaussian_equivalent() for model in self.models]
+        return Mixture(models, self.labels, weights=self.weights)
+
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
+        return [(self, size * len(self.models))]

@@ -1,0 +1,53 @@
+"""Showing each batch more than once."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from hermfast._backends import backend_of
+from hermfast._checks import integer
+from hermfast.key import Key, checked_start
+from hermfast.models.base import Immutable, Task, check_tile, checked_task, directions_of, strata
+from hermfast_kernels.types import Array
+
+
+class Repeated(Immutable, Task):
+    """A task's rows, with each batch of ``batch_size`` given ``times`` in a row.
+
+    Train with the same ``batch_size``. As a test set it is the task itself, without repeats.
+
+    >>> import hermfast as hf
+    >>> data = hf.Dataset(np.arange(4)[:, None], np.arange(4), shuffle=False)
+    >>> Repeated(data, times=2, batch_size=2).sample(8, rng=0)[1]
+    array([0., 1., 0., 1., 2., 3., 2., 3.], dtype=float32)
+    """
+
+    def __init__(self, task: Task, *, times: int, batch_size: int = 1) -> None:
+        self.task, self.dim = checked_task("task", task), task.dim
+        self.times = integer("times", times, 1, 2**31)
+        self.batch_size = integer("batch_size", batch_size, 1, 2**31)
+
+    def __repr__(self) -> str:
+        return f"Repeated({self.task!r}, times={self.times}, batch_size={self.batch_size})"
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        return directions_of(self.task)
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        on, size, start = backend_of(x), self.batch_size, checked_start(start, len(x), 1)
+        rows = np.arange(start, start + len(x))
+        rows = rows // (size * self.times) * size + rows % size
+        needed, order = np.unique(rows, return_inverse=True)
+        inputs, labels = on.empty((len(needed), self.dim), x.dtype), on.empty(needed.shape, y.dtype)
+        # A tile that wraps around a large batch needs two stretches of it, not all between them.
+        edges = np.flatnonzero(np.diff(needed, prepend=-2, append=-2) != 1).tolist()
+        for first, last in pairwise(edges):
+            self.task.fill(inputs[first:last], labels[first:last], key, int(needed[first]))
+        x[:], y[:] = inputs[on.xp.asarray(order)], labels[on.xp.asarray(order)]
+
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
+        return strata(self.task, size)

@@ -1,0 +1,98 @@
+"""Teacher–student regression on Gaussian inputs."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._backends import Backend, backend_of
+from hermfast._checks import integer, number, parameter
+from hermfast._series import working_dtype
+from hermfast.key import OWN_SUBSTREAMS, Key, Rng
+from hermfast.models.base import Immutable, Task, check_tile
+from hermfast.models.planted import checked_basis, random_basis, refuse_both
+from hermfast_kernels.types import Array
+
+
+class Teacher(Immutable, Task):
+    """x ~ N(0, I) and y = Σ_k σ_k(u_k·x) + noise · N(0, 1), for orthonormal directions u_k.
+
+    ``links`` gives each σ_k as Hermite coefficients: in a mapping, whose keys name the
+    directions, or in a list, for the names "u1", "u2", …. ``basis`` has the rows u_k, as
+    (links, dim), and is by default drawn from ``rng``.
+
+    >>> task = Teacher(32, {"m": [0, 1], "u": [0, 0, 1], "v": [0, 0, 0, 0, 1]}, rng=0)
+    >>> x, y = task.sample(100, rng=0)  # y = He₁(m·x) + He₂(u·x) + He₄(v·x)
+    >>> list(task.directions), task.label_variance()
+    (['m', 'u', 'v'], 27.0)
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        links: Mapping[str, ArrayLike] | Sequence[ArrayLike],
+        *,
+        noise: float = 0,
+        basis: ArrayLike | None = None,
+        rng: Rng = None,
+    ) -> None:
+        if not isinstance(links, Mapping | Sequence | np.ndarray) or not len(links):
+            raise ValueError(f"links must hold one or more lists of coefficients, got {links!r}")
+        named = (
+            links if isinstance(links, Mapping) else {f"u{k}": c for k, c in enumerate(links, 1)}
+        )
+        self.links = {
+            str(name): parameter(f"links[{name!r}]", coef, (1,), "(degree + 1,)")
+            for name, coef in named.items()
+        }
+        self.dim, self.noise = integer("dim", dim, len(named)), number("noise", noise, 0)
+        refuse_both("basis", basis, rng)
+        rows = random_basis(len(named), self.dim, Key.from_rng(rng)) if basis is None else basis
+        rows = parameter("basis", rows, (2,), "(links, dim)")
+        self.basis = checked_basis("basis", rows, (len(named), self.dim))
+        terms = max(map(len, self.links.values()))
+        self._coef = np.array(
+            [np.pad(coef, (0, terms - len(coef))) for coef in self.links.values()]
+        )
+        self._prepared: dict[object, tuple[Array, Array]] = {}
+
+    def __repr__(self) -> str:
+        return f"Teacher({self.dim}, links={list(self.links)}, noise={self.noise:g})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_prepared": {}}
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        return dict(zip(self.links, self.basis, strict=True))
+
+    def label_variance(self) -> float:
+        """noise² + Σ_k Σ_{n≥1} n! c_kn²: the loss of the best constant."""
+        factorials = np.cumprod(np.arange(1.0, self._coef.shape[1]))
+        return float((self._coef[:, 1:] ** 2 * factorials).sum() + self.noise**2)
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        key.fill_normal(x, start)
+        on, dtype = backend_of(x), working_dtype(x.dtype, self._coef.shape[1] - 1)
+        (packed, table), terms = (
+            self._prepare(on, dtype),
+            on.empty((len(x), len(self.basis)), dtype),
+        )
+        on.kernels("matmul").linear_map(terms, x.astype(dtype, copy=False), packed)
+        on.kernels("sampling").apply_units(terms, table)
+        y[:] = 0
+        if self.noise:
+            key.substream(OWN_SUBSTREAMS).fill_normal(y, start)
+            y *= self.noise
+        for k in range(len(self.basis)):  # in a fixed order, whatever the tile
+            y += terms[:, k]
+
+    def _prepare(self, on: Backend, dtype: np.dtype) -> tuple[Array, Array]:
+        if (slot := (on.place, dtype)) not in self._prepared:
+            ones = np.ones(len(self.basis))
+            table = on.kernels("sampling").unit_table(ones, 0 * ones, self._coef, dtype)
+            self._prepared[slot] = on.kernels("matmul").pack(self.basis, dtype), table
+        return self._prepared[slot]

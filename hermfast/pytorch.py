@@ -1,0 +1,70 @@
+"""Any source as a PyTorch data set. Needs the ``torch`` extra."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hermfast._checks import float_dtype, integer
+from hermfast._tiles import tile_rows
+from hermfast.key import Key, Rng
+from hermfast.models.base import Model, Task, checked_task
+
+try:
+    import torch
+    from torch.utils.data import IterableDataset, get_worker_info
+except ImportError as error:
+    raise ImportError("hermfast.pytorch needs PyTorch; run pip install torch") from error
+
+__all__ = ["SourceDataset"]
+
+
+class SourceDataset(IterableDataset):
+    """Rows ``start`` to ``start + n`` of a model, as x, or of a task, as (x, y); endless without n.
+
+    With ``batch_size``, items are batches, x (batch_size, dim) and y (batch_size,), of which the
+    last may be short. Give the DataLoader ``batch_size=None`` then: it is far faster, and the
+    batches are the same, in the same order, for any number of workers. Without it items are single
+    rows; workers still give each row exactly once, but in an order that depends on their number.
+
+    Every pass gives the same rows. For several processes of ``torch.distributed``, give each its
+    own ``rng=key.for_replica(rank)``.
+    """
+
+    def __init__(
+        self,
+        source: Model | Task,
+        n: int | None = None,
+        *,
+        batch_size: int | None = None,
+        start: int = 0,
+        dtype: DTypeLike = np.float32,
+        rng: Rng = None,
+    ) -> None:
+        self.source = source if isinstance(source, Model) else checked_task("source", source)
+        self.n, self.start = None if n is None else integer("n", n), integer("start", start)
+        self.batch_size = None if batch_size is None else integer("batch_size", batch_size, 1)
+        self.dtype, self.key = float_dtype(dtype), Key.from_rng(rng)  # here, so workers share it
+
+    def __len__(self) -> int:
+        if self.n is None:
+            raise TypeError("a SourceDataset without n is endless, and has no length")
+        return -(-self.n // (self.batch_size or 1))
+
+    def __iter__(self) -> Iterator[Any]:
+        worker, size = get_worker_info(), self.batch_size or min(256, tile_rows(self.source.dim))
+        turn, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
+        for first in count(turn * size, workers * size):
+            if self.n is not None and first >= self.n:
+                return
+            tensors = self._tile(first, size if self.n is None else min(size, self.n - first))
+            for item in [tensors] if self.batch_size else zip(*tensors, strict=True):
+                yield item[0] if len(item) == 1 else item
+
+    def _tile(self, first: int, rows: int) -> tuple[Any, ...]:
+        x, y = np.empty((rows, self.source.dim), self.dtype), np.empty(rows, self.dtype)
+        arrays = (x,) if isinstance(self.source, Model) else (x, y)
+        self.source.fill(*arrays, self.key, self.start + first)  # type: ignore[call-arg]
+        return tuple(map(torch.from_numpy, arrays))
