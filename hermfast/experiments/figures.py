@@ -41,10 +41,14 @@ def title(axes: Axes, text: str) -> None:
     axes.set_title(text, fontsize=10, parse_math=False)
 
 
-def band(axes: Axes, x: Array, curves: Array, shade: str, label: str | None = None) -> None:
+def band(
+    axes: Axes, x: Array, curves: Array, shade: str, label: str | None = None, width: float = 1.5
+) -> None:
     """The median of curves, (replica, time), between their quartiles."""
     low, middle, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0)
-    axes.plot(x, middle, color=shade, label=label, marker="o" if len(x) == 1 else None)
+    axes.plot(
+        x, middle, color=shade, linewidth=width, label=label, marker="o" if len(x) == 1 else None
+    )
     axes.fill_between(x, low, high, color=shade, alpha=0.2, linewidth=0)
 
 

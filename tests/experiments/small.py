@@ -1,6 +1,13 @@
 """Changes that shrink each preset to a second or so."""
 
+_NETWORKS = ["steps=70", "network.width=5", "measure.test_size=20", "measure.points=3"]
 SMALL = {
+    "clones": [*_NETWORKS, "kinds=['isotropic', 'marginal']"],
+    "localisation": [*_NETWORKS, "data.shape=[4, 5]", "data.periodic=false"],
+    "matrix-tensor": ["dim=12", "order=4", "steps=9", "matrix_snrs=[2]"],
+    "mixed-cumulant-stairs": [*_NETWORKS, "data.dim=6"],
+    "phase-swap": [],
+    "teacher-staircase": [*_NETWORKS, "data.dim=6", "lr=0.001"],
     "correlated-latents": ["dim=16", "steps=300", "points=5"],
     "fastica-threshold": [
         "dims=[4, 6]",

@@ -9,6 +9,12 @@ from hermfast.experiments.experiment import table_of
 from tests.experiments.small import SMALL
 
 
+@pytest.fixture(autouse=True)
+def _needs_fashion_mnist(request):
+    if "clones" in request.node.name:
+        request.getfixturevalue("t_shirts")
+
+
 def test_no_preset_is_left_out():
     tested_elsewhere = {"hermite-synthetic", "hermite-fashion", "cumulant-ladder"}
     assert set(toml_files.presets()) == set(SMALL) | tested_elsewhere

@@ -42,4 +42,8 @@ def test_every_kernel_runs_through_the_public_api(runtime, launches, monkeypatch
     ):
         cpu, gpu = (run(spiked, device=device, **rule).overlap for device in ("cpu", "cuda"))
         np.testing.assert_allclose(gpu, cpu, atol=1e-4)
+    edges = hf.NLGP(5, xi=1, gain=3)
+    np.testing.assert_allclose(
+        edges.sample(2, rng=0, device="cuda").get(), edges.sample(2, rng=0), atol=1e-5
+    )
     assert set(launches) == set(kernels())

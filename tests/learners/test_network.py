@@ -68,6 +68,20 @@ def test_long_runs_across_tiles(dim, width, batch_size):
     np.testing.assert_allclose(net.predict(x), reference.predict(x), atol=1e-10)
 
 
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("width", range(1, 10))
+def test_narrow_networks_match_the_reference_however_the_rows_are_split(width, activation, dtype):
+    net, x, y = problem(
+        5 * width + 7, width, 96, activation=activation, parametrization="torch", dtype=dtype
+    )
+    split, reference = net.copy(), Network(net).fit(x, y, 0.005)
+    reference.assert_matches(
+        net.partial_fit(x, y, lr=0.005), 2e-5 if dtype == np.float32 else 1e-12
+    )
+    split.partial_fit(x[:32], y[:32], lr=0.005).partial_fit(x[32:], y[32:], lr=0.005)
+    np.testing.assert_array_equal(split.W, net.W)
+
+
 @pytest.mark.parametrize("bias", [-9, -1, 0, 1, 9])
 @pytest.mark.parametrize("dim", [128, 200])
 def test_any_share_of_active_units(bias, dim, dtype):

@@ -37,8 +37,9 @@ class Settings(NetworkExperiment):
         options = self.data.model_dump(exclude={"xi_positive", "xi_negative"})
         classes = (NLGP(xi=xi, **options) for xi in (self.data.xi_negative, self.data.xi_positive))
         task, runs = Classification(*classes), []
+        # One class of the real task, since a mixture of two Gaussians has kurtosis too.
+        callbacks = measure.ipr, measure.snapshot, measure.kurtosis(task.positive, rng=self.seed)
         for name, data in {"NLGP": task, _CLONE: task.gaussian_equivalent()}.items():
-            callbacks = measure.ipr, measure.snapshot, measure.kurtosis(data, rng=self.seed)
             for replica in self.replica_ids:
                 net = self.new_network(task.dim, replica)
                 # Both classes are even in x, so an odd activation needs biases to tell them apart.
@@ -72,7 +73,9 @@ class Settings(NetworkExperiment):
                     axes, own.samples[1:], own.measured[quantity][:, 1:], figures.colour(row), name
                 )
         grid[2].set(xscale="log", xlabel="training samples", ylabel="mean IPR", ylim=(0, None))
-        grid[5].set(xscale="log", xlabel="training samples", ylabel="mean kurtosis of w·x")
+        grid[5].set(
+            xscale="log", xlabel="training samples", ylabel="kurtosis of w·x, NLGP class +1"
+        )
         figures.legend(figure)
         return figure
 

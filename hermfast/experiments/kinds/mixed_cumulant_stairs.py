@@ -29,11 +29,14 @@ class Settings(NetworkExperiment):
     def runs(self, context: Context) -> list[Run]:
         noise, runs = Gaussian(dim=self.data.dim), []
         for name, correlated in ("independent", False), ("correlated", True):
-            whole = self.data.model_dump() | {"correlated": correlated, "rng": self.seed}
+            whole: dict[str, Any] = self.data.model_dump() | {
+                "correlated": correlated,
+                "rng": self.seed,
+            }
             model = MixedCumulant(**whole)
             models = {
-                "mean": MixedCumulant(**whole | {"cov_snr": 0, "cumulant_snr": 0}),
-                "mean and covariance spike": MixedCumulant(**whole | {"cumulant_snr": 0}),
+                "mean": MixedCumulant(**dict(whole, cov_snr=0.0, cumulant_snr=0.0)),
+                "mean and covariance spike": MixedCumulant(**dict(whole, cumulant_snr=0.0)),
                 "Gaussian equivalent": model.gaussian_equivalent(),
                 "full model": model,
             }
@@ -47,9 +50,15 @@ class Settings(NetworkExperiment):
         figure, grid = figures.panels(2, 2, sharex=True, sharey="row")
         for top, bottom, name in zip(grid, grid[2:], result.values("latents"), strict=False):
             own = result.select(latents=name)
+            # The widths differ so that equal curves all show.
             for i, (test, error) in enumerate(own.error.items()):
                 figures.band(
-                    top, own.samples[1:], error[:, 1:], figures.colour(i), f"tested on {test}"
+                    top,
+                    own.samples[1:],
+                    error[:, 1:],
+                    figures.colour(i),
+                    f"tested on {test}",
+                    (1.5, 4.2, 2.6, 1.1)[i],
                 )
             figures.overlap_bands(bottom, own, first_colour=len(own.error))
             figures.title(top, f"{name} latents")

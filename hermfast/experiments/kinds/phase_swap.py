@@ -66,7 +66,7 @@ def _centre(image: Array, shape: Array) -> Array:
 
 
 @np.errstate(all="ignore")  # a blank picture has no correlation
-def _scores(picture: Array, amplitudes: Array, a: Array, b: Array) -> dict[str, float]:
+def _scores(picture: Array, amplitudes: Array, a: Array, b: Array) -> dict[str, Any]:
     correlations = np.corrcoef([picture.ravel(), a.ravel(), b.ravel()])[0, 1:]
     edges, (ours, theirs) = (
         estimate(np.diff(picture).ravel()),

@@ -25,7 +25,7 @@ class Data(Table):
 class Settings(NetworkExperiment):
     data: Data
     repeats: Counts = [1, 2]  # noqa: RUF012 (pydantic copies defaults)
-    level: Positive = 0.8
+    level: Positive = 0.7
 
     def _name(self, times: int) -> str:
         return "fresh batches" if times == 1 else f"each batch {times} times"

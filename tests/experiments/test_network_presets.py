@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from tests.experiments.small import SMALL
+
+
+def test_fields_localise_on_the_nlgp_and_not_on_its_clone(preset):
+    """From an independent implementation: mean IPR 0.102 against 0.023, and accuracy 0.93."""
+    _, result = preset("localisation", "measure.points=1")
+    real, clone = result.measured["mean_ipr"][:, -1].reshape(2, 5).mean(axis=1)
+    assert (real, clone) == pytest.approx((0.102, 0.023), rel=0.1)
+    assert 1 - result.error["test"][:, -1].mean() == pytest.approx(0.93, abs=0.015)
+
+
+def test_only_correlated_latents_lead_the_network_to_v(preset):
+    _, result = preset("mixed-cumulant-stairs", "steps=200000", "replicas=1", "measure.points=1")
+    independent, correlated = np.abs(result.overlap[:, -1, -1])
+    assert independent < 0.5 < 0.9 < correlated
+    gains = result.error["Gaussian equivalent"][:, -1] - result.error["full model"][:, -1]
+    assert abs(gains[0]) < 0.01 < 0.03 < gains[1]
+
+
+def test_the_student_climbs_the_stairs_in_order(preset):
+    _, result = preset(
+        "teacher-staircase",
+        "data.dim=32",
+        "steps=100000",
+        "replicas=3",
+        "repeats=1",
+        "measure.test_size=2",
+    )
+    m, u, v = (np.median(result.recovery_time(0.7, name)) for name in "muv")
+    assert m < u < v < np.inf
+
+
+def test_the_matrix_finds_the_spike_and_the_tensor_sharpens_it(preset):
+    table = preset("matrix-tensor", "dim=150", "matrix_snrs=[2.5]", "steps=300")[1]["table"]
+    tensor, matrix, both = np.median(
+        table["squared_overlap"][table["step"] == 300].reshape(3, -1), axis=1
+    )
+    assert tensor < 0.05 < 0.5 < matrix < both - 0.05
+
+
+def test_clones_of_ones_own_files(preset, tmp_path):
+    """The classes differ only in a correlation, which independent columns cannot keep."""
+    z, y = np.random.default_rng(0).normal(size=(2, 900)), np.arange(900) % 3
+    np.savetxt(
+        tmp_path / "x.csv",
+        1000 * np.column_stack([z[0], (y - 1) * z[0] + 0.1 * z[1]]),
+        delimiter=",",
+    )
+    np.savetxt(tmp_path / "y.csv", y)
+    files = f"data.file={tmp_path}/x.csv", f"data.labels.file={tmp_path}/y.csv"
+    _, result = preset(
+        "clones", *files, "data.classes=[0, 2]", "steps=2000", "replicas=1", "measure.points=1"
+    )
+    errors = dict(zip(result.labels["trained_on"], result.error["real"][:, -1], strict=True))
+    assert (
+        max(errors["real"], errors["gaussian"], errors["hermite"])
+        < 0.1
+        < 0.2
+        < result.error["marginal"][-1, -1]
+    )
+    with pytest.raises(ValueError, match=r"two of the labels \[0.0, 1.0, 2.0\]"):
+        preset("clones", *SMALL["clones"], *files)
+
+
+def test_a_picture_follows_its_phases(preset):
+    table = preset("phase-swap")[1]["table"]
+    assert table["correlation_b"][1] > 0.6 > 0.2 > table["correlation_a"][1]
+    assert table["spectrum_error"].max() < 1e-14

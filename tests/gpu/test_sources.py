@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import hermfast as hf
+
+X, Y = np.random.default_rng(0).exponential(size=(30, 3)), np.arange(30) % 3
+TEACHER = hf.Teacher(3, [[0, 1], [0, 0, 0, 0, 1]], noise=0.5, rng=0)
+TASKS = {
+    "nlgp": hf.Classification(hf.NLGP(6, 1, 3), hf.NLGP((2, 3), 2, 1, power=1, periodic=False)),
+    "teacher": TEACHER,
+    "repeated": hf.Repeated(TEACHER, times=2, batch_size=5),
+    **{
+        kind: hf.clone(X, Y, kind=kind, clip=True)
+        for kind in ("isotropic", "gaussian", "marginal", "hermite")
+    },
+}
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_both_devices_draw_the_same_rows(name, dtype):
+    cpu, gpu = (
+        TASKS[name].sample(14, rng=0, start=3, dtype=dtype, device=device)
+        for device in ("cpu", "cuda")
+    )
+    for expected, got in zip(cpu, gpu, strict=True):
+        np.testing.assert_allclose(got.get(), expected, atol=1e-4 if dtype == np.float32 else 1e-11)
+
+
+def test_measurements_of_a_network_on_the_gpu():
+    callbacks = [
+        hf.measure.ipr,
+        hf.measure.snapshot,
+        hf.measure.kurtosis(TEACHER, size=9),
+        hf.measure.overlaps(TEACHER),
+    ]
+    options = {"steps": 5, "lr": 0.01, "at": [5], "tests": {}, "callback": callbacks, "rng": 0}
+    cpu, gpu = (
+        hf.train(hf.TwoLayerNet(3, 2, device=device, rng=0), TEACHER, **options)
+        for device in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(gpu.overlap, cpu.overlap, atol=1e-5)
+    for name, values in cpu.measured.items():
+        np.testing.assert_allclose(gpu.measured[name], values, atol=1e-4)

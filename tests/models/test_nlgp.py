@@ -1,0 +1,79 @@
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy.special import erf
+
+import hermfast as hf
+from tests.reference import stream
+
+CASES = [
+    ((100,), 5, 2, True),
+    ((37,), 1, 2, True),
+    ((9,), 10, 1, True),
+    ((3,), 4, 2, False),
+    ((5, 7), 2, 1, False),
+    ((12, 10), 1, 2, True),
+]
+
+
+def latent_cov(shape, xi, power, periodic):
+    def distance(p, q):
+        steps = [abs(a - b) for a, b in zip(p, q, strict=True)]
+        return np.linalg.norm(
+            [min(s, n - s) if periodic else s for s, n in zip(steps, shape, strict=True)]
+        )
+
+    sites = list(product(*map(range, shape)))
+    return np.array([[np.exp(-((distance(p, q) / xi) ** power)) for q in sites] for p in sites])
+
+
+@pytest.mark.parametrize(("shape", "xi", "power", "periodic"), CASES)
+def test_samples_follow_the_equation(shape, xi, power, periodic, dtype):
+    model, key = hf.NLGP(shape, xi, 3, power=power, periodic=periodic), hf.Key(4)
+    values, vectors = np.linalg.eigh(latent_cov(shape, xi, power, periodic))
+    z = stream.normals(key, 110, model.dim, 7) @ (vectors * np.sqrt(values.clip(0))) @ vectors.T
+    x = model.sample(110, rng=key, start=7, dtype=dtype)
+    # The root of a singular matrix is known only to the root of the rounding.
+    tolerance = 2e-5 if dtype == np.float32 or xi == 5 else 1e-11
+    np.testing.assert_allclose(
+        x, erf(3 * z / 2**0.5) / np.sqrt(2 / np.pi * np.arcsin(0.9)), atol=tolerance
+    )
+    mixed, y = hf.Classification(model, model).sample(300, rng=key, dtype=dtype)
+    np.testing.assert_array_equal(
+        mixed[y > 0], model.sample(300, rng=hf.Key(4, 0, 0x30000), dtype=dtype)[y > 0]
+    )
+
+
+@pytest.mark.parametrize(("shape", "xi", "power", "periodic"), CASES[1:5])
+def test_exact_against_sampled_moments(shape, xi, power, periodic):
+    model = hf.NLGP(shape, xi, 3, power=power, periodic=periodic)
+    for source in (model, model.gaussian_equivalent()):
+        x = source.sample(200_000, rng=0, dtype=float)
+        np.testing.assert_allclose(x.mean(axis=0), model.mean(), atol=0.012)
+        np.testing.assert_allclose(np.cov(x.T), model.cov(), atol=0.015)
+
+
+@pytest.mark.parametrize(("gain", "kurtosis"), [(1e-4, 0), (1, -1.2), (3, -1.75675), (1e6, -2)])
+def test_marginal_kurtosis(gain, kurtosis):
+    model = hf.NLGP(8, 1, gain)
+    np.testing.assert_allclose(model.cumulants(4, np.eye(8)[2]), [0, 1, 0, kurtosis], atol=1e-5)
+    assert hf.cumulants.estimate(model.sample(500_000, rng=0)[:, 2])[3] == pytest.approx(
+        kurtosis, abs=0.025
+    )
+
+
+def test_a_kernel_that_is_no_covariance():
+    with pytest.raises(
+        ValueError, match=r"xi=20.* not positive semidefinite: it has eigenvalue -0\.00[45]"
+    ):
+        hf.NLGP(100, 20, 3)
+    assert hf.NLGP(100, 10, 3).dim == hf.NLGP(100, 20, 3, periodic=False).dim == 100
+
+
+@pytest.mark.parametrize(
+    "arguments", [((2, 2, 2), 1, 1), ((100, 100), 1, 1), (0, 1, 1), (5, -1, 1), (5, 1, 0)]
+)
+def test_bad_input(arguments):
+    with pytest.raises(ValueError, match="must be"):
+        hf.NLGP(*arguments)

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+import hermfast as hf
+
+
+def test_each_measurement_on_known_weights():
+    model, net = hf.SpikedCumulant(4, 15, spike=[1, 0, 0, 0]), hf.TwoLayerNet(4, 3)
+    net.W = [[-3, 0, 0, 0], [0, 2, 2, 0], [1, 1, 1, 1]]
+    np.testing.assert_allclose(hf.measure.ipr(net)["ipr"], [1, 0.5, 0.25])
+    np.testing.assert_allclose(hf.measure.overlaps(model)(net)["overlaps"], [[-1], [0], [0.5]])
+    kurtosis = hf.measure.kurtosis(model, size=400_000)(net)["kurtosis"]
+    np.testing.assert_allclose(kurtosis, -2 * (15 / 16) ** 2 * np.array([1, 0, 1 / 16]), atol=0.03)
+
+
+def test_snapshots_are_the_weights_of_their_step(task):
+    net, halfway = hf.TwoLayerNet(6, 3, rng=0), hf.TwoLayerNet(6, 3, rng=0)
+    result = hf.train(net, task, steps=80, lr=0.1, at=[40, 80], callback=hf.measure.snapshot, rng=0)
+    hf.train(halfway, task, steps=40, lr=0.1, rng=0)
+    np.testing.assert_array_equal(result.measured["W"][0], [halfway.W, net.W])
+
+
+def test_bad_input(task):
+    with pytest.raises(ValueError, match="has none"):
+        hf.measure.overlaps(task)
+    with pytest.raises(ValueError, match="disagree on the dimension"):
+        hf.measure.kurtosis(task, size=9)(hf.TwoLayerNet(5, 2))
