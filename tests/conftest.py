@@ -2,6 +2,9 @@ import os
 import subprocess
 import sys
 
+# Before Numba loads, since it reads this once.
+os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # scripts/check-gpu sets it to 0
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -10,8 +13,6 @@ import hermfast as hf
 from hermfast.data.fashion import DEBIAN_FOLDER
 from hermfast.experiments import kinds, toml_files
 from hermfast.experiments.experiment import Context
-
-os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # scripts/check-gpu sets it to 0
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

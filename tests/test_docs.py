@@ -26,6 +26,20 @@ def test_python_examples_learn(page, tmp_path, monkeypatch):
     assert (loss[:, -1] < loss[:, 0]).all()
 
 
+def test_the_examples_of_directions():
+    names = {}
+    exec("\n".join(blocks("docs/directions.md", "python")), names)
+    assert names["law"].exponent == pytest.approx(3, abs=3 * names["law"].se)
+    np.testing.assert_allclose(names["simulated"].overlap[0], names["predicted"], atol=0.15)
+
+
+def test_the_examples_of_sequential_learning():
+    names = {}
+    exec("\n".join(blocks("docs/sequential.md", "python")), names)
+    assert names["fields"].measured["mean_ipr"][0, -1] > 0.06
+    assert names["stairs"].recovery_time(0.7, "v") < np.inf
+
+
 def test_the_cumulant_examples():
     names = {}
     exec("\n".join(blocks("docs/cumulants.md", "python")), names)
