@@ -1,6 +1,7 @@
 """Holds every library to one core, and prints the table of ratios at the end."""
 
 import os
+from functools import partial
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -14,7 +15,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 collect_ignore = ["gpu.py"]  # a script that needs CuPy; scripts/check-gpu runs it
 
 _PASSES = 4
-_best_seconds = {}
+_best_seconds, _notes = {}, []
 
 
 def pytest_collection_modifyitems(items):
@@ -40,6 +41,20 @@ def record(benchmark, request):
 
 
 @pytest.fixture
+def record_once(record):
+    """For what takes too long to repeat."""
+    if record.repeat:
+        pytest.skip("runs in the first pass only")
+    return partial(record, rounds=1)
+
+
+@pytest.fixture
+def note():
+    """``note(text)`` prints a line under the table."""
+    return _notes.append
+
+
+@pytest.fixture
 def use_cores():
     def pin(count):
         if len(CORES) < count:
@@ -53,5 +68,5 @@ def use_cores():
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("best time per sample or value; ratios above 1 favour hermfast")
-    for line in table(_best_seconds):
+    for line in (*table(_best_seconds), *_notes):
         terminalreporter.write_line(line)

@@ -87,6 +87,21 @@ COMPARISONS = [
     ),
     Comparison("its steps alone, 8 units", "16 units, in blocks", "narrow-8", ("narrow-16",), None),
     Comparison("its steps alone, 1 unit", "16 units, in blocks", "narrow-1", ("narrow-16",), None),
+    Comparison("embedded SGD step", "hf.train", "embedded-256", ("hermfast-128-1",), 0.9),
+    Comparison("embedded, 32 rows a call", "hf.train", "embedded-32", ("hermfast-128-1",), 0.9),
+    Comparison("embedded, 1 row a call", "hf.train", "embedded-1", ("hermfast-128-1",), None),
+    Comparison("SGD with a checkpoint", "without", "checkpoint-True", ("checkpoint-False",), None),
+    Comparison("sweep, two workers", "one worker", "sweep-local-2", ("sweep-local-1",), 1.8),
+    Comparison(
+        "sweep, two Dask workers", "one Dask worker", "sweep-dask-2", ("sweep-dask-1",), 1.8
+    ),
+    Comparison(
+        "one-second cell, in a sweep", "in a bare loop", "sweep-local-1", ("sweep-bare",), 0.95
+    ),
+    Comparison(
+        "one-second cell, through Dask", "in a bare loop", "sweep-dask-1", ("sweep-bare",), 0.95
+    ),
+    Comparison("1,000 cells, per cell", "100 cells", "cells-1000", ("cells-100",), 0.9),
     Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),
 ]
 

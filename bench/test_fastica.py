@@ -70,11 +70,10 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
-def test_whole_fit(record, name):
-    if name == "picard" and record.repeat:
-        pytest.skip("takes minutes, so it runs once")
+def test_whole_fit(record_once, name):
     (x, mixing), found = mixture(), []
-    record(f"ica-fit-{name}", lambda: found.append(FITS[name](x)), 1, 1)
+    FITS[name](x[:2000, :4])  # so that compiling is not timed
+    record_once(f"ica-fit-{name}", lambda: found.append(FITS[name](x)), 1)
     # Sampling noise limits them all, so the same accuracy means within 2% of that limit.
     best = hf.FastICA(random_state=0, tol=1e-7).fit(x).components_
     assert amari_distance(found[0], mixing) < 1.02 * amari_distance(best, mixing)

@@ -1,8 +1,9 @@
 """Fast online learning from non-Gaussian data. Rows are samples throughout."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from hermfast import cumulants, fourier, hermite, measure, theory
+from hermfast import cumulants, embed, fourier, hermite, measure, theory
 from hermfast._gpu import DeviceError
 from hermfast._version import __version__
 from hermfast.contrast import Contrast
@@ -10,6 +11,7 @@ from hermfast.data.clones import clone
 from hermfast.data.fashion import fashion_mnist
 from hermfast.data.files import read_array
 from hermfast.key import Key
+from hermfast.learners.checkpoint import Checkpoint
 from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.network import TwoLayerNet
@@ -37,10 +39,21 @@ from hermfast.result import DivergenceWarning, Result
 from hermfast.store import load, save
 
 if TYPE_CHECKING:
+    from hermfast.experiments.sweeps.dataset import load_sweep
+    from hermfast.experiments.sweeps.driver import SweepReport, sweep
     from hermfast.learners.ica.estimator import FastICA
+
+# These load scikit-learn or pydantic, which most programs never need.
+_ON_FIRST_USE = {
+    "FastICA": "learners.ica.estimator",
+    "SweepReport": "experiments.sweeps.driver",
+    "load_sweep": "experiments.sweeps.dataset",
+    "sweep": "experiments.sweeps.driver",
+}
 
 __all__ = [
     "NLGP",
+    "Checkpoint",
     "Classification",
     "Contrast",
     "Dataset",
@@ -57,6 +70,7 @@ __all__ = [
     "Repeated",
     "Result",
     "SpikedCumulant",
+    "SweepReport",
     "TanhGenerator",
     "Task",
     "Teacher",
@@ -65,12 +79,14 @@ __all__ = [
     "__version__",
     "clone",
     "cumulants",
+    "embed",
     "fashion_mnist",
     "fit_gan",
     "fit_quality",
     "fourier",
     "hermite",
     "load",
+    "load_sweep",
     "log_steps",
     "measure",
     "one_unit_ica",
@@ -79,14 +95,17 @@ __all__ = [
     "save",
     "spherical_descent",
     "spherical_sgd",
+    "sweep",
     "theory",
     "train",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "FastICA":  # on first use, since it loads scikit-learn
-        from hermfast.learners.ica.estimator import FastICA
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'hermfast' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"hermfast.{_ON_FIRST_USE[name]}"), name)
 
-        return FastICA
-    raise AttributeError(f"module 'hermfast' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,6 +1,7 @@
 """Writing a file so that it is either whole or absent."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ def atomic_writer(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
         raise FileNotFoundError(f"cannot write {path}: the folder {target.parent} does not exist")
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot write {path}: it is a folder or a device, not a file")
-    temporary = target.with_name(f".hermfast-{secrets.token_hex(6)}.part")
+    temporary = target.with_name(f"{_prefix(target)}{secrets.token_hex(6)}.part")
     options: dict[str, Any] = {"encoding": "utf-8", "newline": ""} if text else {}
     try:
         with temporary.open("x" if text else "xb", **options) as file:
@@ -28,6 +29,17 @@ def atomic_writer(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _prefix(target: Path) -> str:
+    return f".hermfast-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}-"
+
+
+def remove_leftovers(path: PathLike) -> None:
+    """Delete the temporary files of writers of ``path`` that were killed."""
+    target = Path(os.path.realpath(path))
+    for leftover in target.parent.glob(f"{_prefix(target)}*.part"):
+        leftover.unlink(missing_ok=True)
 
 
 def refuse_to_replace(path: Path | None, overwrite: bool) -> None:

@@ -48,6 +48,9 @@ class Contrast:
         self._curvature = _derivative("curvature", curvature, self._slope)
         self._callbacks: dict[np.dtype, Any] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_callbacks": {}}
+
     def _address(self, dtype: np.dtype) -> int:
         if dtype not in self._callbacks:
             slope, curvature = self._slope, self._curvature
@@ -108,7 +111,8 @@ class Objective:
         self.described: Any = contrast
         if callable(contrast) or isinstance(contrast, Contrast):
             self._own = contrast if isinstance(contrast, Contrast) else Contrast(contrast)
-            self.kind, self.described = contrasts.COMPILED, "a user's function"
+            self.kind, value = contrasts.COMPILED, self._own._value
+            self.described = f"a function with G(0.3) = {value(0.3):.6g}, G(2) = {value(2.0):.6g}"
         elif not isinstance(contrast, str):
             self._series = parameter("contrast", contrast, (1,), "(degree + 1,)")
             self.described = self._series.tolist()

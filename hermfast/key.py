@@ -9,10 +9,10 @@ import numpy as np
 
 from hermfast._backends import Backend, backend_of
 from hermfast._checks import FLOATS, check_output, integer
+from hermfast_kernels.scalar import streams
 from hermfast_kernels.types import Array, Stream
 
-_PATH_MASK, _PART_SHIFT, _ROLE_SHIFT = 0xFFFF, 16, 20
-OWN_SUBSTREAMS = 8  # the first of the sub-streams that hermfast draws from itself
+OWN_SUBSTREAMS = streams.OWN_SUBSTREAMS
 ALL_ROWS = np.zeros(0, bool)
 _identity_tables: dict[object, Array] = {}
 
@@ -30,9 +30,9 @@ class Part(enum.IntEnum):
     """Which piece of a labelled source they make: bits 16–19 of the purpose word."""
 
     WHOLE = 0
-    LABELS = 1
-    NEGATIVE = 2
-    POSITIVE = 3
+    LABELS = streams.LABELS
+    NEGATIVE = streams.NEGATIVE
+    POSITIVE = streams.POSITIVE
     SHUFFLE = 4
     CHAIN = 5
     CLASSES = 6
@@ -87,10 +87,10 @@ class Key:
         A source that draws several kinds of number takes one sub-stream for each. Use 1 to 7:
         a hermfast model that is given this key may draw from the others.
         """
-        path = (self.purpose & _PATH_MASK) << 4 | integer("number", number, 1, 15)
-        if path > _PATH_MASK:
+        path = (self.purpose & streams.PATH_MASK) << 4 | integer("number", number, 1, 15)
+        if path > streams.PATH_MASK:
             raise ValueError("sub-streams nest at most four deep, and this key is at the fourth")
-        return replace(self, purpose=self.purpose & ~_PATH_MASK | path)
+        return replace(self, purpose=self.purpose & ~streams.PATH_MASK | path)
 
     def fill_normal(self, out: Array, start: int = 0) -> None:
         """Write standard normals: rows ``start``, ``start + 1``, … of the stream.
@@ -127,11 +127,11 @@ Rng: TypeAlias = (
 
 
 def with_role(key: Key, role: Role) -> Key:
-    return key._with_field(_ROLE_SHIFT, role)
+    return key._with_field(streams.ROLE_SHIFT, role)
 
 
 def with_part(key: Key, part: Part) -> Key:
-    return key._with_field(_PART_SHIFT, part)
+    return key._with_field(streams.PART_SHIFT, part)
 
 
 def stream(key: Key) -> Stream:

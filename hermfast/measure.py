@@ -22,7 +22,7 @@ from hermfast._gpu import to_host
 from hermfast._tiles import host_samples
 from hermfast.cumulants import estimate
 from hermfast.key import Key, Rng, Role, with_role
-from hermfast.learners.loop import Callback
+from hermfast.learners.curves import Callback
 from hermfast.learners.network import TwoLayerNet, unit_cosines
 from hermfast.models.base import Model, Source, Task, checked_task, directions_of
 from hermfast_kernels.cpu import matmul

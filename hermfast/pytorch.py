@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from hermfast._checks import float_dtype, integer
 from hermfast._tiles import tile_rows
-from hermfast.key import Key, Rng
+from hermfast.key import Rng, seekable_key
 from hermfast.models.base import Model, Task, checked_task
 
 try:
@@ -46,7 +46,10 @@ class SourceDataset(IterableDataset):
         self.source = source if isinstance(source, Model) else checked_task("source", source)
         self.n, self.start = None if n is None else integer("n", n), integer("start", start)
         self.batch_size = None if batch_size is None else integer("batch_size", batch_size, 1)
-        self.dtype, self.key = float_dtype(dtype), Key.from_rng(rng)  # here, so workers share it
+        self.dtype, self.key = (
+            float_dtype(dtype),
+            seekable_key(rng, self.start),
+        )  # here, so workers share it
 
     def __len__(self) -> int:
         if self.n is None:

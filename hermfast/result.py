@@ -34,7 +34,8 @@ class Result:
         steps, samples: (time,). Updates made, and training samples seen, at each measurement.
         loss: test name → (replica, time). The mean of (f − y)².
         loss_se: the same shape. Its standard error, from the finite test set.
-        error: the same shape. The share of rows where f > 0 and y > 0 disagree.
+        error: the same shape. The share of rows where f and y lie on different sides of the
+            midpoint of the labels, if there are two, and else of 0.
         gap_se: (replica, time, test, test), in the order of ``loss``. See ``gap``.
         overlap: (replica, time, direction). Signed overlaps with planted directions, if any.
             For a network, the cosine of the unit that is best aligned with each.
@@ -132,7 +133,7 @@ class Result:
 
         With ``level``, it is instead the first measured step at which |overlap| was at least that,
         along ``direction`` or else the last one. An unfinished run gives infinity, so a median
-        counts it, and one that diverged first gives NaN.
+        counts it, and one that diverged or was stopped first gives NaN.
         """
         if level is None:
             if direction is not None or self.settings.get("stop_at") is None:
@@ -145,9 +146,16 @@ class Result:
             column = self.directions.index(one_of("direction", name, self.directions))
             reached = np.abs(self.overlap[:, :, column]) >= number("level", level, 0)
             times = np.where(reached, self.steps, np.inf).min(axis=1, initial=np.inf)
-            late = (self.stopped_at >= 0) & np.isfinite(times) & (times > self.stopped_at)
-            times[late] = self.stopped_at[late]
+            times = self._with_stops(times, name, level)
         return np.where(self.diverged & np.isinf(times), np.nan, times)
+
+    def _with_stops(self, times: Array, direction: str, level: float) -> Array:
+        """A stopped replica had reached its own level by then, and can say nothing of later."""
+        stopped = self.stopped_at >= 0
+        if level <= (self.settings.get("stop_at") or {}).get(direction, -1):
+            return np.where(stopped, np.minimum(times, self.stopped_at), times)
+        known = np.where(np.isinf(times), np.nan, np.minimum(times, self.stopped_at))
+        return np.where(stopped, known, times)
 
     def values(self, label: str) -> list[Any]:
         """The distinct values of a label, in order of appearance."""

@@ -12,7 +12,7 @@ from hypothesis import settings
 import hermfast as hf
 from hermfast.data.fashion import DEBIAN_FOLDER
 from hermfast.experiments import kinds, toml_files
-from hermfast.experiments.experiment import Context
+from hermfast.experiments.context import Context
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -19,7 +19,7 @@ network.width = 8
 measure = { test_size = 20, points = 4 }
 data = { dim = 3, coef = [0.4, 0.5, 0.3] }
 """
-WRITTEN = ["curves.csv", "figure.pdf", "figure.png", "networks.npz", "result.npz"]
+WRITTEN = ["checkpoints", "curves.csv", "figure.pdf", "figure.png", "networks.npz", "result.npz"]
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_plot_and_info(cli, task):
         ("run small.toml --set lr=fast", "lr must be a real number, got 'fast'"),
         ("run small.toml --set lr=[1,2]", "lr must be a number or a table"),
         ("run small.toml --set data.b=[1,2]", "data: the arguments disagree"),
-        ("run small.toml --set data.file=x", "coef cannot be set too"),
+        ("run small.toml --set data.file=small.toml", "coef cannot be set too"),
         ("run small.toml --set steps", "key=value"),
         ("run small.toml --out small.toml", "must be a folder"),
         ("run small.toml --steps 3", "No such option"),

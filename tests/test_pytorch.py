@@ -18,15 +18,13 @@ pytestmark = pytest.mark.filterwarnings(
 
 @pytest.mark.parametrize(("workers", "method"), [(0, None), (3, "fork"), (2, "spawn")])
 def test_batches_are_the_stream_for_any_number_of_workers(task, workers, method):
-    data = SourceDataset(
-        task, 103, batch_size=10, start=5
-    )  # with no seed, which workers must share
+    data = SourceDataset(task, 103, batch_size=10)  # with no seed, which workers must share
     batches = list(
         torch.utils.data.DataLoader(data, None, num_workers=workers, multiprocessing_context=method)
     )
     assert len(batches) == len(data) == 11
     for got, expected in zip(
-        zip(*batches, strict=True), task.sample(103, start=5, rng=data.key), strict=True
+        zip(*batches, strict=True), task.sample(103, rng=data.key), strict=True
     ):
         np.testing.assert_array_equal(torch.cat(got).numpy(), expected)
 

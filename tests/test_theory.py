@@ -171,3 +171,13 @@ def test_the_constant_of_one_fastica_step(contrast, K):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_the_leading_order_is_the_first_that_the_contrast_sees():
+    skewed = hf.SpikedCumulant(16, 15, latent=[0, 1, 0.3])
+    full, expanded = (
+        theory.drift(skewed, "he4", 0.01, lr=1e-15, expansion=e) for e in (False, True)
+    )
+    assert expanded == pytest.approx(full, rel=1e-3, abs=0)
+    with pytest.raises(ValueError, match="share no Hermite order"):
+        theory.fastica_overlap(SPIKED, "he3", 100)

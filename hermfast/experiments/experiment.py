@@ -1,11 +1,11 @@
 """What every kind of experiment is: settings that can be run, drawn and summarised."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from hermfast._tidy import Tidy
+from hermfast.experiments.context import Context
 from hermfast.experiments.schema import Count, Seed, Table
 from hermfast.key import Key
 from hermfast.learners.network import TwoLayerNet
@@ -14,7 +14,6 @@ from hermfast.result import Result, tidy
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-T = TypeVar("T")
 # What result.npz holds: a Result, or a dict with "experiment", "keys", "table" and any arrays.
 Findings: TypeAlias = Any
 
@@ -22,22 +21,6 @@ Findings: TypeAlias = Any
 class Outcome(NamedTuple):
     result: Findings
     networks: Sequence[TwoLayerNet] = ()  # one for each row of a Result
-
-
-@dataclass(frozen=True)
-class Context:
-    """How to run, as opposed to what. Nothing here changes a result."""
-
-    progress: bool | None = None
-    threads: int | None = None
-
-    def options(self, *name: object) -> dict[str, Any]:
-        """Keywords for the call to a learner that has this name within the experiment."""
-        return {"progress": self.progress, "threads": self.threads}
-
-    def stage(self, name: Sequence[object], work: Callable[[], T]) -> T:
-        """A short piece of an experiment, whose result can be saved."""
-        return work()
 
 
 class Experiment(Table):
@@ -59,6 +42,17 @@ class Experiment(Table):
     @abstractmethod
     def summary(self, result: Findings) -> str:
         """What ``hermfast run`` prints."""
+
+    def length_keys(self) -> list[str]:
+        """The keys that say only how long it runs, and that a resumed run may raise."""
+        return []
+
+    def length(self) -> int:
+        """A number to which the time taken is roughly proportional, apart from setting up."""
+        return getattr(self, "steps") if self.length_keys() else 1  # noqa: B009
+
+    def shortened(self, length: int) -> Self:
+        return self.model_copy(update={"steps": length}) if self.length_keys() else self
 
     @property
     def replica_ids(self) -> range:

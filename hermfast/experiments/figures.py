@@ -49,6 +49,7 @@ def band(
     axes.plot(
         x, middle, color=shade, linewidth=width, label=label, marker="o" if len(x) == 1 else None
     )
+    axes.update_datalim(np.column_stack([x, x]), updatey=False)  # even if every run diverged
     axes.fill_between(x, low, high, color=shade, alpha=0.2, linewidth=0)
 
 

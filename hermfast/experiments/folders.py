@@ -1,62 +1,145 @@
 """The folder that a run writes: choosing it before the run, and filling it after."""
 
 import itertools
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from hermfast.experiments import figures
+from filelock import FileLock, Timeout
+
+from hermfast._differences import differences
+from hermfast._files import remove_leftovers
 from hermfast.experiments.experiment import Experiment, Outcome, table_of
-from hermfast.store import save
+from hermfast.experiments.inputs import by_content
+from hermfast.experiments.sweeps.folder import is_sweep
+from hermfast.store import load, save
 
 _RESULT, _NETWORKS, _CURVES = "result.npz", "networks.npz", "curves.csv"
 _FIGURES = ("figure.png", "figure.pdf")
 FILES = (_RESULT, _NETWORKS, _CURVES, *_FIGURES)
+CHECKPOINTS = "checkpoints"
+_NOTE, _LOCK = "experiment.npz", "lock"  # in that folder: whose they are, and whether it is in use
+
+
+class RunFolder:
+    """A folder that this process alone is running an experiment in."""
+
+    def __init__(self, path: Path, experiment: Experiment) -> None:
+        self.path, self.checkpoints, self._experiment = path, path / CHECKPOINTS, experiment
+        self._settings, self.resumed = by_content(experiment.document()), False
+        self._found: dict[str, int] = {}
+
+    def has_work(self) -> bool:
+        return any(path.name != _NOTE for path in self.checkpoints.glob("*.npz"))
+
+    def objection(self) -> str:
+        """Why the run that is here cannot be continued; empty if it can."""
+        if not (self.checkpoints / _NOTE).exists():
+            return f"already holds {', '.join(files_in(self.path) or [CHECKPOINTS])}"
+        earlier = load(self.checkpoints / _NOTE)["settings"]
+        changed = differences(earlier, self._settings, ["title", *self._experiment.length_keys()])
+        return changed and f"holds a run with other settings: {changed}"
+
+    def holds_it_unfinished(self) -> bool:
+        if not (self.checkpoints / _NOTE).exists():
+            return False
+        note = load(self.checkpoints / _NOTE)
+        return not note["finished"] and not differences(note["settings"], self._settings)
+
+    def begin(self, resume: bool) -> None:
+        self.resumed, self._found = resume and self.has_work(), self._versions()
+        for path in () if resume else self.checkpoints.glob("*.npz"):
+            path.unlink()
+        save(self.checkpoints / _NOTE, {"settings": self._settings, "finished": False})
+
+    def write(self, outcome: Outcome) -> Path:
+        """Write the run's files, the result first, and return where they went.
+
+        If something else has written there meanwhile, they go to a new folder beside it.
+        """
+        folder = self.path
+        if self._versions().items() - self._found.items():
+            folder = next(path for path in _numbered(folder.resolve()) if _created(path))
+        for name in FILES:
+            remove_leftovers(folder / name)
+        save(folder / _RESULT, outcome.result)
+        (folder / _NETWORKS).unlink(missing_ok=True)
+        if outcome.networks:
+            save(folder / _NETWORKS, outcome.networks)
+        table_of(outcome.result).to_csv(folder / _CURVES)
+        self._draw(outcome, folder)
+        save(self.checkpoints / _NOTE, {"settings": self._settings, "finished": True})
+        return folder
+
+    def _draw(self, outcome: Outcome, folder: Path) -> None:
+        from hermfast.experiments import figures
+
+        figure = self._experiment.draw(outcome.result)
+        for name in _FIGURES:
+            figures.write(figure, folder / name)
+
+    def _versions(self) -> dict[str, int]:
+        return {name: (self.path / name).stat().st_mtime_ns for name in files_in(self.path)}
 
 
 @contextmanager
-def claimed(out: Path | None, name: str, overwrite: bool) -> Iterator[Path]:
-    """A writable folder for a run. One made here is removed again if the run leaves it empty."""
-    if out is None and not overwrite:
-        folder, made = _new_folder(Path("results") / name), True
-    else:
-        folder = out or Path("results") / name
-        if folder.exists() and not folder.is_dir():
-            raise ValueError(f"--out must be a folder, but {folder} is a file")
-        if (earlier := files_in(folder)) and not overwrite:
-            raise ValueError(
-                f"{folder} already holds {', '.join(earlier)}; "
-                "choose another --out, or add --overwrite"
-            )
-        made = not folder.exists()
-        folder.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder).close()  # better to fail now than after the run
+def claimed(
+    out: Path | None, name: str, experiment: Experiment, overwrite: bool
+) -> Iterator[RunFolder]:
+    """``out``; or else the folder of this very run, if it was stopped; or else a new one."""
+    named = out is not None or overwrite
+    base = out or Path("results") / name
+    if named and base.exists() and not base.is_dir():
+        raise ValueError(f"--out must be a folder, but {base} is a file")
+    if named and is_sweep(base):
+        raise ValueError(f"{base} holds a sweep; choose another --out")
+    for path in [base] if named else _numbered(base):
+        folder, made = RunFolder(path, experiment), _created(path)
+        with ExitStack() as stack:
+            if not (named or made or _is_stopped_run(folder)):
+                continue
+            if not stack.enter_context(_locked(folder, made)):
+                if named:
+                    raise ValueError(f"{path} is in use by a run that is still going")
+                continue
+            occupied = bool(files_in(path)) or folder.has_work()
+            resume = _is_stopped_run(folder) if overwrite else occupied
+            if resume and (why := folder.objection()):
+                raise ValueError(f"{path} {why}; choose another --out, or add --overwrite")
+            folder.begin(resume)
+            yield folder
+            return
+
+
+@contextmanager
+def _locked(folder: RunFolder, made: bool) -> Iterator[bool]:
+    """Whether the lock was free. A run that has kept nothing leaves nothing behind."""
+    folder.checkpoints.mkdir(exist_ok=True)
+    lock = FileLock(folder.checkpoints / _LOCK, timeout=0)
     try:
-        yield folder
+        lock.acquire()
+    except Timeout:
+        yield False
+        return
+    try:
+        yield True
     finally:
-        if made:
+        lock.release()
+        if not folder.has_work() and not (
+            files_in(folder.path) and (folder.checkpoints / _NOTE).exists()
+        ):
+            for name in (_NOTE, _LOCK):
+                (folder.checkpoints / name).unlink(missing_ok=True)
             with suppress(OSError):
-                folder.rmdir()
+                folder.checkpoints.rmdir()
+                if made:
+                    folder.path.rmdir()
 
 
-def write(folder: Path, experiment: Experiment, outcome: Outcome, overwrite: bool) -> Path:
-    """Write a run's files, the result first, and return where they went.
-
-    If another run has filled the folder meanwhile, they go to a new one beside it.
-    """
-    if files_in(folder) and not overwrite:
-        folder = _new_folder(folder.resolve())
-    folder.mkdir(parents=True, exist_ok=True)
-    save(folder / _RESULT, outcome.result)
-    (folder / _NETWORKS).unlink(missing_ok=True)
-    if outcome.networks:
-        save(folder / _NETWORKS, outcome.networks)
-    table_of(outcome.result).to_csv(folder / _CURVES)
-    figure = experiment.draw(outcome.result)
-    for name in _FIGURES:
-        figures.write(figure, folder / name)
-    return folder
+def _is_stopped_run(folder: RunFolder) -> bool:
+    with suppress(OSError, ValueError):  # not ours to judge, if it was not asked for by name
+        return folder.holds_it_unfinished()
+    return False
 
 
 def result_file(path: Path) -> Path:
@@ -68,12 +151,14 @@ def files_in(folder: Path) -> list[str]:
     return [name for name in FILES if (folder / name).exists()]
 
 
-def _new_folder(base: Path) -> Path:
-    """The first of base, base-2, base-3, … that this call manages to create."""
-    base.parent.mkdir(parents=True, exist_ok=True)
-    for number in itertools.count(1):
-        folder = base if number == 1 else base.with_name(f"{base.name}-{number}")
-        with suppress(FileExistsError):
-            folder.mkdir()
-            break
-    return folder
+def _numbered(base: Path) -> Iterator[Path]:
+    yield base
+    yield from (base.with_name(f"{base.name}-{number}") for number in itertools.count(2))
+
+
+def _created(folder: Path) -> bool:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        folder.mkdir()
+        return True
+    return False

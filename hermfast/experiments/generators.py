@@ -10,6 +10,7 @@ from pydantic import Field
 from hermfast._version import __version__
 from hermfast.data.fashion import cache_folder, fashion_mnist
 from hermfast.data.files import read_array
+from hermfast.experiments.context import Context
 from hermfast.experiments.schema import Count, Seed, Table
 from hermfast.learners.gan import fit_gan
 from hermfast.models.generator import TanhGenerator
@@ -31,7 +32,7 @@ class Generator(Table):
     seed: Seed = 0
 
 
-def trained(settings: Generator, progress: bool | None) -> TanhGenerator:
+def trained(settings: Generator, context: Context) -> TanhGenerator:
     if settings.file is None:
         x = fashion_mnist(label=settings.label, folder=settings.folder)[0]
     else:
@@ -42,7 +43,13 @@ def trained(settings: Generator, progress: bool | None) -> TanhGenerator:
     path = cache_folder() / "generators" / f"{hashlib.sha256(identity).hexdigest()[:24]}.npz"
     with contextlib.suppress(OSError, ValueError):  # absent or damaged, so train it again
         return load(path)
-    generator = fit_gan(x, **recipe, rng=settings.seed, progress=progress)
+    generator = fit_gan(
+        x,
+        **recipe,
+        rng=settings.seed,
+        checkpoint=context.checkpoint("generator"),
+        progress=context.progress,
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         save(path, generator)

@@ -7,14 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from hermfast.experiments.experiment import Context, Experiment, Outcome
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Outcome
 from hermfast.experiments.schema import Count, Table
 from hermfast.key import Key
-from hermfast.learners.loop import Callback
+from hermfast.learners.curves import Callback
 from hermfast.learners.network import TwoLayerNet
 from hermfast.learners.schedule import log_steps
 from hermfast.learners.training import train
-from hermfast.models.base import Task
+from hermfast.models.base import Task, directions_of
 from hermfast.result import rows_of
 
 
@@ -59,6 +60,9 @@ class NetworkExperiment(Experiment):
         key = self.key().for_replica(replica)
         return TwoLayerNet(dim, **shape, dtype=self.dtype, device=self.device, rng=key)
 
+    def length_keys(self) -> list[str]:
+        return ["steps"]
+
     def launch(self) -> tuple[Any, ...]:
         """Equal for experiments that ``run_together`` accepts."""
         shared = self.kind, self.seed, self.device, self.steps, self.batch_size
@@ -78,6 +82,9 @@ def run_together(experiments: Sequence[NetworkExperiment], context: Context) -> 
         [run for plan in plans for run in plan],
         np.repeat(range(len(plans)), list(map(len, plans))),
     )
+
+    if len({(*run.tests, "/", *directions_of(run.task)) for plan in plans for run in plan[:1]}) > 1:
+        raise ValueError("experiments with different tests or directions cannot share a launch")
 
     def measure(net: TwoLayerNet, step: int, row: int) -> dict[str, Any]:
         found = (callback(net, step, row) or {} for callback in runs[row].callbacks)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hermfast._checks import suggestion
+from hermfast.experiments.inputs import with_paths
 
 _PRESETS = Path(__file__).parent / "presets"
 
@@ -32,27 +33,52 @@ def read(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, as TOML requires") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
-    _anchor_files(document, path.parent)
+    # A path written in a file is relative to that file, wherever the command is run.
+    document = with_paths(document, lambda name: str(path.parent / Path(name).expanduser()))
     for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals or not key.strip():
-            raise ValueError(f"--set takes key=value, got {override!r}")
-        _assign(document, key.strip().split("."), _parse_value(text.strip()))
+        assign(document, *pair("--set", override))
     return document
 
 
-def _anchor_files(node: Any, folder: Path) -> None:
-    """A path written in a file is relative to that file, wherever the command is run."""
-    for key in ("file", "folder"):
-        if isinstance(node, dict) and isinstance(node.get(key), str):
-            node[key] = str(folder / Path(node[key]).expanduser())
-    if isinstance(node, dict) and isinstance(names := node.get("files"), list):
-        node["files"] = [
-            str(folder / Path(n).expanduser()) if isinstance(n, str) else n for n in names
-        ]
-    for child in node.values() if isinstance(node, dict) else node:
-        if isinstance(child, dict | list):
-            _anchor_files(child, folder)
+def pair(option: str, text: str) -> tuple[str, Any]:
+    key, value = _split(option, text)
+    return key, _parse_value(value)
+
+
+def grid(options: Sequence[str]) -> dict[str, list[Any]]:
+    """From ``key=v1,v2``, where values may be lists, tables or bare words."""
+    axes: dict[str, list[Any]] = {}
+    for key, text in (_split("--grid", option) for option in options):
+        if key in axes:
+            raise ValueError(f"--grid names {key} twice; list all its values once, with commas")
+        values = _parse_value(f"[{text}]")
+        if not isinstance(values, list) and any(bracket in text for bracket in "[{"):
+            raise ValueError(f"--grid {key} must list TOML values, got {text!r}")
+        axes[key] = (
+            values
+            if isinstance(values, list)
+            else [_parse_value(word.strip()) for word in text.split(",")]
+        )
+    return axes
+
+
+def _split(option: str, text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ValueError(f"{option} takes key=value, got {text!r}")
+    return key.strip(), value.strip()
+
+
+def look_up(node: Any, dotted: str) -> Any:
+    """None for a key that is not set."""
+    for key in dotted.split("."):
+        items = dict(enumerate(node)) if isinstance(node, list) else node
+        node = (
+            items.get(int(key) if isinstance(node, list) else key)
+            if isinstance(items, dict)
+            else None
+        )
+    return node
 
 
 def _parse_value(text: str) -> Any:
@@ -65,8 +91,9 @@ def _parse_value(text: str) -> Any:
         return {"True": True, "False": False}.get(text, text)
 
 
-def _assign(document: dict[str, Any], keys: list[str], value: Any) -> None:
+def assign(document: dict[str, Any], dotted: str, value: Any) -> None:
     node: Any = document
+    keys = dotted.split(".")
     for depth, key in enumerate(keys):
         index: str | int = key
         problem = f"cannot set {'.'.join(keys)}: {'.'.join(keys[:depth])}"

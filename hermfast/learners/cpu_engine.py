@@ -9,19 +9,30 @@ from hermfast._threads import Job, run_jobs
 from hermfast.key import Role, with_role
 from hermfast.learners.cpu_feed import tiles
 from hermfast.learners.engine import OnWork
-from hermfast.learners.network import is_finite, pack, rows_per_tile, unpack
+from hermfast.learners.network import is_finite, pack, rows_per_tile, unpack, unpacked
 from hermfast.learners.network_engine import NetworkEngine, Replica, anchor
 from hermfast.learners.scores import Scores, score
 from hermfast_kernels.cpu import network, sgd
+from hermfast_kernels.types import Array
 
 
 class CpuEngine(NetworkEngine):
+    on = CPU
+
     def __init__(
         self, replicas: list[Replica], batch_size: int, tests: Sequence[str], threads: int
     ) -> None:
         super().__init__(replicas, batch_size, tests)
         self._batch_size, self._threads = batch_size, threads
-        self._packed = [pack(replica.net, CPU) for replica in replicas]
+        self._repack()
+
+    def _repack(self) -> None:
+        self._packed = [pack(replica.net, CPU) for replica in self.replicas]
+
+    def state(self) -> list[dict[str, Array]]:
+        pairs = zip(self.replicas, self._packed, strict=True)
+        views = (unpacked(replica.net, CPU, packed) for replica, packed in pairs)
+        return [{name: values.copy() for name, values in weights.items()} for weights in views]
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
         first, last = anchor(self.step, self._batch_size), anchor(step, self._batch_size)

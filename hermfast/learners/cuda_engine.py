@@ -11,7 +11,7 @@ from hermfast._backends import backend
 from hermfast.key import Role, with_role
 from hermfast.learners.cuda_feed import Feed, launch_rows
 from hermfast.learners.engine import OnWork
-from hermfast.learners.network import pack, rows_per_tile, unpack
+from hermfast.learners.network import pack, rows_per_tile, unpack, unpacked
 from hermfast.learners.network_engine import NetworkEngine, Replica, anchor
 from hermfast.learners.scores import Scores, score
 from hermfast_kernels.scalar.blocks import block_rows
@@ -23,6 +23,7 @@ class CudaEngine(NetworkEngine):
 
     def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
         super().__init__(replicas, batch_size, tests)
+        self.on = backend("cuda")
         alike: dict[object, list[int]] = defaultdict(list)
         for r, (net, _, _, _, plan) in enumerate(replicas):
             layout = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests))
@@ -30,6 +31,18 @@ class CudaEngine(NetworkEngine):
         self._stacks = [
             (rows, _Stack([replicas[r] for r in rows], batch_size)) for rows in alike.values()
         ]
+
+    def _repack(self) -> None:
+        for _, stack in self._stacks:
+            stack.repack()
+
+    def state(self) -> list[dict[str, Array]]:
+        found = {
+            r: weights
+            for rows, stack in self._stacks
+            for r, weights in zip(rows, stack.state(), strict=True)
+        }
+        return [found[r] for r in sorted(found)]
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
         for rows, stack in self._stacks:
@@ -65,8 +78,18 @@ class _Stack:
             for p in range(len(self._plan.pieces))
         ]
         self._rates = cuda.kernel_input(np.array([r.rates for r in replicas]), net.dtype)
-        self._packed = self._network.stack_networks([pack(net, cuda) for net in self._nets])
+        self.repack()
+
+    def repack(self) -> None:
+        self._packed = self._network.stack_networks([pack(net, self._cuda) for net in self._nets])
         self._current = self._packed
+
+    def state(self) -> list[dict[str, Array]]:
+        host = self._network.Network._make([*map(_gpu.to_host, self._packed[:5]), 0])
+        return [
+            unpacked(net, self._cuda, self._network.one_network(host, r))
+            for r, net in enumerate(self._nets)
+        ]
 
     def advance(self, start: int, step: int, diverged_at: Array, on_work: OnWork) -> Array:
         """Returns the new ``diverged_at``."""

@@ -47,6 +47,22 @@ class Engine(ABC):
     def overlaps(self) -> Array:
         """(replica, direction), on the host."""
 
+    @abstractmethod
+    def state(self) -> Any:
+        """Host copies of all that ``restore`` needs."""
+
+    @abstractmethod
+    def restore(self, state: Any) -> None:
+        """Go back to a state. The step, and who has diverged or stopped, are set already."""
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, Array]:
+        """Digests of the inputs that settings do not describe, such as "data"."""
+
+    @abstractmethod
+    def weight_digest(self) -> Array:
+        """A digest of the learners as they stand."""
+
     def test(self, on_work: OnWork) -> Scores:
         """Score the replicas as they stand, with a leading replica axis."""
         return Scores.unknown((len(self.replica_ids),), 0)

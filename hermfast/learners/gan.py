@@ -1,5 +1,8 @@
 """The GAN of Figure 2's caption: a tanh generator against a two-layer ReLU discriminator."""
 
+from contextlib import nullcontext
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
@@ -7,6 +10,8 @@ from tqdm import tqdm
 from hermfast._checks import integer, number, one_of
 from hermfast._tiles import host_samples, spans
 from hermfast.key import Key, Rng
+from hermfast.learners.checkpoint import CheckpointLike, Keeper
+from hermfast.learners.fingerprints import digest
 from hermfast.learners.network import TwoLayerNet
 from hermfast.models.dataset import Dataset
 from hermfast.models.generator import TanhGenerator
@@ -25,6 +30,14 @@ class Player:
             for flat in (self.weights, self.gradient)
         )
         self._steps = 0
+
+    def state(self) -> dict[str, Any]:
+        arrays = {"weights": self.weights, "mean": self._mean, "square": self._square}
+        return {"steps": self._steps, **{name: values.copy() for name, values in arrays.items()}}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.weights[:], self._mean[:] = state["weights"], state["mean"]
+        self._square[:], self._steps = state["square"], state["steps"]
 
     def step(self, lr: float) -> None:
         self._steps += 1
@@ -61,6 +74,7 @@ def fit_gan(
     lr: float = 1e-4,
     start: str = "literal",
     rng: Rng = None,
+    checkpoint: CheckpointLike = None,
     progress: bool | None = None,
 ) -> TanhGenerator:
     """Train tanh(F z + b) to imitate the rows of x, (rows, dim), on the CPU in float32.
@@ -69,6 +83,7 @@ def fit_gan(
     one for the generator on the same fakes, both on binary cross-entropy. Layers start as
     ``torch.nn.Linear``. With ``start="bias"``, b starts at atanh of the data's mean instead, which
     fits far better. If x leaves [−1, 1], each column is scaled into it, and the generator back.
+    ``checkpoint`` is as in ``train``, and keeps whole epochs.
 
     >>> fit_gan(np.eye(4), latents=2, epochs=1, rng=0).sample(3, rng=0).shape
     (3, 4)
@@ -94,20 +109,49 @@ def fit_gan(
         second.W, np.concatenate([second.b, second.a, [second.c]], dtype=np.float32)
     )
 
-    both, noise = np.empty((2 * min(batch_size, count), dim), np.float32), key.substream(3)
-    real, z = np.empty((count, dim), np.float32), np.empty((count, latents), np.float32)
-    for epoch in tqdm(range(epochs), "GAN", disable=None if progress is None else not progress):
-        data.fill(real, np.empty(count, np.float32), key, epoch * count)
-        noise.fill_normal(z, epoch * count)
-        with np.errstate(all="ignore"):
-            for span in spans(0, count, batch_size):
-                size = span.stop - span.start
-                both[:size], fake = real[span], both[size : 2 * size]
-                generate(generator, z[span], fake)
-                discriminator_gradient(discriminator, both[: 2 * size])
-                discriminator.step(lr)
-                generator_gradient(generator, discriminator, z[span], fake)
-                generator.step(lr)
-        if not np.isfinite(generator.weights).all() or not np.isfinite(discriminator.weights).all():
-            raise ValueError(f"the GAN diverged in epoch {epoch + 1}; lr must be below {lr:g}")
+    players, keeper, done = {"generator": generator, "discriminator": discriminator}, None, 0
+    if checkpoint is not None:
+        sizes = {"latents": latents, "width": width, "batch_size": batch_size}
+        identity = {"key": repr(key), "learner": "fit_gan", "lr": lr, "start": start, **sizes}
+        keeper = Keeper(checkpoint, identity, {"data": digest(data.x)})
+    if keeper and keeper.state:
+        if (done := keeper.state["epochs"]) > epochs:
+            keeper.refuse(f"it is at epoch {done} already, and epochs is {epochs}")
+        for name, player in players.items():
+            player.restore(keeper.state[name])
+    hidden = None if progress is None else not progress
+    with keeper.guarding() if keeper else nullcontext():
+        for epoch in tqdm(range(done, epochs), "GAN", epochs, initial=done, disable=hidden):
+            _train_epoch(generator, discriminator, data, key, epoch, batch_size, lr)
+            if keeper:
+                keeper.update(
+                    {"epochs": epoch + 1} | {name: p.state() for name, p in players.items()}
+                )
     return TanhGenerator(generator.matrix, generator.vector, offset=offset, scale=scale)
+
+
+def _train_epoch(
+    generator: Player,
+    discriminator: Player,
+    data: Dataset,
+    key: Key,
+    epoch: int,
+    batch_size: int,
+    lr: float,
+) -> None:
+    count, dim, latents = len(data), data.dim, len(generator.matrix[0])
+    both = np.empty((2 * min(batch_size, count), dim), np.float32)
+    real, z = np.empty((count, dim), np.float32), np.empty((count, latents), np.float32)
+    data.fill(real, np.empty(count, np.float32), key, epoch * count)
+    key.substream(3).fill_normal(z, epoch * count)
+    with np.errstate(all="ignore"):
+        for span in spans(0, count, batch_size):
+            size = span.stop - span.start
+            both[:size], fake = real[span], both[size : 2 * size]
+            generate(generator, z[span], fake)
+            discriminator_gradient(discriminator, both[: 2 * size])
+            discriminator.step(lr)
+            generator_gradient(generator, discriminator, z[span], fake)
+            generator.step(lr)
+    if not np.isfinite(generator.weights).all() or not np.isfinite(discriminator.weights).all():
+        raise ValueError(f"the GAN diverged in epoch {epoch + 1}; lr must be below {lr:g}")

@@ -1,62 +1,21 @@
 """The one training loop: advance, measure, report."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from hermfast._checks import as_list, real_array
 from hermfast.key import Key
-from hermfast.learners.engine import Engine, OnWork
-from hermfast.learners.scores import Scores
+from hermfast.learners.checkpoint import CheckpointLike
+from hermfast.learners.curves import Callback, Curves
+from hermfast.learners.engine import Engine
+from hermfast.learners.resuming import Resumable
 from hermfast.result import DivergenceWarning, Result
 from hermfast_kernels.types import Array
 
-Callback: TypeAlias = Callable[[Any, int, int], Mapping[str, Any] | None]
-
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
-
-
-class Curves:
-    """Everything measured, with leading axes (replica, time)."""
-
-    def __init__(self, engine: Engine, times: Array) -> None:
-        self.times, self.shape = times, (len(engine.replica_ids), len(times))
-        self.scores = Scores.unknown(self.shape, len(engine.tests))
-        self.overlap = np.full((*self.shape, len(engine.directions)), np.nan)
-        self.measured: dict[str, Array] = {}
-
-    def measure(self, t: int, engine: Engine, callbacks: list[Callback], on_work: OnWork) -> None:
-        self.scores.put((slice(None), t), engine.test(on_work))
-        self.overlap[:, t] = engine.overlaps()
-        for r in np.flatnonzero(engine.diverged_at < 0).tolist():
-            for callback in callbacks:
-                self._record(r, t, callback(engine.learner(r), engine.step, r))
-
-    def _record(self, r: int, t: int, returned: object) -> None:
-        if returned is None:
-            return
-        if not isinstance(returned, Mapping) or not all(isinstance(name, str) for name in returned):
-            raise TypeError(f"callback must return None or a mapping with names, got {returned!r}")
-        for name, raw in returned.items():
-            value = real_array(f"the callback's {name!r}", raw)
-            if name not in self.measured:
-                self.measured[name] = np.full(self.shape + value.shape, np.nan)
-            if self.measured[name].shape[2:] != value.shape:
-                raise ValueError(
-                    f"the callback's {name!r} must keep its shape {self.measured[name].shape[2:]}, "
-                    f"got shape {value.shape}"
-                )
-            self.measured[name][r, t] = value
-
-
-def checked_callbacks(callback: Any) -> list[Callback]:
-    callbacks = [] if callback is None else as_list(callback)
-    if not all(map(callable, callbacks)):
-        raise TypeError(f"callback must be a function of (learner, step, row), got {callback!r}")
-    return callbacks
 
 
 def run_loop(
@@ -68,22 +27,34 @@ def run_loop(
     settings: dict[str, Any],
     callbacks: list[Callback],
     progress: bool | None,
+    checkpoint: CheckpointLike,
 ) -> Result:
     """Train to ``steps``, stopping to measure at each of ``times``."""
-    curves, count = Curves(engine, times), len(engine.replica_ids)
-    total = engine.step_work * steps * count + engine.test_work * len(times)
+    kept = None if checkpoint is None else Resumable(checkpoint, engine, key, settings)
+    curves, count = (
+        kept.resume(steps, times) if kept else Curves(engine, times),
+        len(engine.replica_ids),
+    )
+    total = engine.step_work * steps * count + engine.test_work * len(curves.times)
+    done = engine.step_work * engine.step * count + engine.test_work * curves.count
     reported = np.zeros(count, bool)
     hidden = None if progress is None else not progress
-    with tqdm(total=total, disable=hidden, bar_format=_BAR, smoothing=0.02) as bar:
-        for t, step in enumerate(np.union1d(times, [steps]).tolist()):
-            engine.advance(step, bar.update)
-            engine.step = step
+    with (
+        tqdm(total=total, initial=done, disable=hidden, bar_format=_BAR, smoothing=0.02) as bar,
+        kept.guarding() if kept else nullcontext(),
+    ):
+        for goal in np.union1d(curves.times[curves.count :], [steps]).tolist():
+            for step in kept.stops(goal, curves) if kept else [goal]:
+                engine.advance(step, bar.update)
+                engine.step = step
             for r in np.flatnonzero((engine.diverged_at >= 0) & ~reported).tolist():
                 reported[r] = True
                 message = f"{_name(engine, r)} diverged at step {engine.diverged_at[r]}"
                 warnings.warn(f"{message}; {engine.advice}", DivergenceWarning, stacklevel=3)
-            if t < len(times):
-                curves.measure(t, engine, callbacks, bar.update)
+            if curves.count < len(curves.times):
+                curves.measure(engine, callbacks, bar.update)
+        if kept:
+            kept.remember(curves)
         bar.update(total - bar.n)
     lost = reported[:, None] & (curves.times >= engine.diverged_at[:, None])
     for values in (*curves.scores, curves.overlap, *curves.measured.values()):

@@ -222,10 +222,19 @@ def pack(net: TwoLayerNet, on: Backend) -> Any:
     return on.kernels("network").pack_network(*weights, number("scale", net.scale), activation)
 
 
-def unpack(net: TwoLayerNet, on: Backend, packed: Any) -> None:
-    """Copy packed weights back, into the network's own arrays."""
+def unpacked(net: TwoLayerNet, on: Backend, packed: Any) -> dict[str, Array]:
+    """Views of packed weights, in their public shapes."""
     weights = on.kernels("network").unpack_network(packed, net.width, net.dim)
-    for name, values in zip(PARAMETERS, weights, strict=True):
+    return dict(zip(PARAMETERS, weights, strict=True))
+
+
+def unpack(net: TwoLayerNet, on: Backend, packed: Any) -> None:
+    assign_weights(net, unpacked(net, on, packed))
+
+
+def assign_weights(net: TwoLayerNet, weights: Mapping[str, Array]) -> None:
+    """Copy into the network's own arrays."""
+    for name, values in weights.items():
         _assign(net._weights[name], values)
 
 
@@ -250,8 +259,7 @@ def is_finite(net: TwoLayerNet) -> bool:
 
 
 def copy_weights(target: TwoLayerNet, source: TwoLayerNet) -> None:
-    for name, values in source._weights.items():
-        _assign(target._weights[name], values)
+    assign_weights(target, source._weights)
 
 
 def check_finite(net: TwoLayerNet) -> None:

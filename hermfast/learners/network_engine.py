@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hermfast._backends import Backend
 from hermfast.key import Key
 from hermfast.learners.engine import Engine, OnWork
-from hermfast.learners.network import TwoLayerNet, mark_diverged, unit_cosines
+from hermfast.learners.fingerprints import digest, task_digest
+from hermfast.learners.network import TwoLayerNet, assign_weights, mark_diverged, unit_cosines
 from hermfast.learners.scores import TestPlan
 from hermfast.models.base import Task, directions_of
 from hermfast_kernels.scalar.blocks import block_rows
@@ -30,6 +32,8 @@ class Replica(NamedTuple):
 class NetworkEngine(Engine):
     """Trains its own copies of the weights, and writes them into the networks when it stops."""
 
+    on: Backend
+
     def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
         super().__init__([replica.key.replica for replica in replicas])
         self.replicas, self.tests, self.samples_per_step = replicas, tests, batch_size
@@ -47,6 +51,35 @@ class NetworkEngine(Engine):
     @abstractmethod
     def _advance(self, step: int, on_rows: OnWork) -> None:
         """Train, and fill the networks. Weights that are not finite count as a divergence."""
+
+    def restore(self, state: list[dict[str, Array]]) -> None:
+        """The state holds the weights at the step's anchor."""
+        for replica, weights in zip(self.replicas, state, strict=True):
+            assign_weights(replica.net, weights)
+        self._repack()
+        self._advance(self.step, lambda _: None)
+        for r in np.flatnonzero(self.diverged_at >= 0).tolist():
+            mark_diverged(self.replicas[r].net)
+
+    @abstractmethod
+    def _repack(self) -> None:
+        """Take the networks' weights as the engine's own."""
+
+    def fingerprint(self) -> dict[str, Array]:
+        tasks = [replica.task for replica in self.replicas]
+        tests = [piece for replica in self.replicas for piece, _ in replica.tests.pieces]
+        digests = {
+            id(task): task_digest(task, self.on)
+            for task in {id(t): t for t in tasks + tests}.values()
+        }
+        return {
+            name: np.concatenate([[], *(digests[id(task)] for task in own)])
+            for name, own in (("training data", tasks), ("test data", tests))
+        }
+
+    def weight_digest(self) -> Array:
+        nets = (replica.net for replica in self.replicas)
+        return np.array([[digest(net.W), digest(net.b), digest(net.a) + net.c] for net in nets])
 
     def learner(self, row: int) -> TwoLayerNet:
         return self.replicas[row].net

@@ -59,11 +59,10 @@ def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
     """
     losses = [(f.astype(np.float64) - y) ** 2 for f, y in outputs]
     means = [to_host(rows.mean(axis=-1)) for rows in losses]
-    errors = [to_host(((f > 0) != (y > 0)).mean(axis=-1)) for f, y in outputs]
     scores = Scores.unknown(means[0].shape if means else (), len(plan.tests))
     for i, test in enumerate(plan.tests):
         scores.loss[..., i] = np.mean([means[p] for p in test], axis=0)
-        scores.error[..., i] = np.mean([errors[p] for p in test], axis=0)
+        scores.error[..., i] = _error([outputs[p] for p in test])
         scores.loss_se[..., i] = _standard_error(losses[p] for p in test)
         scores.gap_se[..., i, i] = 0
     for (i, first), (j, second) in combinations(enumerate(plan.tests), 2):
@@ -73,6 +72,16 @@ def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
             se = np.hypot(scores.loss_se[..., i], scores.loss_se[..., j])
         scores.gap_se[..., i, j] = scores.gap_se[..., j, i] = se
     return scores
+
+
+def _error(pieces: list[tuple[Array, Array]]) -> Array:
+    labels = np.concatenate([y for _, y in pieces], axis=-1)
+    low, high = labels.min(axis=-1, keepdims=True), labels.max(axis=-1, keepdims=True)
+    two_classes = ((labels == low) | (labels == high)).all(axis=-1, keepdims=True) & (low < high)
+    middle = (low / 2 + high / 2) * two_classes
+    return np.mean(
+        [to_host(((f > middle) != (y > middle)).mean(axis=-1)) for f, y in pieces], axis=0
+    )
 
 
 def _standard_error(pieces: Iterable[Array]) -> Array:

@@ -9,9 +9,11 @@ from hermfast._backends import NotFiniteError, backend
 from hermfast._checks import agreed_size, as_list, integer, per_replica
 from hermfast._threads import thread_count
 from hermfast.key import Key, Rng
+from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.cpu_engine import CpuEngine
 from hermfast.learners.cuda_engine import CudaEngine
-from hermfast.learners.loop import Callback, checked_callbacks, run_loop
+from hermfast.learners.curves import Callback, checked_callbacks
+from hermfast.learners.loop import run_loop
 from hermfast.learners.network import (
     PARAMETERS,
     LearningRate,
@@ -41,6 +43,7 @@ def train(
     rng: Rng = None,
     replica_ids: Sequence[int] | None = None,
     callback: Callback | Sequence[Callback] | None = None,
+    checkpoint: CheckpointLike = None,
     progress: bool | None = None,
     threads: int | None = None,
     device: str | None = None,
@@ -64,6 +67,7 @@ def train(
         callback: ``callback(net, step, row)``, or several, called in the caller's thread for each
             network at each measurement. It must not change the network. If it returns a mapping
             from names to numbers or arrays, they are gathered in ``Result.measured``.
+        checkpoint: a path or a ``Checkpoint``, to keep the run's state in and to go on from.
         progress: whether to show a bar with the time left; by default, only in a terminal.
         threads: by default the HERMFAST_THREADS variable, or every core. No result depends on it.
         device: "cpu" or "cuda"; by default the GPU if a network or a Dataset is there. The
@@ -105,6 +109,7 @@ def train(
         for r, net in enumerate(networks)
     ]
     settings: dict[str, Any] = {
+        "learner": "train",
         "steps": steps,
         "batch_size": batch_size,
         "test_size": test_size,
@@ -130,6 +135,7 @@ def train(
             settings=settings,
             callbacks=callbacks,
             progress=progress,
+            checkpoint=checkpoint,
         )
     except NotFiniteError:
         for net, start in zip(networks, starts, strict=True):

@@ -1,6 +1,7 @@
 """A task with any number of classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,6 +52,12 @@ class Mixture(Immutable, Task):
     def __repr__(self) -> str:
         clipped = self.bounds is not None
         return f"Mixture(classes={len(self.models)}, dim={self.dim}, clipped={clipped})"
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        """Those of class k have "k." before their names."""
+        own = enumerate(model.directions for model in self.models)
+        return {f"{k}.{name}": vector for k, named in own for name, vector in named.items()}
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)

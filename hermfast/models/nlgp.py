@@ -70,8 +70,10 @@ class NLGP(PipelineModel):
         """Any order for a single site, and up to 3 for other directions."""
         from scipy.special import erf
 
-        if not samples_by_pipeline(self) or (order > 3 and np.count_nonzero(direction) > 1):
+        if not samples_by_pipeline(self):
             return super()._cumulants(order, direction)
+        if order > 3 and np.count_nonzero(direction) > 1:
+            raise NotImplementedError("an NLGP's cumulants above order 3 are for single sites only")
         if order <= 3:
             return np.array([0, direction @ self.cov() @ direction, 0])[:order]
         # A grid that is even in log z resolves the step of any gain.

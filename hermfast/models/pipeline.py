@@ -1,7 +1,7 @@
 """The sampler behind Gaussian and Hermite models: normals, a matrix, a series, a matrix."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -56,6 +56,12 @@ class Pipeline:
         )
         return self._prepare(on, dtype).table if fused else None
 
+    def dense_layers(self, on: Backend, dtype: np.dtype) -> tuple[Any, ...] | None:
+        """The matrix, its windows, the table and erf's scale, if one CPU kernel can do it all."""
+        mix, table, _, windows = self._prepare(on, working_dtype(dtype, self.coef.shape[1] - 1))
+        fused = windows is not None and table.dtype == dtype
+        return (mix, windows, table, np.full(1, self.erf_scale, dtype)) if fused else None
+
     def fill(self, x: Array, key: Key, start: int, where: Array) -> None:
         """Fill the rows of x flagged in ``where``, or all of them if that is empty."""
         latents, units, dim, on = self.mix.shape[-1], len(self.shift), x.shape[1], backend_of(x)
@@ -63,17 +69,11 @@ class Pipeline:
         if (table := self.fused_table(on, x.dtype)) is not None:
             on.kernels("sampling").sample_units(x, stream(key), start, table, where)
             return
-        prepared = self._prepare(on, working_dtype(x.dtype, self.coef.shape[1] - 1))
-        if prepared.windows is not None and prepared.table.dtype == x.dtype:
-            layers = (
-                prepared.mix,
-                prepared.windows,
-                prepared.table,
-                np.full(1, self.erf_scale, x.dtype),
-            )
-            plain = identity_table(on, x.dtype)
-            on.kernels("dense").sample_dense(x, stream(key), start, plain, *layers, where)
+        if (layers := self.dense_layers(on, x.dtype)) is not None:
+            dense, plain = on.kernels("dense"), identity_table(on, x.dtype)
+            dense.sample_dense(x, stream(key), start, plain, *layers, where, dense.room(layers[0]))
             return
+        prepared = self._prepare(on, working_dtype(x.dtype, self.coef.shape[1] - 1))
         for span in spans(0, len(x), on.tile_scale * tile_rows(max(latents, units, dim))):
             rows = range(start + span.start, start + span.stop)
             values = self._rows(on, prepared, key, rows, where[span])

@@ -96,12 +96,9 @@ class PlantedModel(RowSampler):
         basis.flags.writeable = False
         return basis
 
-    @cached_property
+    @property
     def directions(self) -> Mapping[str, Array]:
-        named = {name: own @ self._basis for name, own in self._coordinates.items()}
-        for vector in named.values():
-            vector.flags.writeable = False
-        return named
+        return {name: own @ self._basis for name, own in self._coordinates.items()}
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_prepared": {}}
@@ -129,14 +126,17 @@ class PlantedModel(RowSampler):
         cumulants = law.latent.cumulants(order, loadings[0], own @ law.strength)
         return cumulants + np.append([own @ law.mean, normal @ normal], np.zeros(order))[:order]
 
+    def _for_kernels(self, on: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
+        if (slot := (on.place, dtype)) not in self._prepared:
+            basis = on.kernel_input(self._basis, dtype)
+            self._prepared[slot] = basis, self._law.for_kernels(on, dtype)
+        return self._prepared[slot]
+
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         on, start = backend_of(x), checked_start(start, *x.shape)
-        if (slot := (on.place, x.dtype)) not in self._prepared:
-            basis = on.kernel_input(self._basis, x.dtype)
-            self._prepared[slot] = basis, self._law.for_kernels(on, x.dtype)
         streams, plain = (key, key.substream(OWN_SUBSTREAMS)), identity_table(on, x.dtype)
         sample = on.kernels("planted").sample_planted
-        sample(x, *map(stream, streams), start, plain, *self._prepared[slot], where)
+        sample(x, *map(stream, streams), start, plain, *self._for_kernels(on, x.dtype), where)
 
 
 class PlantedEquivalent(PlantedModel):

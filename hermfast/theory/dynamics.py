@@ -15,11 +15,12 @@ from hermfast.models.latents import split_rule
 from hermfast.models.mixed import MixedCumulant
 from hermfast.models.reduction import Reduction, reduction
 from hermfast.models.spiked import SpikedCumulant
-from hermfast.theory.exponents import information_exponent
 from hermfast.theory.likelihood import likelihood_coefficients
 from hermfast.theory.losses import loss_coefficients, smoothed_points
 from hermfast.theory.projections import coordinates, overlaps, projections
 from hermfast_kernels.types import Array
+
+_MAX_ORDER = 20
 
 Field = Callable[[Array], Array]  # from planted coordinates to their mean change in one step
 
@@ -39,8 +40,8 @@ def drift(
     a noisy step, is to leading order in 1/dim; it sets the plateau.
 
     With ``expansion``, it is instead the small-overlap form of Bardone and Goldt. For a
-    ``SpikedCumulant`` that is −lr G_k L_k m^(k−1) / (k − 1)!, at its first order k. For the task
-    of ``loss_coefficients`` it is lr (2 c₂₀ α_u + c₁₁ α_v) for α_u, and
+    ``SpikedCumulant`` that is −lr G_k L_k m^(k−1) / (k − 1)!, at the first k with G_k L_k ≠ 0.
+    For the task of ``loss_coefficients`` it is lr (2 c₂₀ α_u + c₁₁ α_v) for α_u, and
     lr (c₁₁ α_u + 4 c₀₄ α_v³ − 2 c₂₀ α_u² α_v) for α_v. Arguments are as in ``population_loss``.
 
     >>> import hermfast as hf
@@ -99,8 +100,8 @@ def fastica_overlap(
 ) -> Any:
     """The squared overlap after one FastICA step on n unwhitened samples, in the shape of n.
 
-    It is (q + 1) / (q + dim), where q = n (G_k L_k m^(k−1) / (k − 1)!)² / E[G′²] at the model's
-    first order k, and m is ``init_overlap``, 1/√dim by default. It holds for small m.
+    It is (q + 1) / (q + dim), where q = n (G_k L_k m^(k−1) / (k − 1)!)² / E[G′²] at the first k
+    with G_k L_k ≠ 0, and m is ``init_overlap``, 1/√dim by default. It holds for small m.
 
     >>> import hermfast as hf
     >>> round(float(fastica_overlap(hf.SpikedCumulant(10**4, snr=15), "he4", 1e16)), 2)
@@ -117,9 +118,12 @@ def fastica_overlap(
 
 def _leading_term(model: Any, objective: Objective) -> tuple[float, int]:
     """(A, k) with d loss / dm ≈ A m^(k−1)."""
-    likelihood_coefficients(model, 0)  # checks the type
-    k = information_exponent(model)
-    return objective.moments(k)[k] * likelihood_coefficients(model, k)[k] / factorial(k - 1), k
+    data = likelihood_coefficients(model, _MAX_ORDER)
+    terms = objective.moments(_MAX_ORDER) * data
+    if not terms[1:].any():
+        raise ValueError(f"the contrast and the model share no Hermite order up to {_MAX_ORDER}")
+    k = int(np.flatnonzero(terms[1:])[0]) + 1
+    return terms[k] / factorial(k - 1), k
 
 
 def _field(

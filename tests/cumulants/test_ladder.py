@@ -3,7 +3,7 @@ import pytest
 
 import hermfast as hf
 from hermfast.experiments import curve_summary, curves, kinds, ladder, toml_files
-from hermfast.experiments.experiment import Context
+from hermfast.experiments.context import Context
 from tests.reference import cumulants
 
 W = np.array([[1.0, 2], [0, -1], [0.5, 0.5]])

@@ -93,3 +93,9 @@ def test_singular_classes_of_real_images(t_shirts):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_error_of_two_classes_does_not_need_signs_for_labels():
+    task = hf.clone([[-2], [-2.1], [2], [2.1]], [0, 0, 1, 1], kind="gaussian")
+    result = hf.train(hf.TwoLayerNet(1, 16, rng=0), task, steps=2000, lr=0.1, at=[2000], rng=0)
+    assert result.error["test"].item() == 0

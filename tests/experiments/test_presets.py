@@ -36,3 +36,15 @@ def test_a_replica_is_the_same_by_itself(name, preset):
     alone = table_of(preset(name, *SMALL[name], "replicas=1", "first_replica=2")[1])
     np.testing.assert_equal(alone.columns, together[2].columns)
     assert len(dict(alone.groups(*alone.keys))) == len(alone.columns["replica"])
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL if "steps=70" in SMALL[name]])
+@pytest.mark.filterwarnings("default::hermfast.DivergenceWarning")
+def test_a_run_that_diverges_at_once_still_writes_everything(name, tmp_path):
+    changes = [
+        word
+        for change in (*SMALL[name], "lr=1e30", "measure.first=50")
+        for word in ("--set", change)
+    ]
+    assert main(["run", name, "--out", str(tmp_path), *changes]) == 1
+    assert (tmp_path / "figure.pdf").exists()

@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 import warnings
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 from sklearn import decomposition
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -205,3 +207,14 @@ def test_one_step_is_near_the_formula(theta):
     assert np.mean(result.overlap[:, 1] ** 2) == pytest.approx(
         hf.theory.fastica_overlap(model, "he4", n), abs=0.06
     )
+
+
+def test_a_fit_with_ones_own_contrast_can_be_cloned_and_pickled():
+    x, fitted = (
+        mixture(),
+        hf.FastICA(fun=hf.Contrast(lambda s: s**4), random_state=0).fit(mixture()),
+    )
+    for copy in (clone(fitted), pickle.loads(pickle.dumps(fitted))):
+        np.testing.assert_array_equal(copy.fit(x).components_, fitted.components_)
+    with pytest.raises(TypeError, match=r"pass hermfast\.Contrast"):
+        hf.FastICA(fun=np.tanh).fit(x)

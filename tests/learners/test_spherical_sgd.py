@@ -273,3 +273,16 @@ def test_the_exponents_error_bar_matches_its_scatter():
     assert errors.mean() == pytest.approx(exponents.std(), rel=0.25)
     with pytest.raises(ValueError, match="at dim 4, half of the runs are unfinished"):
         hf.recovery_exponent([2, 4], [[1, 2, 3], [1, np.inf, np.inf]])
+
+
+def test_recovery_times_of_stopped_runs():
+    options = {"contrast": "he4", "steps": 30_000, "lr": 0.2 / 256, "replicas": 4, "rng": 0}
+    result = hf.spherical_sgd(spiked(16), stop_at=0.7, at=[0, 30_000], **options)
+    np.testing.assert_array_equal(result.recovery_time(0.7), result.stopped_at)
+    assert np.isnan(result.recovery_time(0.9)).all()
+
+
+def test_online_ica_on_an_array():
+    model, options = spiked(8), {"contrast": "he4", "steps": 20_000, "lr": 1e-3, "rng": 0}
+    result = hf.spherical_sgd(model.sample(5000, rng=0), directions=model.spike, **options)
+    assert abs(result.overlap[0, -1, 0]) > 0.95

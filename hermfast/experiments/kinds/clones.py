@@ -12,7 +12,7 @@ from hermfast.data.clones import CLONE_KINDS, clone
 from hermfast.data.fashion import fashion_mnist
 from hermfast.data.files import read_array
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context
+from hermfast.experiments.context import Context
 from hermfast.experiments.network_runs import NetworkExperiment, Run
 from hermfast.experiments.schema import Count, Table, distinct_names
 from hermfast.experiments.text import aligned

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context, Experiment, Findings, Outcome, table_of
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.schema import Count, Positive
 from hermfast.experiments.text import aligned
 from hermfast.learners.schedule import log_steps
@@ -48,8 +49,14 @@ class Settings(Experiment):
     def _unit(self) -> float:
         return self.dim * np.log(self.dim)
 
+    def length_keys(self) -> list[str]:
+        return ["steps"]
+
+    def length(self) -> int:
+        return self.steps or round(80 * self._unit)
+
     def run(self, context: Context) -> Outcome:
-        blocks, steps = [], self.steps or round(80 * self._unit)
+        blocks, steps = [], self.length()
         for name, task in self._tasks().items():
             result = spherical_sgd(
                 task,

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context, Experiment, Findings, Outcome, table_of
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.schema import Count, Counts, Positive, Table
 from hermfast.experiments.text import aligned
 from hermfast.learners.ica.one_unit import one_unit_ica

@@ -12,7 +12,8 @@ from hermfast._tidy import Tidy
 from hermfast.cumulants import estimate
 from hermfast.data.images import patches
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context, Experiment, Findings, Outcome, table_of
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.photographs import Photographs
 from hermfast.experiments.schema import Count, Positive
 from hermfast.experiments.text import aligned

@@ -1,6 +1,7 @@
 """Gradient descent on a spiked tensor, on a spiked matrix, and on both."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from matplotlib.figure import Figure
 from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context, Experiment, Findings, Outcome, table_of
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.schema import Count, Positive, distinct_names
 from hermfast.experiments.text import aligned
-from hermfast.learners.schedule import log_steps
 from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.models.matrix_tensor import MatrixTensor
 from hermfast_kernels.types import Array
@@ -36,6 +37,9 @@ class Settings(Experiment):
             "tensor_noise": None if observed == _MATRIX else self.tensor_noise,
         }
 
+    def length_keys(self) -> list[str]:
+        return ["steps"]
+
     def run(self, context: Context) -> Outcome:
         if self.device != "cpu":
             raise ValueError(
@@ -45,6 +49,8 @@ class Settings(Experiment):
             sorted({*distinct_names("matrix_snrs", self.matrix_snrs), self.shown_snr}),
             [],
         )
+        # The same steps for any length, so that a run that is extended keeps to them.
+        at = np.unique(np.minimum(np.append(0, np.rint(2 ** np.arange(0, 48, 0.25))), self.steps))
         for observed, snr in [
             (_TENSOR, 0.0),
             *((name, snr) for name in (_MATRIX, _BOTH) for snr in snrs),
@@ -52,20 +58,25 @@ class Settings(Experiment):
             for replica in self.replica_ids:  # each with its own instance
                 key = self.key().for_replica(replica)
                 model = MatrixTensor(self.dim, **self._noises(observed, snr), rng=key)
-                options = context.options(observed, snr, replica) | {"progress": False}
+                options = replace(context, progress=False).options(observed, snr, replica)
                 result = spherical_descent(
                     model,
                     steps=self.steps,
                     lr=self.lr,
-                    at=log_steps(self.steps),
+                    at=at,
                     rng=key,
                     **options,
                 )
-                place = {"observed": observed, "snr": snr, "replica": replica, "step": result.steps}
+                place = {
+                    "observed": observed,
+                    "snr": snr,
+                    "replica": replica,
+                    "step": at.astype(int),
+                }
                 blocks.append(
                     place
                     | {
-                        "squared_overlap": result.overlap[0, :, 0] ** 2,
+                        "squared_overlap": result.overlap[0, np.isin(result.steps, at), 0] ** 2,
                         "diverged_at": result.diverged_at,
                     }
                 )

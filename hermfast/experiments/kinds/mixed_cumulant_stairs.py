@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context
+from hermfast.experiments.context import Context
 from hermfast.experiments.network_runs import NetworkExperiment, Run
 from hermfast.experiments.schema import Count, Table
 from hermfast.experiments.text import aligned

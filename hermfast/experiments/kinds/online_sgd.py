@@ -8,7 +8,7 @@ from pydantic import Field
 
 from hermfast._checks import agreed_size
 from hermfast.experiments import curve_summary, curves
-from hermfast.experiments.experiment import Context
+from hermfast.experiments.context import Context
 from hermfast.experiments.generators import Generator, trained
 from hermfast.experiments.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
 from hermfast.experiments.network_runs import Measure, NetworkExperiment, Run
@@ -63,7 +63,7 @@ class Settings(NetworkExperiment):
 
     def runs(self, context: Context) -> list[Run]:
         runs = []
-        for panel, task in panel_tasks(self, context.progress).items():
+        for panel, task in panel_tasks(self, context).items():
             pair = {NON_GAUSSIAN: task, EQUIVALENT: task.gaussian_equivalent()}
             tests = _rungs(task, self.measure.ladder) if self.measure.ladder else pair
             for data, r in product(pair if self.control else [NON_GAUSSIAN], self.replica_ids):
@@ -78,7 +78,7 @@ class Settings(NetworkExperiment):
         return curve_summary.summary(result)
 
 
-def panel_tasks(settings: Settings, progress: bool | None = None) -> dict[str, Classification]:
+def panel_tasks(settings: Settings, context: Context) -> dict[str, Classification]:
     """Each panel's task, by its name."""
     shared = settings.data.model_dump(exclude_none=True)
     panels = [panel.model_dump(exclude_none=True) for panel in settings.panels] or [{}]
@@ -88,7 +88,7 @@ def panel_tasks(settings: Settings, progress: bool | None = None) -> dict[str, C
                 f"data.{key} would have no effect, since every panel sets its own; "
                 f"change panels.0.{key}, or drop the panels with --set 'panels=[]'"
             )
-    generator = None if settings.generator is None else trained(settings.generator, progress)
+    generator = None if settings.generator is None else trained(settings.generator, context)
     tasks = {}
     defaults = _panel_names([(shared | panel).get("coef") for panel in panels])
     for index, panel in enumerate(panels):

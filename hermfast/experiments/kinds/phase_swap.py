@@ -9,7 +9,8 @@ from hermfast import fourier
 from hermfast._tidy import Tidy
 from hermfast.cumulants import estimate
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context, Experiment, Findings, Outcome, table_of
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.photographs import Photographs
 from hermfast.experiments.text import aligned
 from hermfast_kernels.types import Array

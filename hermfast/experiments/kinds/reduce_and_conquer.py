@@ -11,7 +11,8 @@ from hermfast._gpu import to_host
 from hermfast._tidy import Tidy
 from hermfast.contrast import Objective
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context, Experiment, Findings, Outcome, table_of
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.schema import Count, Positive, Table, distinct_names
 from hermfast.experiments.text import aligned
 from hermfast.learners.ica.estimator import FastICA

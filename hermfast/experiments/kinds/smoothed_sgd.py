@@ -1,7 +1,7 @@
 """How the time that SGD needs to find a spike grows with the dimension, smoothed or not."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context, Experiment, Findings, Outcome, table_of
+from hermfast.experiments.context import Context
+from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.schema import Count, Counts, Positive, Table, distinct_names
 from hermfast.experiments.text import aligned
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
@@ -48,6 +49,19 @@ class Settings(Experiment):
     engine: str = "overlap"
     methods: list[Method]
     trace: Trace = Trace()
+
+    def length_keys(self) -> list[str]:
+        return [f"methods.{i}.cap" for i in range(len(self.methods))]
+
+    def length(self) -> int:
+        caps = (method.cap * dim**method.exponent for method in self.methods for dim in method.dims)
+        return round(max([self.trace.steps, *caps]))
+
+    def shortened(self, length: int) -> Self:
+        share = length / self.length()
+        methods = [method.model_copy(update={"cap": share * method.cap}) for method in self.methods]
+        trace = self.trace.model_copy(update={"steps": max(1, round(share * self.trace.steps))})
+        return self.model_copy(update={"methods": methods, "trace": trace})
 
     def run(self, context: Context) -> Outcome:
         distinct_names("methods", [method.name for method in self.methods])

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from hermfast import theory
 from hermfast.experiments import figures
-from hermfast.experiments.experiment import Context
+from hermfast.experiments.context import Context
 from hermfast.experiments.network_runs import NetworkExperiment, Run
 from hermfast.experiments.schema import Count, Counts, Positive, Table
 from hermfast.experiments.text import aligned, step_text

@@ -176,9 +176,13 @@ class FastICA(conventions.Estimator):
 
             def unfused(W: Array) -> Array:
                 projected = on.kernel_input(W, x.dtype) @ x.T
-                g, curvature = fun(
-                    projected[0] if self.algorithm == "deflation" else projected, **options
-                )
+                found = fun(projected[0] if self.algorithm == "deflation" else projected, **options)
+                if not isinstance(found, tuple | list) or len(found) != 2:
+                    raise TypeError(
+                        "a function as fun must return G′(s) and the mean of G″(s), as in "
+                        "scikit-learn; to give G itself, pass hermfast.Contrast(G)"
+                    )
+                g, curvature = found
                 bends = to_host(curvature).reshape(len(W), -1).mean(axis=1, keepdims=True)
                 return to_host(g.reshape(len(W), -1) @ x) / len(x) - bends * W
 

@@ -13,7 +13,9 @@ from hermfast._threads import Job, run_jobs, thread_count
 from hermfast._tiles import inputs
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.key import Key, Part, Rng, with_part
+from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.engine import OnWork
+from hermfast.learners.fingerprints import digest, task_digest
 from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
 from hermfast.learners.ica.whitening import Axes, principal_axes
 from hermfast.learners.loop import run_loop
@@ -21,6 +23,7 @@ from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
+from hermfast.models.classification import Unlabelled
 from hermfast.models.reduction import Projected
 from hermfast.result import Result
 from hermfast_kernels.scalar.contrasts import RELU
@@ -83,6 +86,14 @@ class _OneUnitEngine(SphereEngine):
             Replayed(data, self.keys[r], step * n * fresh, n) if isinstance(data, Model) else data
         )
 
+    def _data_digest(self) -> Array:
+        data = self._request.data
+        return (
+            task_digest(Unlabelled(data), self._request.on)
+            if isinstance(data, Model)
+            else digest(data)
+        )
+
     def _whitening(self, r: int, data: Array | Replayed) -> Axes | None:
         request, slot = self._request, r if isinstance(data, Replayed) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
@@ -111,6 +122,7 @@ def one_unit_ica(
     at: ArrayLike | None = None,
     rng: Rng = None,
     dtype: DTypeLike = np.float32,
+    checkpoint: CheckpointLike = None,
     progress: bool | None = None,
     threads: int | None = None,
     device: str | None = None,
@@ -128,8 +140,8 @@ def one_unit_ica(
         w_init: a start, (dim,), for every replica.
         at: the steps at which to measure; by default, all.
         dtype: that of a model's rows in the full engine.
-        contrast, replicas, init_overlap, directions, rng, progress, threads, device: as in
-            ``spherical_sgd``. A step can flip the sign of w.
+        contrast, replicas, init_overlap, directions, rng, checkpoint, progress, threads, device:
+            as in ``spherical_sgd``. A step can flip the sign of w.
 
     >>> import hermfast as hf
     >>> model = hf.SpikedCumulant(8, snr=15, rng=0)
@@ -182,4 +194,5 @@ def one_unit_ica(
         settings=settings,
         callbacks=[],
         progress=progress,
+        checkpoint=checkpoint,
     )

@@ -6,7 +6,9 @@ from numpy.typing import ArrayLike
 from hermfast._checks import integer, number
 from hermfast._threads import Job, run_jobs, thread_count
 from hermfast.key import Key, Rng
+from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.engine import OnWork
+from hermfast.learners.fingerprints import digest
 from hermfast.learners.loop import run_loop
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
@@ -34,6 +36,9 @@ class _DescentEngine(SphereEngine):
     def advance(self, step: int, on_work: OnWork) -> None:
         run_jobs([self._descend(r, step) for r in self.running()], self._threads, on_work)
 
+    def _data_digest(self) -> Array:
+        return digest(self._model.force(self._model.spike))
+
     def _descend(self, r: int, last: int) -> Job:
         w = self.states[r]
         for step in range(self.step, last):
@@ -57,6 +62,7 @@ def spherical_descent(
     init_overlap: float | None = None,
     at: ArrayLike | None = None,
     rng: Rng = None,
+    checkpoint: CheckpointLike = None,
     progress: bool | None = None,
     threads: int | None = None,
 ) -> Result:
@@ -83,4 +89,5 @@ def spherical_descent(
         settings={"learner": "spherical_descent", "steps": steps, "lr": lr, "model": repr(model)},
         callbacks=[],
         progress=progress,
+        checkpoint=checkpoint,
     )

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from hermfast._backends import CPU
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.engine import Engine
+from hermfast.learners.fingerprints import digest
 from hermfast.learners.sphere.space import Space, unit_rows
 from hermfast_kernels.scalar.sphere import DIVERGED, STOPPED
 from hermfast_kernels.types import Array
@@ -26,6 +28,27 @@ class SphereEngine(Engine):
 
     def weights(self) -> Array:
         return super().weights() if self.space.reduced else unit_rows(self.states)
+
+    def state(self) -> Array:
+        return self.states.copy()
+
+    def restore(self, state: Array) -> None:
+        self.states[:] = state
+
+    def weight_digest(self) -> Array:
+        return np.array(list(map(digest, self.states)))
+
+    def fingerprint(self) -> dict[str, Array]:
+        directions = np.array(list(map(digest, self.space.directions.values())))
+        if self.space.reduced is None:
+            return {"directions": directions, "data": self._data_digest()}
+        laws = (law.for_kernels(CPU, np.dtype(float)) for law in self.space.reduced.laws)
+        tables = [np.concatenate([law.table.reshape(-1), [law.kind], law.coef]) for law in laws]
+        return {"directions": directions, "data": np.concatenate(tables)}
+
+    def _data_digest(self) -> Array:
+        """For an engine that keeps every coordinate."""
+        raise NotImplementedError
 
     def record(self, rows: Array, status: Array, ended: Array) -> None:
         """Note how these replicas came out of a kernel."""

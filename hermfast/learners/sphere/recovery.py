@@ -48,4 +48,8 @@ def recovery_exponent(dims: ArrayLike, times: ArrayLike) -> PowerLaw:
         slopes = (centred[:, None] * np.log(resampled)).sum(axis=0) / (centred @ centred)
     slopes[np.isnan(slopes)] = np.inf
     low, high = np.quantile(slopes, [0.1587, 0.8413], method="nearest")
-    return PowerLaw(float(exponent), float(high - low) / 2, float(np.exp(intercept)))
+    return PowerLaw(
+        float(exponent),
+        float(high - low) / 2 if table.shape[1] > 1 else np.nan,
+        float(np.exp(intercept)),
+    )

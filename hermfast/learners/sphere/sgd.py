@@ -9,9 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from hermfast._backends import backend
 from hermfast._checks import float_dtype, integer, number, per_replica
 from hermfast._threads import thread_count
+from hermfast._tiles import inputs
 from hermfast.contrast import ContrastLike, Objective, smoothing_nodes
 from hermfast.key import Key, Rng
-from hermfast.learners.loop import Callback, checked_callbacks, run_loop
+from hermfast.learners.checkpoint import CheckpointLike
+from hermfast.learners.curves import Callback, checked_callbacks
+from hermfast.learners.loop import run_loop
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.sphere.sgd_engines import DOUBLE, Descent, FullEngine, OverlapEngine
 from hermfast.learners.sphere.space import Space, replica_keys
@@ -25,7 +28,7 @@ from hermfast_kernels.types import Array
 
 
 def spherical_sgd(
-    source: Model | Task,
+    source: Model | Task | ArrayLike,
     *,
     contrast: ContrastLike,
     steps: int,
@@ -40,14 +43,15 @@ def spherical_sgd(
     directions: Mapping[str, ArrayLike] | ArrayLike | None = None,
     callback: Callback | Sequence[Callback] | None = None,
     dtype: DTypeLike = np.float32,
+    checkpoint: CheckpointLike = None,
     progress: bool | None = None,
     threads: int | None = None,
     device: str | None = None,
 ) -> Result:
     """Online SGD for one unit vector: w ← normalise(w − lr (I − wwᵀ) ∇ loss), a sample a step.
 
-    On a model the loss is the contrast G(w·x), which is ICA. On a task it is the correlation loss
-    1 − y G(w·x), which is the spherical perceptron with activation G.
+    On a model, or an array (rows, dim) in shuffled epochs, the loss is the contrast G(w·x), which
+    is ICA. On a task it is the correlation loss 1 − y G(w·x), which is the spherical perceptron.
 
     Args:
         contrast: "he4" or any "heK", "s4", "logcosh", "gauss" (−exp(−s²/2)), "relu", "erf" or
@@ -66,7 +70,7 @@ def spherical_sgd(
             names to vectors (dim,), or a matrix (count, dim).
         callback: as in ``train``; it is given w, or by the overlap engine the overlaps.
         dtype: that of the samples. w, and the overlap engine, are always float64.
-        at, rng, progress, threads, device: as in ``train``.
+        at, rng, checkpoint, progress, threads, device: as in ``train``.
 
     Returns a Result with ``overlap`` (replica, time, direction), and from the full engine the
     final ``weights`` (replica, dim).
@@ -79,6 +83,9 @@ def spherical_sgd(
     >>> bool(np.median(result.recovery_time()) < 5 * 16**3)
     True
     """
+    if not hasattr(source, "dim") or hasattr(source, "shape"):  # rows, which are given no label
+        rows = inputs(source)
+        source = Dataset(rows, np.full(len(rows), -1, np.float32))
     task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
     space, objective = Space.of(source, engine, directions), Objective(contrast)
     steps, smoothing = integer("steps", steps, 0, MAX_STEPS // 2), number("smoothing", smoothing, 0)
@@ -113,6 +120,7 @@ def spherical_sgd(
         settings=settings,
         callbacks=checked_callbacks(callback),
         progress=progress,
+        checkpoint=checkpoint,
     )
 
 

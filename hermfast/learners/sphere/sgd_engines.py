@@ -12,6 +12,7 @@ from hermfast.key import Key, Part, stream, with_part
 from hermfast.learners.cpu_feed import tiles
 from hermfast.learners.cuda_feed import Feed, launch_rows
 from hermfast.learners.engine import OnWork
+from hermfast.learners.fingerprints import task_digest
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space
 from hermfast.models.base import Task
@@ -72,6 +73,9 @@ class FullEngine(SgdEngine):
             run_jobs(jobs, self.descent.threads, on_work)
         elif self.running():
             self._all_replicas(step, on_work)
+
+    def _data_digest(self) -> Array:
+        return task_digest(self.descent.task, self.descent.on)
 
     def _one_replica(self, r: int, last: int) -> Job:
         task, rule, rates, dtype, on, _ = self.descent

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hermfast_kernels.cpu.matmul import panel_product
-from hermfast_kernels.cpu.pointers import address, keep_alive, shifted
+from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.sampling import apply_erf, apply_units, fill_rows
 from hermfast_kernels.cpu.simd import copy, lanes
 from hermfast_kernels.jit import kernel
@@ -25,16 +25,24 @@ def windows(packed: Array) -> Array:
     return spans
 
 
+def room(packed: Array) -> Array:
+    """Scratch for ``sample_dense``."""
+    panels, inputs, width = packed.shape
+    return np.empty(2 * _BLOCK * inputs + (_BLOCK * panels + 1) * width, packed.dtype)
+
+
 @kernel
 def sample_dense(
     out: Array, stream: Stream, start: int, identity: Array, packed: Array, spans: Array,
-    table: Array, erf_scale: Array, where: Array,
+    table: Array, erf_scale: Array, where: Array, scratch: Array,
 ) -> None:  # fmt: skip
     """As ``sample_units``, with M from ``pack``. σ is the table's, or erf if it has a scale."""
     (rows, units), (panels, inputs, _) = out.shape, packed.shape
-    drawn = np.empty((2 * _BLOCK, inputs), out.dtype)
-    room = np.empty((2 * _BLOCK + packed.shape[2]) * units, out.dtype)
-    normals, hidden, width = address(drawn), address(room), lanes(address(room))
+    drawn, mixed = (
+        scratch[: 2 * _BLOCK * inputs].reshape(-1, inputs),
+        scratch[2 * _BLOCK * inputs :],
+    )
+    normals, hidden, width = address(drawn), address(mixed), lanes(address(mixed))
     row = 0
     while row < rows:
         last, count = row, 0
@@ -59,7 +67,7 @@ def sample_dense(
             rest = spans[p, 1] - depth
             if rest > 0:
                 panel_product(count, target, units, normals, inputs, 1, weights, width, rest, True)
-        values = room[: count * units].reshape(count, units)
+        values = mixed[: count * units].reshape(count, units)
         if erf_scale[0]:
             apply_erf(values, erf_scale)
         else:
@@ -70,4 +78,3 @@ def sample_dense(
                 copy(shifted(address(out), i * units), shifted(hidden, kept * units), units)
                 kept += 1
         row = last
-    keep_alive((drawn, room))

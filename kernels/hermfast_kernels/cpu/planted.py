@@ -1,8 +1,6 @@
 """Sampling a planted model in O(dim): white noise, whose planted coordinates are then replaced."""
 
-import numpy as np
-
-from hermfast_kernels.cpu.pointers import address, keep_alive, shifted
+from hermfast_kernels.cpu.pointers import address, on_stack, shifted
 from hermfast_kernels.cpu.sampling import fill_normals, fill_rows
 from hermfast_kernels.cpu.vectors import add_multiple, dot
 from hermfast_kernels.jit import inline, kernel
@@ -11,6 +9,7 @@ from hermfast_kernels.scalar.planted import MEAN, NOISE, STRENGTH, Law
 from hermfast_kernels.types import Array, Pointer, Stream
 
 _CACHED_VALUES = 4096  # rows are finished while they are still in L1
+_MAX_RANK = 1024  # more than any model allows
 
 
 @inline
@@ -35,11 +34,11 @@ def sample_planted(
 ) -> None:  # fmt: skip
     """As ``sample_units``. basis is (rank, dim), and ``identity`` the table of plain normals."""
     (rows, dim), (rank, columns) = out.shape, law.table.shape
-    count, step = columns - NOISE - rank, max(1, _CACHED_VALUES // dim)
-    batch = step * max(1, 256 // step)  # rows whose latents are drawn together
-    scratch = np.empty(batch * count + rank, out.dtype)
-    nu, directions = address(scratch), address(basis)
-    n, coef, terms = shifted(nu, batch * count), address(law.coef), len(law.coef)
+    count, directions = columns - NOISE - rank, address(basis)
+    step = max(1, _CACHED_VALUES // max(dim, count))
+    batch = step * max(1, min(256, _CACHED_VALUES // count) // step)  # rows of latents at a time
+    nu, n = on_stack(directions, _CACHED_VALUES), on_stack(directions, _MAX_RANK)
+    coef, terms = address(law.coef), len(law.coef)
     for row in range(0, rows, step):
         if row % batch == 0:
             fill_normals(nu, (start + row) * count, min(batch, rows - row) * count, latent_stream)
@@ -58,7 +57,6 @@ def sample_planted(
                     y += _short_dot(shifted(entry, NOISE + rank), own, count)
                     add_multiple(x, y - n[j], shifted(directions, j * dim), dim)
             own = shifted(own, count)
-    keep_alive(scratch)
 
 
 @inline

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -59,3 +60,35 @@ def pointer_to(_: Any, pointer: Any, element: Any) -> Typed:
         return builder.bitcast(args[0], context.get_value_type(result))
 
     return result(pointer, element), generate
+
+
+def by_reference(value: Any) -> Any:
+    """A function by which compiled code gets this tuple, with its arrays where they lie.
+
+    Numba would freeze a captured array into a read-only copy. The caller must keep them alive.
+    """
+
+    def build(context: Any, builder: Any, kind: Any, item: Any) -> Any:
+        if isinstance(kind, types.BaseTuple):
+            parts = [build(context, builder, *pair) for pair in zip(kind, item, strict=True)]
+            return context.make_tuple(builder, kind, parts)
+        if not isinstance(kind, types.Array):
+            return context.get_constant(kind, item)
+        array = context.make_array(kind)(context, builder)
+        shape, strides = (
+            [context.get_constant(types.intp, n) for n in sizes]
+            for sizes in (item.shape, item.strides)
+        )
+        data = context.get_constant(types.uintp, item.ctypes.data).inttoptr(array.data.type)
+        size = context.get_constant(types.intp, item.itemsize)
+        context.populate_array(
+            array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None
+        )
+        return array._getvalue()
+
+    @intrinsic
+    def get(_: Any) -> Typed:
+        kind = numba.typeof(value)
+        return kind(), lambda context, builder, *_: build(context, builder, kind, value)
+
+    return get

@@ -27,6 +27,22 @@ def series(x: Real, coef: Array, terms: int) -> Real:
 
 
 @inline
+def whole_series(x: Real, coef: Array) -> Real:
+    """Σ_k coef[k] He_k(x) for a float x and a vector coef, in the precision of x."""
+    return series(x, coef, len(coef))
+
+
+@inline
+def hermite(degree: int, x: Real) -> Real:
+    """He_degree(x) for a float x, in its precision; 0 for a negative degree."""
+    real = type(x)
+    current, previous = real(1 if degree >= 0 else 0), real(0)
+    for k in range(degree):
+        current, previous = x * current - real(k) * previous, current
+    return current
+
+
+@inline
 def _times_power(x: float, exponent: int) -> float:
     """x 2**exponent, in three factors so that none overflows by itself."""
     exponent = max(-3000, min(exponent, 3000))

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from hermfast._checks import one_of
 from hermfast._files import atomic_writer, refuse_to_replace
+from hermfast.cli.options import Overwrite
 from hermfast.cumulants import Accumulator
 from hermfast.data.fashion import fashion_mnist
 from hermfast.data.files import MAX_BYTES, read_array, read_with_names
@@ -76,7 +77,7 @@ def fit(
     decimal: Decimal = None, header: Header = None, skip_rows: SkipRows = 0,
     encoding: Encoding = None, max_bytes: MaxBytes = MAX_BYTES,
     label: Label = None, labels: Labels = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier output.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:  # fmt: skip
     """Fit a model; save it, with its quality (.json) and a picture (.png) beside it."""
     from hermfast.experiments import figures, sheets
@@ -86,6 +87,7 @@ def fit(
     if out.suffix != ".npz" or not out.parent.is_dir() or out.resolve() == file.resolve():
         raise ValueError(f"--out must be a new .npz file in a folder that exists, got {out}")
     report, picture = out.with_suffix(".json"), out.with_suffix(".png")
+    kept = out.with_suffix(".checkpoint.npz")
     for path in (out, report, picture):
         refuse_to_replace(path, overwrite)
     options = _table_options(columns, delimiter, decimal, header, skip_rows)
@@ -95,10 +97,11 @@ def fit(
     if method == "direct":
         model = HermiteModel.fit(x, degree=degree, latents=latents)
     else:
-        model = fit_gan(
-            x, latents=100 if latents is None else latents, start=start, epochs=epochs, rng=seed
-        )
+        latents = 100 if latents is None else latents
+        model = fit_gan(x, latents=latents, start=start, epochs=epochs, rng=seed, checkpoint=kept)
     save(out, model)
+    if method == "gan":
+        kept.unlink(missing_ok=True)
     quality = fit_quality(model, x)
     with atomic_writer(report, text=True) as text:
         json.dump(

@@ -1,0 +1,105 @@
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+import hermfast as hf
+from bench.workload import COEF, LR, WIDTH, task
+from hermfast.experiments import kinds
+from hermfast.experiments.context import Context
+
+CELLS = 30
+ONE_SECOND = {
+    "steps": 280_000,
+    "lr": LR,
+    "measure": {"test_size": 500, "points": 10},
+    "data": {"dim": 128, "coef": list(COEF)},
+}
+TINY = {
+    "steps": 200,
+    "lr": LR,
+    "network": {"width": 8},
+    "measure": {"test_size": 20},
+    "data": {"dim": 4, "skewness": 0.5},
+}
+
+
+def sweep(experiment, cells, **options):
+    with tempfile.TemporaryDirectory() as out:
+        assert hf.sweep(experiment, {"seed": range(cells)}, out=out, progress=False, **options).ok
+
+
+def test_cells_in_a_bare_loop(record_once):
+    sweep(TINY, 1, workers=1)
+    cells = [kinds.parse(ONE_SECOND | {"seed": seed}) for seed in range(CELLS)]
+    record_once("sweep-bare", lambda: [cell.run(Context(False, 1)) for cell in cells], CELLS)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_local_workers(record_once, use_cores, workers):
+    """Starting the workers is part of the time."""
+    use_cores(workers)
+    record_once(f"sweep-local-{workers}", lambda: sweep(ONE_SECOND, CELLS, workers=workers), CELLS)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_dask_workers(record_once, use_cores, workers):
+    """The scheduler and the driver share the workers' cores."""
+    import distributed
+
+    use_cores(workers)
+    shape = {
+        "n_workers": workers,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(**shape) as cluster, distributed.Client(cluster) as client:
+        sweep(TINY, 8 * workers, scheduler=client)
+        record_once(
+            f"sweep-dask-{workers}", lambda: sweep(ONE_SECOND, CELLS, scheduler=client), CELLS
+        )
+
+
+@pytest.mark.parametrize("cells", [100, 1000])
+def test_many_cells(record_once, cells):
+    record_once(f"cells-{cells}", lambda: sweep(TINY, cells, workers=1), cells)
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_the_cost_of_a_checkpoint(record, kept):
+    def run():
+        with tempfile.TemporaryDirectory() as folder:
+            options = {
+                "tests": {},
+                "at": [],
+                "threads": 1,
+                "checkpoint": f"{folder}/run.npz" if kept else None,
+            }
+            hf.train(
+                hf.TwoLayerNet(128, WIDTH, rng=0), task(128), steps=10**6, lr=LR, rng=0, **options
+            )
+
+    record(f"checkpoint-{kept}", run, 10**6, 1)
+
+
+def peak_megabytes(experiment, cells):
+    code = f"""
+import tempfile, hermfast as hf
+with tempfile.TemporaryDirectory() as out:
+    hf.sweep({experiment}, dict(seed=range({cells})), out=out, workers=1)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+    return int(subprocess.check_output([sys.executable, "-c", code])) / 1000
+
+
+def test_memory(note):
+    peak_megabytes(ONE_SECOND, 1)  # compiling takes memory too
+    short, long = (peak_megabytes(ONE_SECOND | {"steps": steps}, 1) for steps in (10**6, 10**7))
+    note(f"peak memory: {short:.0f} MB for 10⁶ steps, {long:.0f} MB for 10⁷")
+    assert long < 1.02 * short
+    few, some, many = (peak_megabytes(TINY, cells) for cells in (100, 300, 1000))
+    note(f"peak memory: {few:.0f}, {some:.0f} and {many:.0f} MB for 100, 300 and 1,000 cells")
+    assert many - some < 1.5 * (some - few) * 700 / 200 + 2

@@ -1,0 +1,157 @@
+"""The commands that run experiments, and draw what they leave."""
+
+import math
+import sys
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hermfast._checks import number
+from hermfast._signals import sigterm_as_exit
+from hermfast._threads import thread_count
+from hermfast.cli.options import Overwrite
+from hermfast.experiments import toml_files
+
+Name = Annotated[str, Argument(metavar="NAME_OR_TOML", help="A preset, or a TOML file.")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key, as in network.width=64."),
+]
+Device = Annotated[str | None, Option(help="cpu or cuda. Default: the device key.")]
+Every = Annotated[
+    float, Option("--checkpoint-every", metavar="SECONDS", help="Time between checkpoints.")
+]
+Progress = Annotated[bool | None, Option(help="Default: only in a terminal.")]
+
+_SHOWN_PROBLEMS = 10
+
+
+def _changes(overrides: list[str] | None, device: str | None) -> list[str]:
+    return (overrides or []) + ([] if device is None else [f"device={device}"])
+
+
+def _say_stopped(folder: Path) -> None:
+    print(f"Stopped. The same command goes on from what is kept in {folder}", file=sys.stderr)
+
+
+def run(
+    experiment: Name,
+    out: Annotated[Path | None, Option(help="Output folder. Default: one in results/.")] = None,
+    overrides: Overrides = None,
+    device: Device = None,
+    threads: Annotated[int | None, Option(help="Default: every core.")] = None,
+    every: Every = 60,
+    progress: Progress = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run an experiment; write its result, networks, CSV and figure.
+
+    If it is stopped, the same command goes on from its checkpoint. With the same --out, a finished
+    run can be given more steps. Exits with 1 if a replica diverged, after writing everything.
+    """
+    from hermfast.experiments import folders, kinds
+    from hermfast.experiments.context import Context
+    from hermfast.experiments.experiment import any_diverged
+
+    path, every = toml_files.locate(experiment), number("--checkpoint-every", every, 0)
+    settings = kinds.parse(toml_files.read(path, _changes(overrides, device)))
+    with sigterm_as_exit(), folders.claimed(out, path.stem, settings, overwrite) as folder:
+        if folder.resumed:
+            print(f"Going on from {folder.checkpoints}", file=sys.stderr)
+        try:
+            outcome = settings.run(Context(progress, threads, folder.checkpoints, every))
+            written = folder.write(outcome)
+        except (KeyboardInterrupt, SystemExit):
+            if folder.has_work():
+                _say_stopped(folder.path)
+            raise
+    print(settings.summary(outcome.result))
+    print(f"Wrote {', '.join(folders.files_in(written))} to {written}")
+    raise typer.Exit(int(any_diverged(outcome.result)))
+
+
+def sweep(
+    experiment: Name,
+    out: Annotated[Path, Option(help="The sweep's folder.")],
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=V1,V2", help="A key to vary; repeat for more.")
+    ] = None,
+    overrides: Overrides = None,
+    replicas: Annotated[int | None, Option(help="Default: the replicas key.")] = None,
+    device: Device = None,
+    workers: Annotated[int | None, Option(help="Local processes. Default: one per core.")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use a Dask cluster.")] = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Only shard I of N, counting from 0.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the cells and estimate the time.")
+    ] = False,
+    every: Every = 60,
+    progress: Progress = None,
+) -> None:
+    """Run an experiment over a grid of settings, times its replicas.
+
+    Finished cells are kept, and skipped the next time. Exits with 1 if a cell failed or diverged,
+    after running the rest.
+    """
+    from hermfast.experiments.sweeps.driver import PENDING
+    from hermfast.experiments.sweeps.driver import sweep as run_sweep
+
+    changes = _changes(overrides, device) + ([] if replicas is None else [f"replicas={replicas}"])
+    document, axes = (
+        toml_files.read(toml_files.locate(experiment), changes),
+        toml_files.grid(grid or []),
+    )
+    index, _, count = (shard or "0/1").partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise ValueError(f"--shard takes I/N, as in 0/16, got {shard!r}")
+    part = None if shard is None else (int(index), int(count))
+    try:
+        report = run_sweep(
+            document, axes, out=out, workers=workers, scheduler=scheduler, shard=part,
+            dry_run=dry_run, checkpoint_every=every, progress=progress,
+        )  # fmt: skip
+    except (KeyboardInterrupt, SystemExit):
+        _say_stopped(out)
+        raise
+    if (seconds := report.estimated_seconds) is not None:
+        print(*(f"{status:<9}{cell}" for cell, status in report.status.items()), report, sep="\n")
+        pending = list(report.status.values()).count(PENDING)
+        print(_estimate(seconds, 1 if scheduler else min(workers or thread_count(), pending)))
+        return
+    bad = [
+        f"{status}: {cell} {report.problems.get(cell, '')}".strip()
+        for cell, status in report.status.items()
+        if status != "done"
+    ]
+    for line in bad[:_SHOWN_PROBLEMS] + [f"and {len(bad) - _SHOWN_PROBLEMS} more"] * (
+        len(bad) > _SHOWN_PROBLEMS
+    ):
+        print(line, file=sys.stderr)
+    print(f"{report} ({report.ran} run now)")
+    print(f"Wrote {out / 'curves.csv'}" if report.complete else "The last shard will write the CSV")
+    raise typer.Exit(int(not report.ok))
+
+
+def _estimate(seconds: float, workers: int) -> str:
+    if math.isnan(seconds):
+        return "No estimated time: the cells that were tried failed; run one to see why"
+    shared = (
+        f", or {timedelta(seconds=round(seconds / workers))} on {workers}" if workers > 1 else ""
+    )
+    return f"Estimated time: {timedelta(seconds=round(seconds))} on one worker{shared}"
+
+
+def list_presets(
+    name: Annotated[str | None, Argument(help="Print this preset's TOML, to edit.")] = None,
+) -> None:
+    """List the presets, or print one."""
+    if name is not None:
+        sys.stdout.buffer.write(toml_files.locate(name).read_bytes())
+        return
+    for preset, path in toml_files.presets().items():
+        print(f"{preset:<22} {toml_files.read(path)['title']}")

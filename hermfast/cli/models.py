@@ -1,0 +1,87 @@
+"""The commands that build a model, or draw from one."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from hermfast import cumulants
+from hermfast._backends import backend
+from hermfast._checks import float_dtype, integer, number
+from hermfast._files import refuse_to_replace
+from hermfast.cli.options import Overwrite
+from hermfast.experiments.sample_files import write_samples
+from hermfast.key import Key
+from hermfast.models.base import Model, Task
+from hermfast.models.from_moments import cumulants_from_moments
+from hermfast.models.hermite_model import HermiteModel
+from hermfast.store import load
+
+
+def sample(
+    file: Annotated[Path | None, Argument(help="A saved model or task.")] = None,
+    coef: Annotated[
+        str | None, Option(help="Instead of FILE: Hermite coefficients, as 0,1,0.2.")
+    ] = None,
+    dim: Annotated[int | None, Option(help="Columns, with --coef. Default: 1.")] = None,
+    n: Annotated[float, Option("-n", "--rows", metavar="<int>", help="How many rows.")] = 10,
+    seed: Annotated[int, Option()] = 0,
+    start: Annotated[int, Option(help="The first row of the stream to write.")] = 0,
+    dtype: Annotated[str, Option(help="float32 or float64.")] = "float32",
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
+    out: Annotated[Path | None, Option(help="A .npy or .csv file. Default: print CSV.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw samples. A task's label is the last column."""
+    refuse_to_replace(out, overwrite)
+    source, key = _source(file, coef, dim), Key.from_rng(integer("--seed", seed))
+    rows = range(integer("--start", start), start + integer("-n", n))
+    write_samples(out, source, rows, key, float_dtype(dtype), backend(device).name)
+
+
+def solve(
+    skewness: Annotated[float, Option()] = 0,
+    kurtosis: Annotated[float, Option(help="Excess kurtosis: 0 for a Gaussian.")] = 0,
+    mean: Annotated[float, Option()] = 0,
+    variance: Annotated[float, Option()] = 1,
+    degree: Annotated[int, Option(help="From 3 to 9.")] = 3,
+    all_roots: Annotated[bool, Option("--all", help="Every root, not only the nearest.")] = False,
+    region: Annotated[
+        Path | None, Option("--plot", help="Draw what each degree reaches: .png, .pdf or .svg.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find Hermite coefficients with these moments, nearest to Gaussian first."""
+    skewness, kurtosis = number("--skewness", skewness), number("--kurtosis", kurtosis)
+    targets = cumulants_from_moments(
+        number("--mean", mean), number("--variance", variance), skewness, kurtosis
+    )
+    if region is not None:  # first, since it also shows why a target fails
+        from hermfast.experiments import figures
+        from hermfast.experiments.region import draw
+
+        refuse_to_replace(region, overwrite)
+        figures.write(draw(skewness, kurtosis), region)
+        print(f"# Wrote {region}")
+    solutions = (
+        cumulants.roots(targets, degree=degree)
+        if all_roots
+        else [cumulants.solve(targets, degree=degree)]
+    )
+    for solution in solutions:
+        print(f"coef = {solution.coef.tolist()}  # {'' if solution.monotone else 'not '}monotone")
+
+
+def _source(file: Path | None, coef: str | None, dim: int | None) -> Model | Task:
+    if file is not None and coef is None and dim is None:
+        loaded = load(file)
+        if not isinstance(loaded, Model | Task):
+            raise ValueError(f"{file} must hold a model or a task, got a {type(loaded).__name__}")
+        return loaded
+    if file is not None or coef is None:
+        raise ValueError("sample takes either a saved FILE, or --coef with an optional --dim")
+    try:
+        numbers = [float(text) for text in coef.strip("[] ").split(",")]
+    except ValueError:
+        raise ValueError(f"--coef must be numbers with commas between, got {coef!r}") from None
+    return HermiteModel(numbers, dim=1 if dim is None else dim)

@@ -1,0 +1,73 @@
+"""Kernels as C function pointers. Each result has ``.address``, and must outlive its use."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numpy.typing import DTypeLike
+
+from hermfast._checks import float_dtype
+from hermfast.embed.handles import sampler, stream
+from hermfast.key import Rng
+from hermfast.models.base import Model
+from hermfast.models.classification import Classification
+from hermfast_kernels.cpu import embedded, tiles
+from hermfast_kernels.cpu.pointers import by_reference
+from hermfast_kernels.scalar.streams import for_replica
+
+
+def c_sampler(
+    source: Model | Classification, *, dtype: DTypeLike = np.float64, rng: Rng = None
+) -> Any:
+    """``int f(real *x, real *y, int64_t rows, int64_t start, uint32_t replica)``.
+
+    It writes rows ``start``, … of that replica's stream into x, (rows, dim), and for a task the
+    labels into y; for a model y may be NULL. It returns 0, or −1 if rows or start is out of range.
+    ``real`` is double, or float for float32. Make one for each thread.
+    """
+    handle, own, dim = sampler(source, dtype), stream(rng), source.dim
+    held, real = by_reference(handle), types.CPointer(numba.from_dtype(float_dtype(dtype)))
+
+    def model(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
+        if not embedded.in_range(start, rows, dim):
+            return -1
+        tiles.fill_model(numba.carray(x, (rows, dim)), held(), for_replica(own, replica), start)
+        return 0
+
+    def task(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
+        if not embedded.in_range(start, rows, dim):
+            return -1
+        inputs, labels = numba.carray(x, (rows, dim)), numba.carray(y, rows)
+        tiles.fill_task(inputs, labels, held(), for_replica(own, replica), start)
+        return 0
+
+    signature = types.intc(real, real, types.int64, types.int64, types.uint32)
+    return _keeping(
+        numba.cfunc(signature)(task if isinstance(handle, tiles.TwoClasses) else model), handle
+    )
+
+
+def c_sgd(trainer: Any) -> Any:
+    """``int64_t f(const real *x, const real *y, int64_t rows)``: ``sgd`` on this very trainer."""
+    if not isinstance(trainer, embedded.Trainer):
+        raise TypeError(f"trainer must come from embed.trainer, got {type(trainer).__name__}")
+    held, dim, real = (
+        by_reference(trainer),
+        trainer.dim,
+        types.CPointer(numba.from_dtype(trainer.net.W.dtype)),
+    )
+
+    def step(x: Any, y: Any, rows: int) -> int:
+        return (
+            embedded.sgd(held(), numba.carray(x, (rows, dim)), numba.carray(y, rows))
+            if rows >= 0
+            else 0
+        )
+
+    return _keeping(numba.cfunc(types.int64(real, real, types.int64))(step), trainer)
+
+
+def _keeping(function: Any, arrays: Any) -> Any:
+    function._arrays = arrays  # the code holds only their addresses
+    return function

@@ -1,0 +1,70 @@
+"""Keys, models and networks as the tuples that compiled code takes. Their fields are private."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hermfast import key
+from hermfast._backends import CPU
+from hermfast._checks import float_dtype, integer
+from hermfast.learners import network
+from hermfast.learners.network import LearningRate, TwoLayerNet
+from hermfast.models.base import Model
+from hermfast.models.classification import Classification
+from hermfast.models.pipeline import samples_by_pipeline
+from hermfast.models.planted import PlantedModel
+from hermfast.models.row_sampler import samples_as_built
+from hermfast_kernels.cpu import dense, sgd, tiles
+from hermfast_kernels.cpu.embedded import Trainer
+from hermfast_kernels.types import Stream
+
+
+def stream(rng: key.Rng = None) -> Stream:
+    """The stream of ``rng``, which is anything that ``Key.from_rng`` takes."""
+    return key.stream(key.Key.from_rng(rng))
+
+
+def sampler(source: Model | Classification, dtype: DTypeLike = np.float32) -> Any:
+    """For ``sample``, or from a ``Classification`` for ``sample_task``. Make one for each thread.
+
+    It takes the planted models, ``NLGP``, ``Gaussian``, and a ``HermiteModel`` with no dense W.
+    """
+    dtype = float_dtype(dtype)
+    if isinstance(source, Classification) and type(source).fill is Classification.fill:
+        classes = (sampler(model, dtype) for model in (source.negative, source.positive))
+        return tiles.TwoClasses(source.dim, *classes)
+    plain = key.identity_table(CPU, dtype)
+    if isinstance(source, PlantedModel) and samples_as_built(source):
+        return tiles.Planted(source.dim, plain, *source._for_kernels(CPU, dtype))
+    if isinstance(source, Model) and samples_by_pipeline(source):
+        if (table := source._pipeline.fused_table(CPU, dtype)) is not None:
+            return tiles.Independent(source.dim, table)
+        if (layers := source._pipeline.dense_layers(CPU, dtype)) is not None:
+            packed, spans, table, scale = layers
+            return tiles.Dense(source.dim, table, plain, packed, spans, scale, dense.room(packed))
+    raise TypeError(
+        f"source must be one that a single kernel samples in {dtype}, which {source!r} is not; "
+        "fill tiles with its sample method instead"
+    )
+
+
+def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
+    """A copy of the network on the CPU, with its rates and scratch, for ``sgd`` and ``predict``."""
+    if not isinstance(net, TwoLayerNet):
+        raise TypeError(f"net must be a TwoLayerNet, got {type(net).__name__}")
+    network.check_finite(net)
+    packed, batch_size = network.pack(net.to("cpu"), CPU), integer("batch_size", batch_size, 1)
+    return Trainer(
+        net.dim, packed, sgd.workspace(packed, batch_size), network.rates(net, lr), batch_size
+    )
+
+
+def read_weights(trained: Any, net: TwoLayerNet) -> TwoLayerNet:
+    """Copy a trainer's weights into a network of the same shape, and return that."""
+    if not isinstance(trained, Trainer) or not isinstance(net, TwoLayerNet):
+        raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
+    if net.W.shape != (shape := (trained.net.width, trained.dim)):
+        raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
+    network.unpack(net, CPU, trained.net)
+    return net

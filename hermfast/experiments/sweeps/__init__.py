@@ -1,0 +1,1 @@
+"""Grids of experiments: their cells, where those run, and the folder that keeps them."""

@@ -1,0 +1,192 @@
+"""``sweep``: run the cells of a grid that a folder does not hold yet."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from hermfast._checks import flag, integer, number
+from hermfast._files import PathLike
+from hermfast._signals import sigterm_as_exit
+from hermfast._threads import thread_count
+from hermfast.experiments import toml_files
+from hermfast.experiments.sweeps import cluster, local
+from hermfast.experiments.sweeps.estimate import estimated_seconds
+from hermfast.experiments.sweeps.folder import SweepFolder
+from hermfast.experiments.sweeps.grid import Cell, cells_of, launches, plain
+from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Job
+
+PENDING = "pending"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SweepReport:
+    """What became of the cells that were asked for, each named as in "lr=0.1 replica=0".
+
+    Attributes:
+        status: cell → "done", "diverged", "failed", or in a dry run "pending".
+        problems: cell → why it failed.
+        ran: how many cells this call ran; the others were there already.
+        complete: whether the folder has every cell of the grid, and so its CSV.
+        estimated_seconds: from a dry run, the time that the pending cells need on one worker.
+    """
+
+    folder: Path
+    status: dict[str, str]
+    problems: dict[str, str]
+    ran: int
+    complete: bool
+    estimated_seconds: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether no cell failed or diverged."""
+        return not {FAILED, DIVERGED} & set(self.status.values())
+
+    def __repr__(self) -> str:
+        states = list(self.status.values())
+        counts = (
+            f"{states.count(s)} {s}" for s in (DONE, DIVERGED, FAILED, PENDING) if s in states
+        )
+        return f"{len(states)} cells: {', '.join(counts) or 'none'}"
+
+
+def sweep(
+    experiment: PathLike | Mapping[str, Any],
+    grid: Mapping[str, Any],
+    *,
+    out: PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    shard: tuple[int, int] | None = None,
+    dry_run: bool = False,
+    checkpoint_every: float = 60,
+    progress: bool | None = None,
+) -> SweepReport:
+    """Run an experiment for every combination of the grid's values, and each of its replicas.
+
+    Such a cell depends on its own settings alone. Finished ones are kept in the folder ``out``,
+    and skipped by a later call; those that failed are tried again. ``load_sweep`` reads them.
+
+    Args:
+        experiment: a preset's name, a TOML file, or its contents as a dict.
+        grid: key → values, with dotted keys as in "network.width".
+        overrides: key → one value for all cells, such as ``{"replicas": 5}``.
+        workers: local processes. By default one for each core, or one in all for a GPU.
+        scheduler: instead, a Dask ``Client``, a cluster, or a scheduler's address.
+        shard: (i, n) runs every n-th cell from the i-th, for 0 ≤ i < n, as one job of an array.
+        dry_run: write nothing; list the cells, and time short trials of a few.
+        checkpoint_every: seconds between the checkpoints of a cell that runs on this machine.
+
+    >>> import tempfile
+    >>> small = {"steps": 100, "replicas": 2, "data": {"dim": 4, "skewness": 0.5}}
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     sweep(small, {"lr": [0.01, 0.1]}, out=out, overrides={"network.width": 8}, workers=1)
+    4 cells: 4 done
+    """
+    everything = cells_of(_document(experiment, overrides), grid)
+    index, shards = _checked_shard(shard)
+    cells, folder = everything[index::shards], SweepFolder(out)
+    if scheduler is not None and workers is not None:
+        raise ValueError("workers counts local processes, so it cannot go with a scheduler")
+    cores = thread_count() if workers is None else integer("workers", workers, 1)
+    every, manifest = (
+        number("checkpoint_every", checkpoint_every, 0),
+        folder.checked_manifest(everything[0]),
+    )
+    held = folder.ids()
+    records = (folder.read(cell.id) if cell.id in held else None for cell in cells)
+    status = {
+        str(cell): PENDING if not record or record.status == FAILED else record.status
+        for cell, record in zip(cells, records, strict=True)
+    }
+    pending, problems = [cell for cell in cells if status[str(cell)] == PENDING], {}
+    if flag("dry_run", dry_run):
+        facts: dict[str, Any] = {
+            "ran": 0,
+            "complete": False,
+            "estimated_seconds": estimated_seconds(pending),
+        }
+        return SweepReport(folder=folder.path, status=status, problems={}, **facts)
+
+    groups = {_job_name(group): group for group in launches(pending)}
+    on_gpu = any(cell.experiment.device == "cuda" for cell in pending)
+    processes = 1 if on_gpu and workers is None else max(1, min(cores, len(groups)))
+
+    def jobs() -> Iterator[Job]:
+        for name, group in groups.items():
+            documents = [cell.document() for cell in group]
+            here = Job(
+                name,
+                documents,
+                max(1, cores // processes),
+                folder.checkpoints(name).absolute(),
+                every,
+            )
+            yield here if scheduler is None else Job(name, documents)
+
+    with ExitStack() as stack:
+        stack.enter_context(sigterm_as_exit())
+        if scheduler is not None and pending:
+            results = cluster.run_on_cluster(
+                jobs(), stack.enter_context(cluster.connected(scheduler))
+            )
+        else:
+            results = local.run_locally(jobs(), processes)
+        folder.prepare(manifest)
+        hidden = None if progress is None else not progress
+        bar = stack.enter_context(
+            tqdm(total=len(pending), unit="cell", disable=hidden, smoothing=0.02)
+        )
+        for job, found in stack.enter_context(closing(results)):  # type: ignore[type-var]
+            for cell, finished in zip(groups[job.name], found, strict=True):
+                folder.write(cell.id, finished.file)
+                status[str(cell)] = finished.status
+                if finished.status == FAILED:
+                    problems[str(cell)] = finished.problem
+            if not any(
+                finished.status == FAILED and "killed" in finished.problem for finished in found
+            ):
+                folder.forget_checkpoints(job.name)
+            bar.update(len(found))
+    if complete := folder.ids() >= {cell.id for cell in everything}:
+        folder.write_csv()
+    if shard is None:
+        folder.tidy_up()
+    return SweepReport(
+        folder=folder.path, status=status, problems=problems, ran=len(pending), complete=complete
+    )
+
+
+def _document(experiment: Any, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    if isinstance(experiment, Mapping):
+        document = plain(experiment)
+    elif isinstance(experiment, str | os.PathLike):
+        document = toml_files.read(toml_files.locate(os.fspath(experiment)))
+    else:
+        raise TypeError(f"experiment must be a preset's name, a path or a dict, got {experiment!r}")
+    if not isinstance(overrides, Mapping | None):
+        raise TypeError(f"overrides must be a mapping from keys to values, got {overrides!r}")
+    for key, value in plain(overrides or {}).items():
+        toml_files.assign(document, key, value)
+    return document
+
+
+def _checked_shard(shard: Any) -> tuple[int, int]:
+    if shard is None:
+        return 0, 1
+    if not isinstance(shard, Sequence) or len(shard) != 2:
+        raise TypeError(f"shard must be a pair (index, count), got {shard!r}")
+    count = integer("the number of shards", shard[1], 1)
+    return integer("the shard's index, which counts from 0,", shard[0], 0, count - 1), count
+
+
+def _job_name(cells: Sequence[Cell]) -> str:
+    ids = " ".join(cell.id for cell in cells)
+    return ids if len(cells) == 1 else hashlib.sha256(ids.encode()).hexdigest()[:20]

@@ -1,0 +1,126 @@
+"""A grid's cells: one for each combination of values, and each replica."""
+
+import copy
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast._checks import as_list
+from hermfast.experiments import kinds, toml_files
+from hermfast.experiments.experiment import Experiment
+from hermfast.experiments.inputs import by_content
+from hermfast.experiments.network_runs import NetworkExperiment
+
+NOT_SETTINGS = ("title", "replicas", "first_replica")  # of a cell, whose replica stands apart
+_MAX_CELLS = 1_000_000
+_CELLS_PER_LAUNCH = 256
+
+
+class Cell(NamedTuple):
+    id: str  # depends on the settings and the replica alone
+    point: dict[str, Any]  # its value for each key of the grid
+    replica: int
+    experiment: Experiment  # shared by the point's replicas
+
+    def __str__(self) -> str:
+        return f"{describe(self.point)} replica={self.replica}".strip()
+
+    def document(self) -> dict[str, Any]:
+        return self.experiment.document() | {
+            "title": "",
+            "replicas": 1,
+            "first_replica": self.replica,
+        }
+
+
+def describe(point: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={label(value)}" for key, value in point.items())
+
+
+def label(value: Any) -> Any:
+    """A value as one entry of a table."""
+    return value if isinstance(value, str | int | float) else json.dumps(value)
+
+
+def plain(value: Any) -> Any:
+    """With NumPy's types and paths as TOML would give them."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return list(map(plain, value))
+    return str(value) if hasattr(value, "__fspath__") else value
+
+
+def cells_of(document: dict[str, Any], grid: Mapping[str, Any]) -> list[Cell]:
+    if not isinstance(grid, Mapping) or not all(isinstance(key, str) for key in grid):
+        raise TypeError(f"grid must be a mapping from keys to lists of values, got {grid!r}")
+    axes = {key: as_list(plain(values)) for key, values in grid.items()}
+    for key, values in axes.items():
+        if key in ("kind", *NOT_SETTINGS):
+            raise ValueError(f"grid cannot vary {key}; set it once for the whole sweep")
+        if not values:
+            raise ValueError(f"grid must give values for {key}, got none")
+    cells: list[Cell] = []
+    seen: dict[str, dict[str, Any]] = {}
+    for chosen in product(*axes.values()):
+        point = dict(zip(axes, chosen, strict=True))
+        experiment = _experiment(document, point)
+        if experiment.replicas * np.prod(list(map(len, axes.values())), dtype=float) > _MAX_CELLS:
+            raise ValueError(f"a sweep may have at most {_MAX_CELLS:,} cells, replicas included")
+        name = _name(experiment)
+        if name in seen:
+            raise ValueError(
+                f"the grid holds one setting twice, as {describe(seen[name])} and "
+                f"{describe(point)}; to repeat it with other random numbers, raise replicas"
+            )
+        seen[name] = point
+        cells += [Cell(f"{name}-{r}", point, r, experiment) for r in experiment.replica_ids]
+    return cells
+
+
+def _experiment(document: dict[str, Any], point: dict[str, Any]) -> Experiment:
+    own = copy.deepcopy(document)
+    try:
+        for key, value in point.items():
+            toml_files.assign(own, key, copy.deepcopy(value))
+        return kinds.parse(own)
+    except ValueError as error:
+        raise ValueError(f"{error} (at {describe(point)})" if point else str(error)) from None
+
+
+def _name(experiment: Experiment) -> str:
+    """Defaults are left out, so that a key added by a later version renames no cell."""
+    settings = by_content(experiment.model_dump(exclude_defaults=True, exclude=set(NOT_SETTINGS)))
+    text = json.dumps(_whole_numbers(settings), sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def _whole_numbers(node: Any) -> Any:
+    """1.0 and 1 are one setting."""
+    if isinstance(node, dict):
+        return {key: _whole_numbers(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_whole_numbers, node))
+    return int(node) if isinstance(node, float) and node.is_integer() else node
+
+
+def launches(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
+    """Cells that run together: one by one on the CPU, and as many as can on a GPU."""
+    groups: dict[object, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        experiment, key = cell.experiment, cell.id
+        if experiment.device == "cuda":
+            shared = isinstance(experiment, NetworkExperiment)
+            key = experiment.launch() if shared else id(experiment)  # type: ignore[assignment, attr-defined]
+        groups[key].append(cell)
+    for group in groups.values():
+        yield from (
+            group[i : i + _CELLS_PER_LAUNCH] for i in range(0, len(group), _CELLS_PER_LAUNCH)
+        )

@@ -1,0 +1,194 @@
+"""A sweep's curves and heat maps. A mean that includes a diverged replica is left blank."""
+
+import math
+import textwrap
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from hermfast._checks import one_of
+from hermfast._tidy import EVENT_COLUMNS
+from hermfast.experiments import figures
+from hermfast.experiments.sweeps.dataset import Cube
+from hermfast.experiments.sweeps.grid import describe
+from hermfast_kernels.types import Array
+
+_MAX_PANELS, _MAX_LEGEND, _MAX_NUMBERS = 24, 24, 100
+_NOT_METRICS = ("samples", "n", *EVENT_COLUMNS)
+
+
+def default_metric(cube: Cube) -> str:
+    if not (names := [name for name in cube.values if name not in _NOT_METRICS]):
+        raise ValueError("every cell of the sweep failed, so there is nothing to plot")
+    return names[0]
+
+
+class _Slice:
+    """One metric's mean over replicas, on the axes that have several values."""
+
+    def __init__(self, cube: Cube, metric: str, where: Mapping[str, Any]) -> None:
+        values, self.axes, self.metric = (
+            cube.values[one_of("metric", metric, cube.values)],
+            dict(cube.axes),
+            metric,
+        )
+        measured = ~np.isnan(values) | ~np.isnan(cube.values.get("diverged_at", values))
+        if "samples" in cube.values:
+            measured = ~np.isnan(cube.values["samples"])
+        for name, value in where.items():
+            known = self.axes[one_of("axis in --where", name, self.axes)]
+            if value not in known:
+                raise ValueError(f"{name} is never {value!r}; its values are {known}")
+            axis, self.axes[name] = list(self.axes).index(name), [value]
+            values, measured = (
+                array.take([known.index(value)], axis) for array in (values, measured)
+            )
+        axis = list(self.axes).index("replica")
+        del self.axes["replica"]
+        with np.errstate(invalid="ignore"):
+            self.means = np.where(measured, values, 0).sum(axis) / measured.sum(axis)
+        self.measured: Any = measured.any(axis)
+        self.swept = [name for name in cube.swept if len(self.axes[name]) > 1]
+        states = cube.states["status"].reshape(-1).tolist()
+        counts = [
+            f"{states.count(s)} {s}" for s in ("diverged", "failed", "missing") if s in states
+        ]
+        self.note = f"Of {len(states)} cells, {', '.join(counts)}" if counts else ""
+
+    def at(self, point: Mapping[str, Any]) -> tuple[Array, Array]:
+        """The steps measured at a point of all the other axes, and the means there."""
+        index = tuple(
+            slice(None) if name == "step" else axis.index(point.get(name, axis[0]))
+            for name, axis in self.axes.items()
+        )
+        kept = np.atleast_1d(self.measured[index])
+        return np.array(self.axes.get("step", [0]))[kept], np.atleast_1d(self.means[index])[kept]
+
+    def final(self, point: Mapping[str, Any]) -> float:
+        return float(np.append(np.nan, self.at(point)[1])[-1])
+
+    def points(self, names: list[str]) -> list[dict[str, Any]]:
+        return [
+            dict(zip(names, values, strict=True))
+            for values in product(*map(self.axes.__getitem__, names))
+        ]
+
+    def panels(self, used: list[str]) -> tuple[Figure, list[tuple[Axes, dict[str, Any]]]]:
+        rest = [
+            name
+            for name, axis in self.axes.items()
+            if len(axis) > 1 and name not in (*used, "step")
+        ]
+        points = [
+            point
+            for point in self.points(rest)
+            if any(len(self.at(point | own)[0]) for own in self.points(used))
+        ]
+        if not 0 < len(points) <= _MAX_PANELS:
+            raise ValueError(
+                f"that would be {len(points)} panels; fix some of {rest} with --where KEY=VALUE"
+            )
+        columns = min(len(points), 4)
+        figure, grid = figures.panels(columns, math.ceil(len(points) / columns), sharey=True)
+        for axes in grid[len(points) :]:
+            axes.remove()
+        for axes, point in zip(grid, points, strict=False):
+            figures.title(axes, "\n".join(textwrap.fill(f"{k}: {v}", 38) for k, v in point.items()))
+        if self.note:
+            figure.suptitle(self.note, color="firebrick", fontsize=9)
+        return figure, list(zip(grid, points, strict=False))
+
+
+def _wide(values: Any) -> bool:
+    """Whether a log scale suits."""
+    finite = np.asarray(values, float)[np.isfinite(values)]
+    return bool(len(finite)) and finite.min() > 0 and finite.max() > 20 * finite.min()
+
+
+def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
+    """A line for each point of the grid against the step; without steps, against the first key."""
+    data = _Slice(cube, metric, where)
+    timed = len(data.axes.get("step", [])) > 1
+    if not timed and not data.swept:
+        raise ValueError(
+            "the sweep has neither steps nor a key with several values to plot against"
+        )
+    across, lines = (None, data.swept) if timed else (data.swept[0], data.swept[1:])
+    (figure, panels), points = data.panels(data.swept), data.points(lines)
+    shades = colormaps["viridis"](np.linspace(0, 0.9, len(points)))
+    for (axes, panel), (point, shade) in product(panels, zip(points, shades, strict=True)):
+        if across is None:
+            x, y = data.at(panel | point)
+            x, y = x[x > 0], y[x > 0]
+        else:
+            x, y = (
+                np.array(data.axes[across]),
+                np.array([data.final(panel | point | {across: v}) for v in data.axes[across]]),
+            )
+        axes.plot(x, y, "-" if timed else "o-", color=shade, label=describe(point) or None)
+        axes.set(xlabel=across or "step", ylabel=metric)
+        if timed or (x.dtype.kind in "if" and _wide(x)):
+            axes.set_xscale("log")
+    if _wide(data.means):
+        panels[0][0].set_yscale("log")
+    if lines and len(points) <= _MAX_LEGEND:
+        figures.legend(figure, max(1, min(len(panels), 4) * (2 if len(lines) == 1 else 1)))
+        figure.set_figheight(figure.get_figheight() + 0.15 * len(points) / min(len(panels), 4))
+    return figure
+
+
+def heat_map(
+    cube: Cube, metric: str, where: Mapping[str, Any], keys: list[str] | None = None
+) -> Figure:
+    """The last measurement over two keys: by default the grid's first two."""
+    data = _Slice(cube, metric, where)
+    keys = data.swept[:2] if keys is None else [one_of("axis", key, data.axes) for key in keys]
+    if len(set(keys) - {"step"}) != 2 or len(keys) != 2:
+        raise ValueError(f"a heat map needs two keys with several values, got {keys}")
+    (figure, panels), (xs, ys) = data.panels(keys), (data.axes[key] for key in keys)
+    maps = np.array(
+        [[data.final(panel | point) for point in data.points(keys)] for _, panel in panels]
+    )
+    finite = maps[np.isfinite(maps)]
+    norm = (LogNorm if _wide(maps) else Normalize)(
+        *((finite.min(), finite.max()) if len(finite) else (0, 1))
+    )
+    for (axes, _), values in zip(panels, maps.reshape(-1, len(xs), len(ys)), strict=True):
+        image = axes.imshow(
+            values.T,
+            colormaps["viridis"].with_extremes(bad="0.85"),
+            norm,
+            aspect="auto",
+            origin="lower",
+        )
+        for axis, key, ticks in (axes.xaxis, keys[0], xs), (axes.yaxis, keys[1], ys):
+            shown = range(0, len(ticks), math.ceil(len(ticks) / 10))
+            axis.set_ticks(
+                shown,
+                [f"{ticks[i]:.4g}" if isinstance(ticks[i], float) else ticks[i] for i in shown],
+            )
+            axis.set_label_text(key)
+        axes.grid(False)
+        for (i, j), value in np.ndenumerate(values) if values.size <= _MAX_NUMBERS else ():
+            dark = np.isfinite(value) and norm(value) < 0.6
+            axes.text(
+                i,
+                j,
+                f"{value:.2g}",
+                ha="center",
+                va="center",
+                fontsize=7,
+                color="w" if dark else "k",
+            )
+    figure.colorbar(
+        image,
+        ax=[axes for axes, _ in panels],
+        label=f"final {metric}" if "step" in data.axes else metric,
+    )
+    return figure

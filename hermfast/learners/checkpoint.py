@@ -1,0 +1,135 @@
+"""Keeping a long run's state on disk, so that it can go on after being stopped."""
+
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn, TypeAlias
+
+from hermfast._archive import UnknownKindError, read_archive, write_archive
+from hermfast._checks import number
+from hermfast._differences import differences
+from hermfast._files import PathLike, atomic_writer, remove_leftovers
+from hermfast._signals import sigterm_as_exit
+from hermfast.learners.fingerprints import alike
+from hermfast_kernels.types import Array
+
+Fingerprint: TypeAlias = Mapping[str, Array]  # a few numbers from each input that has no settings
+
+_LAYOUT = 1
+
+
+class Checkpoint:
+    """A file for a run's state, written ``every`` so many seconds, on Ctrl-C or SIGTERM, and at
+    the end. As ``checkpoint=``, a path alone stands for ``Checkpoint(path)``.
+
+    If the file exists the run goes on from it, and ends bit for bit as an unbroken one would. The
+    call must be the same, except that it may ask for more steps. Earlier measurements are kept.
+
+    >>> import tempfile, hermfast as hf
+    >>> task = hf.Teacher(4, [[0, 1]], rng=0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     for steps in (100, 200):  # the second call takes only the last 100
+    ...         net, kept = hf.TwoLayerNet(4, 8, rng=0), Checkpoint(f"{folder}/run.npz", every=600)
+    ...         run = hf.train(net, task, steps=steps, lr=0.1, at=[steps], rng=0, checkpoint=kept)
+    >>> run.steps
+    array([100, 200])
+    """
+
+    _least_seconds: ClassVar[float] = 0  # a finished run that took less is not saved
+
+    def __init__(self, path: PathLike, *, every: float = 60) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"checkpoint must be a path or a Checkpoint, got {path!r}")
+        self.path, self.every = Path(path), number("every", every, 0)
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({str(self.path)!r}, every={self.every:g})"
+
+
+CheckpointLike: TypeAlias = Checkpoint | PathLike | None
+
+
+class Keeper:
+    """Holds a run's last consistent state, and writes it when it is due."""
+
+    def __init__(
+        self, checkpoint: Checkpoint | PathLike, identity: dict[str, Any], fingerprint: Fingerprint
+    ) -> None:
+        self._checkpoint = (
+            checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+        )
+        self._header: dict[str, Any] = {
+            "checkpoint": _LAYOUT,
+            "identity": identity,
+            "fingerprint": dict(fingerprint),
+        }
+        self.path, self.every, self._unsaved = self._checkpoint.path, self._checkpoint.every, False
+        self.state: dict[str, Any] | None = self._resumed() if self.path.exists() else None
+        try:
+            tempfile.TemporaryFile(dir=self.path.parent).close()
+        except OSError as error:
+            raise type(error)(
+                f"cannot keep a checkpoint at {self.path}: {error.strerror}"
+            ) from None
+        remove_leftovers(self.path)
+        self._began = self._written = time.monotonic()
+
+    def update(self, state: dict[str, Any]) -> None:
+        """``state`` must share no array that the run goes on changing."""
+        self.state, self._unsaved = state, True
+        if time.monotonic() - self._written >= self.every:
+            self._write()
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Save on the way out, however that comes."""
+        with sigterm_as_exit():
+            try:
+                yield
+            except BaseException:
+                self._write()
+                raise
+            if time.monotonic() - self._began >= self._checkpoint._least_seconds:
+                self._write()
+
+    def refuse(self, why: str) -> NoReturn:
+        raise ValueError(
+            f"{self.path} is the checkpoint of another run: {why}. Use another path, or delete it"
+        )
+
+    def _resumed(self) -> dict[str, Any]:
+        if self.path.is_dir():
+            raise ValueError(f"checkpoint must be a file, but {self.path} is a folder")
+        try:
+            saved = read_archive(self.path, {})
+        except UnknownKindError:
+            saved = None
+        except ValueError as error:
+            raise ValueError(f"cannot go on from the checkpoint: {error}") from None
+        if not isinstance(saved, dict) or not saved.keys() >= {"state", *self._header}:
+            raise ValueError(f"{self.path} exists, and is not a checkpoint; use another path")
+        if saved["checkpoint"] != _LAYOUT:
+            raise ValueError(f"{self.path} is a checkpoint of a newer format; upgrade hermfast")
+        if changed := differences(saved["identity"], self._header["identity"]):
+            self.refuse(changed + "; was rng left as None?" * changed.startswith("key "))
+        for name, values in self._header["fingerprint"].items():
+            if not alike(saved["fingerprint"].get(name), values):
+                self.refuse(f"it had other {name}")
+        return saved["state"]
+
+    def _write(self) -> None:
+        if not self._unsaved:
+            return
+        try:
+            with atomic_writer(self.path) as file:
+                write_archive(file, self._header | {"state": self.state}, {})
+            self._unsaved = False
+        except OSError as error:
+            why = error.strerror or error
+            message = f"{self.path} could not be written ({why}); any earlier checkpoint stands"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        self._written = time.monotonic()

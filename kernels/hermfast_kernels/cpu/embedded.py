@@ -1,0 +1,113 @@
+"""The kernels that users call from their own compiled code. Unlike the others, they check shapes.
+
+Arrays must be C-contiguous, and of the dtype that the sampler or the network was made for.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import types
+from numba.extending import intrinsic
+
+from hermfast_kernels.cpu import network, tiles
+from hermfast_kernels.cpu import sgd as blocks
+from hermfast_kernels.cpu.pointers import Typed, address
+from hermfast_kernels.cpu.sampling import fill_normals
+from hermfast_kernels.jit import inline, kernel
+from hermfast_kernels.types import Array, Rates, Stream
+
+
+class Trainer(NamedTuple):
+    dim: int
+    net: network.Network
+    work: blocks.Workspace
+    rates: Rates
+    batch_size: int
+
+
+def _first_array(kind: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        return next((found for item in kind if (found := _first_array(item)) is not None), None)
+    return kind if isinstance(kind, types.Array) else None
+
+
+@intrinsic
+def _require(_: Any, array: Any, axes: Any, handle: Any, written: Any) -> Typed | None:
+    """Refuse, while compiling, an array that a raw pointer would misread."""
+    if not isinstance(axes, types.IntegerLiteral) or not isinstance(written, types.BooleanLiteral):
+        return None
+    dtype, ndim = _first_array(handle).dtype, axes.literal_value or getattr(array, "ndim", 0)
+    fits = isinstance(array, types.Array) and (array.ndim, array.dtype) == (ndim, dtype)
+    if not fits or dtype not in types.real_domain or (written.literal_value and not array.mutable):
+        needed = f"{'writable ' * written.literal_value}float array like the handle's ({dtype})"
+        raise TypeError(f"hermfast.embed needs a {needed} with {ndim} axes, got {array}")
+    return types.none(array, axes, handle, written), lambda context, *_: context.get_dummy_value()
+
+
+@inline
+def in_range(start: int, rows: int, dim: int) -> bool:
+    return rows >= 0 and 0 <= start <= 2**62 // max(dim, 1) - rows
+
+
+@inline
+def _check_rows(x: Array, dim: int, start: int) -> None:
+    if x.shape[1] != dim or not x.flags.c_contiguous:
+        raise ValueError("x must be C-contiguous, with one column for each dimension")
+    if not in_range(start, len(x), dim):
+        raise ValueError("start must not be negative, nor past the end of the stream")
+
+
+@inline
+def _check_column(y: Array, x: Array) -> None:
+    if len(y) != len(x) or not y.flags.c_contiguous:
+        raise ValueError("the vector must be contiguous, with one entry for each row of x")
+
+
+@kernel
+def fill_normal(out: Array, stream: Stream, first: int) -> None:
+    """Write normals ``first``, ``first + 1``, … of the stream into out, of any shape."""
+    _require(out, 0, out, True)
+    if not out.flags.c_contiguous or not in_range(first, out.size, 1):
+        raise ValueError("out must be C-contiguous, and first must not be negative")
+    fill_normals(address(out), first, out.size, stream)
+
+
+@kernel
+def sample(x: Array, sampler: Any, stream: Stream, start: int) -> None:
+    """Write rows ``start``, … of a model into x, (rows, dim), exactly as its ``sample`` would."""
+    _require(x, 2, sampler, True)
+    _check_rows(x, sampler.dim, start)
+    tiles.fill_model(x, sampler, stream, start)
+
+
+@kernel
+def sample_task(x: Array, y: Array, sampler: Any, stream: Stream, start: int) -> None:
+    """As ``sample``, for a ``Classification``, with the labels in y, (rows,)."""
+    _require(x, 2, sampler, True)
+    _require(y, 1, sampler, True)
+    _check_rows(x, sampler.dim, start)
+    _check_column(y, x)
+    tiles.fill_task(x, y, sampler, stream, start)
+
+
+@kernel
+def sgd(trainer: Trainer, x: Array, y: Array) -> int:
+    """One pass of SGD over x, (rows, dim), and y, (rows,), as ``partial_fit``.
+
+    Returns ``rows``; or else the first row whose loss is not finite, from bad data or divergence,
+    after which the weights are of no use. It is at full speed from about 32 rows a call.
+    """
+    _require(x, 2, trainer, False)
+    _require(y, 1, trainer, False)
+    _check_rows(x, trainer.dim, 0)
+    _check_column(y, x)
+    return blocks.sgd(trainer.net, x, y, trainer.batch_size, trainer.rates, trainer.work)
+
+
+@kernel
+def predict(out: Array, trainer: Trainer, x: Array) -> None:
+    """Write f at each row of x, (rows, dim), into out, (rows,)."""
+    _require(out, 1, trainer, True)
+    _require(x, 2, trainer, False)
+    _check_rows(x, trainer.dim, 0)
+    _check_column(out, x)
+    network.predict(out, x, trainer.net, trainer.work.forward)

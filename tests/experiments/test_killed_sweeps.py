@@ -1,0 +1,171 @@
+"""Against real processes: a Dask scheduler with two workers on loopback, and the local pool."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import distributed
+import psutil
+import pytest
+
+import hermfast as hf
+
+TOML = """
+steps = 300_000
+lr = 0.1
+replicas = 4
+network.width = 32
+measure = { test_size = 100, points = 3 }
+data.file = "model.npz"
+"""
+GRID = {"lr": [0.1, 0.05, 0.02]}
+COMMAND = [
+    sys.executable,
+    "-m",
+    "hermfast",
+    "sweep",
+    "small.toml",
+    "--grid",
+    "lr=0.1,0.05,0.02",
+    "--out",
+    "out",
+]
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def cells():
+    return {path.name: path.stat().st_mtime_ns for path in Path("out/cells").glob("[!.]*.npz")}
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def popen(command, **options):
+        started.append(subprocess.Popen(command, **options))
+        return started[-1]
+
+    yield popen
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("small.toml").write_text(TOML)
+    hf.save("model.npz", hf.HermiteModel([0.4, 0.5, 0.3], dim=16))
+    hf.sweep("small.toml", GRID, out="local", workers=1)
+    return Path("local/curves.csv").read_bytes()
+
+
+@pytest.fixture
+def cluster(expected, start):
+    """The workers run in another folder, where the sweep's relative paths lead nowhere."""
+    Path("elsewhere").mkdir()
+    options = {"cwd": "elsewhere", "stderr": subprocess.DEVNULL}
+    local, file = (
+        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+        Path("elsewhere/scheduler.json"),
+    )
+    start(
+        [
+            sys.executable,
+            "-m",
+            "distributed.cli.dask_scheduler",
+            *local,
+            "--port",
+            "0",
+            "--scheduler-file",
+            file.name,
+        ],
+        **options,
+    )
+    until(lambda: file.exists() and file.read_text().endswith("}"))
+    address = json.loads(file.read_text())["address"]
+    command = [
+        sys.executable,
+        "-m",
+        "distributed.cli.dask_worker",
+        address,
+        *local,
+        "--nthreads",
+        "1",
+        "--no-nanny",
+    ]
+    workers = [start(command, **options) for _ in range(2)]
+    with distributed.Client(address, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        yield client, workers
+
+
+def test_a_dask_worker_is_killed(cluster, expected, start):
+    client, workers = cluster
+    driver = start([*COMMAND, "--scheduler", client.scheduler.address])
+    until(lambda: len(cells()) >= 2)
+    workers[0].kill()
+    assert len(cells()) < 12
+    assert driver.wait(120) == 0
+    assert (len(cells()), Path("out/curves.csv").read_bytes()) == (12, expected)
+
+
+def test_the_driver_of_a_cluster_is_killed(cluster, expected, start):
+    client, _ = cluster
+    driver = start([*COMMAND, "--scheduler", client.scheduler.address])
+    until(lambda: len(cells()) >= 2)
+    driver.kill()
+    driver.wait()
+    kept = cells()
+    assert 0 < hf.sweep("small.toml", GRID, out="out", scheduler=client).ran == 12 - len(kept)
+    assert kept.items() < cells().items()
+    assert (len(cells()), Path("out/curves.csv").read_bytes()) == (12, expected)
+
+
+@pytest.mark.parametrize("victim", ["driver", "worker"])
+def test_a_local_process_is_killed(victim, expected, start):
+    driver = start([*COMMAND, "--workers", "2"])
+    until(lambda: len(cells()) >= 2)
+    workers = [
+        child
+        for child in psutil.Process(driver.pid).children()
+        if "LokyProcess" in " ".join(child.cmdline())
+    ]
+    assert len(workers) == 2
+    (driver if victim == "driver" else workers[0]).kill()
+    assert driver.wait(120) in ((-signal.SIGKILL,) if victim == "driver" else (0, 1))
+    until(lambda: all(map(gone, workers)))
+    ran = hf.sweep("small.toml", GRID, out="out", workers=1).ran
+    assert 0 < ran < 12 if victim == "driver" else ran <= 1
+    assert (len(cells()), Path("out/curves.csv").read_bytes()) == (12, expected)
+
+
+def test_sigterm_leaves_checkpoints_of_the_cells_that_were_running(expected, start):
+    options = ["--workers", "2", "--set", "steps=1e10", "--checkpoint-every", "0.1"]
+    driver = start([*COMMAND, *options])
+    until(lambda: len(list(Path("out").glob("checkpoints/*/[!.]*.npz"))) == 2)
+    workers = psutil.Process(driver.pid).children()
+    os.kill(driver.pid, signal.SIGTERM)
+    assert driver.wait(30) == 128 + signal.SIGTERM
+    until(lambda: all(map(gone, workers)))
+    assert all(
+        hf.load(path)["state"]["step"] > 0 for path in Path("out").glob("checkpoints/*/*.npz")
+    )
+    assert not cells()

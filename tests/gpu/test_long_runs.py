@@ -1,0 +1,54 @@
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+import hermfast as hf
+
+NETWORKS = {
+    "steps": 3,
+    "replicas": 2,
+    "network": {"width": 2},
+    "measure": {"test_size": 2, "points": 1},
+    "data": {"dim": 2},
+}
+SPHERE = {"kind": "correlated-latents", "dim": 4, "steps": 3, "points": 1, "replicas": 4}
+
+
+@pytest.mark.parametrize(
+    ("experiment", "grid", "kernel"),
+    [
+        (NETWORKS, {"lr": [0.1, 0.2], "data.skewness": [0, 0.5]}, "descend"),
+        (SPHERE, {}, "walk_chain"),
+    ],
+)
+def test_compatible_cells_share_their_launches(experiment, grid, kernel, launches, tmp_path):
+    experiment = experiment | {"device": "cuda"}
+    count = hf.sweep(experiment, grid, out=tmp_path / "together").ran
+    together = launches.count(kernel)
+    for i in range(count):
+        hf.sweep(experiment, grid, out=tmp_path / "alone", shard=(i, count))
+    assert launches.count(kernel) - together > 2 * together
+    assert hf.load_sweep(tmp_path / "together").equals(hf.load_sweep(tmp_path / "alone"))
+
+
+def test_a_bad_cell_does_not_take_its_launch_with_it(tmp_path):
+    experiment = NETWORKS | {"device": "cuda", "lr": 0.1, "replicas": 1}
+    report = hf.sweep(experiment, {"data.kurtosis": [0, -3, 1]}, out=tmp_path)
+    assert list(report.status.values()) == ["done", "failed", "done"]
+
+
+def test_networks_on_the_gpu_go_on_from_a_checkpoint(task, tmp_path):
+    def run(steps, at, checkpoint):
+        nets = [hf.TwoLayerNet(6, width, device="cuda", rng=0) for width in (2, 3, 2)]
+        options = {
+            "lr": 0.1,
+            "batch_size": 8,
+            "test_size": 2,
+            "callback": lambda net, *_: {"W": net.W[:2]},
+            "rng": 0,
+        }
+        return asdict(hf.train(nets, task, steps=steps, at=at, checkpoint=checkpoint, **options))
+
+    run(5, [5], tmp_path / "run.npz")
+    np.testing.assert_equal(run(9, [9], tmp_path / "run.npz"), run(9, [5, 9], None))
