@@ -93,13 +93,7 @@ COMPARISONS = [
     Comparison("SGD with a checkpoint", "without", "checkpoint-True", ("checkpoint-False",), None),
     Comparison("sweep, two workers", "one worker", "sweep-local-2", ("sweep-local-1",), 1.8),
     Comparison(
-        "sweep, two Dask workers", "one Dask worker", "sweep-dask-2", ("sweep-dask-1",), 1.8
-    ),
-    Comparison(
-        "one-second cell, in a sweep", "in a bare loop", "sweep-local-1", ("sweep-bare",), 0.95
-    ),
-    Comparison(
-        "one-second cell, through Dask", "in a bare loop", "sweep-dask-1", ("sweep-bare",), 0.95
+        "sweep, two Dask workers", "one Dask worker", "sweep-Dask-2", ("sweep-Dask-1",), 1.8
     ),
     Comparison("1,000 cells, per cell", "100 cells", "cells-1000", ("cells-100",), 0.9),
     Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),

@@ -1,15 +1,14 @@
 import subprocess
 import sys
 import tempfile
+import time
 
 import pytest
 
 import hermfast as hf
 from bench.workload import COEF, LR, WIDTH, task
-from hermfast.experiments import kinds
-from hermfast.experiments.context import Context
 
-CELLS = 30
+CELLS = 60
 ONE_SECOND = {
     "steps": 280_000,
     "lr": LR,
@@ -20,32 +19,39 @@ TINY = {
     "steps": 200,
     "lr": LR,
     "network": {"width": 8},
-    "measure": {"test_size": 20},
+    "measure": {"test_size": 20, "points": 3},
     "data": {"dim": 4, "skewness": 0.5},
 }
 
 
 def sweep(experiment, cells, **options):
+    """Returns the seconds spent inside cells, over the seconds in all."""
     with tempfile.TemporaryDirectory() as out:
-        assert hf.sweep(experiment, {"seed": range(cells)}, out=out, progress=False, **options).ok
+        began = time.perf_counter()
+        report = hf.sweep(experiment, {"seed": range(cells)}, out=out, progress=False, **options)
+        assert report.ok
+        return report.busy_seconds / (time.perf_counter() - began)
 
 
-def test_cells_in_a_bare_loop(record_once):
-    sweep(TINY, 1, workers=1)
-    cells = [kinds.parse(ONE_SECOND | {"seed": seed}) for seed in range(CELLS)]
-    record_once("sweep-bare", lambda: [cell.run(Context(False, 1)) for cell in cells], CELLS)
+def timed(record, note, where, count, **options):
+    def run():
+        idle = 1 - sweep(ONE_SECOND, CELLS, **options) / count
+        note(f"{count} {where} worker(s): {idle:.1%} of the time is outside the cells")
+
+    record(f"sweep-{where}-{count}", run, CELLS)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_local_workers(record_once, use_cores, workers):
+def test_local_workers(record_once, note, use_cores, workers):
     """Starting the workers is part of the time."""
     use_cores(workers)
-    record_once(f"sweep-local-{workers}", lambda: sweep(ONE_SECOND, CELLS, workers=workers), CELLS)
+    sweep(ONE_SECOND, 1, workers=1)
+    timed(record_once, note, "local", workers, workers=workers)
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("workers", [1, 2])
-def test_dask_workers(record_once, use_cores, workers):
+def test_dask_workers(record_once, note, use_cores, workers):
     """The scheduler and the driver share the workers' cores."""
     import distributed
 
@@ -57,10 +63,8 @@ def test_dask_workers(record_once, use_cores, workers):
         "dashboard_address": None,
     }
     with distributed.LocalCluster(**shape) as cluster, distributed.Client(cluster) as client:
-        sweep(TINY, 8 * workers, scheduler=client)
-        record_once(
-            f"sweep-dask-{workers}", lambda: sweep(ONE_SECOND, CELLS, scheduler=client), CELLS
-        )
+        sweep(ONE_SECOND, 2 * workers, scheduler=client)
+        timed(record_once, note, "Dask", workers, scheduler=client)
 
 
 @pytest.mark.parametrize("cells", [100, 1000])

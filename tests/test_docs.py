@@ -76,3 +76,14 @@ def test_documented_known_answers():
     assert " ".join(f"{word:08x}" for word in words) in page
     assert ", ".join(f"{z:.8f}" for z in normals).replace("-", "−") in page
     assert hex(hf.Key.from_rng(0).value) in page
+
+
+def test_the_examples_of_sweeps_and_embedding(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(
+        "\n".join(blocks("docs/sweeps.md", "python") + blocks("docs/embedding.md", "python")), names
+    )
+    assert np.isfinite(names["final"]).all()
+    assert {10_000, 30_000} < set(names["longer"].steps)
+    assert np.mean(np.sign(names["net"].predict(names["x"])) == names["y"]) > 0.8

@@ -96,9 +96,9 @@ def test_a_signal_saves_without_waiting_for_the_timer(number, raised, path, monk
     assert 1000 < hf.load(path)["state"]["step"] < 9000
     if raised is SystemExit:
         net = hf.TwoLayerNet(6, 20, rng=0)
-    resumed = hf.train(net, TASK, checkpoint=path, **options)
+    resumed = hf.train(net, Watched(), checkpoint=path, **options)
     np.testing.assert_equal(
-        resumed.loss, hf.train(hf.TwoLayerNet(6, 20, rng=0), TASK, **options).loss
+        resumed.loss, hf.train(hf.TwoLayerNet(6, 20, rng=0), Watched(), **options).loss
     )
 
 

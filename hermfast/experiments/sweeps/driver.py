@@ -32,6 +32,7 @@ class SweepReport:
         status: cell → "done", "diverged", "failed", or in a dry run "pending".
         problems: cell → why it failed.
         ran: how many cells this call ran; the others were there already.
+        busy_seconds: the time that they took, summed over workers, without any scheduling.
         complete: whether the folder has every cell of the grid, and so its CSV.
         estimated_seconds: from a dry run, the time that the pending cells need on one worker.
     """
@@ -41,6 +42,7 @@ class SweepReport:
     problems: dict[str, str]
     ran: int
     complete: bool
+    busy_seconds: float = 0
     estimated_seconds: float | None = None
 
     @property
@@ -131,6 +133,7 @@ def sweep(
             )
             yield here if scheduler is None else Job(name, documents)
 
+    busy = 0.0
     with ExitStack() as stack:
         stack.enter_context(sigterm_as_exit())
         if scheduler is not None and pending:
@@ -147,12 +150,10 @@ def sweep(
         for job, found in stack.enter_context(closing(results)):  # type: ignore[type-var]
             for cell, finished in zip(groups[job.name], found, strict=True):
                 folder.write(cell.id, finished.file)
-                status[str(cell)] = finished.status
+                status[str(cell)], busy = finished.status, busy + finished.seconds
                 if finished.status == FAILED:
                     problems[str(cell)] = finished.problem
-            if not any(
-                finished.status == FAILED and "killed" in finished.problem for finished in found
-            ):
+            if not any(finished.problem == local.KILLED for finished in found):
                 folder.forget_checkpoints(job.name)
             bar.update(len(found))
     if complete := folder.ids() >= {cell.id for cell in everything}:
@@ -160,7 +161,12 @@ def sweep(
     if shard is None:
         folder.tidy_up()
     return SweepReport(
-        folder=folder.path, status=status, problems=problems, ran=len(pending), complete=complete
+        folder=folder.path,
+        status=status,
+        problems=problems,
+        ran=len(pending),
+        complete=complete,
+        busy_seconds=busy,
     )
 
 

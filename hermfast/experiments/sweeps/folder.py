@@ -97,28 +97,38 @@ class SweepFolder:
 
     def tables(self) -> Iterator[Tidy]:
         """Each cell's lines, in the order of its values, whichever grid it came from."""
-        keys, places = self.swept_keys(), []
-        for cell_id in self.ids():
-            if (record := self.read(cell_id)) is None:
-                raise ValueError(
-                    f"{self._cells / cell_id}.npz is damaged; run its sweep again, or delete it"
-                )
-            values = [*_values(record, keys), record.experiment["first_replica"]]
-            places.append(([(isinstance(value, str), value) for value in values], cell_id))
-        for _, cell_id in sorted(places):
-            if (record := self.read(cell_id)) is not None:
-                yield _lines(record, keys)
+        return self._tables(self._survey(self.ids())[0])
 
     def write_csv(self) -> None:
         """Again if another shard has added cells meanwhile."""
         written = None
         while written != (ids := self.ids()):
-            header: dict[str, None] = {}
-            for table in self.tables():  # a failed cell has few columns, so the fullest leads
-                own = dict.fromkeys(table.columns)
-                header = own | header if len(own) > len(header) else header | own
-            write_csv(self.path / CSV, list(header), self.tables())
+            order, header = self._survey(ids)
+            write_csv(self.path / CSV, header, self._tables(order))
             written = ids
+
+    def _survey(self, ids: set[str]) -> tuple[list[str], list[str]]:
+        """The cells in order, and all their columns, without holding their lines."""
+        keys, places, layouts = self.swept_keys(), [], set()
+        for cell_id in ids:
+            record = self._sound(cell_id)
+            values = [*_values(record, keys), record.experiment["first_replica"]]
+            places.append(([(isinstance(value, str), value) for value in values], cell_id))
+            layouts.add(tuple(_lines(record, keys).columns))
+        fullest_first = sorted(layouts, key=lambda names: (-len(names), names))
+        header = dict.fromkeys(name for names in fullest_first for name in names)
+        return [cell_id for _, cell_id in sorted(places)], list(header)
+
+    def _tables(self, ids: list[str]) -> Iterator[Tidy]:
+        keys = self.swept_keys()
+        return (_lines(self._sound(cell_id), keys) for cell_id in ids)
+
+    def _sound(self, cell_id: str) -> Record:
+        if (record := self.read(cell_id)) is None:
+            raise ValueError(
+                f"{self._cells / cell_id}.npz is damaged; run its sweep again, or delete it"
+            )
+        return record
 
     def tidy_up(self) -> None:
         """Only when no other process can be writing."""

@@ -3,6 +3,7 @@
 import io
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -42,6 +43,7 @@ class Finished(NamedTuple):
     status: str
     problem: str
     file: bytes
+    seconds: float = 0  # in the experiment itself
 
 
 class _CellCheckpoint(Checkpoint):
@@ -71,8 +73,10 @@ def _run_cells(
 ) -> list[Finished]:
     try:
         local = (with_paths(document, lambda path: moved.get(path, path)) for document in documents)
-        outcomes = _outcomes(list(map(kinds.parse, local)), context)
-        return list(map(_finished, documents, outcomes))
+        experiments, began = list(map(kinds.parse, local)), time.perf_counter()
+        outcomes = _outcomes(experiments, context)
+        each = (time.perf_counter() - began) / len(documents)
+        return [cell._replace(seconds=each) for cell in map(_finished, documents, outcomes)]
     except Exception as error:
         if len(documents) == 1:
             plain = isinstance(error, ValueError | TypeError)
