@@ -20,6 +20,7 @@ from hermfast.experiments.sweeps.grid import describe
 from hermfast_kernels.types import Array
 
 _MAX_PANELS, _MAX_LEGEND, _MAX_NUMBERS = 24, 24, 100
+_DASHES = ("-", "--", ":", "-.")
 _NOT_METRICS = ("samples", "n", *EVENT_COLUMNS)
 
 
@@ -111,6 +112,14 @@ def _wide(values: Any) -> bool:
     return bool(len(finite)) and finite.min() > 0 and finite.max() > 20 * finite.min()
 
 
+def _looks(data: _Slice, keys: list[str]) -> list[dict[str, Any]]:
+    """One for each point. Dashes tell the last key's values apart, if it has few."""
+    count, last = len(data.points(keys)), len(data.axes[keys[-1]]) if len(keys) > 1 else 1
+    dashes = _DASHES[: last if last <= len(_DASHES) else 1]
+    shades = colormaps["viridis"](np.linspace(0, 0.85, count // len(dashes)))
+    return [{"color": shade, "linestyle": dash} for shade, dash in product(shades, dashes)]
+
+
 def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
     """A line for each point of the grid against the step; without steps, against the first key."""
     data = _Slice(cube, metric, where)
@@ -121,8 +130,9 @@ def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
         )
     across, lines = (None, data.swept) if timed else (data.swept[0], data.swept[1:])
     (figure, panels), points = data.panels(data.swept), data.points(lines)
-    shades = colormaps["viridis"](np.linspace(0, 0.9, len(points)))
-    for (axes, panel), (point, shade) in product(panels, zip(points, shades, strict=True)):
+    for (axes, panel), (point, look) in product(
+        panels, zip(points, _looks(data, lines), strict=True)
+    ):
         if across is None:
             x, y = data.at(panel | point)
             x, y = x[x > 0], y[x > 0]
@@ -131,7 +141,7 @@ def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
                 np.array(data.axes[across]),
                 np.array([data.final(panel | point | {across: v}) for v in data.axes[across]]),
             )
-        axes.plot(x, y, "-" if timed else "o-", color=shade, label=describe(point) or None)
+        axes.plot(x, y, marker=None if timed else "o", **look, label=describe(point) or None)
         axes.set(xlabel=across or "step", ylabel=metric)
         if timed or (x.dtype.kind in "if" and _wide(x)):
             axes.set_xscale("log")
