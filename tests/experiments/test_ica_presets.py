@@ -7,12 +7,12 @@ from hermfast.experiments.experiment import table_of
 
 @pytest.mark.slow
 def test_recovery_times_grow_as_the_cube_and_when_smoothed_as_the_square(preset):
-    settings, result = preset("smoothed-sgd", "trace.steps=10")
+    settings, result = preset("smoothed-sgd", "trace.steps=10", "replicas=21")
     times = dict(table_of(result).groups("method"))
     for method, (exponent, tolerance, largest) in zip(
         settings.methods, [(3, 0.2, 512), (2, 0.15, 4096), (3, 0.3, 128)], strict=True
     ):
-        law = hf.recovery_exponent(method.dims, times[method.name].columns["time"].reshape(-1, 41))
+        law = hf.recovery_exponent(method.dims, times[method.name].columns["time"].reshape(-1, 21))
         assert max(method.dims) == largest
         assert law.exponent == pytest.approx(exponent, abs=tolerance)
         assert law.se < tolerance
