@@ -14,7 +14,7 @@ TILES, TILE = 1000, 1024
 
 def main() -> None:
     model = hf.HermiteModel.from_moments(skewness=1, kurtosis=2, dim=1)
-    sampler, result = embed.c_sampler(model, rng=0), ctypes.c_double()
+    sampler, result = embed.c_sampler(model, dtype=float, rng=0), ctypes.c_double()
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_suffix(".c"), f"{folder}/routine.so"
         subprocess.run(

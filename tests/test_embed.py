@@ -80,9 +80,9 @@ def test_a_users_loop_allocates_nothing_and_trains_as_train_does(python):
 def test_c_pointers_sample_and_train(task):
     net, x, y = hf.TwoLayerNet(6, 20, dtype=float, rng=0), np.empty((64, 6)), np.empty(64)
     trainer = embed.trainer(net, lr=0.1, batch_size=2)
-    sample, step = embed.c_sampler(task, rng=KEY), embed.c_sgd(trainer)
+    sample, step = embed.c_sampler(task, dtype=float, rng=KEY), embed.c_sgd(trainer)
     pointers = [array.ctypes.data_as(ctypes.POINTER(ctypes.c_double)) for array in (x, y)]
-    assert sample.ctypes(*pointers, 64, -1, 4) == -1
+    assert sample.ctypes(*pointers, 64, -1, 4) == sample.ctypes(pointers[0], None, 64, 0, 4) == -1
     assert (sample.ctypes(*pointers, 64, 3, 4), step.ctypes(*pointers, 64)) == (0, 64)
     np.testing.assert_equal((x, y), task.sample(64, rng=KEY.for_replica(4), start=3, dtype=float))
     trained = embed.read_weights(trainer, net.copy())
@@ -103,6 +103,19 @@ def test_c_pointers_sample_and_train(task):
 def test_arrays_that_a_kernel_would_overrun_are_refused(x, start, message):
     with pytest.raises((ValueError, TypeError, numba.TypingError), match=message):
         embed.sample(x, embed.sampler(MODELS[0], float), embed.stream(0), start)
+
+
+def test_integer_arguments_count_as_floats():
+    @numba.njit
+    def of(number, stream, coef):
+        return (
+            embed.series(number, coef),
+            embed.hermite(70, number),
+            embed.normal(stream, 3, number),
+        )
+
+    rest = embed.stream(0), np.array([0.4, 0.5, 0.3])
+    assert of(2, *rest) == pytest.approx(of(2.0, *rest))
 
 
 def test_other_bad_input():

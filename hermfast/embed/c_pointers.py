@@ -3,7 +3,6 @@
 from typing import Any
 
 import numba
-import numpy as np
 from numba import types
 from numpy.typing import DTypeLike
 
@@ -13,30 +12,28 @@ from hermfast.key import Rng
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
 from hermfast_kernels.cpu import embedded, tiles
-from hermfast_kernels.cpu.pointers import by_reference
+from hermfast_kernels.cpu.pointers import by_reference, is_null
 from hermfast_kernels.scalar.streams import for_replica
 
 
-def c_sampler(
-    source: Model | Classification, *, dtype: DTypeLike = np.float64, rng: Rng = None
-) -> Any:
+def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = None) -> Any:
     """``int f(real *x, real *y, int64_t rows, int64_t start, uint32_t replica)``.
 
     It writes rows ``start``, … of that replica's stream into x, (rows, dim), and for a task the
-    labels into y; for a model y may be NULL. It returns 0, or −1 if rows or start is out of range.
-    ``real`` is double, or float for float32. Make one for each thread.
+    labels into y; for a model y may be NULL. It returns 0, or −1 for an argument out of range or
+    another NULL. ``real`` is float or double, by ``dtype``. Make one for each thread.
     """
     handle, own, dim = sampler(source, dtype), stream(rng), source.dim
     held, real = by_reference(handle), types.CPointer(numba.from_dtype(float_dtype(dtype)))
 
     def model(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
-        if not embedded.in_range(start, rows, dim):
+        if is_null(x) or not embedded.in_range(start, rows, dim):
             return -1
         tiles.fill_model(numba.carray(x, (rows, dim)), held(), for_replica(own, replica), start)
         return 0
 
     def task(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
-        if not embedded.in_range(start, rows, dim):
+        if is_null(x) or is_null(y) or not embedded.in_range(start, rows, dim):
             return -1
         inputs, labels = numba.carray(x, (rows, dim)), numba.carray(y, rows)
         tiles.fill_task(inputs, labels, held(), for_replica(own, replica), start)
@@ -59,11 +56,9 @@ def c_sgd(trainer: Any) -> Any:
     )
 
     def step(x: Any, y: Any, rows: int) -> int:
-        return (
-            embedded.sgd(held(), numba.carray(x, (rows, dim)), numba.carray(y, rows))
-            if rows >= 0
-            else 0
-        )
+        if is_null(x) or is_null(y) or rows < 0:
+            return -1
+        return embedded.sgd(held(), numba.carray(x, (rows, dim)), numba.carray(y, rows))
 
     return _keeping(numba.cfunc(types.int64(real, real, types.int64))(step), trainer)
 

@@ -17,6 +17,7 @@ from hermfast.models.planted import PlantedModel
 from hermfast.models.row_sampler import samples_as_built
 from hermfast_kernels.cpu import dense, sgd, tiles
 from hermfast_kernels.cpu.embedded import Trainer
+from hermfast_kernels.scalar.activations import ACTIVATIONS
 from hermfast_kernels.types import Stream
 
 
@@ -66,5 +67,7 @@ def read_weights(trained: Any, net: TwoLayerNet) -> TwoLayerNet:
         raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
     if net.W.shape != (shape := (trained.net.width, trained.dim)):
         raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
+    if ACTIVATIONS.get(net.activation) != trained.net.activation or net.scale != trained.net.scale:
+        raise ValueError("net must have the activation and the scale of the trainer's network")
     network.unpack(net, CPU, trained.net)
     return net

@@ -10,6 +10,8 @@ from hermfast.learners.checkpoint import Checkpoint, Keeper
 
 T = TypeVar("T")
 
+CHECKPOINT_NAMES = "[0-9a-f]" * 16 + ".npz"  # as a glob
+
 
 @dataclass(frozen=True)
 class Context:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hermfast._differences import differences
+from hermfast._differences import differences, flattened
 from hermfast._files import remove_leftovers
+from hermfast.experiments.context import CHECKPOINT_NAMES
 from hermfast.experiments.experiment import Experiment, Outcome, table_of
 from hermfast.experiments.inputs import by_content
 from hermfast.experiments.sweeps.folder import is_sweep
@@ -30,7 +31,17 @@ class RunFolder:
         self._found: dict[str, int] = {}
 
     def has_work(self) -> bool:
-        return any(path.name != _NOTE for path in self.checkpoints.glob("*.npz"))
+        return bool(self._pieces())
+
+    def _pieces(self) -> list[Path]:
+        """Only ours: the folder may have been the user's before."""
+        return list(self.checkpoints.glob(CHECKPOINT_NAMES))
+
+    def is_sound(self) -> bool:
+        try:
+            return all(load(path) for path in self._pieces())
+        except ValueError:
+            return False
 
     def objection(self) -> str:
         """Why the run that is here cannot be continued; empty if it can."""
@@ -38,6 +49,10 @@ class RunFolder:
             return f"already holds {', '.join(files_in(self.path) or [CHECKPOINTS])}"
         earlier = load(self.checkpoints / _NOTE)["settings"]
         changed = differences(earlier, self._settings, ["title", *self._experiment.length_keys()])
+        before, now = flattened(earlier), flattened(self._settings)
+        for key in self._experiment.length_keys():
+            if not changed and key in before and now.get(key, before[key]) < before[key]:
+                return f"holds a longer run: {key} was {before[key]}, and is now {now[key]}"
         return changed and f"holds a run with other settings: {changed}"
 
     def holds_it_unfinished(self) -> bool:
@@ -48,7 +63,7 @@ class RunFolder:
 
     def begin(self, resume: bool) -> None:
         self.resumed, self._found = resume and self.has_work(), self._versions()
-        for path in () if resume else self.checkpoints.glob("*.npz"):
+        for path in () if resume else self._pieces():
             path.unlink()
         save(self.checkpoints / _NOTE, {"settings": self._settings, "finished": False})
 
@@ -103,7 +118,7 @@ def claimed(
                     raise ValueError(f"{path} is in use by a run that is still going")
                 continue
             occupied = bool(files_in(path)) or folder.has_work()
-            resume = _is_stopped_run(folder) if overwrite else occupied
+            resume = _is_stopped_run(folder) and folder.is_sound() if overwrite else occupied
             if resume and (why := folder.objection()):
                 raise ValueError(f"{path} {why}; choose another --out, or add --overwrite")
             folder.begin(resume)

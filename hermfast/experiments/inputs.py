@@ -26,18 +26,17 @@ def paths_in(document: dict[str, Any]) -> list[str]:
     return list(found)
 
 
+def digest(name: str) -> str:
+    """Of a file's contents, or of the names and contents of a folder's files."""
+    path = Path(name)
+    parts = (
+        [(p.name, _file_digest(p)) for p in _files(path)] if path.is_dir() else _file_digest(path)
+    )
+    return f"contents {hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
+
+
 def by_content(document: dict[str, Any]) -> dict[str, Any]:
     """With a digest for each path, so that moving a file is no change, and editing it is."""
-
-    def digest(name: str) -> str:
-        path = Path(name)
-        parts = (
-            [(p.name, _file_digest(p)) for p in _files(path)]
-            if path.is_dir()
-            else _file_digest(path)
-        )
-        return f"contents {hashlib.sha256(repr(parts).encode()).hexdigest()[:16]}"
-
     return with_paths(document, digest)
 
 

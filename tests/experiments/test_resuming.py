@@ -10,6 +10,7 @@ from filelock import FileLock
 import hermfast as hf
 from hermfast.cli import main
 from hermfast.experiments import folders
+from hermfast.experiments.context import CHECKPOINT_NAMES
 from tests.experiments.small import SMALL
 
 RUN = """
@@ -90,7 +91,7 @@ def test_a_finished_run_takes_more_steps_but_no_other_change(capsys):
     )
     for change, message in (
         ("lr=0.2", "lr was 0.1, and is now 0.2"),
-        ("steps=10", "at step 7001 already"),
+        ("steps=10", "steps was 7001, and is now 10"),
     ):
         assert main(["run", "run.toml", "--out", "kept", "--set", change]) == 2
         assert message in capsys.readouterr().err
@@ -133,3 +134,17 @@ def test_a_folder_in_use_or_with_an_edited_input_is_refused(capsys):
     hf.save("model.npz", hf.Gaussian(mean=[1, 2]))
     assert main(command) == 2
     assert "data.file was" in capsys.readouterr().err
+
+
+def test_overwrite_spares_the_users_files_and_replaces_a_damaged_checkpoint(capsys):
+    command, own = ["run", "run.toml", "--out", "mine"], Path("mine/checkpoints/my_model.npz")
+    own.parent.mkdir(parents=True)
+    own.write_text("precious")
+    assert main(command) == 0
+    note = hf.load("mine/checkpoints/experiment.npz")
+    hf.save("mine/checkpoints/experiment.npz", note | {"finished": False})
+    next(own.parent.glob(CHECKPOINT_NAMES)).write_bytes(b"PK\x03\x04")
+    assert main(command) == 2
+    assert "is damaged" in capsys.readouterr().err
+    assert main([*command, "--overwrite"]) == 0
+    assert own.read_text() == "precious"

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import hermfast as hf
 from hermfast.cli import main
 from hermfast.experiments import toml_files
-from hermfast.experiments.sweeps import dataset, plots
+from hermfast.experiments.context import Context
+from hermfast.experiments.sweeps import dataset, plots, work
 from tests.experiments.small import SMALL
 
 TOML = """
@@ -185,3 +187,51 @@ def test_bad_input(words, message, capsys):
 def test_a_swept_coefficient_does_not_multiply_the_panels():
     sweep({"data.coef.2": [0.1, 0.2]}, overrides={"data": {"dim": 2, "coef": [0, 1, 0]}})
     assert np.isfinite(hf.load_sweep("out").loss).all()
+
+
+def test_input_files_count_by_their_contents(monkeypatch):
+    def files(*names, **overrides):
+        return sweep({"data.file": names}, overrides={"data": {}, "replicas": 1} | overrides)
+
+    for name, mean in ("a.npz", 1), ("b.npz", 2), ("moved.npz", 1):
+        hf.save(name, hf.Gaussian(dim=2, mean=mean))
+    Path("moved.npz").write_bytes(Path("a.npz").read_bytes())
+    files("a.npz", "b.npz")
+    assert files("moved.npz", "b.npz", replicas=2).ran == 2
+    assert hf.load_sweep("out").status.values.tolist() == [["done", "done"]] * 2
+
+    def edit_midway(*arguments, run=work._outcomes):
+        hf.save("b.npz", hf.Gaussian(dim=2, mean=3))
+        return run(*arguments)
+
+    monkeypatch.setattr(work, "_outcomes", edit_midway)
+    assert (
+        list(files("b.npz", replicas=4).problems.values())
+        == ["b.npz has changed since the sweep began"] * 2
+    )
+    with pytest.raises(ValueError, match=r"b\.npz had other contents"):
+        files("a.npz", "b.npz")
+
+
+def test_a_mistake_that_failed_every_cell_can_be_corrected():
+    assert not sweep({"seed": [0]}, overrides={"lr": "abc"}).ok
+    assert sweep({"seed": [0]}).ok
+    assert "failed" not in table()
+
+
+def test_a_folder_in_use_and_a_failed_cells_checkpoint_are_left_alone():
+    sweep({})
+    with FileLock("out/locks/0-of-1"), pytest.raises(ValueError, match="still going"):
+        sweep({})
+    cell = next(Path("out/cells").iterdir())
+    cell.unlink()
+    kept = Context(checkpoints=Path("out/checkpoints", cell.stem)).checkpoint("networks").path
+    kept.parent.mkdir(parents=True)
+    kept.write_bytes(b"PK\x03\x04")
+    assert "is damaged" in next(iter(sweep({}).problems.values()))
+    assert kept.exists()
+
+
+def test_where_takes_what_the_grid_takes():
+    sweep({"lr": [{"W": 0.1}, {"W": 1.0, "a": 0.1}]})
+    assert main(["plot", "out", "--where", "lr={W=1,a=0.1}"]) == 0

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from hermfast.experiments.inputs import paths_in, read_contents
+from hermfast.experiments.inputs import read_contents
 from hermfast.experiments.sweeps.work import Finished, Job, failure, run_job
 
 _IN_FLIGHT = 4096  # jobs, which bounds the scheduler's memory and is more than most clusters' cores
@@ -46,13 +46,12 @@ def run_on_cluster(jobs: Iterable[Job], client: Any) -> Iterator[tuple[Job, list
 
     def start(count: int) -> None:
         for job in islice(waiting, count):
-            paths = {path for document in job.documents for path in paths_in(document)}
-            for path in paths - files.keys():
+            for path in job.inputs.keys() - files.keys():
                 # As a task, which the scheduler can repeat; scattered data die with their worker.
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "Sending large graph")
                     files[path] = client.submit(_same, read_contents(path), pure=False)
-            contents = {path: files[path] for path in paths}
+            contents = {path: files[path] for path in job.inputs}
             future = client.submit(_run, _Opaque(job), contents, key=f"hermfast-{run}-{job.name}")
             running[future] = job
             finishing.add(future)

@@ -21,7 +21,7 @@ class Cube(NamedTuple):
 
 def read_cube(path: PathLike) -> Cube:
     folder = SweepFolder(path)
-    swept, tables = folder.swept_keys(), list(folder.tables())
+    swept, tables = folder.manifest().keys, list(folder.tables())
     if not tables:
         raise ValueError(f"{path} holds no finished cell yet")
     names = max((table.keys for table in tables), key=len)

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ from hermfast._files import PathLike
 from hermfast._signals import sigterm_as_exit
 from hermfast._threads import thread_count
 from hermfast.experiments import toml_files
+from hermfast.experiments.inputs import paths_in
 from hermfast.experiments.sweeps import cluster, local
 from hermfast.experiments.sweeps.estimate import estimated_seconds
 from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.experiments.sweeps.grid import Cell, cells_of, launches, plain
+from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Job
 
 PENDING = "pending"
@@ -92,82 +94,70 @@ def sweep(
     ...     sweep(small, {"lr": [0.01, 0.1]}, out=out, overrides={"network.width": 8}, workers=1)
     4 cells: 4 done
     """
-    everything = cells_of(_document(experiment, overrides), grid)
-    index, shards = _checked_shard(shard)
-    cells, folder = everything[index::shards], SweepFolder(out)
+    everything, part = cells_of(_document(experiment, overrides), grid), _checked_shard(shard)
+    cells, folder = everything[part[0] :: part[1]], SweepFolder(out)
     if scheduler is not None and workers is not None:
         raise ValueError("workers counts local processes, so it cannot go with a scheduler")
-    cores = thread_count() if workers is None else integer("workers", workers, 1)
-    every, manifest = (
-        number("checkpoint_every", checkpoint_every, 0),
-        folder.checked_manifest(everything[0]),
-    )
-    held = folder.ids()
-    records = (folder.read(cell.id) if cell.id in held else None for cell in cells)
+    workers = None if workers is None else integer("workers", workers, 1)
+    every, manifest = number("checkpoint_every", checkpoint_every, 0), Manifest.of(everything)
+    folder.check(manifest)
+    found = {str(cell): folder.status(cell.id) for cell in cells}
     status = {
-        str(cell): PENDING if not record or record.status == FAILED else record.status
-        for cell, record in zip(cells, records, strict=True)
+        name: state if state in (DONE, DIVERGED) else PENDING for name, state in found.items()
     }
-    pending, problems = [cell for cell in cells if status[str(cell)] == PENDING], {}
+    pending = [cell for cell in cells if status[str(cell)] == PENDING]
+    report = SweepReport(folder=folder.path, status=status, problems={}, ran=0, complete=False)
     if flag("dry_run", dry_run):
-        facts: dict[str, Any] = {
-            "ran": 0,
-            "complete": False,
-            "estimated_seconds": estimated_seconds(pending),
-        }
-        return SweepReport(folder=folder.path, status=status, problems={}, **facts)
+        return replace(report, estimated_seconds=estimated_seconds(pending))
 
-    groups = {_job_name(group): group for group in launches(pending)}
-    on_gpu = any(cell.experiment.device == "cuda" for cell in pending)
-    processes = 1 if on_gpu and workers is None else max(1, min(cores, len(groups)))
-
-    def jobs() -> Iterator[Job]:
-        for name, group in groups.items():
-            documents = [cell.document() for cell in group]
-            here = Job(
-                name,
-                documents,
-                max(1, cores // processes),
-                folder.checkpoints(name).absolute(),
-                every,
-            )
-            yield here if scheduler is None else Job(name, documents)
-
-    busy = 0.0
+    groups, busy = {_job_name(group): group for group in launches(pending)}, 0.0
     with ExitStack() as stack:
         stack.enter_context(sigterm_as_exit())
+        jobs = (_job(name, group, manifest) for name, group in groups.items())
         if scheduler is not None and pending:
             results = cluster.run_on_cluster(
-                jobs(), stack.enter_context(cluster.connected(scheduler))
+                jobs, stack.enter_context(cluster.connected(scheduler))
             )
         else:
-            results = local.run_locally(jobs(), processes)
-        folder.prepare(manifest)
+            processes, threads = _local_shape(workers, groups.values())
+            kept = (
+                job._replace(threads=threads, checkpoints=folder.checkpoints(job.name), every=every)
+                for job in jobs
+            )
+            results = local.run_locally(kept, processes)
+        stack.enter_context(folder.joined_by(manifest, part))
         hidden = None if progress is None else not progress
         bar = stack.enter_context(
             tqdm(total=len(pending), unit="cell", disable=hidden, smoothing=0.02)
         )
-        for job, found in stack.enter_context(closing(results)):  # type: ignore[type-var]
-            for cell, finished in zip(groups[job.name], found, strict=True):
+        for job, outcomes in stack.enter_context(closing(results)):  # type: ignore[type-var]
+            for cell, finished in zip(groups[job.name], outcomes, strict=True):
                 folder.write(cell.id, finished.file)
                 status[str(cell)], busy = finished.status, busy + finished.seconds
                 if finished.status == FAILED:
-                    problems[str(cell)] = finished.problem
-            if not any(finished.problem == local.KILLED for finished in found):
-                folder.forget_checkpoints(job.name)
-            bar.update(len(found))
-    if complete := folder.ids() >= {cell.id for cell in everything}:
-        folder.write_csv()
-    if shard is None:
-        folder.tidy_up()
-    return SweepReport(
-        folder=folder.path,
-        status=status,
-        problems=problems,
-        ran=len(pending),
-        complete=complete,
-        busy_seconds=busy,
-    )
+                    report.problems[str(cell)] = finished.problem
+            folder.forget_checkpoints(
+                job.name, keep_files=any(o.status == FAILED for o in outcomes)
+            )
+            bar.update(len(outcomes))
+        if complete := folder.ids() >= {cell.id for cell in everything}:
+            folder.write_csv()
+            folder.tidy_up()
+    return replace(report, ran=len(pending), complete=complete, busy_seconds=busy)
+
+
+def _job(name: str, cells: list[Cell], manifest: Manifest) -> Job:
+    documents = [cell.document() for cell in cells]
+    paths = (path for document in documents for path in paths_in(document))
+    return Job(name, documents, {path: manifest.inputs[path] for path in paths})
+
+
+def _local_shape(workers: int | None, groups: Collection[list[Cell]]) -> tuple[int, int]:
+    """How many processes, and how many threads in each."""
+    cores = workers or thread_count()
+    on_gpu = any(group[0].experiment.device == "cuda" for group in groups)
+    processes = 1 if on_gpu and workers is None else max(1, min(cores, len(groups)))
+    return processes, cores // processes
 
 
 def _document(experiment: Any, overrides: Mapping[str, Any] | None) -> dict[str, Any]:

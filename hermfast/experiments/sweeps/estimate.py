@@ -29,7 +29,7 @@ def _cell_seconds(cell: Cell) -> float:
 
     def seconds(length: int) -> float:
         document = cell.experiment.shortened(length).document()
-        job, began = Job("trial", [document | {"replicas": 1}]), time.perf_counter()
+        job, began = Job("trial", [document | {"replicas": 1}], {}), time.perf_counter()
         return np.nan if run_job(job)[0].status == FAILED else time.perf_counter() - began
 
     whole = cell.experiment.length()

@@ -3,23 +3,29 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from hermfast._archive import ForeignFileError, read_archive
-from hermfast._differences import differences
-from hermfast._files import PathLike, atomic_writer, remove_leftovers
+from hermfast._files import PathLike, atomic_writer
 from hermfast._tidy import Tidy, write_csv
 from hermfast.experiments import toml_files
 from hermfast.experiments.experiment import table_of
-from hermfast.experiments.inputs import by_content
-from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell, label
+from hermfast.experiments.inputs import with_paths
+from hermfast.experiments.sweeps.grid import label
+from hermfast.experiments.sweeps.manifest import Manifest
+from hermfast.experiments.sweeps.work import FAILED
 from hermfast.store import CODECS, load, save
 
 _MANIFEST, CSV = "sweep.npz", "curves.csv"
+_OTHERS = CSV, "result.npz", "checkpoints/experiment.npz"  # signs of a run
+_STALE_SECONDS = 600
 
 
 class Record(NamedTuple):
@@ -40,35 +46,53 @@ class SweepFolder:
         self.path = Path(path)
         self._cells = self.path / "cells"
 
-    def swept_keys(self) -> list[str]:
+    def manifest(self) -> Manifest:
         if not is_sweep(self.path):
             raise ValueError(f"{self.path} is not a sweep's folder: it has no {_MANIFEST}")
-        return load(self.path / _MANIFEST)["keys"]
+        return Manifest(**load(self.path / _MANIFEST))
 
-    def checked_manifest(self, cell: Cell) -> dict[str, Any]:
-        """What the folder should say once it holds this cell's grid. Refuses other settings."""
-        settings, keys = by_content(cell.document()), list(cell.point)
+    def check(self, new: Manifest) -> None:
+        """Refuse a folder that holds anything but results that these belong with."""
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"out must be a folder, but {self.path} is a file")
         if not is_sweep(self.path):
-            if taken := [name for name in (CSV, "result.npz") if (self.path / name).exists()]:
+            if taken := [name for name in _OTHERS if (self.path / name).exists()]:
                 raise ValueError(
                     f"{self.path} holds {taken[0]}, and is no sweep's; choose another folder"
                 )
-            return {"settings": settings, "keys": keys}
-        manifest = load(self.path / _MANIFEST)
-        keys = list(dict.fromkeys(manifest["keys"] + keys))
-        if changed := differences(manifest["settings"], settings, [*keys, *NOT_SETTINGS]):
+        elif (why := self.manifest().objection(new)) and not self._holds_only_failures():
             raise ValueError(
-                f"{self.path} holds a sweep with other settings: {changed}. Choose another folder, "
+                f"{self.path} holds a sweep with other settings: {why}. Choose another folder, "
                 "or put what changed in the grid"
             )
-        return manifest | {"keys": keys}
 
-    def prepare(self, manifest: dict[str, Any]) -> None:
-        self._cells.mkdir(parents=True, exist_ok=True)
-        if not is_sweep(self.path) or self.swept_keys() != manifest["keys"]:
-            save(self.path / _MANIFEST, manifest)
+    @contextmanager
+    def joined_by(self, new: Manifest, shard: tuple[int, int]) -> Iterator[None]:
+        """Record a checked grid, and keep a second copy of this shard out."""
+        for name in ("cells", "locks"):
+            (self.path / name).mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / "locks" / "{}-of-{}".format(*shard), timeout=0).acquire()
+        except Timeout:
+            raise ValueError(f"{self.path} is in use by a sweep that is still going") from None
+        with lock:
+            old = self.manifest() if is_sweep(self.path) else None
+            if old is not None and old.objection(new):
+                self.check(new)  # so it is a mistake that is being corrected
+                for cell_id in self.ids():
+                    (self._cells / f"{cell_id}.npz").unlink(missing_ok=True)
+                old = None
+            if (whole := new if old is None else old.joined(new)) != old:
+                save(self.path / _MANIFEST, whole._asdict())
+            yield
+
+    def status(self, cell_id: str) -> str | None:
+        """None for a cell that is absent or damaged."""
+        record = self.read(cell_id) if (self._cells / f"{cell_id}.npz").exists() else None
+        return None if record is None else record.status
+
+    def _holds_only_failures(self) -> bool:
+        return bool(ids := self.ids()) and all(self.status(cell_id) == FAILED for cell_id in ids)
 
     def ids(self) -> set[str]:
         names = os.listdir(self._cells) if self._cells.is_dir() else []
@@ -90,10 +114,11 @@ class SweepFolder:
             target.write(file)
 
     def checkpoints(self, job: str) -> Path:
-        return self.path / "checkpoints" / job
+        return self.path.absolute() / "checkpoints" / job
 
-    def forget_checkpoints(self, job: str) -> None:
-        shutil.rmtree(self.checkpoints(job), ignore_errors=True)
+    def forget_checkpoints(self, job: str, keep_files: bool) -> None:
+        if not (keep_files and any(self.checkpoints(job).glob("*.npz"))):
+            shutil.rmtree(self.checkpoints(job), ignore_errors=True)
 
     def tables(self) -> Iterator[Tidy]:
         """Each cell's lines, in the order of its values, whichever grid it came from."""
@@ -109,19 +134,19 @@ class SweepFolder:
 
     def _survey(self, ids: set[str]) -> tuple[list[str], list[str]]:
         """The cells in order, and all their columns, without holding their lines."""
-        keys, places, layouts = self.swept_keys(), [], set()
+        manifest, places, layouts = self.manifest(), [], set()
         for cell_id in ids:
             record = self._sound(cell_id)
-            values = [*_values(record, keys), record.experiment["first_replica"]]
+            values = [*_values(record, manifest), record.experiment["first_replica"]]
             places.append(([(isinstance(value, str), value) for value in values], cell_id))
-            layouts.add(tuple(_lines(record, keys).columns))
+            layouts.add(tuple(_lines(record, manifest).columns))
         fullest_first = sorted(layouts, key=lambda names: (-len(names), names))
         header = dict.fromkeys(name for names in fullest_first for name in names)
         return [cell_id for _, cell_id in sorted(places)], list(header)
 
     def _tables(self, ids: list[str]) -> Iterator[Tidy]:
-        keys = self.swept_keys()
-        return (_lines(self._sound(cell_id), keys) for cell_id in ids)
+        manifest = self.manifest()
+        return (_lines(self._sound(cell_id), manifest) for cell_id in ids)
 
     def _sound(self, cell_id: str) -> Record:
         if (record := self.read(cell_id)) is None:
@@ -131,18 +156,25 @@ class SweepFolder:
         return record
 
     def tidy_up(self) -> None:
-        """Only when no other process can be writing."""
-        remove_leftovers(self.path / CSV)
-        for leftover in self._cells.glob(".hermfast-*.part"):
-            leftover.unlink(missing_ok=True)
+        """Delete what killed writers left. Another shard may be at work on a recent file."""
+        for leftover in (
+            *self.path.glob(".hermfast-*.part"),
+            *self._cells.glob(".hermfast-*.part"),
+        ):
+            with suppress(FileNotFoundError):
+                if time.time() - leftover.stat().st_mtime > _STALE_SECONDS:
+                    leftover.unlink()
 
 
-def _values(record: Record, keys: Sequence[str]) -> list[Any]:
-    return [label(toml_files.look_up(record.experiment, key)) for key in keys]
+def _values(record: Record, manifest: Manifest) -> list[Any]:
+    names = manifest.first_names()
+    settings = with_paths(record.experiment, lambda path: names.get(path, path))
+    return [label(toml_files.look_up(settings, key)) for key in manifest.keys]
 
 
-def _lines(record: Record, keys: Sequence[str]) -> Tidy:
+def _lines(record: Record, manifest: Manifest) -> Tidy:
     """A failed cell gets one line, with no measurements."""
+    keys = manifest.keys
     replica = np.array([record.experiment["first_replica"]])
     table = (
         Tidy(["replica"], {"replica": replica})
@@ -159,7 +191,7 @@ def _lines(record: Record, keys: Sequence[str]) -> Tidy:
     }
     point = {
         key: np.full(count, value, object)
-        for key, value in zip(keys, _values(record, keys), strict=True)
+        for key, value in zip(keys, _values(record, manifest), strict=True)
     }
     state = {"status": np.full(count, record.status), "problem": np.full(count, record.problem)}
     return Tidy(

@@ -44,7 +44,7 @@ def describe(point: Mapping[str, Any]) -> str:
 
 def label(value: Any) -> Any:
     """A value as one entry of a table."""
-    return value if isinstance(value, str | int | float) else json.dumps(value)
+    return value if isinstance(value, str | int | float) else json.dumps(_whole_numbers(value))
 
 
 def plain(value: Any) -> Any:

@@ -16,7 +16,7 @@ from hermfast._checks import one_of
 from hermfast._tidy import EVENT_COLUMNS
 from hermfast.experiments import figures
 from hermfast.experiments.sweeps.dataset import Cube
-from hermfast.experiments.sweeps.grid import describe
+from hermfast.experiments.sweeps.grid import describe, label
 from hermfast_kernels.types import Array
 
 _MAX_PANELS, _MAX_LEGEND, _MAX_NUMBERS = 24, 24, 100
@@ -42,7 +42,7 @@ class _Slice:
         measured = ~np.isnan(values) | ~np.isnan(cube.values.get("diverged_at", values))
         if "samples" in cube.values:
             measured = ~np.isnan(cube.values["samples"])
-        for name, value in where.items():
+        for name, value in zip(where, map(label, where.values()), strict=True):
             known = self.axes[one_of("axis in --where", name, self.axes)]
             if value not in known:
                 raise ValueError(f"{name} is never {value!r}; its values are {known}")

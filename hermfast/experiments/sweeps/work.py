@@ -5,7 +5,7 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -19,7 +19,7 @@ from hermfast._version import __version__
 from hermfast.experiments import kinds
 from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
-from hermfast.experiments.inputs import Contents, with_paths, write_contents
+from hermfast.experiments.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.network_runs import NetworkExperiment, run_together
 from hermfast.learners.checkpoint import Checkpoint
 from hermfast.result import DivergenceWarning, Result
@@ -33,6 +33,7 @@ class Job(NamedTuple):
 
     name: str
     documents: list[dict[str, Any]]
+    inputs: Mapping[str, str]  # path → the digest by which its cells were named
     threads: int = 1
     checkpoints: Path | None = None
     every: float = 60
@@ -65,7 +66,17 @@ def run_job(job: Job, contents: Contents | None = None) -> list[Finished]:
         if job.checkpoints is not None:
             job.checkpoints.mkdir(parents=True, exist_ok=True)
         context = Context(False, job.threads, job.checkpoints, job.every, _CellCheckpoint)
-        return _run_cells(job.documents, moved, context)
+        if not (problem := _edited(job, moved)):
+            found = _run_cells(job.documents, moved, context)
+            problem = _edited(job, moved)
+        return [failure(document, problem) for document in job.documents] if problem else found
+
+
+def _edited(job: Job, moved: dict[str, str]) -> str:
+    for path, expected in job.inputs.items():
+        if not Path(local := moved.get(path, path)).exists() or digest(local) != expected:
+            return f"{path} has changed since the sweep began"
+    return ""
 
 
 def _run_cells(

@@ -6,6 +6,7 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 Typed = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and code generator
@@ -49,6 +50,11 @@ def on_stack(_: Any, like: Any, count: Any) -> Typed | None:
         return builder.bitcast(room, element.as_pointer())
 
     return like(like, count), generate
+
+
+@intrinsic
+def is_null(_: Any, pointer: Any) -> Typed:
+    return types.boolean(pointer), lambda _, builder, __, args: cgutils.is_null(builder, args[0])
 
 
 @intrinsic

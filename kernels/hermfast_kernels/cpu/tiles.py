@@ -72,7 +72,10 @@ def _fill(x: Any, model: Any, stream: Any, start: Any, where: Any) -> Callable[.
         latents = substream(stream, OWN_SUBSTREAMS)
         sample_planted(x, stream, latents, start, model.table, model.basis, model.law, where)
 
-    return {Independent: independent, Dense: dense, Planted: planted}[model.instance_class]
+    kernels = {Independent: independent, Dense: dense, Planted: planted}
+    if getattr(model, "instance_class", None) not in kernels:
+        raise TypeError("sample takes a model's sampler, and sample_task a Classification's")
+    return kernels[model.instance_class]
 
 
 @inline

@@ -28,13 +28,18 @@ def series(x: Real, coef: Array, terms: int) -> Real:
 
 @inline
 def whole_series(x: Real, coef: Array) -> Real:
-    """Σ_k coef[k] He_k(x) for a float x and a vector coef, in the precision of x."""
-    return series(x, coef, len(coef))
+    """Σ_k coef[k] He_k(x) for a number x and a vector coef, in the precision of x."""
+    return series(x / type(x)(1), coef, len(coef))  # dividing makes an integer a float
 
 
 @inline
 def hermite(degree: int, x: Real) -> Real:
-    """He_degree(x) for a float x, in its precision; 0 for a negative degree."""
+    """He_degree(x) in the precision of x; 0 for a negative degree."""
+    return _hermite(degree, x / type(x)(1))
+
+
+@inline
+def _hermite(degree: int, x: Real) -> Real:
     real = type(x)
     current, previous = real(1 if degree >= 0 else 0), real(0)
     for k in range(degree):

@@ -47,5 +47,5 @@ def word(stream: Stream, index: int) -> Word:
 def normal(stream: Stream, index: int, like: Real) -> Real:
     """Normal ``index`` of the stream, in the precision of the number ``like``."""
     radius, angle = _pair(stream, index)
-    first, second = normal_pair(radius, angle, like)
+    first, second = normal_pair(radius, angle, like / type(like)(1))  # an integer gives float64
     return second if index & 1 else first
