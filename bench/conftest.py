@@ -20,12 +20,16 @@ _best_seconds, _notes = {}, []
 
 def pytest_collection_modifyitems(items):
     """Go through the whole suite several times, so that a slow spell cannot decide a ratio."""
-    specs = {item: getattr(item, "callspec", None) for item in items}
-    items.sort(key=lambda item: specs[item].params.get("record", 0) if specs[item] else 0)
+
+    def its_pass(item):
+        return item.callspec.params.get("record", 0) if hasattr(item, "callspec") else 0
+
+    kept = (item for item in items if not (its_pass(item) and "record_once" in item.fixturenames))
+    items[:] = sorted(kept, key=its_pass)
 
 
 @pytest.fixture(params=range(_PASSES))
-def record(benchmark, request):
+def record(benchmark):
     """``record(name, run, units)`` times ``run`` and keeps its best time per unit of work."""
 
     def measure(name, run, units, rounds=5):
@@ -36,15 +40,12 @@ def record(benchmark, request):
             seconds = benchmark.stats.stats.min / units
             _best_seconds[name] = min(seconds, _best_seconds.get(name, seconds))
 
-    measure.repeat = request.param
     return measure
 
 
 @pytest.fixture
 def record_once(record):
-    """For what takes too long to repeat."""
-    if record.repeat:
-        pytest.skip("runs in the first pass only")
+    """For what takes too long to repeat; it runs in the first pass only."""
     return partial(record, rounds=1)
 
 

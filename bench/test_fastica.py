@@ -58,7 +58,8 @@ def test_scikit_learns_iteration(record, units, layout):
 
 
 def _picard(x):
-    whitening, rotation, _ = picard(x.T, ortho=True, tol=1e-4, random_state=0)
+    # In float64, which it iterates in anyway; its float32 whitening costs it accuracy.
+    whitening, rotation, _ = picard(x.T.astype(float), ortho=True, tol=1e-3, random_state=0)
     return rotation @ whitening
 
 
@@ -72,7 +73,7 @@ FITS = {
 @pytest.mark.parametrize("name", FITS)
 def test_whole_fit(record_once, name):
     (x, mixing), found = mixture(), []
-    FITS[name](x[:2000, :4])  # so that compiling is not timed
+    FITS[name](white()[:2000, :4].copy())  # so that compiling is not timed
     record_once(f"ica-fit-{name}", lambda: found.append(FITS[name](x)), 1)
     # Sampling noise limits them all, so the same accuracy means within 2% of that limit.
     best = hf.FastICA(random_state=0, tol=1e-7).fit(x).components_

@@ -8,7 +8,7 @@ import pytest
 import hermfast as hf
 from bench.workload import COEF, LR, WIDTH, task
 
-CELLS = 60
+CELLS = 60  # for each worker
 ONE_SECOND = {
     "steps": 280_000,
     "lr": LR,
@@ -35,10 +35,10 @@ def sweep(experiment, cells, **options):
 
 def timed(record, note, where, count, **options):
     def run():
-        idle = 1 - sweep(ONE_SECOND, CELLS, **options) / count
+        idle = 1 - sweep(ONE_SECOND, CELLS * count, **options) / count
         note(f"{count} {where} worker(s): {idle:.1%} of the time is outside the cells")
 
-    record(f"sweep-{where}-{count}", run, CELLS)
+    record(f"sweep-{where}-{count}", run, CELLS * count)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -69,6 +69,7 @@ def test_dask_workers(record_once, note, use_cores, workers):
 
 @pytest.mark.parametrize("cells", [100, 1000])
 def test_many_cells(record_once, cells):
+    sweep(TINY, 1, workers=1)
     record_once(f"cells-{cells}", lambda: sweep(TINY, cells, workers=1), cells)
 
 

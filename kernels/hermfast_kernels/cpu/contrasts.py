@@ -80,6 +80,8 @@ def differentiate(
             s = load(values, i)
             store(values, i, vector_series(s, coef, terms))
             store(curvatures, i, vector_series(s, shifted(coef, terms), max(1, terms - 1)))
+    elif kind == LOGCOSH and count > GRAIN:  # FastICA's loop, where a wider one hides more latency
+        wide_loop(GRAIN, _logcosh, count + -count % GRAIN, (values, curvatures, coef[0]))
     elif kind == LOGCOSH:
         wide_loop(_WIDTH, _logcosh, whole, (values, curvatures, coef[0]))
     elif kind == GAUSS:
