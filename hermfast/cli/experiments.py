@@ -102,10 +102,8 @@ def sweep(
     from hermfast.experiments.sweeps.driver import sweep as run_sweep
 
     changes = _changes(overrides, device) + ([] if replicas is None else [f"replicas={replicas}"])
-    document, axes = (
-        toml_files.read(toml_files.locate(experiment), changes),
-        toml_files.grid(grid or []),
-    )
+    document = toml_files.read(toml_files.locate(experiment), changes)
+    axes = toml_files.grid(grid or [])
     index, _, count = (shard or "0/1").partition("/")
     if not (index.isdecimal() and count.isdecimal()):
         raise ValueError(f"--shard takes I/N, as in 0/16, got {shard!r}")

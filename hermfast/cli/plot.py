@@ -40,10 +40,8 @@ def plot(
     from hermfast.experiments.sweeps import dataset, folder, plots
 
     if folder.is_sweep(result):
-        cube, fixed = (
-            dataset.read_cube(result),
-            dict(toml_files.pair("--where", text) for text in where or []),
-        )
+        cube = dataset.read_cube(result)
+        fixed = dict(toml_files.pair("--where", text) for text in where or [])
         metric, heatmap = metric or plots.default_metric(cube), heatmap or axes is not None
         keys = None if axes is None else axes.split(",")
         figure = (

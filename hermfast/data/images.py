@@ -50,10 +50,8 @@ def patches(images: Sequence[Array], side: int, count: int, key: Key) -> Array:
     key.fill_words(words)
     choice, down, across = words.T / 2**32
     for i, image in enumerate(images):
-        windows, own = (
-            sliding_window_view(image, (side, side)),
-            (choice * len(images)).astype(int) == i,
-        )
+        windows = sliding_window_view(image, (side, side))
+        own = (choice * len(images)).astype(int) == i
         rows[own] = windows[
             (down[own] * windows.shape[0]).astype(int), (across[own] * windows.shape[1]).astype(int)
         ]

@@ -49,11 +49,9 @@ def c_sgd(trainer: Any) -> Any:
     """``int64_t f(const real *x, const real *y, int64_t rows)``: ``sgd`` on this very trainer."""
     if not isinstance(trainer, embedded.Trainer):
         raise TypeError(f"trainer must come from embed.trainer, got {type(trainer).__name__}")
-    held, dim, real = (
-        by_reference(trainer),
-        trainer.dim,
-        types.CPointer(numba.from_dtype(trainer.net.W.dtype)),
-    )
+    held = by_reference(trainer)
+    dim = trainer.dim
+    real = types.CPointer(numba.from_dtype(trainer.net.W.dtype))
 
     def step(x: Any, y: Any, rows: int) -> int:
         if is_null(x) or is_null(y) or rows < 0:

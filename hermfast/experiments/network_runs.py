@@ -78,10 +78,8 @@ def run_together(experiments: Sequence[NetworkExperiment], context: Context) -> 
         if isinstance(experiment.lr, list):
             raise ValueError(f"lr must be a number or a table of rates, got {experiment.lr}")
     plans, lead = [experiment.runs(context) for experiment in experiments], experiments[0]
-    runs, owners = (
-        [run for plan in plans for run in plan],
-        np.repeat(range(len(plans)), list(map(len, plans))),
-    )
+    runs = [run for plan in plans for run in plan]
+    owners = np.repeat(range(len(plans)), list(map(len, plans)))
 
     if len({(*run.tests, "/", *directions_of(run.task)) for plan in plans for run in plan[:1]}) > 1:
         raise ValueError("experiments with different tests or directions cannot share a launch")

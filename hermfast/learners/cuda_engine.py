@@ -106,10 +106,8 @@ class _Stack:
         weights = (
             xp.isfinite(values).reshape(count, -1).all(axis=1) for values in self._current[:4]
         )
-        finite, rows = (
-            np.all([_gpu.to_host(flags) for flags in weights], axis=0),
-            _gpu.to_host(failed),
-        )
+        finite = np.all([_gpu.to_host(flags) for flags in weights], axis=0)
+        rows = _gpu.to_host(failed)
         return np.where(rows >= 0, rows // size, np.where(finite, -1, step))
 
     def test(self, on_work: OnWork) -> Scores:

@@ -31,10 +31,8 @@ def run_loop(
 ) -> Result:
     """Train to ``steps``, stopping to measure at each of ``times``."""
     kept = None if checkpoint is None else Resumable(checkpoint, engine, key, settings)
-    curves, count = (
-        kept.resume(steps, times) if kept else Curves(engine, times),
-        len(engine.replica_ids),
-    )
+    curves = kept.resume(steps, times) if kept else Curves(engine, times)
+    count = len(engine.replica_ids)
     total = engine.step_work * steps * count + engine.test_work * len(curves.times)
     done = engine.step_work * engine.step * count + engine.test_work * curves.count
     reported = np.zeros(count, bool)

@@ -135,11 +135,9 @@ class TwoLayerNet:
         """
         rows = inputs(x, self.dim)
         on = backend_of(self.W, rows)
-        packed, network, out = (
-            pack(self, on),
-            on.kernels("network"),
-            on.empty((len(rows),), self.dtype),
-        )
+        packed = pack(self, on)
+        network = on.kernels("network")
+        out = on.empty((len(rows),), self.dtype)
 
         def fill(span: slice) -> None:
             tile = on.finite_tile("x", rows[span], self.dtype, span.start)

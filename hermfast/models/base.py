@@ -126,10 +126,8 @@ class Model(Source):
         >>> hf.HermiteModel([0, 0, 1], dim=2).cumulants(3, [1, 1])
         array([ 0.,  4., 16.])
         """
-        order, vector = (
-            integer("order", order, 1, MAX_ORDER),
-            parameter("direction", direction, (1,), "(dim,)"),
-        )
+        order = integer("order", order, 1, MAX_ORDER)
+        vector = parameter("direction", direction, (1,), "(dim,)")
         agreed_size("the dimension", {"the model": self.dim, "direction": len(vector)})
         return self._cumulants(order, vector)
 

@@ -57,11 +57,9 @@ class MatrixTensor(Immutable):
         rng: Rng = None,
     ) -> None:
         self._noises = checked_noises(order, matrix_noise, tensor_noise)
-        self.order, self.dim, self.key = (
-            int(order),
-            integer("dim", dim, int(order)),
-            Key.from_rng(rng),
-        )
+        self.order = int(order)
+        self.dim = integer("dim", dim, int(order))
+        self.key = Key.from_rng(rng)
         self.matrix_noise, self.tensor_noise = self._noises.get(2), self._noises.get(self.order)
         if comb(self.dim, highest := max(self._noises)) > _MAX_ENTRIES:
             limit = next(n for n in count() if comb(n + 1, highest) > _MAX_ENTRIES)

@@ -113,11 +113,9 @@ class Pipeline:
     def _prepare(self, on: Backend, dtype: np.dtype) -> _Prepared:
         slot = on.place, dtype
         if slot not in self._prepared:
-            mixed, read, pack = (
-                self.mix.ndim == 2,
-                self.readout.ndim == 2,
-                on.kernels("matmul").pack,
-            )
+            mixed = self.mix.ndim == 2
+            read = self.readout.ndim == 2
+            pack = on.kernels("matmul").pack
             on.check_room("the model's matrices", self.mix.size + self.readout.size, dtype)
             scale = np.ones(len(self.shift)) if mixed else self.mix
             coef = self.coef if read else self.coef * self.readout[:, None]

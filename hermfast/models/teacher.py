@@ -77,10 +77,8 @@ class Teacher(Immutable, Task):
         check_tile(self.dim, x, y)
         key.fill_normal(x, start)
         on, dtype = backend_of(x), working_dtype(x.dtype, self._coef.shape[1] - 1)
-        (packed, table), terms = (
-            self._prepare(on, dtype),
-            on.empty((len(x), len(self.basis)), dtype),
-        )
+        packed, table = self._prepare(on, dtype)
+        terms = on.empty((len(x), len(self.basis)), dtype)
         on.kernels("matmul").linear_map(terms, x.astype(dtype, copy=False), packed)
         on.kernels("sampling").apply_units(terms, table)
         y[:] = 0

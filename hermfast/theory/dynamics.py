@@ -78,10 +78,8 @@ def trajectory(
     from scipy.integrate import solve_ivp
 
     reduced, times = reduction(source), parameter("at", at, (1,), "(time,)")
-    field, m = (
-        _field(source, reduced, contrast, lr, smoothing, expansion),
-        coordinates(reduced, "start", start),
-    )
+    field = _field(source, reduced, contrast, lr, smoothing, expansion)
+    m = coordinates(reduced, "start", start)
     if m.size != reduced.rank or times.min() < 0:
         raise ValueError("start must be one point, and at must hold no negative step")
 

@@ -60,11 +60,9 @@ class Settings(Experiment):
                 warnings.filterwarnings("ignore", "FastICA did not converge")
                 return ica.fit(backend(self.device).kernel_input(x[:rows], x.dtype))
 
-        many, whole, reduced = (
-            fitted(self.components, self.samples),
-            fitted(None, few),
-            fitted(self.components, few),
-        )
+        many = fitted(self.components, self.samples)
+        whole = fitted(None, few)
+        reduced = fitted(self.components, few)
         methods = {
             f"PCA, n = {self.samples:,}": (many.whitening_, self.samples, True),
             f"ICA of {self.components} components, n = {self.samples:,}": (
@@ -105,10 +103,8 @@ class Settings(Experiment):
     def summary(self, result: Findings) -> str:
         lines: list[list[Any]] = [["method", "kurtosis", "on new patches", "converged"]]
         for name, own in table_of(result).groups("method"):
-            scores, converged = (
-                (own.columns[c].mean() for c in ("kurtosis", "test_kurtosis")),
-                own.columns["converged"],
-            )
+            scores = (own.columns[c].mean() for c in ("kurtosis", "test_kurtosis"))
+            converged = own.columns["converged"]
             lines.append([name, *scores, f"{converged.sum()} of {len(converged)}"])
         return f"{aligned(lines)}\nExcess kurtosis of a filter's response: the median over filters"
 

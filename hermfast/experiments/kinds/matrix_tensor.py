@@ -45,10 +45,8 @@ class Settings(Experiment):
             raise ValueError(
                 f'device must be "cpu" for the matrix-tensor model, got {self.device!r}'
             )
-        snrs, blocks = (
-            sorted({*distinct_names("matrix_snrs", self.matrix_snrs), self.shown_snr}),
-            [],
-        )
+        snrs = sorted({*distinct_names("matrix_snrs", self.matrix_snrs), self.shown_snr})
+        blocks = []
         # The same steps for any length, so that a run that is extended keeps to them.
         at = np.unique(np.minimum(np.append(0, np.rint(2 ** np.arange(0, 48, 0.25))), self.steps))
         for observed, snr in [

@@ -69,9 +69,7 @@ def _centre(image: Array, shape: Array) -> Array:
 @np.errstate(all="ignore")  # a blank picture has no correlation
 def _scores(picture: Array, amplitudes: Array, a: Array, b: Array) -> dict[str, Any]:
     correlations = np.corrcoef([picture.ravel(), a.ravel(), b.ravel()])[0, 1:]
-    edges, (ours, theirs) = (
-        estimate(np.diff(picture).ravel()),
-        np.abs(np.fft.fft2([picture, amplitudes])),
-    )
+    edges = estimate(np.diff(picture).ravel())
+    ours, theirs = np.abs(np.fft.fft2([picture, amplitudes]))
     error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
     return dict(zip(_SCORES, (*correlations, edges[3] / edges[1] ** 2, error), strict=True))

@@ -102,11 +102,9 @@ class Settings(Experiment):
     def draw(self, result: Findings) -> Figure:
         figure, (left, right) = figures.panels(2)
         for i, (method, times, law) in enumerate(self._fits(result)):
-            shade, dims, trace = (
-                figures.colour(i),
-                np.array(method.dims, float),
-                result["traces"][i],
-            )
+            shade = figures.colour(i)
+            dims = np.array(method.dims, float)
+            trace = result["traces"][i]
             # The median's 68% interval, from order statistics.
             spread = min(0.5, 0.5 / np.sqrt(self.replicas))
             low, middle, high = np.quantile(

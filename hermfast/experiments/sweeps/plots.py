@@ -34,11 +34,9 @@ class _Slice:
     """One metric's mean over replicas, on the axes that have several values."""
 
     def __init__(self, cube: Cube, metric: str, where: Mapping[str, Any]) -> None:
-        values, self.axes, self.metric = (
-            cube.values[one_of("metric", metric, cube.values)],
-            dict(cube.axes),
-            metric,
-        )
+        values = cube.values[one_of("metric", metric, cube.values)]
+        self.axes = dict(cube.axes)
+        self.metric = metric
         measured = ~np.isnan(values) | ~np.isnan(cube.values.get("diverged_at", values))
         if "samples" in cube.values:
             measured = ~np.isnan(cube.values["samples"])
@@ -137,10 +135,8 @@ def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
             x, y = data.at(panel | point)
             x, y = x[x > 0], y[x > 0]
         else:
-            x, y = (
-                np.array(data.axes[across]),
-                np.array([data.final(panel | point | {across: v}) for v in data.axes[across]]),
-            )
+            x = np.array(data.axes[across])
+            y = np.array([data.final(panel | point | {across: v}) for v in data.axes[across]])
         axes.plot(x, y, marker=None if timed else "o", **look, label=describe(point) or None)
         axes.set(xlabel=across or "step", ylabel=metric)
         if timed or (x.dtype.kind in "if" and _wide(x)):

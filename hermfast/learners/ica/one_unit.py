@@ -169,10 +169,8 @@ def one_unit_ica(
             raise ValueError("n and fresh are for a model; an array is used whole at each step")
         rows = inputs(data)
         on, n = backend(device, rows), integer("the number of rows", len(rows), 1)
-        source, space = (
-            checked_rows("data", rows, on),
-            Space.of(SimpleNamespace(dim=rows.shape[1]), engine, directions),
-        )
+        source = checked_rows("data", rows, on)
+        space = Space.of(SimpleNamespace(dim=rows.shape[1]), engine, directions)
         dtype = source.dtype
     if space.reduced:
         source, dtype = Projected(space.reduced.laws[0]), np.dtype(float)

@@ -41,10 +41,8 @@ class _Group:
 
     def __init__(self, engine: "SgdEngine", rows: Any) -> None:
         self._engine, self.rows, xp = engine, rows, engine.descent.on.xp
-        self.states, self.rates = (
-            xp.asarray(engine.states[rows]),
-            xp.asarray(engine.descent.rates[rows]),
-        )
+        self.states = xp.asarray(engine.states[rows])
+        self.rates = xp.asarray(engine.descent.rates[rows])
         self.status, self.ended = (xp.full(len(rows), RUNNING, np.int64) for _ in range(2))
 
     def running(self) -> Array:

@@ -38,10 +38,8 @@ def sample_dense(
 ) -> None:  # fmt: skip
     """As ``sample_units``, with M from ``pack``. σ is the table's, or erf if it has a scale."""
     (rows, units), (panels, inputs, _) = out.shape, packed.shape
-    drawn, mixed = (
-        scratch[: 2 * _BLOCK * inputs].reshape(-1, inputs),
-        scratch[2 * _BLOCK * inputs :],
-    )
+    drawn = scratch[: 2 * _BLOCK * inputs].reshape(-1, inputs)
+    mixed = scratch[2 * _BLOCK * inputs :]
     normals, hidden, width = address(drawn), address(mixed), lanes(address(mixed))
     row = 0
     while row < rows:
@@ -58,10 +56,8 @@ def sample_dense(
         # The last panel runs over into the next row, so it goes first and is then written over.
         for p in range(panels - 1, -1, -1):
             first, depth = spans[p, 0], min(spans[p, 1], inputs - spans[p, 0])
-            target, weights = (
-                shifted(hidden, p * width),
-                shifted(address(packed), p * inputs * width),
-            )
+            target = shifted(hidden, p * width)
+            weights = shifted(address(packed), p * inputs * width)
             left, right = shifted(normals, first), shifted(weights, first * width)
             panel_product(count, target, units, left, inputs, 1, right, width, depth, False)
             rest = spans[p, 1] - depth

@@ -97,11 +97,9 @@ def narrow_sgd(net: Network, x: Array, y: Array, rates: Rates, work: Activity) -
     """As ``sgd``. The rounding does not depend on how the rows are split between calls."""
     (rows, dim), stride, width = x.shape, net.W.shape[1], net.width
     W, labels, samples, activation = address(net.W), address(y), address(x), net.activation
-    old, new, size = (
-        address(work.samples),
-        shifted(address(work.samples), stride),
-        dim + -dim % lanes(W),
-    )
+    old = address(work.samples)
+    new = shifted(address(work.samples), stride)
+    size = dim + -dim % lanes(W)
     real = type(W[0])
     # Local copies, which the compiler knows are apart from everything else.
     h, d = on_stack(W, MAX_WIDTH), on_stack(W, _PADDED)

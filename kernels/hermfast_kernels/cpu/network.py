@@ -94,10 +94,8 @@ def project(net: Network, work: Activity, x: Pointer, dim: int, rows: int) -> No
             panel = shifted(address(work.transposed), s * stride)
             transpose(panel, width, shifted(samples, s * stride), stride, width, dim)
         for j in range(0, units, _GROUP_PANELS * width):
-            count, weights = (
-                min(_GROUP_PANELS * width, units - j),
-                shifted(address(net.W), j * stride),
-            )
+            count = min(_GROUP_PANELS * width, units - j)
+            weights = shifted(address(net.W), j * stride)
             for s in range(0, size, width):
                 panel, target = shifted(address(work.transposed), s * stride), shifted(group, s)
                 panel_product(count, target, CHUNK, weights, stride, 1, panel, width, dim, False)
