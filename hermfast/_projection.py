@@ -21,7 +21,7 @@ def _lobatto() -> tuple[Array, Array]:
     Open rules, such as the Gauss–Kronrod ones in SciPy, can miss a jump just inside an end.
     """
     legendre = Legendre.basis(_NODES - 1)
-    nodes = np.concatenate([[-1], legendre.deriv().roots(), [1]])
+    nodes = np.concatenate([[-1], legendre.deriv().roots().real, [1]])  # NumPy 2.5: complex
     nodes = (nodes - nodes[::-1]) / 2
     weights = 1 / legendre(nodes) ** 2
     return (nodes + 1) / 2, weights / weights.sum()
