@@ -13,7 +13,7 @@ from hermfast import embed
 
 @numba.njit(nogil=True)  # so that replicas run side by side
 def chains(x: np.ndarray, stream: tuple, start: int, coef: np.ndarray, memory: float) -> None:
-    embed.fill_normal(x, stream, start * x.shape[1])  # row i always gets the same normals
+    embed.fill_normal(x, stream, start)  # row i always gets the same normals
     for row in x:
         row[0] = embed.series(row[0], coef)
         for j in range(1, len(row)):

@@ -75,7 +75,7 @@ def test_editing_a_helper_in_another_file_runs_the_new_code(python, own_kernels)
     assert python(FIRST_WORD, NUMBA_CACHE_DIR="") == "6627e8d5 0 True"
     assert python(FIRST_WORD, NUMBA_CACHE_DIR="") == "6627e8d5 1 True"
     helper = own_kernels / "scalar" / "philox.py"
-    helper.write_text(helper.read_text().replace("range(10)", "range(0)"))
+    helper.write_text(helper.read_text().replace("ROUNDS = 10", "ROUNDS = 0"))
     assert python(FIRST_WORD, NUMBA_CACHE_DIR="") == "0 0 True"
 
 

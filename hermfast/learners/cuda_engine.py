@@ -85,7 +85,7 @@ class _Stack:
         self._current = self._packed
 
     def state(self) -> list[dict[str, Array]]:
-        host = self._network.Network._make([*map(_gpu.to_host, self._packed[:5]), 0])
+        host = self._network.map_network(_gpu.to_host, self._packed)
         return [
             unpacked(net, self._cuda, self._network.one_network(host, r))
             for r, net in enumerate(self._nets)
@@ -102,9 +102,10 @@ class _Stack:
         self._train(self._current, anchor(step, size), step * size, failed, lambda _: None)
         for r in np.flatnonzero(diverged_at < 0).tolist():
             unpack(self._nets[r], self._cuda, self._network.one_network(self._current, r))
-        count = len(self._nets)
+        count, now = len(self._nets), self._current
         weights = (
-            xp.isfinite(values).reshape(count, -1).all(axis=1) for values in self._current[:4]
+            xp.isfinite(values).reshape(count, -1).all(axis=1)
+            for values in (now.W, now.b, now.a, now.c)
         )
         finite = np.all([_gpu.to_host(flags) for flags in weights], axis=0)
         rows = _gpu.to_host(failed)

@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
+
+from hermfast_kernels.notice import announce_compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -53,9 +56,25 @@ class _PackageCache(FunctionCache):
             super().save_overload(signature, compiled)
 
 
+class _Announcer(event.Listener):
+    """Numba sends this event only when the cache has failed to supply a kernel."""
+
+    def on_start(self, compilation: Any) -> None:
+        if compilation.data["dispatcher"] in _kernels:
+            announce_compiling()
+
+    def on_end(self, compilation: Any) -> None:
+        """Nothing is left to say."""
+
+
+_kernels: set[Any] = set()
+event.register("numba:compile", _Announcer())
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, release the GIL, and cache on disk if any folder is writable."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    _kernels.add(dispatcher)
     with contextlib.suppress(RuntimeError):  # raised when no folder is writable
         dispatcher._cache = _PackageCache(function)
     return cast(Function, dispatcher)

@@ -15,12 +15,13 @@ import numpy as np
 from hermfast_kernels.cpu.contrasts import GRAIN, differentiate, unpacked, vector_series
 from hermfast_kernels.cpu.planted import apply_latent
 from hermfast_kernels.cpu.pointers import address, keep_alive, on_stack, shifted
-from hermfast_kernels.cpu.sampling import fill_normals, fill_words
+from hermfast_kernels.cpu.sampling import fill_normals, fill_signs, fill_words
 from hermfast_kernels.cpu.simd import all_below, at_least, lanes, load, root, splat, store
 from hermfast_kernels.cpu.transpose import transpose
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar import chi_square
 from hermfast_kernels.scalar.contrasts import SERIES
+from hermfast_kernels.scalar.latents import SIGN
 from hermfast_kernels.scalar.planted import (
     CHI_NORMAL,
     FIRST_NORMAL,
@@ -28,6 +29,10 @@ from hermfast_kernels.scalar.planted import (
     MEAN,
     NOISE,
     STRENGTH,
+    TILE_LABEL,
+    TILE_LENGTH,
+    TILE_XI,
+    TILE_Y,
     WORDS,
     XI,
     Chain,
@@ -40,16 +45,17 @@ from hermfast_kernels.scalar.sphere import (
     RUNNING,
     STOPPED,
     Rule,
+    node_at,
     node_point,
     node_weight,
 )
+from hermfast_kernels.scalar.streams import for_replica
 from hermfast_kernels.types import Array, Pointer, Stream, Vector
 
 LANES = 16  # replicas that step together: whole vectors on any target
 _TILE = 256  # steps drawn at a time
 _STRIDE = _TILE + 8  # between a tile's rows, so that they fall in different cache sets
 _FIELD = LANES * _STRIDE
-_LABEL, _XI, _LENGTH, _Y = 0, 1, 2, 3  # a tile's fields; the length is |x|²
 
 
 @routine
@@ -71,11 +77,21 @@ def _coordinates(y: Pointer, normals: Pointer, label: Pointer, law: Law, side: f
             out[t] = total[t] if label[t] == side else out[t]
 
 
+@inline
+def _needs_only_sign(law: Law) -> bool:
+    """Whether the law reads nothing of ν₀ but its sign."""
+    rank, enough = len(law.table), True
+    for i in range(rank):
+        enough &= law.table[i, NOISE + rank] == 0
+        enough &= law.kind == SIGN or law.table[i, STRENGTH] == 0
+    return enough
+
+
 @routine
 def _draw(tile: Pointer, normals: Pointer, chain: Chain, stream: Stream, first: int) -> None:
     """One replica's fields for a tile of steps."""
-    label, xi = shifted(tile, _LABEL * _FIELD), shifted(tile, _XI * _FIELD)
-    length, y = shifted(tile, _LENGTH * _FIELD), shifted(tile, _Y * _FIELD)
+    label, xi = shifted(tile, TILE_LABEL * _FIELD), shifted(tile, TILE_XI * _FIELD)
+    length, y = shifted(tile, TILE_LENGTH * _FIELD), shifted(tile, TILE_Y * _FIELD)
     u, z = on_stack(tile, _TILE), on_stack(tile, _TILE)
     (rank, columns), freedom = chain.negative.table.shape, chain.freedom
     fill_words(u, WORDS * MAX_STEPS + first, _TILE, stream)
@@ -83,7 +99,10 @@ def _draw(tile: Pointer, normals: Pointer, chain: Chain, stream: Stream, first: 
     fill_normals(xi, XI * MAX_STEPS + first, _TILE, stream)
     for j in range(columns - NOISE):
         position = (FIRST_NORMAL + j) * MAX_STEPS + first
-        fill_normals(shifted(normals, j * _STRIDE), position, _TILE, stream)
+        if j == rank and _needs_only_sign(chain.negative) and _needs_only_sign(chain.positive):
+            fill_signs(shifted(normals, j * _STRIDE), position, _TILE, stream)
+        else:
+            fill_normals(shifted(normals, j * _STRIDE), position, _TILE, stream)
     (d, c), doubts, labelled = chi_square.constants(freedom), 0, chain.labelled
     for t in range(_TILE):
         side, u[t] = label_and_uniform(u[t])
@@ -103,8 +122,8 @@ def _draw(tile: Pointer, normals: Pointer, chain: Chain, stream: Stream, first: 
 
 @inline
 def _node(nodes: Pointer, i: int) -> tuple[Vector, Vector, Vector, Vector]:
-    row = shifted(nodes, 4 * i)
-    return splat(row[0]), splat(row[1]), splat(row[2]), splat(row[3])
+    c, p, u, v = node_at(nodes, i)
+    return splat(c), splat(p), splat(u), splat(v)
 
 
 @inline
@@ -141,9 +160,11 @@ def _walk(
             while i > 0:
                 i -= 1
                 own = load(m, i * LANES + j)
-                inner, rest = inner + own * load(now, (_Y + i) * _FIELD + j), rest - own * own
-            inner = inner + root(at_least(rest, zero)) * load(now, _XI * _FIELD + j)
-            across = at_least(load(now, _LENGTH * _FIELD + j) - inner * inner, splat(LEAST_SQUARE))
+                inner, rest = inner + own * load(now, (TILE_Y + i) * _FIELD + j), rest - own * own
+            inner = inner + root(at_least(rest, zero)) * load(now, TILE_XI * _FIELD + j)
+            across = at_least(
+                load(now, TILE_LENGTH * _FIELD + j) - inner * inner, splat(LEAST_SQUARE)
+            )
             store(s, j, inner)
             store(square, j, across)
             store(slope, j, zero if count else inner)
@@ -160,13 +181,13 @@ def _walk(
                 weight = node_weight(_node(nodes, i), load(ratio, j))
                 store(slope, j, load(slope, j) + load(values, j) * weight)
         for j in range(0, used, width):
-            k = load(rates, j) * load(now, _LABEL * _FIELD + j) * load(slope, j)
+            k = load(rates, j) * load(now, TILE_LABEL * _FIELD + j) * load(slope, j)
             growth = one + k * k * load(square, j)
             shrink, keep = one / root(growth), one - k * load(s, j)
             along, i = zero * growth, rank  # NaN if the growth overflowed
             while i > 0:
                 i -= 1
-                y = load(now, (_Y + i) * _FIELD + j)
+                y = load(now, (TILE_Y + i) * _FIELD + j)
                 own = (keep * load(m, i * LANES + j) + k * y) * shrink
                 store(m, i * LANES + j, own)
                 along = along + splat(target[i]) * own
@@ -187,7 +208,7 @@ def advance(
     One that stops or diverges gets that status, and its number of steps in ``ended``.
     """
     rank, columns = overlaps.shape[1], chain.negative.table.shape[1]
-    fields = _Y + rank
+    fields = TILE_Y + rank
     scratch = np.zeros(2 * fields * _FIELD + columns * _STRIDE + (rank + 2) * LANES + 16)
     by_replica = shifted(address(scratch), -scratch.ctypes.data // 8 % 16)
     by_step = shifted(by_replica, fields * _FIELD)
@@ -203,7 +224,7 @@ def advance(
             for i in range(rank):
                 m[i * LANES + lane] = overlaps[r, i] if r >= 0 else 0.0
             if r >= 0:
-                own = stream[0], stream[1], ids[r], stream[3]
+                own = for_replica(stream, ids[r])
                 _draw(shifted(by_replica, lane * _STRIDE), normals, chain, own, start)
         for field in range(0, fields * _FIELD, _FIELD):
             source = shifted(by_replica, field)

@@ -63,12 +63,13 @@ def _check_column(y: Array, x: Array) -> None:
 
 
 @kernel
-def fill_normal(out: Array, stream: Stream, first: int) -> None:
-    """Write normals ``first``, ``first + 1``, … of the stream into out, of any shape."""
+def fill_normal(out: Array, stream: Stream, start: int) -> None:
+    """As ``Key.fill_normal``: rows ``start``, … of normals into out, (rows,) or (rows, columns)."""
     _require(out, 0, out, True)
-    if not out.flags.c_contiguous or not in_range(first, out.size, 1):
-        raise ValueError("out must be C-contiguous, and first must not be negative")
-    fill_normals(address(out), first, out.size, stream)
+    columns = out.size // max(len(out), 1)
+    if not out.flags.c_contiguous or not in_range(start, len(out), columns):
+        raise ValueError("out must be C-contiguous, and start must not be negative")
+    fill_normals(address(out), start * columns, out.size, stream)
 
 
 @kernel
@@ -94,7 +95,7 @@ def sgd(trainer: Trainer, x: Array, y: Array) -> int:
     """One pass of SGD over x, (rows, dim), and y, (rows,), as ``partial_fit``.
 
     Returns ``rows``; or else the first row whose loss is not finite, from bad data or divergence,
-    after which the weights are of no use. It is at full speed from about 32 rows a call.
+    after which the weights are of no use. It is at full speed from 32 rows a call.
     """
     _require(x, 2, trainer, False)
     _require(y, 1, trainer, False)

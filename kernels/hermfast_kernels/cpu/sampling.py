@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from hermfast_kernels.cpu.philox import philox_blocks
 from hermfast_kernels.cpu.pointers import address, on_stack, pointer_to, shifted
 from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store, wide_loop
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar.activations import erf
+from hermfast_kernels.scalar.elementary import is_single
 from hermfast_kernels.scalar.hermite import clenshaw_step
-from hermfast_kernels.scalar.normal import normal_pair
-from hermfast_kernels.scalar.philox import LOW_WORD, WORD_BITS, philox
+from hermfast_kernels.scalar.normal import normal_pair, sign_pair
 from hermfast_kernels.types import Array, Pointer, Real, Stream
 
 CHUNK = 2048
@@ -34,14 +35,17 @@ def unit_table(scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Arra
     return np.ascontiguousarray(rows[:, np.arange(units + CHUNK + _GRAIN) % units], dtype)
 
 
-@inline
-def _draw_words(i: int, pairs: Pointer, stream: Stream, block: int) -> None:
-    # With no carry into the counter's high word, part of the first rounds leaves the loop.
-    counter = np.uint64(block) & ~LOW_WORD | np.uint64(block + i) & LOW_WORD
-    w0, w1, w2, w3 = philox(stream, counter)
-    # Two words to a 64-bit store, little-endian, since Philox already works in 64-bit lanes.
-    pairs[i] = np.uint64(w0) | np.uint64(w2) << WORD_BITS
-    pairs[_ANGLES // 2 + i] = np.uint64(w1) | np.uint64(w3) << WORD_BITS
+@routine
+def _draw_words(words: Pointer, grains: int, stream: Stream, block: int) -> None:
+    """The radius words and the angle words of so many grains, short of a carry."""
+    angles, done = shifted(words, _ANGLES), 0
+    while done + 2 <= grains:  # two at once hide the rounds' latency
+        i, first = done * _GRAIN_PAIRS, done * _GRAIN_BLOCKS
+        philox_blocks(_GRAIN_PAIRS, shifted(words, i), shifted(angles, i), stream, block, first)
+        done += 2
+    if done < grains:
+        i, first = done * _GRAIN_PAIRS, done * _GRAIN_BLOCKS
+        philox_blocks(_GRAIN_BLOCKS, shifted(words, i), shifted(angles, i), stream, block, first)
 
 
 @inline
@@ -56,9 +60,11 @@ def _transform_pair(i: int, out: Pointer, words: Pointer, cubic: Cubic) -> None:
 def _cubic_of_normals(out: Pointer, count: int, stream: Stream, block: int, cubic: Cubic) -> None:
     """At least ``count`` values, from the first of counter ``block`` on, short of a carry."""
     words, grains = on_stack(pointer_to(out, np.uint32), CHUNK), (count + _GRAIN - 1) // _GRAIN
-    pairs = pointer_to(words, np.uint64)
-    wide_loop(_GRAIN_BLOCKS, _draw_words, grains * _GRAIN_BLOCKS, (pairs, stream, block))
-    wide_loop(_GRAIN_PAIRS, _transform_pair, grains * _GRAIN_PAIRS, (out, words, cubic))
+    _draw_words(words, grains, stream, block)
+    if is_single(cubic[0]):  # the same number of registers either way
+        wide_loop(32, _transform_pair, grains * _GRAIN_PAIRS, (out, words, cubic))
+    else:
+        wide_loop(16, _transform_pair, grains * _GRAIN_PAIRS, (out, words, cubic))
 
 
 @inline
@@ -131,13 +137,21 @@ def fill_normals(out: Pointer, first: int, count: int, stream: Stream) -> None:
 
 
 @routine
+def fill_signs(out: Pointer, first: int, count: int, stream: Stream) -> None:
+    """The signs of ``fill_normals``, for whole grains within one aligned chunk."""
+    words = on_stack(pointer_to(out, np.uint32), CHUNK)
+    _draw_words(words, count // _GRAIN, stream, first >> 2)
+    for i in range(count >> 1):
+        out[2 * i], out[2 * i + 1] = sign_pair(words[_ANGLES + i], type(out[0])(0))
+
+
+@routine
 def fill_words(out: Pointer, first: int, count: int, stream: Stream) -> None:
     """Words ``first`` to ``first + count`` of the stream, converted to the type of ``out``."""
     words, done = on_stack(pointer_to(out, np.uint32), CHUNK), 0
     while done < count:
         block, skipped, size = _next_piece(first + done, count - done)
-        blocks = (skipped + size + _GRAIN - 1) // _GRAIN * _GRAIN_BLOCKS
-        wide_loop(_GRAIN_BLOCKS, _draw_words, blocks, (pointer_to(words, np.uint64), stream, block))
+        _draw_words(words, (skipped + size + _GRAIN - 1) // _GRAIN, stream, block)
         odd, target = skipped & 1, shifted(out, done)
         left = shifted(words, (skipped >> 1) + odd * _ANGLES)
         right = shifted(words, (skipped >> 1) + (1 if odd else _ANGLES))
@@ -172,12 +186,17 @@ def fill_rows(out: Array, stream: Stream, start: int, table: Array, where: Array
     elif units < _GRAIN // 2:
         # Short rows would waste most of a grain each, so make them all and keep some.
         narrow, step = on_stack(target, CHUNK), CHUNK // units
+        kept = on_stack(pointer_to(target, np.int32), CHUNK)
         for row in range(0, rows, step):
             size = min(step, rows - row)
             _fill_range(narrow, (start + row) * units, size * units, stream, table)
-            for i in range(size):
-                if where[row + i]:
-                    copy(shifted(target, (row + i) * units), shifted(narrow, i * units), units)
+            count = 0
+            for i in range(size):  # a branch on random flags would be mispredicted
+                kept[count] = i
+                count += 1 if where[row + i] else 0
+            for k in range(count):
+                i = kept[k]
+                copy(shifted(target, (row + i) * units), shifted(narrow, i * units), units)
     else:
         run = 0  # where the current run of flagged rows began
         for row in range(rows + 1):

@@ -19,9 +19,10 @@ from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product
 from hermfast_kernels.cpu.narrow import MAX_WIDTH, narrow_sgd
 from hermfast_kernels.cpu.network import Activity, Network, activate, activity, project
 from hermfast_kernels.cpu.pointers import address, shifted
-from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store
+from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store, where_positive
 from hermfast_kernels.cpu.update import update
 from hermfast_kernels.jit import inline, kernel, routine
+from hermfast_kernels.scalar.activations import RELU
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.types import Array, Pointer, Rates, Real
 
@@ -89,17 +90,21 @@ def _correct_row(
 
 @inline
 def _descend(
-    h: Pointer, values: Pointer, b: Pointer, a: Pointer, units: int, signal: Real, rates: Rates
+    net: Network, h: Pointer, values: Pointer, b: Pointer, a: Pointer, signal: Real, rates: Rates
 ) -> None:
-    """Turn a σ′ into D, and step b and a. ``signal`` is −scale ∂loss/∂f."""
-    real = type(signal)
+    """Turn what ``activate`` left into D, and step b and a. ``signal`` is −scale ∂loss/∂f."""
+    real, old_b, old_a = type(signal), address(net.b), address(net.a)
     step_w, step_b = splat(real(rates[0]) * signal), splat(real(rates[1]) * signal)
-    step_a = splat(real(rates[2]) * signal)
+    step_a, units, is_relu = splat(real(rates[2]) * signal), len(net.a), net.activation == RELU
     for j in range(0, units, lanes(h)):
-        slope = load(h, j)
+        if is_relu:
+            field = load(h, j) + load(old_b, j)
+            slope, value = where_positive(field, load(old_a, j)), where_positive(field, field)
+        else:
+            slope, value = load(h, j), load(values, j)
         store(h, j, step_w * slope)
         store(b, j, load(b, j) + step_b * slope)
-        store(a, j, load(a, j) + step_a * load(values, j))
+        store(a, j, load(a, j) + step_a * value)
 
 
 @routine
@@ -130,7 +135,7 @@ def _walk(
             if not residual * residual < real(np.inf):
                 return t
             descent = residual * real(2 / size)
-            _descend(h, values, b, a, units, descent * real(net.scale), rates)
+            _descend(net, h, values, b, a, descent * real(net.scale), rates)
             total += descent
         net.c[0] += real(rates[3]) * total
         if batch_size > 1:
@@ -146,7 +151,7 @@ def _blocked_sgd(
     (rows, dim), done = x.shape, 0
     while done < rows:
         size = min(block_rows(batch_size), rows - done)
-        project(net, work.forward, shifted(address(x), done * dim), dim, size)
+        project(net, work.forward, shifted(address(x), done * dim), dim, size, False)
         if size > batch_size and rates[0] != 0:
             _gram(address(work.gram), work.forward, size, dim)
         finite = _walk(net, work, shifted(address(y), done), size, batch_size, rates)

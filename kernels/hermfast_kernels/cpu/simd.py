@@ -85,18 +85,24 @@ def store(_: Any, pointer: Any, offset: Any, value: Any) -> Typed:
     return types.none(pointer, types.intp, vector), generate
 
 
+def shuffle(builder: Any, left: Any, right: Any, order: list[int]) -> Any:
+    """Emit the vector of the lanes ``order`` of ``left`` followed by ``right``."""
+    indices = ir.Constant(ir.VectorType(cgutils.int32_t, len(order)), order)
+    return builder.shuffle_vector(left, right, indices)
+
+
+def broadcast(builder: Any, value: Any, count: int) -> Any:
+    """Emit a vector of ``count`` copies of ``value``."""
+    empty = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    first = builder.insert_element(empty, value, cgutils.int32_t(0))
+    return shuffle(builder, first, empty, [0] * count)
+
+
 @intrinsic
 def splat(_: Any, value: Any) -> Typed:
     """A vector with ``value`` in every lane."""
     vector = VectorType(value)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        first = builder.insert_element(empty, args[0], cgutils.int32_t(0))
-        zeros = ir.Constant(ir.VectorType(cgutils.int32_t, vector.count), None)
-        return builder.shuffle_vector(first, empty, zeros)
-
-    return vector(value), generate
+    return vector(value), lambda _, builder, __, args: broadcast(builder, args[0], vector.count)
 
 
 @intrinsic
@@ -139,6 +145,17 @@ def at_least(_: Any, vector: Any, floor: Any) -> Typed:
 
 
 @intrinsic
+def where_positive(_: Any, test: Any, vector: Any) -> Typed:
+    """``vector`` in the lanes where ``test`` is above zero, and zero in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = ir.Constant(args[0].type, None)
+        return builder.select(builder.fcmp_ordered(">", args[0], zero), args[1], zero)
+
+    return vector(vector, vector), generate
+
+
+@intrinsic
 def root(_: Any, vector: Any) -> Typed:
     """The square root of each lane."""
 
@@ -158,9 +175,8 @@ def lane_sum(_: Any, vector: Any) -> Typed:
         total, count = args[0], vector.count
         while count > 1:
             count //= 2
-            order = ir.VectorType(cgutils.int32_t, count)
-            halves = (ir.Constant(order, list(range(i, i + count))) for i in (0, count))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, half) for half in halves))
+            halves = (list(range(i, i + count)) for i in (0, count))
+            total = builder.fadd(*(shuffle(builder, total, total, half) for half in halves))
         return builder.extract_element(total, cgutils.int32_t(0))
 
     return vector.dtype(vector), generate

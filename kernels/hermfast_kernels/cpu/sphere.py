@@ -17,6 +17,7 @@ from hermfast_kernels.scalar.sphere import (
     RUNNING,
     STOPPED,
     Rule,
+    node_at,
     node_point,
     node_weight,
 )
@@ -49,11 +50,6 @@ def _mix(w: Pointer, keep: float, x: Pointer, step: float, dim: int) -> None:
         w[i], i = keep * w[i] + step * x[i], i + 1
 
 
-@inline
-def _node(nodes: Pointer, i: int) -> tuple[float, float, float, float]:
-    return nodes[4 * i], nodes[4 * i + 1], nodes[4 * i + 2], nodes[4 * i + 3]
-
-
 @kernel
 def descend(w: Array, x: Array, y: Array, rate: float, rule: Rule) -> tuple[int, int]:
     """Step w, (dim,), through x (rows, dim) and y (rows,). Returns the steps made, and a status.
@@ -75,10 +71,10 @@ def descend(w: Array, x: Array, y: Array, rate: float, rule: Rule) -> tuple[int,
         if count:
             r, slope = math.sqrt(square), 0.0
             for i in range(count):
-                values[i] = node_point(_node(nodes, i), s, r)
+                values[i] = node_point(node_at(nodes, i), s, r)
             differentiate(kind, coef, terms, function, values, unused, count)
             for i in range(count):
-                slope += values[i] * node_weight(_node(nodes, i), s / r)
+                slope += values[i] * node_weight(node_at(nodes, i), s / r)
         elif kind == COMPILED:
             values[0] = s
             differentiate(kind, coef, terms, function, values, unused, 1)

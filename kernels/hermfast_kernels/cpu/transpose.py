@@ -4,11 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hermfast_kernels.cpu.pointers import Typed, shifted
-from hermfast_kernels.cpu.simd import VectorType, lanes
+from hermfast_kernels.cpu.simd import VectorType, lanes, shuffle
 from hermfast_kernels.jit import routine
 from hermfast_kernels.types import Pointer
 
@@ -27,15 +26,11 @@ def _transpose_strip(_: Any, target: Any, target_row: Any, source: Any, source_r
             start = builder.gep(base, [builder.mul(stride, stride.type(index))])
             return builder.bitcast(start, ir.VectorType(element, size).as_pointer())
 
-        def shuffle(left: Any, right: Any, order: list[int]) -> Any:
-            indices = ir.Constant(ir.VectorType(cgutils.int32_t, len(order)), order)
-            return builder.shuffle_vector(left, right, indices)
-
         def joined(parts: list[Any]) -> Any:
             if len(parts) == 1:
                 return parts[0]
             left, right = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
-            return shuffle(left, right, list(range(group * len(parts))))
+            return shuffle(builder, left, right, list(range(group * len(parts))))
 
         pieces = [builder.load(row(args[2], args[3], i, group), align=1) for i in range(count)]
         rows = [joined(pieces[i::group]) for i in range(group)]
@@ -44,7 +39,8 @@ def _transpose_strip(_: Any, target: Any, target_row: Any, source: Any, source_r
         low = [i - i % group + i % group // 2 + i % 2 * count for i in range(count)]
         orders = low, [i + half for i in low]
         for _ in range(half.bit_length()):
-            rows = [shuffle(rows[i], rows[i + half], o) for i in range(half) for o in orders]
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [shuffle(builder, *pair, order) for pair in pairs for order in orders]
         for i, values in enumerate(rows):
             builder.store(values, row(args[0], args[1], i, count), align=1)
         return context.get_constant(types.intp, group)

@@ -50,6 +50,8 @@ def _add_sparse(
     for j in range(len(masks)):
         w0 = w1 = w2 = w3 = w4 = w5 = w6 = splat(type(W[0])(0))
         rest, column, w = np.int64(bits[j]), shifted(d, j), shifted(W, j * stride)
+        if not rest:
+            continue
         while rest:
             s, rest = trailing_zeros(rest), rest & (rest - 1)
             weight, sample = splat(column[s * d_row]), shifted(x, s * stride)

@@ -18,16 +18,20 @@ from hermfast_kernels.scalar.planted import (
     MEAN,
     NOISE,
     STRENGTH,
+    TILE_LABEL,
+    TILE_LENGTH,
+    TILE_XI,
+    TILE_Y,
     WORDS,
     XI,
     Chain,
     label_and_uniform,
 )
 from hermfast_kernels.scalar.sphere import DIVERGED, LEAST_SQUARE, RUNNING, STOPPED, Rule
+from hermfast_kernels.scalar.streams import for_replica
 from hermfast_kernels.types import Array, Stream
 
 _TILE_VALUES = 1 << 26
-_LABEL, _XI, _LENGTH, _Y = 0, 1, 2, 3  # a tile's fields, each (steps, replicas)
 
 
 @Kernel
@@ -44,7 +48,7 @@ def draw_chain(
         table, kind, coef, terms = table_1, kind_1, coef_1, terms_1
         if label < 0 or not labelled:
             label, table, kind, coef, terms = -1.0, table_0, kind_0, coef_0, terms_0
-        own, place = (stream[0], stream[1], ids[r], stream[3]), t * replicas + r
+        own, place = for_replica(stream, ids[r]), t * replicas + r
         xi = normals[XI * size + item]
         length = xi * xi + chi_square(freedom, normals[CHI_NORMAL * size + item], u, own, first + t)
         h = latent(kind, normals[(FIRST_NORMAL + rank) * size + item], coef, terms)
@@ -52,9 +56,9 @@ def draw_chain(
             y = table[i * columns + MEAN] + table[i * columns + STRENGTH] * h
             for j in range(columns - NOISE):
                 y += table[i * columns + NOISE + j] * normals[(FIRST_NORMAL + j) * size + item]
-            tile[(_Y + i) * size + place], length = y, length + y * y
-        tile[_LABEL * size + place], tile[_XI * size + place] = label, xi
-        tile[_LENGTH * size + place] = length
+            tile[(TILE_Y + i) * size + place], length = y, length + y * y
+        tile[TILE_LABEL * size + place], tile[TILE_XI * size + place] = label, xi
+        tile[TILE_LENGTH * size + place] = length
         item += cuda.gridsize(1)
 
 
@@ -71,10 +75,10 @@ def walk_chain(
             place, s, rest, along = t * replicas + r, 0.0, 1.0, 0.0
             for i in range(rank):
                 own = m[r * rank + i]
-                s, rest = s + own * tile[(_Y + i) * size + place], rest - own * own
-            s += math.sqrt(max(rest, 0.0)) * tile[_XI * size + place]
-            square = max(tile[_LENGTH * size + place] - s * s, LEAST_SQUARE)
-            k = rates[r] * tile[_LABEL * size + place]
+                s, rest = s + own * tile[(TILE_Y + i) * size + place], rest - own * own
+            s += math.sqrt(max(rest, 0.0)) * tile[TILE_XI * size + place]
+            square = max(tile[TILE_LENGTH * size + place] - s * s, LEAST_SQUARE)
+            k = rates[r] * tile[TILE_LABEL * size + place]
             k *= slope(s, square, (kind, coef, terms, nodes, count))
             growth = 1 + k * k * square
             if not growth < math.inf:
@@ -82,7 +86,9 @@ def walk_chain(
                 break
             shrink, t = 1 / math.sqrt(growth), t + 1
             for i in range(rank):
-                own = ((1 - k * s) * m[r * rank + i] + k * tile[(_Y + i) * size + place]) * shrink
+                own = (
+                    (1 - k * s) * m[r * rank + i] + k * tile[(TILE_Y + i) * size + place]
+                ) * shrink
                 m[r * rank + i], along = own, along + target[i] * own
             if along * along >= level[0] * level[0]:
                 status[r], ended[r] = STOPPED, first + t
@@ -107,7 +113,7 @@ def advance(
         steps = min(most, last - start)
         words = xp.empty((replicas, steps), np.uint32)
         normals = xp.empty((fields, replicas, steps, 1), float)
-        tile = xp.empty((_Y + rank, steps, replicas), float)
+        tile = xp.empty((TILE_Y + rank, steps, replicas), float)
         words_replicas(words, stream, ids, WORDS * MAX_STEPS + start)
         for field in range(CHI_NORMAL, fields):
             sample_replicas(normals[field], stream, ids, field * MAX_STEPS + start, tables, None)

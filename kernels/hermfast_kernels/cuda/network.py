@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hermfast_kernels.cuda.matmul import STAGE_SIZE, project, threads_for
@@ -38,9 +38,14 @@ def unpack_network(net: Network, width: int, dim: int) -> tuple[Array, ...]:
     return net.W[0].T, net.b[0], net.a[0], net.c
 
 
+def map_network(change: Callable[[Array], Array], net: Network) -> Network:
+    """The stack with ``change`` applied to each of its arrays."""
+    return Network._make([*map(change, net[:5]), net.activation])
+
+
 def one_network(net: Network, replica: int) -> Network:
     """A view of one network of a stack."""
-    return Network._make([*(values[replica : replica + 1] for values in net[:5]), net.activation])
+    return map_network(lambda values: values[replica : replica + 1], net)
 
 
 def stack_networks(nets: Sequence[Network]) -> Network:

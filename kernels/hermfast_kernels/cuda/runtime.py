@@ -14,6 +14,7 @@ from numba import cuda
 from numba.cuda import types
 from numba.cuda.core import config
 
+from hermfast_kernels.notice import announce_compiling
 from hermfast_kernels.types import Array
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
@@ -106,6 +107,7 @@ class Kernel:
         stream, key = cuda.external_stream(xp.cuda.get_current_stream().ptr), (real, device_id())
         with _lock:
             if key not in self._compiled:
+                announce_compiling()
                 self._compiled[key] = self.compile(real)
             # Few blocks are right for a few replicas, so Numba's warning about them is noise.
             warns, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, 0

@@ -23,6 +23,7 @@ from hermfast_kernels.scalar.activations import erf
 from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.scalar.normal import normal_pair
 from hermfast_kernels.scalar.philox import philox
+from hermfast_kernels.scalar.streams import for_replica
 from hermfast_kernels.types import Array, Real, Stream
 
 _ROUNDS = 16  # counters per thread in one piece of work, to repay the divisions that locate it
@@ -59,7 +60,7 @@ def _unit(z: Real, table: Reals, entry: int, period: int, degree: int) -> Real:
 
 @device
 def _replica_stream(stream: Stream, ids: Ints, has_ids: int, r: int) -> Stream:
-    return stream[0], stream[1], ids[r] if has_ids else stream[2], stream[3]
+    return for_replica(stream, ids[r] if has_ids else stream[2])
 
 
 @device

@@ -15,6 +15,7 @@ from hermfast_kernels.scalar.sphere import (
     RUNNING,
     STOPPED,
     Rule,
+    node_at,
     node_point,
     node_weight,
 )
@@ -36,7 +37,7 @@ def slope(s: float, square: float, rule: tuple[Any, ...]) -> float:
     while i < max(count, 1):
         node = 1.0, 0.0, 1.0, 0.0
         if count:
-            node = nodes[4 * i], nodes[4 * i + 1], nodes[4 * i + 2], nodes[4 * i + 3]
+            node = node_at(nodes, i)
         value = derivatives(kind, node_point(node, s, r), coef, terms)[0]
         total, i = total + value * node_weight(node, s / r), i + 1
     return total

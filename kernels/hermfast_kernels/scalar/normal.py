@@ -30,6 +30,14 @@ def _radius(word: Word, like: Real) -> Real:
 
 
 @inline
+def sign_pair(angle_word: Word, like: Real) -> tuple[Real, Real]:
+    """The signs of ``normal_pair``, which are those of the angle's quadrant."""
+    real, word = type(like), np.int32(angle_word)
+    left, below = np.int32(word ^ np.int32(np.int64(word) << 1)) < 0, word < 0
+    return (real(-1) if left else real(1)), (real(-1) if below else real(1))
+
+
+@inline
 def normal_pair(radius_word: Word, angle_word: Word, like: Real) -> tuple[Real, Real]:
     """(r cos θ, r sin θ) with θ = 2π (angle_word + ½) / 2³², in the precision of ``like``."""
     real = type(like)

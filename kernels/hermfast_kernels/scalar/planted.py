@@ -14,6 +14,7 @@ MEAN, STRENGTH, NOISE = 0, 1, 2
 # The overlap chain reads each of its variables from its own stretch of one stream.
 MAX_STEPS = 1 << 52
 WORDS, CHI_NORMAL, XI, FIRST_NORMAL = 0, 1, 2, 3  # then n, then ν
+TILE_LABEL, TILE_XI, TILE_LENGTH, TILE_Y = 0, 1, 2, 3  # what it steps through; the length is |x|²
 
 
 class Law(NamedTuple):

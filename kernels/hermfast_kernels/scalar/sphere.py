@@ -10,7 +10,7 @@ a Gauss rule whose nodes are the rows (c, p_i, u_i, v_i) of a table.
 from typing import Any, NamedTuple
 
 from hermfast_kernels.jit import inline
-from hermfast_kernels.types import Array, Real
+from hermfast_kernels.types import Array, Pointer, Real
 
 LEAST_SQUARE = 1e-200  # a floor for r², which rounding can make negative
 RUNNING, STOPPED, DIVERGED = 0, 1, 2
@@ -31,6 +31,11 @@ class Rule(NamedTuple):
     nodes: Array  # (count, 4), with no rows for plain SGD
     target: Array  # a direction, in the coordinates of the state
     level: float  # stop once |target · state| reaches this
+
+
+@inline
+def node_at(nodes: Pointer, i: int) -> tuple[float, float, float, float]:
+    return nodes[4 * i], nodes[4 * i + 1], nodes[4 * i + 2], nodes[4 * i + 3]
 
 
 @inline
