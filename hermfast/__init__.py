@@ -17,14 +17,14 @@ from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.network import TwoLayerNet
 from hermfast.learners.schedule import log_steps
 from hermfast.learners.sphere.descent import spherical_descent
-from hermfast.learners.sphere.recovery import recovery_exponent
+from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
 from hermfast.learners.sphere.sgd import spherical_sgd
 from hermfast.learners.training import train
 from hermfast.models.base import Model, Task
 from hermfast.models.classification import Classification
 from hermfast.models.dataset import Dataset
-from hermfast.models.expansion import TruncationWarning
-from hermfast.models.fitting import fit_quality
+from hermfast.models.expansion import Truncation, TruncationWarning
+from hermfast.models.fitting import FitQuality, fit_quality
 from hermfast.models.gaussian import Gaussian
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import HermiteModel
@@ -35,7 +35,7 @@ from hermfast.models.nlgp import NLGP
 from hermfast.models.repeated import Repeated
 from hermfast.models.spiked import SpikedCumulant
 from hermfast.models.teacher import Teacher
-from hermfast.result import DivergenceWarning, Result
+from hermfast.result import DivergenceWarning, Gap, Result
 from hermfast.store import load, save
 
 if TYPE_CHECKING:
@@ -60,6 +60,8 @@ __all__ = [
     "DeviceError",
     "DivergenceWarning",
     "FastICA",
+    "FitQuality",
+    "Gap",
     "Gaussian",
     "HermiteModel",
     "Key",
@@ -67,6 +69,7 @@ __all__ = [
     "MixedCumulant",
     "Mixture",
     "Model",
+    "PowerLaw",
     "Repeated",
     "Result",
     "SpikedCumulant",
@@ -74,6 +77,7 @@ __all__ = [
     "TanhGenerator",
     "Task",
     "Teacher",
+    "Truncation",
     "TruncationWarning",
     "TwoLayerNet",
     "__version__",

@@ -4,7 +4,7 @@ import importlib
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from hermfast._checks import one_of
 from hermfast._threads import for_each_tile
 from hermfast._tiles import spans
 from hermfast_kernels.types import Array
+
+T = TypeVar("T")
 
 DEVICES = ("cpu", "cuda")
 _WORTH_CHECKING = 1 << 26  # bytes; asking the driver costs more than a small allocation
@@ -103,6 +105,21 @@ class _Cuda(Backend):
 
 
 CPU = Backend()
+
+
+class DeviceCache:
+    """What was laid out for each device and dtype. It pickles empty: layouts suit one processor."""
+
+    def __init__(self) -> None:
+        self._held: dict[object, Any] = {}
+
+    def get(self, on: Backend, dtype: np.dtype, build: Callable[[Backend, np.dtype], T]) -> T:
+        if (slot := (on.place, dtype)) not in self._held:
+            self._held[slot] = build(on, dtype)
+        return self._held[slot]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return DeviceCache, ()
 
 
 def backend(device: str | None, *arrays: object) -> Backend:

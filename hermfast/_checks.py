@@ -19,8 +19,8 @@ def suggestion(word: object, known: Collection[str]) -> str:
     """The end of a message about an unknown name."""
     lowered = {name.lower(): name for name in known}
     close = difflib.get_close_matches(str(word).lower(), lowered, n=1, cutoff=0.5)
-    nearest = f"did you mean {lowered[close[0]]!r}? " if close else ""
-    return f"{nearest}Known: {', '.join(known)}" if close else f"known: {', '.join(known)}"
+    listed = ", ".join(known)
+    return f"did you mean {lowered[close[0]]!r}? Known: {listed}" if close else f"known: {listed}"
 
 
 def one_of(name: str, value: object, known: Collection[str]) -> str:

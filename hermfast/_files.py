@@ -4,11 +4,14 @@ import contextlib
 import hashlib
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_MARK = ".hermfast-"
 
 
 @contextlib.contextmanager
@@ -32,7 +35,7 @@ def atomic_writer(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
 
 
 def _prefix(target: Path) -> str:
-    return f".hermfast-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}-"
+    return f"{_MARK}{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}-"
 
 
 def remove_leftovers(path: PathLike) -> None:
@@ -42,6 +45,9 @@ def remove_leftovers(path: PathLike) -> None:
         leftover.unlink(missing_ok=True)
 
 
-def refuse_to_replace(path: Path | None, overwrite: bool) -> None:
-    if path is not None and path.exists() and not overwrite:
-        raise ValueError(f"{path} exists; choose another --out, or add --overwrite")
+def remove_old_leftovers(folder: Path, seconds: float) -> None:
+    """The same for every file of a folder, sparing recent ones, which may still be in use."""
+    for leftover in folder.glob(f"{_MARK}*.part"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - leftover.stat().st_mtime > seconds:
+                leftover.unlink()

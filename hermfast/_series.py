@@ -5,7 +5,7 @@ import numpy as np
 from hermfast_kernels.types import Array
 
 # Coefficients shrink like 1/√k! or faster, and soon after this they underflow float32.
-_MAX_SINGLE_DEGREE = 20
+MAX_SINGLE_DEGREE = 20
 
 
 def trimmed(coef: Array) -> Array:
@@ -16,4 +16,4 @@ def trimmed(coef: Array) -> Array:
 
 def working_dtype(dtype: np.dtype, degree: int) -> np.dtype:
     """The precision in which to sum a series whose values are wanted in ``dtype``."""
-    return dtype if degree <= _MAX_SINGLE_DEGREE else np.dtype(np.float64)
+    return dtype if degree <= MAX_SINGLE_DEGREE else np.dtype(np.float64)

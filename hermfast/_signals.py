@@ -14,8 +14,9 @@ def sigterm_as_exit() -> Iterator[None]:
         signal.signal(number, signal.SIG_IGN)  # a second one must not cut the saving short
         raise SystemExit(128 + number)
 
-    ours = threading.current_thread() is threading.main_thread()
-    if ours := ours and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    ours = on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if ours:
         signal.signal(signal.SIGTERM, leave)
     try:
         yield

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from hermfast._checks import parameter, real_array
+from hermfast._samples import precision_of
 from hermfast.key import Key, Rng
 from hermfast_kernels.types import Array
 
@@ -57,9 +58,9 @@ def surrogate(x: ArrayLike, *, axes: int | Sequence[int] = (-2, -1), rng: Rng = 
     return (swap(signal - mean, noise, axes=along) + mean).astype(dtype)
 
 
-def _signal(name: str, value: Any) -> tuple[Array, type]:
+def _signal(name: str, value: Any) -> tuple[Array, np.dtype]:
     given = real_array(name, value)
-    dtype = np.float32 if given.dtype.type is np.float32 else np.float64
+    dtype = precision_of(given)
     return parameter(name, given, tuple(range(1, 33)), "(..., height, width)"), dtype
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._backends import Backend, backend
-from hermfast._checks import integer, number, one_of, parameter, real_array, real_data
+from hermfast._checks import flag, integer, number, one_of, parameter, real_array, real_data
 from hermfast._gpu import waits_for_foreign
 from hermfast._projection import gaussian_average
+from hermfast._samples import precision_of
 from hermfast._series import trimmed, working_dtype
 from hermfast._tiles import tile_rows
 from hermfast_kernels.types import Array
@@ -70,6 +71,7 @@ def vander(
     """
     points, dtype = _points(x)
     k = np.arange(integer("degree", degree) + 1.0)
+    normalized = flag("normalized", normalized)
     gain, drop = (1 / np.sqrt(k + 1), np.sqrt(k / (k + 1))) if normalized else (np.ones_like(k), k)
     on = backend(device, points)
     gain, drop = on.kernel_input(gain, _DOUBLE), on.kernel_input(drop, _DOUBLE)
@@ -126,12 +128,14 @@ def expand(
         )
 
     coef = gaussian_average(terms)
-    return coef if normalized else coef * np.exp(-gammaln(np.arange(degree + 1) + 1) / 2)
+    if flag("normalized", normalized):
+        return coef
+    return coef * np.exp(-gammaln(np.arange(degree + 1) + 1) / 2)
 
 
 def _points(x: ArrayLike) -> tuple[Array, np.dtype]:
     points = real_data("x", x)
-    return points, np.dtype(np.float32 if points.dtype.type is np.float32 else np.float64)
+    return points, precision_of(points)
 
 
 def _named_activation(name: str) -> Callable[[Array], Array]:

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hermfast._backends import Backend, backend_of
+from hermfast._backends import Backend, DeviceCache, backend_of
 from hermfast._checks import FLOATS, check_output, integer
 from hermfast_kernels.scalar import streams
 from hermfast_kernels.types import Array, Stream
 
 OWN_SUBSTREAMS = streams.OWN_SUBSTREAMS
 ALL_ROWS = np.zeros(0, bool)
-_identity_tables: dict[object, Array] = {}
+_identity_tables = DeviceCache()
 
 
 class Role(enum.IntEnum):
@@ -27,9 +27,8 @@ class Role(enum.IntEnum):
 
 
 class Part(enum.IntEnum):
-    """Which piece of a labelled source they make: bits 16–19 of the purpose word."""
+    """Which piece of a labelled source they make: bits 16–19 of the purpose word, else 0."""
 
-    WHOLE = 0
     LABELS = streams.LABELS
     NEGATIVE = streams.NEGATIVE
     POSITIVE = streams.POSITIVE
@@ -176,8 +175,9 @@ def _as_rows(out: Any, dtypes: tuple[str, ...]) -> Array:
 
 def identity_table(device: Backend, dtype: np.dtype) -> Array:
     """The unit table that leaves normals as they are."""
-    slot = device.place, dtype
-    if slot not in _identity_tables:
-        parts = np.ones(1), np.zeros(1), np.array([[0.0, 1.0]])
-        _identity_tables[slot] = device.kernels("sampling").unit_table(*parts, dtype)
-    return _identity_tables[slot]
+    return _identity_tables.get(device, dtype, _identity_table)
+
+
+def _identity_table(device: Backend, dtype: np.dtype) -> Array:
+    parts = np.ones(1), np.zeros(1), np.array([[0.0, 1.0]])
+    return device.kernels("sampling").unit_table(*parts, dtype)

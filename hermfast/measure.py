@@ -19,8 +19,8 @@ from numpy.typing import ArrayLike
 
 from hermfast._checks import agreed_size, integer
 from hermfast._gpu import to_host
-from hermfast._tiles import host_samples
-from hermfast.cumulants import estimate
+from hermfast._samples import host_samples, is_source
+from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.learners.curves import Callback
 from hermfast.learners.network import TwoLayerNet, unit_cosines
@@ -30,7 +30,7 @@ from hermfast_kernels.cpu import matmul
 __all__ = ["ipr", "kurtosis", "overlaps", "snapshot"]
 
 
-def ipr(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+def ipr(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
     """Each unit's inverse participation ratio Σ w⁴ / (Σ w²)²: "ipr", (width,), and "mean_ipr".
 
     It is 1/n for weights spread evenly over n inputs, and about 3/dim for random ones.
@@ -41,7 +41,7 @@ def ipr(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
     return {"ipr": ratios, "mean_ipr": ratios.mean()}
 
 
-def snapshot(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+def snapshot(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
     """Copies of "W", (width, dim), and of "b" and "a", (width,)."""
     return {name: np.array(to_host(getattr(net, name))) for name in "Wba"}
 
@@ -57,38 +57,33 @@ def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callba
             f"directions must hold at least one direction, but {directions!r} has none"
         )
 
-    def measure(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+    def measure(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
         return {"overlaps": unit_cosines(net, directions_of(SimpleNamespace(dim=net.dim), given))}
 
     return measure
 
 
-def kurtosis(data: Model | Task | ArrayLike, *, size: int = 10_000, rng: Rng = 0) -> Callback:
+def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0) -> Callback:
     """A callback for "kurtosis", (width,), and "mean_kurtosis": the excess kurtosis of each w·x.
 
-    ``data`` is an array (rows, dim), or a source, of which ``size`` test rows are drawn once.
+    ``source`` is an array (rows, dim), or a model or task, of which ``n`` test rows are drawn once.
     """
-    rows: Any = data
-    if hasattr(data, "fill") and hasattr(data, "dim"):
-        key, size = with_role(Key.from_rng(rng), Role.TEST), integer("size", size, 4)
-        if isinstance(data, Model):
-            rows = data.sample(size, rng=key)
+    rows: Any = source
+    if is_source(source):
+        key, n = with_role(Key.from_rng(rng), Role.TEST), integer("n", n, 4)
+        if isinstance(source, Model):
+            rows = source.sample(n, rng=key)
         else:
-            task = checked_task("data", data)
-            task.fill(
-                rows := np.empty((size, task.dim), np.float32), np.empty(size, np.float32), key, 0
-            )
+            task = checked_task("source", source)
+            task.fill(rows := np.empty((n, task.dim), np.float32), np.empty(n, np.float32), key, 0)
     x = np.array(host_samples(rows), order="C")
 
-    def measure(net: TwoLayerNet, step: int = 0, row: int = 0) -> dict[str, Any]:
+    def measure(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
         agreed_size("the dimension", {"the kurtosis's data": x.shape[1], "the network": net.dim})
         hidden = np.empty((len(x), net.width), x.dtype)
         matmul.linear_map(hidden, x, matmul.pack(to_host(net.W), x.dtype))
-        with np.errstate(all="ignore"):
-            cumulants = (
-                estimate(hidden) if np.isfinite(hidden).all() else np.full((4, net.width), np.nan)
-            )
-            excess = cumulants[3] / cumulants[1] ** 2
+        finite = np.isfinite(hidden).all()
+        excess = excess_kurtosis(hidden) if finite else np.full(net.width, np.nan)
         return {"kurtosis": excess, "mean_kurtosis": excess.mean()}
 
     return measure

@@ -31,6 +31,11 @@ class SourceDataset(IterableDataset):
 
     Every pass gives the same rows. For several processes of ``torch.distributed``, give each its
     own ``rng=key.for_replica(rank)``.
+
+    >>> import hermfast as hf
+    >>> batches = SourceDataset(hf.Gaussian(dim=3), 5, batch_size=4, rng=0)
+    >>> [tuple(x.shape) for x in batches]
+    [(4, 3), (1, 3)]
     """
 
     def __init__(
@@ -46,10 +51,8 @@ class SourceDataset(IterableDataset):
         self.source = source if isinstance(source, Model) else checked_task("source", source)
         self.n, self.start = None if n is None else integer("n", n), integer("start", start)
         self.batch_size = None if batch_size is None else integer("batch_size", batch_size, 1)
-        self.dtype, self.key = (
-            float_dtype(dtype),
-            seekable_key(rng, self.start),
-        )  # here, so workers share it
+        self.dtype = float_dtype(dtype)
+        self.key = seekable_key(rng, self.start)  # made here, so that workers share it
 
     def __len__(self) -> int:
         if self.n is None:

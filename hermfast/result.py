@@ -48,6 +48,16 @@ class Result:
         stopped_at: (replica,). Likewise for reaching ``stop_at``; its overlaps then stay put.
         labels: name → (replica,). What sets the rows apart, such as their panel.
         settings: how the run was made, as plain JSON values; "replicas" has an entry per row.
+
+    Learners build it; its constructor is not for users.
+
+    >>> import hermfast as hf
+    >>> task = hf.Classification(hf.Gaussian(dim=8), hf.HermiteModel([0.4, 0.5, 0.3], dim=8))
+    >>> tests = {"real": task, "gaussian": task.gaussian_equivalent()}
+    >>> nets = [hf.TwoLayerNet(8, 16, rng=seed) for seed in range(2)]
+    >>> result = hf.train(nets, task, steps=100, lr=0.1, tests=tests, at=[0, 10, 100], rng=0)
+    >>> result.gap("real", "gaussian").value.shape, result.parting_step("real", "gaussian").shape
+    ((2, 3), (2,))
     """
 
     steps: Array
@@ -97,7 +107,10 @@ class Result:
         return self.diverged_at >= 0
 
     def gap(self, reference: str, other: str) -> Gap:
-        """loss[other] − loss[reference], and its standard error from pairing their test rows."""
+        """loss[other] − loss[reference], and its standard error from pairing their test rows.
+
+        Both are (replica, time).
+        """
         names = list(self.loss)
         i, j = (names.index(one_of("test", name, names)) for name in (reference, other))
         return Gap(self.loss[other] - self.loss[reference], self.gap_se[:, :, i, j])
@@ -134,6 +147,12 @@ class Result:
         With ``level``, it is instead the first measured step at which |overlap| was at least that,
         along ``direction`` or else the last one. An unfinished run gives infinity, so a median
         counts it, and one that diverged or was stopped first gives NaN.
+
+        >>> import hermfast as hf
+        >>> model = hf.SpikedCumulant(16, snr=15, rng=0)
+        >>> result = hf.spherical_sgd(model, contrast="he4", steps=9, lr=0, init_overlap=0.5)
+        >>> result.recovery_time(0.4), result.recovery_time(0.9)
+        (array([0.]), array([inf]))
         """
         if level is None:
             if direction is not None or self.settings.get("stop_at") is None:

@@ -11,6 +11,7 @@ from hermfast.key import Key
 from hermfast.learners.network import PARAMETERS, TwoLayerNet
 from hermfast.models.classification import Classification
 from hermfast.models.dataset import Dataset
+from hermfast.models.expansion import Truncation
 from hermfast.models.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import Expansion, HermiteModel, Rung
@@ -64,7 +65,11 @@ CODECS = {
         GaussianEquivalent, _attributes("source"), lambda source: source.gaussian_equivalent()
     ),
     "HermiteModel": _plain(HermiteModel, *_HERMITE_FIELDS),
-    "Expansion": _plain(Expansion, *_HERMITE_FIELDS, "truncation"),
+    "Expansion": Codec(
+        Expansion,
+        lambda model: _attributes(*_HERMITE_FIELDS)(model) | {"truncation": vars(model.truncation)},
+        lambda truncation, **rest: Expansion(**rest, truncation=Truncation(**truncation)),
+    ),
     "TanhGenerator": _plain(TanhGenerator, "F", "b", "offset", "scale"),
     "Rung": _plain(Rung, "coef", "order", "dim", "F", "W"),
     "SpikedCumulant": _plain(SpikedCumulant, "dim", "snr", "latent", "spike"),
@@ -112,7 +117,8 @@ def save(path: PathLike, obj: object) -> None:
 def load(path: PathLike, *, device: str = "cpu") -> Any:
     """Read what ``save`` wrote. A damaged, foreign or too new file raises ValueError.
 
-    A file belongs to no device: the networks in it are placed on ``device``.
+    A file belongs to no device: the networks in it are placed on ``device``. ``save`` has an
+    example.
     """
     on_cpu, obj = backend(device).name == "cpu", read_archive(path, CODECS)
     return obj if on_cpu else _placed(obj, device)

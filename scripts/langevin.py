@@ -26,7 +26,7 @@ def simulate(path: np.ndarray, noise: tuple, stream: tuple, tile: np.ndarray) ->
 def main() -> None:
     noise = hf.HermiteModel.from_moments(skewness=SKEWNESS, kurtosis=KURTOSIS, dim=1)
     path = np.empty(10_000_000)
-    simulate(path, embed.sampler(noise, float), embed.stream(0), np.empty((1024, 1)))
+    simulate(path, embed.sampler(noise, dtype=float), embed.stream(0), np.empty((1024, 1)))
 
     orders = np.arange(1, 5)
     expected = KICK**orders * noise.cumulants(4, [1]) / (1 - DECAY**orders)

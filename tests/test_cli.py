@@ -143,6 +143,9 @@ def test_plot_and_info(cli, task):
         ("run small.toml --set steps", "key=value"),
         ("run small.toml --out small.toml", "must be a folder"),
         ("run small.toml --steps 3", "No such option"),
+        ("run small.toml --device gpu", "device: input should be 'cpu' or 'cuda'"),
+        ("run phase-swap --device cuda", 'device must be "cpu" for phase-swap'),
+        ("fit small.toml --epochs 3", "--epochs has no effect with --method direct"),
         ("sample", "either a saved FILE"),
         ("sample --coef 1 --dtype ,", "dtype must be float32 or float64"),
         (

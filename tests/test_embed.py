@@ -41,7 +41,7 @@ def test_the_scalar_functions():
 @pytest.mark.parametrize("model", MODELS)
 def test_tiles_are_the_models_own_rows(model):
     x = np.empty((300, 5))
-    embed.sample(x, embed.sampler(model, float), embed.stream(KEY), 7)
+    embed.sample(x, embed.sampler(model, dtype=float), embed.stream(KEY), 7)
     np.testing.assert_array_equal(x, model.sample(300, rng=KEY, start=7, dtype=float))
 
 
@@ -102,7 +102,7 @@ def test_c_pointers_sample_and_train(task):
 )
 def test_arrays_that_a_kernel_would_overrun_are_refused(x, start, message):
     with pytest.raises((ValueError, TypeError, numba.TypingError), match=message):
-        embed.sample(x, embed.sampler(MODELS[0], float), embed.stream(0), start)
+        embed.sample(x, embed.sampler(MODELS[0], dtype=float), embed.stream(0), start)
 
 
 def test_integer_arguments_count_as_floats():
@@ -116,6 +116,19 @@ def test_integer_arguments_count_as_floats():
 
     rest = embed.stream(0), np.array([0.4, 0.5, 0.3])
     assert of(2, *rest) == pytest.approx(of(2.0, *rest))
+
+
+def test_normals_are_counted_in_rows_as_a_keys_are():
+    ours, expected = np.empty((2, 3, 5))
+    embed.fill_normal(ours, embed.stream(KEY), 7)
+    KEY.fill_normal(expected, 7)
+    np.testing.assert_array_equal(ours, expected)
+
+
+def test_predicting_on_bad_rows_does_not_spoil_the_next_step():
+    trainer = embed.trainer(hf.TwoLayerNet(64, 65, dtype=float, rng=0), lr=0.1)
+    embed.predict(np.empty(1), trainer, np.full((1, 64), np.inf))
+    assert embed.sgd(trainer, np.ones((1, 64)), np.ones(1)) == 1
 
 
 def test_other_bad_input():

@@ -9,7 +9,7 @@ def test_each_measurement_on_known_weights():
     net.W = [[-3, 0, 0, 0], [0, 2, 2, 0], [1, 1, 1, 1]]
     np.testing.assert_allclose(hf.measure.ipr(net)["ipr"], [1, 0.5, 0.25])
     np.testing.assert_allclose(hf.measure.overlaps(model)(net)["overlaps"], [[-1], [0], [0.5]])
-    kurtosis = hf.measure.kurtosis(model, size=400_000)(net)["kurtosis"]
+    kurtosis = hf.measure.kurtosis(model, n=400_000)(net)["kurtosis"]
     np.testing.assert_allclose(kurtosis, -2 * (15 / 16) ** 2 * np.array([1, 0, 1 / 16]), atol=0.03)
 
 
@@ -24,4 +24,4 @@ def test_bad_input(task):
     with pytest.raises(ValueError, match="has none"):
         hf.measure.overlaps(task)
     with pytest.raises(ValueError, match="disagree on the dimension"):
-        hf.measure.kurtosis(task, size=9)(hf.TwoLayerNet(5, 2))
+        hf.measure.kurtosis(task, n=9)(hf.TwoLayerNet(5, 2))

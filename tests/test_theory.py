@@ -179,5 +179,4 @@ def test_the_leading_order_is_the_first_that_the_contrast_sees():
         theory.drift(skewed, "he4", 0.01, lr=1e-15, expansion=e) for e in (False, True)
     )
     assert expanded == pytest.approx(full, rel=1e-3, abs=0)
-    with pytest.raises(ValueError, match="share no Hermite order"):
-        theory.fastica_overlap(SPIKED, "he3", 100)
+    assert theory.fastica_overlap(SPIKED, "he3", 1e9) == 1 / SPIKED.dim  # no order in common

@@ -2,14 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
 
 from hermfast._checks import one_of
-from hermfast._files import atomic_writer, refuse_to_replace
-from hermfast.cli.options import Overwrite
+from hermfast._files import atomic_writer
+from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.cumulants import Accumulator
 from hermfast.data.fashion import fashion_mnist
 from hermfast.data.files import MAX_BYTES, read_array, read_with_names
@@ -34,6 +34,8 @@ Encoding = Annotated[str | None, Option(help="Of a table that is not in UTF-8 or
 MaxBytes = Annotated[int, Option(help="The largest file or array to read.")]
 Label = Annotated[int | None, Option(help="Keep one class, of fashion-mnist or of --labels.")]
 Labels = Annotated[Path | None, Option(help="A file with each row's class.")]
+
+_METHOD_OPTIONS = {"direct": ("degree", "latents"), "gan": ("latents", "init", "epochs", "seed")}
 
 
 def cumulants(
@@ -68,11 +70,11 @@ def fit(
     file: File,
     out: Annotated[Path | None, Option(help="Default: NAME-model.npz here.")] = None,
     method: Annotated[str, Option(help="direct, or gan.")] = "direct",
-    degree: Annotated[int, Option(help="For the direct fit.")] = 3,
+    degree: Annotated[int | None, Option(help="For the direct fit. Default: 3.")] = None,
     latents: Annotated[int | None, Option(help="Default: all, or 100 for the GAN.")] = None,
-    start: Annotated[str, Option(help="For the GAN: bias, or literal.")] = "bias",
-    epochs: Annotated[int, Option(help="For the GAN.")] = 100,
-    seed: Annotated[int, Option(help="For the GAN.")] = 0,
+    init: Annotated[str | None, Option(help="For the GAN: bias (default), or literal.")] = None,
+    epochs: Annotated[int | None, Option(help="For the GAN. Default: 100.")] = None,
+    seed: Annotated[int | None, Option(help="For the GAN. Default: 0.")] = None,
     columns: Columns = None, name: Name = None, delimiter: Delimiter = None,
     decimal: Decimal = None, header: Header = None, skip_rows: SkipRows = 0,
     encoding: Encoding = None, max_bytes: MaxBytes = MAX_BYTES,
@@ -80,9 +82,11 @@ def fit(
     overwrite: Overwrite = False,
 ) -> None:  # fmt: skip
     """Fit a model; save it, with its quality (.json) and a picture (.png) beside it."""
-    from hermfast.experiments import figures, sheets
+    from hermfast.cli import sheets
+    from hermfast.experiments import figures
 
-    one_of("--method", method, ("direct", "gan"))
+    given = {"degree": degree, "latents": latents, "init": init, "epochs": epochs, "seed": seed}
+    recipe = _recipe(method, given)
     out = out or Path(f"{file.name.split('.')[0]}-model.npz")
     if out.suffix != ".npz" or not out.parent.is_dir() or out.resolve() == file.resolve():
         raise ValueError(f"--out must be a new .npz file in a folder that exists, got {out}")
@@ -95,17 +99,16 @@ def fit(
     x = data.reshape(len(data), -1)
     model: Model
     if method == "direct":
-        model = HermiteModel.fit(x, degree=degree, latents=latents)
+        model = HermiteModel.fit(x, **{"degree": 3} | recipe)
     else:
-        latents = 100 if latents is None else latents
-        model = fit_gan(x, latents=latents, start=start, epochs=epochs, rng=seed, checkpoint=kept)
+        model = fit_gan(x, rng=recipe.pop("seed", 0), checkpoint=kept, **recipe)
     save(out, model)
     if method == "gan":
         kept.unlink(missing_ok=True)
     quality = fit_quality(model, x)
     with atomic_writer(report, text=True) as text:
         json.dump(
-            {"model": repr(model), "rows": len(x), "columns": names} | quality._asdict(),
+            {"model": repr(model), "rows": len(x), "columns": names} | vars(quality),
             text,
             indent=2,
         )
@@ -116,6 +119,15 @@ def fit(
         f"of the covariance {quality.cov_error:.3g}"
     )
     print(f"Wrote {out}, {report} and {picture}")
+
+
+def _recipe(method: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, none of which may belong to the other method."""
+    own = _METHOD_OPTIONS[one_of("--method", method, _METHOD_OPTIONS)]
+    given = {name: value for name, value in options.items() if value is not None}
+    if foreign := [name for name in given if name not in own]:
+        raise ValueError(f"--{foreign[0]} has no effect with --method {method}")
+    return given
 
 
 def _table_options(

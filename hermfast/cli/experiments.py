@@ -14,6 +14,8 @@ from hermfast._signals import sigterm_as_exit
 from hermfast._threads import thread_count
 from hermfast.cli.options import Overwrite
 from hermfast.experiments import toml_files
+from hermfast.experiments.file_names import CURVES
+from hermfast.learners.checkpoint import EVERY
 
 Name = Annotated[str, Argument(metavar="NAME_OR_TOML", help="A preset, or a TOML file.")]
 Overrides = Annotated[
@@ -43,7 +45,7 @@ def run(
     overrides: Overrides = None,
     device: Device = None,
     threads: Annotated[int | None, Option(help="Default: every core.")] = None,
-    every: Every = 60,
+    every: Every = EVERY,
     progress: Progress = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -90,7 +92,7 @@ def sweep(
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the cells and estimate the time.")
     ] = False,
-    every: Every = 60,
+    every: Every = EVERY,
     progress: Progress = None,
 ) -> None:
     """Run an experiment over a grid of settings, times its replicas.
@@ -100,6 +102,7 @@ def sweep(
     """
     from hermfast.experiments.sweeps.driver import PENDING
     from hermfast.experiments.sweeps.driver import sweep as run_sweep
+    from hermfast.experiments.sweeps.work import DONE
 
     changes = _changes(overrides, device) + ([] if replicas is None else [f"replicas={replicas}"])
     document = toml_files.read(toml_files.locate(experiment), changes)
@@ -124,14 +127,14 @@ def sweep(
     bad = [
         f"{status}: {cell} {report.problems.get(cell, '')}".strip()
         for cell, status in report.status.items()
-        if status != "done"
+        if status != DONE
     ]
-    for line in bad[:_SHOWN_PROBLEMS] + [f"and {len(bad) - _SHOWN_PROBLEMS} more"] * (
-        len(bad) > _SHOWN_PROBLEMS
-    ):
+    if len(bad) > _SHOWN_PROBLEMS:
+        bad[_SHOWN_PROBLEMS:] = [f"and {len(bad) - _SHOWN_PROBLEMS} more"]
+    for line in bad:
         print(line, file=sys.stderr)
     print(f"{report} ({report.ran} run now)")
-    print(f"Wrote {out / 'curves.csv'}" if report.complete else "The last shard will write the CSV")
+    print(f"Wrote {out / CURVES}" if report.complete else "The last shard will write the CSV")
     raise typer.Exit(int(not report.ok))
 
 

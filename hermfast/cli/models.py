@@ -8,9 +8,8 @@ from typer import Argument, Option
 from hermfast import cumulants
 from hermfast._backends import backend
 from hermfast._checks import float_dtype, integer, number
-from hermfast._files import refuse_to_replace
-from hermfast.cli.options import Overwrite
-from hermfast.experiments.sample_files import write_samples
+from hermfast.cli.options import Overwrite, refuse_to_replace
+from hermfast.cli.sample_files import write_samples
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
 from hermfast.models.from_moments import cumulants_from_moments
@@ -57,8 +56,8 @@ def solve(
         number("--mean", mean), number("--variance", variance), skewness, kurtosis
     )
     if region is not None:  # first, since it also shows why a target fails
+        from hermfast.cli.region import draw
         from hermfast.experiments import figures
-        from hermfast.experiments.region import draw
 
         refuse_to_replace(region, overwrite)
         figures.write(draw(skewness, kurtosis), region)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from hermfast._files import refuse_to_replace
-from hermfast.cli.options import Overwrite
+from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.experiments import toml_files
 from hermfast.result import Result
 from hermfast.store import load

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from hermfast._backends import CPU
 from hermfast._checks import integer, parameter, real_array
 from hermfast._gpu import on_gpu
+from hermfast._samples import precision_of
 from hermfast._tiles import spans, tile_rows
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast_kernels.cpu import power_sums
@@ -54,7 +55,7 @@ class Accumulator:
             raise ValueError(f"x must have {dim} columns, as direction has, got shape {rows.shape}")
         shape = rows.shape[1:] if self._direction is None else ()
         self._check_shape("x", shape)
-        dtype = np.dtype(np.float32 if rows.dtype.type is np.float32 else np.float64)
+        dtype = precision_of(rows)
         centres, sums = np.zeros(math.prod(shape)), np.zeros((math.prod(shape), self._terms))
         for span in spans(0, len(rows), max(_MIN_TILE_ROWS, tile_rows(math.prod(rows.shape[1:])))):
             tile = CPU.finite_tile("x", rows[span], dtype, span.start)
@@ -116,11 +117,11 @@ class Accumulator:
         return self._shaped(np.sqrt(np.maximum(variances, 0) / degrees_of_freedom))
 
     def skewness(self) -> Any:
-        """k₃ / k₂^(3/2), and NaN for constant data."""
+        """k₃ / k₂^(3/2) of each column, and NaN for constant data."""
         return self._standardised(3)
 
     def kurtosis(self) -> Any:
-        """The excess kurtosis k₄ / k₂², and NaN for constant data."""
+        """The excess kurtosis k₄ / k₂² of each column, and NaN for constant data."""
         return self._standardised(4)
 
     def _standardised(self, order: int) -> Any:
@@ -198,3 +199,8 @@ def _samples_first(x: ArrayLike, axis: int) -> Array:
     if 0 in rows.shape[1:]:
         raise ValueError(f"x must have at least one column, got shape {array.shape}")
     return rows
+
+
+def excess_kurtosis(x: ArrayLike) -> Array:
+    """Of each column, and NaN for a constant one."""
+    return Accumulator(errors=False).update(x).kurtosis()

@@ -20,7 +20,7 @@ MAX_TARGETS, MAX_DEGREE = 6, 9
 _NAMES = {3: "skewness", 4: "kurtosis", 5: "standardised κ5", 6: "standardised κ6"}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Solution:
     """``coef`` is (degree + 1,), or (problems, degree + 1), as ``HermiteModel`` takes it."""
 
@@ -68,7 +68,7 @@ def solve(targets: ArrayLike, *, degree: int | None = None, root: int = 0) -> So
         if root >= (count := len(found[row.tobytes()])):
             raise ValueError(f"root must be below {count}, the number found{place}, got {root}")
         points[problem] = found[row.tobytes()][root]
-    return Solution(to_coef(points, table[0], table[1]).reshape(*given.shape[1:], degree + 1))
+    return Solution(coef=to_coef(points, table[0], table[1]).reshape(*given.shape[1:], degree + 1))
 
 
 def roots(targets: ArrayLike, *, degree: int | None = None) -> list[Solution]:
@@ -84,10 +84,10 @@ def roots(targets: ArrayLike, *, degree: int | None = None) -> list[Solution]:
     if given[1] == 0:
         return [solve(given, degree=degree)]
     degree, (moments,) = _checked_degree(degree, len(given)), standard_moments(given[:, None])
-    return [Solution(coef) for coef in to_coef(_solutions(moments, degree, ""), *given[:2])]
+    return [Solution(coef=coef) for coef in to_coef(_solutions(moments, degree, ""), *given[:2])]
 
 
-def kurtosis_range(skewness: float, degree: int = 3) -> tuple[float, float]:
+def kurtosis_range(skewness: float, *, degree: int = 3) -> tuple[float, float]:
     """The lowest and highest excess kurtosis found for series of this degree and skewness.
 
     >>> np.round(kurtosis_range(0), 4)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._checks import flag, one_of, parameter
-from hermfast._tiles import host_samples, labels
+from hermfast._samples import host_samples, labels
 from hermfast.models.base import Model
 from hermfast.models.fitting import sample_moments
 from hermfast.models.gaussian import Gaussian

@@ -1,6 +1,6 @@
 """hermfast's kernels, for your own compiled code. None of them allocates.
 
-``stream``, ``sampler`` and ``trainer`` make plain tuples in Python, to pass to a ``numba.njit``
+``stream``, ``sampler`` and ``trainer`` make opaque handles in Python, to pass to a ``numba.njit``
 function. That can call the rest. The scalar ones (``word``, ``normal``, ``substream``,
 ``for_replica``, ``hermite`` and ``series``) also work in a ``numba.cuda.jit`` kernel.
 
@@ -11,7 +11,7 @@ function. That can call the rest. The scalar ones (``word``, ``normal``, ``subst
 ...     embed.sample(tile, noise, stream, 0)
 ...     return tile.sum()
 >>> model, tile = hf.HermiteModel([0, 1, 0.3], dim=2), np.empty((5, 2))
->>> found = total(embed.sampler(model, float), embed.stream(7), tile)
+>>> found = total(embed.sampler(model, dtype=float), embed.stream(7), tile)
 >>> bool(np.isclose(found, model.sample(5, rng=7, dtype=float).sum()))
 True
 """

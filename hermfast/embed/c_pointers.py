@@ -23,7 +23,7 @@ def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = No
     labels into y; for a model y may be NULL. It returns 0, or −1 for an argument out of range or
     another NULL. ``real`` is float or double, by ``dtype``. Make one for each thread.
     """
-    handle, own, dim = sampler(source, dtype), stream(rng), source.dim
+    handle, own, dim = sampler(source, dtype=dtype), stream(rng), source.dim
     held, real = by_reference(handle), types.CPointer(numba.from_dtype(float_dtype(dtype)))
 
     def model(x: Any, y: Any, rows: int, start: int, replica: int) -> int:

@@ -11,7 +11,7 @@ from hermfast._checks import float_dtype, integer
 from hermfast.learners import network
 from hermfast.learners.network import LearningRate, TwoLayerNet
 from hermfast.models.base import Model
-from hermfast.models.classification import Classification
+from hermfast.models.classification import Classification, is_two_classes
 from hermfast.models.pipeline import samples_by_pipeline
 from hermfast.models.planted import PlantedModel
 from hermfast.models.row_sampler import samples_as_built
@@ -26,14 +26,14 @@ def stream(rng: key.Rng = None) -> Stream:
     return key.stream(key.Key.from_rng(rng))
 
 
-def sampler(source: Model | Classification, dtype: DTypeLike = np.float32) -> Any:
+def sampler(source: Model | Classification, *, dtype: DTypeLike = np.float32) -> Any:
     """For ``sample``, or from a ``Classification`` for ``sample_task``. Make one for each thread.
 
     It takes the planted models, ``NLGP``, ``Gaussian``, and a ``HermiteModel`` with no dense W.
     """
     dtype = float_dtype(dtype)
-    if isinstance(source, Classification) and type(source).fill is Classification.fill:
-        classes = (sampler(model, dtype) for model in (source.negative, source.positive))
+    if is_two_classes(source):
+        classes = (sampler(model, dtype=dtype) for model in (source.negative, source.positive))
         return tiles.TwoClasses(source.dim, *classes)
     plain = key.identity_table(CPU, dtype)
     if isinstance(source, PlantedModel) and samples_as_built(source):
@@ -51,7 +51,16 @@ def sampler(source: Model | Classification, dtype: DTypeLike = np.float32) -> An
 
 
 def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
-    """A copy of the network on the CPU, with its rates and scratch, for ``sgd`` and ``predict``."""
+    """A copy of the network on the CPU, with its rates and scratch, for ``sgd`` and ``predict``.
+
+    >>> import hermfast as hf
+    >>> net = hf.TwoLayerNet(2, 8, rng=0)
+    >>> own = trainer(net, lr=0.1)
+    >>> hf.embed.sgd(own, *hf.Teacher(2, [[0, 1]], rng=0).sample(64, rng=0))
+    64
+    >>> read_weights(own, net) is net
+    True
+    """
     if not isinstance(net, TwoLayerNet):
         raise TypeError(f"net must be a TwoLayerNet, got {type(net).__name__}")
     network.check_finite(net)
@@ -61,13 +70,13 @@ def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
     )
 
 
-def read_weights(trained: Any, net: TwoLayerNet) -> TwoLayerNet:
+def read_weights(trainer: Any, net: TwoLayerNet) -> TwoLayerNet:
     """Copy a trainer's weights into a network of the same shape, and return that."""
-    if not isinstance(trained, Trainer) or not isinstance(net, TwoLayerNet):
+    if not isinstance(trainer, Trainer) or not isinstance(net, TwoLayerNet):
         raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
-    if net.W.shape != (shape := (trained.net.width, trained.dim)):
+    if net.W.shape != (shape := (trainer.net.width, trainer.dim)):
         raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
-    if ACTIVATIONS.get(net.activation) != trained.net.activation or net.scale != trained.net.scale:
+    if ACTIVATIONS.get(net.activation) != trainer.net.activation or net.scale != trainer.net.scale:
         raise ValueError("net must have the activation and the scale of the trainer's network")
-    network.unpack(net, CPU, trained.net)
+    network.unpack(net, CPU, trainer.net)
     return net

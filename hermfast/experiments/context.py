@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hermfast.learners.checkpoint import Checkpoint, Keeper
+from hermfast.learners.checkpoint import EVERY, Checkpoint, Keeper
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class Context:
     progress: bool | None = None
     threads: int | None = None
     checkpoints: Path | None = None  # a folder, which must be for these settings
-    every: float = 60
+    every: float = EVERY
     kind_of_checkpoint: type[Checkpoint] = Checkpoint
 
     def checkpoint(self, *name: object) -> Checkpoint | None:

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
 
 from hermfast._checks import one_of
-from hermfast.experiments import ladder
+from hermfast.experiments import figures, ladder
 from hermfast.experiments.figures import colour, style
 from hermfast.experiments.ladder import EQUIVALENT, NON_GAUSSIAN
 from hermfast.result import Result
@@ -57,13 +57,12 @@ def draw(result: Result, metric: str = "loss") -> Figure:
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes, (title, panel) in zip(grid.flat, panels, strict=False):
         _draw_panel(axes, panel, metric)
-        axes.set_title(_typeset(title), fontsize=10, parse_math=False)
+        figures.title(axes, _typeset(title))
     for axes in grid.flat[len(panels) :]:
         axes.remove()
     for axes in grid[:, 0]:
         axes.set_ylabel(_AXES[metric])
-    entries = {line.get_label(): line for axes in figure.axes for line in axes.get_lines()}
-    handles = [line for label, line in entries.items() if not str(label).startswith("_")]
+    handles = figures.labelled(figure)
     if ladder.rungs(result) and metric == "loss":
         handles.append(Line2D([], [], color="0.4", linestyle=":", label="below the rung before"))
     if (replicas := len(np.unique(result.replica))) > 1:
@@ -72,11 +71,7 @@ def draw(result: Result, metric: str = "loss") -> Figure:
     per_row = min(len(handles), max(2, columns)) if len(handles) <= 4 else max(1, columns - 1)
     if ladder.rungs(result):
         per_row = max(2, 2 * columns - 4)
-    legend = figure.legend(
-        handles=handles, loc="outside lower center", ncols=per_row, frameon=False, fontsize=9
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    figures.legend(figure, per_row, handles)
     if metric == "loss" and result.diverged.any():
         _keep_scale(grid[0, 0], result)
     return figure

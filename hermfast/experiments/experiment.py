@@ -2,11 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 from hermfast._tidy import Tidy
 from hermfast.experiments.context import Context
-from hermfast.experiments.schema import Count, Seed, Table
+from hermfast.experiments.schema import Count, Index, Table
 from hermfast.key import Key
 from hermfast.learners.network import TwoLayerNet
 from hermfast.result import Result, tidy
@@ -28,10 +28,10 @@ class Experiment(Table):
 
     kind: str
     title: str = ""
-    seed: Seed = 0
+    seed: Index = 0
     replicas: Count = 1
-    first_replica: Seed = 0
-    device: str = "cpu"
+    first_replica: Index = 0
+    device: Literal["cpu", "cuda"] = "cpu"
 
     @abstractmethod
     def run(self, context: Context) -> Outcome: ...
@@ -49,10 +49,11 @@ class Experiment(Table):
 
     def length(self) -> int:
         """A number to which the time taken is roughly proportional, apart from setting up."""
-        return getattr(self, "steps") if self.length_keys() else 1  # noqa: B009
+        return 1
 
     def shortened(self, length: int) -> Self:
-        return self.model_copy(update={"steps": length}) if self.length_keys() else self
+        """The same experiment with that ``length``, if it has one to change."""
+        return self
 
     @property
     def replica_ids(self) -> range:
@@ -69,6 +70,25 @@ class Experiment(Table):
         """The outcome of an experiment that is not one set of learning curves."""
         found = {"experiment": self.document(), "keys": table.keys, "table": table.columns}
         return Outcome(found | arrays)
+
+    def require_cpu(self) -> None:
+        if self.device != "cpu":
+            raise ValueError(f'device must be "cpu" for {self.kind}, got {self.device!r}')
+
+
+class SteppedExperiment(Experiment):
+    """One whose length is its ``steps``."""
+
+    steps: Count
+
+    def length_keys(self) -> list[str]:
+        return ["steps"]
+
+    def length(self) -> int:
+        return self.steps
+
+    def shortened(self, length: int) -> Self:
+        return self.model_copy(update={"steps": length})
 
 
 def table_of(result: Findings) -> Tidy:

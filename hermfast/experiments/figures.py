@@ -68,16 +68,10 @@ def overlap_bands(
     axes.set(xscale="log", xlabel="training samples", ylim=(0, 1.02))
 
 
-def legend(figure: Figure, columns: int = 4) -> None:
-    """One legend under the panels, with each label once."""
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
+def legend(figure: Figure, columns: int = 4, handles: list[Any] | None = None) -> None:
+    """One legend under the panels: of ``handles``, or else of every label once."""
     box = figure.legend(
-        entries.values(),
-        entries,
+        handles=labelled(figure) if handles is None else handles,
         loc="outside lower center",
         ncols=columns,
         frameon=False,
@@ -85,6 +79,12 @@ def legend(figure: Figure, columns: int = 4) -> None:
     )
     for text in box.get_texts():
         text.set_parse_math(False)
+
+
+def labelled(figure: Figure) -> list[Any]:
+    """One artist for each label in the figure."""
+    handles = (handle for axes in figure.axes for handle in axes.get_legend_handles_labels()[0])
+    return list({handle.get_label(): handle for handle in handles}.values())
 
 
 def filter_sheet(axes: Axes, filters: Array, columns: int = 8) -> None:

@@ -11,15 +11,14 @@ from hermfast._differences import differences, flattened
 from hermfast._files import remove_leftovers
 from hermfast.experiments.context import CHECKPOINT_NAMES
 from hermfast.experiments.experiment import Experiment, Outcome, table_of
+from hermfast.experiments.file_names import CHECKPOINTS, CURVES, NETWORKS, NOTE, RESULT
 from hermfast.experiments.inputs import by_content
 from hermfast.experiments.sweeps.folder import is_sweep
 from hermfast.store import load, save
 
-_RESULT, _NETWORKS, _CURVES = "result.npz", "networks.npz", "curves.csv"
 _FIGURES = ("figure.png", "figure.pdf")
-FILES = (_RESULT, _NETWORKS, _CURVES, *_FIGURES)
-CHECKPOINTS = "checkpoints"
-_NOTE, _LOCK = "experiment.npz", "lock"  # in that folder: whose they are, and whether it is in use
+FILES = (RESULT, NETWORKS, CURVES, *_FIGURES)
+_LOCK = "lock"  # among the checkpoints
 
 
 class RunFolder:
@@ -45,9 +44,9 @@ class RunFolder:
 
     def objection(self) -> str:
         """Why the run that is here cannot be continued; empty if it can."""
-        if not (self.checkpoints / _NOTE).exists():
+        if not (self.checkpoints / NOTE).exists():
             return f"already holds {', '.join(files_in(self.path) or [CHECKPOINTS])}"
-        earlier = load(self.checkpoints / _NOTE)["settings"]
+        earlier = load(self.checkpoints / NOTE)["settings"]
         changed = differences(earlier, self._settings, ["title", *self._experiment.length_keys()])
         before, now = flattened(earlier), flattened(self._settings)
         for key in self._experiment.length_keys():
@@ -56,16 +55,16 @@ class RunFolder:
         return changed and f"holds a run with other settings: {changed}"
 
     def holds_it_unfinished(self) -> bool:
-        if not (self.checkpoints / _NOTE).exists():
+        if not (self.checkpoints / NOTE).exists():
             return False
-        note = load(self.checkpoints / _NOTE)
+        note = load(self.checkpoints / NOTE)
         return not note["finished"] and not differences(note["settings"], self._settings)
 
     def begin(self, resume: bool) -> None:
         self.resumed, self._found = resume and self.has_work(), self._versions()
         for path in () if resume else self._pieces():
             path.unlink()
-        save(self.checkpoints / _NOTE, {"settings": self._settings, "finished": False})
+        save(self.checkpoints / NOTE, {"settings": self._settings, "finished": False})
 
     def write(self, outcome: Outcome) -> Path:
         """Write the run's files, the result first, and return where they went.
@@ -77,13 +76,13 @@ class RunFolder:
             folder = next(path for path in _numbered(folder.resolve()) if _created(path))
         for name in FILES:
             remove_leftovers(folder / name)
-        save(folder / _RESULT, outcome.result)
-        (folder / _NETWORKS).unlink(missing_ok=True)
+        save(folder / RESULT, outcome.result)
+        (folder / NETWORKS).unlink(missing_ok=True)
         if outcome.networks:
-            save(folder / _NETWORKS, outcome.networks)
-        table_of(outcome.result).to_csv(folder / _CURVES)
+            save(folder / NETWORKS, outcome.networks)
+        table_of(outcome.result).to_csv(folder / CURVES)
         self._draw(outcome, folder)
-        save(self.checkpoints / _NOTE, {"settings": self._settings, "finished": True})
+        save(self.checkpoints / NOTE, {"settings": self._settings, "finished": True})
         return folder
 
     def _draw(self, outcome: Outcome, folder: Path) -> None:
@@ -141,9 +140,9 @@ def _locked(folder: RunFolder, made: bool) -> Iterator[bool]:
     finally:
         lock.release()
         if not folder.has_work() and not (
-            files_in(folder.path) and (folder.checkpoints / _NOTE).exists()
+            files_in(folder.path) and (folder.checkpoints / NOTE).exists()
         ):
-            for name in (_NOTE, _LOCK):
+            for name in (NOTE, _LOCK):
                 (folder.checkpoints / name).unlink(missing_ok=True)
             with suppress(OSError):
                 folder.checkpoints.rmdir()
@@ -159,7 +158,7 @@ def _is_stopped_run(folder: RunFolder) -> bool:
 
 def result_file(path: Path) -> Path:
     """The result in a run's folder; any other path unchanged."""
-    return path / _RESULT if path.is_dir() else path
+    return path / RESULT if path.is_dir() else path
 
 
 def files_in(folder: Path) -> list[str]:

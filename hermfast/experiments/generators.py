@@ -11,7 +11,7 @@ from hermfast._version import __version__
 from hermfast.data.fashion import cache_folder, fashion_mnist
 from hermfast.data.files import read_array
 from hermfast.experiments.context import Context
-from hermfast.experiments.schema import Count, Seed, Table
+from hermfast.experiments.schema import Count, Index, Table
 from hermfast.learners.gan import fit_gan
 from hermfast.models.generator import TanhGenerator
 from hermfast.store import load, save
@@ -23,13 +23,13 @@ class Generator(Table):
     file: str | None = None
     folder: str | None = None
     label: Annotated[int, Field(ge=0, le=9)] = 0
-    start: Literal["literal", "bias"] = "literal"
+    init: Literal["bias", "literal"] = "bias"
     latents: Count = 100
     width: Count = 128
     epochs: Count = 100
     batch_size: Count = 48
     lr: float = 1e-4
-    seed: Seed = 0
+    seed: Index = 0
 
 
 def trained(settings: Generator, context: Context) -> TanhGenerator:

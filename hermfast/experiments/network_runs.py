@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from hermfast.experiments.context import Context
-from hermfast.experiments.experiment import Experiment, Outcome
+from hermfast.experiments.experiment import Outcome, SteppedExperiment
 from hermfast.experiments.schema import Count, Table
 from hermfast.key import Key
 from hermfast.learners.curves import Callback
@@ -42,10 +42,9 @@ class Run(NamedTuple):
     callbacks: Sequence[Callback] = ()
 
 
-class NetworkExperiment(Experiment):
+class NetworkExperiment(SteppedExperiment):
     """Replica r starts from the same weights, and reads the same random numbers, in every run."""
 
-    steps: Count
     lr: Any  # ``train`` checks it
     batch_size: Count = 1
     dtype: Literal["float32", "float64"] = "float32"
@@ -59,9 +58,6 @@ class NetworkExperiment(Experiment):
         shape = {name: getattr(self.network, name) for name in Network.model_fields}
         key = self.key().for_replica(replica)
         return TwoLayerNet(dim, **shape, dtype=self.dtype, device=self.device, rng=key)
-
-    def length_keys(self) -> list[str]:
-        return ["steps"]
 
     def launch(self) -> tuple[Any, ...]:
         """Equal for experiments that ``run_together`` accepts."""

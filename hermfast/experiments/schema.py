@@ -15,11 +15,11 @@ def _whole(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]  # 1e6 is accepted
-Seed = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
+Index = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 
 
-def distinct_names(key: str, items: Sequence[Any]) -> Sequence[Any]:
+def distinct(key: str, items: Sequence[Any]) -> Sequence[Any]:
     """Refuse an empty list or a repeat, since each item names lines of a table."""
     if not items or len(set(items)) < len(items):
         raise ValueError(f"{key} must list one or more different entries")
@@ -30,9 +30,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-Counts = Annotated[
-    list[Count], BeforeValidator(_listed), AfterValidator(partial(distinct_names, "it"))
-]
+Counts = Annotated[list[Count], BeforeValidator(_listed), AfterValidator(partial(distinct, "it"))]
 
 
 class Table(BaseModel):

@@ -19,6 +19,7 @@ from hermfast_kernels.types import Array
 
 Fingerprint: TypeAlias = Mapping[str, Array]  # a few numbers from each input that has no settings
 
+EVERY = 60  # seconds between checkpoints, by default
 _LAYOUT = 1
 
 
@@ -41,7 +42,7 @@ class Checkpoint:
 
     _least_seconds: ClassVar[float] = 0  # a finished run that took less is not saved
 
-    def __init__(self, path: PathLike, *, every: float = 60) -> None:
+    def __init__(self, path: PathLike, *, every: float = EVERY) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be a path or a Checkpoint, got {path!r}")
         self.path, self.every = Path(path), number("every", every, 0)

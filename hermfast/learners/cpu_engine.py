@@ -42,7 +42,8 @@ class CpuEngine(NetworkEngine):
 
     def test(self, on_work: OnWork) -> Scores:
         scores = Scores.unknown((len(self.replicas),), len(self.tests))
-        run_jobs([self._test(r, scores) for r in self.running()], self._threads, on_work)
+        if self.tests:
+            run_jobs([self._test(r, scores) for r in self.running()], self._threads, on_work)
         return scores
 
     def _train(self, r: int, packed: network.Network, first: int, last: int) -> Job:
@@ -57,10 +58,11 @@ class CpuEngine(NetworkEngine):
             yield done
 
     def _publish(self, r: int, first: int, step: int) -> Job:
-        net = self.replicas[r].net
-        copy = network.copy_network(self._packed[r])
-        yield from self._train(r, copy, first, step * self._batch_size)
-        unpack(net, CPU, copy)
+        net, packed, last = self.replicas[r].net, self._packed[r], step * self._batch_size
+        if first < last:
+            packed = network.copy_network(packed)
+            yield from self._train(r, packed, first, last)
+        unpack(net, CPU, packed)
         if self.diverged_at[r] < 0 and not is_finite(net):
             self.diverged_at[r] = step
 

@@ -9,7 +9,12 @@ from hermfast._backends import Backend
 from hermfast._tiles import spans
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Model, Task
-from hermfast.models.classification import Classification, OneClass, class_part, write_labels
+from hermfast.models.classification import (
+    OneClass,
+    class_part,
+    is_two_classes,
+    write_labels,
+)
 from hermfast.models.pipeline import fused_table
 from hermfast_kernels.types import Array
 
@@ -99,6 +104,6 @@ class Feed:
 
 
 def _classes(task: Any) -> dict[int, Model]:
-    if type(task) is Classification:
+    if is_two_classes(task):
         return {-1: task.negative, 1: task.positive}
     return {task.label: task.model} if type(task) is OneClass else {}

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from hermfast._checks import integer, number, one_of
-from hermfast._tiles import host_samples, spans
+from hermfast._progress import progress_bar
+from hermfast._samples import host_samples
+from hermfast._tiles import spans
 from hermfast.key import Key, Rng
 from hermfast.learners.checkpoint import CheckpointLike, Keeper
 from hermfast.learners.fingerprints import digest
@@ -72,7 +73,7 @@ def fit_gan(
     epochs: int = 100,
     batch_size: int = 48,
     lr: float = 1e-4,
-    start: str = "literal",
+    init: str = "bias",
     rng: Rng = None,
     checkpoint: CheckpointLike = None,
     progress: bool | None = None,
@@ -81,8 +82,9 @@ def fit_gan(
 
     Each batch takes one Adam step for the discriminator, which has ``width`` ReLU units, and then
     one for the generator on the same fakes, both on binary cross-entropy. Layers start as
-    ``torch.nn.Linear``. With ``start="bias"``, b starts at atanh of the data's mean instead, which
-    fits far better. If x leaves [−1, 1], each column is scaled into it, and the generator back.
+    ``torch.nn.Linear``, except that b starts at atanh of the data's mean. ``init="literal"`` drops
+    that exception, as in the paper, and fits far worse. If x leaves [−1, 1], each column is
+    scaled into it, and the generator back.
     ``checkpoint`` is as in ``train``, and keeps whole epochs.
 
     >>> fit_gan(np.eye(4), latents=2, epochs=1, rng=0).sample(3, rng=0).shape
@@ -92,7 +94,7 @@ def fit_gan(
     latents, width = integer("latents", latents, 1), integer("width", width, 1)
     epochs, batch_size = integer("epochs", epochs), integer("batch_size", batch_size, 1)
     lr, (count, dim) = number("lr", lr, 0), rows.shape
-    one_of("start", start, ("literal", "bias"))
+    one_of("init", init, ("literal", "bias"))
     offset, scale = np.zeros(dim), np.ones(dim)
     if np.abs(rows).max() > 1:
         low, high = rows.min(axis=0) / 2.0, rows.max(axis=0) / 2.0
@@ -102,7 +104,7 @@ def fit_gan(
 
     first = TwoLayerNet(latents, dim, parametrization="torch", rng=key.substream(1))
     second = TwoLayerNet(dim, width, parametrization="torch", rng=key.substream(2))
-    if start == "bias":
+    if init == "bias":
         first.b = np.arctanh(np.clip(rows.mean(axis=0, dtype=float), -0.99, 0.99))
     generator = Player(first.W, first.b)
     discriminator = Player(
@@ -112,16 +114,15 @@ def fit_gan(
     players, keeper, done = {"generator": generator, "discriminator": discriminator}, None, 0
     if checkpoint is not None:
         sizes = {"latents": latents, "width": width, "batch_size": batch_size}
-        identity = {"key": repr(key), "learner": "fit_gan", "lr": lr, "start": start, **sizes}
+        identity = {"key": repr(key), "learner": "fit_gan", "lr": lr, "init": init, **sizes}
         keeper = Keeper(checkpoint, identity, {"data": digest(data.x)})
     if keeper and keeper.state:
         if (done := keeper.state["epochs"]) > epochs:
             keeper.refuse(f"it is at epoch {done} already, and epochs is {epochs}")
         for name, player in players.items():
             player.restore(keeper.state[name])
-    hidden = None if progress is None else not progress
     with keeper.guarding() if keeper else nullcontext():
-        for epoch in tqdm(range(done, epochs), "GAN", epochs, initial=done, disable=hidden):
+        for epoch in progress_bar(progress, range(done, epochs), "GAN", epochs, initial=done):
             _train_epoch(generator, discriminator, data, key, epoch, batch_size, lr)
             if keeper:
                 keeper.update(

@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
+from hermfast._progress import progress_bar
 from hermfast.key import Key
 from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.curves import Callback, Curves
@@ -36,9 +36,8 @@ def run_loop(
     total = engine.step_work * steps * count + engine.test_work * len(curves.times)
     done = engine.step_work * engine.step * count + engine.test_work * curves.count
     reported = np.zeros(count, bool)
-    hidden = None if progress is None else not progress
     with (
-        tqdm(total=total, initial=done, disable=hidden, bar_format=_BAR, smoothing=0.02) as bar,
+        progress_bar(progress, total=total, initial=done, bar_format=_BAR, smoothing=0.02) as bar,
         kept.guarding() if kept else nullcontext(),
     ):
         for goal in np.union1d(curves.times[curves.count :], [steps]).tolist():

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from hermfast._backends import DEVICES, Backend, backend, backend_of
 from hermfast._checks import float_dtype, integer, number, one_of, real_data
 from hermfast._gpu import on_gpu, to_host, waits_for_foreign
-from hermfast._tiles import inputs, labels, spans, tile_rows
+from hermfast._samples import inputs, labels
+from hermfast._tiles import spans, tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.result import DivergenceWarning
 from hermfast_kernels.scalar.activations import ACTIVATIONS
@@ -94,22 +95,27 @@ class TwoLayerNet:
 
     @property
     def dim(self) -> int:
+        """The number of inputs."""
         return self.W.shape[1]
 
     @property
     def width(self) -> int:
+        """The number of hidden units."""
         return self.W.shape[0]
 
     @property
     def dtype(self) -> np.dtype:
+        """That of the weights, and of all arithmetic."""
         return self.W.dtype
 
     @property
     def device(self) -> str:
+        """Where the weights are: "cpu" or "cuda"."""
         return backend_of(self.W).name
 
     @property
     def c(self) -> float:
+        """The output bias."""
         return float(self._weights["c"][0])
 
     @c.setter

@@ -20,6 +20,7 @@ from hermfast._checks import (
     unit_vector,
 )
 from hermfast._gpu import as_cupy, on_gpu, waits_for_foreign
+from hermfast._samples import is_source
 from hermfast._tiles import tile_rows
 from hermfast.cumulants.series import MAX_ORDER
 from hermfast.key import Key, Rng, seekable_key
@@ -42,7 +43,7 @@ class Immutable:
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_") and (name in self.__dict__ or hasattr(type(self), name)):
-            raise AttributeError(f"a model's {name} cannot be changed; build a new model")
+            raise AttributeError(f"a source's {name} cannot be changed; build a new one")
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, object]) -> None:
@@ -53,7 +54,16 @@ class Immutable:
 
 
 class Model(Source):
-    """A distribution of inputs. Subclasses set ``dim`` and write ``fill``."""
+    """A distribution of inputs. Subclasses set ``dim`` and write ``fill``.
+
+    >>> class Signs(Model):
+    ...     dim = 3
+    ...     def fill(self, x, key, start):
+    ...         key.fill_normal(x, start)
+    ...         x[:] = np.sign(x)
+    >>> np.abs(Signs().sample(2, rng=0)).tolist()
+    [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]
+    """
 
     @abstractmethod
     def fill(self, x: Array, key: Key, start: int) -> None:
@@ -156,6 +166,14 @@ class Task(Source):
     """A distribution of labelled inputs. Subclasses set ``dim`` and write ``fill``.
 
     Learners take any object with those two; subclassing adds ``sample``.
+
+    >>> class Product(Task):
+    ...     dim = 2
+    ...     def fill(self, x, y, key, start):
+    ...         key.fill_normal(x, start)
+    ...         y[:] = x[:, 0] * x[:, 1]
+    >>> [part.shape for part in Product().sample(5, rng=0)]
+    [(5, 2), (5,)]
     """
 
     @abstractmethod
@@ -215,7 +233,7 @@ def checked_task(name: str, task: Any) -> Task:
             f"{name} must give labels, but {type(task).__name__} gives only inputs; "
             "pair two models with Classification(negative, positive)"
         )
-    if not callable(getattr(task, "fill", None)) or not hasattr(task, "dim"):
+    if not is_source(task):
         raise TypeError(
             f"{name} must be a task, with dim and fill(x, y, key, start), got {type(task).__name__}"
         )

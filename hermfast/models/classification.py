@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 
 from hermfast._backends import backend_of
 from hermfast._checks import agreed_size
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Model, Task, check_tile
+from hermfast.models.base import Immutable, Model, Task, check_tile
 from hermfast_kernels.types import Array
 
 
-class Classification(Task):
+class Classification(Immutable, Task):
     """y = −1 or +1 by a fair coin, and x from the model of that class.
 
     Row i is row i of its class's own stream, so changing one class leaves the labels and the
@@ -70,7 +71,7 @@ class Classification(Task):
         return Classification(*classes)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
-        if type(self).fill is not Classification.fill:  # a subclass changed what a row is
+        if not is_two_classes(self):
             return [(self, 2 * size)]
         return [(OneClass(self.negative, -1), size), (OneClass(self.positive, 1), size)]
 
@@ -95,6 +96,11 @@ class Unlabelled(Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = -1
         self.model.fill(x, key, start)
+
+
+def is_two_classes(source: object) -> TypeGuard[Classification]:
+    """False for other sources, and for a subclass that has changed what a row is."""
+    return isinstance(source, Classification) and type(source).fill is Classification.fill
 
 
 def class_part(label: int) -> Part:

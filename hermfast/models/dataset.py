@@ -5,14 +5,15 @@ import copy
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import Backend, backend_of
-from hermfast._tiles import inputs, labels
+from hermfast._backends import Backend, DeviceCache, backend_of
+from hermfast._checks import flag
+from hermfast._samples import inputs, labels
 from hermfast.key import Key, Part, checked_start, stream, with_part
-from hermfast.models.base import Task, check_tile
+from hermfast.models.base import Immutable, Task, check_tile
 from hermfast_kernels.types import Array
 
 
-class Dataset(Task):
+class Dataset(Immutable, Task):
     """The rows of x, (n, dim), and y, (n,), epoch after epoch.
 
     Each epoch holds every row once, in an order that the key decides, or in the given order
@@ -31,8 +32,8 @@ class Dataset(Task):
         targets = labels(y, len(rows))
         on = backend_of(rows, targets)
         self.x, self.y = _owned(on, "x", rows), _owned(on, "y", targets)
-        self._copies: dict[object, tuple[Array, Array]] = {}
-        self.dim, self.shuffle = rows.shape[1], bool(shuffle)
+        self._copies = DeviceCache()
+        self.dim, self.shuffle = rows.shape[1], flag("shuffle", shuffle)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -53,23 +54,20 @@ class Dataset(Task):
         with np.errstate(over="ignore"):  # the learner reports an infinity with its row
             x[:], y[:] = inputs[order], targets[order]
 
-    def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_copies": {}}
-
     def _on(self, on: Backend) -> tuple[Array, Array]:
         """The data on that device, uploaded once if need be."""
         if on.name == "cpu" and backend_of(self.x).name == "cuda":
             raise ValueError(
                 'this Dataset is on the GPU; use device="cuda", or build it from x.get()'
             )
-        if on.place not in self._copies:
-            x, y = (on.kernel_input(values, values.dtype) for values in (self.x, self.y))
-            self._copies[on.place] = x, y
-        return self._copies[on.place]
+        return self._copies.get(on, self.x.dtype, self._uploaded)
+
+    def _uploaded(self, on: Backend, dtype: np.dtype) -> tuple[Array, Array]:
+        return on.kernel_input(self.x, dtype), on.kernel_input(self.y, self.y.dtype)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         in_order = copy.copy(self)  # so that two data sets of one length are paired row by row
-        in_order.shuffle, in_order._copies = False, self._copies
+        vars(in_order)["shuffle"] = False
         return [(in_order, len(self))]
 
 

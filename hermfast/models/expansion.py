@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hermfast import hermite
-from hermfast._checks import integer, number
+from hermfast._checks import flag, integer, number
 from hermfast._tiles import spans
 from hermfast_kernels.types import Array
 
@@ -20,7 +21,8 @@ class TruncationWarning(RuntimeWarning):
     """A truncated series is used far from where it approximates its activation."""
 
 
-class Truncation(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Truncation:
     """How a series differs from its activation, over all units and before any override.
 
     Attributes:
@@ -59,7 +61,7 @@ def expansion(
         integer("a degree in overrides", k, 0, degree): number(f"overrides[{k}]", value)
         for k, value in (overrides or {}).items()
     }
-    if standardize:
+    if flag("standardize", standardize):
         distinct, which = np.unique(np.column_stack([means, spreads]), axis=0, return_inverse=True)
         coef = np.array([_own_series(activation, degree, *unit) for unit in distinct])[
             which.reshape(-1)
@@ -96,4 +98,6 @@ def _measure(activation: Any, coef: Array, means: Array, spreads: Array) -> Trun
         best = (exact * weights) @ basis @ basis.T
         sums += [(part**2 @ weights).sum() for part in (series - exact, best - exact, exact)]
         largest = np.maximum(largest, [np.abs(part[:, common]).max() for part in (series, exact)])
-    return Truncation(*np.sqrt(sums[:2] / (sums[2] or 1)).tolist(), *largest.tolist())
+    error, best = np.sqrt(sums[:2] / (sums[2] or 1)).tolist()
+    peak, true_peak = largest.tolist()
+    return Truncation(error=error, best_error=best, largest=peak, largest_exact=true_peak)

@@ -1,13 +1,14 @@
 """Fitting a Hermite model to data directly, and judging any model against data."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast import hermite
 from hermfast._checks import integer
-from hermfast._tiles import host_samples
+from hermfast._samples import host_samples
 from hermfast.cumulants.correlation import closest_latent_correlation
 from hermfast.cumulants.solver import norms
 from hermfast.models.base import Model
@@ -16,7 +17,8 @@ from hermfast_kernels.types import Array
 _MAX_DEGREE = 100  # the coefficients, which fall like 1/√k!, would soon underflow
 
 
-class FitQuality(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class FitQuality:
     """|model − data| / |data|, in the Euclidean and the Frobenius norm."""
 
     mean_error: float
@@ -34,7 +36,8 @@ def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
     """
     mean, cov = sample_moments(host_samples(x, model.dim))
     pairs = (model.mean(), mean), (model.cov(), cov)
-    return FitQuality(*(float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs))
+    errors = [float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs]
+    return FitQuality(mean_error=errors[0], cov_error=errors[1])
 
 
 def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str, Any]:
@@ -50,9 +53,8 @@ def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str
     kept = np.flatnonzero(eigenvalues > 1e-12)[::-1][:latents]
     F = np.zeros((len(mean), max(1, len(kept))))
     F[varying, : len(kept)] = vectors[:, kept] * np.sqrt(eigenvalues[kept])
-    F[np.linalg.norm(F, axis=1) < 1e-8, 0] = (
-        1  # a unit needs variance 1, even if no latent suits it
-    )
+    # A unit needs variance 1, even if no latent suits it.
+    F[np.linalg.norm(F, axis=1) < 1e-8, 0] = 1
     F /= np.linalg.norm(F, axis=1, keepdims=True)
     return {"coef": np.column_stack([mean, points * spread[:, None] / norms(degree)]), "F": F}
 

@@ -1,6 +1,6 @@
 """The Hermite data model of Üre, Demir and Doğan."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -68,11 +68,11 @@ class HermiteModel(PipelineModel):
 
     @staticmethod
     def from_moments(
+        *,
         mean: ArrayLike = 0,
         variance: ArrayLike = 1,
         skewness: ArrayLike = 0,
         kurtosis: ArrayLike = 0,
-        *,
         dim: int | None = None,
         correlation: ArrayLike | None = None,
         degree: int = 3,
@@ -82,7 +82,8 @@ class HermiteModel(PipelineModel):
         Each is a number or (dim,). Columns are independent, or have the ``correlation`` matrix
         (dim, dim). The coefficients, and the errors, are those of ``hermfast.cumulants.solve``.
 
-        >>> model = HermiteModel.from_moments(0, 1, 2, 7, correlation=[[1, 0.5], [0.5, 1]])
+        >>> pair = [[1, 0.5], [0.5, 1]]
+        >>> model = HermiteModel.from_moments(skewness=2, kurtosis=7, correlation=pair)
         >>> model.cov()[0].round(9), model.latent_cov[0].round(4)
         (array([1. , 0.5]), array([1.    , 0.5401]))
         """
@@ -139,6 +140,7 @@ class HermiteModel(PipelineModel):
 
     @property
     def degree(self) -> int:
+        """That of the last coefficient, zero or not."""
         return self.coef.shape[-1] - 1
 
     def mean(self) -> Array:
@@ -183,8 +185,8 @@ class HermiteModel(PipelineModel):
 
         The next cumulant is as near zero as series of ``degree`` allow, and any freedom left goes
         to the largest c_1. ``degree`` is by default this model's, or ``order`` if that is higher.
-        The rung shares this model's latents, and its ``remaining`` holds the cumulants that could
-        not be removed. Order 0 is N(0, I) and order 1 is N(mean, I).
+        A rung's ``remaining`` holds the cumulants that could not be removed, and if the units are
+        independent it shares this model's latents. Order 0 is N(0, I) and order 1 is N(mean, I).
         Orders 3 to 6 need independent units.
 
         >>> rung = HermiteModel.from_moments(skewness=0.5, kurtosis=3, dim=1).equivalent(3)
@@ -259,9 +261,9 @@ class HermiteModel(PipelineModel):
 class Expansion(HermiteModel):
     """What ``HermiteModel.from_activation`` returns: a model with its ``truncation`` report."""
 
-    def __init__(self, coef: Array, *, truncation: Sequence[float], **layers: Any) -> None:
+    def __init__(self, coef: Array, *, truncation: Truncation, **layers: Any) -> None:
         super().__init__(coef, **layers)
-        self.truncation = Truncation(*truncation)
+        self.truncation = truncation
 
 
 class Rung(HermiteModel):

@@ -8,14 +8,13 @@ from numpy.polynomial.hermite_e import hermeval
 from numpy.polynomial.legendre import leggauss
 
 from hermfast._checks import one_of, parameter
-from hermfast._series import trimmed
+from hermfast._series import MAX_SINGLE_DEGREE, trimmed
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.cumulants.series import exact
 from hermfast_kernels.scalar.latents import HERMITE, LAPLACE, SIGN, UNIFORM
 from hermfast_kernels.types import Array
 
 _KINDS = {"sign": SIGN, "uniform": UNIFORM, "laplace": LAPLACE, "gaussian": HERMITE}
-_MAX_DEGREE = 20  # higher coefficients underflow float32
 _REACH, _NODES_PER_UNIT = 20, 20
 
 
@@ -38,8 +37,10 @@ class Latent:
             return
         self.kind, self.given = HERMITE, parameter("latent", given, (1,), "(degree + 1,)")
         coef = trimmed(self.given)
-        if not 2 <= len(coef) <= _MAX_DEGREE + 1:
-            raise ValueError(f"latent must have degree 1 to {_MAX_DEGREE}, got {len(coef) - 1}")
+        if not 2 <= len(coef) <= MAX_SINGLE_DEGREE + 1:
+            raise ValueError(
+                f"latent must have degree 1 to {MAX_SINGLE_DEGREE}, got {len(coef) - 1}"
+            )
         coef = np.append(0, coef[1:] / np.abs(coef[1:]).max())
         self.coef = coef / np.sqrt(exact(coef, 2)[1])
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import backend_of
-from hermfast._tiles import host_samples
+from hermfast._backends import Backend, DeviceCache, backend_of
+from hermfast._samples import host_samples
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.key import Key
 from hermfast.models.row_sampler import RowSampler, samples_as_built
@@ -17,13 +17,10 @@ class Marginals(RowSampler):
     def __init__(self, x: ArrayLike) -> None:
         self.x = np.array(host_samples(x), order="F")  # a column's values lie together
         self.x.flags.writeable, self.dim = False, self.x.shape[1]
-        self._copies: dict[object, Array] = {}
+        self._copies = DeviceCache()
 
     def __repr__(self) -> str:
         return f"Marginals(rows={len(self.x)}, dim={self.dim})"
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_copies": {}}
 
     def mean(self) -> Array:
         return self.x.mean(axis=0, dtype=float)
@@ -40,10 +37,12 @@ class Marginals(RowSampler):
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         on, count = backend_of(x), len(self.x)
-        if on.place not in self._copies:
-            self._copies[on.place] = on.kernel_input(self.x.T.reshape(-1), self.x.dtype)
+        values = self._copies.get(on, self.x.dtype, self._columns)
         words, rows = on.empty(x.shape, np.uint32), where if len(where) else slice(None)
         key.fill_words(words, start)
         places = (words[rows].astype(np.int64) * count >> 32) + count * on.xp.arange(self.dim)
         with np.errstate(over="ignore"):  # the learner reports an infinity with its row
-            x[rows] = self._copies[on.place][places].astype(x.dtype, copy=False)
+            x[rows] = values[places].astype(x.dtype, copy=False)
+
+    def _columns(self, on: Backend, dtype: np.dtype) -> Array:
+        return on.kernel_input(self.x.T.reshape(-1), dtype)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from hermfast._backends import Backend, backend_of
+from hermfast._backends import Backend, DeviceCache, backend_of
 from hermfast._series import working_dtype
 from hermfast._tiles import spans, tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
@@ -38,7 +38,7 @@ class Pipeline:
     readout: Array  # (dim, units) or (units,)
     private_latents: int = 0  # how many of the last latents come from a sub-stream
     erf_scale: float = 0  # if set, x is this times erf(mix · ξ), with no series or readout
-    _prepared: dict[object, _Prepared] = field(default_factory=dict, init=False, repr=False)
+    _prepared: DeviceCache = field(default_factory=DeviceCache, init=False, repr=False)
 
     @classmethod
     def linear(cls, mean: Array, factor: Array, private_latents: int = 0) -> "Pipeline":
@@ -111,27 +111,23 @@ class Pipeline:
         return mapped(values, prepared.readout, len(self.readout))
 
     def _prepare(self, on: Backend, dtype: np.dtype) -> _Prepared:
-        slot = on.place, dtype
-        if slot not in self._prepared:
-            mixed = self.mix.ndim == 2
-            read = self.readout.ndim == 2
-            pack = on.kernels("matmul").pack
-            on.check_room("the model's matrices", self.mix.size + self.readout.size, dtype)
-            scale = np.ones(len(self.shift)) if mixed else self.mix
-            coef = self.coef if read else self.coef * self.readout[:, None]
-            mix = pack(_significant(self.mix, dtype), dtype) if mixed else None
-            fused = on.name == "cpu" and mixed and not read and not self.private_latents
-            self._prepared[slot] = _Prepared(
-                mix,
-                on.kernels("sampling").unit_table(scale, self.shift, coef, dtype),
-                pack(self.readout, dtype) if read else None,
-                on.kernels("dense").windows(mix) if fused else None,
-            )
-        return self._prepared[slot]
+        return self._prepared.get(on, dtype, self._lay_out)
 
-    def __getstate__(self) -> dict[str, object]:
-        # The packed layout depends on the processor, so it must not travel to another machine.
-        return {**self.__dict__, "_prepared": {}}
+    def _lay_out(self, on: Backend, dtype: np.dtype) -> _Prepared:
+        mixed = self.mix.ndim == 2
+        read = self.readout.ndim == 2
+        pack = on.kernels("matmul").pack
+        on.check_room("the model's matrices", self.mix.size + self.readout.size, dtype)
+        scale = np.ones(len(self.shift)) if mixed else self.mix
+        coef = self.coef if read else self.coef * self.readout[:, None]
+        mix = pack(_significant(self.mix, dtype), dtype) if mixed else None
+        fused = on.name == "cpu" and mixed and not read and not self.private_latents
+        return _Prepared(
+            mix,
+            on.kernels("sampling").unit_table(scale, self.shift, coef, dtype),
+            pack(self.readout, dtype) if read else None,
+            on.kernels("dense").windows(mix) if fused else None,
+        )
 
 
 def _significant(mix: Array, dtype: np.dtype) -> Array:

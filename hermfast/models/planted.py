@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._backends import Backend, backend_of
+from hermfast._backends import Backend, DeviceCache, backend_of
 from hermfast.key import (
     OWN_SUBSTREAMS,
     Key,
@@ -84,7 +84,7 @@ class PlantedModel(RowSampler):
 
     def __init__(self, dim: int, law: Law, coordinates: Mapping[str, Array]) -> None:
         self.dim, self._law, self._coordinates = dim, law, coordinates
-        self._prepared: dict[object, tuple[Array, planted.Law]] = {}
+        self._prepared = DeviceCache()
 
     @abstractmethod
     def _make_basis(self) -> Array:
@@ -99,9 +99,6 @@ class PlantedModel(RowSampler):
     @property
     def directions(self) -> Mapping[str, Array]:
         return {name: own @ self._basis for name, own in self._coordinates.items()}
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_prepared": {}}
 
     def mean(self) -> Array:
         return self._law.mean @ self._basis
@@ -127,10 +124,10 @@ class PlantedModel(RowSampler):
         return cumulants + np.append([own @ law.mean, normal @ normal], np.zeros(order))[:order]
 
     def _for_kernels(self, on: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
-        if (slot := (on.place, dtype)) not in self._prepared:
-            basis = on.kernel_input(self._basis, dtype)
-            self._prepared[slot] = basis, self._law.for_kernels(on, dtype)
-        return self._prepared[slot]
+        return self._prepared.get(on, dtype, self._prepare)
+
+    def _prepare(self, on: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
+        return on.kernel_input(self._basis, dtype), self._law.for_kernels(on, dtype)
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         on, start = backend_of(x), checked_start(start, *x.shape)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast.models.base import Model, directions_of
-from hermfast.models.classification import Classification
+from hermfast.models.classification import is_two_classes
 from hermfast.models.dataset import Dataset
 from hermfast.models.gaussian import Gaussian
 from hermfast.models.planted import Law, PlantedModel
@@ -37,8 +37,7 @@ class Projected(PlantedModel):
 
 def reduction(source: Any) -> Reduction:
     """Raises TypeError, with the reason, for a source that has none."""
-    two_classes = isinstance(source, Classification) and type(source).fill is Classification.fill
-    models = [source.negative, source.positive] if two_classes else [source]
+    models = [source.negative, source.positive] if is_two_classes(source) else [source]
     parts = list(map(_planted_part, models))
     found = [part for part in parts if part is not None]
     if not found:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import Backend, backend_of
+from hermfast._backends import Backend, DeviceCache, backend_of
 from hermfast._checks import integer, number, parameter
 from hermfast._series import working_dtype
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
@@ -56,13 +55,10 @@ class Teacher(Immutable, Task):
         self._coef = np.array(
             [np.pad(coef, (0, terms - len(coef))) for coef in self.links.values()]
         )
-        self._prepared: dict[object, tuple[Array, Array]] = {}
+        self._prepared = DeviceCache()
 
     def __repr__(self) -> str:
         return f"Teacher({self.dim}, links={list(self.links)}, noise={self.noise:g})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_prepared": {}}
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
@@ -77,7 +73,7 @@ class Teacher(Immutable, Task):
         check_tile(self.dim, x, y)
         key.fill_normal(x, start)
         on, dtype = backend_of(x), working_dtype(x.dtype, self._coef.shape[1] - 1)
-        packed, table = self._prepare(on, dtype)
+        packed, table = self._prepared.get(on, dtype, self._prepare)
         terms = on.empty((len(x), len(self.basis)), dtype)
         on.kernels("matmul").linear_map(terms, x.astype(dtype, copy=False), packed)
         on.kernels("sampling").apply_units(terms, table)
@@ -89,8 +85,6 @@ class Teacher(Immutable, Task):
             y += terms[:, k]
 
     def _prepare(self, on: Backend, dtype: np.dtype) -> tuple[Array, Array]:
-        if (slot := (on.place, dtype)) not in self._prepared:
-            ones = np.ones(len(self.basis))
-            table = on.kernels("sampling").unit_table(ones, 0 * ones, self._coef, dtype)
-            self._prepared[slot] = on.kernels("matmul").pack(self.basis, dtype), table
-        return self._prepared[slot]
+        ones = np.ones(len(self.basis))
+        table = on.kernels("sampling").unit_table(ones, 0 * ones, self._coef, dtype)
+        return on.kernels("matmul").pack(self.basis, dtype), table

@@ -11,14 +11,14 @@ from hermfast.models.pipeline import Pipeline
 from hermfast_kernels.types import Array
 
 
-def variances(units: Pipeline) -> Array:
+def variances(pipeline: Pipeline) -> Array:
     """Of the pre-activations s."""
-    return units.mix**2 if units.mix.ndim == 1 else (units.mix**2).sum(axis=1)
+    return pipeline.mix**2 if pipeline.mix.ndim == 1 else (pipeline.mix**2).sum(axis=1)
 
 
-def derivatives(units: Pipeline) -> Array:
+def derivatives(pipeline: Pipeline) -> Array:
     """Row k is D_k / √k!, where D_k is the mean of each unit's k-th derivative."""
-    shift, coef, excess = units.shift, units.coef, variances(units) - 1
+    shift, coef, excess = pipeline.shift, pipeline.coef, variances(pipeline) - 1
     means = [np.ones(len(shift)), shift]  # of He_n(s)
     for n in range(1, coef.shape[1] - 1):
         means.append(shift * means[n] + n * excess * means[n - 1])
@@ -29,44 +29,43 @@ def derivatives(units: Pipeline) -> Array:
     return np.array(rows)
 
 
-def covariance(units: Pipeline) -> Array:
+def covariance(pipeline: Pipeline) -> Array:
     """Σ_{k≥1} (D_k D_kᵀ) ∘ K^∘k / k!, or a vector of variances if ``mix`` is diagonal."""
-    kernel = times(units.mix, units.mix.T)
+    kernel = times(pipeline.mix, pipeline.mix.T)
     cov, power = np.zeros_like(kernel), np.ones_like(kernel)
-    for derivative in derivatives(units)[1:]:
+    for derivative in derivatives(pipeline)[1:]:
         power *= kernel
         cov += power * (derivative**2 if kernel.ndim == 1 else np.outer(derivative, derivative))
     return cov
 
 
-def standard_series(units: Pipeline) -> Array:
+def standard_series(pipeline: Pipeline) -> Array:
     """Each unit's coefficients in its own standard normal, (units, degree + 1)."""
-    scale = units.mix if units.mix.ndim == 1 else np.sqrt(variances(units))
-    degree = units.coef.shape[1] - 1
-    return (
-        derivatives(units).T * scale[:, None] ** np.arange(degree + 1) / np.append(1, norms(degree))
-    )
+    scale = pipeline.mix if pipeline.mix.ndim == 1 else np.sqrt(variances(pipeline))
+    degree = pipeline.coef.shape[1] - 1
+    scaled = derivatives(pipeline).T * scale[:, None] ** np.arange(degree + 1)
+    return scaled / np.append(1, norms(degree))
 
 
-def independent(units: Pipeline) -> bool:
+def independent(pipeline: Pipeline) -> bool:
     """Whether the pre-activations are uncorrelated, to rounding."""
-    if units.mix.ndim == 1:
+    if pipeline.mix.ndim == 1:
         return True
-    spread = np.sqrt(variances(units))
-    if np.count_nonzero(spread) > units.mix.shape[1]:
+    spread = np.sqrt(variances(pipeline))
+    if np.count_nonzero(spread) > pipeline.mix.shape[1]:
         return False
-    kernel = units.mix @ units.mix.T
+    kernel = pipeline.mix @ pipeline.mix.T
     np.fill_diagonal(kernel, 0)
     return bool((np.abs(kernel) <= 1e-13 * np.outer(spread, spread)).all())
 
 
-def cumulants_of_sum(units: Pipeline, weights: Array, order: int) -> Array:
+def cumulants_of_sum(pipeline: Pipeline, weights: Array, order: int) -> Array:
     """Cumulants 1..order of Σ weights[i] σ_i. Units of weight 0 count toward no limit."""
     used = weights != 0
     if not used.any():
         return np.zeros(order)
-    coef = trimmed(units.coef[used]) * weights[used, None]
-    part = Pipeline(units.mix[used], units.shift[used], coef, np.ones(len(coef)))
+    coef = trimmed(pipeline.coef[used]) * weights[used, None]
+    part = Pipeline(pipeline.mix[used], pipeline.shift[used], coef, np.ones(len(coef)))
     if independent(part):
         return exact(standard_series(part), order).sum(axis=1)
     degree = coef.shape[1] - 1

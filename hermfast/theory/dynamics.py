@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 
 from hermfast import hermite
 from hermfast._checks import flag, number, parameter, real_array
-from hermfast.contrast import ContrastLike, Objective, smoothing_nodes
+from hermfast.contrast import ContrastLike, Objective
 from hermfast.models.base import Model, Task
 from hermfast.models.latents import split_rule
 from hermfast.models.mixed import MixedCumulant
 from hermfast.models.reduction import Reduction, reduction
 from hermfast.models.spiked import SpikedCumulant
+from hermfast.smoothing import smoothing_nodes
 from hermfast.theory.likelihood import likelihood_coefficients
 from hermfast.theory.losses import loss_coefficients, smoothed_points
 from hermfast.theory.projections import coordinates, overlaps, projections
@@ -58,14 +59,14 @@ def drift(
 def trajectory(
     source: Model | Task,
     contrast: ContrastLike,
-    start: ArrayLike,
+    init_overlap: ArrayLike,
     at: ArrayLike,
     *,
     lr: float,
     smoothing: float = 0,
     expansion: bool = False,
 ) -> Array:
-    """Integrate ``drift`` from the overlaps ``start``: (time, direction) at the steps ``at``.
+    """Integrate ``drift`` from ``init_overlap``: (time, direction) at the steps ``at``.
 
     It leaves out the noise, which matters while the overlap is of order 1/√dim. The expansion
     can leave the sphere, and is NaN from there on.
@@ -79,9 +80,9 @@ def trajectory(
 
     reduced, times = reduction(source), parameter("at", at, (1,), "(time,)")
     field = _field(source, reduced, contrast, lr, smoothing, expansion)
-    m = coordinates(reduced, "start", start)
+    m = coordinates(reduced, "init_overlap", init_overlap)
     if m.size != reduced.rank or times.min() < 0:
-        raise ValueError("start must be one point, and at must hold no negative step")
+        raise ValueError("init_overlap must be one point, and at must hold no negative step")
 
     def outside(_: float, m: Array) -> float:
         return 1 + 1e-6 - m @ m
@@ -94,12 +95,17 @@ def trajectory(
 
 
 def fastica_overlap(
-    model: SpikedCumulant, contrast: ContrastLike, n: ArrayLike, init_overlap: float | None = None
+    model: SpikedCumulant,
+    contrast: ContrastLike,
+    n: ArrayLike,
+    *,
+    init_overlap: float | None = None,
 ) -> Any:
     """The squared overlap after one FastICA step on n unwhitened samples, in the shape of n.
 
     It is (q + 1) / (q + dim), where q = n (G_k L_k m^(k−1) / (k − 1)!)² / E[G′²] at the first k
-    with G_k L_k ≠ 0, and m is ``init_overlap``, 1/√dim by default. It holds for small m.
+    with G_k L_k ≠ 0, or 0 if there is none, and m is ``init_overlap``, 1/√dim by default. It holds
+    for small m.
 
     >>> import hermfast as hf
     >>> round(float(fastica_overlap(hf.SpikedCumulant(10**4, snr=15), "he4", 1e16)), 2)
@@ -115,11 +121,11 @@ def fastica_overlap(
 
 
 def _leading_term(model: Any, objective: Objective) -> tuple[float, int]:
-    """(A, k) with d loss / dm ≈ A m^(k−1)."""
+    """(A, k) with d loss / dm ≈ A m^(k−1). A is 0 if the two share no Hermite order."""
     data = likelihood_coefficients(model, _MAX_ORDER)
     terms = objective.moments(_MAX_ORDER) * data
     if not terms[1:].any():
-        raise ValueError(f"the contrast and the model share no Hermite order up to {_MAX_ORDER}")
+        return 0.0, 1
     k = int(np.flatnonzero(terms[1:])[0]) + 1
     return terms[k] / factorial(k - 1), k
 

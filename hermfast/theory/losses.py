@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from hermfast import hermite
 from hermfast._checks import integer, number
-from hermfast.contrast import ContrastLike, Objective, sphere_rule
+from hermfast.contrast import ContrastLike, Objective
 from hermfast.models.base import Model, Task
 from hermfast.models.latents import split_rule
 from hermfast.models.mixed import MixedCumulant
 from hermfast.models.reduction import Reduction, reduction
+from hermfast.smoothing import sphere_rule
 from hermfast.theory.projections import coordinates, projections
 from hermfast_kernels.types import Array
 

@@ -13,7 +13,7 @@ def state_evolution(
     matrix_noise: float | None,
     tensor_noise: float | None,
     steps: int = 1000,
-    start: float = 1e-6,
+    init_squared_overlap: float = 1e-6,
 ) -> Array:
     """m ← h / (1 + h), with h = m / matrix_noise + m^(order−1) / tensor_noise, as (steps + 1,).
 
@@ -23,7 +23,8 @@ def state_evolution(
     >>> round(float(state_evolution(matrix_noise=0.25, tensor_noise=None)[-1]), 9)
     0.75
     """
-    noises, path = checked_noises(order, matrix_noise, tensor_noise), [number("start", start, 0, 1)]
+    noises = checked_noises(order, matrix_noise, tensor_noise)
+    path = [number("init_squared_overlap", init_squared_overlap, 0, 1)]
     for _ in range(integer("steps", steps)):
         h = sum(path[-1] ** (p - 1) / noise for p, noise in noises.items())
         path.append(h / (1 + h))

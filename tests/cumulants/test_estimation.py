@@ -69,7 +69,9 @@ def test_standard_errors_match_the_spread_over_samples():
 
 def test_skewness_and_kurtosis():
     moments = Accumulator().update(
-        hf.HermiteModel.from_moments(5, 4, 0.5, 1, dim=1).sample(2_000_000, rng=0)
+        hf.HermiteModel.from_moments(mean=5, variance=4, skewness=0.5, kurtosis=1, dim=1).sample(
+            2_000_000, rng=0
+        )
     )
     assert (moments.skewness(), moments.kurtosis()) == pytest.approx((0.5, 1), abs=0.04)
 

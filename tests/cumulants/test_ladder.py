@@ -47,17 +47,17 @@ def test_the_lowest_rungs_are_gaussian():
 
 @pytest.mark.parametrize(("skewness", "least"), [(0.5, 0), (1, 0.424908), (2, 5.151630)])
 def test_the_next_cumulant_is_as_small_as_the_degree_allows(skewness, least):
-    rung = hf.HermiteModel.from_moments(0, 1, skewness, 9, dim=2).equivalent(3)
+    rung = hf.HermiteModel.from_moments(skewness=skewness, kurtosis=9, dim=2).equivalent(3)
     assert list(rung.remaining) == [4, 5, 6, 7, 8]
     assert rung.remaining[4] == pytest.approx([least] * 2, abs=1e-6)
     assert rung.remaining[8][0] == pytest.approx(cumulants.of_series(rung.coef, 8)[7])
 
 
 def test_a_higher_degree_removes_more():
-    model = hf.HermiteModel.from_moments(0, 1, 1, 9, dim=1)
+    model = hf.HermiteModel.from_moments(skewness=1, kurtosis=9, dim=1)
     assert model.equivalent(3, degree=5).remaining[4] == pytest.approx(0, abs=1e-9)
     with pytest.raises(hf.cumulants.OutOfReachError):
-        hf.HermiteModel.from_moments(0, 1, 4, 40, dim=1).equivalent(3, degree=2)
+        hf.HermiteModel.from_moments(skewness=4, kurtosis=40, dim=1).equivalent(3, degree=2)
 
 
 def test_dependent_units_stop_at_the_gaussian_equivalent():

@@ -153,7 +153,7 @@ def test_bad_degree_and_root():
 
 def pair(correlation):
     return hf.HermiteModel.from_moments(
-        0, 1, 2, 7, correlation=[[1, correlation], [correlation, 1]]
+        skewness=2, kurtosis=7, correlation=[[1, correlation], [correlation, 1]]
     )
 
 
@@ -164,14 +164,14 @@ def test_vale_maurelli():
     with pytest.raises(OutOfReachError, match=r"correlation\[0, 1\] = -0.9 .* lowest is -0.729553"):
         pair(-0.9)
     with pytest.raises(OutOfReachError, match=r"together .* eigenvalue"):
-        hf.HermiteModel.from_moments(0, 1, 2, 7, correlation=1.48 * np.eye(3) - 0.48)
+        hf.HermiteModel.from_moments(skewness=2, kurtosis=7, correlation=1.48 * np.eye(3) - 0.48)
 
 
 def test_a_model_from_moments_has_them():
     mean, variance, skewness, kurtosis = np.array([[1, -2, 0], [4, 1, 9], [1, -0.5, 0], [3, 1, -1]])
     correlation = np.array([[1, -0.4, 0.3], [-0.4, 1, 0], [0.3, 0, 1]])
     model = hf.HermiteModel.from_moments(
-        mean, variance, skewness, kurtosis, correlation=correlation
+        mean=mean, variance=variance, skewness=skewness, kurtosis=kurtosis, correlation=correlation
     )
     got_mean, cov = models.moments(3, coef=model.coef, latent_cov=model.latent_cov)
     np.testing.assert_allclose(got_mean, mean, atol=1e-12)

@@ -2,7 +2,7 @@
 
 _NETWORKS = ["steps=70", "network.width=5", "measure.test_size=20", "measure.points=3"]
 SMALL = {
-    "clones": [*_NETWORKS, "kinds=['isotropic', 'marginal']"],
+    "clones": [*_NETWORKS, "clones=['isotropic', 'marginal']"],
     "localisation": [*_NETWORKS, "data.shape=[4, 5]", "data.periodic=false"],
     "matrix-tensor": ["dim=12", "order=4", "steps=9", "matrix_snrs=[2]"],
     "mixed-cumulant-stairs": [*_NETWORKS, "data.dim=6"],
@@ -15,8 +15,8 @@ SMALL = {
         "iterated.thetas=[2.5]",
         "iterated.steps=4",
     ],
-    "image-ica": ["side=4", "components=3", "samples=300", "test_size=200", "max_iter=5"],
-    "reduce-and-conquer": ["cases=[{dim=8, ratio=20}]", "steps=3"],
+    "image-ica": ["side=4", "components=3", "samples=300", "test_samples=200", "max_iter=5"],
+    "reduce-and-conquer": ["cases=[{dim=8, samples_per_dim=20}]", "steps=3"],
     "smoothed-sgd": [
         *(f"methods.{i}.dims=[6, 8]" for i in range(3)),
         "trace.dim=8",

@@ -33,9 +33,12 @@ def test_the_perceptrons_final_overlaps(preset):
 
 def test_pca_rescues_ica_only_if_the_spike_is_in_its_subspace(preset):
     inside, outside = (
-        preset("reduce-and-conquer", "cases=[{dim=128, ratio=50}]", "replicas=9", f"alignment={a}")[
-            1
-        ]["table"]
+        preset(
+            "reduce-and-conquer",
+            "cases=[{dim=128, samples_per_dim=50}]",
+            "replicas=9",
+            f"alignment={a}",
+        )[1]["table"]
         for a in (1, 0)
     )
     assert np.median(inside["reduced"]) == pytest.approx(0.946, abs=0.02)

@@ -30,7 +30,7 @@ def test_measurements_of_a_network_on_the_gpu():
     callbacks = [
         hf.measure.ipr,
         hf.measure.snapshot,
-        hf.measure.kurtosis(TEACHER, size=9),
+        hf.measure.kurtosis(TEACHER, n=9),
         hf.measure.overlaps(TEACHER),
     ]
     options = {"steps": 5, "lr": 0.01, "at": [5], "tests": {}, "callback": callbacks, "rng": 0}

@@ -60,14 +60,14 @@ def test_adam_follows_its_definition():
 
 @pytest.mark.slow
 def test_the_bias_start_fits_t_shirts(t_shirts):
-    quality = hf.fit_quality(hf.fit_gan(t_shirts, start="bias", rng=0), t_shirts)
+    quality = hf.fit_quality(hf.fit_gan(t_shirts, init="bias", rng=0), t_shirts)
     assert quality.mean_error <= 0.17
     assert quality.cov_error <= 0.35
 
 
 def test_data_of_any_range_with_a_short_last_batch():
     x = np.random.default_rng(0).normal([100, -5, 7], [10, 0.01, 0], (101, 3))
-    first, second = (hf.fit_gan(x, latents=4, epochs=5, start="bias", rng=0) for _ in range(2))
+    first, second = (hf.fit_gan(x, latents=4, epochs=5, init="bias", rng=0) for _ in range(2))
     samples = first.sample(500, rng=0, dtype=float)
     assert ((x.min(axis=0) <= samples) & (samples <= x.max(axis=0))).all()
     assert (np.abs(samples.mean(axis=0) - x.mean(axis=0)) <= x.std(axis=0)).all()
@@ -100,7 +100,7 @@ def test_the_generator_is_a_model(tmp_path):
     [
         ([[0, np.nan], [0, 0]], {}, "row 0, column 1"),
         ([[0, 1]], {}, "two rows"),
-        (np.eye(3), {"start": "mean"}, "unknown start"),
+        (np.eye(3), {"init": "mean"}, "unknown init"),
         (np.eye(3), {"lr": 1e30}, "diverged in epoch"),
     ],
 )

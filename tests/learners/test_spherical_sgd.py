@@ -268,7 +268,7 @@ def test_the_exponents_error_bar_matches_its_scatter():
         hf.recovery_exponent(dims, dims[:, None] ** 2 * generator.lognormal(size=(4, 41)))
         for _ in range(400)
     ]
-    exponents, errors, _ = np.transpose(laws)
+    exponents, errors = np.transpose([(law.exponent, law.se) for law in laws])
     assert exponents.mean() == pytest.approx(2, abs=4 * exponents.std() / 20)
     assert errors.mean() == pytest.approx(exponents.std(), rel=0.25)
     with pytest.raises(ValueError, match="at dim 4, half of the runs are unfinished"):
@@ -286,3 +286,10 @@ def test_online_ica_on_an_array():
     model, options = spiked(8), {"contrast": "he4", "steps": 20_000, "lr": 1e-3, "rng": 0}
     result = hf.spherical_sgd(model.sample(5000, rng=0), directions=model.spike, **options)
     assert abs(result.overlap[0, -1, 0]) > 0.95
+
+
+def test_a_model_with_a_shape_is_not_taken_for_an_array():
+    model = hf.NLGP(6, 1, 3, power=1)
+    path = path_of(model, 20, contrast="he4", lr=0.01, dtype=float)
+    x = model.sample(20, rng=KEY, dtype=float)
+    np.testing.assert_allclose(path[-1], reference.sgd(path[0], x, -np.ones(20), "he4", 0.01)[-1])

@@ -54,7 +54,11 @@ def test_a_blow_up_is_reported_and_standardising_cures_it():
 def test_the_direct_fit_recovers_a_monotone_model():
     correlation = [[1, 0.6, -0.3], [0.6, 1, 0], [-0.3, 0, 1]]
     truth = hf.HermiteModel.from_moments(
-        [5, 0, -1], [4, 1, 9], [1, -0.5, 0], 3, correlation=correlation
+        mean=[5, 0, -1],
+        variance=[4, 1, 9],
+        skewness=[1, -0.5, 0],
+        kurtosis=3,
+        correlation=correlation,
     )
     model = hf.HermiteModel.fit(truth.sample(400_000, rng=0), degree=3)
     np.testing.assert_allclose(model.coef, truth.coef, atol=0.02)
@@ -105,4 +109,4 @@ def test_the_fashion_preset_keeps_its_generator(t_shirts, tmp_path, monkeypatch)
     np.testing.assert_equal(first.loss, second.loss)
     assert first.gap(*first.loss).value.any(axis=1).tolist() == [False, True, True]
     with pytest.raises(ZeroDivisionError):
-        main([*command, "--set", "generator.start=bias", "--out", str(tmp_path / "third")])
+        main([*command, "--set", "generator.init=bias", "--out", str(tmp_path / "third")])

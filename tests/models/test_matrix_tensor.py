@@ -69,7 +69,7 @@ def test_state_evolution_predicts_message_passing(noises):
         paths.append(message_passing(model, 0.3**0.5 * w, 6))
     np.testing.assert_allclose(
         np.mean(paths, axis=0),
-        hf.theory.state_evolution(**noises, steps=6, start=0.3)[1:],
+        hf.theory.state_evolution(**noises, steps=6, init_squared_overlap=0.3)[1:],
         atol=0.04,
     )
 

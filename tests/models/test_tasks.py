@@ -116,3 +116,12 @@ def test_dataset_copies_any_layout(layout):
 def test_bad_dataset(x, y, message):
     with pytest.raises(ValueError, match=message):
         hf.Dataset(x, y)
+
+
+def test_tasks_cannot_be_changed_and_flags_must_be_booleans(task):
+    data = hf.Dataset([[0.0], [1.0]], [0, 1])
+    for source, name in (task, "positive"), (data, "x"):
+        with pytest.raises(AttributeError, match="cannot be changed"):
+            setattr(source, name, None)
+    with pytest.raises(TypeError, match="shuffle must be True or False"):
+        hf.Dataset(data.x, data.y, shuffle="false")

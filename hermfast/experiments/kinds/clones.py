@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
-from hermfast._tiles import host_samples, labels
+from hermfast._samples import host_samples, labels
 from hermfast.data.clones import CLONE_KINDS, clone
 from hermfast.data.fashion import fashion_mnist
 from hermfast.data.files import read_array
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
 from hermfast.experiments.network_runs import NetworkExperiment, Run
-from hermfast.experiments.schema import Count, Table, distinct_names
+from hermfast.experiments.schema import Count, Table, distinct
 from hermfast.experiments.text import aligned
 from hermfast.models.base import Task
 from hermfast.models.dataset import Dataset
@@ -40,7 +40,7 @@ class Data(Table):
 
 class Settings(NetworkExperiment):
     data: Data
-    kinds: list[str] = list(CLONE_KINDS)  # noqa: RUF012 (pydantic copies defaults)
+    clones: list[str] = list(CLONE_KINDS)  # noqa: RUF012 (pydantic copies defaults)
     clip: bool = False
     degree: Count = 3
 
@@ -48,7 +48,7 @@ class Settings(NetworkExperiment):
         seen, unseen = self._splits()
         clones: dict[str, Task] = {
             kind: clone(*seen, kind=kind, clip=self.clip, degree=self.degree)
-            for kind in distinct_names("kinds", self.kinds)
+            for kind in distinct("clones", self.clones)
         }
         tasks, tests = clones | {_REAL: Dataset(*seen)}, clones | {_REAL: Dataset(*unseen)}
         return [

@@ -10,7 +10,12 @@ from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
+from hermfast.experiments.experiment import (
+    Findings,
+    Outcome,
+    SteppedExperiment,
+    table_of,
+)
 from hermfast.experiments.schema import Count, Positive
 from hermfast.experiments.text import aligned
 from hermfast.learners.schedule import log_steps
@@ -23,11 +28,11 @@ from hermfast_kernels.types import Array
 _MEDIAN_NORMAL = 0.6745  # of |N(0, 1)|
 
 
-class Settings(Experiment):
+class Settings(SteppedExperiment):
     dim: Count
-    steps: Count | None = None
+    steps: Count | None = None  # type: ignore[assignment]
     delta: Positive = 0.1
-    activation: Any = "relu"
+    contrast: Any = "relu"
     cov_snr: float = 5.0
     cumulant_snr: float = 10.0
     level: Positive = 0.2
@@ -49,9 +54,6 @@ class Settings(Experiment):
     def _unit(self) -> float:
         return self.dim * np.log(self.dim)
 
-    def length_keys(self) -> list[str]:
-        return ["steps"]
-
     def length(self) -> int:
         return self.steps or round(80 * self._unit)
 
@@ -60,7 +62,7 @@ class Settings(Experiment):
         for name, task in self._tasks().items():
             result = spherical_sgd(
                 task,
-                contrast=self.activation,
+                contrast=self.contrast,
                 steps=steps,
                 lr=self.delta / self.dim,
                 replicas=self.replicas,
@@ -99,7 +101,7 @@ class Settings(Experiment):
             ):
                 if not expansion or isinstance(task.positive, MixedCumulant):
                     path = theory.trajectory(
-                        task, self.activation, start, steps[1:], lr=lr, expansion=expansion
+                        task, self.contrast, start, steps[1:], lr=lr, expansion=expansion
                     )
                     axes.plot(
                         time, np.abs(path[:, 1:]), line, color="0.15", linewidth=1.1, label=label

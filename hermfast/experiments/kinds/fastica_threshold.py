@@ -10,11 +10,11 @@ from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
+from hermfast.experiments.experiment import Findings, Outcome, table_of
 from hermfast.experiments.schema import Count, Counts, Positive, Table
+from hermfast.experiments.spiked import SpikedExperiment
 from hermfast.experiments.text import aligned
 from hermfast.learners.ica.one_unit import one_unit_ica
-from hermfast.models.spiked import SpikedCumulant
 
 _ONE_STEP, _ITERATED = "one step", "iterated"
 
@@ -30,10 +30,8 @@ class Iterated(OneStep):
     whiten: bool = True
 
 
-class Settings(Experiment):
+class Settings(SpikedExperiment):
     dims: Counts
-    snr: float = 15.0
-    latent: Any = "sign"
     max_samples: Count = 20_000_000
     one_step: OneStep
     iterated: Iterated
@@ -42,9 +40,6 @@ class Settings(Experiment):
         if not (blocks := list(self._blocks(context))):
             raise ValueError("no dim^theta is within max_samples, so there is nothing to run")
         return self.report(Tidy.of(["part", "dim", "theta", "replica"], blocks))
-
-    def _model(self, dim: int) -> SpikedCumulant:
-        return SpikedCumulant(dim, self.snr, latent=self.latent, rng=self.seed)
 
     def _blocks(self, context: Context) -> Iterator[dict[str, Any]]:
         for dim in self.dims:

@@ -1,6 +1,5 @@
 """Filters from patches of photographs: PCA against ICA, and few samples against many."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -9,12 +8,13 @@ from matplotlib.figure import Figure
 
 from hermfast._backends import backend
 from hermfast._tidy import Tidy
-from hermfast.cumulants import estimate
+from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.data.images import patches
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
 from hermfast.experiments.photographs import Photographs
+from hermfast.experiments.quiet_ica import fitted_ica
 from hermfast.experiments.schema import Count, Positive
 from hermfast.experiments.text import aligned
 from hermfast.learners.ica.estimator import FastICA
@@ -30,7 +30,7 @@ class Settings(Experiment):
     components: Count = 32
     samples: Count = 100_000
     few_per_dim: Positive = 2.0
-    test_size: Count = 20_000
+    test_samples: Count = 20_000
     max_iter: Count = 200
 
     def run(self, context: Context) -> Outcome:
@@ -46,19 +46,13 @@ class Settings(Experiment):
     def _trial(self, context: Context, images: list[Array], replica: int) -> dict[str, Any]:
         key, few = self.key().for_replica(replica), round(self.few_per_dim * self.side**2)
         x = patches(images, self.side, max(self.samples, few), key)
-        unseen = patches(images, self.side, self.test_size, key.substream(1))
+        unseen = patches(images, self.side, self.test_samples, key.substream(1))
 
         def fitted(components: int | None, rows: int) -> FastICA:
-            ica = FastICA(
-                components,
-                max_iter=self.max_iter,
-                whiten_solver="eigh",
-                random_state=key,
-                threads=context.threads,
+            own = backend(self.device).kernel_input(x[:rows], x.dtype)
+            return fitted_ica(
+                own, components, max_iter=self.max_iter, random_state=key, threads=context.threads
             )
-            with warnings.catch_warnings():  # the table reports it
-                warnings.filterwarnings("ignore", "FastICA did not converge")
-                return ica.fit(backend(self.device).kernel_input(x[:rows], x.dtype))
 
         many = fitted(self.components, self.samples)
         whole = fitted(None, few)
@@ -110,5 +104,4 @@ class Settings(Experiment):
 
 
 def _kurtosis(x: Array, filters: Array) -> float:
-    cumulants = estimate(x @ filters.T)
-    return float(np.median(cumulants[3] / cumulants[1] ** 2))
+    return float(np.median(excess_kurtosis(x @ filters.T)))

@@ -11,8 +11,13 @@ from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
-from hermfast.experiments.schema import Count, Positive, distinct_names
+from hermfast.experiments.experiment import (
+    Findings,
+    Outcome,
+    SteppedExperiment,
+    table_of,
+)
+from hermfast.experiments.schema import Count, Positive, distinct
 from hermfast.experiments.text import aligned
 from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.models.matrix_tensor import MatrixTensor
@@ -21,13 +26,12 @@ from hermfast_kernels.types import Array
 _TENSOR, _MATRIX, _BOTH = "tensor alone", "matrix alone", "both"
 
 
-class Settings(Experiment):
+class Settings(SteppedExperiment):
     dim: Count
     order: Count = 3
     tensor_noise: Positive
     matrix_snrs: list[Positive]  # 1 / matrix_noise
     shown_snr: Positive
-    steps: Count
     lr: Positive
 
     def _noises(self, observed: str, snr: float) -> dict[str, Any]:
@@ -37,15 +41,9 @@ class Settings(Experiment):
             "tensor_noise": None if observed == _MATRIX else self.tensor_noise,
         }
 
-    def length_keys(self) -> list[str]:
-        return ["steps"]
-
     def run(self, context: Context) -> Outcome:
-        if self.device != "cpu":
-            raise ValueError(
-                f'device must be "cpu" for the matrix-tensor model, got {self.device!r}'
-            )
-        snrs = sorted({*distinct_names("matrix_snrs", self.matrix_snrs), self.shown_snr})
+        self.require_cpu()
+        snrs = sorted({*distinct("matrix_snrs", self.matrix_snrs), self.shown_snr})
         blocks = []
         # The same steps for any length, so that a run that is extended keeps to them.
         at = np.unique(np.minimum(np.append(0, np.rint(2 ** np.arange(0, 48, 0.25))), self.steps))

@@ -1,6 +1,6 @@
 """The experiment behind Figure 1: train on a task, and test on it and its equivalents."""
 
-from itertools import product, zip_longest
+from itertools import product
 from typing import Annotated, Any
 
 from matplotlib.figure import Figure
@@ -12,6 +12,7 @@ from hermfast.experiments.context import Context
 from hermfast.experiments.generators import Generator, trained
 from hermfast.experiments.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
 from hermfast.experiments.network_runs import Measure, NetworkExperiment, Run
+from hermfast.experiments.panels import panel_names
 from hermfast.experiments.schema import Count, Table
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
@@ -90,7 +91,7 @@ def panel_tasks(settings: Settings, context: Context) -> dict[str, Classificatio
             )
     generator = None if settings.generator is None else trained(settings.generator, context)
     tasks = {}
-    defaults = _panel_names([(shared | panel).get("coef") for panel in panels])
+    defaults = panel_names([(shared | panel).get("coef") for panel in panels])
     for index, panel in enumerate(panels):
         name = panel.pop("name", None) or defaults[index]
         if name in tasks:
@@ -139,23 +140,6 @@ def _task(data: dict[str, Any], generator: TanhGenerator | None) -> Classificati
     if isinstance(source, Classification):
         return source
     return Classification(Gaussian(dim=source.dim), source)
-
-
-def _panel_names(coefs: list[Any]) -> list[str]:
-    """A letter, and the coefficients that differ between panels; for one panel, those from c2."""
-
-    def shared_series(coef: Any) -> list[float]:
-        plain = isinstance(coef, list) and all(isinstance(c, int | float) for c in coef)
-        return coef if plain else []
-
-    series = list(map(shared_series, coefs))
-    columns = enumerate(zip_longest(*filter(None, series), fillvalue=0))
-    shown = [k for k, column in columns if len(set(column)) > 1 or (len(series) == 1 and k > 1)]
-    names = []
-    for index, coef in enumerate(series):
-        terms = ", ".join(f"c{k} = {coef[k]:g}" for k in shown if k < len(coef))
-        names.append(f"({chr(ord('a') + index) if index < 26 else index + 1}) {terms}".strip())
-    return names
 
 
 def _rungs(task: Classification, ladder: int) -> dict[str, Classification]:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from hermfast import fourier
 from hermfast._tidy import Tidy
-from hermfast.cumulants import estimate
+from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
@@ -22,6 +22,7 @@ class Settings(Experiment):
     images: Photographs = Photographs()
 
     def run(self, context: Context) -> Outcome:
+        self.require_cpu()
         images = self.images.load(("camera", "astronaut"))
         if len(images) < 2 or min(shape := np.minimum(images[0].shape, images[1].shape)) < 4:
             raise ValueError("images must name two photographs, of at least 4 × 4 pixels")
@@ -69,7 +70,7 @@ def _centre(image: Array, shape: Array) -> Array:
 @np.errstate(all="ignore")  # a blank picture has no correlation
 def _scores(picture: Array, amplitudes: Array, a: Array, b: Array) -> dict[str, Any]:
     correlations = np.corrcoef([picture.ravel(), a.ravel(), b.ravel()])[0, 1:]
-    edges = estimate(np.diff(picture).ravel())
+    edges = excess_kurtosis(np.diff(picture).ravel())
     ours, theirs = np.abs(np.fft.fft2([picture, amplitudes]))
     error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
-    return dict(zip(_SCORES, (*correlations, edges[3] / edges[1] ** 2, error), strict=True))
+    return dict(zip(_SCORES, (*correlations, edges, error), strict=True))

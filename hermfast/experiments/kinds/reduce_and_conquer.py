@@ -1,6 +1,5 @@
 """PCA and then ICA, against ICA in every dimension, with samples in proportion to the dimension."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -13,9 +12,9 @@ from hermfast.contrast import Objective
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
-from hermfast.experiments.schema import Count, Positive, Table, distinct_names
+from hermfast.experiments.quiet_ica import fitted_ica
+from hermfast.experiments.schema import Count, Positive, Table, distinct
 from hermfast.experiments.text import aligned
-from hermfast.learners.ica.estimator import FastICA
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.models.mixed import MixedCumulant
 
@@ -24,7 +23,7 @@ _METHODS = {"reduced": "PCA, then FastICA", "full": "one-unit FastICA in all d"}
 
 class Case(Table):
     dim: Count
-    ratio: Positive  # samples per dimension
+    samples_per_dim: Positive
 
 
 class Settings(Experiment):
@@ -36,16 +35,17 @@ class Settings(Experiment):
     steps: Count = 100
 
     def run(self, context: Context) -> Outcome:
-        distinct_names("cases", self.cases)
+        distinct("cases", self.cases)
         blocks = [
-            {"dim": case.dim, "ratio": case.ratio, "replica": replica}
+            {"dim": case.dim, "samples_per_dim": case.samples_per_dim, "replica": replica}
             | context.stage(
-                (case.dim, case.ratio, replica), partial(self._trial, context, case, replica)
+                (case.dim, case.samples_per_dim, replica),
+                partial(self._trial, context, case, replica),
             )
             for case in self.cases
             for replica in self.replica_ids
         ]
-        return self.report(Tidy.of(["dim", "ratio", "replica"], blocks))
+        return self.report(Tidy.of(["dim", "samples_per_dim", "replica"], blocks))
 
     def _trial(self, context: Context, case: Case, replica: int) -> dict[str, float]:
         """Each method's squared overlap with v."""
@@ -53,12 +53,13 @@ class Settings(Experiment):
         model = MixedCumulant(case.dim, mean_norm=0, correlated=False, rng=self.seed, **shape)
         key, v = self.key(case.dim).for_replica(replica), model.directions["v"]
         x = model.sample(
-            round(case.ratio * case.dim), rng=key, device=self.device, threads=context.threads
+            round(case.samples_per_dim * case.dim),
+            rng=key,
+            device=self.device,
+            threads=context.threads,
         )
-        ica = FastICA(self.rank, whiten_solver="eigh", random_state=key, threads=context.threads)
-        with warnings.catch_warnings():  # Gaussian components have no direction to converge to
-            warnings.filterwarnings("ignore", "FastICA did not converge")
-            sources, contrast = to_host(ica.fit_transform(x)), Objective("logcosh")
+        ica = fitted_ica(x, self.rank, random_state=key, threads=context.threads)
+        sources, contrast = to_host(ica.transform(x)), Objective("logcosh")
         w = ica.components_[
             np.abs(contrast.value(sources).mean(axis=0) - contrast.moments(0)).argmax()
         ]
@@ -73,7 +74,7 @@ class Settings(Experiment):
     def draw(self, result: Findings) -> Figure:
         figure, (axes,) = figures.panels(1)
         figure.set_figwidth(6.5)
-        cases = list(table_of(result).groups("dim", "ratio"))
+        cases = list(table_of(result).groups("dim", "samples_per_dim"))
         for i, ((_, ratio), lines) in enumerate(cases):
             offsets = np.linspace(-0.25, 0.25, self.replicas + 2)[1:-1]
             for j, (name, label) in enumerate(_METHODS.items()):
@@ -99,7 +100,7 @@ class Settings(Experiment):
         lines: list[list[Any]] = [
             ["d", "n/d", "PCA + ICA", "above 1/2", "PCA's limit", "ICA in all d"]
         ]
-        for (dim, ratio), case in table_of(result).groups("dim", "ratio"):
+        for (dim, ratio), case in table_of(result).groups("dim", "samples_per_dim"):
             reduced, full = (case.columns[name] for name in _METHODS)
             found = f"{(reduced > 0.5).sum()} of {len(reduced)}"
             lines.append(

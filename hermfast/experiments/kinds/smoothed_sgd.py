@@ -10,12 +10,12 @@ from hermfast import theory
 from hermfast._tidy import Tidy
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
-from hermfast.experiments.schema import Count, Counts, Positive, Table, distinct_names
+from hermfast.experiments.experiment import Findings, Outcome, table_of
+from hermfast.experiments.schema import Count, Counts, Positive, Table, distinct
+from hermfast.experiments.spiked import SpikedExperiment
 from hermfast.experiments.text import aligned
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
 from hermfast.learners.sphere.sgd import spherical_sgd
-from hermfast.models.spiked import SpikedCumulant
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
@@ -38,13 +38,11 @@ class Method(Table):
 
 class Trace(Table):
     dim: Count = 256
-    start: float = 0.4
+    init_overlap: float = 0.4
     steps: Count = 10_000_000
 
 
-class Settings(Experiment):
-    snr: float = 15.0
-    latent: Any = "sign"
+class Settings(SpikedExperiment):
     level: Positive = 0.7
     engine: str = "overlap"
     methods: list[Method]
@@ -64,7 +62,7 @@ class Settings(Experiment):
         return self.model_copy(update={"methods": methods, "trace": trace})
 
     def run(self, context: Context) -> Outcome:
-        distinct_names("methods", [method.name for method in self.methods])
+        distinct("methods", [method.name for method in self.methods])
         blocks, traces = [], []
         for method in self.methods:
             for dim in method.dims:
@@ -76,15 +74,12 @@ class Settings(Experiment):
                 blocks.append(
                     place | {"time": result.recovery_time(), "diverged_at": result.diverged_at}
                 )
-            dim, start, steps = self.trace.dim, self.trace.start, self.trace.steps
+            dim, start, steps = self.trace.dim, self.trace.init_overlap, self.trace.steps
             at = np.geomspace(max(1, steps / 1e4), steps, 80).round()
             traces.append(
                 self._sgd(context, method, dim, "trace", steps=steps, init_overlap=start, at=at)
             )
         return self.report(Tidy.of(["method", "dim", "replica"], blocks), traces=traces)
-
-    def _model(self, dim: int) -> SpikedCumulant:
-        return SpikedCumulant(dim, self.snr, latent=self.latent, rng=self.seed)
 
     def _sgd(self, context: Context, method: Method, dim: int, part: str, **options: Any) -> Result:
         options |= method.rule(dim) | context.options(method.name, dim, part)
@@ -120,14 +115,16 @@ class Settings(Experiment):
                 left.plot(dims, prefactor * dims**method.exponent, "--", color=shade, linewidth=1)
             figures.band(right, trace.steps, np.abs(trace.overlap[:, :, 0]), shade)
             model, rule = self._model(self.trace.dim), method.rule(self.trace.dim)
-            path = theory.trajectory(model, start=self.trace.start, at=trace.steps, **rule)
+            path = theory.trajectory(
+                model, init_overlap=self.trace.init_overlap, at=trace.steps, **rule
+            )
             right.plot(trace.steps, np.abs(path), "--", color="0.15", linewidth=1, label="theory")
         left.set(
             xscale="log", yscale="log", xlabel="d", ylabel=f"median steps to overlap {self.level:g}"
         )
         right.set(xscale="log", xlabel="steps", ylabel="|overlap|, median and quartiles")
         figures.title(left, "(a) from a random start")
-        figures.title(right, f"(b) d = {self.trace.dim}, from overlap {self.trace.start:g}")
+        figures.title(right, f"(b) d = {self.trace.dim}, from overlap {self.trace.init_overlap:g}")
         figures.legend(figure, 2)
         return figure
 

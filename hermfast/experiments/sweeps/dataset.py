@@ -70,6 +70,9 @@ def load_sweep(path: PathLike) -> Any:
     The variables are the CSV's other columns, with NaN where nothing was measured.
     "status" is "done", "diverged", "failed" or "missing". Use ``mean(skipna=False)``, or xarray
     will leave diverged replicas out of an average without a word.
+
+    >>> loss = load_sweep("results/skewness").loss  # doctest: +SKIP
+    >>> loss.isel(step=-1).mean("replica", skipna=False)  # doctest: +SKIP
     """
     try:
         import xarray

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from hermfast._checks import flag, integer, number
 from hermfast._files import PathLike
+from hermfast._progress import progress_bar
 from hermfast._signals import sigterm_as_exit
 from hermfast._threads import thread_count
 from hermfast.experiments import toml_files
@@ -22,6 +21,7 @@ from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.experiments.sweeps.grid import Cell, cells_of, launches, plain
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Job
+from hermfast.learners.checkpoint import EVERY
 
 PENDING = "pending"
 
@@ -70,7 +70,7 @@ def sweep(
     scheduler: Any = None,
     shard: tuple[int, int] | None = None,
     dry_run: bool = False,
-    checkpoint_every: float = 60,
+    checkpoint_every: float = EVERY,
     progress: bool | None = None,
 ) -> SweepReport:
     """Run an experiment for every combination of the grid's values, and each of its replicas.
@@ -126,9 +126,8 @@ def sweep(
             )
             results = local.run_locally(kept, processes)
         stack.enter_context(folder.joined_by(manifest, part))
-        hidden = None if progress is None else not progress
         bar = stack.enter_context(
-            tqdm(total=len(pending), unit="cell", disable=hidden, smoothing=0.02)
+            progress_bar(progress, total=len(pending), unit="cell", smoothing=0.02)
         )
         for job, outcomes in stack.enter_context(closing(results)):  # type: ignore[type-var]
             for cell, finished in zip(groups[job.name], outcomes, strict=True):

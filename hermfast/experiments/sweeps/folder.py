@@ -1,11 +1,9 @@
 """A sweep's folder: its settings, a file for each cell, and the table of them all."""
 
 import os
-import re
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,18 +11,19 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from hermfast._archive import ForeignFileError, read_archive
-from hermfast._files import PathLike, atomic_writer
+from hermfast._files import PathLike, atomic_writer, remove_old_leftovers
 from hermfast._tidy import Tidy, write_csv
 from hermfast.experiments import toml_files
 from hermfast.experiments.experiment import table_of
+from hermfast.experiments.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
 from hermfast.experiments.inputs import with_paths
+from hermfast.experiments.panels import panel_letter
 from hermfast.experiments.sweeps.grid import label
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED
 from hermfast.store import CODECS, load, save
 
-_MANIFEST, CSV = "sweep.npz", "curves.csv"
-_OTHERS = CSV, "result.npz", "checkpoints/experiment.npz"  # signs of a run
+_OTHERS = CURVES, RESULT, f"{CHECKPOINTS}/{NOTE}"  # signs of a run
 _STALE_SECONDS = 600
 
 
@@ -38,7 +37,7 @@ class Record(NamedTuple):
 
 
 def is_sweep(path: Path) -> bool:
-    return (path / _MANIFEST).is_file()
+    return (path / MANIFEST).is_file()
 
 
 class SweepFolder:
@@ -48,8 +47,8 @@ class SweepFolder:
 
     def manifest(self) -> Manifest:
         if not is_sweep(self.path):
-            raise ValueError(f"{self.path} is not a sweep's folder: it has no {_MANIFEST}")
-        return Manifest(**load(self.path / _MANIFEST))
+            raise ValueError(f"{self.path} is not a sweep's folder: it has no {MANIFEST}")
+        return Manifest(**load(self.path / MANIFEST))
 
     def check(self, new: Manifest) -> None:
         """Refuse a folder that holds anything but results that these belong with."""
@@ -83,7 +82,7 @@ class SweepFolder:
                     (self._cells / f"{cell_id}.npz").unlink(missing_ok=True)
                 old = None
             if (whole := new if old is None else old.joined(new)) != old:
-                save(self.path / _MANIFEST, whole._asdict())
+                save(self.path / MANIFEST, whole._asdict())
             yield
 
     def status(self, cell_id: str) -> str | None:
@@ -114,7 +113,7 @@ class SweepFolder:
             target.write(file)
 
     def checkpoints(self, job: str) -> Path:
-        return self.path.absolute() / "checkpoints" / job
+        return self.path.absolute() / CHECKPOINTS / job
 
     def forget_checkpoints(self, job: str, keep_files: bool) -> None:
         if not (keep_files and any(self.checkpoints(job).glob("*.npz"))):
@@ -129,7 +128,7 @@ class SweepFolder:
         written = None
         while written != (ids := self.ids()):
             order, header = self._survey(ids)
-            write_csv(self.path / CSV, header, self._tables(order))
+            write_csv(self.path / CURVES, header, self._tables(order))
             written = ids
 
     def _survey(self, ids: set[str]) -> tuple[list[str], list[str]]:
@@ -157,13 +156,8 @@ class SweepFolder:
 
     def tidy_up(self) -> None:
         """Delete what killed writers left. Another shard may be at work on a recent file."""
-        for leftover in (
-            *self.path.glob(".hermfast-*.part"),
-            *self._cells.glob(".hermfast-*.part"),
-        ):
-            with suppress(FileNotFoundError):
-                if time.time() - leftover.stat().st_mtime > _STALE_SECONDS:
-                    leftover.unlink()
+        for folder in (self.path, self._cells):
+            remove_old_leftovers(folder, _STALE_SECONDS)
 
 
 def _values(record: Record, manifest: Manifest) -> list[Any]:
@@ -183,8 +177,7 @@ def _lines(record: Record, manifest: Manifest) -> Tidy:
     )
     if "panel" in table.columns and any("coef" in key for key in keys):
         # A panel is named for its coefficients, but must keep one name across the sweep.
-        names = (re.sub(r" c\d+ = .*", "", name) for name in table.columns["panel"])
-        table.columns["panel"] = np.array(list(names))
+        table.columns["panel"] = np.array(list(map(panel_letter, table.columns["panel"])))
     count = len(table.columns["replica"])
     own = {
         f"run.{name}" if name in keys else name: values for name, values in table.columns.items()

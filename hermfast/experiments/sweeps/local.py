@@ -13,7 +13,7 @@ from loky.process_executor import BrokenProcessPool
 
 from hermfast.experiments.sweeps.work import Finished, Job, failure, run_job
 
-KILLED = "its process was killed, perhaps for lack of memory"
+_KILLED = "its process was killed, perhaps for lack of memory"
 _GRACE_SECONDS = 5  # for an orphaned worker to save its checkpoint
 
 
@@ -64,7 +64,7 @@ def run_locally(jobs: Iterable[Job], workers: int) -> Iterator[tuple[Job, list[F
                 try:
                     found = future.result()
                 except BrokenProcessPool:
-                    found, pool[slot] = [failure(own, KILLED) for own in job.documents], _Worker()
+                    found, pool[slot] = [failure(own, _KILLED) for own in job.documents], _Worker()
                 start(slot)  # first, so that the worker does not wait for the disk
                 yield job, found
     finally:

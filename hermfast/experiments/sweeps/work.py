@@ -21,7 +21,7 @@ from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
 from hermfast.experiments.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.network_runs import NetworkExperiment, run_together
-from hermfast.learners.checkpoint import Checkpoint
+from hermfast.learners.checkpoint import EVERY, Checkpoint
 from hermfast.result import DivergenceWarning, Result
 from hermfast.store import CODECS
 
@@ -36,7 +36,7 @@ class Job(NamedTuple):
     inputs: Mapping[str, str]  # path → the digest by which its cells were named
     threads: int = 1
     checkpoints: Path | None = None
-    every: float = 60
+    every: float = EVERY
     version: str = __version__
 
 

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from hermfast._backends import NotFiniteError, backend_of
 from hermfast._checks import integer, number, one_of, parameter
 from hermfast._gpu import on_gpu, to_host, waits_for_foreign
+from hermfast._samples import inputs
 from hermfast._threads import thread_count
-from hermfast._tiles import inputs, spans, tile_rows
+from hermfast._tiles import spans, tile_rows
 from hermfast.contrast import Objective
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.ica import conventions, fixed_point
@@ -101,7 +102,7 @@ class FastICA(conventions.Estimator):
         return self
 
     def fit_transform(self, X: ArrayLike, y: Any = None) -> Array:
-        """``fit``, and then ``transform``."""
+        """``fit``, and then ``transform``: (rows, dim) → (rows, components)."""
         return self.fit(X).transform(X)
 
     @waits_for_foreign

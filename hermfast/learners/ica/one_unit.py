@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._backends import Backend, backend
 from hermfast._checks import flag, float_dtype, integer, unit_vector
+from hermfast._samples import inputs
 from hermfast._threads import Job, run_jobs, thread_count
-from hermfast._tiles import inputs
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.key import Key, Part, Rng, with_part
 from hermfast.learners.checkpoint import CheckpointLike
@@ -76,7 +76,7 @@ class _OneUnitEngine(SphereEngine):
                 moved = self._request.objective.sign * (moments - curvature * w)
                 length = np.sqrt(moved @ moved + self._unseen(r, step) * power)
             if not 0 < length < np.inf:
-                self.diverged_at[r] = step + 1
+                self.diverged_at[r] = step
                 return
             self.states[r] = moved[: self.space.size] / length
 
@@ -107,7 +107,7 @@ class _OneUnitEngine(SphereEngine):
 
 
 def one_unit_ica(
-    data: ArrayLike | Model,
+    source: ArrayLike | Model,
     *,
     steps: int,
     contrast: ContrastLike = "logcosh",
@@ -130,7 +130,7 @@ def one_unit_ica(
     """Iterate w ← normalise(mean[x G′(w·x)] − mean[G″(w·x)] w), with the overlaps at each step.
 
     Args:
-        data: an array (rows, dim), or a model, of which each replica takes its own ``n`` rows.
+        source: an array (rows, dim), or a model, of which each replica takes its own ``n`` rows.
             Those are made again at each step, so memory does not grow with ``n``.
         fresh: take n new rows at each step, instead of the same ones.
         whiten: centre the rows and whiten them by their own covariance. w stays a direction in
@@ -153,34 +153,38 @@ def one_unit_ica(
     fresh, whiten, dtype = flag("fresh", fresh), flag("whiten", whiten), float_dtype(dtype)
     if objective.kind == RELU:
         raise ValueError("contrast must have a second derivative, which relu lacks")
-    if isinstance(data, Task):
-        raise TypeError(f"data must be an array or a model, but {type(data).__name__} has labels")
-    if engine == "overlap" and (whiten or not isinstance(data, Model) or (steps > 1 and not fresh)):
+    if isinstance(source, Task):
+        raise TypeError(
+            f"source must be an array or a model, but {type(source).__name__} has labels"
+        )
+    if engine == "overlap" and (
+        whiten or not isinstance(source, Model) or (steps > 1 and not fresh)
+    ):
         raise TypeError(
             "the overlap engine is exact only for rows that are independent of w and each other, "
             'so it needs a model, whiten=False, and fresh=True or one step; or use engine="full"'
         )
-    source: Any
-    if isinstance(data, Model):
-        source, on, n = data, backend(device), integer("n", n, 1, 2**62 // max(steps, 1))
-        space = Space.of(data, engine, directions)
+    data: Any
+    if isinstance(source, Model):
+        data, on, n = source, backend(device), integer("n", n, 1, 2**62 // max(steps, 1))
+        space = Space.of(source, engine, directions)
     else:
         if n is not None or fresh:
             raise ValueError("n and fresh are for a model; an array is used whole at each step")
-        rows = inputs(data)
+        rows = inputs(source)
         on, n = backend(device, rows), integer("the number of rows", len(rows), 1)
-        source = checked_rows("data", rows, on)
+        data = checked_rows("source", rows, on)
         space = Space.of(SimpleNamespace(dim=rows.shape[1]), engine, directions)
-        dtype = source.dtype
+        dtype = data.dtype
     if space.reduced:
-        source, dtype = Projected(space.reduced.laws[0]), np.dtype(float)
+        data, dtype = Projected(space.reduced.laws[0]), np.dtype(float)
     keys = replica_keys(key, replicas)
     states = space.starts(keys, init_overlap)
     if w_init is not None:
         if init_overlap is not None or space.reduced:
             raise ValueError('w_init needs engine="full", and no init_overlap')
         states[:] = unit_vector("w_init", w_init, space.dim)
-    request = _Request(source, n, fresh, whiten, objective, dtype, on, thread_count(threads))
+    request = _Request(data, n, fresh, whiten, objective, dtype, on, thread_count(threads))
     settings = {"learner": "one_unit_ica", "steps": steps, "dim": space.dim, "n": n}
     settings |= {"contrast": objective.described, "fresh": fresh, "whiten": whiten}
     settings |= {"engine": engine, "dtype": dtype.name, "device": on.name}

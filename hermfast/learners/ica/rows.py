@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast._backends import Backend
+from hermfast._samples import precision_of
 from hermfast._tiles import spans, tile_rows
 from hermfast.key import Key
 from hermfast.models.base import Model
@@ -38,4 +39,4 @@ def tiles(data: Array | Replayed, on: Backend, dtype: np.dtype) -> Iterator[Arra
 
 def checked_rows(name: str, x: Array, on: Backend) -> Array:
     """Finite, contiguous, and float32 if it was or else float64; copied only if need be."""
-    return on.finite_tile(name, x, np.dtype(np.float32 if x.dtype.type is np.float32 else float))
+    return on.finite_tile(name, x, precision_of(x))

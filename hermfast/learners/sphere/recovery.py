@@ -1,6 +1,6 @@
 """How recovery times scale with the dimension."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,8 @@ from hermfast._checks import parameter, real_array
 _RESAMPLES = 2000
 
 
-class PowerLaw(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class PowerLaw:
     """median time ≈ prefactor · dim^exponent. ``se`` is the exponent's standard error."""
 
     exponent: float
@@ -49,7 +50,7 @@ def recovery_exponent(dims: ArrayLike, times: ArrayLike) -> PowerLaw:
     slopes[np.isnan(slopes)] = np.inf
     low, high = np.quantile(slopes, [0.1587, 0.8413], method="nearest")
     return PowerLaw(
-        float(exponent),
-        float(high - low) / 2 if table.shape[1] > 1 else np.nan,
-        float(np.exp(intercept)),
+        exponent=float(exponent),
+        se=float(high - low) / 2 if table.shape[1] > 1 else np.nan,
+        prefactor=float(np.exp(intercept)),
     )

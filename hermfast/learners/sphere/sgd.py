@@ -8,20 +8,21 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._backends import backend
 from hermfast._checks import float_dtype, integer, number, per_replica
+from hermfast._samples import inputs, is_source
 from hermfast._threads import thread_count
-from hermfast._tiles import inputs
-from hermfast.contrast import ContrastLike, Objective, smoothing_nodes
+from hermfast.contrast import ContrastLike, Objective
 from hermfast.key import Key, Rng
 from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.curves import Callback, checked_callbacks
 from hermfast.learners.loop import run_loop
 from hermfast.learners.schedule import measuring_steps
-from hermfast.learners.sphere.sgd_engines import DOUBLE, Descent, FullEngine, OverlapEngine
+from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
 from hermfast.models.base import Model, Task, checked_task
 from hermfast.models.classification import Unlabelled
 from hermfast.models.dataset import Dataset
 from hermfast.result import Result
+from hermfast.smoothing import smoothing_nodes
 from hermfast_kernels.scalar.planted import MAX_STEPS
 from hermfast_kernels.scalar.sphere import Rule
 from hermfast_kernels.types import Array
@@ -67,7 +68,7 @@ def spherical_sgd(
         stop_at: stop a replica once |overlap| reaches this; a mapping picks another direction.
             See ``Result.recovery_time``.
         directions: what to measure overlaps with, if not ``source.directions``: a mapping from
-            names to vectors (dim,), or a matrix (count, dim).
+            names to vectors (dim,), or a matrix (count, dim). They are normalised.
         callback: as in ``train``; it is given w, or by the overlap engine the overlaps.
         dtype: that of the samples. w, and the overlap engine, are always float64.
         at, rng, checkpoint, progress, threads, device: as in ``train``.
@@ -83,7 +84,7 @@ def spherical_sgd(
     >>> bool(np.median(result.recovery_time()) < 5 * 16**3)
     True
     """
-    if not hasattr(source, "dim") or hasattr(source, "shape"):  # rows, which are given no label
+    if not is_source(source):  # rows, which are given no label
         rows = inputs(source)
         source = Dataset(rows, np.full(len(rows), -1, np.float32))
     task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
@@ -97,7 +98,7 @@ def spherical_sgd(
     nodes = on.kernel_input(smoothing_nodes(objective, space.dim, smoothing), DOUBLE)
     rule = Rule(objective.for_kernels(on, DOUBLE), nodes, on.kernel_input(target, DOUBLE), level)
     rates = objective.sign * np.array(lrs)
-    descent = Descent(task, rule, rates, float_dtype(dtype), on, thread_count(threads))
+    request = SgdRequest(task, rule, rates, float_dtype(dtype), on, thread_count(threads))
     kind = FullEngine if space.reduced is None else OverlapEngine
     settings: dict[str, Any] = {
         "learner": "spherical_sgd",
@@ -108,12 +109,12 @@ def spherical_sgd(
         "engine": engine,
         "init_overlap": None if init_overlap is None else space.named("init_overlap", init_overlap),
         "stop_at": None if stop_at is None else space.named("stop_at", stop_at),
-        "dtype": descent.dtype.name,
+        "dtype": request.dtype.name,
         "replicas": [{"lr": rate} for rate in lrs],
         "device": on.name,
     }
     return run_loop(
-        kind(space, keys, space.starts(keys, init_overlap), descent),
+        kind(space, keys, space.starts(keys, init_overlap), request),
         steps=steps,
         times=measuring_steps(at, steps),
         key=key,

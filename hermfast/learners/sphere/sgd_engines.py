@@ -25,7 +25,7 @@ _CALL_STEPS = 1 << 14  # of the chain in one kernel call, for each group of repl
 _ROUND_STEPS = 1 << 21  # after which the replicas still running are grouped afresh
 
 
-class Descent(NamedTuple):
+class SgdRequest(NamedTuple):
     """A checked request."""
 
     task: Task
@@ -40,9 +40,9 @@ class _Group:
     """Copies of some replicas' state on a device, as kernels take them."""
 
     def __init__(self, engine: "SgdEngine", rows: Any) -> None:
-        self._engine, self.rows, xp = engine, rows, engine.descent.on.xp
+        self._engine, self.rows, xp = engine, rows, engine.request.on.xp
         self.states = xp.asarray(engine.states[rows])
-        self.rates = xp.asarray(engine.descent.rates[rows])
+        self.rates = xp.asarray(engine.request.rates[rows])
         self.status, self.ended = (xp.full(len(rows), RUNNING, np.int64) for _ in range(2))
 
     def running(self) -> Array:
@@ -54,29 +54,29 @@ class _Group:
 
 
 class SgdEngine(SphereEngine):
-    def __init__(self, space: Space, keys: list[Key], states: Array, descent: Descent) -> None:
+    def __init__(self, space: Space, keys: list[Key], states: Array, request: SgdRequest) -> None:
         super().__init__(space, keys, states)
-        self.descent = descent
-        if np.isfinite(descent.rule.level):
-            along = np.abs((states * to_host(descent.rule.target)).sum(axis=1))
-            self.stopped_at[along >= descent.rule.level * (1 - 1e-12)] = 0
+        self.request = request
+        if np.isfinite(request.rule.level):
+            along = np.abs((states * to_host(request.rule.target)).sum(axis=1))
+            self.stopped_at[along >= request.rule.level * (1 - 1e-12)] = 0
 
 
 class FullEngine(SgdEngine):
     """All ``dim`` weights, on samples from any source."""
 
     def advance(self, step: int, on_work: OnWork) -> None:
-        if self.descent.on.name == "cpu":
+        if self.request.on.name == "cpu":
             jobs = [self._one_replica(r, step) for r in self.running()]
-            run_jobs(jobs, self.descent.threads, on_work)
+            run_jobs(jobs, self.request.threads, on_work)
         elif self.running():
             self._all_replicas(step, on_work)
 
     def _data_digest(self) -> Array:
-        return task_digest(self.descent.task, self.descent.on)
+        return task_digest(self.request.task, self.request.on)
 
     def _one_replica(self, r: int, last: int) -> Job:
-        task, rule, rates, dtype, on, _ = self.descent
+        task, rule, rates, dtype, on, _ = self.request
         descend, tile = on.kernels("sphere").descend, tile_rows(task.dim, 1 << 14)
         for span, x, y in tiles("source", task, self.keys[r], dtype, self.step, last, tile):
             done, status = descend(self.states[r], x, y, rates[r], rule)
@@ -87,7 +87,7 @@ class FullEngine(SgdEngine):
             yield done
 
     def _all_replicas(self, last: int, on_work: OnWork) -> None:
-        task, rule, _, dtype, on, _ = self.descent
+        task, rule, _, dtype, on, _ = self.request
         group, descend = _Group(self, self.running()), on.kernels("sphere").descend_replicas
         feed = Feed(
             on, "source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype
@@ -105,10 +105,10 @@ class FullEngine(SgdEngine):
 class OverlapEngine(SgdEngine):
     """The planted coordinates alone; ``hermfast_kernels.cpu.chain`` explains why they suffice."""
 
-    def __init__(self, space: Space, keys: list[Key], states: Array, descent: Descent) -> None:
-        super().__init__(space, keys, states, descent)
+    def __init__(self, space: Space, keys: list[Key], states: Array, request: SgdRequest) -> None:
+        super().__init__(space, keys, states, request)
         assert space.reduced is not None
-        laws = [law.for_kernels(descent.on, DOUBLE) for law in space.reduced.laws]
+        laws = [law.for_kernels(request.on, DOUBLE) for law in space.reduced.laws]
         self._chain = Chain(laws[0], laws[-1], len(laws) == 2, space.dim - space.size - 1)
         self._stream = stream(with_part(self.keys[0], Part.CHAIN))
 
@@ -117,22 +117,22 @@ class OverlapEngine(SgdEngine):
             if not (running := self.running()):
                 break
             jobs = [self._group(rows, span) for rows in self._groups(running)]
-            run_jobs(jobs, self.descent.threads, on_work)
+            run_jobs(jobs, self.request.threads, on_work)
             on_work((len(self.states) - len(running)) * (span.stop - span.start))
 
     def _groups(self, running: list[int]) -> list[Array]:
-        on, threads = self.descent.on, self.descent.threads
+        on, threads = self.request.on, self.request.threads
         if on.name != "cpu":
             return [np.array(running)]
         count = max(-(-len(running) // on.kernels("chain").LANES), min(threads, len(running)))
         return np.array_split(running, count)
 
     def _group(self, rows: Array, steps: slice) -> Job:
-        group, on = _Group(self, rows), self.descent.on
+        group, on = _Group(self, rows), self.request.on
         state = group.states, group.status, group.ended, group.rates
         source = on.xp.asarray(self.replica_ids[rows]), self._stream, self._chain
         for span in spans(steps.start, steps.stop, _CALL_STEPS):
-            on.kernels("chain").advance(*state, *source, self.descent.rule, span.start, span.stop)
+            on.kernels("chain").advance(*state, *source, self.request.rule, span.start, span.stop)
             yield len(rows) * (span.stop - span.start)
             if not group.running().any():
                 break

@@ -16,7 +16,7 @@ def draw(skewness: float, kurtosis: float) -> Figure:
     near, whole = figure.subplots(1, 2)
     sizes = np.linspace(0, 2, _POINTS)
     for degree, colour in zip(_DEGREES, COLOURS, strict=False):
-        lowest = [kurtosis_range(size, degree)[0] for size in sizes]
+        lowest = [kurtosis_range(size, degree=degree)[0] for size in sizes]
         near.plot(sizes, lowest, color=colour, label=f"degree {degree}")
     near.set(title="The lowest kurtosis of each degree", xlim=(0, 2), ylim=(-2.3, 6))
 

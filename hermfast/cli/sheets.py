@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from hermfast.experiments.figures import COLOURS
+from hermfast.experiments import figures
 from hermfast.models.base import Model
 from hermfast_kernels.types import Array
 
@@ -39,7 +39,7 @@ def _images(real: Array, model: Model) -> Figure:
         padded = np.concatenate([scaled, np.ones((-len(scaled) % _PER_ROW, *scaled.shape[1:]))])
         sheet = np.vstack([np.hstack(row) for row in np.split(padded, len(padded) // _PER_ROW)])
         axes.imshow(sheet, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-        axes.set_title(title, fontsize=10)
+        figures.title(axes, title)
         axes.set_axis_off()
     return figure
 
@@ -56,11 +56,11 @@ def _histograms(real: Array, model: Model, names: list[str] | None) -> Figure:
             fake[:, j],
             edges.tolist(),
             density=True,
-            color=COLOURS[1],
+            color=figures.colour(1),
             histtype="step",
             label="generated",
         )
-        axes.set_title((names and names[j]) or f"column {j}", fontsize=10, parse_math=False)
+        figures.title(axes, (names and names[j]) or f"column {j}")
         axes.set_yticks([])
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
