@@ -1,4 +1,4 @@
-"""Holds every library to one core, and prints the table of ratios at the end."""
+"""Holds every library to one core, and prints the report at the end."""
 
 import os
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 from threadpoolctl import threadpool_limits
 
-from bench.ratios import table
+from bench import report
 
 CORES = sorted(os.sched_getaffinity(0))
 os.sched_setaffinity(0, CORES[:1])  # before JAX and PyTorch size their thread pools
@@ -14,8 +14,8 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 
 collect_ignore = ["gpu.py"]  # a script that needs CuPy; scripts/check-gpu runs it
 
-_PASSES = 4
-_best_seconds, _notes = {}, []
+_PASSES = 3
+_best_seconds, _notes, _left_out = {}, [], []
 
 
 def pytest_collection_modifyitems(items):
@@ -66,8 +66,16 @@ def use_cores():
     pin(1)
 
 
+def pytest_deselected(items):
+    _left_out.extend(items)
+
+
 @pytest.hookimpl(trylast=True)
-def pytest_terminal_summary(terminalreporter):
-    terminalreporter.section("best time per sample or value; ratios above 1 favour hermfast")
-    for line in (*table(_best_seconds), *_notes):
-        terminalreporter.write_line(line)
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    text = report.report(_best_seconds, _notes, len(CORES))
+    terminalreporter.section("best time per unit of work; ratios above 1 favour hermfast")
+    terminalreporter.write_line(text)
+    whole = config.args == ["bench"] and not _left_out and not config.option.collectonly
+    if whole and exitstatus == pytest.ExitCode.OK and _best_seconds:
+        report.write(text)
+        terminalreporter.write_line(f"\nWrote {report.PAGE}")

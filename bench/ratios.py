@@ -1,119 +1,151 @@
-"""The comparisons that the table reports."""
+"""The comparisons that the report makes."""
 
+from itertools import product
 from typing import NamedTuple
+
+from bench.workload import WIDTH
+
+GRID_DIMS, GRID_WIDTHS = (8, 128, 1024, 4096), (1, 12, 64, 512, 4096)
+GRID_BATCHES = 1, 4, 33, 1024
+GRID = list(product(GRID_DIMS, GRID_WIDTHS, GRID_BATCHES))
 
 
 class Comparison(NamedTuple):
-    """The speed of ``ours`` as a multiple of the fastest of ``peers``; all name benchmarks."""
+    """The speed of ``ours`` as a multiple of the fastest of ``peers``; all name benchmarks.
+
+    ``needs`` maps a limit of ``test_hardware.py`` to how much of it one unit of the work takes.
+    """
 
     work: str
     peer: str
     ours: str
     peers: tuple[str, ...]
     target: float | None
+    needs: dict[str, float]
 
 
-_JAX = "jax", "jax unrolled"
-_TORCH = "optim.SGD", "bare autograd", "no autograd"
+def training(dim, width=WIDTH, dtype="float32"):
+    """A sample's multiply-adds, if the update skips half of the units."""
+    return {f"multiply-add-{dtype}": 1.5 * dim * width}
+
+
+def _against(work, ours, needs, *rivals):
+    """Each rival is its name, the target, and its benchmarks."""
+    return [
+        Comparison(work, name, ours, tuple(peers), goal, needs) for name, goal, *peers in rivals
+    ]
+
+
+def _jax(suffix):
+    return f"jax-{suffix}", f"jax unrolled-{suffix}"
 
 
 def _batch_one(dim, torch_target):
-    work, ours = f"batch-1 SGD, d = {dim}", f"hermfast-{dim}-1"
-    yield Comparison(work, "JAX jit + scan", ours, tuple(f"{n}-{dim}-1" for n in _JAX), 3.5)
-    yield Comparison(work, "SGEMM, same flops", ours, (f"sgemm-{dim}",), 0.85)
-    for name in _TORCH:
-        yield Comparison(work, f"PyTorch, {name}", ours, (f"{name}-{dim}-1",), torch_target)
+    return _against(
+        f"batch-1 SGD, d = {dim}",
+        f"hermfast-{dim}-1",
+        training(dim),
+        ("JAX jit + scan", 5, *_jax(f"{dim}-1")),
+        ("SGEMM, same flops", 1, f"gemm-float32-{dim}"),
+        ("PyTorch, optim.SGD", torch_target, f"optim.SGD-{dim}-1"),
+        ("PyTorch, bare autograd", torch_target, f"bare autograd-{dim}-1"),
+        ("PyTorch, no autograd", torch_target, f"no autograd-{dim}-1"),
+    )
 
 
-_BATCHED = tuple(f"{name}-128-256" for name in _JAX + _TORCH)
+def _prediction(dim):
+    return _against(
+        f"prediction, d = {dim}",
+        f"predict-hermfast-{dim}",
+        {"multiply-add-float32": dim * WIDTH},
+        ("JAX jit", None, f"predict-jax-{dim}"),
+        ("SGEMM, same flops", 0.9, f"predict-gemm-{dim}"),
+    )
+
+
+def _sampling(dtype, size, numpy_target, mkl_target):
+    return _against(
+        f"degree-3 samples, {dtype}",
+        f"sample-hermfast-{dtype}",
+        {"write": size},
+        ("NumPy + hermeval", numpy_target, f"sample-numpy-{dtype}"),
+        ("MKL, normals alone", mkl_target, "mkl-SFMT19937", "mkl-ARS5"),
+    )
+
+
+_BATCHED = (
+    *_jax("128-256"),
+    *(f"{n}-128-256" for n in ("optim.SGD", "bare autograd", "no autograd")),
+)
+_ICA_VALUES, _T_SHIRT_VALUES = 200_000 * 64, 6000 * 784
+_ICA_ROUND = {"multiply-add-float32": 2 * 64 * _ICA_VALUES}
+_GAN = {"multiply-add-float32": 100 * _T_SHIRT_VALUES * (2 * 100 + 6 * 128)}
+_CELL = {"multiply-add-float32": 280_000 * 1.5 * 128 * WIDTH / 2}  # on two cores
+_STEP = training(128)
+
+# fmt: off
 COMPARISONS = [
     *_batch_one(128, 100),
     *_batch_one(784, 25),
-    Comparison(
-        "batch-256 SGD, d = 128", "faster of JAX, PyTorch", "hermfast-128-256", _BATCHED, 1.3
-    ),
-    Comparison("degree-3 samples", "NumPy + hermeval", "sample-hermfast", ("sample-numpy",), 10),
-    Comparison(
-        "estimate to order 4", "four kstat calls", "estimate-hermfast", ("estimate-kstat",), 20
-    ),
-    Comparison(
-        "10,000 degree-3 targets", "loop over fsolve", "solve-hermfast", ("solve-fsolve",), 20
-    ),
-    Comparison("GAN, 100 epochs", "PyTorch", "gan-hermfast", ("gan-torch",), 1.5),
-    Comparison("direct fit", "our GAN", "direct-fit", ("gan-hermfast",), 20),
-    Comparison("reading 10× IDX, per copy", "1×", "read-idx-10", ("read-idx-1",), 0.9),
-    Comparison("reading 10× CSV, per copy", "1×", "read-table-10", ("read-table-1",), 0.9),
-    Comparison(
-        "spherical SGD, d = 64",
-        "JAX jit + scan",
-        "sphere-full-64",
-        ("sphere-jax-1", "sphere-jax-8"),
-        12,
-    ),
-    Comparison(
-        "overlap engine, d = 1024",
-        "our full engine",
-        "sphere-overlap-1024",
-        ("sphere-full-1024",),
-        50,
-    ),
-    Comparison(
-        "overlap engine, d = 10⁶",
-        "itself at d = 1024",
-        "sphere-overlap-1000000",
-        ("sphere-overlap-1024",),
-        1,
-    ),
-    Comparison(
-        "FastICA iteration",
-        "scikit-learn",
-        "ica-hermfast-64",
-        ("ica-sklearn-64-C", "ica-sklearn-64-F"),
-        2,
-    ),
-    Comparison(
-        "one-unit iteration",
-        "scikit-learn",
-        "ica-hermfast-1",
-        ("ica-sklearn-1-C", "ica-sklearn-1-F"),
-        3,
-    ),
-    Comparison(
-        "FastICA, whole fit", "scikit-learn", "ica-fit-hermfast", ("ica-fit-sklearn",), None
-    ),
-    Comparison("FastICA, whole fit", "Picard-O", "ica-fit-hermfast", ("ica-fit-picard",), None),
-    Comparison(
-        "NLGP, 8 erf units", "JAX jit + scan", "nlgp-hermfast", ("nlgp-jax-1", "nlgp-jax-8"), 5
-    ),
-    Comparison("its steps alone, 8 units", "16 units, in blocks", "narrow-8", ("narrow-16",), None),
-    Comparison("its steps alone, 1 unit", "16 units, in blocks", "narrow-1", ("narrow-16",), None),
-    Comparison("embedded SGD step", "hf.train", "embedded-256", ("hermfast-128-1",), 0.9),
-    Comparison("embedded, 32 rows a call", "hf.train", "embedded-32", ("hermfast-128-1",), 0.9),
-    Comparison("embedded, 1 row a call", "hf.train", "embedded-1", ("hermfast-128-1",), None),
-    Comparison("SGD with a checkpoint", "without", "checkpoint-True", ("checkpoint-False",), None),
-    Comparison("sweep, two workers", "one worker", "sweep-local-2", ("sweep-local-1",), 1.8),
-    Comparison(
-        "sweep, two Dask workers", "one Dask worker", "sweep-Dask-2", ("sweep-Dask-1",), 1.8
-    ),
-    Comparison("1,000 cells, per cell", "100 cells", "cells-1000", ("cells-100",), 0.9),
-    Comparison("four replicas, two cores", "one core", "replicas-2", ("replicas-1",), 1.8),
+    *_against("batch-1 SGD, d = 128, float64", "hermfast-double", training(128, dtype="float64"),
+              ("JAX jit + scan", None, *_jax("double")),
+              ("DGEMM, same flops", None, "gemm-float64-128")),
+    *_against("batch-256 SGD, d = 128", "hermfast-128-256", _STEP,
+              ("faster of JAX, PyTorch", 1.3, *_BATCHED)),
+    *_prediction(128),
+    *_prediction(784),
+    *_sampling("float32", 4, 15, 2.5),
+    *_sampling("float64", 8, None, None),
+    *_against("estimate to order 4", "estimate-hermfast", {"read": 8},
+              ("four kstat calls", 20, "estimate-kstat")),
+    *_against("10,000 degree-3 targets", "solve-hermfast", {},
+              ("loop over fsolve", 20, "solve-fsolve")),
+    *_against("GAN, 100 epochs", "gan-hermfast", _GAN, ("PyTorch", 1.5, "gan-torch")),
+    *_against("direct fit", "direct-fit", {"multiply-add-float64": _T_SHIRT_VALUES * 784 / 2},
+              ("our GAN", 20, "gan-hermfast")),
+    *_against("reading 10× IDX, per copy", "read-idx-10", {"write": 60_000 * 784},
+              ("1×", 0.9, "read-idx-1")),
+    *_against("reading 10× CSV, per copy", "read-table-10", {"write": 8 * 1000 * 784},
+              ("1×", 0.9, "read-table-1")),
+    *_against("spherical SGD, d = 64", "sphere-full-64", {"multiply-add-float64": 3 * 64},
+              ("JAX jit + scan", 12, "sphere-jax-1", "sphere-jax-8")),
+    *_against("overlap engine, d = 1024", "sphere-overlap-1024", {},
+              ("our full engine", 100, "sphere-full-1024")),
+    *_against("overlap engine, d = 10⁶", "sphere-overlap-1000000", {},
+              ("itself at d = 1024", 1, "sphere-overlap-1024")),
+    *_against("FastICA iteration", "ica-hermfast-64", _ICA_ROUND,
+              ("scikit-learn", 2, "ica-sklearn-64-C", "ica-sklearn-64-F")),
+    *_against("one-unit iteration", "ica-hermfast-1", {"read": 4 * _ICA_VALUES},
+              ("scikit-learn", 3, "ica-sklearn-1-C", "ica-sklearn-1-F")),
+    *_against("FastICA, whole fit", "ica-fit-hermfast", {},
+              ("scikit-learn", None, "ica-fit-sklearn"), ("Picard-O", None, "ica-fit-picard")),
+    *_against("NLGP, 8 erf units", "nlgp-hermfast", {"multiply-add-float32": 2 * 100 * 8},
+              ("JAX jit + scan", 5, "nlgp-jax-1", "nlgp-jax-8")),
+    *_against("its steps alone, 8 units", "narrow-8", {"multiply-add-float32": 2 * 100 * 8},
+              ("16 units, in blocks", None, "narrow-16")),
+    *_against("its steps alone, 1 unit", "narrow-1", {"multiply-add-float32": 2 * 100},
+              ("16 units, in blocks", None, "narrow-16")),
+    *_against("embedded SGD step", "embedded-256", _STEP, ("hf.train", 0.9, "hermfast-128-1")),
+    *_against("embedded, 32 rows a call", "embedded-32", _STEP,
+              ("hf.train", 0.9, "hermfast-128-1")),
+    *_against("embedded, 1 row a call", "embedded-1", _STEP,
+              ("JAX jit + scan", None, *_jax("128-1"))),
+    *_against("SGD with a checkpoint", "checkpoint-True", _STEP,
+              ("without", None, "checkpoint-False")),
+    *_against("sweep, two workers", "sweep-local-2", _CELL, ("one worker", 1.8, "sweep-local-1")),
+    *_against("sweep, two Dask workers", "sweep-Dask-2", _CELL,
+              ("one Dask worker", 1.8, "sweep-Dask-1")),
+    *_against("1,000 cells, per cell", "cells-1000", {}, ("100 cells", 0.9, "cells-100")),
+    *_against("four replicas, two cores", "replicas-2", training(128, WIDTH / 2),
+              ("one core", 1.8, "replicas-1")),
 ]
+# fmt: on
 
-
-def table(seconds):
-    """Markdown lines, from benchmark name → seconds per sample or value."""
-    yield "| work | peer | hermfast | peer's time | ratio | target |"
-    yield "|---|---|---|---|---|---|"
-    for work, peer, ours, peers, target in COMPARISONS:
-        if all(name in seconds for name in (ours, *peers)):
-            best = min(seconds[name] for name in peers)
-            ratio = best / seconds[ours]
-            goal = "none" if target is None else f"{target:g}×" + " (missed)" * (ratio < target)
-            cells = work, peer, _time(seconds[ours]), _time(best), f"{ratio:.3g}×", goal
-            yield f"| {' | '.join(cells)} |"
-
-
-def _time(seconds):
-    units = {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}
-    unit = next((name for name, size in units.items() if seconds >= size), "ns")
-    return f"{seconds / units[unit]:.3g} {unit}"
+# benchmark → what it is, and the seconds that it should stay under
+START_UP = {
+    "start-numba": ("`import numba`, which is part of all below", None),
+    "start-import": ("`import hermfast`", 1),
+    "start-help": ("`hermfast --help`", 1),
+    "start-warm": ("a first small result, kernels cached", 2),
+    "start-cold": ("the same, compiling them", 30),
+}

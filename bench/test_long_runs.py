@@ -36,7 +36,7 @@ def sweep(experiment, cells, **options):
 def timed(record, note, where, count, **options):
     def run():
         idle = 1 - sweep(ONE_SECOND, CELLS * count, **options) / count
-        note(f"{count} {where} worker(s): {idle:.1%} of the time is outside the cells")
+        note(f"A sweep with {count} × {where} workers spends {idle:.1%} of its time outside cells.")
 
     record(f"sweep-{where}-{count}", run, CELLS * count)
 
@@ -103,8 +103,8 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 def test_memory(note):
     peak_megabytes(ONE_SECOND, 1)  # compiling takes memory too
     short, long = (peak_megabytes(ONE_SECOND | {"steps": steps}, 1) for steps in (10**6, 10**7))
-    note(f"peak memory: {short:.0f} MB for 10⁶ steps, {long:.0f} MB for 10⁷")
+    note(f"Peak memory is {short:.0f} MB for 10⁶ steps, and {long:.0f} MB for 10⁷.")
     assert long < 1.02 * short
     few, some, many = (peak_megabytes(TINY, cells) for cells in (100, 300, 1000))
-    note(f"peak memory: {few:.0f}, {some:.0f} and {many:.0f} MB for 100, 300 and 1,000 cells")
+    note(f"Peak memory is {few:.0f}, {some:.0f} and {many:.0f} MB for 100, 300 and 1,000 cells.")
     assert many - some < 1.5 * (some - few) * 700 / 200 + 2

@@ -1,23 +1,42 @@
 import numpy as np
+import pytest
 from numpy.polynomial.hermite_e import hermeval
 
 import hermfast as hf
 from bench.workload import COEF
 
-ROWS, DIM = 32_768, 128
+ROWS, DIM, TILES = 32_768, 128, 128  # tiles keep the peers' temporaries in cache
+each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
-def test_hermfast(record):
-    model, out = hf.HermiteModel(COEF, dim=DIM), np.empty((ROWS, DIM), np.float32)
-    record("sample-hermfast", lambda: model.sample(ROWS, rng=0, out=out, threads=1), out.size, 40)
-
-
-def test_numpy(record):
-    rng, coef = np.random.default_rng(0), np.array(COEF, np.float32)
-    out = np.empty((ROWS, DIM), np.float32)
+@each_dtype
+def test_hermfast(record, dtype):
+    model, out = hf.HermiteModel(COEF, dim=DIM), np.empty((ROWS, DIM), dtype)
 
     def run():
-        for tile in np.split(out, 128):  # so that hermeval's temporaries stay in cache
-            tile[:] = hermeval(rng.standard_normal(dtype=np.float32, out=tile), coef)
+        model.sample(ROWS, rng=0, out=out, threads=1)
 
-    record("sample-numpy", run, out.size)
+    record(f"sample-hermfast-{dtype}", run, out.size, 40)
+
+
+@each_dtype
+def test_numpy(record, dtype):
+    rng, coef, out = np.random.default_rng(0), np.array(COEF, dtype), np.empty((ROWS, DIM), dtype)
+
+    def run():
+        for tile in np.split(out, TILES):
+            tile[:] = hermeval(rng.standard_normal(dtype=dtype, out=tile), coef)
+
+    record(f"sample-numpy-{dtype}", run, out.size)
+
+
+@pytest.mark.parametrize("generator", ["SFMT19937", "ARS5"])
+def test_mkl(record, generator):
+    """Its fastest generators and method. mkl_random has only float64, and no ``out``."""
+    rng = pytest.importorskip("mkl_random").MKLRandomState(0, brng=generator)
+
+    def run():
+        for _ in range(TILES):
+            rng.standard_normal(ROWS * DIM // TILES, method="ICDF")
+
+    record(f"mkl-{generator}", run, ROWS * DIM, 20)

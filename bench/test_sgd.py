@@ -1,12 +1,13 @@
 from functools import partial
 
+import jax
 import numpy as np
 import pytest
 import torch
 
 import hermfast as hf
 from bench.peers import jax_sgd, torch_sgd
-from bench.workload import LR, WIDTH, task
+from bench.workload import LR, WIDTH, gemm, task
 
 
 def ours(net, steps, batch, replicas=1, threads=1):
@@ -39,12 +40,18 @@ def test_sgd(record, name, dim, batch):
     record(f"{name}-{dim}-{batch}", run, steps * batch)
 
 
-@pytest.mark.parametrize("dim", [128, 784])
-def test_sgemm(record, dim):
-    size = 2048
-    left, right, out = np.random.default_rng(0).standard_normal((3, size, size), np.float32)
-    samples = 2 * size**3 / (4 * dim * WIDTH)
-    record(f"sgemm-{dim}", lambda: np.matmul(left, right, out=out), samples)
+@pytest.mark.parametrize("name", ["hermfast", "jax", "jax unrolled"])
+def test_float64(record, name):
+    runner, rows = CONTENDERS[name]
+    with jax.enable_x64():
+        run = runner(hf.TwoLayerNet(128, WIDTH, dtype=np.float64, rng=0), rows // 2, 1)
+        record(f"{name}-double", run, rows // 2)
+
+
+@pytest.mark.parametrize(("dtype", "dim"), [("float32", 128), ("float32", 784), ("float64", 128)])
+def test_gemm(record, dtype, dim):
+    run, products = gemm(dtype)
+    record(f"gemm-{dtype}-{dim}", run, products / (2 * dim * WIDTH))
 
 
 @pytest.mark.parametrize("cores", [1, 2])

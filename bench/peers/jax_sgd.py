@@ -5,40 +5,47 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from bench.workload import LR, WIDTH, series
+from bench.workload import LR, series
 
 
-def _step(weights, batch):
+def _step(lr, weights, batch):
     # Gradients by hand: as fast as jax.grad at dim 128, and a little faster at 784.
     (W, b, a), (x, y) = weights, batch
     h = x @ W + b
     active = jnp.maximum(h, 0)
-    signal = (y - active @ a / WIDTH) * (2 * LR / WIDTH / len(y))
+    signal = (y - active @ a / len(a)) * (2 * lr / len(a) / len(y))
     delta = jnp.where(h > 0, signal[:, None] * a, 0)
     change = x[0][:, None] * delta[0] if len(y) == 1 else x.T @ delta
     return (W + change, b + delta.sum(axis=0), a + signal @ active), None
 
 
-def fit(weights, x, y, unroll=1):
+def fit(weights, x, y, unroll=1, lr=LR):
     """x is (steps, batch, dim) and y is (steps, batch)."""
-    return jax.lax.scan(_step, weights, (x, y), unroll=unroll)[0]
+    return jax.lax.scan(partial(_step, lr), weights, (x, y), unroll=unroll)[0]
 
 
-@partial(jax.jit, static_argnums=(2, 3, 4))
-def _train(weights, key, steps, batch, unroll):
+@partial(jax.jit, static_argnums=(2, 3, 4, 5))
+def _train(weights, key, steps, batch, unroll, lr=LR):
     label_key, input_key = jax.random.split(key)
-    y = jax.random.rademacher(label_key, (steps, batch), jnp.float32)
-    z = jax.random.normal(input_key, (steps, batch, len(weights[0])))
-    return fit(weights, jnp.where(y[..., None] > 0, series(z), z), y, unroll)
+    y = jax.random.rademacher(label_key, (steps, batch), weights[0].dtype)
+    z = jax.random.normal(input_key, (steps, batch, len(weights[0])), y.dtype)
+    return fit(weights, jnp.where(y[..., None] > 0, series(z), z), y, unroll, lr)
+
+
+@jax.jit
+def predict(weights, x):
+    """x is (tiles, rows, dim)."""
+    W, b, a = weights
+    return jax.lax.map(lambda tile: jnp.maximum(tile @ W + b, 0) @ a / len(a), x)
 
 
 def from_net(net):
     return tuple(jnp.array(values) for values in (net.W.T, net.b, net.a))
 
 
-def runner(net, steps, batch, unroll=1):
+def runner(net, steps, batch, unroll=1, lr=LR):
     weights, key = from_net(net), jax.random.key(0)
-    return lambda: jax.block_until_ready(_train(weights, key, steps, batch, unroll))
+    return lambda: jax.block_until_ready(_train(weights, key, steps, batch, unroll, lr))
 
 
 def replicas_runner(net, steps, replicas):
