@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 # Before Numba loads, since it reads this once.
 os.environ.setdefault("NUMBA_ENABLE_CUDASIM", "1")  # scripts/check-gpu sets it to 0
@@ -10,6 +12,7 @@ import pytest
 from hypothesis import settings
 
 import hermfast as hf
+import hermfast_kernels
 from hermfast.data.fashion import DEBIAN_FOLDER
 from hermfast.experiments import kinds, toml_files
 from hermfast.experiments.context import Context
@@ -75,6 +78,13 @@ def python(tmp_path):
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def own_kernels(tmp_path):
+    """A copy of the kernels in the folder where ``python`` runs, which is first on its path."""
+    source, ignore = Path(hermfast_kernels.__file__).parent, shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(source, tmp_path / "hermfast_kernels", ignore=ignore)
 
 
 @pytest.fixture(autouse=True)

@@ -9,12 +9,35 @@ from hermfast.cli import main
 from hermfast.cumulants.diagrams import most_units
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
     found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert found
     return found
+
+
+def pages_with(language):
+    return [page for page in PAGES if f"```{language}\n" in (ROOT / page).read_text("utf-8")]
+
+
+def test_no_page_of_examples_is_left_out():
+    tests = (ROOT / name for name in ("tests/test_docs.py", "tests/gpu/test_arrays.py"))
+    text = "".join(path.read_text("utf-8") for path in tests)
+    assert [page for page in pages_with("python") if f'"{page}"' not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text("utf-8")
+    ):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
@@ -50,7 +73,7 @@ def test_the_cumulant_examples():
 def test_the_fitting_example():
     names = {}
     exec(blocks("docs/real-data.md", "python")[0], names)
-    assert max(names["quality"]) < 1e-9
+    assert max(vars(names["quality"]).values()) < 1e-9
     assert not names["series"].coef[:, 5].any()
 
 

@@ -1,19 +1,16 @@
 """Living inside other people's programs."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hermfast as hf
-import hermfast_kernels
 
 SETUP = """
 import hermfast as hf
@@ -30,13 +27,6 @@ out = np.empty(1, np.uint32)
 hf.Key(0).fill_words(out)
 print(f"{out[0]:x}", len(random_words.stats.cache_hits), random_words.stats.cache_path is not None)
 """
-
-
-@pytest.fixture
-def own_kernels(tmp_path):
-    """A copy of the kernels in the folder where ``python`` runs, which is first on its path."""
-    source, ignore = Path(hermfast_kernels.__file__).parent, shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(source, tmp_path / "hermfast_kernels", ignore=ignore)
 
 
 def test_import_loads_no_extras_and_compiles_nothing(python):
@@ -77,6 +67,12 @@ def test_editing_a_helper_in_another_file_runs_the_new_code(python, own_kernels)
     helper = own_kernels / "scalar" / "philox.py"
     helper.write_text(helper.read_text().replace("ROUNDS = 10", "ROUNDS = 0"))
     assert python(FIRST_WORD, NUMBA_CACHE_DIR="") == "0 0 True"
+
+
+def test_compiling_is_announced_once_and_reading_the_cache_is_not(python, tmp_path):
+    code = "import sys; sys.stderr = sys.stdout" + FIRST_WORD + "hf.hermite.evaluate(1, [1])"
+    cold, warm = (python(code, NUMBA_CACHE_DIR=tmp_path / "cache") for _ in range(2))
+    assert (cold.count("hermfast: compiling"), warm.count("hermfast: compiling")) == (1, 0)
 
 
 def test_nothing_writable(python, own_kernels, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from tests.released.surface import signature
 
 torch = pytest.importorskip("torch")
 from hermfast.pytorch import SourceDataset  # noqa: E402
@@ -53,3 +54,8 @@ def test_the_convolutional_example_learns_from_a_clone(t_shirts):
     lines = subprocess.check_output([sys.executable, script, *options], text=True).splitlines()
     final = {tuple(line.split(",")[:2]): float(line.split(",")[3]) for line in lines[1:]}
     assert final["real", "real"] > final["isotropic", "real"] > 0.3
+
+
+def test_the_released_signature():
+    pinned = "(source, n=None, *, batch_size=None, start=0, dtype=float32, rng=None)"
+    assert signature(SourceDataset.__init__) == pinned

@@ -1,0 +1,83 @@
+"""A small object of every kind that can be saved, and a few numbers from every random stream."""
+
+import numpy as np
+
+import hermfast as hf
+
+X = np.sin(np.arange(36.0) ** 2).reshape(12, 3)
+Y = np.arange(12) % 2
+F = np.cos(np.arange(6.0)).reshape(3, 2) / 2
+FAR = 2**40 + 1  # a row whose counter has a high word
+
+
+def task():
+    return hf.Classification(hf.Gaussian(dim=3), hf.HermiteModel([0.4, 0.5, 0.3, 0.1], dim=3))
+
+
+def trained(steps, **options):
+    """Wide enough for look-ahead blocks."""
+    net, tests = hf.TwoLayerNet(3, 9, rng=1), {"real": task(), "ge": task().gaussian_equivalent()}
+    options |= {"tests": tests, "test_size": 20, "callback": hf.measure.ipr}
+    return net, hf.train(net, task(), steps=steps, lr=0.1, at=[0, 50, steps], rng=2, **options)
+
+
+def objects():
+    """By the name of the class that a file records."""
+    dense = hf.HermiteModel([0.1, 1, 0.2], F=F, W=X[:3], b=0.3, latent_mean=0.1, latent_cov=[1, 2])
+    spiked, (net, result) = hf.SpikedCumulant(3, 15, rng=3), trained(50)
+    strengths = {"mean_norm": 1, "cov_snr": 2, "cumulant_snr": 3, "correlated": True}
+    return {
+        "Key": hf.Key(2**63 + 5, 6, 7),
+        "Gaussian": hf.Gaussian(mean=[1, 2, 3], cov=F @ F.T + np.eye(3)),
+        "GaussianEquivalent": dense.gaussian_equivalent(),
+        "HermiteModel": dense,
+        "Expansion": hf.HermiteModel.from_activation("tanh", 3, standardize=True, F=F),
+        "TanhGenerator": hf.TanhGenerator(F, [0.1, 0.2, 0.3]),
+        "Rung": hf.HermiteModel.from_moments(skewness=0.5, kurtosis=3, dim=3).equivalent(3),
+        "SpikedCumulant": spiked,
+        "MixedCumulant": hf.MixedCumulant(4, **strengths, latent="laplace", rng=4),
+        "PlantedEquivalent": spiked.gaussian_equivalent(),
+        "NLGP": hf.NLGP((2, 3), 1, 3, power=1),
+        "Marginals": hf.clone(X, Y, kind="marginal").models[0],
+        "Mixture": hf.Mixture([spiked, dense], [3, 5], weights=[0.3, 0.7]),
+        "Teacher": hf.Teacher(3, {"u": [0, 1], "v": [0, 0, 1]}, noise=0.5, rng=5),
+        "Repeated": hf.Repeated(task(), times=2, batch_size=2),
+        "MatrixTensor": hf.MatrixTensor(4, order=3, matrix_noise=0.4, tensor_noise=0.5, rng=6),
+        "Classification": task(),
+        "Dataset": hf.Dataset(X, Y),
+        "TwoLayerNet": net,
+        "Result": result,
+    }
+
+
+def numbers(item, dtype=np.float64):
+    """What an object stands for, as one vector."""
+    if isinstance(item, hf.Model | hf.Task):
+        drawn = [item.sample(3, rng=7, start=start, dtype=dtype) for start in (0, FAR)]
+        parts = drawn if isinstance(item, hf.Model) else [a for pair in drawn for a in pair]
+    elif isinstance(item, hf.Key):
+        item.fill_words(words := np.empty(5, np.uint32), FAR)
+        parts = [words >> 16, words & 0xFFFF]
+    elif isinstance(item, hf.MatrixTensor):
+        parts = [item.spike, hf.spherical_descent(item, steps=2, lr=0.1, rng=7).weights]
+    elif isinstance(item, hf.TwoLayerNet):
+        parts = [item.W, item.b, item.a, item.predict(X[:2])]
+    else:
+        parts = [item.steps, *item.loss.values(), *item.gap("real", "ge"), item.measured["ipr"]]
+    return np.concatenate([np.ravel(part) for part in parts]).astype(float)
+
+
+def learners_draws():
+    """The streams that belong to no saved object."""
+    model, common = hf.SpikedCumulant(5, 15, rng=3), {"contrast": "he4", "replicas": 2, "rng": 8}
+    net = hf.TwoLayerNet(2, 2, parametrization="torch", rng=8)
+    draws = {
+        "torch weights": np.concatenate([net.W.ravel(), net.b, net.a, [net.c]]),
+        "gan": hf.fit_gan(X, latents=2, width=4, epochs=2, batch_size=5, lr=0.01, rng=8).F,
+        "surrogate": hf.fourier.surrogate(X[:3], rng=8),
+    }
+    for engine in ("full", "overlap"):
+        sgd = hf.spherical_sgd(model, steps=300, lr=1e-3, at=[0, 300], engine=engine, **common)
+        ica = hf.one_unit_ica(model, n=50, steps=2, fresh=True, engine=engine, **common)
+        draws |= {f"sphere, {engine}": sgd.overlap, f"one unit, {engine}": ica.overlap}
+    return {name: np.ravel(values).astype(float) for name, values in draws.items()}

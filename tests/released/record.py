@@ -1,0 +1,34 @@
+"""Record this version's files: ``python -m tests.released.record``.
+
+Run it when a release changes a format, or adds a kind of file. Older folders are never changed.
+"""
+
+import json
+from pathlib import Path
+
+import hermfast as hf
+from tests.released import runs
+from tests.released.objects import learners_draws, numbers, objects
+
+FILES = Path(__file__).with_name("files")
+PRESETS = "cumulant-ladder", "correlated-latents"
+
+
+def record(folder):
+    folder.mkdir(parents=True)
+    hf.save(folder / "objects.npz", made := objects())
+    known = {name: numbers(item) for name, item in made.items()} | learners_draws()
+    lines = (f"{json.dumps(name)}: {json.dumps(values.tolist())}" for name, values in known.items())
+    (folder / "known.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for name, learner in runs.LEARNERS.items():
+        learner(1, checkpoint=folder / f"checkpoint-{name}.npz")
+    for preset in PRESETS:
+        runs.run(preset, folder / preset, 150)
+    runs.sweep(folder / "sweep", [0.1, 0.2])
+    for path in list(folder.rglob("*")):
+        if path.is_file() and path.suffix not in (".npz", ".json"):  # figures, tables and locks
+            path.unlink()
+
+
+if __name__ == "__main__":
+    record(FILES / hf.__version__)

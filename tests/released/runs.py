@@ -1,0 +1,65 @@
+"""Small runs that leave checkpoints and folders, each of which a later call can extend."""
+
+import numpy as np
+
+import hermfast as hf
+from hermfast.cli import main
+from tests.released.objects import X, numbers, trained
+
+EXPERIMENT = {
+    "steps": 100,
+    "lr": 0.1,
+    "network": {"width": 4},
+    "measure": {"test_size": 10, "points": 2},
+    "data": {"dim": 3, "skewness": 0.5, "kurtosis": 1.0},
+}
+_SPIKED = hf.SpikedCumulant(5, 15, rng=3)
+
+
+def _sphere(engine):
+    options = {"contrast": "he4", "lr": 1e-3, "engine": engine, "rng": 8}
+    return lambda n, **kept: hf.spherical_sgd(_SPIKED, steps=50 * n, **options, **kept).overlap[
+        :, -1
+    ]
+
+
+def _descent(n, **kept):
+    model = hf.MatrixTensor(4, matrix_noise=0.4, tensor_noise=0.5, rng=6)
+    return hf.spherical_descent(model, steps=n, lr=0.1, rng=8, **kept).weights
+
+
+# name → f(length, checkpoint=), which gives the run's final state
+LEARNERS = {
+    "train": lambda n, **kept: numbers(trained(50 * n, **kept)[0]),
+    "sphere-full": _sphere("full"),
+    "sphere-overlap": _sphere("overlap"),
+    "one-unit": lambda n, **kept: hf.one_unit_ica(_SPIKED, n=99, steps=n, rng=8, **kept).weights,
+    "descent": _descent,
+    "gan": lambda n, **kept: hf.fit_gan(X, latents=2, width=4, epochs=n, rng=8, **kept).F,
+}
+
+
+def run(preset, folder, steps):
+    """A kind that saves a Result and networks, or one that saves a dict."""
+    small = {
+        "cumulant-ladder": [
+            "data.dim=3",
+            "network.width=4",
+            "measure.test_size=10",
+            "measure.points=2",
+        ],
+        "correlated-latents": ["dim=8", "points=2"],
+    }[preset]
+    changes = [
+        word for change in (*small, "replicas=1", f"steps={steps}") for word in ("--set", change)
+    ]
+    assert main(["run", preset, "--out", str(folder), *changes]) == 0
+    result = hf.load(folder / "result.npz")
+    if isinstance(result, hf.Result):
+        return result.steps, result.loss["non-gaussian"][:, -1]
+    table = result["table"]
+    return np.unique(table["step"]), table["overlap.v"][table["step"] == steps]
+
+
+def sweep(folder, rates):
+    return hf.sweep(EXPERIMENT, {"lr": rates}, out=folder, workers=1)

@@ -1,0 +1,95 @@
+"""What a release did, every later one must do. Mend the code, never the recorded files."""
+
+import importlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hermfast as hf
+from hermfast.cli import main
+from hermfast.store import CODECS
+from tests.released import runs, surface
+from tests.released.objects import learners_draws, numbers, objects
+from tests.released.record import FILES, PRESETS
+
+ROOT = Path(__file__).parents[2]
+_SINGLE = {"TwoLayerNet", "Result", "gan", "sphere, full", "one unit, full"}  # float32 inside
+
+
+@pytest.fixture(params=sorted(path.name for path in FILES.iterdir()))
+def release(request, tmp_path):
+    """A copy of the files that one release wrote."""
+    return shutil.copytree(FILES / request.param, tmp_path / "release")
+
+
+def known(release):
+    return json.loads((release / "known.json").read_text())
+
+
+def assert_known(name, values, expected):
+    tolerance = 2e-5 if name in _SINGLE else 1e-9
+    np.testing.assert_allclose(values, expected[name], tolerance, tolerance, err_msg=name)
+
+
+def test_public_names_flags_and_keys_are_as_pinned():
+    """Pin again only for a change that keeps every existing call working."""
+    assert surface.surface() == surface.PINNED.read_text("utf-8").splitlines()
+
+
+def test_the_api_page_lists_every_public_name():
+    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text("utf-8")))
+    for module in ("hermfast", *(f"hermfast.{name}" for name in surface.MODULES)):
+        assert set(importlib.import_module(module).__all__) - words == set()
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {hf.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
+def test_every_kind_is_recorded():
+    recorded = [item for path in FILES.glob("*/objects.npz") for item in hf.load(path).values()]
+    assert {type(item) for item in recorded} == {codec.cls for codec in CODECS.values()}
+
+
+def test_saved_objects_open_whole(release):
+    made = objects()
+    for name, item in hf.load(release / "objects.npz").items():
+        assert type(item) is type(made[name])
+        assert_known(name, numbers(item), known(release))
+    assert hf.load(release / "objects.npz")["Expansion"].truncation.error == pytest.approx(
+        made["Expansion"].truncation.error
+    )
+
+
+def test_the_same_program_draws_the_same_numbers(release):
+    made, expected = objects(), known(release)
+    drawn = {name: numbers(item) for name, item in made.items()} | learners_draws()
+    for name in expected:
+        assert_known(name, drawn[name], expected)
+        if name in made:
+            np.testing.assert_allclose(numbers(made[name], "f4"), expected[name], 2e-5, 2e-5)
+
+
+@pytest.mark.parametrize("name", runs.LEARNERS)
+def test_a_checkpoint_goes_on(release, name):
+    path, learner = release / f"checkpoint-{name}.npz", runs.LEARNERS[name]
+    assert path.exists()
+    np.testing.assert_allclose(learner(3, checkpoint=path), learner(3), atol=2e-5)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_runs_folder_is_drawn_and_goes_on(release, preset, tmp_path):
+    assert main(["plot", str(release / preset)]) == 0
+    steps, final = runs.run(preset, release / preset, 400)
+    fresh_steps, fresh_final = runs.run(preset, tmp_path / "fresh", 400)
+    assert 150 in set(steps) - set(fresh_steps)
+    np.testing.assert_allclose(final, fresh_final, atol=2e-5)
+
+
+def test_a_sweeps_cells_are_recognised(release):
+    assert runs.sweep(release / "sweep", [0.1, 0.2, 0.3]).ran == 1
+    assert np.isfinite(hf.load_sweep(release / "sweep").loss).all()
