@@ -39,15 +39,17 @@ from hermfast.result import DivergenceWarning, Gap, Result
 from hermfast.store import load, save
 
 if TYPE_CHECKING:
+    from hermfast.experiments.curves import plot
     from hermfast.experiments.sweeps.dataset import load_sweep
     from hermfast.experiments.sweeps.driver import SweepReport, sweep
     from hermfast.learners.ica.estimator import FastICA
 
-# These load scikit-learn or pydantic, which most programs never need.
+# These load scikit-learn, Matplotlib or pydantic, which most programs never need.
 _ON_FIRST_USE = {
     "FastICA": "learners.ica.estimator",
     "SweepReport": "experiments.sweeps.driver",
     "load_sweep": "experiments.sweeps.dataset",
+    "plot": "experiments.curves",
     "sweep": "experiments.sweeps.driver",
 }
 
@@ -94,6 +96,7 @@ __all__ = [
     "log_steps",
     "measure",
     "one_unit_ica",
+    "plot",
     "read_array",
     "recovery_exponent",
     "save",

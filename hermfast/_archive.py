@@ -120,8 +120,9 @@ def _encode(obj: Any, place: str, arrays: dict[str, Array], codecs: Codecs) -> A
         if type(obj) is codec.cls:
             return {"kind": kind, "fields": children(codec.split(obj).items())}
     raise TypeError(
-        f"cannot save {type(obj).__name__}{f' at {place}' if place else ''}: obj must be made of "
-        f"{', '.join(codecs)}, arrays, numbers, strings, lists and dicts with string keys"
+        f"cannot save {type(obj).__name__}{f' at {place}' if place else ''}: a file holds only "
+        "hermfast's own sources, networks, keys and results, arrays, numbers, strings, and lists "
+        "and dicts with string keys. Leave it out, or save its settings in its place"
     )
 
 

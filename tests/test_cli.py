@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import hermfast as hf
 from hermfast.cli import main
@@ -218,6 +220,30 @@ def test_cumulants_and_fit_of_a_table(cli):
     for model in ("lab-model.npz", "gan.npz"):
         assert len(cli(f"sample {model} -n 3").splitlines()) == 4
         cli(f"run small.toml --set lr=0.001 --set data={{file='{model}'}}")
+
+
+def test_one_class_of_a_table_in_natural_units(cli):
+    x = np.random.default_rng(0).gamma(4, size=(400, 2)).round() * [1000, 1]
+    table = np.column_stack([x[:, 0], np.arange(400) % 2, x[:, 1]])
+    np.savetxt("p.csv", table, delimiter=",", header="income,sick,stay", comments="")
+    printed = cli("fit p.csv --labels sick --label 1")
+    assert "fit with --standardize" in printed
+    assert (
+        f"{scipy.stats.skew(x[1::2, 1], bias=False):.3g}" == re.search(r"stay +(\S+)", printed)[1]
+    )
+    np.testing.assert_allclose(hf.load("p-model.npz").mean(), x[1::2].mean(axis=0))
+    assert "--standardize" not in cli("fit p.csv --columns income,stay --standardize --overwrite")
+    np.testing.assert_allclose(hf.load("p-model.npz").cov(), np.corrcoef(x.T), atol=1e-9)
+    assert "sick" in cli("fit p.csv --labels sik --label 1 --overwrite", 2)
+
+
+def test_a_saved_clone_is_an_experiments_task(cli):
+    x, y = hf.Teacher(3, [[0, 1]], rng=0).sample(200, rng=0)
+    hf.save("clone.npz", hf.clone(x, np.sign(y), kind="hermite"))
+    cli("run small.toml --set data={file='clone.npz'}")
+    assert "not a clone" in cli(
+        "run small.toml --set data={file='clone.npz'} --set measure.ladder=2", 2
+    )
 
 
 @pytest.mark.parametrize("shape", [(5, 6), (3, 4, 4), (64,)])

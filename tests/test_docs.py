@@ -72,7 +72,8 @@ def test_the_cumulant_examples():
 
 def test_the_fitting_example():
     names = {}
-    exec(blocks("docs/real-data.md", "python")[0], names)
+    exec("\n".join(blocks("docs/real-data.md", "python")), names)
+    assert names["result"].error["real"][0, -1] < 0.1
     assert max(vars(names["quality"]).values()) < 1e-9
     assert not names["series"].coef[:, 5].any()
 

@@ -16,7 +16,7 @@ from hermfast import _gpu
 from hermfast._archive import FORMAT_VERSION, library_versions
 from hermfast._threads import thread_count
 from hermfast._version import __version__
-from hermfast.cli import data, experiments, models, plot
+from hermfast.cli import cumulants, experiments, fit, models, plot
 from hermfast.result import Result
 from hermfast.store import load
 from hermfast_kernels.cpu.simd import PANEL_BYTES
@@ -38,24 +38,17 @@ def _top(
 app.command()(experiments.run)
 app.command()(experiments.sweep)
 app.command("list")(experiments.list_presets)
-for _command in (models.sample, models.solve, data.cumulants, data.fit, plot.plot):
+for _command in (models.sample, models.solve, cumulants.cumulants, fit.fit, plot.plot):
     app.command()(_command)
 
 
 @app.command()
 def info(
-    file: Annotated[Path | None, Argument(help="Describe this saved file instead.")] = None,
+    file: Annotated[Path | None, Argument(help="A saved file, or a folder of results.")] = None,
 ) -> None:
-    """Show versions and hardware, or what a saved file holds."""
+    """Show versions and hardware, what a saved file holds, or a sweep's final means."""
     if file is not None:
-        from hermfast.experiments.experiment import document_of
-        from hermfast.experiments.folders import result_file
-
-        document = document_of(loaded := load(result_file(file)))
-        if isinstance(loaded, Result):
-            print(f"{loaded}\n{loaded.key}\n{json.dumps(document or loaded.settings, default=str)}")
-        else:
-            print(loaded if document is None else json.dumps(document))
+        print(_described(file))
         return
     facts = library_versions() | {
         "file format": str(FORMAT_VERSION),
@@ -64,6 +57,19 @@ def info(
     }
     for name, value in facts.items():
         print(f"{name:<12} {value}")
+
+
+def _described(path: Path) -> str:
+    from hermfast.experiments.experiment import document_of
+    from hermfast.experiments.folders import result_file
+    from hermfast.experiments.sweeps import dataset, folder, means
+
+    if folder.is_sweep(path):
+        return means.final_table(dataset.read_cube(path))
+    document = document_of(loaded := load(result_file(path)))
+    if isinstance(loaded, Result):
+        return f"{loaded}\n{loaded.key}\n{json.dumps(document or loaded.settings, default=str)}"
+    return str(loaded) if document is None else json.dumps(document)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -123,7 +123,9 @@ def sweep(
         print(*(f"{status:<9}{cell}" for cell, status in report.status.items()), report, sep="\n")
         pending = list(report.status.values()).count(PENDING)
         print(_estimate(seconds, 1 if scheduler else min(workers or thread_count(), pending)))
-        return
+        for cell, problem in report.problems.items():
+            print(f"would fail: {cell} {problem}", file=sys.stderr)
+        raise typer.Exit(int(bool(report.problems)))
     bad = [
         f"{status}: {cell} {report.problems.get(cell, '')}".strip()
         for cell, status in report.status.items()
@@ -134,13 +136,16 @@ def sweep(
     for line in bad:
         print(line, file=sys.stderr)
     print(f"{report} ({report.ran} run now)")
-    print(f"Wrote {out / CURVES}" if report.complete else "The last shard will write the CSV")
+    if report.complete:
+        print(f"Wrote {out / CURVES}. hermfast info {out} gives the final means, and plot draws it")
+    else:
+        print("The last shard will write the CSV")
     raise typer.Exit(int(not report.ok))
 
 
 def _estimate(seconds: float, workers: int) -> str:
     if math.isnan(seconds):
-        return "No estimated time: the cells that were tried failed; run one to see why"
+        return "No estimated time: the cells that were tried failed"
     shared = (
         f", or {timedelta(seconds=round(seconds / workers))} on {workers}" if workers > 1 else ""
     )

@@ -30,18 +30,21 @@ def plot(
     ] = None,
     where: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE", help="For a sweep: fix a key, a test or a step."),
+        Option(
+            metavar="KEY=VALUE",
+            help="For a sweep: fix a key or a test; or a step, to plot against a key.",
+        ),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a saved result, or a sweep's curves or heat map."""
     from hermfast.experiments import figures, folders
-    from hermfast.experiments.sweeps import dataset, folder, plots
+    from hermfast.experiments.sweeps import dataset, folder, means, plots
 
     if folder.is_sweep(result):
         cube = dataset.read_cube(result)
         fixed = dict(toml_files.pair("--where", text) for text in where or [])
-        metric, heatmap = metric or plots.default_metric(cube), heatmap or axes is not None
+        metric, heatmap = metric or means.default_metric(cube), heatmap or axes is not None
         keys = None if axes is None else axes.split(",")
         figure = (
             plots.heat_map(cube, metric, fixed, keys)
@@ -72,7 +75,7 @@ def _of_result(path: Path, metric: str | None) -> tuple["Figure", str]:
         return kinds.parse(document).draw(loaded), "figure"
     if isinstance(loaded, Result):
         metric = metric or ("loss" if loaded.loss or not loaded.directions else "overlap")
-        return curves.draw(loaded, metric), metric
+        return curves.plot(loaded, metric=metric), metric
     if document is not None:
         raise ValueError(f"--metric needs learning curves, which {document['kind']} does not save")
     raise ValueError(f"{path} must hold a Result, got a {type(loaded).__name__}")

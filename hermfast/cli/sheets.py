@@ -50,7 +50,8 @@ def _histograms(real: Array, model: Model, names: list[str] | None) -> Figure:
     figure = Figure(figsize=(1.5 + 2.3 * columns, 0.3 + 2 * rows), layout="constrained")
     for j in range(count):
         axes, values = figure.add_subplot(rows, columns, j + 1), real[:, j].astype(float)
-        edges = np.histogram_bin_edges([*np.quantile(fake[:, j], [0.001, 0.999]), *values], 40)
+        edges = _edges(values, np.quantile(fake[:, j], [0.001, 0.999]))
+        axes.locator_params("x", nbins=4)
         axes.hist(values, edges.tolist(), density=True, color="0.75", label="real")
         axes.hist(
             fake[:, j],
@@ -64,3 +65,15 @@ def _histograms(real: Array, model: Model, names: list[str] | None) -> Figure:
         axes.set_yticks([])
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
+
+
+def _edges(values: Array, also: Array) -> Array:
+    """Of about 40 bins. For values on a lattice, each holds equally many of its points."""
+    edges, gaps = np.histogram_bin_edges([*also, *values], 40), np.diff(np.unique(values))
+    if not len(gaps) or np.ptp(edges) > 1000 * (unit := gaps.min()):
+        return edges
+    if not np.allclose(gaps / unit, np.round(gaps / unit), atol=1e-3):
+        return edges
+    step = unit * np.ceil((edges[1] - edges[0]) / unit)
+    first = values.min() - unit / 2 - step * np.ceil((values.min() - edges[0]) / step)
+    return np.arange(first, edges[-1] + step, step)

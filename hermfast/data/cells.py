@@ -5,6 +5,7 @@ import re
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
 MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-", "--", "?", "."}
+_ADVICE = "leave text out by naming the columns you want, or see delimiter, decimal and skip_rows"
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -64,4 +65,4 @@ def _problem(cell: str) -> str:
         return f"the value is missing ({cell!r})"
     if NUMBER.fullmatch(cell) and math.isfinite(float(cell.replace(",", ".").replace("−", "-"))):
         return ""
-    return f"{cell[:40]!r} is not a finite number; see columns, delimiter, decimal and skip_rows"
+    return f"{cell[:40]!r} is not a finite number; {_ADVICE}"

@@ -33,8 +33,18 @@ class _PlainLog(LogFormatter):
         return f"{x:g}" if super().__call__(x, pos) else ""
 
 
-def draw(result: Result, metric: str = "loss") -> Figure:
-    """Plot "loss", "error" or "overlap". A mean that includes a diverged replica stops there."""
+def plot(result: Result, *, metric: str = "loss") -> Figure:
+    """A Matplotlib figure of "loss", "error" or "overlap": the mean and range over replicas.
+
+    A mean that includes a diverged replica stops there. Use the figure's ``savefig``.
+
+    >>> import hermfast as hf
+    >>> result = hf.train(hf.TwoLayerNet(2, 4), hf.Teacher(2, [[0, 1]]), steps=99, lr=0.01)
+    >>> plot(result).axes[0].get_ylabel()
+    'test loss'
+    """
+    if not isinstance(result, Result):
+        raise TypeError(f"result must be a Result, got {type(result).__name__}")
     one_of("metric", metric, _AXES)
     if metric == "overlap":  # drawn as if each direction were a test
         if not result.directions:

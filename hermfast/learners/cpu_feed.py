@@ -7,7 +7,7 @@ import numpy as np
 from hermfast._backends import CPU
 from hermfast._tiles import spans
 from hermfast.key import Key
-from hermfast.models.base import Task
+from hermfast.models.base import Task, fill_in_place
 from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.types import Array
 
@@ -20,7 +20,7 @@ def tiles(
     y = np.zeros(len(x), dtype)
     for span in spans(first, last, tile):
         rows = span.stop - span.start
-        task.fill(x[:rows], y[:rows], key, span.start)
+        fill_in_place(task, x[:rows], y[:rows], key, span.start)
         yield (
             span,
             CPU.finite_tile(f"the {name}'s x", x[:rows], dtype, span.start),

@@ -79,7 +79,7 @@ class Model(Source):
         Override it if skipping the other rows saves time.
         """
         every_row = np.empty_like(x)
-        self.fill(every_row, key, start)
+        fill_in_place(self, every_row, key, start)
         x[where] = every_row[where]
 
     @waits_for_foreign
@@ -110,7 +110,9 @@ class Model(Source):
         x = _output("out", out, (n, self.dim), dtype, on)
         key = seekable_key(rng, start)
         tile = tile_rows(self.dim, self.dim**2)
-        on.for_each_tile(lambda span: self.fill(x[span], key, start + span.start), n, tile, threads)
+        on.for_each_tile(
+            lambda span: fill_in_place(self, x[span], key, start + span.start), n, tile, threads
+        )
         return x
 
     def mean(self) -> Array:
@@ -216,7 +218,7 @@ class Task(Source):
         key = seekable_key(rng, start)
 
         def fill(span: slice) -> None:
-            self.fill(x[span], y[span], key, start + span.start)
+            fill_in_place(self, x[span], y[span], key, start + span.start)
 
         on.for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
         return x, y
@@ -224,6 +226,17 @@ class Task(Source):
     def _strata(self, size: int) -> list[tuple["Task", int]]:
         """The equally weighted pieces of a test set, each with its number of rows."""
         return [(self, size)]
+
+
+def fill_in_place(source: Any, x: Array, *rest: Any) -> None:
+    """``source.fill``, catching one that returns new rows and leaves x as it was."""
+    returned = source.fill(x, *rest)
+    rows: Any = returned[0] if isinstance(returned, tuple) and returned else returned
+    if hasattr(rows, "shape") and rows is not x:
+        name = type(source).__name__
+        raise TypeError(
+            f"{name}.fill must write into its arrays, as in x[:] = …, not return new ones"
+        )
 
 
 def checked_task(name: str, task: Any) -> Task:

@@ -9,7 +9,7 @@ import numpy as np
 from hermfast._backends import backend_of
 from hermfast._checks import agreed_size
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile
+from hermfast.models.base import Immutable, Model, Task, check_tile, fill_in_place
 from hermfast_kernels.types import Array
 
 
@@ -84,7 +84,7 @@ class OneClass(Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = self.label
-        self.model.fill(x, with_part(key, class_part(self.label)), start)
+        fill_in_place(self.model, x, with_part(key, class_part(self.label)), start)
 
 
 class Unlabelled(Task):
@@ -95,7 +95,7 @@ class Unlabelled(Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = -1
-        self.model.fill(x, key, start)
+        fill_in_place(self.model, x, key, start)
 
 
 def is_two_classes(source: object) -> TypeGuard[Classification]:

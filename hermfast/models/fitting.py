@@ -19,10 +19,17 @@ _MAX_DEGREE = 100  # the coefficients, which fall like 1/√k!, would soon under
 
 @dataclass(frozen=True, kw_only=True)
 class FitQuality:
-    """|model − data| / |data|, in the Euclidean and the Frobenius norm."""
+    """How far a model's first two moments are from those of data.
+
+    Attributes:
+        mean_error, cov_error: |model − data| / |data|, in the Euclidean and the Frobenius norm.
+            The largest columns dominate them.
+        correlation_error: the largest difference of two correlations, whatever the units.
+    """
 
     mean_error: float
     cov_error: float
+    correlation_error: float
 
 
 def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
@@ -32,12 +39,26 @@ def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
 
     >>> import hermfast as hf
     >>> fit_quality(hf.Gaussian(mean=[3.0]), [[1], [3]])
-    FitQuality(mean_error=0.5, cov_error=0.0)
+    FitQuality(mean_error=0.5, cov_error=0.0, correlation_error=0.0)
     """
-    mean, cov = sample_moments(host_samples(x, model.dim))
-    pairs = (model.mean(), mean), (model.cov(), cov)
-    errors = [float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1)) for a, b in pairs]
-    return FitQuality(mean_error=errors[0], cov_error=errors[1])
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be one class's Model, got {type(model).__name__}")
+    (mean, cov), own = sample_moments(host_samples(x, model.dim)), model.cov()
+    centred = np.linalg.norm(mean) <= 1e-12 * np.sqrt(cov.trace())  # but for rounding
+    mean_error = np.linalg.norm(model.mean() - mean) / (1 if centred else np.linalg.norm(mean))
+    cov_error = np.linalg.norm(own - cov) / (np.linalg.norm(cov) or 1)
+    apart = np.triu(_correlation(own) - _correlation(cov), 1)
+    return FitQuality(
+        mean_error=float(mean_error),
+        cov_error=float(cov_error),
+        correlation_error=float(np.abs(apart).max()),
+    )
+
+
+def _correlation(cov: Array) -> Array:
+    """0 for a constant column."""
+    spread = np.sqrt(np.where(cov.diagonal() > 0, cov.diagonal(), 1))
+    return cov / np.outer(spread, spread)
 
 
 def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str, Any]:
@@ -46,8 +67,7 @@ def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str
     latents = rows.shape[1] if latents is None else integer("latents", latents, 1)
     mean, cov = sample_moments(rows)
     points, spread = _quantile_series(rows, degree), np.sqrt(np.diagonal(cov))
-    divisor = np.where(spread > 0, spread, 1)
-    latent = closest_latent_correlation(points, cov / np.outer(divisor, divisor))[0]
+    latent = closest_latent_correlation(points, _correlation(cov))[0]
     varying = np.flatnonzero(spread > 0)
     eigenvalues, vectors = np.linalg.eigh(latent[np.ix_(varying, varying)])
     kept = np.flatnonzero(eigenvalues > 1e-12)[::-1][:latents]

@@ -122,7 +122,7 @@ class HermiteModel(PipelineModel):
         return Expansion(coef, truncation=report, **layers)
 
     @staticmethod
-    def fit(x: ArrayLike, *, degree: int, latents: int | None = None) -> "HermiteModel":
+    def fit(x: ArrayLike, *, degree: int = 3, latents: int | None = None) -> "HermiteModel":
         """Fit the rows of x, (rows, dim), in one pass with no training.
 
         Each column's series is its quantile function of Φ(z), truncated and rescaled so that the

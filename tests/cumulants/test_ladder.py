@@ -89,5 +89,5 @@ def test_the_preset_orders_the_cumulants_and_the_control_learns_no_kurtosis():
     assert np.isnan(onsets(shifted, "gaussian-equivalent")["kurtosis"])
     assert np.isfinite(list(onsets(standard, "non-gaussian").values())).tolist() == [0, 0, 1, 1]
     assert np.isnan(list(onsets(standard, "gaussian-equivalent").values())).all()
-    assert [len(axes.get_lines()) for axes in curves.draw(result).axes[::3]] == [6 + 4, 6]
+    assert [len(axes.get_lines()) for axes in curves.plot(result).axes[::3]] == [6 + 4, 6]
     assert curve_summary.summary(result).splitlines()[4].count("never") == 4

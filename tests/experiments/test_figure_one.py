@@ -34,7 +34,7 @@ def test_the_control_trains_the_same_networks_on_the_equivalent(preset):
     np.testing.assert_array_equal(control.loss[NG][:, 0], plain.loss[NG][:, 0])
     assert (control.loss[NG][:, -1] == plain.loss[NG][:, -1]).tolist() == [True] * 3 + [False] * 9
 
-    figure = curves.draw(result)
+    figure = curves.plot(result)
     assert [len(axes.collections) for axes in figure.axes] == [4] * 4
     drawn = figure.axes[3].get_lines()[3].get_ydata()
     np.testing.assert_allclose(drawn, control.loss[GE][9:, 1:].mean(axis=0))

@@ -131,6 +131,27 @@ def test_a_dry_run_lists_the_cells_and_writes_nothing(capsys):
     assert sorted(Path().rglob("*")) == before
 
 
+def test_a_dry_run_says_which_settings_would_fail(capsys):
+    command = "sweep small.toml --out out --set data={dim=2} --grid data.skewness=0,1 --dry-run"
+    assert main(command.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("would fail: data.skewness=1 ")
+    assert line.endswith("data.kurtosis is 0 unless you set it")
+
+
+def test_info_gives_the_final_means(capsys):
+    sweep({"lr": [0.01, 0.1]})
+    assert main(["info", "out"]) == 0
+    printed = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
+    final = hf.load_sweep("out").loss.isel(step=-1).mean("replica")
+    assert printed == pytest.approx(final.values.ravel(), rel=0.005)
+
+
+def test_a_model_is_not_a_setting():
+    with pytest.raises(TypeError, match=r"got Gaussian; .* data\.file"):
+        sweep({"data": [hf.Gaussian(dim=2)]})
+
+
 @pytest.mark.parametrize("name", [name for name in SMALL if name != "clones"])
 def test_any_experiment_can_be_swept_and_drawn(name):
     document = toml_files.read(toml_files.locate(name), SMALL[name])

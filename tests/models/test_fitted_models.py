@@ -110,3 +110,16 @@ def test_the_fashion_preset_keeps_its_generator(t_shirts, tmp_path, monkeypatch)
     assert first.gap(*first.loss).value.any(axis=1).tolist() == [False, True, True]
     with pytest.raises(ZeroDivisionError):
         main([*command, "--set", "generator.init=bias", "--out", str(tmp_path / "third")])
+
+
+def test_the_correlation_error_does_not_depend_on_units():
+    x = hf.Gaussian(cov=[[1, 0.6], [0.6, 1]]).sample(999, rng=0, dtype=float) * [1e6, 1]
+    quality = hf.fit_quality(hf.Gaussian(mean=x.mean(axis=0), cov=x.var(axis=0)), x)
+    assert quality.cov_error < 1e-5
+    assert quality.correlation_error == pytest.approx(np.corrcoef(x.T)[0, 1])
+
+
+def test_centred_data_have_no_relative_error_of_the_mean():
+    x = np.random.default_rng(0).exponential(size=(999, 3))
+    x -= x.mean(axis=0)
+    assert hf.fit_quality(hf.Gaussian(dim=3), x).mean_error < 1e-14

@@ -125,3 +125,20 @@ def test_tasks_cannot_be_changed_and_flags_must_be_booleans(task):
             setattr(source, name, None)
     with pytest.raises(TypeError, match="shuffle must be True or False"):
         hf.Dataset(data.x, data.y, shuffle="false")
+
+
+def test_a_fill_that_returns_its_rows_is_caught():
+    class Returning(hf.Model):
+        dim = 2
+
+        def fill(self, x, key, start):
+            return np.ones_like(x)
+
+    task = hf.Classification(hf.Gaussian(dim=2), Returning())
+    for call in (
+        lambda: Returning().sample(3),
+        lambda: task.sample(3),
+        lambda: hf.train(hf.TwoLayerNet(2, 2), task, steps=1, lr=0.1),
+    ):
+        with pytest.raises(TypeError, match=r"Returning\.fill must write into"):
+            call()

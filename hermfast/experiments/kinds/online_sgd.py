@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from pydantic import Field
 
 from hermfast._checks import agreed_size
+from hermfast.cumulants import ImpossibleCumulantsError, OutOfReachError
 from hermfast.experiments import curve_summary, curves
 from hermfast.experiments.context import Context
 from hermfast.experiments.generators import Generator, trained
@@ -19,6 +20,7 @@ from hermfast.models.classification import Classification
 from hermfast.models.gaussian import Gaussian
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import HermiteModel
+from hermfast.models.mixture import Mixture
 from hermfast.result import Result
 from hermfast.store import load
 
@@ -73,13 +75,13 @@ class Settings(NetworkExperiment):
         return runs
 
     def draw(self, result: Result) -> Figure:
-        return curves.draw(result)
+        return curves.plot(result)
 
     def summary(self, result: Result) -> str:
         return curve_summary.summary(result)
 
 
-def panel_tasks(settings: Settings, context: Context) -> dict[str, Classification]:
+def panel_tasks(settings: Settings, context: Context) -> dict[str, Classification | Mixture]:
     """Each panel's task, by its name."""
     shared = settings.data.model_dump(exclude_none=True)
     panels = [panel.model_dump(exclude_none=True) for panel in settings.panels] or [{}]
@@ -113,7 +115,16 @@ def _expanded(generator: TanhGenerator, data: dict[str, Any]) -> Model:
     return generator.expand(data.get("degree", 5), standardize=standardize, overrides=overrides)
 
 
-def _task(data: dict[str, Any], generator: TanhGenerator | None) -> Classification:
+def _from_moments(data: dict[str, Any]) -> Model:
+    try:
+        return HermiteModel.from_moments(**data)
+    except (ImpossibleCumulantsError, OutOfReachError) as error:
+        if "kurtosis" in data:
+            raise
+        raise ValueError(f"{error}. data.kurtosis is 0 unless you set it") from None
+
+
+def _task(data: dict[str, Any], generator: TanhGenerator | None) -> Classification | Mixture:
     source: Any
     if generator is not None:
         source = _expanded(generator, data)
@@ -123,25 +134,27 @@ def _task(data: dict[str, Any], generator: TanhGenerator | None) -> Classificati
         if extra := sorted(set(data) - {"file", "dim"}):
             raise ValueError(f"file gives the whole model, so {', '.join(extra)} cannot be set too")
         source = load(data["file"])
-        if not isinstance(source, Model | Classification):
+        if not isinstance(source, Model | Classification | Mixture):
             kind = type(source).__name__
-            raise ValueError(f"file must hold a model or a Classification, got a {kind}")
+            raise ValueError(f"file must hold a model, a Classification or a clone, got a {kind}")
         agreed_size("the dimension", {"dim": data.get("dim"), "file": source.dim})
     elif moments := sorted(_MOMENT_KEYS & set(data)):
         if extra := sorted(set(data) - _MOMENT_KEYS - {"dim"}):
             raise ValueError(
                 f"{moments[0]} and {extra[0]} describe the model in two ways; keep one"
             )
-        source = HermiteModel.from_moments(**data)
+        source = _from_moments(data)
     elif "coef" in data:
         source = HermiteModel(**data)
     else:
         raise ValueError("coef, file, or moments such as skewness are needed")
-    if isinstance(source, Classification):
+    if isinstance(source, Classification | Mixture):
         return source
     return Classification(Gaussian(dim=source.dim), source)
 
 
-def _rungs(task: Classification, ladder: int) -> dict[str, Classification]:
+def _rungs(task: Classification | Mixture, ladder: int) -> dict[str, Classification]:
+    if isinstance(task, Mixture):
+        raise ValueError("measure.ladder needs a model or a Classification, not a clone")
     rungs = {RUNGS[order]: task.equivalent(order) for order in range(ladder + 1)}
     return rungs | {NON_GAUSSIAN: task}

@@ -16,7 +16,7 @@ from hermfast._threads import thread_count
 from hermfast.experiments import toml_files
 from hermfast.experiments.inputs import paths_in
 from hermfast.experiments.sweeps import cluster, local
-from hermfast.experiments.sweeps.estimate import estimated_seconds
+from hermfast.experiments.sweeps.estimate import try_out
 from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.experiments.sweeps.grid import Cell, cells_of, launches, plain
 from hermfast.experiments.sweeps.manifest import Manifest
@@ -32,7 +32,7 @@ class SweepReport:
 
     Attributes:
         status: cell → "done", "diverged", "failed", or in a dry run "pending".
-        problems: cell → why it failed.
+        problems: cell → why it failed, or in a dry run why its trial did.
         ran: how many cells this call ran; the others were there already.
         busy_seconds: the time that they took, summed over workers, without any scheduling.
         complete: whether the folder has every cell of the grid, and so its CSV.
@@ -49,8 +49,8 @@ class SweepReport:
 
     @property
     def ok(self) -> bool:
-        """Whether no cell failed or diverged."""
-        return not {FAILED, DIVERGED} & set(self.status.values())
+        """Whether no cell, or trial of one, failed or diverged."""
+        return not self.problems and not {FAILED, DIVERGED} & set(self.status.values())
 
     def __repr__(self) -> str:
         states = list(self.status.values())
@@ -108,7 +108,8 @@ def sweep(
     pending = [cell for cell in cells if status[str(cell)] == PENDING]
     report = SweepReport(folder=folder.path, status=status, problems={}, ran=0, complete=False)
     if flag("dry_run", dry_run):
-        return replace(report, estimated_seconds=estimated_seconds(pending))
+        seconds, problems = try_out(pending)
+        return replace(report, estimated_seconds=seconds, problems=problems)
 
     groups, busy = {_job_name(group): group for group in launches(pending)}, 0.0
     with ExitStack() as stack:

@@ -12,16 +12,26 @@ _TRIALS, _BUDGET_SECONDS = 8, 20
 _FIRST_LENGTH, _GROWTH, _CLEAR_SECONDS = 256, 8, 0.3
 
 
-def estimated_seconds(cells: Sequence[Cell]) -> float:
-    """For one worker: the mean over a few cells from across the grid. NaN if they all fail."""
-    began, times = time.monotonic(), []
-    order = np.random.default_rng(0).permutation(len(cells))  # a stride could follow one key
+class _TrialError(Exception):
+    """A trial's cell failed."""
+
+
+def try_out(cells: Sequence[Cell]) -> tuple[float, dict[str, str]]:
+    """Seconds on one worker, from a few settings across the grid, and why any of those failed.
+
+    The time is NaN if they all did.
+    """
+    began, times, problems = time.monotonic(), [], {}
+    settings = list({id(cell.experiment): cell for cell in reversed(cells)}.values())
+    order = np.random.default_rng(0).permutation(len(settings))  # a stride could follow one key
     for i in order[:_TRIALS].tolist():
-        times.append(_cell_seconds(cells[i]))
+        try:
+            times.append(_cell_seconds(settings[i]))
+        except _TrialError as error:
+            problems[str(settings[i])] = str(error)
         if time.monotonic() - began > _BUDGET_SECONDS:
             break
-    worked = [seconds for seconds in times if not np.isnan(seconds)]
-    return float(np.mean(worked)) * len(cells) if worked else np.nan if cells else 0.0
+    return float(np.mean(times)) * len(cells) if times else np.nan if cells else 0.0, problems
 
 
 def _cell_seconds(cell: Cell) -> float:
@@ -30,7 +40,9 @@ def _cell_seconds(cell: Cell) -> float:
     def seconds(length: int) -> float:
         document = cell.experiment.shortened(length).document()
         job, began = Job("trial", [document | {"replicas": 1}], {}), time.perf_counter()
-        return np.nan if run_job(job)[0].status == FAILED else time.perf_counter() - began
+        if (finished := run_job(job)[0]).status == FAILED:
+            raise _TrialError(finished.problem)
+        return time.perf_counter() - began
 
     whole = cell.experiment.length()
     first = length = min(whole, _FIRST_LENGTH)

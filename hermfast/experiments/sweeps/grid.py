@@ -55,7 +55,14 @@ def plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, str):
         return list(map(plain, value))
-    return str(value) if hasattr(value, "__fspath__") else value
+    if isinstance(value, str | int | float | None):
+        return value
+    if hasattr(value, "__fspath__"):
+        return str(value)
+    raise TypeError(
+        f"settings must be numbers, strings, lists and dicts, got {type(value).__name__}; "
+        "for one of hermfast's models, save it and give its path as data.file"
+    )
 
 
 def cells_of(document: dict[str, Any], grid: Mapping[str, Any]) -> list[Cell]:

@@ -13,95 +13,37 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
 from hermfast._checks import one_of
-from hermfast._tidy import EVENT_COLUMNS
 from hermfast.experiments import figures
 from hermfast.experiments.sweeps.dataset import Cube
-from hermfast.experiments.sweeps.grid import describe, label
-from hermfast_kernels.types import Array
+from hermfast.experiments.sweeps.grid import describe
+from hermfast.experiments.sweeps.means import Means
 
 _MAX_PANELS, _MAX_LEGEND, _MAX_NUMBERS = 24, 24, 100
 _DASHES = ("-", "--", ":", "-.")
-_NOT_METRICS = ("samples", "n", *EVENT_COLUMNS)
 
 
-def default_metric(cube: Cube) -> str:
-    if not (names := [name for name in cube.values if name not in _NOT_METRICS]):
-        raise ValueError("every cell of the sweep failed, so there is nothing to plot")
-    return names[0]
-
-
-class _Slice:
-    """One metric's mean over replicas, on the axes that have several values."""
-
-    def __init__(self, cube: Cube, metric: str, where: Mapping[str, Any]) -> None:
-        values = cube.values[one_of("metric", metric, cube.values)]
-        self.axes = dict(cube.axes)
-        self.metric = metric
-        measured = ~np.isnan(values) | ~np.isnan(cube.values.get("diverged_at", values))
-        if "samples" in cube.values:
-            measured = ~np.isnan(cube.values["samples"])
-        for name, value in zip(where, map(label, where.values()), strict=True):
-            known = self.axes[one_of("axis in --where", name, self.axes)]
-            if value not in known:
-                raise ValueError(f"{name} is never {value!r}; its values are {known}")
-            axis, self.axes[name] = list(self.axes).index(name), [value]
-            values, measured = (
-                array.take([known.index(value)], axis) for array in (values, measured)
-            )
-        axis = list(self.axes).index("replica")
-        del self.axes["replica"]
-        with np.errstate(invalid="ignore"):
-            self.means = np.where(measured, values, 0).sum(axis) / measured.sum(axis)
-        self.measured: Any = measured.any(axis)
-        self.swept = [name for name in cube.swept if len(self.axes[name]) > 1]
-        states = cube.states["status"].reshape(-1).tolist()
-        counts = [
-            f"{states.count(s)} {s}" for s in ("diverged", "failed", "missing") if s in states
-        ]
-        self.note = f"Of {len(states)} cells, {', '.join(counts)}" if counts else ""
-
-    def at(self, point: Mapping[str, Any]) -> tuple[Array, Array]:
-        """The steps measured at a point of all the other axes, and the means there."""
-        index = tuple(
-            slice(None) if name == "step" else axis.index(point.get(name, axis[0]))
-            for name, axis in self.axes.items()
+def _panels(data: Means, used: list[str]) -> tuple[Figure, list[tuple[Axes, dict[str, Any]]]]:
+    rest = [
+        name for name, axis in data.axes.items() if len(axis) > 1 and name not in (*used, "step")
+    ]
+    points = [
+        point
+        for point in data.points(rest)
+        if any(len(data.at(point | own)[0]) for own in data.points(used))
+    ]
+    if not 0 < len(points) <= _MAX_PANELS:
+        raise ValueError(
+            f"that would be {len(points)} panels; fix some of {rest} with --where KEY=VALUE"
         )
-        kept = np.atleast_1d(self.measured[index])
-        return np.array(self.axes.get("step", [0]))[kept], np.atleast_1d(self.means[index])[kept]
-
-    def final(self, point: Mapping[str, Any]) -> float:
-        return float(np.append(np.nan, self.at(point)[1])[-1])
-
-    def points(self, names: list[str]) -> list[dict[str, Any]]:
-        return [
-            dict(zip(names, values, strict=True))
-            for values in product(*map(self.axes.__getitem__, names))
-        ]
-
-    def panels(self, used: list[str]) -> tuple[Figure, list[tuple[Axes, dict[str, Any]]]]:
-        rest = [
-            name
-            for name, axis in self.axes.items()
-            if len(axis) > 1 and name not in (*used, "step")
-        ]
-        points = [
-            point
-            for point in self.points(rest)
-            if any(len(self.at(point | own)[0]) for own in self.points(used))
-        ]
-        if not 0 < len(points) <= _MAX_PANELS:
-            raise ValueError(
-                f"that would be {len(points)} panels; fix some of {rest} with --where KEY=VALUE"
-            )
-        columns = min(len(points), 4)
-        figure, grid = figures.panels(columns, math.ceil(len(points) / columns), sharey=True)
-        for axes in grid[len(points) :]:
-            axes.remove()
-        for axes, point in zip(grid, points, strict=False):
-            figures.title(axes, "\n".join(textwrap.fill(f"{k}: {v}", 38) for k, v in point.items()))
-        if self.note:
-            figure.suptitle(self.note, color="firebrick", fontsize=9)
-        return figure, list(zip(grid, points, strict=False))
+    columns = min(len(points), 4)
+    figure, grid = figures.panels(columns, math.ceil(len(points) / columns), sharey=True)
+    for axes in grid[len(points) :]:
+        axes.remove()
+    for axes, point in zip(grid, points, strict=False):
+        figures.title(axes, "\n".join(textwrap.fill(f"{k}: {v}", 38) for k, v in point.items()))
+    if data.note:
+        figure.suptitle(data.note, color="firebrick", fontsize=9)
+    return figure, list(zip(grid, points, strict=False))
 
 
 def _wide(values: Any) -> bool:
@@ -110,7 +52,7 @@ def _wide(values: Any) -> bool:
     return bool(len(finite)) and finite.min() > 0 and finite.max() > 20 * finite.min()
 
 
-def _looks(data: _Slice, keys: list[str]) -> list[dict[str, Any]]:
+def _looks(data: Means, keys: list[str]) -> list[dict[str, Any]]:
     """One for each point. Dashes tell the last key's values apart, if it has few."""
     count, last = len(data.points(keys)), len(data.axes[keys[-1]]) if len(keys) > 1 else 1
     dashes = _DASHES[: last if last <= len(_DASHES) else 1]
@@ -120,14 +62,14 @@ def _looks(data: _Slice, keys: list[str]) -> list[dict[str, Any]]:
 
 def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
     """A line for each point of the grid against the step; without steps, against the first key."""
-    data = _Slice(cube, metric, where)
+    data = Means(cube, metric, where)
     timed = len(data.axes.get("step", [])) > 1
     if not timed and not data.swept:
         raise ValueError(
             "the sweep has neither steps nor a key with several values to plot against"
         )
     across, lines = (None, data.swept) if timed else (data.swept[0], data.swept[1:])
-    (figure, panels), points = data.panels(data.swept), data.points(lines)
+    (figure, panels), points = _panels(data, data.swept), data.points(lines)
     for (axes, panel), (point, look) in product(
         panels, zip(points, _looks(data, lines), strict=True)
     ):
@@ -153,11 +95,11 @@ def heat_map(
     cube: Cube, metric: str, where: Mapping[str, Any], keys: list[str] | None = None
 ) -> Figure:
     """The last measurement over two keys: by default the grid's first two."""
-    data = _Slice(cube, metric, where)
+    data = Means(cube, metric, where)
     keys = data.swept[:2] if keys is None else [one_of("axis", key, data.axes) for key in keys]
     if len(set(keys) - {"step"}) != 2 or len(keys) != 2:
         raise ValueError(f"a heat map needs two keys with several values, got {keys}")
-    (figure, panels), (xs, ys) = data.panels(keys), (data.axes[key] for key in keys)
+    (figure, panels), (xs, ys) = _panels(data, keys), (data.axes[key] for key in keys)
     maps = np.array(
         [[data.final(panel | point) for point in data.points(keys)] for _, panel in panels]
     )

@@ -1,0 +1,50 @@
+"""The command that estimates the cumulants of a file's columns."""
+
+from typing import Annotated
+
+from typer import Option
+
+from hermfast.cli.reading import (
+    Columns,
+    Decimal,
+    Delimiter,
+    Encoding,
+    File,
+    Header,
+    Label,
+    Labels,
+    MaxBytes,
+    Name,
+    SkipRows,
+    read_samples,
+    table_options,
+)
+from hermfast.cumulants import Accumulator
+from hermfast.data.files import MAX_BYTES
+from hermfast.experiments.text import aligned
+
+
+def cumulants(
+    file: File, order: Annotated[int, Option(help="At least 4.", min=4)] = 4,
+    columns: Columns = None, name: Name = None, delimiter: Delimiter = None,
+    decimal: Decimal = None, header: Header = None, skip_rows: SkipRows = 0,
+    encoding: Encoding = None, max_bytes: MaxBytes = MAX_BYTES,
+    label: Label = None, labels: Labels = None,
+) -> None:  # fmt: skip
+    """Print each column's cumulants with standard errors, skewness and excess kurtosis."""
+    options = table_options(columns, delimiter, decimal, header, skip_rows)
+    data, names = read_samples(file, options, name, encoding, max_bytes, label, labels)
+    sums = Accumulator(order).update(data.reshape(len(data), -1))
+    values, errors = sums.cumulants(), sums.standard_errors()
+    lines = [["column", "rows", *(f"{kind}{n + 1}" for n in range(order) for kind in ("k", "se"))]]
+    lines[0] += ["skewness", "kurtosis"]
+    for j, shape in enumerate(zip(sums.skewness(), sums.kurtosis(), strict=True)):
+        pairs = [
+            (f"{k:.7g}", f"{se:.2g}") for k, se in zip(values[:, j], errors[:, j], strict=True)
+        ]
+        lines.append([(names and names[j]) or str(j), str(sums.count)])
+        lines[-1] += [
+            *(cell for pair in pairs for cell in pair),
+            *(f"{value:.5g}" for value in shape),
+        ]
+    print(aligned(lines))
