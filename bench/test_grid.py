@@ -25,7 +25,7 @@ def test_ours(record_once, dim, width, batch):
     def run():
         assert not hf.train(net, data, steps=steps, lr=LR, rng=0, **options).diverged.any()
 
-    record_once(f"grid-us-{dim}-{width}-{batch}", run, steps * batch, rounds=2)
+    record_once(f"grid-us-{dim}-{width}-{batch}", run, steps * batch, rounds=3)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def test_ours(record_once, dim, width, batch):
     [(*shape, n) for shape in GRID for n in (1, 4) if n == 1 or shape[2] <= 4],
 )
 def test_jax(record_once, dim, width, batch, unroll):
-    steps = steps_for(0.02, dim, width, batch, min(2048, 32 * batch))
+    # It draws all its samples at once, and slows down once they leave the cache.
+    steps = steps_for(0.005, dim, width, batch, min(2048, 32 * batch))
     run = jax_sgd.runner(hf.TwoLayerNet(dim, width, rng=0), steps, batch, unroll, LR)
-    record_once(f"grid-jax-{dim}-{width}-{batch}", run, steps * batch, rounds=2)
+    record_once(f"grid-jax-{dim}-{width}-{batch}", run, steps * batch, rounds=3)

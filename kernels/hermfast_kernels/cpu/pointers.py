@@ -53,6 +53,21 @@ def on_stack(_: Any, like: Any, count: Any) -> Typed | None:
 
 
 @intrinsic
+def prefetch(_: Any, pointer: Any) -> Typed:
+    """Start fetching the cache line, in order to write it. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        write, every_level, data = (cgutils.int32_t(n) for n in (1, 3, 1))
+        place = builder.bitcast(args[0], cgutils.voidptr_t)
+        builder.call(function, [place, write, every_level, data])
+        return context.get_dummy_value()
+
+    return types.none(pointer), generate
+
+
+@intrinsic
 def is_null(_: Any, pointer: Any) -> Typed:
     return types.boolean(pointer), lambda _, builder, __, args: cgutils.is_null(builder, args[0])
 

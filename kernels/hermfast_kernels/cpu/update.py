@@ -9,7 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hermfast_kernels.cpu.matmul import panel_product
 from hermfast_kernels.cpu.network import Activity, Network
-from hermfast_kernels.cpu.pointers import address, shifted
+from hermfast_kernels.cpu.pointers import address, prefetch, shifted
 from hermfast_kernels.cpu.simd import bit_count, lanes, load, splat, store
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.activations import RELU
@@ -18,6 +18,7 @@ from hermfast_kernels.types import Array, Pointer, Vector
 
 _MAX_DENSITY = 0.8  # of D; above it the dense product is faster
 _DENSE_UNITS = 6
+_AHEAD = 4  # rows of W; the processor does not foresee a walk down its columns
 
 
 @inline
@@ -50,6 +51,8 @@ def _add_sparse(
     for j in range(len(masks)):
         w0 = w1 = w2 = w3 = w4 = w5 = w6 = splat(type(W[0])(0))
         rest, column, w = np.int64(bits[j]), shifted(d, j), shifted(W, j * stride)
+        for k in range(0, vectors * n, n):
+            prefetch(shifted(w, _AHEAD * stride + k))
         if not rest:
             continue
         while rest:
