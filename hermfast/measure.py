@@ -24,7 +24,7 @@ from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.learners.curves import Callback
 from hermfast.learners.network import TwoLayerNet, unit_cosines
-from hermfast.models.base import Model, Source, Task, checked_task, directions_of
+from hermfast.models.base import Model, Source, Task, checked_task, directions_of, fill_in_place
 from hermfast_kernels.cpu import matmul
 
 __all__ = ["ipr", "kurtosis", "overlaps", "snapshot"]
@@ -75,7 +75,9 @@ def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0)
             rows = source.sample(n, rng=key)
         else:
             task = checked_task("source", source)
-            task.fill(rows := np.empty((n, task.dim), np.float32), np.empty(n, np.float32), key, 0)
+            fill_in_place(
+                task, rows := np.empty((n, task.dim), np.float32), np.empty(n, np.float32), key, 0
+            )
     x = np.array(host_samples(rows), order="C")
 
     def measure(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from hermfast._checks import float_dtype, integer
 from hermfast._tiles import tile_rows
 from hermfast.key import Rng, seekable_key
-from hermfast.models.base import Model, Task, checked_task
+from hermfast.models.base import Model, Task, checked_task, fill_in_place
 
 try:
     import torch
@@ -72,5 +72,5 @@ class SourceDataset(IterableDataset):
     def _tile(self, first: int, rows: int) -> tuple[Any, ...]:
         x, y = np.empty((rows, self.source.dim), self.dtype), np.empty(rows, self.dtype)
         arrays = (x,) if isinstance(self.source, Model) else (x, y)
-        self.source.fill(*arrays, self.key, self.start + first)  # type: ignore[call-arg]
+        fill_in_place(self.source, *arrays, self.key, self.start + first)
         return tuple(map(torch.from_numpy, arrays))

@@ -234,6 +234,7 @@ def test_one_class_of_a_table_in_natural_units(cli):
     np.testing.assert_allclose(hf.load("p-model.npz").mean(), x[1::2].mean(axis=0))
     assert "--standardize" not in cli("fit p.csv --columns income,stay --standardize --overwrite")
     np.testing.assert_allclose(hf.load("p-model.npz").cov(), np.corrcoef(x.T), atol=1e-9)
+    assert json.loads(Path("p-model.json").read_text())["scale"] == pytest.approx(x.std(axis=0))
     assert "sick" in cli("fit p.csv --labels sik --label 1 --overwrite", 2)
 
 

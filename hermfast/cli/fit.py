@@ -74,7 +74,7 @@ def fit(
         refuse_to_replace(path, overwrite)
     options = table_options(columns, delimiter, decimal, header, skip_rows)
     data, names = read_samples(file, options, name, encoding, max_bytes, label, labels)
-    data = _standardized(data) if standardize else data
+    data, units = _standardized(data) if standardize else (data, {})
     x = data.reshape(len(data), -1)
     model: Model
     if method == "direct":
@@ -87,7 +87,7 @@ def fit(
     quality = fit_quality(model, x)
     with atomic_writer(report, text=True) as text:
         json.dump(
-            {"model": repr(model), "rows": len(x), "columns": names} | vars(quality),
+            {"model": repr(model), "rows": len(x), "columns": names} | vars(quality) | units,
             text,
             indent=2,
         )
@@ -98,7 +98,7 @@ def fit(
         f"of the covariance {quality.cov_error:.3g}; "
         f"largest error of a correlation {quality.correlation_error:.3g}"
     )
-    if model.dim <= _LISTED_COLUMNS:
+    if model.dim <= _LISTED_COLUMNS and len(x) >= 4:
         print(_shapes(model, x, names))
     if (size := np.abs(x.astype(float)).mean()) > _LARGE:
         print(
@@ -107,13 +107,13 @@ def fit(
     print(f"Wrote {out}, {report} and {picture}")
 
 
-def _standardized(data: Array) -> Array:
-    """A constant column becomes 0."""
-    centred = host_samples(data.reshape(len(data), -1)).astype(float)
-    centred -= centred[0].copy()
-    centred -= centred.mean(axis=0)
-    spread = centred.std(axis=0)
-    return (centred / np.where(spread > 0, spread, 1)).reshape(data.shape)
+def _standardized(data: Array) -> tuple[Array, dict[str, list[float]]]:
+    """Also the offset and scale that give the file's units back. A constant column becomes 0."""
+    rows = host_samples(data.reshape(len(data), -1)).astype(float)
+    offset = rows[0] + (rows - rows[0]).mean(axis=0)
+    scale = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
+    units = {"offset": offset.tolist(), "scale": scale.tolist()}
+    return ((rows - offset) / scale).reshape(data.shape), units
 
 
 def _shapes(model: Model, x: Array, names: list[str] | None) -> str:

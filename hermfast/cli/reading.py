@@ -53,12 +53,15 @@ def read_samples(
         raise ValueError(f"{file} must hold rows of numbers, got shape {data.shape}")
     if labels is None:
         return data, names
-    if names is None or (labels.exists() and labels != file):
+    column = str(labels)
+    if names is None or (labels.is_file() and labels != file and column not in names):
         classes = read_array(labels, max_bytes=max_bytes, name="labels" if labels == file else None)
+    elif column.isdecimal():
+        raise ValueError(f"--labels takes a file, or a column's name in the header, got {column}")
     else:
-        one_column = options._replace(columns=[str(labels)])
+        one_column = options._replace(columns=[column])
         classes = read_with_names(file, one_column, name, encoding, max_bytes)[0]
-        kept = [j for j, title in enumerate(names) if title != str(labels)]
+        kept = [j for j, title in enumerate(names) if title != column]
         data, names = data[:, kept], [names[j] for j in kept]
     if classes.size != len(data):
         raise ValueError(f"--labels must hold {len(data)} classes, got shape {classes.shape}")

@@ -8,7 +8,7 @@ import numpy as np
 from hermfast._backends import Backend
 from hermfast._tiles import spans
 from hermfast.key import Key, Part, checked_start, stream, with_part
-from hermfast.models.base import Model, Task
+from hermfast.models.base import Model, Task, fill_in_place
 from hermfast.models.classification import (
     OneClass,
     class_part,
@@ -69,7 +69,7 @@ class Feed:
             self._fill_together(x, y, checked_start(start, *x.shape[1:]))
         else:
             for r, (task, key) in enumerate(zip(self._tasks, self._keys, strict=True)):
-                task.fill(x[r], y[r], key, start)
+                fill_in_place(task, x[r], y[r], key, start)
         for label, values in (("x", x), ("y", y)):
             if self._cuda.kernels("finite").first_nonfinite(values.reshape(-1)) >= 0:
                 for r in np.flatnonzero(alive).tolist():

@@ -232,7 +232,7 @@ def fill_in_place(source: Any, x: Array, *rest: Any) -> None:
     """``source.fill``, catching one that returns new rows and leaves x as it was."""
     returned = source.fill(x, *rest)
     rows: Any = returned[0] if isinstance(returned, tuple) and returned else returned
-    if hasattr(rows, "shape") and rows is not x:
+    if getattr(rows, "shape", None) == x.shape and not np.may_share_memory(rows, x):
         name = type(source).__name__
         raise TypeError(
             f"{name}.fill must write into its arrays, as in x[:] = …, not return new ones"

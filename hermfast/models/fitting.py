@@ -23,7 +23,7 @@ class FitQuality:
 
     Attributes:
         mean_error, cov_error: |model − data| / |data|, in the Euclidean and the Frobenius norm.
-            The largest columns dominate them.
+            The largest columns dominate them. For centred data, the first is absolute.
         correlation_error: the largest difference of two correlations, whatever the units.
     """
 
@@ -44,7 +44,7 @@ def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
     if not isinstance(model, Model):
         raise TypeError(f"model must be one class's Model, got {type(model).__name__}")
     (mean, cov), own = sample_moments(host_samples(x, model.dim)), model.cov()
-    centred = np.linalg.norm(mean) <= 1e-12 * np.sqrt(cov.trace())  # but for rounding
+    centred = np.linalg.norm(mean) <= 1e-6 * np.sqrt(cov.trace())  # but for float32 rounding
     mean_error = np.linalg.norm(model.mean() - mean) / (1 if centred else np.linalg.norm(mean))
     cov_error = np.linalg.norm(own - cov) / (np.linalg.norm(cov) or 1)
     apart = np.triu(_correlation(own) - _correlation(cov), 1)

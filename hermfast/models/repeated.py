@@ -9,7 +9,15 @@ import numpy as np
 from hermfast._backends import backend_of
 from hermfast._checks import integer
 from hermfast.key import Key, checked_start
-from hermfast.models.base import Immutable, Task, check_tile, checked_task, directions_of, strata
+from hermfast.models.base import (
+    Immutable,
+    Task,
+    check_tile,
+    checked_task,
+    directions_of,
+    fill_in_place,
+    strata,
+)
 from hermfast_kernels.types import Array
 
 
@@ -46,7 +54,9 @@ class Repeated(Immutable, Task):
         # A tile that wraps around a large batch needs two stretches of it, not all between them.
         edges = np.flatnonzero(np.diff(needed, prepend=-2, append=-2) != 1).tolist()
         for first, last in pairwise(edges):
-            self.task.fill(inputs[first:last], labels[first:last], key, int(needed[first]))
+            fill_in_place(
+                self.task, inputs[first:last], labels[first:last], key, int(needed[first])
+            )
         x[:], y[:] = inputs[on.xp.asarray(order)], labels[on.xp.asarray(order)]
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:

@@ -129,7 +129,7 @@ def test_arguments_are_copied_from_any_layout(layout):
 
 def test_a_model_cannot_be_changed():
     model = hf.HermiteModel([0, 1], dim=2)
-    with pytest.raises(AttributeError, match="build a new model"):
+    with pytest.raises(AttributeError, match="build a new one"):
         model.coef = [0, 2]
     with pytest.raises(ValueError, match="read-only"):
         model.coef[1] = 2

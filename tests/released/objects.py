@@ -18,7 +18,9 @@ def trained(steps, **options):
     """Wide enough for look-ahead blocks."""
     net, tests = hf.TwoLayerNet(3, 9, rng=1), {"real": task(), "ge": task().gaussian_equivalent()}
     options |= {"tests": tests, "test_size": 20, "callback": hf.measure.ipr}
-    return net, hf.train(net, task(), steps=steps, lr=0.1, at=[0, 50, steps], rng=2, **options)
+    return net, hf.train(
+        net, task(), steps=steps, lr=0.1, at=[0, min(50, steps), steps], rng=2, **options
+    )
 
 
 def objects():

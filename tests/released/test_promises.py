@@ -77,7 +77,8 @@ def test_the_same_program_draws_the_same_numbers(release):
 @pytest.mark.parametrize("name", runs.LEARNERS)
 def test_a_checkpoint_goes_on(release, name):
     path, learner = release / f"checkpoint-{name}.npz", runs.LEARNERS[name]
-    assert path.exists()
+    with pytest.raises(ValueError, match="already"):  # so it is read, and not begun again
+        learner(0, checkpoint=path)
     np.testing.assert_allclose(learner(3, checkpoint=path), learner(3), atol=2e-5)
 
 

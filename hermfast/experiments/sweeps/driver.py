@@ -49,7 +49,7 @@ class SweepReport:
 
     @property
     def ok(self) -> bool:
-        """Whether no cell, or trial of one, failed or diverged."""
+        """Whether no cell failed or diverged, and no trial failed."""
         return not self.problems and not {FAILED, DIVERGED} & set(self.status.values())
 
     def __repr__(self) -> str:

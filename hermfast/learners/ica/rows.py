@@ -9,7 +9,7 @@ from hermfast._backends import Backend
 from hermfast._samples import precision_of
 from hermfast._tiles import spans, tile_rows
 from hermfast.key import Key
-from hermfast.models.base import Model
+from hermfast.models.base import Model, fill_in_place
 from hermfast_kernels.types import Array
 
 
@@ -33,7 +33,7 @@ def tiles(data: Array | Replayed, on: Backend, dtype: np.dtype) -> Iterator[Arra
     x = on.empty((tile, model.dim), dtype)
     for span in spans(start, start + count, tile):
         rows = x[: span.stop - span.start]
-        model.fill(rows, key, span.start)
+        fill_in_place(model, rows, key, span.start)
         yield on.finite_tile("the source's x", rows, dtype, span.start)
 
 
