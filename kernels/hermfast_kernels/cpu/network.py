@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product, whole_panels
-from hermfast_kernels.cpu.pointers import address, shifted
+from hermfast_kernels.cpu.pointers import address, on_stack, shifted
 from hermfast_kernels.cpu.simd import (
     at_least,
     copy,
-    lane_sum,
     lanes,
     load,
     panel_width,
@@ -16,13 +15,12 @@ from hermfast_kernels.cpu.simd import (
     store,
 )
 from hermfast_kernels.cpu.transpose import transpose
-from hermfast_kernels.jit import inline, kernel, reduction, routine
-from hermfast_kernels.scalar.activations import ERF, RELU, erf, tanh
+from hermfast_kernels.jit import kernel, routine
+from hermfast_kernels.scalar.activations import ERF, RELU, TANH, erf, tanh
 from hermfast_kernels.scalar.blocks import CHUNK
-from hermfast_kernels.types import Array, Pointer, Real
+from hermfast_kernels.types import Array, Pointer
 
 _GROUP_PANELS = 3  # units are handled this many vectors at a time, a whole number of tiles too
-_SUM_COST = 4  # of adding up a vector's lanes, in multiply-adds
 
 
 class Network(NamedTuple):
@@ -87,113 +85,67 @@ def activity(net: Network, rows: int = CHUNK) -> Activity:
 
 
 @routine
-def _project_few(h: Pointer, h_row: int, net: Network, x: Pointer, dim: int, rows: int) -> None:
-    """h = x Wᵀ with the vectors along the dimension, for rows too few to fill one."""
-    units, stride = net.W.shape
-    for s in range(rows):  # the units that pad the network
-        store(h, s * h_row + units - lanes(h), splat(type(x[0])(0)))
-    for j in range(0, net.width, 4):
-        w = shifted(address(net.W), j * stride)
-        for s in range(rows):
-            h0 = h1 = h2 = h3 = splat(type(x[0])(0))
-            k = 0
-            while k < dim:
-                sample, column = load(x, s * stride + k), shifted(w, k)
-                h0, h1 = h0 + sample * load(column, 0), h1 + sample * load(column, stride)
-                h2 = h2 + sample * load(column, 2 * stride)
-                h3 = h3 + sample * load(column, 3 * stride)
-                k += lanes(x)
-            out = shifted(h, s * h_row + j)
-            out[0], out[1], out[2], out[3] = lane_sum(h0), lane_sum(h1), lane_sum(h2), lane_sum(h3)
+def stage(work: Activity, samples: Pointer, x: Pointer, dim: int, rows: int) -> None:
+    """Copy up to a chunk of contiguous rows to ``samples``, and into ``work.transposed``."""
+    stride, width = work.samples.shape[1], lanes(x)
+    for s in range(rows):
+        copy(shifted(samples, s * stride), shifted(x, s * dim), dim)
+    for s in range(0, rows, width):
+        panel = shifted(address(work.transposed), s * stride)
+        transpose(panel, width, shifted(samples, s * stride), stride, width, dim)
 
 
 @routine
-def project(net: Network, work: Activity, x: Pointer, dim: int, rows: int, uniform: bool) -> None:
-    """Copy contiguous rows into ``work.samples``, and put x Wᵀ in ``work.hidden``.
+def project_group(
+    net: Network, work: Activity, first: int, count: int, dim: int, rows: int
+) -> None:
+    """``work.group`` = W xᵀ, for ``count`` units from ``first`` on and the staged rows.
 
     The vectors run over samples, so that W needs no packing and the update can skip rows of it.
-    Unless the rounding must be ``uniform`` over the rows, a few left over are taken singly.
     """
-    (units, stride), width = net.W.shape, lanes(x)
-    if units <= _GROUP_PANELS * width:  # one group, whose spare rows then stay zero
-        units = net.width
-    hidden_stride, group = work.hidden.shape[1], address(work.group)
-    for row in range(0, rows, CHUNK):
-        size, samples = min(CHUNK, rows - row), shifted(address(work.samples), row * stride)
-        hidden, spare = shifted(address(work.hidden), row * hidden_stride), size % width
-        singly = not uniform and spare * (2 * dim + _SUM_COST * width) < dim * width
-        together = size - spare if singly else size
-        for s in range(size):
-            copy(shifted(samples, s * stride), shifted(x, (row + s) * dim), dim)
-        for s in range(0, size, width):
-            panel = shifted(address(work.transposed), s * stride)
-            transpose(panel, width, shifted(samples, s * stride), stride, width, dim)
-        for j in range(0, units if together else 0, _GROUP_PANELS * width):
-            count = min(_GROUP_PANELS * width, units - j)
-            weights = shifted(address(net.W), j * stride)
-            for s in range(0, together, width):
-                panel, target = shifted(address(work.transposed), s * stride), shifted(group, s)
-                panel_product(count, target, CHUNK, weights, stride, 1, panel, width, dim, False)
-            transpose(shifted(hidden, j), hidden_stride, group, CHUNK, count, together)
-        if together < size:
-            rest = shifted(hidden, together * hidden_stride)
-            _project_few(rest, hidden_stride, net, shifted(samples, together * stride), dim, spare)
+    stride, group = net.W.shape[1], address(work.group)
+    weights, width = shifted(address(net.W), first * stride), lanes(group)
+    for s in range(0, rows, width):
+        panel, target = shifted(address(work.transposed), s * stride), shifted(group, s)
+        panel_product(count, target, CHUNK, weights, stride, 1, panel, width, dim, False)
 
 
-@inline
-def _keep(activated: tuple[Real, Real], j: int, a: Pointer, values: Pointer, h: Pointer) -> Real:
-    (value, slope), weight = activated, a[j]
-    values[j], h[j] = value, weight * slope
-    return weight * value
-
-
-@reduction
-def _smooth_sum(h: Pointer, values: Pointer, net: Network) -> Real:
-    units, a, b = len(net.a), address(net.a), address(net.b)
-    total = type(h[0])(0)
-    if net.activation == ERF:
-        for j in range(units):
-            total += _keep(erf(h[j] + b[j]), j, a, values, h)
-    else:
-        for j in range(units):
-            total += _keep(tanh(h[j] + b[j]), j, a, values, h)
-    return total
-
-
-@inline
-def _relu_sum(h: Pointer, net: Network) -> Real:
-    units, a, b, n = len(net.a), address(net.a), address(net.b), lanes(h)
-    zero = even = odd = splat(type(h[0])(0))
-    j = 0
-    while j + n < units:
-        even = even + load(a, j) * at_least(load(h, j) + load(b, j), zero)
-        odd = odd + load(a, j + n) * at_least(load(h, j + n) + load(b, j + n), zero)
-        j += 2 * n
-    if j < units:
-        even = even + load(a, j) * at_least(load(h, j) + load(b, j), zero)
-    return lane_sum(even + odd)
-
-
-@inline
-def activate(h: Pointer, values: Pointer, net: Network) -> Real:
-    """The output for one sample, from h = Wx.
-
-    For erf and tanh it leaves σ(h + b) in ``values``, and a σ′(h + b) in place of h. ReLU is
-    cheaper to work out again than to store.
-    """
-    total = _relu_sum(h, net) if net.activation == RELU else _smooth_sum(h, values, net)
-    return type(h[0])(net.scale) * total + net.c[0]
+@routine
+def _add_units(total: Pointer, group: Pointer, net: Network, first: int, count: int) -> None:
+    """total[s] += Σ_j a[j] σ(group[j, s] + b[j]), for the same units."""
+    a, b, n = shifted(address(net.a), first), shifted(address(net.b), first), lanes(group)
+    zero, is_relu = splat(type(group[0])(0)), net.activation == RELU
+    if not is_relu:
+        for j in range(count):
+            for i in range(j * CHUNK, (j + 1) * CHUNK, n):
+                store(group, i, load(group, i) + splat(b[j]))
+        for i in range(count * CHUNK if net.activation == ERF else 0):
+            group[i] = erf(group[i])[0]
+        for i in range(count * CHUNK if net.activation == TANH else 0):
+            group[i] = tanh(group[i])[0]
+    for s in range(0, CHUNK, n):
+        part = other = zero
+        for j in range(count):
+            value = load(group, j * CHUNK + s)
+            value = at_least(value + splat(b[j]), zero) if is_relu else value
+            part, other = other, part + splat(a[j]) * value  # two chains hide the latency
+        store(total, s, load(total, s) + (part + other))
 
 
 @kernel
 def predict(out: Array, x: Array, net: Network, work: Activity) -> None:
-    """out[i] = f(x[i]), for x of shape (rows, dim)."""
-    rows, dim = x.shape
-    mode = flush_denormals()
+    """out[i] = f(x[i]), for x of shape (rows, dim). No row's bits depend on the others."""
+    (rows, dim), total = x.shape, on_stack(address(out), CHUNK)
+    real, mode = type(total[0]), flush_denormals()
     for row in range(0, rows, CHUNK):
         size = min(CHUNK, rows - row)
-        project(net, work, shifted(address(x), row * dim), dim, size, True)
-        for i in range(size):
-            h = shifted(address(work.hidden), i * work.hidden.shape[1])
-            out[row + i] = activate(h, address(work.values), net)
+        stage(work, address(work.samples), shifted(address(x), row * dim), dim, size)
+        for s in range(CHUNK):
+            total[s] = real(0)
+        for j in range(0, net.width, len(work.group)):
+            count = min(len(work.group), net.width - j)
+            project_group(net, work, j, count, dim, size)
+            _add_units(total, address(work.group), net, j, count)
+        for s in range(size):
+            out[row + s] = real(net.scale) * total[s] + net.c[0]
     restore_denormals(mode)

@@ -15,9 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
+from hermfast_kernels.cpu.forward import activate, project
 from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product
 from hermfast_kernels.cpu.narrow import MAX_WIDTH, narrow_sgd
-from hermfast_kernels.cpu.network import Activity, Network, activate, activity, project
+from hermfast_kernels.cpu.network import Activity, Network, activity
 from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store, where_positive
 from hermfast_kernels.cpu.update import update
@@ -151,7 +152,7 @@ def _blocked_sgd(
     (rows, dim), done = x.shape, 0
     while done < rows:
         size = min(block_rows(batch_size), rows - done)
-        project(net, work.forward, shifted(address(x), done * dim), dim, size, False)
+        project(net, work.forward, shifted(address(x), done * dim), dim, size)
         if size > batch_size and rates[0] != 0:
             _gram(address(work.gram), work.forward, size, dim)
         finite = _walk(net, work, shifted(address(y), done), size, batch_size, rates)
