@@ -17,7 +17,8 @@ from tests.released.objects import learners_draws, numbers, objects
 from tests.released.record import FILES, PRESETS
 
 ROOT = Path(__file__).parents[2]
-_SINGLE = {"TwoLayerNet", "Result", "gan", "sphere, full", "one unit, full"}  # float32 inside
+# These hold or draw float32, whose rounding depends on the processor.
+_SINGLE = {"TwoLayerNet", "Result", "MatrixTensor", "gan", "sphere, full", "one unit, full"}
 
 
 @pytest.fixture(params=sorted(path.name for path in FILES.iterdir()))
