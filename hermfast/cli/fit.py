@@ -100,7 +100,7 @@ def fit(
     )
     if model.dim <= _LISTED_COLUMNS and len(x) >= 4:
         print(_shapes(model, x, names))
-    if (size := np.abs(x.astype(float)).mean()) > _LARGE:
+    if (size := np.abs(x, dtype=float).mean()) > _LARGE:
         print(
             f"The values average {size:.3g} in size; to train on the model, fit with --standardize"
         )
