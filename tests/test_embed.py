@@ -125,9 +125,12 @@ def test_normals_are_counted_in_rows_as_a_keys_are():
     np.testing.assert_array_equal(ours, expected)
 
 
-def test_predicting_on_bad_rows_does_not_spoil_the_next_step():
+def test_bad_rows_do_not_spoil_the_next_step():
     trainer = embed.trainer(hf.TwoLayerNet(64, 65, dtype=float, rng=0), lr=0.1)
     embed.predict(np.empty(1), trainer, np.full((1, 64), np.inf))
+    assert embed.sgd(trainer, np.ones((1, 64)), np.ones(1)) == 1
+    # A whole block leaves NaN in the scratch of the padding units, which one row must clear.
+    assert embed.sgd(trainer, np.full((32, 64), np.inf), np.ones(32)) == 0
     assert embed.sgd(trainer, np.ones((1, 64)), np.ones(1)) == 1
 
 
