@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from hermfast._checks import real_array
-from hermfast._files import PathLike
+from hermfast._files import PathLike, reading
 from hermfast._gpu import on_gpu
 from hermfast._version import __version__
 from hermfast_kernels.types import Array
@@ -31,6 +31,15 @@ class Codec(NamedTuple):
 
 
 Codecs: TypeAlias = Mapping[str, Codec]
+
+
+def attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
+    return lambda obj: {name: getattr(obj, name) for name in names}
+
+
+def plain_codec(cls: type, *names: str) -> Codec:
+    """For a class whose arguments are also its attributes."""
+    return Codec(cls, attributes(*names), cls)
 
 
 class ForeignFileError(ValueError):
@@ -58,9 +67,9 @@ def write_archive(file: IO[bytes], obj: object, codecs: Codecs) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(path: PathLike, codecs: Codecs, without: Collection[str] = ()) -> Any:
+def read_archive(path: PathLike | IO[bytes], codecs: Codecs, without: Collection[str] = ()) -> Any:
     """``without`` names entries of a saved dict that need not be read."""
-    with open(path, "rb") as file:
+    with reading(path) as file:
         if file.read(4) != b"PK\x03\x04":
             raise ValueError(f"{path} is not a hermfast file: it is not an .npz archive")
         try:

@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ def one_of(name: str, value: object, known: Collection[str]) -> str:
 
 def integer(name: str, value: Any, minimum: int = 0, maximum: int = 2**63 - 1) -> int:
     """A whole number in range. Floats such as 1e6 count."""
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if not isinstance(value, numbers.Integral) and not float(value).is_integer():
@@ -45,11 +47,11 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = 2**63 - 1) -
 
 def number(name: str, value: Any, minimum: float = -math.inf, maximum: float = math.inf) -> float:
     """A finite real number in range."""
-    if (isinstance(value, np.ndarray) or on_gpu(value)) and value.ndim == 0:
-        value = value.item()
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, got {value!r}")
-    if not math.isfinite(value):
+    size: Any = abs(value)
+    if not size <= sys.float_info.max:  # math.isfinite overflows on a long integer
         raise ValueError(f"{name} must be finite, got {value}")
     if float(value) < minimum:
         raise ValueError(f"{name} must be at least {minimum:g}, got {value}")
@@ -58,7 +60,14 @@ def number(name: str, value: Any, minimum: float = -math.inf, maximum: float = m
     return float(value)
 
 
+def _unwrapped(value: Any) -> Any:
+    """A NumPy number, or the one value of an array with no axes, as Python's own."""
+    is_array = isinstance(value, np.ndarray | np.number) or on_gpu(value)
+    return value.item() if is_array and value.ndim == 0 else value
+
+
 def flag(name: str, value: Any) -> bool:
+    value = _unwrapped(value)
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
@@ -91,9 +100,30 @@ def real_data(name: str, value: Any) -> Array:
         raise ValueError(
             f"{name} must be a rectangular array, got rows of unequal length"
         ) from None
+    if array.dtype.kind == "O" and hasattr(value, "convert_dtypes"):
+        return _frame_values(name, value)
+    if array.dtype.kind == "O" and _holds_numbers(array):
+        return array.astype(float)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
     return array
+
+
+def _holds_numbers(objects: Array) -> bool:
+    kinds = set(map(type, objects.flat))
+    return all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds)
+
+
+def _frame_values(name: str, frame: Any) -> Array:
+    """A DataFrame or Series that NumPy sees as objects: nullable, or of mixed types."""
+    for title, column in frame.items() if frame.ndim == 2 else [(frame.name, frame)]:
+        is_numeric = column.dtype.kind in "biuf"
+        if not is_numeric and not _holds_numbers(column.dropna().to_numpy(object)):
+            raise TypeError(
+                f"{name} must hold real numbers, but column {title!r} holds {column.dtype}; "
+                "leave it out, or convert it"
+            )
+    return frame.astype("Float64").to_numpy(float, na_value=np.nan)
 
 
 def parameter(name: str, value: Any, ndims: tuple[int, ...], expected: str) -> Array:
@@ -120,7 +150,7 @@ def agreed_size(what: str, claims: dict[str, int | None]) -> int | None:
 
 def as_list(value: Any) -> list[Any]:
     """The items of a sequence, or else the value by itself."""
-    if isinstance(value, np.ndarray) and value.ndim > 0:
+    if hasattr(value, "tolist") and np.ndim(value) > 0:  # an array, or a pandas Series
         return value.tolist()
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
 

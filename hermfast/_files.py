@@ -37,6 +37,17 @@ def atomic_writer(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
         raise
 
 
+def writing(target: Any, *, text: bool = False) -> contextlib.AbstractContextManager[IO[Any]]:
+    """``atomic_writer`` for a path. An open file is used as it is, and left open."""
+    if hasattr(target, "write"):
+        return contextlib.nullcontext(target)
+    return atomic_writer(target, text=text)
+
+
+def reading(source: Any) -> contextlib.AbstractContextManager[IO[bytes]]:
+    return contextlib.nullcontext(source) if hasattr(source, "read") else open(source, "rb")
+
+
 def remove(path: Path) -> None:
     """Delete a file if it exists; within ``together``, when the others appear."""
     _publish(path, None)
@@ -76,8 +87,10 @@ def _publish(target: Path, temporary: Path | None) -> None:
     staged = _staged.get()
     if staged is None:
         _apply(target, temporary)
-    else:
-        staged[target] = temporary
+        return
+    if earlier := staged.pop(target, None):
+        earlier.unlink()
+    staged[target] = temporary
 
 
 def _apply(target: Path, temporary: Path | None) -> None:

@@ -1,12 +1,14 @@
 """A tidy table: the one shape in which every experiment's numbers can be joined and exported."""
 
+import codecs
 import csv
+import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from hermfast._files import PathLike, atomic_writer
+from hermfast._files import PathLike, writing
 from hermfast_kernels.types import Array
 
 EVENT_COLUMNS = ("diverged_at", "stopped_at")  # steps, with −1 for never
@@ -42,18 +44,37 @@ class Tidy(NamedTuple):
             if name not in self.columns:
                 return [""] * len(next(iter(self.columns.values())))
             values = self.columns[name].tolist()
-            return ["" if v < 0 else v for v in values] if name in EVENT_COLUMNS else values
+            if name in EVENT_COLUMNS:
+                return ["" if step < 0 else step for step in values]
+            return values if self.columns[name].dtype.kind in "biuf" else list(map(_inert, values))
 
         return zip(*map(cells, header), strict=True)
 
-    def to_csv(self, path: PathLike) -> None:
+    def to_csv(self, path: PathLike | IO[Any]) -> None:
         write_csv(path, list(self.columns), [self])
 
 
-def write_csv(path: PathLike, header: Sequence[str], tables: Iterable[Tidy]) -> None:
+def write_csv(path: PathLike | IO[Any], header: Sequence[str], tables: Iterable[Tidy]) -> None:
     """One table after another, holding only one at a time."""
-    with atomic_writer(path, text=True) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
+    with writing(path, text=True) as file:
+        writer = csv.writer(_Lines(file))
+        writer.writerow(map(_inert, header))
         for table in tables:
             writer.writerows(table.lines(header))
+
+
+def _inert(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from taking text for a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+class _Lines:
+    """Ends lines with a line feed. The writer keeps CR LF, so that it quotes a cell with either."""
+
+    def __init__(self, file: IO[Any]) -> None:
+        is_binary = isinstance(file, io.RawIOBase | io.BufferedIOBase)
+        self._file = codecs.getwriter("utf-8")(file) if is_binary else file
+
+    def write(self, line: str) -> None:
+        self._file.write(line.removesuffix("\r\n") + "\n")

@@ -27,6 +27,7 @@ _KINDS = {
     "erf": contrasts.ERF,
     "tanh": contrasts.TANH,
 }
+_PROBES = np.sinh(np.linspace(-3.03, 3.01, 64))  # out to ±10
 _STEP = 2.0**-10  # of the five-point differences, whose error is then about 1e-12
 
 
@@ -133,6 +134,14 @@ class Objective:
     def degree(self) -> int | None:
         """None unless it is a polynomial."""
         return len(self._series) - 1 if self.kind == contrasts.SERIES else None
+
+    def fingerprint(self) -> dict[str, Array]:
+        """Values by which a checkpoint knows a user's function. Ours are known by name."""
+        if self.kind != contrasts.COMPILED:
+            return {}
+        with np.errstate(all="ignore"):
+            # Compressed, so that a large value in the tails hides no change near the centre.
+            return {"values of the contrast": np.arcsinh(self.value(_PROBES))}
 
     def value(self, s: Array) -> Array:
         return self.sign * self._functions[0](s)

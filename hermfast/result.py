@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from hermfast.key import Key
 from hermfast_kernels.types import Array
 
 _SHARED_FIELDS = ("steps", "samples", "directions", "key", "settings")
+_SETTING_LABELS = ("lr", "network", "task", "tests", "variant")  # which learners give
 
 
 class DivergenceWarning(RuntimeWarning):
@@ -34,8 +35,9 @@ class Result:
         steps, samples: (time,). Updates made, and training samples seen, at each measurement.
         loss: test name → (replica, time). The mean of (f − y)².
         loss_se: the same shape. Its standard error, from the finite test set.
-        error: the same shape. The share of rows where f and y lie on different sides of the
-            midpoint of the labels, if there are two, and else of 0.
+        error: the same shape. For classes, the share of rows where the label nearest to f is not
+            y; for a regression, where f and y differ in sign. Labels are classes if the task
+            says so, if there are two, or if all are whole numbers.
         gap_se: (replica, time, test, test), in the order of ``loss``. See ``gap``.
         overlap: (replica, time, direction). Signed overlaps with planted directions, if any.
             For a network, the cosine of the unit that is best aligned with each.
@@ -46,8 +48,10 @@ class Result:
         replica: (replica,). Each row's replica number.
         diverged_at: (replica,). The number of updates after which it diverged, or −1.
         stopped_at: (replica,). Likewise for reaching ``stop_at``; its overlaps then stay put.
-        labels: name → (replica,). What sets the rows apart, such as their panel.
-        settings: how the run was made, as plain JSON values; "replicas" has an entry per row.
+        labels: name → (replica,). What sets the rows apart, such as their panel or their lr.
+            Only rows that agree in every label are replicas of one experiment.
+        settings: how the run was made, as plain JSON values; "replicas" has an entry per row,
+            and "on_training_rows" names any test that is the very data set trained on.
 
     Learners build it; its constructor is not for users.
 
@@ -96,9 +100,12 @@ class Result:
 
     def __repr__(self) -> str:
         planted = f"directions={self.directions}, " if self.directions else ""
+        seen = training_tests(self)
+        on_training_rows = f"on_training_rows={seen}, " if seen else ""
         return (
             f"Result(replicas={len(self.replica)}, measurements={len(self.steps)}, "
-            f"tests={list(self.loss)}, {planted}diverged={int(self.diverged.sum())})"
+            f"tests={list(self.loss)}, {on_training_rows}{planted}"
+            f"diverged={int(self.diverged.sum())})"
         )
 
     @property
@@ -123,23 +130,29 @@ class Result:
         relative: float = 0.05,
         sigmas: float = 3.0,
         pooled: bool = False,
+        never: float = np.nan,
     ) -> Array:
         """The first measured step from which ``other`` stays above ``reference``.
 
         The gap must exceed both ``relative`` × loss[reference] and ``sigmas`` standard errors, at
-        that measurement and all later ones. Returns (replica,) floats, NaN for never; or, with
-        ``pooled``, shape (1,) for the curves averaged over replicas.
+        that measurement and all later ones. Returns (replica,) floats; or, with ``pooled``, shape
+        (1,) for the curves averaged over replicas. Curves that do not part give ``never``, and a
+        divergence gives NaN, so pass ``never=np.inf`` for ``recovery_exponent`` or a median.
         """
         relative, sigmas = number("relative", relative, 0), number("sigmas", sigmas, 0)
         (gap, se), base = self.gap(reference, other), self.loss[reference]
         if pooled:
-            if len(set(self.replica.tolist())) < len(self.replica):
-                raise ValueError("pooled needs distinct replicas; select() one setting first")
+            is_mixed = any(name in _SETTING_LABELS for name in varying_labels(self))
+            if is_mixed or len(set(self.replica.tolist())) < len(self.replica):
+                raise ValueError("pooled needs distinct replicas of one setting; select() it first")
             se = np.sqrt((se**2).sum(axis=0, keepdims=True)) / len(se)
             gap, base = gap.mean(axis=0, keepdims=True), base.mean(axis=0, keepdims=True)
         apart = (gap > relative * base) & (gap > sigmas * se)
         stays = np.logical_and.accumulate(apart[:, ::-1], axis=1).sum(axis=1)
-        return np.append(self.steps, np.nan)[len(self.steps) - stays]
+        times = np.append(self.steps, float(never))[len(self.steps) - stays]
+        is_lost = ~np.isfinite(gap[:, -1:]).all(axis=1)
+        is_lost |= self.diverged.any() if pooled else self.diverged
+        return np.where(is_lost & (stays == 0), np.nan, times)
 
     def recovery_time(self, level: float | None = None, direction: str | None = None) -> Array:
         """For each replica, (replica,), the step at which it reached ``stop_at``.
@@ -190,14 +203,24 @@ class Result:
                 raise ValueError(f"no replica has {name}={value!r}; its values are {known}")
         return rows_of(self, keep)
 
-    def to_csv(self, path: PathLike) -> None:
-        """Write one line per replica, measurement and test.
+    def to_csv(self, path: PathLike | IO[Any]) -> None:
+        """Write one line per replica, measurement and test, to a path or an open file.
 
         Columns: the labels, replica, step, samples, test, loss, loss_se, error, diverged_at
         (empty if it did not), stopped_at if the run had a ``stop_at``, overlap.NAME for each
         direction, and the callbacks' measurements that are single numbers.
         """
         tidy(self).to_csv(path)
+
+
+def varying_labels(result: Result) -> list[str]:
+    return [name for name in result.labels if len(result.values(name)) > 1]
+
+
+def training_tests(result: Result) -> list[str]:
+    """The tests whose loss is a training loss."""
+    seen = result.settings.get("on_training_rows", [])
+    return [name for name in result.loss if name in seen]
 
 
 def rows_of(result: Result, keep: Array) -> Result:

@@ -15,6 +15,7 @@ from hermfast._threads import thread_count
 from hermfast.cli.options import Overwrite
 from hermfast.experiments import toml_files
 from hermfast.experiments.file_names import CURVES
+from hermfast.experiments.text import printable
 from hermfast.learners.checkpoint import EVERY
 
 Name = Annotated[str, Argument(metavar="NAME_OR_TOML", help="A preset, or a TOML file.")]
@@ -62,12 +63,13 @@ def run(
     settings = kinds.parse(toml_files.read(path, _changes(overrides, device)))
     with sigterm_as_exit(), folders.claimed(out, path.stem, settings, overwrite) as folder:
         if folder.resumed:
-            print(f"Going on from {folder.checkpoints}", file=sys.stderr)
+            print(f"Going on from {folder.work.path}", file=sys.stderr)
         try:
-            outcome = settings.run(Context(progress, threads, folder.checkpoints, every))
+            with folder.undoing_a_refusal():
+                outcome = settings.run(Context(progress, threads, folder.work.path, every))
             written = folder.write(outcome)
         except (KeyboardInterrupt, SystemExit):
-            if folder.has_work():
+            if folder.work.pieces():
                 _say_stopped(folder.path)
             raise
     print(settings.summary(outcome.result))
@@ -102,7 +104,7 @@ def sweep(
     """
     from hermfast.experiments.sweeps.driver import PENDING
     from hermfast.experiments.sweeps.driver import sweep as run_sweep
-    from hermfast.experiments.sweeps.work import DONE
+    from hermfast.experiments.sweeps.work import DONE, FAILED
 
     changes = _changes(overrides, device) + ([] if replicas is None else [f"replicas={replicas}"])
     document = toml_files.read(toml_files.locate(experiment), changes)
@@ -120,11 +122,13 @@ def sweep(
         _say_stopped(out)
         raise
     if (seconds := report.estimated_seconds) is not None:
-        print(*(f"{status:<9}{cell}" for cell, status in report.status.items()), report, sep="\n")
+        for cell, status in report.status.items():
+            print(printable(f"{status:<9}{cell}"))
+        print(report)
         pending = list(report.status.values()).count(PENDING)
         print(_estimate(seconds, 1 if scheduler else min(workers or thread_count(), pending)))
         for cell, problem in report.problems.items():
-            print(f"would fail: {cell} {problem}", file=sys.stderr)
+            print(printable(f"would fail: {cell} {problem}"), file=sys.stderr)
         raise typer.Exit(int(bool(report.problems)))
     bad = [
         f"{status}: {cell} {report.problems.get(cell, '')}".strip()
@@ -134,9 +138,11 @@ def sweep(
     if len(bad) > _SHOWN_PROBLEMS:
         bad[_SHOWN_PROBLEMS:] = [f"and {len(bad) - _SHOWN_PROBLEMS} more"]
     for line in bad:
-        print(line, file=sys.stderr)
+        print(printable(line), file=sys.stderr)
     print(f"{report} ({report.ran} run now)")
-    if report.complete:
+    if report.status and set(report.status.values()) == {FAILED}:
+        print("No cell gave a result. Correct the settings, and run it again with the same --out")
+    elif report.complete:
         print(f"Wrote {out / CURVES}. hermfast info {out} gives the final means, and plot draws it")
     else:
         print("The last shard will write the CSV")

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.experiments import toml_files
+from hermfast.experiments.text import file_name
 from hermfast.result import Result
 from hermfast.store import load
 
@@ -51,7 +52,7 @@ def plot(
             if heatmap
             else plots.curves(cube, metric, fixed)
         )
-        default = result / f"{metric}-{'heatmap' if heatmap else 'curves'}.png"
+        default = result / f"{file_name(metric)}-{'heatmap' if heatmap else 'curves'}.png"
     elif heatmap or axes or where:
         raise ValueError(
             f"--heatmap, --axes and --where need a sweep's folder, which {result} is not"

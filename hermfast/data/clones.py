@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from hermfast._checks import flag, one_of, parameter
 from hermfast._samples import host_samples, labels
 from hermfast.models.base import Model
+from hermfast.models.classes import numbered
 from hermfast.models.fitting import sample_moments
 from hermfast.models.gaussian import Gaussian
 from hermfast.models.hermite_model import HermiteModel
@@ -28,7 +29,7 @@ def clone(x: ArrayLike, y: ArrayLike, *, kind: str, clip: bool = False, degree: 
       see ``HermiteModel.fit``, which takes ``degree``.
 
     Moments divide by the number of rows. ``clip`` keeps each column within its range in x, at the
-    cost of moving those statistics.
+    cost of moving those statistics. y may name its classes, as in ``Dataset``.
 
     >>> task = clone([[0, 0], [2, 4], [5, 5], [7, 5]], [-1, -1, 1, 1], kind="gaussian")
     >>> task.models[0].cov()
@@ -36,15 +37,15 @@ def clone(x: ArrayLike, y: ArrayLike, *, kind: str, clip: bool = False, degree: 
            [2., 4.]])
     """
     kind, rows = one_of("kind", kind, CLONE_KINDS), host_samples(x)
-    targets = parameter("y", labels(y, len(rows)), (1,), "(rows,)")
+    numbers, names = numbered("y", y)
+    targets = parameter("y", labels(numbers, len(rows)), (1,), "(rows,)")
     classes, counts = np.unique(targets, return_counts=True)
     if counts.min() < 2:
-        raise ValueError(
-            f"y must name classes of two or more rows, but {classes[counts.argmin()]:g} has one"
-        )
+        rare = f"{classes[counts.argmin()]:g}" if names is None else repr(names[counts.argmin()])
+        raise ValueError(f"y must name classes of two or more rows, but {rare} has one")
     models = [_fitted(rows[targets == label], kind, degree) for label in classes]
     bounds = [rows.min(axis=0), rows.max(axis=0)] if flag("clip", clip) else None
-    return Mixture(models, classes, weights=counts / len(rows), bounds=bounds)
+    return Mixture(models, classes, weights=counts / len(rows), bounds=bounds, classes=names)
 
 
 def _fitted(rows: Array, kind: str, degree: int) -> Model:

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hermfast.learners.checkpoint import EVERY, Checkpoint, Keeper
+from hermfast.learners.checkpoint import EVERY, Checkpoint, Keeper, RunIdentity
 
 T = TypeVar("T")
 
 CHECKPOINT_NAMES = "[0-9a-f]" * 16 + ".npz"  # as a glob
+
+
+def piece_file(*name: object) -> str:
+    """The checkpoint of the piece of work that has this name within an experiment."""
+    return f"{hashlib.sha256(repr(name).encode()).hexdigest()[:16]}.npz"
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,7 @@ class Context:
         """For the piece of work that has this name within the experiment."""
         if self.checkpoints is None:
             return None
-        file = f"{hashlib.sha256(repr(name).encode()).hexdigest()[:16]}.npz"
-        return self.kind_of_checkpoint(self.checkpoints / file, every=self.every)
+        return self.kind_of_checkpoint(self.checkpoints / piece_file(*name), every=self.every)
 
     def options(self, *name: object) -> dict[str, Any]:
         """Keywords for a call to a learner."""
@@ -42,7 +46,7 @@ class Context:
         """A short piece, which is kept once it is done. It gives arrays, lists and dicts."""
         if (checkpoint := self.checkpoint(*name)) is None:
             return work()
-        keeper = Keeper(checkpoint, {"stage": repr(name)}, {})
+        keeper = Keeper(checkpoint, RunIdentity({"stage": repr(name)}, {}, {}))
         with keeper.guarding():
             if (state := keeper.state) is None:
                 keeper.update(state := {"found": work()})

@@ -1,13 +1,15 @@
 """Learning curves as a figure: a panel per setting, the mean over replicas, and their range."""
 
 import math
-import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogFormatter
@@ -16,14 +18,17 @@ from hermfast._checks import one_of
 from hermfast.experiments import figures, ladder
 from hermfast.experiments.figures import colour, style
 from hermfast.experiments.ladder import EQUIVALENT, NON_GAUSSIAN
-from hermfast.result import Result
+from hermfast.experiments.panels import typeset
+from hermfast.experiments.text import printable
+from hermfast.result import Result, rows_of, training_tests, varying_labels
 from hermfast_kernels.types import Array
 
 _LINE_STYLES = ("-", "--", "-.", ":")
 _NAMES = {NON_GAUSSIAN: "non-Gaussian data", EQUIVALENT: "Gaussian equivalent"}
 _NAMES |= {rung: f"+ {rung}" for rung in ladder.RUNGS} | {"noise": "N(0, I)"}
-_AXES = {"loss": "test loss", "error": "test error", "overlap": "|overlap|"}
+_METRICS = ("loss", "error", "overlap")
 _MAX_COLUMNS = 4
+_LETTERS_PER_INCH = 15  # in a legend
 
 
 class _PlainLog(LogFormatter):
@@ -36,7 +41,8 @@ class _PlainLog(LogFormatter):
 def plot(result: Result, *, metric: str = "loss") -> Figure:
     """A Matplotlib figure of "loss", "error" or "overlap": the mean and range over replicas.
 
-    A mean that includes a diverged replica stops there. Use the figure's ``savefig``.
+    Rows that differ in any of ``result.labels`` get curves of their own. A mean that includes a
+    diverged replica stops there. Use the figure's ``savefig``.
 
     >>> import hermfast as hf
     >>> result = hf.train(hf.TwoLayerNet(2, 4), hf.Teacher(2, [[0, 1]]), steps=99, lr=0.01)
@@ -45,7 +51,7 @@ def plot(result: Result, *, metric: str = "loss") -> Figure:
     """
     if not isinstance(result, Result):
         raise TypeError(f"result must be a Result, got {type(result).__name__}")
-    one_of("metric", metric, _AXES)
+    one_of("metric", metric, _METRICS)
     if metric == "overlap":  # drawn as if each direction were a test
         if not result.directions:
             raise ValueError("the result has no overlaps, so nothing to plot")
@@ -54,34 +60,33 @@ def plot(result: Result, *, metric: str = "loss") -> Figure:
         result = replace(result, loss=sizes, loss_se=sizes, error=sizes, gap_se=unpaired)
     if not result.loss or not (result.samples > 0).any():
         raise ValueError("the result has no test measured after step 0, so nothing to plot")
-    panels = list(_split(result, "panel"))
-    if ladder.rungs(result) and "trained_on" in result.labels:  # too many curves to overlay
-        panels = [
-            (f"{title}\ntrained on {_NAMES.get(data, data)}", group)
-            for title, panel in panels
-            for data, group in _split(panel, "trained_on")
-        ]
+    panels = list(_panels(result))
     columns = min(len(panels), _MAX_COLUMNS)
     rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(max(5.5, 0.6 + 2.5 * columns), 0.7 + 2.5 * rows), layout="constrained")
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False)
     for axes, (title, panel) in zip(grid.flat, panels, strict=False):
         _draw_panel(axes, panel, metric)
-        figures.title(axes, _typeset(title))
+        figures.title(axes, _wrapped(title))
     for axes in grid.flat[len(panels) :]:
         axes.remove()
     for axes in grid[:, 0]:
-        axes.set_ylabel(_AXES[metric])
+        axes.set_ylabel(_quantity(result, metric))
     handles = figures.labelled(figure)
     if ladder.rungs(result) and metric == "loss":
         handles.append(Line2D([], [], color="0.4", linestyle=":", label="below the rung before"))
-    if (replicas := len(np.unique(result.replica))) > 1:
-        label = f"range of {replicas} replicas"
+    counts = {len(group.replica) for _, panel in panels for _, group in _settings(panel)}
+    if max(counts) > 1:
+        label = f"range of {max(counts)} replicas" if len(counts) == 1 else "range of replicas"
         handles.append(Line2D([], [], color="0.85", linewidth=7, label=label))
     per_row = min(len(handles), max(2, columns)) if len(handles) <= 4 else max(1, columns - 1)
     if ladder.rungs(result):
         per_row = max(2, 2 * columns - 4)
+    longest = max(len(handle.get_label()) for handle in handles)
+    per_row = max(1, min(per_row, int(_LETTERS_PER_INCH * figure.get_figwidth() / (longest + 8))))
     figures.legend(figure, per_row, handles)
+    extra_lines = max(0, math.ceil(len(handles) / per_row) - 2)
+    figure.set_figheight(figure.get_figheight() + 0.19 * extra_lines)
     if metric == "loss" and result.diverged.any():
         _keep_scale(grid[0, 0], result)
     return figure
@@ -94,47 +99,115 @@ def _keep_scale(axes: Axes, result: Result) -> None:
         axes.set_ylim(finite.min() / 1.5, min(1.5 * finite.max(), 100 * np.median(finite)))
 
 
-def _typeset(title: str) -> str:
-    """Write c2 as c₂, and wrap to a panel's width without splitting an equation."""
-    digits = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-    title = re.sub(r"\bc\d+(?= =)", lambda match: match[0].translate(digits), title)
-    lines = title.replace(" = ", "\xa0=\xa0").splitlines()
-    return "\n".join(textwrap.fill(line, 31) for line in lines)
+def _wrapped(title: str) -> str:
+    """To a panel's width, without splitting an equation."""
+    lines = title.replace(" = ", "\xa0=\xa0").split("\n")
+    return "\n".join(textwrap.fill(printable(line), 31) for line in lines)
 
 
-def _split(result: Result, label: str) -> Iterator[tuple[str, Result]]:
-    if label not in result.labels:
-        return iter([("", result)])
-    return ((str(value), result.select(**{label: value})) for value in result.values(label))
+def _panels(result: Result) -> Iterator[tuple[str, Result]]:
+    """Each panel's title and rows."""
+    document = result.settings.get("experiment")
+    for panel, rows in _split(result, ["panel"] if "panel" in result.labels else []):
+        title = str(panel.get("panel", ""))
+        if document is not None:
+            title = typeset(title, document)
+        if not ladder.rungs(result) or not set(result.labels) - {"panel"}:
+            yield title, rows
+            continue
+        # A ladder has too many curves to overlay its settings.
+        for setting, group in _split(rows, [name for name in result.labels if name != "panel"]):
+            yield f"{title}\n{_setting_text(setting)}".lstrip("\n"), group
+
+
+def _settings(panel: Result) -> list[tuple[dict[str, Any], Result]]:
+    """The different experiments in a panel, each with its replicas."""
+    return list(_split(panel, varying_labels(panel)))
+
+
+def _split(result: Result, labels: list[str]) -> Iterator[tuple[dict[str, Any], Result]]:
+    columns = [result.labels[name].tolist() for name in labels]
+    rows = [tuple(column[r] for column in columns) for r in range(len(result.replica))]
+    for values in dict.fromkeys(rows):
+        own = np.array([row == values for row in rows])
+        yield dict(zip(labels, values, strict=True)), rows_of(result, own)
+
+
+def _setting_text(setting: dict[str, Any]) -> str:
+    terms = []
+    for name, value in setting.items():
+        if name == "trained_on":
+            terms.append(f"trained on {_NAMES.get(value, value)}")
+        elif str(value).startswith(f"{name} "):
+            terms.append(value)
+        else:
+            terms.append(f"{name}: {value}")
+    return ", ".join(terms)
+
+
+def _on_training_rows(result: Result) -> set[str]:
+    """Version 0.1.0 recorded none, but named the default test on a data set "train"."""
+    return {*training_tests(result), "train"} & set(result.loss)
+
+
+def _quantity(result: Result, metric: str) -> str:
+    if metric == "overlap":
+        return "|overlap|"
+    seen = _on_training_rows(result)
+    if not seen:
+        return f"test {metric}"
+    return f"training {metric}" if len(seen) == len(result.loss) else metric
+
+
+def _test_text(result: Result, test: str) -> str:
+    """Only the names that an experiment gave are spelt out; a user's stay as they are."""
+    if test in training_tests(result) and test != "train":
+        return "training rows" if len(result.loss) == 1 else f"{test} (training rows)"
+    if test not in _NAMES or "experiment" not in result.settings:
+        return test
+    if ladder.rungs(result) and test != next(iter(result.loss)):
+        return _NAMES[test]
+    return f"tested on {_NAMES[test]}"
 
 
 def _values(result: Result, metric: str) -> dict[str, Array]:
     return result.error if metric == "error" else result.loss
 
 
+def _look(setting: int, settings: int, test: int, tests: int) -> tuple[str, str]:
+    """A colour and a line style. Styles are few, so they go to whichever there are few of."""
+    if tests == 1 or settings > len(_LINE_STYLES):
+        many = settings > len(figures.COLOURS)
+        shade = to_hex(colormaps["viridis"](0.85 * setting / settings)) if many else colour(setting)
+        return shade, _LINE_STYLES[test % len(_LINE_STYLES)]
+    return colour(test), _LINE_STYLES[setting]
+
+
 def _draw_panel(axes: Axes, panel: Result, metric: str) -> None:
     shown = panel.samples > 0
-    samples, groups = panel.samples[shown], list(_split(panel, "trained_on"))
-    for g, (data, group) in enumerate(groups):
+    samples = panel.samples[shown]
+    groups = _settings(panel)
+    for g, (setting, group) in enumerate(groups):
         for t, (test, all_curves) in enumerate(_values(group, metric).items()):
-            curves, shade = all_curves[:, shown], colour(t)
-            label = _NAMES.get(test, test)
-            if test in _NAMES and (t == 0 or not ladder.rungs(group)):
-                label = f"tested on {label}"
-            if len(groups) > 1:
-                label = f"trained on {_NAMES.get(data, data)}, {label}"
+            curves = all_curves[:, shown]
+            shade, line_style = _look(g, len(groups), t, len(panel.loss))
+            label = test if metric == "overlap" else _test_text(panel, test)
+            if setting:
+                label = f"{_setting_text(setting)}, {label}"
             axes.plot(
                 samples,
                 curves.mean(axis=0),
                 color=shade,
-                linestyle=_LINE_STYLES[g % len(_LINE_STYLES)],
+                linestyle=line_style,
                 linewidth=2.2 if t == 0 else 1.2,  # so that equal curves both show
                 marker="o" if len(samples) == 1 else None,
-                label=label,
+                label=figures.entry(label or " "),
             )
             low, high = curves.min(axis=0), curves.max(axis=0)
             axes.fill_between(samples, low, high, color=shade, alpha=0.2, linewidth=0)
-    _mark_events(axes, panel, groups[0][1] if metric == "loss" else None)
+    # A mark must belong to one setting: the only one, or the one beside its control.
+    has_main = metric == "loss" and set(groups[0][0]) <= {"trained_on"}
+    _mark_events(axes, panel, groups[0][1] if has_main else None)
     axes.set(xscale="log", xlabel="training samples")
     if any((curves[:, shown] > 0).any() for curves in _values(panel, metric).values()):
         axes.set_yscale("log")

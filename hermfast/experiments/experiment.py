@@ -1,11 +1,13 @@
 """What every kind of experiment is: settings that can be run, drawn and summarised."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 from hermfast._tidy import Tidy
 from hermfast.experiments.context import Context
+from hermfast.experiments.inputs import by_content
 from hermfast.experiments.schema import Count, Index, Table
 from hermfast.key import Key
 from hermfast.learners.network import TwoLayerNet
@@ -44,7 +46,15 @@ class Experiment(Table):
         """What ``hermfast run`` prints."""
 
     def length_keys(self) -> list[str]:
-        """The keys that say only how long it runs, and that a resumed run may raise."""
+        """The keys that say only how long it runs, and that a resumed run may change."""
+        return []
+
+    def last_step(self, piece: str) -> float:
+        """The step to which it takes the piece of work that has this checkpoint file."""
+        return math.inf
+
+    def corrections(self) -> list[str]:
+        """What version 0.1.0 got wrong with these settings."""
         return []
 
     def length(self) -> int:
@@ -66,6 +76,10 @@ class Experiment(Table):
     def document(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
 
+    def identity(self) -> dict[str, Any]:
+        """The settings as a folder records them: with the contents of files, not their paths."""
+        return by_content(self.described())
+
     def report(self, table: Tidy, **arrays: Any) -> Outcome:
         """The outcome of an experiment that is not one set of learning curves."""
         found = {"experiment": self.document(), "keys": table.keys, "table": table.columns}
@@ -83,6 +97,9 @@ class SteppedExperiment(Experiment):
 
     def length_keys(self) -> list[str]:
         return ["steps"]
+
+    def last_step(self, piece: str) -> float:
+        return self.length()
 
     def length(self) -> int:
         return self.steps

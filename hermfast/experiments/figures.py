@@ -1,22 +1,26 @@
 """What all figures share: colours, panels, bands, picture sheets, and saving."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from hermfast._checks import one_of
 from hermfast._files import atomic_writer
+from hermfast.experiments.text import printable
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 FORMATS = ("png", "pdf", "svg")
+_SHOWN = "\u200b"  # a space of no width
 
 
 def colour(index: int) -> str:
@@ -38,7 +42,21 @@ def panels(columns: int, rows: int = 1, **sharing: Any) -> tuple[Figure, list[Ax
 
 
 def title(axes: Axes, text: str) -> None:
-    axes.set_title(text, fontsize=10, parse_math=False)
+    axes.set_title(printable(text), fontsize=10, parse_math=False)
+
+
+def axis_label(axis: Axis, text: str) -> None:
+    axis.set_label_text(printable(text), parse_math=False)
+
+
+def named_ticks(axis: Axis, places: Sequence[int], values: Sequence[Any]) -> None:
+    texts = [f"{v:.4g}" if isinstance(v, float) else printable(str(v)) for v in values]
+    axis.set_ticks(places, texts, parse_math=False)
+
+
+def entry(label: str | None) -> str | None:
+    """A label for ``legend`` that holds a user's name. Matplotlib hides one that starts with _."""
+    return _SHOWN + label if label and label.startswith("_") else label
 
 
 def band(
@@ -46,9 +64,8 @@ def band(
 ) -> None:
     """The median of curves, (replica, time), between their quartiles."""
     low, middle, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0)
-    axes.plot(
-        x, middle, color=shade, linewidth=width, label=label, marker="o" if len(x) == 1 else None
-    )
+    marker = "o" if len(x) == 1 else None
+    axes.plot(x, middle, color=shade, linewidth=width, label=entry(label), marker=marker)
     axes.update_datalim(np.column_stack([x, x]), updatey=False)  # even if every run diverged
     axes.fill_between(x, low, high, color=shade, alpha=0.2, linewidth=0)
 
@@ -78,7 +95,7 @@ def legend(figure: Figure, columns: int = 4, handles: list[Any] | None = None) -
         fontsize=9,
     )
     for text in box.get_texts():
-        text.set_parse_math(False)
+        text.set(text=printable(text.get_text().removeprefix(_SHOWN)), parse_math=False)
 
 
 def labelled(figure: Figure) -> list[Any]:

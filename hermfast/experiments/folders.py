@@ -1,73 +1,79 @@
-"""The folder that a run writes: choosing it before the run, and filling it after."""
+"""The folder that a run writes: choosing it before the run, and filling it after.
+
+Nothing that a folder holds is changed until the run has ended well. So a run that replaces another
+keeps its checkpoints in a folder of their own, inside the old one's.
+"""
 
 import itertools
+import secrets
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from hermfast._differences import differences, flattened
-from hermfast._files import remove_leftovers
-from hermfast.experiments.context import CHECKPOINT_NAMES
+from hermfast._files import checked_target, remove, remove_leftovers, together
+from hermfast._signals import uninterrupted
+from hermfast.experiments.checkpoint_folder import CheckpointFolder
 from hermfast.experiments.experiment import Experiment, Outcome, table_of
-from hermfast.experiments.file_names import CHECKPOINTS, CURVES, NETWORKS, NOTE, RESULT
-from hermfast.experiments.inputs import by_content
+from hermfast.experiments.file_names import CHECKPOINTS, CURVES, NETWORKS, RESULT
 from hermfast.experiments.sweeps.folder import is_sweep
-from hermfast.store import load, save
+from hermfast.store import save
 
 _FIGURES = ("figure.png", "figure.pdf")
 FILES = (RESULT, NETWORKS, CURVES, *_FIGURES)
 _LOCK = "lock"  # among the checkpoints
+_REPLACEMENT = "replacement-"
 
 
 class RunFolder:
     """A folder that this process alone is running an experiment in."""
 
     def __init__(self, path: Path, experiment: Experiment) -> None:
-        self.path, self.checkpoints, self._experiment = path, path / CHECKPOINTS, experiment
-        self._settings, self.resumed = by_content(experiment.document()), False
+        self.path = path
+        self._experiment = experiment
+        self._main = CheckpointFolder(path / CHECKPOINTS)
+        self.work = self._main  # where this run keeps its checkpoints
+        self.resumed = False
+        self._is_new = False  # whether this command made ``work``
         self._found: dict[str, int] = {}
 
-    def has_work(self) -> bool:
-        return bool(self._pieces())
+    def stopped_run(self) -> CheckpointFolder | None:
+        """The checkpoints of this very command, if it was stopped here."""
+        candidates = self._main, *self._replacements()
+        return next((own for own in candidates if own.holds_unfinished(self._experiment)), None)
 
-    def _pieces(self) -> list[Path]:
-        """Only ours: the folder may have been the user's before."""
-        return list(self.checkpoints.glob(CHECKPOINT_NAMES))
+    def begin(self, overwrite: bool) -> None:
+        """Choose the checkpoints to go on from, or start new ones, or refuse."""
+        for name in FILES:
+            checked_target(self.path / name)
+        self._found = self._versions()
+        stopped = self.stopped_run()
+        if stopped is not None and (stopped.is_sound() or not overwrite):
+            self.work = stopped
+        elif not (self._found or self._main.pieces()):
+            self._start_in(self._main)
+        elif overwrite:
+            own = self._main.path / f"{_REPLACEMENT}{secrets.token_hex(4)}"
+            self._start_in(CheckpointFolder(own))
+        elif why := self._mismatch():
+            raise ValueError(f"{self.path} {why}; choose another --out, or add --overwrite")
+        self.resumed = bool(self.work.pieces())
 
-    def is_sound(self) -> bool:
+    @contextmanager
+    def undoing_a_refusal(self) -> Iterator[None]:
+        """Settings that are refused part-way, or a new run that kept nothing, leave no trace."""
         try:
-            return all(load(path) for path in self._pieces())
-        except ValueError:
-            return False
-
-    def objection(self) -> str:
-        """Why the run that is here cannot be continued; empty if it can."""
-        if not (self.checkpoints / NOTE).exists():
-            return f"already holds {', '.join(files_in(self.path) or [CHECKPOINTS])}"
-        earlier = load(self.checkpoints / NOTE)["settings"]
-        changed = differences(earlier, self._settings, ["title", *self._experiment.length_keys()])
-        before, now = flattened(earlier), flattened(self._settings)
-        for key in self._experiment.length_keys():
-            if not changed and key in before and now.get(key, before[key]) < before[key]:
-                return f"holds a longer run: {key} was {before[key]}, and is now {now[key]}"
-        return changed and f"holds a run with other settings: {changed}"
-
-    def holds_it_unfinished(self) -> bool:
-        if not (self.checkpoints / NOTE).exists():
-            return False
-        note = load(self.checkpoints / NOTE)
-        return not note["finished"] and not differences(note["settings"], self._settings)
-
-    def begin(self, resume: bool) -> None:
-        self.resumed, self._found = resume and self.has_work(), self._versions()
-        for path in () if resume else self._pieces():
-            path.unlink()
-        save(self.checkpoints / NOTE, {"settings": self._settings, "finished": False})
+            yield
+        except BaseException as error:
+            is_refusal = isinstance(error, ValueError | TypeError)
+            if self._is_new and (is_refusal or not self.work.pieces()):
+                self.work.clear()
+            raise
 
     def write(self, outcome: Outcome) -> Path:
-        """Write the run's files, the result first, and return where they went.
+        """Write the run's files, all or none, and return where they went.
 
         If something else has written there meanwhile, they go to a new folder beside it.
         """
@@ -76,21 +82,51 @@ class RunFolder:
             folder = next(path for path in _numbered(folder.resolve()) if _created(path))
         for name in FILES:
             remove_leftovers(folder / name)
-        save(folder / RESULT, outcome.result)
-        (folder / NETWORKS).unlink(missing_ok=True)
-        if outcome.networks:
-            save(folder / NETWORKS, outcome.networks)
-        table_of(outcome.result).to_csv(folder / CURVES)
-        self._draw(outcome, folder)
-        save(self.checkpoints / NOTE, {"settings": self._settings, "finished": True})
+        with together():
+            save(folder / RESULT, outcome.result)
+            if outcome.networks:
+                save(folder / NETWORKS, outcome.networks)
+            else:
+                remove(folder / NETWORKS)
+            table_of(outcome.result).to_csv(folder / CURVES)
+            self._draw(outcome, folder)
+        with uninterrupted():
+            if self.work is not self._main:
+                self._main.replace_with(self.work)
+            self._main.write_note(self._experiment, finished=True)
+            for replacement in self._replacements():
+                replacement.clear()
         return folder
 
+    def _start_in(self, work: CheckpointFolder) -> None:
+        self.work = work
+        self._is_new = True
+        work.path.mkdir(exist_ok=True)
+        work.write_note(self._experiment, finished=False)
+
+    def _mismatch(self) -> str:
+        if not self._main.note.exists():
+            return f"already holds {', '.join(self._found or [CHECKPOINTS])}"
+        try:
+            return self._main.mismatch(self._experiment)
+        except ValueError as error:
+            return f"cannot be continued ({error})"
+
+    def _replacements(self) -> list[CheckpointFolder]:
+        return list(map(CheckpointFolder, self._main.path.glob(_REPLACEMENT + "[0-9a-f]" * 8)))
+
     def _draw(self, outcome: Outcome, folder: Path) -> None:
+        """Numbers that cannot be drawn are still kept, and beside no older figure."""
         from hermfast.experiments import figures
 
-        figure = self._experiment.draw(outcome.result)
-        for name in _FIGURES:
-            figures.write(figure, folder / name)
+        try:
+            figure = self._experiment.draw(outcome.result)
+            for name in _FIGURES:
+                figures.write(figure, folder / name)
+        except (ValueError, ArithmeticError) as error:
+            warnings.warn(f"the figure could not be drawn: {error}", stacklevel=2)
+            for name in _FIGURES:
+                remove(folder / name)
 
     def _versions(self) -> dict[str, int]:
         return {name: (self.path / name).stat().st_mtime_ns for name in files_in(self.path)}
@@ -102,63 +138,67 @@ def claimed(
 ) -> Iterator[RunFolder]:
     """``out``; or else the folder of this very run, if it was stopped; or else a new one."""
     named = out is not None or overwrite
-    base = out or Path("results") / name
+    base = out or Path("results") / (name if name.strip(".") else "run")
     if named and base.exists() and not base.is_dir():
         raise ValueError(f"--out must be a folder, but {base} is a file")
     if named and is_sweep(base):
         raise ValueError(f"{base} holds a sweep; choose another --out")
     for path in [base] if named else _numbered(base):
-        folder, made = RunFolder(path, experiment), _created(path)
+        folder = RunFolder(path, experiment)
         with ExitStack() as stack:
-            if not (named or made or _is_stopped_run(folder)):
+            stack.enter_context(_leaving_no_empty_folder(path / CHECKPOINTS))
+            if not (_created(path) or named or folder.stopped_run()):
                 continue
-            if not stack.enter_context(_locked(folder, made)):
+            if not stack.enter_context(_locked(path / CHECKPOINTS)):
                 if named:
                     raise ValueError(f"{path} is in use by a run that is still going")
                 continue
-            occupied = bool(files_in(path)) or folder.has_work()
-            resume = _is_stopped_run(folder) and folder.is_sound() if overwrite else occupied
-            if resume and (why := folder.objection()):
-                raise ValueError(f"{path} {why}; choose another --out, or add --overwrite")
-            folder.begin(resume)
+            folder.begin(overwrite)
             yield folder
             return
 
 
 @contextmanager
-def _locked(folder: RunFolder, made: bool) -> Iterator[bool]:
-    """Whether the lock was free. A run that has kept nothing leaves nothing behind."""
-    folder.checkpoints.mkdir(exist_ok=True)
-    lock = FileLock(folder.checkpoints / _LOCK, timeout=0)
+def _leaving_no_empty_folder(deepest: Path) -> Iterator[None]:
+    absent = [path for path in (deepest, *deepest.parents) if not path.exists()]
     try:
-        lock.acquire()
+        yield
+    except BaseException:
+        for path in absent:
+            with suppress(OSError):
+                path.rmdir()
+        raise
+
+
+@contextmanager
+def _locked(checkpoints: Path) -> Iterator[bool]:
+    """Whether the lock was free. A command that fails removes a lock file that it made."""
+    checkpoints.mkdir(exist_ok=True)
+    path = checkpoints / _LOCK
+    is_ours = not path.exists()
+    try:
+        lock = FileLock(path, timeout=0).acquire()
     except Timeout:
         yield False
         return
     try:
-        yield True
-    finally:
-        lock.release()
-        if not folder.has_work() and not (
-            files_in(folder.path) and (folder.checkpoints / NOTE).exists()
-        ):
-            for name in (NOTE, _LOCK):
-                (folder.checkpoints / name).unlink(missing_ok=True)
-            with suppress(OSError):
-                folder.checkpoints.rmdir()
-                if made:
-                    folder.path.rmdir()
-
-
-def _is_stopped_run(folder: RunFolder) -> bool:
-    with suppress(OSError, ValueError):  # not ours to judge, if it was not asked for by name
-        return folder.holds_it_unfinished()
-    return False
+        with lock:
+            yield True
+    except BaseException:
+        if is_ours:
+            path.unlink(missing_ok=True)
+        raise
 
 
 def result_file(path: Path) -> Path:
     """The result in a run's folder; any other path unchanged."""
-    return path / RESULT if path.is_dir() else path
+    if not path.is_dir():
+        return path
+    if (path / RESULT).exists():
+        return path / RESULT
+    if CheckpointFolder(path / CHECKPOINTS).note.exists():
+        raise ValueError(f"{path} holds a run that has not finished; run its command again")
+    raise ValueError(f"{path} is not the folder of a run or a sweep: it has no {RESULT}")
 
 
 def files_in(folder: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """The files that an experiment's settings name: finding them, recognising them, and moving them."""
 
+import copy
 import hashlib
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,7 +15,9 @@ _PATH_KEYS = ("file", "files", "folder")
 def with_paths(node: Any, change: Callable[[str], str], is_path: bool = False) -> Any:
     """A copy of the settings, with ``change`` applied to every path."""
     if isinstance(node, dict):
-        return {key: with_paths(value, change, key in _PATH_KEYS) for key, value in node.items()}
+        table = copy.copy(node)  # which keeps a Description's defaults
+        table.update({key: with_paths(node[key], change, key in _PATH_KEYS) for key in node})
+        return table
     if isinstance(node, list):
         return [with_paths(item, change, is_path) for item in node]
     return change(node) if is_path and isinstance(node, str) else node

@@ -11,8 +11,9 @@ from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Outcome, SteppedExperiment
 from hermfast.experiments.schema import Count, Table
 from hermfast.key import Key
+from hermfast.learners.corrections import LOST_UPDATES, lost_updates
 from hermfast.learners.curves import Callback
-from hermfast.learners.network import TwoLayerNet
+from hermfast.learners.network import TwoLayerNet, rates
 from hermfast.learners.schedule import log_steps
 from hermfast.learners.training import train
 from hermfast.models.base import Task, directions_of
@@ -58,6 +59,10 @@ class NetworkExperiment(SteppedExperiment):
         shape = {name: getattr(self.network, name) for name in Network.model_fields}
         key = self.key().for_replica(replica)
         return TwoLayerNet(dim, **shape, dtype=self.dtype, device=self.device, rng=key)
+
+    def corrections(self) -> list[str]:
+        net = self.model_copy(update={"device": "cpu"}).new_network(1, 0)
+        return [LOST_UPDATES] if lost_updates(net, rates(net, self.lr), self.batch_size) else []
 
     def launch(self) -> tuple[Any, ...]:
         """Equal for experiments that ``run_together`` accepts."""

@@ -22,6 +22,20 @@ def panel_names(coefs: list[Any]) -> list[str]:
     return names
 
 
-def panel_letter(name: str) -> str:
-    """A name from ``panel_names`` without its coefficients."""
-    return re.sub(r" c\d+ = .*", "", name)
+def given_names(document: dict[str, Any]) -> set[str]:
+    """The panels' names that the user wrote, which are never changed."""
+    return {panel["name"] for panel in document.get("panels", []) if panel.get("name")}
+
+
+def stable_name(name: str, document: dict[str, Any]) -> str:
+    """A panel's name without the coefficients that ``panel_names`` put in it."""
+    letter = re.sub(r" c\d+ = .*", "", name)
+    return name if {name, letter} & given_names(document) else letter
+
+
+def typeset(name: str, document: dict[str, Any]) -> str:
+    """With c2 as c₂, if the name is from ``panel_names``."""
+    if name in given_names(document):
+        return name
+    digits = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+    return re.sub(r"\bc\d+(?= =)", lambda match: match[0].translate(digits), name)

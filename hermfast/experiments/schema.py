@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from hermfast._checks import suggestion
+from hermfast.io.descriptions import Description
 
 
 def _whole(value: Any) -> Any:
@@ -52,6 +53,17 @@ class Table(BaseModel):
         needed = needed.removeprefix("Value error, ")
         raise ValueError(f"{key}: {needed[0].lower()}{needed[1:]}, got {problem['input']!r}")
 
+    def described(self) -> Description:
+        """Its settings with today's defaults beside them, as ``mismatch`` takes them."""
+        fields = type(self).model_fields
+        settings = {name: _described(getattr(self, name)) for name in fields}
+        defaults = {
+            name: _described(field.default)
+            for name, field in fields.items()
+            if not field.is_required()
+        }
+        return Description({k: v for k, v in settings.items() if v is not None}, defaults)
+
     @classmethod
     def _nearest(cls, location: tuple[int | str, ...]) -> str:
         """Suggest the same key in another table, or else a similar one in this table."""
@@ -69,3 +81,9 @@ class Table(BaseModel):
             for kind in (field.annotation, *typing.get_args(field.annotation)):
                 if isinstance(kind, type) and issubclass(kind, Table):
                     yield from ((name, *key) for key in kind._keys())
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_described, value))
+    return value.described() if isinstance(value, Table) else value

@@ -1,15 +1,32 @@
-"""Tables for the terminal."""
+"""Text for people to read: tables for the terminal, and users' names in them."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
+
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, as \\r, since they break a terminal's line or an SVG."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def file_name(text: str) -> str:
+    """A name as one part of a path, which leads to no other folder."""
+    return re.sub(r"^\.+|[^\w.+=, -]", "_", text)[:100]
 
 
 def aligned(lines: Sequence[Sequence[Any]]) -> str:
     """Columns padded with spaces. Floats get three significant digits."""
-    cells = [[f"{c:.3g}" if isinstance(c, float) else str(c) for c in line] for line in lines]
+    cells = [list(map(_cell, line)) for line in lines]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else printable(str(value)).replace("\n", " ")
 
 
 def step_text(step: float) -> str:

@@ -7,14 +7,16 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn, TypeAlias
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
 from hermfast._archive import UnknownKindError, read_archive, write_archive
 from hermfast._checks import number
-from hermfast._differences import differences
 from hermfast._files import PathLike, atomic_writer, remove_leftovers
 from hermfast._signals import sigterm_as_exit
-from hermfast.learners.fingerprints import alike
+from hermfast.io.descriptions import Description
+from hermfast.io.identity import mismatch
+from hermfast.learners.corrections import REVISION
+from hermfast.learners.variants import network_settings
 from hermfast_kernels.types import Array
 
 Fingerprint: TypeAlias = Mapping[str, Array]  # a few numbers from each input that has no settings
@@ -54,21 +56,26 @@ class Checkpoint:
 CheckpointLike: TypeAlias = Checkpoint | PathLike | None
 
 
+class RunIdentity(NamedTuple):
+    """All by which a checkpoint is known to be a run's."""
+
+    settings: Mapping[str, Any]  # the learner's arguments, except its length
+    fingerprint: Fingerprint
+    objects: Mapping[str, Any]  # descriptions of its networks, sources and arrays
+
+
 class Keeper:
     """Holds a run's last consistent state, and writes it when it is due."""
 
-    def __init__(
-        self, checkpoint: Checkpoint | PathLike, identity: dict[str, Any], fingerprint: Fingerprint
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint | PathLike, identity: RunIdentity) -> None:
         self._checkpoint = (
             checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
         )
-        self._header: dict[str, Any] = {
-            "checkpoint": _LAYOUT,
-            "identity": identity,
-            "fingerprint": dict(fingerprint),
-        }
-        self.path, self.every, self._unsaved = self._checkpoint.path, self._checkpoint.every, False
+        self._identity = identity
+        self.path = self._checkpoint.path
+        self.every = self._checkpoint.every
+        self.revision = REVISION  # of the code that wrote the state
+        self._unsaved = False
         self.state: dict[str, Any] | None = self._resumed() if self.path.exists() else None
         try:
             tempfile.TemporaryFile(dir=self.path.parent).close()
@@ -103,34 +110,64 @@ class Keeper:
         )
 
     def _resumed(self) -> dict[str, Any]:
-        if self.path.is_dir():
-            raise ValueError(f"checkpoint must be a file, but {self.path} is a folder")
-        try:
-            saved = read_archive(self.path, {})
-        except UnknownKindError:
-            saved = None
-        except ValueError as error:
-            raise ValueError(f"cannot go on from the checkpoint: {error}") from None
-        if not isinstance(saved, dict) or not saved.keys() >= {"state", *self._header}:
-            raise ValueError(f"{self.path} exists, and is not a checkpoint; use another path")
-        if saved["checkpoint"] != _LAYOUT:
-            raise ValueError(f"{self.path} is a checkpoint of a newer format; upgrade hermfast")
-        if changed := differences(saved["identity"], self._header["identity"]):
-            self.refuse(changed + "; was rng left as None?" * changed.startswith("key "))
-        for name, values in self._header["fingerprint"].items():
-            if not alike(saved["fingerprint"].get(name), values):
-                self.refuse(f"it had other {name}")
+        saved = read_checkpoint(self.path)
+        settings, fingerprint, objects = self._identity
+        # What an earlier version did not record cannot be checked, and passes.
+        changed = (
+            mismatch(saved["identity"], settings)
+            or mismatch(saved["fingerprint"], Description(fingerprint, defaults=fingerprint))
+            or mismatch(saved["objects"], Description(objects, defaults=objects))
+        )
+        if changed.startswith("key "):
+            changed += "; was rng left as None?"
+        if changed:
+            self.refuse(changed)
+        self.revision = saved["revision"]
         return saved["state"]
 
     def _write(self) -> None:
         if not self._unsaved:
             return
+        content = {
+            "checkpoint": _LAYOUT,
+            "revision": REVISION,
+            "identity": self._identity.settings,
+            "fingerprint": self._identity.fingerprint,
+            "objects": self._identity.objects,
+            "state": self.state,
+        }
         try:
             with atomic_writer(self.path) as file:
-                write_archive(file, self._header | {"state": self.state}, {})
+                write_archive(file, content, {})
             self._unsaved = False
         except OSError as error:
-            why = error.strerror or error
-            message = f"{self.path} could not be written ({why}); any earlier checkpoint stands"
+            message = f"{self.path}: {error.strerror or error}; any earlier checkpoint stands"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         self._written = time.monotonic()
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Its entries as this version writes them."""
+    if path.is_dir():
+        raise ValueError(f"checkpoint must be a file, but {path} is a folder")
+    try:
+        saved = read_archive(path, {})
+    except UnknownKindError:
+        saved = None
+    except ValueError as error:
+        raise ValueError(
+            f"cannot go on from the checkpoint: {error}. Delete that file to do its work again"
+        ) from None
+    entries = {"checkpoint", "identity", "fingerprint", "state"}
+    if not isinstance(saved, dict) or not saved.keys() >= entries:
+        raise ValueError(f"{path} exists, and is not a checkpoint; use another path")
+    if saved["checkpoint"] != _LAYOUT:
+        raise ValueError(f"{path} is a checkpoint of a newer format; upgrade hermfast")
+    return saved if "objects" in saved else _from_first_release(saved)
+
+
+def _from_first_release(saved: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.1.0 described no objects, but kept each network's repr among the settings."""
+    replicas = saved["identity"].get("replicas", [])
+    networks = [network_settings(entry.pop("network")) for entry in replicas if "network" in entry]
+    return saved | {"revision": 0, "objects": {"networks": networks} if networks else {}}

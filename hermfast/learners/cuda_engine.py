@@ -27,7 +27,7 @@ class CudaEngine(NetworkEngine):
         alike: dict[object, list[int]] = defaultdict(list)
         for r, (net, _, _, _, plan) in enumerate(replicas):
             layout = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests))
-            alike[net.dim, net.width, net.dtype, net.activation, layout].append(r)
+            alike[net.dim, net.width, net.dtype, net.activation, layout, *plan.classes].append(r)
         self._stacks = [
             (rows, _Stack([replicas[r] for r in rows], batch_size)) for rows in alike.values()
         ]

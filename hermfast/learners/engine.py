@@ -60,8 +60,16 @@ class Engine(ABC):
         """Digests of the inputs that settings do not describe, such as "data"."""
 
     @abstractmethod
+    def objects(self) -> dict[str, Any]:
+        """Descriptions of those inputs, which see what a few rows of data cannot."""
+
+    @abstractmethod
     def weight_digest(self) -> Array:
         """A digest of the learners as they stand."""
+
+    def corrections(self) -> list[str]:
+        """What version 0.1.0 got wrong in this run, from ``corrections``."""
+        return []
 
     def test(self, on_work: OnWork) -> Scores:
         """Score the replicas as they stand, with a leading replica axis."""

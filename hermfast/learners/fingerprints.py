@@ -1,7 +1,5 @@
 """A few numbers by which a checkpoint recognises data and weights, on any machine."""
 
-from typing import Any
-
 import numpy as np
 
 from hermfast._backends import Backend
@@ -11,14 +9,6 @@ from hermfast.models.dataset import Dataset
 from hermfast_kernels.types import Array
 
 _PROBE_ROWS = 16
-
-
-def alike(first: Any, second: Array) -> bool:
-    """Equal but for the rounding of another machine."""
-    if np.shape(first) != second.shape:
-        return False
-    scale = np.abs(np.nan_to_num(second)).max(initial=0)
-    return np.allclose(first, second, rtol=0, atol=1e-6 * scale, equal_nan=True)
 
 
 def digest(values: Array) -> Array:

@@ -10,8 +10,9 @@ from hermfast._checks import integer, number, one_of
 from hermfast._progress import progress_bar
 from hermfast._samples import host_samples
 from hermfast._tiles import spans
+from hermfast.io.descriptions import Description, Numbers, defaults_of
 from hermfast.key import Key, Rng
-from hermfast.learners.checkpoint import CheckpointLike, Keeper
+from hermfast.learners.checkpoint import CheckpointLike, Keeper, RunIdentity
 from hermfast.learners.fingerprints import digest
 from hermfast.learners.network import TwoLayerNet
 from hermfast.models.dataset import Dataset
@@ -114,8 +115,13 @@ def fit_gan(
     players, keeper, done = {"generator": generator, "discriminator": discriminator}, None, 0
     if checkpoint is not None:
         sizes = {"latents": latents, "width": width, "batch_size": batch_size}
-        identity = {"key": repr(key), "learner": "fit_gan", "lr": lr, "init": init, **sizes}
-        keeper = Keeper(checkpoint, identity, {"data": digest(data.x)})
+        settings = {"key": repr(key), "learner": "fit_gan", "lr": lr, "init": init, **sizes}
+        identity = RunIdentity(
+            Description(settings, defaults_of(fit_gan)),
+            {"data": digest(data.x)},
+            {"data": Numbers(data.x)},
+        )
+        keeper = Keeper(checkpoint, identity)
     if keeper and keeper.state:
         if (done := keeper.state["epochs"]) > epochs:
             keeper.refuse(f"it is at epoch {done} already, and epochs is {epochs}")

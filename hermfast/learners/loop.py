@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._progress import progress_bar
+from hermfast.io.descriptions import Description
 from hermfast.key import Key
 from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.curves import Callback, Curves
@@ -24,7 +25,7 @@ def run_loop(
     steps: int,
     times: Array,
     key: Key,
-    settings: dict[str, Any],
+    settings: Description,
     callbacks: list[Callback],
     progress: bool | None,
     checkpoint: CheckpointLike,
@@ -61,7 +62,7 @@ def run_loop(
             reported[r] = True
             message = f"a test loss of {_name(engine, r)} is not finite at step {curves.times[t]}"
             warnings.warn(message, DivergenceWarning, stacklevel=3)
-    return _result(engine, curves, key, settings)
+    return _result(engine, curves, key, dict(settings))
 
 
 def _result(engine: Engine, curves: Curves, key: Key, settings: dict[str, Any]) -> Result:

@@ -8,12 +8,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from hermfast._archive import Codec, attributes
 from hermfast._backends import DEVICES, Backend, backend, backend_of
 from hermfast._checks import float_dtype, integer, number, one_of, real_data
 from hermfast._gpu import on_gpu, to_host, waits_for_foreign
 from hermfast._samples import inputs, labels
 from hermfast._tiles import spans, tile_rows
+from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
+from hermfast.models.classes import Classes, numbered
 from hermfast.result import DivergenceWarning
 from hermfast_kernels.scalar.activations import ACTIVATIONS
 from hermfast_kernels.scalar.blocks import block_rows
@@ -52,6 +55,7 @@ class TwoLayerNet:
     - "torch": scale 1; each layer uniform within ±1/√(its inputs), as ``torch.nn.Linear``.
 
     With ``device="cuda"`` the weights are CuPy arrays, and start from the same values.
+    ``classes`` holds the names of the classes that it was trained on, if they had names.
 
     >>> net = TwoLayerNet(2, 64, parametrization="ntk", rng=0)
     >>> x = np.array([[1.0, 0.0], [-1.0, 0.0]] * 200)
@@ -62,6 +66,7 @@ class TwoLayerNet:
     W = _Weights()
     b = _Weights()
     a = _Weights()
+    classes: Classes = None
 
     def __init__(
         self,
@@ -161,9 +166,13 @@ class TwoLayerNet:
         rows. ``lr`` is a number, or a mapping from "W", "b", "a" and "c" to rates, in which 0 or
         absence freezes one. Bad input leaves the weights untouched. Divergence warns with its
         step and leaves NaN weights. It runs on the GPU if the network or the data are there.
+        y may name classes, as in ``Dataset``: those of the first call, unless ``self.classes``
+        lists them already.
         """
         rows = inputs(x, self.dim)
-        targets, steps = labels(y, len(rows)), rates(self, lr)
+        numbers, classes = numbered("y", y, self.classes)
+        targets = labels(numbers, len(rows))
+        steps = rates(self, lr)
         batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
         check_finite(self)
         on = backend_of(self.W, rows, targets)
@@ -179,12 +188,43 @@ class TwoLayerNet:
             if done == span.start:  # after a divergence, go on checking the input only
                 done += sgd.sgd(packed, x_tile, y_tile, batch_size, steps, work)
         unpack(self, on, packed)
+        self.classes = classes
         if done < len(rows) or not is_finite(self):
             step = done // batch_size if done < len(rows) else -(-done // batch_size)
             mark_diverged(self)
             message = f"the network diverged at step {step}; try a smaller lr"
             warnings.warn(message, DivergenceWarning, stacklevel=2)
         return self
+
+
+def _from_fields(
+    activation: str,
+    parametrization: str,
+    scale: float,
+    W: Array,
+    b: Array,
+    a: Array,
+    c: float,
+    classes: list[str] | None = None,
+) -> TwoLayerNet:
+    width, dim = W.shape
+    kind: dict[str, Any] = {"activation": activation, "parametrization": parametrization}
+    net = TwoLayerNet(dim, width, dtype=W.dtype.name, rng=0, **kind)
+    net.scale, net.W, net.b, net.a = float(scale), W, b, a
+    net._weights["c"][0] = c  # NaN after a divergence, which assignment refuses
+    net.classes = None if classes is None else tuple(classes)
+    return net
+
+
+_FORM = "activation", "parametrization", "scale"
+NETWORK_CODEC = Codec(TwoLayerNet, attributes(*_FORM, *PARAMETERS, "classes"), _from_fields)
+
+
+def describe_network(net: TwoLayerNet) -> Description:
+    """All that decides its training, except the weights."""
+    settings = attributes("dim", "width", *_FORM)(net) | {"dtype": net.dtype.name}
+    # A record of version 0.1.0 has no scale, which therefore passes.
+    return Description(settings, defaults_of(TwoLayerNet) | {"scale": net.scale})
 
 
 def _initial_weights(dim: int, width: int, parametrization: str, key: Key) -> dict[str, Array]:

@@ -2,17 +2,26 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast._backends import Backend
+from hermfast.io.descriptions import describe
 from hermfast.key import Key
+from hermfast.learners.corrections import ERROR_RULE, LOST_UPDATES, judged_by_sign, lost_updates
 from hermfast.learners.engine import Engine, OnWork
 from hermfast.learners.fingerprints import digest, task_digest
-from hermfast.learners.network import TwoLayerNet, assign_weights, mark_diverged, unit_cosines
+from hermfast.learners.network import (
+    TwoLayerNet,
+    assign_weights,
+    describe_network,
+    mark_diverged,
+    unit_cosines,
+)
 from hermfast.learners.scores import TestPlan
 from hermfast.models.base import Task, directions_of
+from hermfast.models.codecs import SOURCES
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Rates
 
@@ -77,6 +86,22 @@ class NetworkEngine(Engine):
             for name, own in (("training data", tasks), ("test data", tests))
         }
 
+    def objects(self) -> dict[str, Any]:
+        objects = {"networks": [describe_network(replica.net) for replica in self.replicas]}
+        objects |= _described("task", [replica.task for replica in self.replicas])
+        for t, name in enumerate(self.tests):
+            sources = [replica.tests.sources[t] for replica in self.replicas]
+            objects |= _described(f"tests.{name}", sources)
+        return objects
+
+    def corrections(self) -> list[str]:
+        found = []
+        if any(lost_updates(r.net, r.rates, self.samples_per_step) for r in self.replicas):
+            found.append(LOST_UPDATES)
+        if any(judged_by_sign(labels) for r in self.replicas for labels in r.tests.classes):
+            found.append(ERROR_RULE)
+        return found
+
     def weight_digest(self) -> Array:
         nets = (replica.net for replica in self.replicas)
         return np.array([[digest(net.W), digest(net.b), digest(net.a) + net.c] for net in nets])
@@ -92,6 +117,19 @@ class NetworkEngine(Engine):
             for name, column in zip(self._planted[r], cosines.T, strict=True):
                 best[r, self.directions.index(name)] = column[np.abs(column).argmax()]
         return best
+
+
+def _described(name: str, tasks: list[Task]) -> dict[str, list[Any]]:
+    """The different tasks, each described once, and which of them each replica has."""
+    places: dict[str, int] = {}
+    described: list[Any] = []
+    place_of_object = {}
+    for task in {id(task): task for task in tasks}.values():
+        description = describe(task, SOURCES)
+        place_of_object[id(task)] = places.setdefault(repr(description), len(places))
+        if len(places) > len(described):
+            described.append(description)
+    return {name: described, f"{name} of replica": [place_of_object[id(task)] for task in tasks]}
 
 
 def anchor(step: int, batch_size: int) -> int:

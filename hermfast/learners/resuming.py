@@ -1,6 +1,7 @@
 """What the training loop does when it has a checkpoint."""
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from hermfast._files import PathLike
+from hermfast.io.descriptions import Description
+from hermfast.io.identity import alike
 from hermfast.key import Key
-from hermfast.learners.checkpoint import Checkpoint, Keeper
+from hermfast.learners.checkpoint import Checkpoint, Keeper, RunIdentity
+from hermfast.learners.corrections import ERROR_RULE, REVISION
 from hermfast.learners.curves import Curves
 from hermfast.learners.engine import Engine
-from hermfast.learners.fingerprints import alike
 from hermfast_kernels.types import Array
 
 _LEG_SECONDS = 1.0  # the state is copied this often, and so an interruption loses no more
@@ -26,12 +29,10 @@ class Resumable:
     """
 
     def __init__(
-        self, checkpoint: Checkpoint | PathLike, engine: Engine, key: Key, settings: dict[str, Any]
+        self, checkpoint: Checkpoint | PathLike, engine: Engine, key: Key, settings: Description
     ) -> None:
-        identity = {name: value for name, value in settings.items() if name != "steps"}
-        identity = {"key": repr(key), **identity, "replica_ids": engine.replica_ids.tolist()}
-        identity |= {"tests": list(engine.tests), "directions": list(engine.directions)}
-        self._engine, self._keeper = engine, Keeper(checkpoint, identity, engine.fingerprint())
+        self._engine = engine
+        self._keeper = Keeper(checkpoint, _identity(engine, key, settings))
         self._start, self._stride = engine.weight_digest(), 1
         self._leg, self._remembered = min(_LEG_SECONDS, self._keeper.every), time.monotonic()
 
@@ -47,7 +48,20 @@ class Resumable:
         self._restore(state)
         curves = Curves(self._engine, np.union1d(earlier, times[times >= state["step"]]))
         curves.restore(state["curves"])
+        if self._keeper.revision < REVISION:
+            self._note_corrections(curves)
         return curves
+
+    def _note_corrections(self, curves: Curves) -> None:
+        corrections = self._engine.corrections()
+        if ERROR_RULE in corrections:  # so that no curve mixes two rules
+            curves.scores.error[:] = np.nan
+        for correction in corrections:
+            warnings.warn(
+                f"{self._keeper.path} is from hermfast 0.1.0, which {correction}. The run goes on; "
+                f"to correct its first {self._engine.step:,} steps, start it afresh",
+                stacklevel=5,
+            )
 
     def stops(self, goal: int, curves: Curves) -> Iterator[int]:
         """Steps up to ``goal``, about a leg apart. The caller advances to each."""
@@ -96,3 +110,19 @@ class Resumable:
         engine.diverged_at[:], engine.stopped_at[:] = state["diverged_at"], state["stopped_at"]
         engine.step = state["step"]
         engine.restore(state["learners"])
+
+
+def _identity(engine: Engine, key: Key, settings: Description) -> RunIdentity:
+    checked = {
+        "key": repr(key),
+        **settings,
+        "replica_ids": engine.replica_ids.tolist(),
+        "tests": list(engine.tests),
+        "directions": list(engine.directions),
+    }
+    del checked["steps"]
+    if "replicas" in settings:  # the engine describes the networks
+        checked["replicas"] = [{"lr": replica["lr"]} for replica in settings["replicas"]]
+    return RunIdentity(
+        Description(checked, settings.defaults), engine.fingerprint(), engine.objects()
+    )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast._gpu import to_host
-from hermfast.models.base import Task, strata
+from hermfast.models.base import Task, class_labels, strata
+from hermfast.models.classes import classes_among
 from hermfast.models.classification import OneClass
 from hermfast_kernels.types import Array
 
@@ -15,8 +16,10 @@ from hermfast_kernels.types import Array
 class TestPlan(NamedTuple):
     """Test sets cut into pieces, with a piece that several of them share listed once."""
 
+    sources: list[Task]  # one for each test
     pieces: list[tuple[Task, int]]  # a source and its number of rows
     tests: list[list[int]]  # for each test, the positions of its pieces
+    classes: list[tuple[float, ...] | None]  # for each test, their labels if they are known
 
 
 class Scores(NamedTuple):
@@ -37,8 +40,8 @@ class Scores(NamedTuple):
             target[index] = values  # type: ignore[call-overload]
 
 
-def plan_tests(tests: Sequence[Task], size: int) -> TestPlan:
-    plan = TestPlan([], [])
+def plan_tests(tests: Sequence[Task], size: int, training: Task) -> TestPlan:
+    plan = TestPlan(list(tests), [], [], [_classes(test, training) for test in tests])
     positions: dict[object, int] = {}
     for task in tests:
         plan.tests.append([])
@@ -49,6 +52,15 @@ def plan_tests(tests: Sequence[Task], size: int) -> TestPlan:
                 plan.pieces.append((piece, rows))
             plan.tests[-1].append(positions[same])
     return plan
+
+
+def _classes(test: Task, training: Task) -> tuple[float, ...] | None:
+    """A test that holds some of the classes that were trained on is judged among all of them."""
+    own, trained = class_labels(test), class_labels(training)
+    if own is None:
+        return None
+    is_subset = trained is not None and np.isin(own, trained).all()
+    return tuple(map(float, trained if trained is not None and is_subset else own))
 
 
 @np.errstate(all="ignore")  # a diverging network overflows, and one row has no variance
@@ -62,7 +74,7 @@ def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
     scores = Scores.unknown(means[0].shape if means else (), len(plan.tests))
     for i, test in enumerate(plan.tests):
         scores.loss[..., i] = np.mean([means[p] for p in test], axis=0)
-        scores.error[..., i] = _error([outputs[p] for p in test])
+        scores.error[..., i] = _errors([outputs[p] for p in test], plan.classes[i])
         scores.loss_se[..., i] = _standard_error(losses[p] for p in test)
         scores.gap_se[..., i, i] = 0
     for (i, first), (j, second) in combinations(enumerate(plan.tests), 2):
@@ -74,14 +86,30 @@ def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
     return scores
 
 
-def _error(pieces: list[tuple[Array, Array]]) -> Array:
-    labels = np.concatenate([y for _, y in pieces], axis=-1)
-    low, high = labels.min(axis=-1, keepdims=True), labels.max(axis=-1, keepdims=True)
-    two_classes = ((labels == low) | (labels == high)).all(axis=-1, keepdims=True) & (low < high)
-    middle = (low / 2 + high / 2) * two_classes
-    return np.mean(
-        [to_host(((f > middle) != (y > middle)).mean(axis=-1)) for f, y in pieces], axis=0
-    )
+def _errors(pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None) -> Array:
+    """For each replica, if the pieces have such an axis."""
+    on_host = [(to_host(f), to_host(y)) for f, y in pieces]
+    errors = np.empty(on_host[0][0].shape[:-1])
+    for r in np.ndindex(errors.shape):
+        own = [(f[r], y[r]) for f, y in on_host]
+        borders = _borders([y for _, y in own], classes)
+        errors[r] = np.mean([np.mean(_sides(f, borders) != _sides(y, borders)) for f, y in own])
+    return errors
+
+
+def _borders(labels: list[Array], classes: tuple[float, ...] | None) -> Array:
+    """Halfway between the classes' labels; or 0 alone, so that a regression is judged by sign."""
+    if classes is None:
+        found = classes_among(np.concatenate(labels))
+    else:
+        found = np.array(classes, labels[0].dtype)
+    if found is None or len(found) < 2:
+        return np.zeros(1)
+    return found[:-1] / 2 + found[1:] / 2
+
+
+def _sides(values: Array, borders: Array) -> Array:
+    return values > borders[0] if len(borders) == 1 else np.searchsorted(borders, values)
 
 
 def _standard_error(pieces: Iterable[Array]) -> Array:

@@ -1,6 +1,7 @@
 """``train``: checks a request for online SGD, and hands it to the loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 from hermfast._backends import NotFiniteError, backend
 from hermfast._checks import agreed_size, as_list, integer, per_replica
 from hermfast._threads import thread_count
+from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.cpu_engine import CpuEngine
@@ -25,8 +27,11 @@ from hermfast.learners.network import (
 from hermfast.learners.network_engine import Replica
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.scores import plan_tests
-from hermfast.models.base import Task, checked_task
-from hermfast.models.dataset import Dataset
+from hermfast.learners.variants import replica_labels
+from hermfast.models.base import Task, checked_task, class_names
+from hermfast.models.classes import Classes, check_same_classes
+from hermfast.models.dataset import Dataset, same_rows
+from hermfast.models.repeated import unrepeated
 from hermfast.result import Result
 
 
@@ -73,6 +78,10 @@ def train(
         device: "cpu" or "cuda"; by default the GPU if a network or a Dataset is there. The
             networks stay where they are.
 
+    Where replicas differ in ``lr``, network, task or tests, ``Result.labels`` has a column of
+    that name, and they are never averaged. Tasks that differ only in their random directions count
+    as the same.
+
     A replica that diverges warns, and holds NaN from then on while the others continue.
     Data that are not finite raise ValueError, and leave every network as it was before the call.
 
@@ -104,10 +113,12 @@ def train(
             tasks[r],
             rates(net, lrs[r]),
             key.for_replica(ids[r]),
-            plan_tests([test[r] for test in test_tasks], test_size),
+            plan_tests([test[r] for test in test_tasks], test_size, tasks[r]),
         )
         for r, net in enumerate(networks)
     ]
+    classes = [_class_names(replica, tests) for replica in replicas]
+    labels = replica_labels(replicas)
     settings: dict[str, Any] = {
         "learner": "train",
         "steps": steps,
@@ -127,12 +138,12 @@ def train(
     )
     starts = [net.copy() for net in networks]
     try:
-        return run_loop(
+        result = run_loop(
             engine,
             steps=steps,
             times=times,
             key=key,
-            settings=settings,
+            settings=Description(settings, defaults_of(train)),
             callbacks=callbacks,
             progress=progress,
             checkpoint=checkpoint,
@@ -141,6 +152,31 @@ def train(
         for net, start in zip(networks, starts, strict=True):
             copy_weights(net, start)
         raise
+    for net, names in zip(networks, classes, strict=True):
+        net.classes = names
+    if seen := _on_training_rows(tests, replicas):
+        result.settings["on_training_rows"] = seen
+    return replace(result, labels=labels)
+
+
+def _class_names(replica: Replica, tests: Iterable[str]) -> Classes:
+    named = {"the network": replica.net.classes, "task": class_names(replica.task)}
+    for name, source in zip(tests, replica.tests.sources, strict=True):
+        named[f"tests[{name!r}]"] = class_names(source)
+    check_same_classes(named)
+    return named["task"] or named["the network"]
+
+
+def _on_training_rows(tests: Iterable[str], replicas: list[Replica]) -> list[str]:
+    """The tests that are the very data set that is trained on."""
+
+    def is_training_set(replica: Replica, test: int) -> bool:
+        trained, tested = unrepeated(replica.task), unrepeated(replica.tests.sources[test])
+        if not isinstance(trained, Dataset) or not isinstance(tested, Dataset):
+            return False
+        return tested is trained or same_rows(tested, trained)
+
+    return [name for t, name in enumerate(tests) if all(is_training_set(r, t) for r in replicas)]
 
 
 def _fixed_data(tasks: list[list[Task]]) -> list[Any]:

@@ -24,6 +24,7 @@ from hermfast._samples import is_source
 from hermfast._tiles import tile_rows
 from hermfast.cumulants.series import MAX_ORDER
 from hermfast.key import Key, Rng, seekable_key
+from hermfast.models.classes import Classes
 from hermfast_kernels.types import Array
 
 
@@ -227,6 +228,13 @@ class Task(Source):
         """The equally weighted pieces of a test set, each with its number of rows."""
         return [(self, size)]
 
+    def _class_labels(self) -> Array | None:
+        """The labels of its classes, in order, if they are known without drawing rows."""
+        return None
+
+    def _class_names(self) -> Classes:
+        return None
+
 
 def fill_in_place(source: Any, x: Array, *rest: Any) -> None:
     """``source.fill``, catching one that returns new rows and leaves x as it was."""
@@ -265,6 +273,14 @@ def directions_of(source: Any, given: Any = None) -> dict[str, Array]:
 def strata(task: Task, size: int) -> list[tuple[Task, int]]:
     """The pieces of a task's test set, whether or not it subclasses ``Task``."""
     return task._strata(size) if isinstance(task, Task) else [(task, size)]
+
+
+def class_labels(task: Task) -> Array | None:
+    return task._class_labels() if isinstance(task, Task) else None
+
+
+def class_names(task: Task) -> Classes:
+    return task._class_names() if isinstance(task, Task) else None
 
 
 def check_tile(dim: int, x: Array, y: Array | None = None) -> None:

@@ -10,6 +10,7 @@ from hermfast._backends import backend_of
 from hermfast._checks import agreed_size
 from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile, fill_in_place
+from hermfast.models.classes import class_numbers
 from hermfast_kernels.types import Array
 
 
@@ -74,6 +75,9 @@ class Classification(Immutable, Task):
         if not is_two_classes(self):
             return [(self, 2 * size)]
         return [(OneClass(self.negative, -1), size), (OneClass(self.positive, 1), size)]
+
+    def _class_labels(self) -> Array | None:
+        return class_numbers(2) if is_two_classes(self) else None
 
 
 class OneClass(Task):

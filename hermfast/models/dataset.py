@@ -1,15 +1,19 @@
 """Fixed data as a stream."""
 
 import copy
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._backends import Backend, DeviceCache, backend_of
 from hermfast._checks import flag
+from hermfast._gpu import to_host
 from hermfast._samples import inputs, labels
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Immutable, Task, check_tile
+from hermfast.models.classes import Classes, class_numbers, classes_among, numbered
 from hermfast_kernels.types import Array
 
 
@@ -20,16 +24,30 @@ class Dataset(Immutable, Task):
     without ``shuffle``. The data are copied, in float64 if they need it and else in float32.
     Data given on the GPU stay there. As a test set it is used whole.
 
+    y may name classes. Two become −1 and +1, and more become 0, 1, …, in the order of
+    ``classes``, which is by default alphabetical.
+
     >>> data = Dataset([[0.0], [1.0], [2.0]], [-1, 1, 1])
     >>> sorted(data.sample(3, rng=0, start=3)[0][:, 0].tolist())
     [0.0, 1.0, 2.0]
+    >>> trees = Dataset([[0.0], [1.0]], ["pine", "oak"])
+    >>> trees.y.tolist(), trees.classes
+    ([1.0, -1.0], ('oak', 'pine'))
     """
 
-    def __init__(self, x: ArrayLike, y: ArrayLike, *, shuffle: bool = True) -> None:
+    def __init__(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        shuffle: bool = True,
+        classes: Sequence[str] | None = None,
+    ) -> None:
         rows = inputs(x)
         if not len(rows):
             raise ValueError(f"x must have at least one row, got shape {rows.shape}")
-        targets = labels(y, len(rows))
+        numbers, self.classes = numbered("y", y, classes)
+        targets = labels(numbers, len(rows))
         on = backend_of(rows, targets)
         self.x, self.y = _owned(on, "x", rows), _owned(on, "y", targets)
         self._copies = DeviceCache()
@@ -69,6 +87,25 @@ class Dataset(Immutable, Task):
         in_order = copy.copy(self)  # so that two data sets of one length are paired row by row
         vars(in_order)["shuffle"] = False
         return [(in_order, len(self))]
+
+    def _class_labels(self) -> Array | None:
+        return self._labels_found if type(self).fill is Dataset.fill else None
+
+    @cached_property
+    def _labels_found(self) -> Array | None:
+        if self.classes is not None:
+            return class_numbers(len(self.classes))
+        return classes_among(to_host(self.y))
+
+    def _class_names(self) -> Classes:
+        return self.classes
+
+
+def same_rows(first: Dataset, second: Dataset) -> bool:
+    if first.x.shape != second.x.shape:
+        return False
+    pairs = (first.y, second.y), (first.x, second.x)
+    return all(np.array_equal(to_host(one), to_host(other)) for one, other in pairs)
 
 
 def _owned(on: Backend, name: str, array: Array) -> Array:

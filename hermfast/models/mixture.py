@@ -10,12 +10,16 @@ from hermfast._backends import backend_of
 from hermfast._checks import agreed_size, parameter
 from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile
+from hermfast.models.classes import Classes, class_numbers, numbered
+from hermfast.models.gaussian import Gaussian
 from hermfast_kernels.types import Array
 
 
 class Mixture(Immutable, Task):
     """Class k comes with a probability in proportion to weights[k], as y = labels[k] and x from
     models[k]. ``bounds``, (2, dim), clips each column of x from below and above.
+
+    Several models may share a label. Labels may be names, with ``classes``, as in ``Dataset``.
 
     >>> import hermfast as hf
     >>> task = Mixture([hf.Gaussian(mean=[k], cov=0) for k in range(3)], labels=[0, 1, 2])
@@ -31,10 +35,13 @@ class Mixture(Immutable, Task):
         *,
         weights: ArrayLike | None = None,
         bounds: ArrayLike | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         if not isinstance(models, Sequence) or not all(isinstance(m, Model) for m in models):
             raise TypeError(f"models must be a list of hermfast.Model, got {models!r}")
-        self.models, self.labels = tuple(models), parameter("labels", labels, (1,), "(classes,)")
+        self.models = tuple(models)
+        numbers, self.classes = numbered("labels", labels, classes)
+        self.labels = parameter("labels", numbers, (1,), "(classes,)")
         given = np.ones(len(self.labels)) if weights is None else weights
         self.weights = parameter("weights", given, (1,), "(classes,)")
         sizes = {"models": len(models), "labels": len(self.labels), "weights": len(self.weights)}
@@ -75,11 +82,36 @@ class Mixture(Immutable, Task):
             on.xp.clip(x, *on.kernel_input(self.bounds, x.dtype), out=x)
 
     def gaussian_equivalent(self) -> "Mixture":
-        """The task with each class replaced by its Gaussian equivalent."""
+        """The task with one Gaussian for each label, of the same mean and covariance."""
         if self.bounds is not None:
             raise ValueError("a clipped Mixture has no exact covariance, and so no equivalent")
-        models = [model.gaussian_equivalent() for model in self.models]
-        return Mixture(models, self.labels, weights=self.weights)
+        labels = list(dict.fromkeys(self.labels.tolist()))
+        members = [np.flatnonzero(self.labels == label) for label in labels]
+        models = [_pooled([self.models[k] for k in own], self.weights[own]) for own in members]
+        weights = [self.weights[own].sum() for own in members]
+        return Mixture(models, labels, weights=weights, classes=self.classes)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, size * len(self.models))]
+
+    def _class_labels(self) -> Array | None:
+        if type(self).fill is not Mixture.fill:
+            return None
+        if self.classes is not None:
+            return class_numbers(len(self.classes))
+        return np.unique(self.labels[self.weights > 0])
+
+    def _class_names(self) -> Classes:
+        return self.classes
+
+
+def _pooled(models: list[Model], weights: Array) -> Model:
+    """The Gaussian with the mean and covariance of these models' mixture."""
+    if np.count_nonzero(weights) <= 1:
+        return models[weights.argmax()].gaussian_equivalent()
+    shares = weights / weights.sum()
+    means = np.array([model.mean() for model in models])
+    mean = shares @ means
+    within = sum(share * model.cov() for share, model in zip(shares, models, strict=True))
+    between = (means - mean).T * shares @ (means - mean)
+    return Gaussian(mean=mean, cov=within + between)

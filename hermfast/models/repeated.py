@@ -14,10 +14,13 @@ from hermfast.models.base import (
     Task,
     check_tile,
     checked_task,
+    class_labels,
+    class_names,
     directions_of,
     fill_in_place,
     strata,
 )
+from hermfast.models.classes import Classes
 from hermfast_kernels.types import Array
 
 
@@ -61,3 +64,14 @@ class Repeated(Immutable, Task):
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return strata(self.task, size)
+
+    def _class_labels(self) -> Array | None:
+        return class_labels(self.task)
+
+    def _class_names(self) -> Classes:
+        return class_names(self.task)
+
+
+def unrepeated(task: Task) -> Task:
+    """The task that the rows come from."""
+    return unrepeated(task.task) if isinstance(task, Repeated) else task

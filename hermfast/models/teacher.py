@@ -48,7 +48,8 @@ class Teacher(Immutable, Task):
         }
         self.dim, self.noise = integer("dim", dim, len(named)), number("noise", noise, 0)
         refuse_both("basis", basis, rng)
-        rows = random_basis(len(named), self.dim, Key.from_rng(rng)) if basis is None else basis
+        self._origin = Key.from_rng(rng) if basis is None else None
+        rows = basis if self._origin is None else random_basis(len(named), self.dim, self._origin)
         rows = parameter("basis", rows, (2,), "(links, dim)")
         self.basis = checked_basis("basis", rows, (len(named), self.dim))
         terms = max(map(len, self.links.values()))

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 
 from hermfast import theory
 from hermfast._tidy import Tidy
+from hermfast.contrast import Objective
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Findings, Outcome, table_of
-from hermfast.experiments.schema import Count, Counts, Positive, Table
+from hermfast.experiments.schema import Count, Counts, Positive, Table, distinct
 from hermfast.experiments.spiked import SpikedExperiment
 from hermfast.experiments.text import aligned
 from hermfast.learners.ica.one_unit import one_unit_ica
@@ -37,6 +38,10 @@ class Settings(SpikedExperiment):
     iterated: Iterated
 
     def run(self, context: Context) -> Outcome:
+        for key, table in ("one_step", self.one_step), ("iterated", self.iterated):
+            Objective(table.contrast)  # refused now, not after the runs before it
+            if table.thetas:
+                distinct(f"{key}.thetas", table.thetas)
         if not (blocks := list(self._blocks(context))):
             raise ValueError("no dim^theta is within max_samples, so there is nothing to run")
         return self.report(Tidy.of(["part", "dim", "theta", "replica"], blocks))

@@ -1,8 +1,10 @@
 """The experiment behind Figure 1: train on a task, and test on it and its equivalents."""
 
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
@@ -15,6 +17,7 @@ from hermfast.experiments.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
 from hermfast.experiments.network_runs import Measure, NetworkExperiment, Run
 from hermfast.experiments.panels import panel_names
 from hermfast.experiments.schema import Count, Table
+from hermfast.learners.corrections import ERROR_RULE, MIXTURE_EQUIVALENT, judged_by_sign
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
 from hermfast.models.gaussian import Gaussian
@@ -73,6 +76,18 @@ class Settings(NetworkExperiment):
                 labels = {"panel": panel, "trained_on": data}
                 runs.append(Run(labels, r, self.new_network(task.dim, r), pair[data], tests))
         return runs
+
+    def corrections(self) -> list[str]:
+        found = super().corrections()
+        for path in filter(None, (table.file for table in (self.data, *self.panels))):
+            task = load(path) if Path(path).is_file() else None
+            if isinstance(task, Mixture):
+                labels = np.unique(task.labels).tolist()
+                if len(labels) < len(task.labels):
+                    found.append(MIXTURE_EQUIVALENT)
+                if judged_by_sign(labels):
+                    found.append(ERROR_RULE)
+        return found
 
     def draw(self, result: Result) -> Figure:
         return curves.plot(result)

@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from hermfast import theory
 from hermfast._tidy import Tidy
+from hermfast.contrast import Objective
 from hermfast.experiments import figures
-from hermfast.experiments.context import Context
+from hermfast.experiments.context import Context, piece_file
 from hermfast.experiments.experiment import Findings, Outcome, table_of
 from hermfast.experiments.schema import Count, Counts, Positive, Table, distinct
 from hermfast.experiments.spiked import SpikedExperiment
@@ -29,6 +30,9 @@ class Method(Table):
     smoothing_exponent: float | None = None
     exponent: Positive  # what theory expects
     cap: Positive
+
+    def steps(self, dim: int) -> int:
+        return round(self.cap * dim**self.exponent)
 
     def rule(self, dim: int) -> dict[str, Any]:
         smoothing = 0 if self.smoothing_exponent is None else dim**self.smoothing_exponent
@@ -51,9 +55,17 @@ class Settings(SpikedExperiment):
     def length_keys(self) -> list[str]:
         return [f"methods.{i}.cap" for i in range(len(self.methods))]
 
+    def last_step(self, piece: str) -> float:
+        caps = {
+            piece_file(method.name, dim, "time"): method.steps(dim)
+            for method in self.methods
+            for dim in method.dims
+        }
+        return caps.get(piece, self.trace.steps)
+
     def length(self) -> int:
-        caps = (method.cap * dim**method.exponent for method in self.methods for dim in method.dims)
-        return round(max([self.trace.steps, *caps]))
+        caps = (method.steps(dim) for method in self.methods for dim in method.dims)
+        return max([self.trace.steps, *caps])
 
     def shortened(self, length: int) -> Self:
         share = length / self.length()
@@ -63,10 +75,12 @@ class Settings(SpikedExperiment):
 
     def run(self, context: Context) -> Outcome:
         distinct("methods", [method.name for method in self.methods])
+        for method in self.methods:
+            Objective(method.contrast)  # refused now, not after the runs before it
         blocks, traces = [], []
         for method in self.methods:
             for dim in method.dims:
-                steps = round(method.cap * dim**method.exponent)
+                steps = method.steps(dim)
                 result = self._sgd(
                     context, method, dim, "time", steps=steps, stop_at=self.level, at=[]
                 )
@@ -106,7 +120,7 @@ class Settings(SpikedExperiment):
                 times, 0.5 + spread * np.array([-1, 0, 1]), axis=1, method="nearest"
             )
             label = method.name + (f": slope {law.exponent:.2f} ± {law.se:.2f}" if law else "")
-            left.plot(dims, middle, "o", ms=4, color=shade, label=label)
+            left.plot(dims, middle, "o", ms=4, color=shade, label=figures.entry(label))
             left.vlines(
                 dims, low, np.minimum(high, method.cap * dims**method.exponent), color=shade
             )

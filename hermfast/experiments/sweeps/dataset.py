@@ -45,6 +45,13 @@ def read_cube(path: PathLike) -> Cube:
             for name in table.keys
             if name in axes
         }
+        lines = set(zip(*index.values(), strict=True))
+        is_taken = states["status"][tuple(index[n][0] for n in outer)] != "missing"
+        if is_taken or len(lines) < len(index["replica"]):
+            raise ValueError(
+                f"{path} holds different results that {list(axes)} do not tell apart; "
+                "read its cells one by one, with load"
+            )
         for name, column in table.columns.items():
             if name in states:
                 states[name][tuple(index[n][0] for n in outer)] = str(column[0])

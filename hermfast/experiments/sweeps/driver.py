@@ -106,6 +106,7 @@ def sweep(
         name: state if state in (DONE, DIVERGED) else PENDING for name, state in found.items()
     }
     pending = [cell for cell in cells if status[str(cell)] == PENDING]
+    folder.check_corrections(manifest, adding=bool(pending))
     report = SweepReport(folder=folder.path, status=status, problems={}, ran=0, complete=False)
     if flag("dry_run", dry_run):
         seconds, problems = try_out(pending)
@@ -126,7 +127,7 @@ def sweep(
                 for job in jobs
             )
             results = local.run_locally(kept, processes)
-        stack.enter_context(folder.joined_by(manifest, part))
+        stack.enter_context(folder.joined_by(manifest, part, adding=bool(pending)))
         bar = stack.enter_context(
             progress_bar(progress, total=len(pending), unit="cell", smoothing=0.02)
         )

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,14 +14,15 @@ from filelock import FileLock, Timeout
 from hermfast._archive import ForeignFileError, read_archive
 from hermfast._files import PathLike, atomic_writer, remove_old_leftovers
 from hermfast._tidy import Tidy, write_csv
-from hermfast.experiments import toml_files
+from hermfast.experiments import kinds, toml_files
 from hermfast.experiments.experiment import table_of
 from hermfast.experiments.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
 from hermfast.experiments.inputs import with_paths
-from hermfast.experiments.panels import panel_letter
+from hermfast.experiments.panels import stable_name
 from hermfast.experiments.sweeps.grid import label
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED
+from hermfast.learners.corrections import REVISION
 from hermfast.store import CODECS, load, save
 
 _OTHERS = CURVES, RESULT, f"{CHECKPOINTS}/{NOTE}"  # signs of a run
@@ -59,39 +61,68 @@ class SweepFolder:
                 raise ValueError(
                     f"{self.path} holds {taken[0]}, and is no sweep's; choose another folder"
                 )
-        elif (why := self.manifest().objection(new)) and not self._holds_only_failures():
-            raise ValueError(
-                f"{self.path} holds a sweep with other settings: {why}. Choose another folder, "
-                "or put what changed in the grid"
-            )
+        elif (changed := self.manifest().mismatch(new)) and self._holds_results():
+            raise self._other_settings(changed)
+
+    def check_corrections(self, new: Manifest, adding: bool) -> None:
+        """Cells whose numbers have since been corrected can be read, but get no new company."""
+        if not is_sweep(self.path) or (old := self.manifest()).revision >= REVISION:
+            return
+        today = {found: path for path, found in new.inputs.items()}  # a file may have moved
+        moved = {path: today.get(found, path) for path, found in old.inputs.items()}
+        one_of_each = {cell_id.split("-")[0]: cell_id for cell_id in self._result_ids()}
+        for cell_id in one_of_each.values():
+            document = with_paths(self._sound(cell_id).experiment, lambda p: moved.get(p, p))
+            if corrections := kinds.parse(document).corrections():
+                problem = f"{self.path} holds cells from hermfast 0.1.0, which {corrections[0]}"
+                if adding:
+                    raise ValueError(f"{problem}. New cells would not match; choose another folder")
+                warnings.warn(f"{problem}; run it again in another folder", stacklevel=3)
+                return
 
     @contextmanager
-    def joined_by(self, new: Manifest, shard: tuple[int, int]) -> Iterator[None]:
+    def joined_by(self, new: Manifest, shard: tuple[int, int], adding: bool) -> Iterator[None]:
         """Record a checked grid, and keep a second copy of this shard out."""
         for name in ("cells", "locks"):
             (self.path / name).mkdir(parents=True, exist_ok=True)
+        own = self.path / "locks" / "{}-of-{}".format(*shard)
         try:
-            lock = FileLock(self.path / "locks" / "{}-of-{}".format(*shard), timeout=0).acquire()
+            lock = FileLock(own, timeout=0).acquire()
         except Timeout:
             raise ValueError(f"{self.path} is in use by a sweep that is still going") from None
         with lock:
             old = self.manifest() if is_sweep(self.path) else None
-            if old is not None and old.objection(new):
-                self.check(new)  # so it is a mistake that is being corrected
-                for cell_id in self.ids():
+            if old is not None and (changed := old.mismatch(new)):
+                others = (path for path in own.parent.iterdir() if path != own)
+                if self._holds_results() or any(map(_is_held, others)):
+                    raise self._other_settings(changed)
+                for cell_id in self.ids():  # of a mistake that is being corrected
                     (self._cells / f"{cell_id}.npz").unlink(missing_ok=True)
                 old = None
-            if (whole := new if old is None else old.joined(new)) != old:
+            whole = new if old is None else old.joined(new)
+            if adding:
+                whole = whole._replace(revision=REVISION)
+            if whole != old:
                 save(self.path / MANIFEST, whole._asdict())
             yield
+
+    def _other_settings(self, changed: str) -> ValueError:
+        return ValueError(
+            f"{self.path} holds a sweep with other settings: {changed}. Choose another folder, "
+            "or put what changed in the grid"
+        )
 
     def status(self, cell_id: str) -> str | None:
         """None for a cell that is absent or damaged."""
         record = self.read(cell_id) if (self._cells / f"{cell_id}.npz").exists() else None
         return None if record is None else record.status
 
-    def _holds_only_failures(self) -> bool:
-        return bool(ids := self.ids()) and all(self.status(cell_id) == FAILED for cell_id in ids)
+    def _holds_results(self) -> bool:
+        """A damaged cell counts, since it was one."""
+        return any(self.status(cell_id) != FAILED for cell_id in self.ids())
+
+    def _result_ids(self) -> list[str]:
+        return [cell_id for cell_id in self.ids() if self.status(cell_id) not in (FAILED, None)]
 
     def ids(self) -> set[str]:
         names = os.listdir(self._cells) if self._cells.is_dir() else []
@@ -160,6 +191,14 @@ class SweepFolder:
             remove_old_leftovers(folder, _STALE_SECONDS)
 
 
+def _is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
 def _values(record: Record, manifest: Manifest) -> list[Any]:
     names = manifest.first_names()
     settings = with_paths(record.experiment, lambda path: names.get(path, path))
@@ -177,7 +216,9 @@ def _lines(record: Record, manifest: Manifest) -> Tidy:
     )
     if "panel" in table.columns and any("coef" in key for key in keys):
         # A panel is named for its coefficients, but must keep one name across the sweep.
-        table.columns["panel"] = np.array(list(map(panel_letter, table.columns["panel"])))
+        table.columns["panel"] = np.array(
+            [stable_name(name, record.experiment) for name in table.columns["panel"].tolist()]
+        )
     count = len(table.columns["replica"])
     own = {
         f"run.{name}" if name in keys else name: values for name, values in table.columns.items()

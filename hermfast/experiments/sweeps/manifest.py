@@ -3,34 +3,35 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hermfast._differences import differences
-from hermfast.experiments.inputs import by_content, digest, paths_in
+from hermfast.experiments.inputs import digest, paths_in
 from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell
+from hermfast.io.identity import mismatch
+from hermfast.learners.corrections import REVISION
 
 
 class Manifest(NamedTuple):
     settings: dict[str, Any]  # of its first cell, with digests in place of paths
     keys: list[str]  # all that were ever swept
     inputs: dict[str, str]  # path → digest, for all that were ever read
+    revision: int = 0  # its cells are known to be free of what was corrected up to this one
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> "Manifest":
         experiments = {id(cell.experiment): cell.experiment for cell in cells}.values()
         paths = (path for experiment in experiments for path in paths_in(experiment.document()))
         inputs = {path: digest(path) for path in dict.fromkeys(paths)}
-        return cls(by_content(cells[0].document()), list(cells[0].point), inputs)
+        return cls(cells[0].experiment.identity(), list(cells[0].point), inputs, REVISION)
 
     def joined(self, new: "Manifest") -> "Manifest":
-        return Manifest(
-            self.settings, list(dict.fromkeys(self.keys + new.keys)), self.inputs | new.inputs
-        )
+        keys = list(dict.fromkeys(self.keys + new.keys))
+        return self._replace(keys=keys, inputs=self.inputs | new.inputs)
 
-    def objection(self, new: "Manifest") -> str:
+    def mismatch(self, new: "Manifest") -> str:
         """Empty if the new grid's cells belong beside this one's."""
         edited = (
             path for path, found in new.inputs.items() if self.inputs.get(path, found) != found
         )
-        changed = differences(self.settings, new.settings, [*self.keys, *new.keys, *NOT_SETTINGS])
+        changed = mismatch(self.settings, new.settings, [*self.keys, *new.keys, *NOT_SETTINGS])
         return changed or "; ".join(f"{path} had other contents" for path in edited)
 
     def first_names(self) -> dict[str, str]:

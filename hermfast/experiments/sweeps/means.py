@@ -18,7 +18,8 @@ _NOT_METRICS = ("samples", "n", *EVENT_COLUMNS)
 
 def default_metric(cube: Cube) -> str:
     if not (names := [name for name in cube.values if name not in _NOT_METRICS]):
-        raise ValueError("every cell of the sweep failed, so there is nothing to show")
+        problem = next(filter(None, cube.states["problem"].flat), "")
+        raise ValueError(f"every cell of the sweep failed, so there is nothing to show: {problem}")
     return names[0]
 
 

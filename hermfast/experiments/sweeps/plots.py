@@ -17,6 +17,7 @@ from hermfast.experiments import figures
 from hermfast.experiments.sweeps.dataset import Cube
 from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.means import Means
+from hermfast_kernels.types import Array
 
 _MAX_PANELS, _MAX_LEGEND, _MAX_NUMBERS = 24, 24, 100
 _DASHES = ("-", "--", ":", "-.")
@@ -60,6 +61,14 @@ def _looks(data: Means, keys: list[str]) -> list[dict[str, Any]]:
     return [{"color": shade, "linestyle": dash} for shade, dash in product(shades, dashes)]
 
 
+def _places(axes: Axes, values: list[Any]) -> Array:
+    """Where a key's values go along x: numbers as they are, and words side by side."""
+    if not any(isinstance(value, str) for value in values):
+        return np.array(values)
+    figures.named_ticks(axes.xaxis, range(len(values)), values)
+    return np.arange(len(values))
+
+
 def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
     """A line for each point of the grid against the step; without steps, against the first key."""
     data = Means(cube, metric, where)
@@ -77,10 +86,11 @@ def curves(cube: Cube, metric: str, where: Mapping[str, Any]) -> Figure:
             x, y = data.at(panel | point)
             x, y = x[x > 0], y[x > 0]
         else:
-            x = np.array(data.axes[across])
+            x = _places(axes, data.axes[across])
             y = np.array([data.final(panel | point | {across: v}) for v in data.axes[across]])
         axes.plot(x, y, marker=None if timed else "o", **look, label=describe(point) or None)
-        axes.set(xlabel=across or "step", ylabel=metric)
+        figures.axis_label(axes.xaxis, across or "step")
+        figures.axis_label(axes.yaxis, metric)
         if timed or (x.dtype.kind in "if" and _wide(x)):
             axes.set_xscale("log")
     if _wide(data.means):
@@ -117,11 +127,8 @@ def heat_map(
         )
         for axis, key, ticks in (axes.xaxis, keys[0], xs), (axes.yaxis, keys[1], ys):
             shown = range(0, len(ticks), math.ceil(len(ticks) / 10))
-            axis.set_ticks(
-                shown,
-                [f"{ticks[i]:.4g}" if isinstance(ticks[i], float) else ticks[i] for i in shown],
-            )
-            axis.set_label_text(key)
+            figures.named_ticks(axis, shown, [ticks[i] for i in shown])
+            figures.axis_label(axis, key)
         axes.grid(False)
         for (i, j), value in np.ndenumerate(values) if values.size <= _MAX_NUMBERS else ():
             dark = np.isfinite(value) and norm(value) < 0.6
@@ -134,9 +141,6 @@ def heat_map(
                 fontsize=7,
                 color="w" if dark else "k",
             )
-    figure.colorbar(
-        image,
-        ax=[axes for axes, _ in panels],
-        label=f"final {metric}" if "step" in data.axes else metric,
-    )
+    bar = figure.colorbar(image, ax=[axes for axes, _ in panels])
+    figures.axis_label(bar.ax.yaxis, f"final {metric}" if "step" in data.axes else metric)
     return figure

@@ -12,6 +12,7 @@ from hermfast._checks import flag, float_dtype, integer, unit_vector
 from hermfast._samples import inputs
 from hermfast._threads import Job, run_jobs, thread_count
 from hermfast.contrast import ContrastLike, Objective
+from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Part, Rng, with_part
 from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.engine import OnWork
@@ -85,6 +86,12 @@ class _OneUnitEngine(SphereEngine):
         return (
             Replayed(data, self.keys[r], step * n * fresh, n) if isinstance(data, Model) else data
         )
+
+    def fingerprint(self) -> dict[str, Array]:
+        return super().fingerprint() | self._request.objective.fingerprint()
+
+    def _source(self) -> Array | Model:
+        return self._request.data
 
     def _data_digest(self) -> Array:
         data = self._request.data
@@ -193,7 +200,7 @@ def one_unit_ica(
         steps=steps,
         times=np.arange(steps + 1) if at is None else measuring_steps(at, steps),
         key=key,
-        settings=settings,
+        settings=Description(settings, defaults_of(one_unit_ica)),
         callbacks=[],
         progress=progress,
         checkpoint=checkpoint,

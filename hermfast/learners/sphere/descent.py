@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._checks import integer, number
 from hermfast._threads import Job, run_jobs, thread_count
+from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.engine import OnWork
@@ -35,6 +36,9 @@ class _DescentEngine(SphereEngine):
 
     def advance(self, step: int, on_work: OnWork) -> None:
         run_jobs([self._descend(r, step) for r in self.running()], self._threads, on_work)
+
+    def _source(self) -> MatrixTensor:
+        return self._model
 
     def _data_digest(self) -> Array:
         return digest(self._model.force(self._model.spike))
@@ -81,12 +85,13 @@ def spherical_descent(
     steps, lr, key = integer("steps", steps), number("lr", lr, 0), Key.from_rng(rng)
     space, keys = Space.of(model, "full", None), replica_keys(key, replicas)
     states = space.starts(keys, init_overlap)
+    settings = {"learner": "spherical_descent", "steps": steps, "lr": lr, "model": repr(model)}
     return run_loop(
         _DescentEngine(space, keys, states, model, lr, thread_count(threads)),
         steps=steps,
         times=measuring_steps(at, steps),
         key=key,
-        settings={"learner": "spherical_descent", "steps": steps, "lr": lr, "model": repr(model)},
+        settings=Description(settings, defaults_of(spherical_descent)),
         callbacks=[],
         progress=progress,
         checkpoint=checkpoint,

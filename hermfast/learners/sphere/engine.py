@@ -1,12 +1,17 @@
 """What every learner on the sphere shares."""
 
+from abc import abstractmethod
+from typing import Any
+
 import numpy as np
 
 from hermfast._backends import CPU
+from hermfast.io.descriptions import describe
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.engine import Engine
 from hermfast.learners.fingerprints import digest
 from hermfast.learners.sphere.space import Space, unit_rows
+from hermfast.models.codecs import SOURCES
 from hermfast_kernels.scalar.sphere import DIVERGED, STOPPED
 from hermfast_kernels.types import Array
 
@@ -45,6 +50,14 @@ class SphereEngine(Engine):
         laws = (law.for_kernels(CPU, np.dtype(float)) for law in self.space.reduced.laws)
         tables = [np.concatenate([law.table.reshape(-1), [law.kind], law.coef]) for law in laws]
         return {"directions": directions, "data": np.concatenate(tables)}
+
+    def objects(self) -> dict[str, Any]:
+        # The laws in the fingerprint say all about a reduced source, whose dim may be any.
+        return {} if self.space.reduced else {"source": describe(self._source(), SOURCES)}
+
+    @abstractmethod
+    def _source(self) -> Any:
+        """A model, a task or an array."""
 
     def _data_digest(self) -> Array:
         """For an engine that keeps every coordinate."""

@@ -22,9 +22,10 @@ class PowerLaw:
 def recovery_exponent(dims: ArrayLike, times: ArrayLike) -> PowerLaw:
     """Fit a line to log median time against log dim, for dims (n,) and times (n, replica).
 
-    Times are as from ``Result.recovery_time``: infinity is an unfinished run, which the median
-    counts. The error is half the central 68% of a bootstrap over replicas; it is infinite if
-    resampled medians are often unfinished, and says nothing of a bend at small dims.
+    Times are as from ``Result.recovery_time``, or ``parting_step`` with ``never=np.inf``:
+    infinity is an unfinished run, which the median counts. The error is half the central 68% of a
+    bootstrap over replicas; it is infinite if resampled medians are often unfinished, and says
+    nothing of a bend at small dims.
 
     >>> law = recovery_exponent([2, 4], [[7, 8, np.inf], [60, 64, 70]])
     >>> round(law.exponent, 9), round(law.prefactor, 9)
@@ -35,8 +36,13 @@ def recovery_exponent(dims: ArrayLike, times: ArrayLike) -> PowerLaw:
         raise ValueError(f"dims must hold two or more different positive sizes, got {sizes}")
     if table.ndim != 2 or len(table) != len(sizes) or not table.size:
         raise ValueError(f"times must have shape ({len(sizes)}, replicas), got shape {table.shape}")
-    if not (table >= 0).all():
-        raise ValueError("times must be steps or infinity, but a run diverged or is negative")
+    if np.isnan(table).any():
+        raise ValueError(
+            "times must be steps or infinity, but hold NaN: a run diverged, or they come from "
+            "parting_step, which needs never=np.inf to tell curves that never part from that"
+        )
+    if (table < 0).any():
+        raise ValueError(f"times must be steps or infinity, got {table.min():g}")
     medians = np.median(table, axis=1)
     for dim, median in zip(sizes, medians, strict=True):
         if not 0 < median < np.inf:

@@ -1,6 +1,7 @@
 """``spherical_sgd``: checks a request for online SGD on the sphere, and hands it to the loop."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from hermfast._checks import float_dtype, integer, number, per_replica
 from hermfast._samples import inputs, is_source
 from hermfast._threads import thread_count
 from hermfast.contrast import ContrastLike, Objective
+from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.curves import Callback, checked_callbacks
@@ -18,6 +20,7 @@ from hermfast.learners.loop import run_loop
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
+from hermfast.learners.variants import labels_from_settings
 from hermfast.models.base import Model, Task, checked_task
 from hermfast.models.classification import Unlabelled
 from hermfast.models.dataset import Dataset
@@ -98,7 +101,9 @@ def spherical_sgd(
     nodes = on.kernel_input(smoothing_nodes(objective, space.dim, smoothing), DOUBLE)
     rule = Rule(objective.for_kernels(on, DOUBLE), nodes, on.kernel_input(target, DOUBLE), level)
     rates = objective.sign * np.array(lrs)
-    request = SgdRequest(task, rule, rates, float_dtype(dtype), on, thread_count(threads))
+    request = SgdRequest(
+        task, objective, rule, rates, float_dtype(dtype), on, thread_count(threads)
+    )
     kind = FullEngine if space.reduced is None else OverlapEngine
     settings: dict[str, Any] = {
         "learner": "spherical_sgd",
@@ -113,16 +118,17 @@ def spherical_sgd(
         "replicas": [{"lr": rate} for rate in lrs],
         "device": on.name,
     }
-    return run_loop(
+    result = run_loop(
         kind(space, keys, space.starts(keys, init_overlap), request),
         steps=steps,
         times=measuring_steps(at, steps),
         key=key,
-        settings=settings,
+        settings=Description(settings, defaults_of(spherical_sgd)),
         callbacks=checked_callbacks(callback),
         progress=progress,
         checkpoint=checkpoint,
     )
+    return replace(result, labels=labels_from_settings(settings))
 
 
 def _stopping_rule(space: Space, stop_at: Any) -> tuple[Array, float]:

@@ -8,6 +8,7 @@ from hermfast._backends import Backend
 from hermfast._gpu import to_host
 from hermfast._threads import Job, run_jobs
 from hermfast._tiles import spans, tile_rows
+from hermfast.contrast import Objective
 from hermfast.key import Key, Part, stream, with_part
 from hermfast.learners.cpu_feed import tiles
 from hermfast.learners.cuda_feed import Feed, launch_rows
@@ -16,6 +17,7 @@ from hermfast.learners.fingerprints import task_digest
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space
 from hermfast.models.base import Task
+from hermfast.models.classification import Unlabelled
 from hermfast_kernels.scalar.planted import Chain
 from hermfast_kernels.scalar.sphere import RUNNING, Rule
 from hermfast_kernels.types import Array
@@ -29,6 +31,7 @@ class SgdRequest(NamedTuple):
     """A checked request."""
 
     task: Task
+    objective: Objective
     rule: Rule
     rates: Array  # (replica,)
     dtype: np.dtype
@@ -61,6 +64,13 @@ class SgdEngine(SphereEngine):
             along = np.abs((states * to_host(request.rule.target)).sum(axis=1))
             self.stopped_at[along >= request.rule.level * (1 - 1e-12)] = 0
 
+    def fingerprint(self) -> dict[str, Array]:
+        return super().fingerprint() | self.request.objective.fingerprint()
+
+    def _source(self) -> Any:
+        task = self.request.task
+        return task.model if isinstance(task, Unlabelled) else task
+
 
 class FullEngine(SgdEngine):
     """All ``dim`` weights, on samples from any source."""
@@ -76,7 +86,7 @@ class FullEngine(SgdEngine):
         return task_digest(self.request.task, self.request.on)
 
     def _one_replica(self, r: int, last: int) -> Job:
-        task, rule, rates, dtype, on, _ = self.request
+        task, _, rule, rates, dtype, on, _ = self.request
         descend, tile = on.kernels("sphere").descend, tile_rows(task.dim, 1 << 14)
         for span, x, y in tiles("source", task, self.keys[r], dtype, self.step, last, tile):
             done, status = descend(self.states[r], x, y, rates[r], rule)
@@ -87,7 +97,7 @@ class FullEngine(SgdEngine):
             yield done
 
     def _all_replicas(self, last: int, on_work: OnWork) -> None:
-        task, rule, _, dtype, on, _ = self.request
+        task, _, rule, _, dtype, on, _ = self.request
         group, descend = _Group(self, self.running()), on.kernels("sphere").descend_replicas
         feed = Feed(
             on, "source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype

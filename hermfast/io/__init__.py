@@ -1,0 +1,1 @@
+"""How objects and runs are written down, and recognised again."""

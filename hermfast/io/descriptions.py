@@ -1,0 +1,98 @@
+"""Objects as trees of plain values, made from the same fields that a saved file holds."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hermfast._archive import Codecs
+from hermfast._gpu import on_gpu, to_host
+from hermfast._tiles import spans
+from hermfast_kernels.types import Array
+
+OWN = "a user's own"  # the type of an object that has no codec
+
+_LISTED = 8  # values; a larger array is described by this many projections
+_BLOCK = 1024  # values that share one set of the projections' weights
+_BLOCKS_AT_ONCE = 256
+
+
+class Description(dict[str, Any]):
+    """A table of settings. ``defaults`` stand for those that an older record does not have."""
+
+    def __init__(
+        self, settings: Mapping[str, Any], defaults: Mapping[str, Any], subject: Any = None
+    ) -> None:
+        super().__init__(settings)
+        self.defaults = defaults
+        self.subject = subject
+
+
+class Numbers(dict[str, Any]):
+    """An array's shape, and a few values that another machine's rounding barely moves."""
+
+    def __init__(self, array: Array) -> None:
+        flat = array.reshape(-1)
+        is_short = len(flat) <= _LISTED
+        values = to_host(flat).astype(float) if is_short else _projections(flat)
+        super().__init__(shape=list(array.shape), values=values.tolist())
+        self.is_uniform = bool((flat == flat[:1]).all())
+        self.text = ""  # for a label, if it can be said in a few characters
+        if is_short:
+            self.text = f"[{', '.join(f'{value:g}' for value in values)}]"
+        elif self.is_uniform:
+            self.text = f"{float(flat[0]):g}"
+
+
+def describe(obj: Any, codecs: Codecs) -> Any:
+    """A subclass is described as its base, and a class of the user's only as ``OWN``."""
+    if isinstance(obj, np.ndarray) or on_gpu(obj):
+        return Numbers(obj)
+    if obj is None or isinstance(obj, bool | int | float | str):
+        return obj
+    if isinstance(obj, list | tuple):
+        return [describe(item, codecs) for item in obj]
+    if isinstance(obj, dict):
+        return {name: describe(item, codecs) for name, item in obj.items()}
+    kinds = {codec.cls: kind for kind, codec in codecs.items()}
+    base = next((cls for cls in type(obj).__mro__ if cls in kinds), None)
+    if base is None:
+        return Description({"type": OWN}, {}, obj)
+    fields = describe(codecs[kinds[base]].split(obj), codecs)
+    return Description({"type": kinds[base], **fields}, defaults_of(base), obj)
+
+
+@cache
+def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Its arguments' defaults, as settings record them."""
+    defaults = {}
+    for name, argument in inspect.signature(function).parameters.items():
+        if argument.default is not argument.empty:
+            is_dtype = name == "dtype" and argument.default is not None
+            defaults[name] = np.dtype(argument.default).name if is_dtype else argument.default
+    return defaults
+
+
+def leaves(node: Any, place: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value in nested tables and lists, with a dotted key like those of ``--set``."""
+    if isinstance(node, Numbers) or not isinstance(node, dict | list | tuple):
+        yield place, node
+        return
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from leaves(child, f"{place}.{key}" if place else str(key))
+
+
+def _projections(flat: Array) -> Array:
+    """On fixed random vectors, so that moving values changes them as much as editing does."""
+    generator = np.random.RandomState(0)  # NumPy promises never to change this stream
+    within_block = generator.standard_normal((_BLOCK, _LISTED))
+    total = np.zeros(_LISTED)
+    for span in spans(0, len(flat), _BLOCK * _BLOCKS_AT_ONCE):
+        values = to_host(flat[span]).astype(float)
+        blocks = np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
+        of_blocks = generator.standard_normal((len(blocks), _LISTED))
+        with np.errstate(all="ignore"):
+            total += (blocks @ within_block * of_blocks).sum(axis=0)
+    return total
