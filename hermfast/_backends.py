@@ -10,6 +10,7 @@ import numpy as np
 
 from hermfast import _gpu
 from hermfast._checks import one_of
+from hermfast._limits import check_memory
 from hermfast._threads import for_each_tile
 from hermfast._tiles import spans
 from hermfast_kernels.types import Array
@@ -44,7 +45,8 @@ class Backend:
         return self.xp.empty(shape, dtype)
 
     def check_room(self, what: str, values: int, dtype: Any) -> None:
-        """Refuse what cannot fit. On the CPU, NumPy does that itself."""
+        """Refuse what cannot fit."""
+        check_memory(what, values * np.dtype(dtype).itemsize)
 
     def kernel_input(self, array: Array, dtype: np.dtype) -> Array:
         """Contiguous, aligned, native and read-only, so that a kernel compiles once per dtype."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hermfast._gpu import as_cupy, on_gpu, to_host
+from hermfast._limits import check_memory
 from hermfast_kernels.types import Array
 
 FLOATS = ("float32", "float64")
@@ -64,6 +65,13 @@ def _unwrapped(value: Any) -> Any:
     """A NumPy number, or the one value of an array with no axes, as Python's own."""
     is_array = isinstance(value, np.ndarray | np.number) or on_gpu(value)
     return value.item() if is_array and value.ndim == 0 else value
+
+
+def dimension(value: Any, bytes_each: int = 32, minimum: int = 1) -> int:
+    """A ``dim`` for each of whose coordinates a source keeps some numbers."""
+    dim = integer("dim", value, minimum)
+    check_memory(f"dim {dim:,}", dim * bytes_each)
+    return dim
 
 
 def flag(name: str, value: Any) -> bool:

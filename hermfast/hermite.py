@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from hermfast._backends import Backend, backend
 from hermfast._checks import flag, integer, number, one_of, parameter, real_array, real_data
 from hermfast._gpu import waits_for_foreign
+from hermfast._limits import MAX_DEGREE, MAX_POINTS, check_memory
 from hermfast._projection import gaussian_average
 from hermfast._samples import precision_of
 from hermfast._series import trimmed, working_dtype
@@ -70,7 +71,9 @@ def vander(
     array([[1., 2., 3., 2.]])
     """
     points, dtype = _points(x)
-    k = np.arange(integer("degree", degree) + 1.0)
+    degree = integer("degree", degree, 0, MAX_POINTS)
+    check_memory(f"degree {degree:,}", (degree + 1) * (32 + points.size * dtype.itemsize))
+    k = np.arange(degree + 1.0)
     normalized = flag("normalized", normalized)
     gain, drop = (1 / np.sqrt(k + 1), np.sqrt(k / (k + 1))) if normalized else (np.ones_like(k), k)
     on = backend(device, points)
@@ -95,7 +98,7 @@ def quadrature(nodes: int) -> tuple[Array, Array]:
     """
     from scipy.special import roots_hermitenorm
 
-    z, weights = roots_hermitenorm(integer("nodes", nodes, 1))
+    z, weights = roots_hermitenorm(integer("nodes", nodes, 1, MAX_POINTS))
     return z, weights / weights.sum()
 
 
@@ -118,7 +121,8 @@ def expand(
     """
     from scipy.special import gammaln
 
-    degree, mean, std = integer("degree", degree), number("mean", mean), number("std", std)
+    degree = integer("degree", degree, 0, MAX_DEGREE)
+    mean, std = number("mean", mean), number("std", std)
     if std <= 0:
         raise ValueError(f"std must be positive, got {std}")
 

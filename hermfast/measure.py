@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._checks import agreed_size, integer
 from hermfast._gpu import to_host
+from hermfast._limits import check_memory
 from hermfast._samples import host_samples, is_source
 from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
@@ -71,6 +72,7 @@ def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0)
     rows: Any = source
     if is_source(source):
         key, n = with_role(Key.from_rng(rng), Role.TEST), integer("n", n, 4)
+        check_memory(f"n = {n:,} rows", 8 * n * rows.dim)
         if isinstance(source, Model):
             rows = source.sample(n, rng=key)
         else:

@@ -1,5 +1,6 @@
 """Any source as a PyTorch data set. Needs the ``torch`` extra."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hermfast._checks import float_dtype, integer
+from hermfast._limits import check_memory
 from hermfast._tiles import tile_rows
 from hermfast.key import Rng, seekable_key
 from hermfast.models.base import Model, Task, checked_task, fill_in_place
@@ -52,6 +54,9 @@ class SourceDataset(IterableDataset):
         self.n, self.start = None if n is None else integer("n", n), integer("start", start)
         self.batch_size = None if batch_size is None else integer("batch_size", batch_size, 1)
         self.dtype = float_dtype(dtype)
+        row_bytes = self.source.dim * self.dtype.itemsize
+        rows = min(self.batch_size or 1, math.inf if self.n is None else self.n)
+        check_memory(f"batch_size {self.batch_size} at dim {self.source.dim:,}", rows * row_bytes)
         self.key = seekable_key(rng, self.start)  # made here, so that workers share it
 
     def __len__(self) -> int:

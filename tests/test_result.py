@@ -87,3 +87,21 @@ def test_csv_is_tidy_and_exact(tmp_path):
 def test_shapes_are_checked():
     with pytest.raises(ValueError, match="must fit 1 replicas and 2 measurements"):
         dataclasses.replace(result_with([[0, 1]]), labels={"panel": np.array(["a", "b"])})
+
+
+def test_never_parting_can_be_told_from_diverging():
+    result = result_with([[0, 1, 1], [0, 0, 0], [1, 1, np.nan]])
+    times = result.parting_step("low", "high", never=np.inf)
+    np.testing.assert_array_equal(times, [10, np.inf, np.nan])
+    assert hf.recovery_exponent([1, 2], [[*times[:2], 10], [40] * 3]).exponent == pytest.approx(2)
+    with pytest.raises(ValueError, match=r"parting_step, which needs never=np\.inf"):
+        hf.recovery_exponent([1, 2], [result.parting_step("low", "high")[:2]] * 2)
+
+
+def test_csv_to_an_open_file(tmp_path):
+    result = result_with([[0, 1]])
+    result.to_csv(tmp_path / "path.csv")
+    with (tmp_path / "text.csv").open("w") as text, (tmp_path / "bytes.csv").open("wb") as binary:
+        result.to_csv(text)
+        result.to_csv(binary)
+    assert len({path.read_text() for path in tmp_path.iterdir()}) == 1

@@ -17,6 +17,7 @@ from hermfast._archive import FORMAT_VERSION, library_versions
 from hermfast._threads import thread_count
 from hermfast._version import __version__
 from hermfast.cli import cumulants, experiments, fit, models, plot
+from hermfast.experiments.text import printable
 from hermfast.result import Result
 from hermfast.store import load
 from hermfast_kernels.cpu.simd import PANEL_BYTES
@@ -90,7 +91,9 @@ def main(arguments: list[str] | None = None) -> int:
         problem = error.format_message()
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (ValueError, TypeError, MemoryError, _gpu.DeviceError) as error:
+    except (ValueError, TypeError, _gpu.DeviceError) as error:
         problem = str(error)
-    print(f"error: {' '.join(problem.split())}", file=sys.stderr)
+    except MemoryError as error:
+        problem = f"memory ran out; ask for smaller sizes, or for more memory. {error}"
+    print(f"error: {printable(' '.join(problem.split()))}", file=sys.stderr)
     return 2

@@ -65,6 +65,7 @@ def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
         raise TypeError(f"net must be a TwoLayerNet, got {type(net).__name__}")
     network.check_finite(net)
     packed, batch_size = network.pack(net.to("cpu"), CPU), integer("batch_size", batch_size, 1)
+    network.check_batch_room(net, batch_size)
     return Trainer(
         net.dim, packed, sgd.workspace(packed, batch_size), network.rates(net, lr), batch_size
     )

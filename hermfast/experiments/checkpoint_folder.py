@@ -25,14 +25,14 @@ class CheckpointFolder:
     def pieces(self) -> list[Path]:
         return sorted(self.path.glob(CHECKPOINT_NAMES))
 
-    def write_note(self, experiment: Experiment, finished: bool) -> None:
-        save(self.note, {"settings": experiment.identity(), "finished": finished})
+    def write_note(self, identity: dict[str, Any], finished: bool) -> None:
+        save(self.note, {"settings": identity, "finished": finished})
 
-    def mismatch(self, experiment: Experiment) -> str:
+    def mismatch(self, experiment: Experiment, identity: dict[str, Any]) -> str:
         """Why this experiment cannot go on from what is here; empty if it can."""
         note = load(self.note)
         free = ["title", *experiment.length_keys()]
-        if changed := mismatch(note["settings"], experiment.identity(), free):
+        if changed := mismatch(note["settings"], identity, free):
             return f"holds a run with other settings: {changed}"
         shortened = _shortened(note["settings"], experiment)
         for piece in self.pieces():
@@ -42,11 +42,11 @@ class CheckpointFolder:
         # A short piece may have kept nothing, but the run's result stands for its work.
         return f"holds a longer run{shortened}" if note["finished"] and shortened else ""
 
-    def holds_unfinished(self, experiment: Experiment) -> bool:
+    def holds_unfinished(self, identity: dict[str, Any]) -> bool:
         """Whether this very command was stopped here."""
         with suppress(OSError, ValueError):  # absent or damaged
             note = load(self.note)
-            return not note["finished"] and not mismatch(note["settings"], experiment.identity())
+            return not note["finished"] and not mismatch(note["settings"], identity)
         return False
 
     def is_sound(self) -> bool:

@@ -28,6 +28,7 @@ _NAMES = {NON_GAUSSIAN: "non-Gaussian data", EQUIVALENT: "Gaussian equivalent"}
 _NAMES |= {rung: f"+ {rung}" for rung in ladder.RUNGS} | {"noise": "N(0, I)"}
 _METRICS = ("loss", "error", "overlap")
 _MAX_COLUMNS = 4
+_MAX_LEGEND = 24
 _LETTERS_PER_INCH = 15  # in a legend
 
 
@@ -73,6 +74,9 @@ def plot(result: Result, *, metric: str = "loss") -> Figure:
     for axes in grid[:, 0]:
         axes.set_ylabel(_quantity(result, metric))
     handles = figures.labelled(figure)
+    if len(handles) > _MAX_LEGEND:
+        rest = f"and {len(handles) - _MAX_LEGEND} more"
+        handles[_MAX_LEGEND:] = [Line2D([], [], linestyle="none", label=rest)]
     if ladder.rungs(result) and metric == "loss":
         handles.append(Line2D([], [], color="0.4", linestyle=":", label="below the rung before"))
     counts = {len(group.replica) for _, panel in panels for _, group in _settings(panel)}
@@ -140,6 +144,8 @@ def _setting_text(setting: dict[str, Any]) -> str:
             terms.append(f"trained on {_NAMES.get(value, value)}")
         elif str(value).startswith(f"{name} "):
             terms.append(value)
+        elif isinstance(value, float):
+            terms.append(f"{name}: {value:g}")
         else:
             terms.append(f"{name}: {value}")
     return ", ".join(terms)
@@ -192,7 +198,9 @@ def _draw_panel(axes: Axes, panel: Result, metric: str) -> None:
             curves = all_curves[:, shown]
             shade, line_style = _look(g, len(groups), t, len(panel.loss))
             label = test if metric == "overlap" else _test_text(panel, test)
-            if setting:
+            if setting and list(panel.loss) == ["test"]:
+                label = _setting_text(setting)
+            elif setting:
                 label = f"{_setting_text(setting)}, {label}"
             axes.plot(
                 samples,

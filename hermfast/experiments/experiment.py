@@ -3,12 +3,14 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+
+from pydantic import Field
 
 from hermfast._tidy import Tidy
 from hermfast.experiments.context import Context
 from hermfast.experiments.inputs import by_content
-from hermfast.experiments.schema import Count, Index, Table
+from hermfast.experiments.schema import Count, Index, Replicas, Table
 from hermfast.key import Key
 from hermfast.learners.network import TwoLayerNet
 from hermfast.result import Result, tidy
@@ -31,8 +33,8 @@ class Experiment(Table):
     kind: str
     title: str = ""
     seed: Index = 0
-    replicas: Count = 1
-    first_replica: Index = 0
+    replicas: Replicas = 1
+    first_replica: Annotated[Index, Field(lt=2**32)] = 0
     device: Literal["cpu", "cuda"] = "cpu"
 
     @abstractmethod

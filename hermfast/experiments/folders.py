@@ -33,6 +33,7 @@ class RunFolder:
     def __init__(self, path: Path, experiment: Experiment) -> None:
         self.path = path
         self._experiment = experiment
+        self._identity = experiment.identity()  # now, since a file may be edited during the run
         self._main = CheckpointFolder(path / CHECKPOINTS)
         self.work = self._main  # where this run keeps its checkpoints
         self.resumed = False
@@ -42,7 +43,7 @@ class RunFolder:
     def stopped_run(self) -> CheckpointFolder | None:
         """The checkpoints of this very command, if it was stopped here."""
         candidates = self._main, *self._replacements()
-        return next((own for own in candidates if own.holds_unfinished(self._experiment)), None)
+        return next((own for own in candidates if own.holds_unfinished(self._identity)), None)
 
     def begin(self, overwrite: bool) -> None:
         """Choose the checkpoints to go on from, or start new ones, or refuse."""
@@ -93,7 +94,7 @@ class RunFolder:
         with uninterrupted():
             if self.work is not self._main:
                 self._main.replace_with(self.work)
-            self._main.write_note(self._experiment, finished=True)
+            self._main.write_note(self._identity, finished=True)
             for replacement in self._replacements():
                 replacement.clear()
         return folder
@@ -102,13 +103,14 @@ class RunFolder:
         self.work = work
         self._is_new = True
         work.path.mkdir(exist_ok=True)
-        work.write_note(self._experiment, finished=False)
+        with self.undoing_a_refusal():
+            work.write_note(self._identity, finished=False)
 
     def _mismatch(self) -> str:
         if not self._main.note.exists():
             return f"already holds {', '.join(self._found or [CHECKPOINTS])}"
         try:
-            return self._main.mismatch(self._experiment)
+            return self._main.mismatch(self._experiment, self._identity)
         except ValueError as error:
             return f"cannot be continued ({error})"
 

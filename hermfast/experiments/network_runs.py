@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from hermfast._limits import check_memory
 from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Outcome, SteppedExperiment
-from hermfast.experiments.schema import Count, Table
+from hermfast.experiments.schema import Count, Points, Table
 from hermfast.key import Key
 from hermfast.learners.corrections import LOST_UPDATES, lost_updates
 from hermfast.learners.curves import Callback
@@ -28,7 +29,7 @@ class Network(Table):
 
 class Measure(Table):
     test_size: Count = 10_000
-    points: Count = 32
+    points: Points = 32
     first: Count = 100
 
 
@@ -56,12 +57,17 @@ class NetworkExperiment(SteppedExperiment):
     def runs(self, context: Context) -> list[Run]: ...
 
     def new_network(self, dim: int, replica: int) -> TwoLayerNet:
+        # For all replicas, before the first is made. Training keeps three copies of each.
+        sizes = f"replicas {self.replicas:,} of network.width {self.network.width:,} at dim {dim:,}"
+        weights = self.replicas * self.network.width * (dim + 2)
+        copies = 3 if self.device == "cpu" else 0
+        check_memory(sizes, copies * weights * np.dtype(self.dtype).itemsize)
         shape = {name: getattr(self.network, name) for name in Network.model_fields}
         key = self.key().for_replica(replica)
         return TwoLayerNet(dim, **shape, dtype=self.dtype, device=self.device, rng=key)
 
     def corrections(self) -> list[str]:
-        net = self.model_copy(update={"device": "cpu"}).new_network(1, 0)
+        net = self.model_copy(update={"device": "cpu", "replicas": 1}).new_network(1, 0)
         return [LOST_UPDATES] if lost_updates(net, rates(net, self.lr), self.batch_size) else []
 
     def launch(self) -> tuple[Any, ...]:

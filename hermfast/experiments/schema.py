@@ -1,5 +1,6 @@
 """Strict tables of settings, whose errors are one line that names the key."""
 
+import reprlib
 import typing
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -8,14 +9,21 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from hermfast._checks import suggestion
+from hermfast._limits import MAX_POINTS, MAX_REPLICAS, MAX_STEPS
 from hermfast.io.descriptions import Description
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxdict = _BRIEF.maxlist = 10
+_BRIEF.maxstring = 80
 
 
 def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]  # 1e6 is accepted
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=MAX_STEPS)]  # 1e6 is accepted
+Replicas = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=MAX_REPLICAS)]
+Points = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=MAX_POINTS)]
 Index = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 
@@ -51,7 +59,8 @@ class Table(BaseModel):
             raise ValueError(f"the key {key!r} is missing")
         needed = "input should be a table" if problem["type"] == "model_type" else problem["msg"]
         needed = needed.removeprefix("Value error, ")
-        raise ValueError(f"{key}: {needed[0].lower()}{needed[1:]}, got {problem['input']!r}")
+        given = _BRIEF.repr(problem["input"])
+        raise ValueError(f"{key}: {needed[0].lower()}{needed[1:]}, got {given}")
 
     def described(self) -> Description:
         """Its settings with today's defaults beside them, as ``mismatch`` takes them."""

@@ -1,12 +1,15 @@
 """Finding and reading an experiment's TOML, and applying ``--set`` to it."""
 
 import contextlib
+import datetime
+import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from hermfast._checks import suggestion
+from hermfast._limits import MAX_NESTING
 from hermfast.experiments.inputs import with_paths
 
 _PRESETS = Path(__file__).parent / "presets"
@@ -33,6 +36,9 @@ def read(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, as TOML requires") from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise _too_deep(str(path)) from None
+    check_values(document)
     # A path written in a file is relative to that file, wherever the command is run.
     document = with_paths(document, lambda name: str(path.parent / Path(name).expanduser()))
     for override in overrides:
@@ -42,7 +48,7 @@ def read(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
 
 def pair(option: str, text: str) -> tuple[str, Any]:
     key, value = _split(option, text)
-    return key, _parse_value(value)
+    return key, _parse_value(key, value)
 
 
 def grid(options: Sequence[str]) -> dict[str, list[Any]]:
@@ -51,13 +57,13 @@ def grid(options: Sequence[str]) -> dict[str, list[Any]]:
     for key, text in (_split("--grid", option) for option in options):
         if key in axes:
             raise ValueError(f"--grid names {key} twice; list all its values once, with commas")
-        values = _parse_value(f"[{text}]")
+        values = _parse_value(key, f"[{text}]")
         if not isinstance(values, list) and any(bracket in text for bracket in "[{"):
             raise ValueError(f"--grid {key} must list TOML values, got {text!r}")
         axes[key] = (
             values
             if isinstance(values, list)
-            else [_parse_value(word.strip()) for word in text.split(",")]
+            else [_parse_value(key, word.strip()) for word in text.split(",")]
         )
     return axes
 
@@ -81,19 +87,40 @@ def look_up(node: Any, dotted: str) -> Any:
     return node
 
 
-def _parse_value(text: str) -> Any:
+def check_values(node: Any, key: str = "", depth: int = 0) -> None:
+    """Refuse what TOML can write but no setting is: a date, or lists nested without end."""
+    if depth > MAX_NESTING:
+        raise _too_deep(re.sub(r"(\.\d+)+$", "", key))
+    if isinstance(node, datetime.date | datetime.time):
+        raise ValueError(f"{key} cannot be a date or a time, got {node}; if it is text, quote it")
+    if isinstance(node, Mapping | list | tuple):
+        for name, child in node.items() if isinstance(node, Mapping) else enumerate(node):
+            check_values(child, f"{key}.{name}" if key else str(name), depth + 1)
+
+
+def _too_deep(place: str) -> ValueError:
+    return ValueError(f"{place} nests lists or tables deeper than the limit of {MAX_NESTING}")
+
+
+def _parse_value(key: str, text: str) -> Any:
     """A TOML value, or else the bare text, so that words need no quotes."""
     try:
-        return tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text}")["value"]
+    except RecursionError:
+        raise _too_deep(key) from None
     except tomllib.TOMLDecodeError:
         with contextlib.suppress(ValueError):
             return float(text)  # such as .5, which TOML forbids
         return {"True": True, "False": False}.get(text, text)
+    check_values(value, key)
+    return value
 
 
 def assign(document: dict[str, Any], dotted: str, value: Any) -> None:
     node: Any = document
     keys = dotted.split(".")
+    if len(keys) > MAX_NESTING:
+        raise _too_deep(keys[0])
     for depth, key in enumerate(keys):
         index: str | int = key
         problem = f"cannot set {'.'.join(keys)}: {'.'.join(keys[:depth])}"

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hermfast._checks import as_list, real_array
+from hermfast._limits import check_memory
 from hermfast.learners.engine import Engine, OnWork
 from hermfast.learners.scores import Scores
 from hermfast_kernels.types import Array
@@ -18,6 +19,8 @@ class Curves:
 
     def __init__(self, engine: Engine, times: Array) -> None:
         self.times, self.shape = times, (len(engine.replica_ids), len(times))
+        tests = len(engine.tests)
+        self._check_room("the curves", tests * (tests + 6) + len(engine.directions))
         self.scores = Scores.unknown(self.shape, len(engine.tests))
         self.overlap = np.full((*self.shape, len(engine.directions)), np.nan)
         self.measured: dict[str, Array] = {}
@@ -52,6 +55,11 @@ class Curves:
                 self._record(r, t, callback(engine.learner(r), engine.step, r))
         self.count += 1
 
+    def _check_room(self, what: str, values_each: int) -> None:
+        replicas, times = self.shape
+        sizes = f"replicas {replicas:,} and {times:,} points in at"
+        check_memory(f"{what}, for {sizes},", 8 * replicas * times * values_each)
+
     def _record(self, r: int, t: int, returned: object) -> None:
         if returned is None:
             return
@@ -60,6 +68,7 @@ class Curves:
         for name, raw in returned.items():
             value = real_array(f"the callback's {name!r}", raw)
             if name not in self.measured:
+                self._check_room(f"the callback's {name!r}", value.size)
                 self.measured[name] = np.full(self.shape + value.shape, np.nan)
             if self.measured[name].shape[2:] != value.shape:
                 raise ValueError(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._checks import integer, number, one_of
+from hermfast._limits import check_memory
 from hermfast._progress import progress_bar
 from hermfast._samples import host_samples
 from hermfast._tiles import spans
@@ -96,6 +97,9 @@ def fit_gan(
     epochs, batch_size = integer("epochs", epochs), integer("batch_size", batch_size, 1)
     lr, (count, dim) = number("lr", lr, 0), rows.shape
     one_of("init", init, ("literal", "bias"))
+    # Each weight has a gradient and Adam's two averages; an epoch's latents are drawn at once.
+    check_memory(f"latents {latents:,}", 4 * latents * (6 * dim + count))
+    check_memory(f"width {width:,}", 4 * width * (6 * dim + 2 * min(batch_size, count)))
     offset, scale = np.zeros(dim), np.ones(dim)
     if np.abs(rows).max() > 1:
         low, high = rows.min(axis=0) / 2.0, rows.max(axis=0) / 2.0

@@ -12,6 +12,7 @@ from hermfast._archive import Codec, attributes
 from hermfast._backends import DEVICES, Backend, backend, backend_of
 from hermfast._checks import float_dtype, integer, number, one_of, real_data
 from hermfast._gpu import on_gpu, to_host, waits_for_foreign
+from hermfast._limits import check_memory
 from hermfast._samples import inputs, labels
 from hermfast._tiles import spans, tile_rows
 from hermfast.io.descriptions import Description, defaults_of
@@ -19,7 +20,7 @@ from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.models.classes import Classes, numbered
 from hermfast.result import DivergenceWarning
 from hermfast_kernels.scalar.activations import ACTIVATIONS
-from hermfast_kernels.scalar.blocks import block_rows
+from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.types import Array, Rates
 
 LearningRate: TypeAlias = float | Mapping[str, float]
@@ -83,7 +84,9 @@ class TwoLayerNet:
         self.activation = one_of("activation", activation, ACTIVATIONS)
         self.parametrization = one_of("parametrization", parametrization, SCALE_EXPONENTS)
         on = backend(device)
-        on.check_room(f"a network of width {width} and dim {dim} in {dtype}", width * dim, dtype)
+        what = f"a network of width {width} and dim {dim} in {dtype}"
+        on.check_room(what, width * dim, dtype)
+        check_memory(what, width * (dim + 2) * (8 + dtype.itemsize))  # it is drawn in float64
         self.scale = float(width ** SCALE_EXPONENTS[parametrization])
         key = with_role(Key.from_rng(rng), Role.WEIGHTS)
         start = _initial_weights(dim, width, parametrization, key)
@@ -253,6 +256,18 @@ def rates(net: TwoLayerNet, lr: Any) -> Rates:
     else:
         W = b = a = c = number("lr", lr, 0)
     return W, b, a, c if net.parametrization == "torch" else 0.0
+
+
+def training_bytes(net: TwoLayerNet) -> int:
+    """The network, the copy to go back to, and the one that the kernels train."""
+    return 3 * net.width * (net.dim + 2) * net.dtype.itemsize
+
+
+def check_batch_room(net: TwoLayerNet, batch_size: int) -> None:
+    """A step on the CPU holds each row of its batch, and every unit's value for it."""
+    what = f"batch_size {batch_size:,} at width {net.width:,} and dim {net.dim:,}"
+    padded = (net.width + 32) + (net.dim + 8)
+    check_memory(what, max(batch_size, CHUNK) * padded * net.dtype.itemsize)
 
 
 def rows_per_tile(net: TwoLayerNet, batch_size: int = 1) -> int:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._backends import NotFiniteError, backend
 from hermfast._checks import agreed_size, as_list, integer, per_replica
+from hermfast._limits import MAX_STEPS, check_memory
 from hermfast._threads import thread_count
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
@@ -20,9 +21,11 @@ from hermfast.learners.network import (
     PARAMETERS,
     LearningRate,
     TwoLayerNet,
+    check_batch_room,
     check_finite,
     copy_weights,
     rates,
+    training_bytes,
 )
 from hermfast.learners.network_engine import Replica
 from hermfast.learners.schedule import measuring_steps
@@ -33,6 +36,8 @@ from hermfast.models.classes import Classes, check_same_classes
 from hermfast.models.dataset import Dataset, same_rows
 from hermfast.models.repeated import unrepeated
 from hermfast.result import Result
+
+_BYTES_PER_TEST_ROW = 24  # f, y and the loss, and a temporary of it
 
 
 def train(
@@ -94,7 +99,8 @@ def train(
     networks = _networks(nets)
     count = len(networks)
     batch_size, test_size = integer("batch_size", batch_size, 1), integer("test_size", test_size, 1)
-    steps = integer("steps", steps, 0, 2**62 // batch_size)
+    steps = integer("steps", steps, 0, MAX_STEPS)
+    integer("steps × batch_size", steps * batch_size, 0, MAX_STEPS)
     times = measuring_steps(at, steps)
     tasks = _tasks("task", task, networks)
     if tests is None:
@@ -131,6 +137,8 @@ def train(
     }
     on = backend(device, *(net.W for net in networks), *_fixed_data([tasks, *test_tasks]))
     settings["device"], threads = on.name, thread_count(threads)
+    if on.name == "cpu":
+        _check_room(replicas, batch_size, test_size)
     engine = (
         CpuEngine(replicas, batch_size, list(tests), threads)
         if on.name == "cpu"
@@ -177,6 +185,16 @@ def _on_training_rows(tests: Iterable[str], replicas: list[Replica]) -> list[str
         return tested is trained or same_rows(tested, trained)
 
     return [name for t, name in enumerate(tests) if all(is_training_set(r, t) for r in replicas)]
+
+
+def _check_room(replicas: list[Replica], batch_size: int, test_size: int) -> None:
+    networks = [replica.net for replica in replicas]
+    largest = max(networks, key=training_bytes)
+    sizes = f"{len(networks):,} replicas of width {largest.width:,} and dim {largest.dim:,}"
+    check_memory(f"training {sizes}", sum(map(training_bytes, networks)))
+    check_batch_room(largest, batch_size)
+    test_rows = max(sum(rows for _, rows in replica.tests.pieces) for replica in replicas)
+    check_memory(f"test_size {test_size:,}", _BYTES_PER_TEST_ROW * test_rows)
 
 
 def _fixed_data(tasks: list[list[Task]]) -> list[Any]:

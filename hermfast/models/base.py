@@ -1,5 +1,6 @@
 """The seam between data and learners: a source fills tiles from (key, first row)."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -297,7 +298,10 @@ def _output(
     name: str, out: Any, shape: tuple[int, ...], dtype: DTypeLike | None, on: Backend
 ) -> Array:
     if out is None:
-        return on.empty(shape, float_dtype(np.float32 if dtype is None else dtype))
+        precision = float_dtype(np.float32 if dtype is None else dtype)
+        if on.name == "cpu":
+            on.check_room(f"a sample of n = {shape[0]:,} rows", math.prod(shape), precision)
+        return on.empty(shape, precision)
     if on_gpu(out):
         out = as_cupy(name, out)
     elif on.name == "cuda":

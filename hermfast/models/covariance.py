@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._checks import parameter, real_array
+from hermfast._limits import check_memory
 from hermfast_kernels.types import Array
 
 _EPSILON = float(np.finfo(float).eps)
@@ -20,7 +21,14 @@ def compact(matrix: Array) -> Array:
 
 def dense(matrix: Array) -> Array:
     """The inverse of ``compact``."""
-    return np.diag(matrix) if matrix.ndim == 1 else matrix
+    if matrix.ndim == 2:
+        return matrix
+    check_square(len(matrix))
+    return np.diag(matrix)
+
+
+def check_square(dim: int) -> None:
+    check_memory(f"a covariance matrix at dim {dim:,}", 8 * dim**2)
 
 
 def times(left: Array, right: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from hermfast import hermite
 from hermfast._checks import flag, integer, number
+from hermfast._limits import MAX_DEGREE
 from hermfast._tiles import spans
 from hermfast_kernels.types import Array
 
@@ -54,7 +55,7 @@ def expansion(
     overrides: Mapping[int, float] | None,
 ) -> tuple[Array, Truncation]:
     """Coefficients for units whose pre-activations have these means and standard deviations."""
-    degree = integer("degree", degree)
+    degree = integer("degree", degree, 0, MAX_DEGREE)
     if not isinstance(overrides, Mapping | None):
         raise TypeError(f"overrides must map degrees to coefficients, got {overrides!r}")
     changes = {

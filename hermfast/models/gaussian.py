@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import agreed_size, integer, parameter
+from hermfast._checks import agreed_size, dimension, integer, parameter
 from hermfast.models.base import Model
 from hermfast.models.covariance import applied, checked_covariance, compact, dense, symmetric_root
 from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
@@ -29,7 +29,7 @@ class Gaussian(PipelineModel):
         size = agreed_size(
             "the dimension",
             {
-                "dim": None if dim is None else integer("dim", dim, 1),
+                "dim": None if dim is None else dimension(dim),
                 "mean": len(centre) if centre.ndim else None,
                 "cov": len(spread) if spread.ndim else None,
             },

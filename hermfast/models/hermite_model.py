@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import agreed_size, integer, parameter
+from hermfast._checks import agreed_size, dimension, integer, parameter
 from hermfast._series import trimmed
 from hermfast.cumulants.ladder import rung
 from hermfast.cumulants.series import exact
@@ -218,7 +218,7 @@ class HermiteModel(PipelineModel):
 
     def _sizes(self, dim: int | None) -> tuple[int, int, int]:
         """(dim, units, latents). An absent matrix is square, so it ties two of them."""
-        dims = {"dim": None if dim is None else integer("dim", dim, 1), "W": _length(self.W)}
+        dims = {"dim": None if dim is None else dimension(dim), "W": _length(self.W)}
         latents = {
             "latent_mean": _length(self.latent_mean),
             "latent_cov": _length(self.latent_cov),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._backends import Backend, DeviceCache, backend_of
+from hermfast._limits import check_memory
 from hermfast.key import (
     OWN_SUBSTREAMS,
     Key,
@@ -19,6 +20,7 @@ from hermfast.key import (
     with_role,
 )
 from hermfast.models.base import Model
+from hermfast.models.covariance import check_square
 from hermfast.models.latents import Latent
 from hermfast.models.row_sampler import RowSampler, samples_as_built
 from hermfast_kernels.scalar import planted
@@ -104,6 +106,7 @@ class PlantedModel(RowSampler):
         return self._law.mean @ self._basis
 
     def cov(self) -> Array:
+        check_square(self.dim)
         excess = self._basis.T @ (self._law.cov() - np.eye(len(self._basis))) @ self._basis
         return np.eye(self.dim) + (excess + excess.T) / 2
 
@@ -152,6 +155,7 @@ class PlantedEquivalent(PlantedModel):
 
 def random_basis(rank: int, dim: int, key: Key) -> Array:
     """Orthonormal rows by Gram–Schmidt, so that the first ones do not depend on the rank."""
+    check_memory(f"the planted directions at dim {dim:,}", 8 * (2 * rank + 1) * dim)
     rows = np.empty((rank, dim))
     with_role(key, Role.SPIKES).fill_normal(rows)
     for i, row in enumerate(rows):

@@ -8,6 +8,7 @@ import numpy as np
 
 from hermfast._backends import backend_of
 from hermfast._checks import integer
+from hermfast._limits import MAX_REPEATS
 from hermfast.key import Key, checked_start
 from hermfast.models.base import (
     Immutable,
@@ -37,8 +38,8 @@ class Repeated(Immutable, Task):
 
     def __init__(self, task: Task, *, times: int, batch_size: int = 1) -> None:
         self.task, self.dim = checked_task("task", task), task.dim
-        self.times = integer("times", times, 1, 2**31)
-        self.batch_size = integer("batch_size", batch_size, 1, 2**31)
+        self.times = integer("times", times, 1, MAX_REPEATS)
+        self.batch_size = integer("batch_size", batch_size, 1, MAX_REPEATS)
 
     def __repr__(self) -> str:
         return f"Repeated({self.task!r}, times={self.times}, batch_size={self.batch_size})"

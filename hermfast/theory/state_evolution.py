@@ -3,6 +3,7 @@
 import numpy as np
 
 from hermfast._checks import integer, number
+from hermfast._limits import MAX_POINTS
 from hermfast.models.matrix_tensor import checked_noises
 from hermfast_kernels.types import Array
 
@@ -25,7 +26,7 @@ def state_evolution(
     """
     noises = checked_noises(order, matrix_noise, tensor_noise)
     path = [number("init_squared_overlap", init_squared_overlap, 0, 1)]
-    for _ in range(integer("steps", steps)):
+    for _ in range(integer("steps", steps, 0, MAX_POINTS)):
         h = sum(path[-1] ** (p - 1) / noise for p, noise in noises.items())
         path.append(h / (1 + h))
     return np.array(path)

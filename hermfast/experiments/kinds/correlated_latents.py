@@ -16,7 +16,7 @@ from hermfast.experiments.experiment import (
     SteppedExperiment,
     table_of,
 )
-from hermfast.experiments.schema import Count, Positive
+from hermfast.experiments.schema import Count, Points, Positive
 from hermfast.experiments.text import aligned
 from hermfast.learners.schedule import log_steps
 from hermfast.learners.sphere.sgd import spherical_sgd
@@ -36,7 +36,7 @@ class Settings(SteppedExperiment):
     cov_snr: float = 5.0
     cumulant_snr: float = 10.0
     level: Positive = 0.2
-    points: Count = 200
+    points: Points = 200
     engine: str = "overlap"
 
     def _tasks(self) -> dict[str, Classification]:

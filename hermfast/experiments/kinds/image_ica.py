@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hermfast._backends import backend
+from hermfast._limits import check_memory
 from hermfast._tidy import Tidy
 from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.data.images import patches
@@ -34,6 +35,7 @@ class Settings(Experiment):
     max_iter: Count = 200
 
     def run(self, context: Context) -> Outcome:
+        self._check_room()
         images = self.images.load(_SAMPLES)
         trials = [
             context.stage([r], partial(self._trial, context, images, r)) for r in self.replica_ids
@@ -42,6 +44,16 @@ class Settings(Experiment):
             ["method", "replica"], [line for trial in trials for line in trial["lines"]]
         )
         return self.report(table, filters=trials[0]["filters"])
+
+    def _check_room(self) -> None:
+        dim = self.side**2
+        check_memory(f"side {self.side:,}", 16 * dim**2)  # for whitening
+        for key, rows in (
+            ("samples", self.samples),
+            ("test_samples", self.test_samples),
+            ("few_per_dim", self.few_per_dim * dim),
+        ):
+            check_memory(f"{key} {getattr(self, key):,} at side {self.side}", rows * (8 * dim + 36))
 
     def _trial(self, context: Context, images: list[Array], replica: int) -> dict[str, Any]:
         key, few = self.key().for_replica(replica), round(self.few_per_dim * self.side**2)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hermfast._gpu import to_host
+from hermfast._limits import check_memory
 from hermfast._tidy import Tidy
 from hermfast.contrast import Objective
 from hermfast.experiments import figures
@@ -36,6 +37,9 @@ class Settings(Experiment):
 
     def run(self, context: Context) -> Outcome:
         distinct("cases", self.cases)
+        for i, case in enumerate(self.cases):
+            sizes = f"cases.{i}: dim {case.dim:,} with samples_per_dim {case.samples_per_dim:g}"
+            check_memory(sizes, (4 * case.samples_per_dim + 16) * case.dim**2)
         blocks = [
             {"dim": case.dim, "samples_per_dim": case.samples_per_dim, "replica": replica}
             | context.stage(

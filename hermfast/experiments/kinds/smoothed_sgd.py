@@ -1,10 +1,12 @@
 """How the time that SGD needs to find a spike grows with the dimension, smoothed or not."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.figure import Figure
+from pydantic import model_validator
 
 from hermfast import theory
 from hermfast._tidy import Tidy
@@ -16,9 +18,11 @@ from hermfast.experiments.schema import Count, Counts, Positive, Table, distinct
 from hermfast.experiments.spiked import SpikedExperiment
 from hermfast.experiments.text import aligned
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
-from hermfast.learners.sphere.sgd import spherical_sgd
+from hermfast.learners.sphere.sgd import MAX_SPHERE_STEPS, spherical_sgd
 from hermfast.result import Result
 from hermfast_kernels.types import Array
+
+_MAX_DIGITS = 70  # so that the fourth power of the smoothing is a finite number
 
 
 class Method(Table):
@@ -30,6 +34,21 @@ class Method(Table):
     smoothing_exponent: float | None = None
     exponent: Positive  # what theory expects
     cap: Positive
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        digits = math.log10(max(self.dims))
+        if math.log10(self.cap) + self.exponent * digits > math.log10(MAX_SPHERE_STEPS):
+            raise ValueError(f"cap × dim^exponent must be at most {MAX_SPHERE_STEPS:,} steps")
+        powers = {
+            "exponent": self.exponent,
+            "lr_exponent": self.lr_exponent,
+            "smoothing_exponent": self.smoothing_exponent or 0,
+        }
+        for key, power in powers.items():
+            if abs(power) * digits > _MAX_DIGITS:
+                raise ValueError(f"dim^{key} must be within 1e±{_MAX_DIGITS}")
+        return self
 
     def steps(self, dim: int) -> int:
         return round(self.cap * dim**self.exponent)

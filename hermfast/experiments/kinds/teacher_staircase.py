@@ -6,6 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hermfast import theory
+from hermfast._checks import integer
+from hermfast._limits import MAX_REPEATS
 from hermfast.experiments import figures
 from hermfast.experiments.context import Context
 from hermfast.experiments.network_runs import NetworkExperiment, Run
@@ -33,6 +35,7 @@ class Settings(NetworkExperiment):
     def runs(self, context: Context) -> list[Run]:
         teacher, runs = Teacher(**self.data.model_dump(), rng=self.seed), []
         for times in self.repeats:
+            integer("each of repeats", times, 1, MAX_REPEATS)
             task = (
                 teacher
                 if times == 1

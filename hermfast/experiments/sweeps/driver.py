@@ -162,7 +162,9 @@ def _local_shape(workers: int | None, groups: Collection[list[Cell]]) -> tuple[i
 
 
 def _document(experiment: Any, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    toml_files.check_values(overrides)
     if isinstance(experiment, Mapping):
+        toml_files.check_values(experiment)
         document = plain(experiment)
     elif isinstance(experiment, str | os.PathLike):
         document = toml_files.read(toml_files.locate(os.fspath(experiment)))

@@ -51,7 +51,7 @@ def plain(value: Any) -> Any:
     """With NumPy's types and paths as TOML would give them."""
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
+    if hasattr(value, "tolist"):  # NumPy's or pandas'
         return value.tolist()
     if isinstance(value, Sequence) and not isinstance(value, str):
         return list(map(plain, value))
@@ -68,6 +68,10 @@ def plain(value: Any) -> Any:
 def cells_of(document: dict[str, Any], grid: Mapping[str, Any]) -> list[Cell]:
     if not isinstance(grid, Mapping) or not all(isinstance(key, str) for key in grid):
         raise TypeError(f"grid must be a mapping from keys to lists of values, got {grid!r}")
+    for key, values in grid.items():
+        toml_files.check_values(values, key)
+        if isinstance(values, range) and values[_MAX_CELLS:]:  # before it is spelt out
+            raise ValueError(f"grid may give at most {_MAX_CELLS:,} values for {key}")
     axes = {key: as_list(plain(values)) for key, values in grid.items()}
     for key, values in axes.items():
         if key in ("kind", *NOT_SETTINGS):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._backends import Backend, backend
 from hermfast._checks import flag, float_dtype, integer, unit_vector
+from hermfast._limits import MAX_POINTS
 from hermfast._samples import inputs
 from hermfast._threads import Job, run_jobs, thread_count
 from hermfast.contrast import ContrastLike, Objective
@@ -198,10 +199,14 @@ def one_unit_ica(
     return run_loop(
         _OneUnitEngine(space, keys, states, request),
         steps=steps,
-        times=np.arange(steps + 1) if at is None else measuring_steps(at, steps),
+        times=_every_step(steps) if at is None else measuring_steps(at, steps),
         key=key,
         settings=Description(settings, defaults_of(one_unit_ica)),
         callbacks=[],
         progress=progress,
         checkpoint=checkpoint,
     )
+
+
+def _every_step(steps: int) -> Array:
+    return np.arange(integer("steps, if at is not given,", steps, 0, MAX_POINTS) + 1)

@@ -30,6 +30,8 @@ from hermfast_kernels.scalar.planted import MAX_STEPS
 from hermfast_kernels.scalar.sphere import Rule
 from hermfast_kernels.types import Array
 
+MAX_SPHERE_STEPS = MAX_STEPS // 2
+
 
 def spherical_sgd(
     source: Model | Task | ArrayLike,
@@ -92,7 +94,8 @@ def spherical_sgd(
         source = Dataset(rows, np.full(len(rows), -1, np.float32))
     task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
     space, objective = Space.of(source, engine, directions), Objective(contrast)
-    steps, smoothing = integer("steps", steps, 0, MAX_STEPS // 2), number("smoothing", smoothing, 0)
+    steps = integer("steps", steps, 0, MAX_SPHERE_STEPS)
+    smoothing = number("smoothing", smoothing, 0)
     key = Key.from_rng(rng)
     keys = replica_keys(key, replicas)
     lrs = [number("lr", rate, 0) for rate in per_replica("lr", lr, len(keys))]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._checks import integer, number, one_of
+from hermfast._limits import MAX_REPLICAS, check_memory
 from hermfast.key import OWN_SUBSTREAMS, Key, Role, with_role
 from hermfast.models.base import directions_of
 from hermfast.models.reduction import Reduction, reduction
@@ -24,6 +25,7 @@ class Space(NamedTuple):
     def of(cls, source: Any, engine: str, directions: Any) -> "Space":
         if one_of("engine", engine, ENGINES) == "full":
             dim = integer("the source's dim", source.dim, 2)
+            check_memory(f'dim {dim:,} with engine="full"', 48 * dim)
             return cls(dim, dim, directions_of(source, directions), None)
         if directions is not None:
             raise ValueError('directions needs engine="full"; this one follows the planted ones')
@@ -47,6 +49,7 @@ class Space(NamedTuple):
 
     def starts(self, keys: Sequence[Key], init_overlap: Any) -> Array:
         """(replica, size): uniform on the sphere, given the overlaps asked for."""
+        check_memory(f"replicas {len(keys):,} at dim {self.dim:,}", 16 * len(keys) * self.size)
         fixed = {} if init_overlap is None else self.named("init_overlap", init_overlap)
         rows = np.array([self.directions[name] for name in fixed]).reshape(-1, self.size)
         inverse, wanted = np.linalg.pinv(rows, 1e-10), np.array(list(fixed.values()))
@@ -78,9 +81,8 @@ def chi_square(freedom: int, key: Key, index: int) -> float:
 
 def replica_keys(key: Key, replicas: Any) -> list[Key]:
     """They count up from the key's own replica."""
-    return [
-        key.for_replica(key.replica + r) for r in range(integer("replicas", replicas, 1, 2**32))
-    ]
+    count = integer("replicas", replicas, 1, MAX_REPLICAS)
+    return [key.for_replica(key.replica + r) for r in range(count)]
 
 
 def unit_rows(rows: Array) -> Array:

@@ -1,0 +1,130 @@
+"""Files of 0.1.0 after settings have been added, and after numbers have been corrected."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import hermfast as hf
+from hermfast.cli import main
+from hermfast.experiments.kinds import online_sgd
+from hermfast.experiments.network_runs import Network
+from hermfast.experiments.schema import Table
+from hermfast.io.descriptions import Description
+from hermfast.learners import training
+from tests.released import corrected, runs
+from tests.released.record import FILES
+
+
+@pytest.fixture
+def release(tmp_path):
+    return shutil.copytree(FILES / "0.1.0", tmp_path / "release")
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(corrected.FILES, tmp_path / "old")
+
+
+@pytest.fixture
+def later_keys(monkeypatch):
+    """A later version's experiment, with a new key, a new table, and new keys in old tables."""
+
+    class LaterNetwork(Network):
+        outputs: int = 1
+
+    class LaterPanel(online_sgd.Panel):
+        noise: float = 0.0
+
+    class Optimizer(Table):
+        momentum: float = 0.0
+
+    class Later(online_sgd.Settings):
+        loss: str = "squared"
+        optimizer: Optimizer = Optimizer()
+        network: LaterNetwork = LaterNetwork()
+        panels: list[LaterPanel] = []  # noqa: RUF012
+
+    def task_without_noise(data, generator, task=online_sgd._task):
+        return task({key: value for key, value in data.items() if key != "noise"}, generator)
+
+    monkeypatch.setattr(online_sgd, "Settings", Later)
+    monkeypatch.setattr(online_sgd, "_task", task_without_noise)
+
+
+def add_a_loss(monkeypatch, loss):
+    def run_loop(engine, *, settings, real=training.run_loop, **rest):
+        later = Description(settings | {"loss": loss}, settings.defaults | {"loss": "squared"})
+        return real(engine, settings=later, **rest)
+
+    monkeypatch.setattr(training, "run_loop", run_loop)
+
+
+def test_a_checkpoint_goes_on_after_a_setting_is_added(release, monkeypatch):
+    add_a_loss(monkeypatch, "squared")
+    path = release / "checkpoint-train.npz"
+    learner = runs.LEARNERS["train"]
+    np.testing.assert_allclose(learner(3, checkpoint=path), learner(3), atol=2e-5)
+
+
+def test_but_not_with_another_value_of_it(release, monkeypatch):
+    add_a_loss(monkeypatch, "hinge")
+    with pytest.raises(ValueError, match="loss was 'squared', and is now 'hinge'"):
+        runs.LEARNERS["train"](3, checkpoint=release / "checkpoint-train.npz")
+
+
+@pytest.mark.usefixtures("later_keys")
+def test_folders_go_on_after_keys_are_added(release, monkeypatch):
+    add_a_loss(monkeypatch, "squared")
+    steps, _ = runs.run("cumulant-ladder", release / "cumulant-ladder", 400)
+    assert {150, 400} <= set(steps)
+    assert runs.sweep(release / "sweep", [0.1, 0.2, 0.3]).ran == 1
+
+
+@pytest.mark.usefixtures("later_keys")
+@pytest.mark.parametrize("key", ["optimizer.momentum", "network.outputs"])
+def test_but_not_with_other_values_of_them(release, key):
+    with pytest.raises(ValueError, match=f"{key} was .*, and is now 2"):
+        hf.sweep(runs.EXPERIMENT, {"lr": [0.1]}, out=release / "sweep", overrides={key: 2})
+
+
+def test_a_network_is_checked_against_the_repr_that_was_recorded(old):
+    net = hf.TwoLayerNet(3, 4, activation="tanh", rng=1)
+    options = {"lr": corrected.SMALL_STEPS["lr"], "batch_size": 64, "test_size": 12, "rng": 2}
+    with pytest.raises(ValueError, match="activation was 'relu', and is now 'tanh'"):
+        hf.train(net, corrected.task(), steps=3, checkpoint=old / "small-steps.npz", **options)
+
+
+def test_errors_by_the_old_rule_are_not_joined_to_new_ones(old):
+    with pytest.warns(UserWarning, match="three or more classes by sign"):
+        resumed = corrected.four_classes(9, checkpoint=old / "four-classes.npz")
+    fresh = corrected.four_classes(9, at=[5, 9])
+    np.testing.assert_allclose(resumed.loss["train"], fresh.loss["train"], rtol=1e-5)
+    np.testing.assert_equal(resumed.error["train"], [[np.nan, fresh.error["train"][0, 1]]])
+
+
+@pytest.mark.filterwarnings("ignore:.*float64")
+def test_a_checkpoint_with_lost_updates_says_so(old):
+    with pytest.warns(UserWarning, match="rounded away .* its first 2 steps"):
+        corrected.small_steps(3, checkpoint=old / "small-steps.npz")
+
+
+def test_corrected_cells_open_but_get_no_company(old):
+    assert np.isfinite(hf.load_sweep(old / "sweep").loss).all()
+    assert main(["info", str(old / "sweep")]) == 0
+    with pytest.warns(UserWarning, match="rounded away"):
+        assert corrected.sweep(old / "sweep", [0]).ran == 0
+    with pytest.raises(ValueError, match=r"rounded away .* choose another folder"):
+        corrected.sweep(old / "sweep", [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore:.*float64")
+def test_todays_cells_of_the_same_settings_do(tmp_path):
+    corrected.sweep(tmp_path, [0])
+    assert corrected.sweep(tmp_path, [0, 1]).ran == 1
+
+
+def test_a_saved_result_of_two_rates_is_two_curves(old):
+    result = hf.load(old / "two-rates.npz")
+    assert result.values("lr") == [0.1, 0.2]
+    assert len(hf.plot(result).axes[0].get_lines()) == 2
