@@ -68,6 +68,15 @@ def test_every_script_exists(page):
             assert (ROOT / line.split()[0]).is_file()
 
 
+def test_the_job_array_is_a_script_that_sbatch_takes():
+    """It wants an interpreter first, and reads no option after the first command."""
+    (script,) = (block for block in blocks("docs/sweeps.md", "sh") if "#SBATCH" in block)
+    first, *options, command = script.splitlines()
+    assert first == "#!/bin/bash"
+    assert all(line.startswith("#SBATCH --") for line in options)
+    assert f"#SBATCH --array=0-{int(command.rpartition('/')[2]) - 1}" in options
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_the_slurm_recipe_with_a_local_cluster_standing_in(tmp_path, monkeypatch):
     from distributed import LocalCluster

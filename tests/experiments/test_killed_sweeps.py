@@ -1,11 +1,9 @@
 """Against real processes: a Dask scheduler with two workers on loopback, and the local pool."""
 
-import json
 import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import distributed
@@ -13,6 +11,7 @@ import psutil
 import pytest
 
 import hermfast as hf
+from tests.experiments.processes import Cluster, until
 
 TOML = """
 steps = 300_000
@@ -34,13 +33,6 @@ COMMAND = [
     "--out",
     "out",
 ]
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def cells():
@@ -78,43 +70,12 @@ def expected(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cluster(expected, start):
-    """The workers run in another folder, where the sweep's relative paths lead nowhere."""
-    Path("elsewhere").mkdir()
-    options = {"cwd": "elsewhere", "stderr": subprocess.DEVNULL}
-    local, file = (
-        ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
-        Path("elsewhere/scheduler.json"),
-    )
-    start(
-        [
-            sys.executable,
-            "-m",
-            "distributed.cli.dask_scheduler",
-            *local,
-            "--port",
-            "0",
-            "--scheduler-file",
-            file.name,
-        ],
-        **options,
-    )
-    until(lambda: file.exists() and file.read_text().endswith("}"))
-    address = json.loads(file.read_text())["address"]
-    command = [
-        sys.executable,
-        "-m",
-        "distributed.cli.dask_worker",
-        address,
-        *local,
-        "--nthreads",
-        "1",
-        "--no-nanny",
-    ]
-    workers = [start(command, **options) for _ in range(2)]
-    with distributed.Client(address, set_as_default=False) as client:
-        client.wait_for_workers(2)
-        yield client, workers
+def cluster(expected, tmp_path):
+    with Cluster(tmp_path / "elsewhere") as cluster:
+        workers = [cluster.add_worker() for _ in range(2)]
+        with distributed.Client(cluster.address, set_as_default=False) as client:
+            client.wait_for_workers(2)
+            yield client, workers
 
 
 def test_a_dask_worker_is_killed(cluster, expected, start):
@@ -169,3 +130,44 @@ def test_sigterm_leaves_checkpoints_of_the_cells_that_were_running(expected, sta
         hf.load(path)["state"]["step"] > 0 for path in Path("out").glob("checkpoints/*/*.npz")
     )
     assert not cells()
+
+
+GROWING_WORKER = """
+import os, pathlib, signal, time
+import hermfast as hf
+from hermfast.experiments.sweeps import local, work
+from hermfast.learners.checkpoint import Keeper
+
+def grow_or_run(job):
+    def update(keeper, state, real=Keeper.update):
+        real(keeper, state)
+        if state["step"] > 2:
+            pathlib.Path(f"{os.getpid()}.training").touch()
+
+    Keeper.update = update
+    pathlib.Path(f"{os.getpid()}.started").touch()
+    if job.documents[0]["steps"] == 2:
+        work.ballast = b"x" * 320_000_000
+        time.sleep(1.1)  # loky looks at most once a second
+    return work.run_job(job)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+local.run_job = grow_or_run
+tiny = {"steps": 1, "lr": 0.01, "replicas": 1, "data": {"dim": 2, "kurtosis": 4.0}}
+# One worker takes the first long cell, so the other takes all the rest.
+hf.sweep(tiny, {"steps": [10**11, 1, 2, 10**12]}, out="out", workers=2, checkpoint_every=600)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_reaches_the_worker_that_replaced_one_that_grew(number, tmp_path, start):
+    driver = start([sys.executable, "-c", GROWING_WORKER], cwd=tmp_path, stderr=subprocess.DEVNULL)
+    until(lambda: len(list(tmp_path.glob("*.training"))) == 2)
+    assert len(list(tmp_path.glob("*.started"))) == 3
+    assert not list(tmp_path.glob("out/checkpoints/*/*.npz"))
+    workers = psutil.Process(driver.pid).children()
+    driver.send_signal(number)
+    assert driver.wait(30) in (-number, 128 + number)
+    until(lambda: all(map(gone, workers)))
+    saved = [hf.load(path) for path in tmp_path.glob("out/checkpoints/*/*.npz")]
+    assert [checkpoint["state"]["step"] > 0 for checkpoint in saved] == [True, True]

@@ -1,96 +1,235 @@
-"""Running jobs on a Dask distributed cluster, whose workers need not see our disk."""
+"""Running jobs on a Dask distributed cluster, whose workers need not see our disk.
 
+The scheduler unpickles what passes through it, and need not have hermfast. So it gets only
+builtins, bytes, and functions that pickle by value.
+"""
+
+import copy
+import pickle
+import queue
 import secrets
 import warnings
-from collections.abc import Iterable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+from hermfast._version import __version__
 from hermfast.experiments.inputs import read_contents
-from hermfast.experiments.sweeps.work import Finished, Job, failure, run_job
+from hermfast.experiments.sweeps.connection import (
+    POLL_SECONDS,
+    Connection,
+    client_of,
+    import_distributed,
+)
+from hermfast.experiments.sweeps.work import Finished, Job, failure
 
 _IN_FLIGHT = 4096  # jobs, which bounds the scheduler's memory and is more than most clusters' cores
+_TRIES_ALONE = 2  # since a worker may also die of its time limit
+_KILLED = "it killed several workers, perhaps for lack of memory"
 
 
-def _distributed() -> Any:
-    try:
-        import distributed
-    except ImportError:
-        raise ValueError(
-            'a cluster needs Dask; run pip install ".[sweep]" in the hermfast folder'
-        ) from None
-    return distributed
+def _remote_functions(version: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Nested functions pickle by value, so these must use no global name of this module."""
+
+    def unfitness() -> str:
+        """Why this machine cannot run cells, or nothing."""
+        import socket
+
+        try:
+            import hermfast
+
+            if hermfast.__version__ != version:
+                return f"on {socket.gethostname()} has hermfast {hermfast.__version__}"
+            import hermfast.experiments.sweeps.work
+        except Exception as error:
+            return f"on {socket.gethostname()} cannot load hermfast ({error})"
+        return ""
+
+    async def examine() -> str:
+        import asyncio
+
+        return await asyncio.to_thread(unfitness)  # a slow import must not stop the heartbeat
+
+    def run(job: bytes, contents: Any) -> bytes | tuple[str, str]:
+        """The pickled cells, or else the worker's address and why it cannot run them."""
+        import pickle
+
+        from distributed import get_worker
+
+        if problem := unfitness():
+            return get_worker().address, problem
+        from hermfast.experiments.sweeps.work import run_job
+
+        return pickle.dumps(run_job(pickle.loads(job), contents))
+
+    return examine, run
+
+
+_examine, _run = _remote_functions(__version__)
+
+
+def _refusal(worker: str, problem: str) -> ValueError:
+    problem = " ".join(problem.split())
+    return ValueError(
+        f"the Dask worker {worker} {problem}; install hermfast {__version__} there, or stop "
+        "that worker"
+    )
 
 
 @contextmanager
-def connected(scheduler: Any) -> Iterator[Any]:
-    """A Client as it is, or else one for an address or a cluster, which is closed afterwards."""
-    if isinstance(scheduler, _distributed().Client):
-        yield scheduler
-        return
+def connected(scheduler: Any) -> Iterator[Connection]:
+    """Refuses a cluster that has a worker without our version of hermfast."""
+    with client_of(scheduler) as client:
+        connection = Connection(client)
+        problems = {}
+        # A worker that gives no answer here, or joins later, is examined with each job.
+        with suppress(TimeoutError):
+            problems = connection.ask(
+                lambda: client.run(_examine, on_error="ignore"), "the workers of the Dask scheduler"
+            )
+        for worker, problem in sorted(problems.items()):
+            if problem:
+                raise _refusal(worker, problem)
+        yield connection
+
+
+def run_on_cluster(
+    jobs: Iterable[Job], connection: Connection
+) -> Iterator[tuple[Job, list[Finished]]]:
+    """In the order in which they finish. Dask runs a lost worker's jobs again.
+
+    It gives up on a job after a few deaths, even if the job was only queued behind their cause.
+    So those are tried again at the end.
+    """
+    tasks = _Tasks(connection)
+    suspects: list[Job] = []
+    waiting = iter(jobs)
     try:
-        client = _distributed().Client(scheduler, timeout=10, set_as_default=False)
-    except OSError:
-        raise OSError(f"no Dask scheduler answers at {scheduler}") from None
-    with client:
-        yield client
-
-
-def run_on_cluster(jobs: Iterable[Job], client: Any) -> Iterator[tuple[Job, list[Finished]]]:
-    """In the order in which they finish. Dask runs a lost worker's jobs again."""
-    dask, waiting, run = _distributed(), iter(jobs), secrets.token_hex(4)
-    finishing, running = dask.as_completed(loop=client.loop), {}
-    files: dict[str, Any] = {}
-
-    def start(count: int) -> None:
-        for job in islice(waiting, count):
-            for path in job.inputs.keys() - files.keys():
-                # As a task, which the scheduler can repeat; scattered data die with their worker.
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "Sending large graph")
-                    files[path] = client.submit(_same, read_contents(path), pure=False)
-            contents = {path: files[path] for path in job.inputs}
-            future = client.submit(_run, _Opaque(job), contents, key=f"hermfast-{run}-{job.name}")
-            running[future] = job
-            finishing.add(future)
-
-    try:
-        start(_IN_FLIGHT)
-        for future in finishing:
-            job = running.pop(future)
-            try:
-                found = future.result()
-            except CancelledError:
-                raise OSError(
-                    "the Dask scheduler went away; run the sweep again to go on"
-                ) from None
-            except dask.KilledWorker:
-                problem = "it killed several workers, perhaps for lack of memory"
-                found = [failure(document, problem) for document in job.documents]
-            except ImportError as error:
-                raise ValueError(
-                    f"a worker cannot load hermfast ({error}); install it there"
-                ) from None
-            future.release()
-            start(1)
-            yield job, found
+        for job in islice(waiting, _IN_FLIGHT):
+            tasks.start(job)
+        while tasks.running:
+            for job, found in tasks.ended():
+                if found is None:
+                    suspects.append(job)
+                else:
+                    yield job, found
+                if (following := next(waiting, None)) is not None:
+                    tasks.start(following)
+        yield from _each_alone(suspects, tasks)
     finally:
-        for future in (*running, *files.values()):
+        tasks.release()
+
+
+def _each_alone(suspects: list[Job], tasks: "_Tasks") -> Iterator[tuple[Job, list[Finished]]]:
+    """Give each job a worker to itself, so that a death has only one possible cause."""
+    waiting = deque(suspects)
+    deaths: Counter[str] = Counter()
+    while waiting or tasks.running:
+        if waiting:
+            for worker in tasks.idle_workers()[: len(waiting)]:
+                tasks.start(waiting.popleft(), worker)
+        for job, found in tasks.ended():
+            if found is not None:
+                yield job, found
+                continue
+            deaths[job.name] += 1
+            if deaths[job.name] < _TRIES_ALONE:
+                waiting.append(job)
+            else:
+                yield job, [failure(document, _KILLED) for document in job.documents]
+
+
+class _Task(NamedTuple):
+    job: Job
+    future: Any  # Dask's
+    worker: str | None  # the only one that may run it
+
+
+class _Tasks:
+    """The jobs that are on the cluster, each by the future of its result's arrival here."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.running: dict[Future[Any], _Task] = {}
+        self._connection = connection
+        self._client = connection.client
+        self._arrived: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self._files: dict[str, Any] = {}
+        self._demand: Any = None
+
+    def start(self, job: Job, worker: str | None = None) -> None:
+        contents = {path: self._file(path) for path in job.inputs}
+        key = f"hermfast-{secrets.token_hex(4)}-{job.name}"
+        future = self._submit(_run, pickle.dumps(job), contents, key=key, workers=worker)
+        arrival = self._connection.begin(future.result)
+        self.running[arrival] = _Task(job, future, worker)
+        arrival.add_done_callback(self._arrived.put)
+
+    def ended(self) -> Iterator[tuple[Job, list[Finished] | None]]:
+        """What ends in the next moment. None stands for the death of the job's workers."""
+        try:
+            arrival = self._arrived.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            yield from ((job, None) for job in self._stranded())
+            return
+        if arrival in self.running:
+            yield self._forget(arrival), self._cells(arrival)
+
+    def idle_workers(self) -> list[str]:
+        workers = self._connection.workers()
+        if not workers and self._demand is None:
+            self._demand = self._submit(int)  # an adaptive cluster starts workers only for tasks
+        elif workers:
+            self._demand = None
+        return sorted(workers - {task.worker for task in self.running.values()})
+
+    def release(self) -> None:
+        for arrival in list(self.running):
+            self._forget(arrival)
+        for future in self._files.values():
             future.release()
 
+    def _stranded(self) -> list[Job]:
+        """Jobs whose only worker has gone, for which Dask would wait for ever."""
+        possible = {None, *self._connection.workers()}
+        return [
+            self._forget(arrival)
+            for arrival, task in list(self.running.items())
+            if task.worker not in possible and not arrival.done()
+        ]
 
-class _Opaque:
-    """Keeps Dask from looking for tasks inside a job's settings."""
+    def _cells(self, arrival: Future[Any]) -> list[Finished] | None:
+        try:
+            answer = arrival.result()
+        except import_distributed().KilledWorker:
+            return None
+        except CancelledError:
+            raise self._connection.lost() from None
+        except OSError:
+            self._connection.workers()  # raises if the scheduler is the cause
+            raise
+        if isinstance(answer, bytes):
+            return pickle.loads(answer)
+        raise _refusal(*answer)
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def _forget(self, arrival: Future[Any]) -> Job:
+        task = self.running.pop(arrival)
+        task.future.release()  # which ends the arrival; cancelling it could cancel others' too
+        return task.job
 
+    def _file(self, path: str) -> Any:
+        """As a task, which the scheduler can repeat; scattered data die with their worker."""
+        if path not in self._files or self._files[path].status == "error":
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                self._files[path] = self._submit(copy.copy, read_contents(path))
+        return self._files[path]
 
-def _same(value: Any) -> Any:
-    return value
-
-
-def _run(wrapped: _Opaque, contents: Any) -> list[Finished]:
-    return run_job(wrapped.job, contents)
+    def _submit(self, *call: Any, **options: Any) -> Any:
+        try:
+            return self._client.submit(*call, pure=False, **options)
+        except Exception:
+            self._connection.workers()  # raises if the scheduler is the cause
+            raise

@@ -1,12 +1,13 @@
 """Running jobs on this machine's cores."""
 
+import multiprocessing
 import os
 import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+from typing import Any
 
 import loky
 from loky.process_executor import BrokenProcessPool
@@ -15,31 +16,42 @@ from hermfast.experiments.sweeps.work import Finished, Job, failure, run_job
 
 _KILLED = "its process was killed, perhaps for lack of memory"
 _GRACE_SECONDS = 5  # for an orphaned worker to save its checkpoint
+_WATCH_SECONDS = 0.2
 
 
 class _Worker:
     """A pool of one, so that a cell that kills its process takes no other with it."""
 
     def __init__(self) -> None:
-        self.pool = loky.ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),))
-        self._pid = self.pool.submit(os.getpid)
+        # Not by process id: loky replaces a process that has grown, and the new one gets this pipe.
+        self._listening, self._telling = multiprocessing.Pipe(duplex=False)
+        self.pool = loky.ProcessPoolExecutor(
+            1, initializer=_serve, initargs=(os.getpid(), self._listening)
+        )
 
     def interrupt(self) -> None:
-        with suppress(ProcessLookupError, BrokenProcessPool):
-            os.kill(self._pid.result(), signal.SIGTERM)
+        self._telling.send_bytes(b"stop")
+
+    def close(self) -> None:
+        self.pool.shutdown()
+        self._listening.close()
+        self._telling.close()
 
 
-def _serve(driver: int) -> None:
-    """Leave Ctrl-C to the driver, and do not outlive it."""
+def _serve(driver: int, interruption: Any) -> None:
+    """Leave Ctrl-C to the driver, stop the cell when it says so, and do not outlive it."""
 
     def watch() -> None:
-        while os.getppid() == driver:
-            time.sleep(0.2)
+        while os.getppid() == driver and not interruption.poll(_WATCH_SECONDS):
+            pass
         os.kill(os.getpid(), signal.SIGTERM)
+        while os.getppid() == driver:
+            time.sleep(_WATCH_SECONDS)
         time.sleep(_GRACE_SECONDS)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a stopping driver hands down that it ignores it
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -64,11 +76,13 @@ def run_locally(jobs: Iterable[Job], workers: int) -> Iterator[tuple[Job, list[F
                 try:
                     found = future.result()
                 except BrokenProcessPool:
-                    found, pool[slot] = [failure(own, _KILLED) for own in job.documents], _Worker()
+                    found = [failure(document, _KILLED) for document in job.documents]
+                    pool[slot].close()
+                    pool[slot] = _Worker()
                 start(slot)  # first, so that the worker does not wait for the disk
                 yield job, found
     finally:
         for slot, _ in running.values():
             pool[slot].interrupt()
         for worker in pool:
-            worker.pool.shutdown()
+            worker.close()

@@ -4,7 +4,6 @@ import io
 import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -21,8 +20,9 @@ from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
 from hermfast.experiments.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.network_runs import NetworkExperiment, run_together
+from hermfast.experiments.sweeps import cell_warnings
 from hermfast.learners.checkpoint import EVERY, Checkpoint
-from hermfast.result import DivergenceWarning, Result
+from hermfast.result import Result
 from hermfast.store import CODECS
 
 DONE, DIVERGED, FAILED = "done", "diverged", "failed"
@@ -45,6 +45,7 @@ class Finished(NamedTuple):
     problem: str
     file: bytes
     seconds: float = 0  # in the experiment itself
+    warnings: tuple[cell_warnings.CellWarning, ...] = ()  # of the whole job
 
 
 class _CellCheckpoint(Checkpoint):
@@ -58,6 +59,7 @@ def run_job(job: Job, contents: Contents | None = None) -> list[Finished]:
         return [failure(document, problem) for document in job.documents]
     with ExitStack() as stack:
         stack.enter_context(_calm.held())
+        warned = stack.enter_context(cell_warnings.collected())
         moved = (
             write_contents(contents, Path(stack.enter_context(tempfile.TemporaryDirectory())))
             if contents
@@ -69,7 +71,9 @@ def run_job(job: Job, contents: Contents | None = None) -> list[Finished]:
         if not (problem := _edited(job, moved)):
             found = _run_cells(job.documents, moved, context)
             problem = _edited(job, moved)
-        return [failure(document, problem) for document in job.documents] if problem else found
+        if problem:
+            found = [failure(document, problem) for document in job.documents]
+        return [cell._replace(warnings=tuple(warned)) for cell in found]
 
 
 def _edited(job: Job, moved: dict[str, str]) -> str:
@@ -133,7 +137,7 @@ def _packed(document: dict[str, Any], status: str, problem: str, outcome: Outcom
 
 
 class _Calm:
-    """One BLAS thread, since its bits depend on their number, and no warning that a status repeats.
+    """One BLAS thread, since its bits depend on their number, and warnings kept for the driver.
 
     Both belong to the process, so the first of a worker's threads sets them and the last restores.
     """
@@ -146,9 +150,7 @@ class _Calm:
         with self._lock:
             if self._users == 0:
                 self._stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
-                self._stack.enter_context(
-                    warnings.catch_warnings(action="ignore", category=DivergenceWarning)
-                )
+                self._stack.enter_context(cell_warnings.diverted())
             self._users += 1
         try:
             yield
