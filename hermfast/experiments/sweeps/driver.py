@@ -16,6 +16,7 @@ from hermfast._threads import thread_count
 from hermfast.experiments import toml_files
 from hermfast.experiments.inputs import paths_in
 from hermfast.experiments.sweeps import cluster, local
+from hermfast.experiments.sweeps.cell_warnings import Relay
 from hermfast.experiments.sweeps.estimate import try_out
 from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.experiments.sweeps.grid import Cell, cells_of, launches, plain
@@ -131,6 +132,7 @@ def sweep(
         bar = stack.enter_context(
             progress_bar(progress, total=len(pending), unit="cell", smoothing=0.02)
         )
+        relay = Relay(stacklevel=2)
         for job, outcomes in stack.enter_context(closing(results)):  # type: ignore[type-var]
             for cell, finished in zip(groups[job.name], outcomes, strict=True):
                 folder.write(cell.id, finished.file)
@@ -141,6 +143,7 @@ def sweep(
                 job.name, keep_files=any(o.status == FAILED for o in outcomes)
             )
             bar.update(len(outcomes))
+            relay.warn(outcomes[0].warnings)
         if complete := folder.ids() >= {cell.id for cell in everything}:
             folder.write_csv()
             folder.tidy_up()
