@@ -119,16 +119,18 @@ def test_a_local_process_is_killed(victim, expected, start):
 
 
 def test_sigterm_leaves_checkpoints_of_the_cells_that_were_running(expected, start):
+    def trained():
+        paths = Path("out").glob("checkpoints/*/[!.]*.npz")
+        return [hf.load(path)["state"]["step"] > 0 for path in paths]
+
     options = ["--workers", "2", "--set", "steps=1e10", "--checkpoint-every", "0.1"]
     driver = start([*COMMAND, *options])
-    until(lambda: len(list(Path("out").glob("checkpoints/*/[!.]*.npz"))) == 2)
+    until(lambda: trained() == [True, True])  # a slow start is first saved at step 0
     workers = psutil.Process(driver.pid).children()
     os.kill(driver.pid, signal.SIGTERM)
     assert driver.wait(30) == 128 + signal.SIGTERM
     until(lambda: all(map(gone, workers)))
-    assert all(
-        hf.load(path)["state"]["step"] > 0 for path in Path("out").glob("checkpoints/*/*.npz")
-    )
+    assert trained() == [True, True]
     assert not cells()
 
 
