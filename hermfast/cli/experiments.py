@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from hermfast._checks import number
+from hermfast._progress import whole_job
 from hermfast._signals import sigterm_as_exit
 from hermfast._threads import thread_count
 from hermfast.cli.options import Overwrite
@@ -27,7 +28,7 @@ Device = Annotated[str | None, Option(help="cpu or cuda. Default: the device key
 Every = Annotated[
     float, Option("--checkpoint-every", metavar="SECONDS", help="Time between checkpoints.")
 ]
-Progress = Annotated[bool | None, Option(help="Default: only in a terminal.")]
+Progress = Annotated[bool | None, Option(help="A bar, or in a log a line every 30 s. Default: on.")]
 
 _SHOWN_PROBLEMS = 10
 
@@ -65,7 +66,7 @@ def run(
         if folder.resumed:
             print(f"Going on from {folder.work.path}", file=sys.stderr)
         try:
-            with folder.undoing_a_refusal():
+            with folder.undoing_a_refusal(), whole_job(progress):
                 outcome = settings.run(Context(progress, threads, folder.work.path, every))
             written = folder.write(outcome)
         except (KeyboardInterrupt, SystemExit):

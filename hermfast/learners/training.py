@@ -78,7 +78,8 @@ def train(
             network at each measurement. It must not change the network. If it returns a mapping
             from names to numbers or arrays, they are gathered in ``Result.measured``.
         checkpoint: a path or a ``Checkpoint``, to keep the run's state in and to go on from.
-        progress: whether to show a bar with the time left; by default, only in a terminal.
+        progress: False for silence. Otherwise a terminal gets a bar with the time left, and a log
+            gets a plain line every half minute.
         threads: by default the HERMFAST_THREADS variable, or every core. No result depends on it.
         device: "cpu" or "cuda"; by default the GPU if a network or a Dataset is there. The
             networks stay where they are.
