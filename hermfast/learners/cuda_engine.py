@@ -14,7 +14,7 @@ from hermfast.learners.engine import OnWork
 from hermfast.learners.network import pack, rows_per_tile, unpack, unpacked
 from hermfast.learners.network_engine import NetworkEngine, Replica, anchor
 from hermfast.learners.scores import Scores, score
-from hermfast_kernels.scalar.blocks import block_rows
+from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.types import Array
 
 
@@ -140,6 +140,8 @@ class _Stack:
         count, net = len(self._nets), self._nets[0]
         test_rows = sum(rows for _, rows in self._plan.pieces)
         weights = 3 * net.width * (net.dim + 2)  # the start, the run, and the copy measured
+        if self._batch_size > CHUNK:
+            weights += net.width * net.dim  # a batch's summed step
         scratch = (block_rows(self._batch_size) + 3) * net.width + self._tile * (net.dim + 3)
         what = (
             f"training {count} replicas of width {net.width} and dim {net.dim} in {net.dtype}, "

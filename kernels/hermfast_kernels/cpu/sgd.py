@@ -8,6 +8,9 @@ vector D[s] over the units, so sample t really sees
 
 Walk through the block with that, updating b, a and c as usual, then apply W += Dᵀ X.
 The result equals plain SGD up to rounding, and the rounding depends on where blocks start.
+
+A batch's step is summed from zero and then applied. Added to a weight row by row, each row's
+share could be too small to change it.
 """
 
 from typing import NamedTuple
@@ -20,8 +23,8 @@ from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product
 from hermfast_kernels.cpu.narrow import MAX_WIDTH, narrow_sgd
 from hermfast_kernels.cpu.network import Activity, Network, activity
 from hermfast_kernels.cpu.pointers import address, shifted
-from hermfast_kernels.cpu.simd import copy, lanes, load, splat, store, where_positive
-from hermfast_kernels.cpu.update import update
+from hermfast_kernels.cpu.simd import lanes, load, splat, store, where_positive
+from hermfast_kernels.cpu.update import apply_step, update
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar.activations import RELU
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
@@ -35,7 +38,8 @@ class Workspace(NamedTuple):
 
     forward: Activity  # its hidden array is H, turned into D row by row
     gram: Array  # (CHUNK, CHUNK)
-    pending: Array  # (2, units): b and a with the unfinished batch's updates
+    vector_steps: Array  # (2, units): the unfinished batch's steps of b and a
+    matrix_step: Array  # the same for W, if a batch is longer than a chunk; zero between batches
     masks: Array  # (units,)
 
 
@@ -46,6 +50,7 @@ def workspace(net: Network, batch_size: int) -> Workspace:
         activity(net, block_rows(batch_size)),
         aligned_zeros((CHUNK, CHUNK), dtype),
         aligned_zeros((2, units), dtype),
+        aligned_zeros(net.W.shape if batch_size > CHUNK else (0, 0), dtype),
         aligned_zeros((units,), np.dtype(np.uint32)),
     )
 
@@ -93,7 +98,10 @@ def _correct_row(
 def _descend(
     net: Network, h: Pointer, values: Pointer, b: Pointer, a: Pointer, signal: Real, rates: Rates
 ) -> None:
-    """Turn what ``activate`` left into D, and step b and a. ``signal`` is −scale ∂loss/∂f."""
+    """Turn what ``activate`` left into D, and add the row's steps to b and a.
+
+    ``signal`` is −scale ∂loss/∂f.
+    """
     real, old_b, old_a = type(signal), address(net.b), address(net.a)
     step_w, step_b = splat(real(rates[0]) * signal), splat(real(rates[1]) * signal)
     step_a, units, is_relu = splat(real(rates[2]) * signal), len(net.a), net.activation == RELU
@@ -118,9 +126,9 @@ def _walk(
     real = type(y[0])
     b, a = address(net.b), address(net.a)
     if batch_size > 1:
-        b, a = address(work.pending), shifted(address(work.pending), units)
-        copy(b, address(net.b), units)
-        copy(a, address(net.a), units)
+        b, a = address(work.vector_steps), shifted(address(work.vector_steps), units)
+        for j in range(0, work.vector_steps.size, lanes(b)):  # a divergence leaves some behind
+            store(b, j, splat(real(0)))
     corrected = 0  # how many of the block's rows the current tile has been corrected for
     for first in range(0, rows, batch_size):
         size = min(batch_size, rows - first)
@@ -140,8 +148,8 @@ def _walk(
             total += descent
         net.c[0] += real(rates[3]) * total
         if batch_size > 1:
-            copy(address(net.b), b, units)
-            copy(address(net.a), a, units)
+            apply_step(address(net.b), b, units)
+            apply_step(address(net.a), a, units)
     return rows
 
 
@@ -160,7 +168,7 @@ def _blocked_sgd(
         if finite < size:
             break
         if rates[0] != 0:
-            update(net, work.forward, work.masks, dim, size)
+            update(net, work.forward, work.masks, work.matrix_step, dim, size)
     return done
 
 

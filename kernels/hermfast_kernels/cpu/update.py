@@ -85,10 +85,23 @@ def _add_dense(
             panel_product(count, w, stride, column, 1, d_row, shifted(x, k), stride, rows, True)
 
 
+@inline
+def apply_step(weights: Pointer, step: Pointer, count: int) -> None:
+    """Add a summed step to ``count`` weights, a whole number of vectors, and clear the step."""
+    zero = splat(type(step[0])(0))
+    for i in range(0, count, lanes(step)):
+        _add_to(weights, i, load(step, i))
+        store(step, i, zero)
+
+
 @routine
-def update(net: Network, work: Activity, masks: Array, dim: int, rows: int) -> None:
-    """D is in ``work.hidden`` and X in ``work.samples``; ``masks`` is (units,) uint32 scratch."""
-    stride, d_row, W = net.W.shape[1], work.hidden.shape[1], address(net.W)
+def update(net: Network, work: Activity, masks: Array, step: Array, dim: int, rows: int) -> None:
+    """D is in ``work.hidden`` and X in ``work.samples``; ``masks`` is (units,) uint32 scratch.
+
+    More rows than a chunk are summed in ``step``, zeros shaped like W, so that W is rounded once.
+    """
+    stride, d_row = net.W.shape[1], work.hidden.shape[1]
+    W = address(step) if rows > CHUNK else address(net.W)
     n = lanes(W)
     for row in range(0, rows, CHUNK):
         size, d = min(CHUNK, rows - row), shifted(address(work.hidden), row * d_row)
@@ -108,3 +121,5 @@ def update(net: Network, work: Activity, masks: Array, dim: int, rows: int) -> N
             else:
                 _add_dense(w, stride, net.width, d, d_row, columns, size, min(8 * n, dim - k))
                 k += 8 * n
+    if rows > CHUNK:
+        apply_step(address(net.W), address(step), net.width * stride)

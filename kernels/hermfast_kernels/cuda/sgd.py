@@ -25,7 +25,7 @@ from hermfast_kernels.cuda.runtime import (
     xp,
 )
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
-from hermfast_kernels.types import Array, Rates
+from hermfast_kernels.types import Array, Rates, Real
 
 _GRAM_SIZE = CHUNK * CHUNK
 
@@ -35,15 +35,44 @@ class Workspace(NamedTuple):
 
     hidden: Array  # (replicas, block, width): H, turned into D row by row
     values: Array  # (replicas, width): one sample's activations
-    pending_b: Array  # (replicas, width): b with the unfinished batch's updates
+    pending_b: Array  # (replicas, width): the unfinished batch's step of b
     pending_a: Array
+    pending_W: Array  # like W if a batch is longer than a chunk, and zero between batches
 
 
 def workspace(net: Network, batch_size: int) -> Workspace:
     """Scratch for this stack of networks and batches of this size."""
     (replicas, width), dtype = net.a.shape, net.a.dtype
     hidden = xp.empty((replicas, block_rows(batch_size), width), dtype)
-    return Workspace._make([hidden, *(xp.empty((replicas, width), dtype) for _ in range(3))])
+    vectors = (xp.empty((replicas, width), dtype) for _ in range(3))
+    pending_W = xp.zeros(net.W.shape if batch_size > CHUNK else 1, dtype)
+    return Workspace._make([hidden, *vectors, pending_W])
+
+
+@device
+def _add_share(
+    weights: Reals, pending: Reals, i: int, step: Real, factor: Real, is_first: bool, is_last: bool
+) -> None:
+    """Add one row's step · factor to its batch's sum, which the last row applies to weights[i]."""
+    if is_first and is_last:
+        weights[i] += step * factor
+    elif is_first:
+        pending[i] = step * factor
+    elif is_last:
+        weights[i] += pending[i] + step * factor
+    else:
+        pending[i] += step * factor
+
+
+@device
+def _apply_step(weights: Reals, pending: Reals, first: int, count: int) -> None:
+    """Add a summed step to ``count`` weights from ``first`` on, and clear the step."""
+    cuda.syncthreads()
+    i = first + cuda.threadIdx.x
+    while i < first + count:
+        weights[i] += pending[i]
+        pending[i] = 0
+        i += cuda.blockDim.x
 
 
 @device
@@ -78,14 +107,12 @@ def _walk(
         signal, bias_step = descent * scale[r], bias_step + descent
         step_W, step_b = rates[4 * r] * signal, rates[4 * r + 1] * signal
         step_a = rates[4 * r + 2] * signal
-        b_from, a_from = (b, a) if t == first else (pending_b, pending_a)
-        b_to, a_to = (b, a) if t == last else (pending_b, pending_a)
         j = cuda.threadIdx.x
         while j < width:
             slope = hidden[own + t * width + j]
             hidden[own + t * width + j] = step_W * slope
-            b_to[units + j] = b_from[units + j] + step_b * slope
-            a_to[units + j] = a_from[units + j] + step_a * values[units + j]
+            _add_share(b, pending_b, units + j, step_b, slope, t == first, t == last)
+            _add_share(a, pending_a, units + j, step_a, values[units + j], t == first, t == last)
             j += cuda.blockDim.x
         if t == last:
             first, bias, bias_step = t + 1, bias + rates[4 * r + 3] * bias_step, real(0)
@@ -97,8 +124,8 @@ def _walk(
 @Kernel
 def descend(
     W: Reals, b: Reals, a: Reals, c: Reals, scale: Reals, activation: Int, x: Reals, y: Reals,
-    rates: Reals, hidden: Reals, values: Reals, pending_b: Reals, pending_a: Reals, failed: Ints,
-    replicas: Int, rows: Int, dim: Int, width: Int, batch_size: Int, start: Int,
+    rates: Reals, hidden: Reals, values: Reals, pending_b: Reals, pending_a: Reals, pending_W: Reals,
+    failed: Ints, replicas: Int, rows: Int, dim: Int, width: Int, batch_size: Int, start: Int,
 ) -> None:  # fmt: skip
     real = type(x[0])
     staged = cuda.shared.array(STAGE_SIZE, real)
@@ -122,11 +149,14 @@ def descend(
                     failed[r] = start + row + finite
                 break
 
+            target = (pending_W if size > CHUNK else W), r * dim * width, width
             t = 0 if rates[4 * r] != real(0) else size
             while t < size:
                 d, chunk = (hidden, (r * block + t) * width, width), (x, (first + t) * dim, dim)
-                accumulate(matrix, chunk, min(CHUNK, size - t), d, staged)
+                accumulate(target, chunk, min(CHUNK, size - t), d, staged)
                 t += CHUNK
+            if size > CHUNK and rates[4 * r] != real(0):
+                _apply_step(W, pending_W, r * dim * width, dim * width)
             row += size
         r += cuda.gridDim.x
 
