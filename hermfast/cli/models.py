@@ -7,14 +7,19 @@ from typer import Argument, Option
 
 from hermfast import cumulants
 from hermfast._backends import backend
-from hermfast._checks import float_dtype, integer, number
+from hermfast._checks import float_dtype, integer, number, one_of
+from hermfast._files import checked_target
 from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.cli.sample_files import write_samples
+from hermfast.cumulants.solver import MAX_DEGREE
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
-from hermfast.models.from_moments import cumulants_from_moments
+from hermfast.models.from_moments import cumulants_from_moments, in_own_units
 from hermfast.models.hermite_model import HermiteModel
 from hermfast.store import load
+
+_MAX_ROWS = 10**12
+_MAX_DIM = 10**7
 
 
 def sample(
@@ -33,8 +38,9 @@ def sample(
 ) -> None:
     """Draw samples. A task's label is the last column."""
     refuse_to_replace(out, overwrite)
-    source, key = _source(file, coef, dim), Key.from_rng(integer("--seed", seed))
-    rows = range(integer("--start", start), start + integer("-n", n))
+    rows = range(integer("--start", start), start + integer("-n", n, 0, _MAX_ROWS))
+    key = Key.from_rng(integer("--seed", seed))
+    source = _source(file, coef, dim)
     write_samples(out, source, rows, key, float_dtype(dtype), backend(device).name)
 
 
@@ -52,23 +58,44 @@ def solve(
 ) -> None:
     """Find Hermite coefficients with these moments, nearest to Gaussian first."""
     skewness, kurtosis = number("--skewness", skewness), number("--kurtosis", kurtosis)
-    targets = cumulants_from_moments(
+    targets, unit = cumulants_from_moments(
         number("--mean", mean), number("--variance", variance), skewness, kurtosis
     )
-    if region is not None:  # first, since it also shows why a target fails
-        from hermfast.cli.region import draw
-        from hermfast.experiments import figures
-
-        refuse_to_replace(region, overwrite)
-        figures.write(draw(skewness, kurtosis), region)
-        print(f"# Wrote {region}")
-    solutions = (
-        cumulants.roots(targets, degree=degree)
-        if all_roots
-        else [cumulants.solve(targets, degree=degree)]
-    )
+    degree = integer("--degree", degree, 3, MAX_DEGREE)
+    if region is not None:
+        _check_figure(region, overwrite)
+    try:
+        solutions = (
+            cumulants.roots(targets, degree=degree)
+            if all_roots
+            else [cumulants.solve(targets, degree=degree)]
+        )
+    except (cumulants.OutOfReachError, cumulants.ImpossibleCumulantsError):
+        # The figure shows why the target fails, but a failed command replaces no file.
+        if region is not None and not region.exists():
+            _write_figure(region, skewness, kurtosis)
+        raise
+    if region is not None:
+        _write_figure(region, skewness, kurtosis)
     for solution in solutions:
-        print(f"coef = {solution.coef.tolist()}  # {'' if solution.monotone else 'not '}monotone")
+        coef = in_own_units(solution.coef, unit)
+        print(f"coef = {coef.tolist()}  # {'' if solution.monotone else 'not '}monotone")
+
+
+def _check_figure(path: Path, overwrite: bool) -> None:
+    from hermfast.experiments.figures import FORMATS
+
+    one_of("--plot format", path.suffix[1:].lower(), FORMATS)
+    checked_target(path)
+    refuse_to_replace(path, overwrite)
+
+
+def _write_figure(path: Path, skewness: float, kurtosis: float) -> None:
+    from hermfast.cli.region import draw
+    from hermfast.experiments import figures
+
+    figures.write(draw(skewness, kurtosis), path)
+    print(f"# Wrote {path}")
 
 
 def _source(file: Path | None, coef: str | None, dim: int | None) -> Model | Task:
@@ -83,4 +110,4 @@ def _source(file: Path | None, coef: str | None, dim: int | None) -> Model | Tas
         numbers = [float(text) for text in coef.strip("[] ").split(",")]
     except ValueError:
         raise ValueError(f"--coef must be numbers with commas between, got {coef!r}") from None
-    return HermiteModel(numbers, dim=1 if dim is None else dim)
+    return HermiteModel(numbers, dim=1 if dim is None else integer("--dim", dim, 1, _MAX_DIM))

@@ -1,5 +1,6 @@
 """Writing samples to a file or to standard output, a tile at a time."""
 
+import itertools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from hermfast._gpu import to_host
 from hermfast._tiles import spans, tile_rows
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
+from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast_kernels.types import Array
 
 
@@ -23,7 +25,12 @@ def write_samples(
     names = [f"x{j}" for j in range(source.dim)] + (["y"] if isinstance(source, Task) else [])
     tiles = _tiles(source, rows, key, dtype, device)
     if path is None:
-        _write_csv(sys.stdout, names, tiles, dtype)
+        # Printed rows cannot be taken back, so any refusal has to come before the first.
+        first = list(itertools.islice(tiles, 1))
+        if any(map(near_overflow, first)):
+            for _ in _tiles(source, rows, key, dtype, device):
+                pass
+        _write_csv(sys.stdout, names, itertools.chain(first, tiles), dtype)
     elif one_of("--out format", path.suffix[1:].lower(), ("npy", "csv")) == "csv":
         with atomic_writer(path, text=True) as file:
             _write_csv(file, names, tiles, dtype)
@@ -39,10 +46,12 @@ def _tiles(
 ) -> Iterator[Array]:
     for span in spans(rows.start, rows.stop, 16 * tile_rows(source.dim)):
         count = span.stop - span.start
-        tile = source.sample(count, rng=key, start=span.start, dtype=dtype, device=device)
-        yield (
-            np.column_stack(list(map(to_host, tile))) if isinstance(tile, tuple) else to_host(tile)
-        )
+        with np.errstate(over="ignore", invalid="ignore"):  # refused below, with the row
+            drawn = source.sample(count, rng=key, start=span.start, dtype=dtype, device=device)
+        parts = list(map(to_host, drawn)) if isinstance(drawn, tuple) else [to_host(drawn)]
+        tile = parts[0] if len(parts) == 1 else np.column_stack(parts)
+        refuse_overflow("the samples", tile, span.start)
+        yield tile
 
 
 def _write_csv(file: IO[Any], names: list[str], tiles: Iterator[Array], dtype: np.dtype) -> None:

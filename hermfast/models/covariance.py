@@ -1,5 +1,6 @@
 """Covariances and their square roots. A vector stands for a diagonal matrix throughout."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from hermfast._limits import check_memory
 from hermfast_kernels.types import Array
 
 _EPSILON = float(np.finfo(float).eps)
+_ACCURATE = 1e-6  # the error of a correlation that needs no second attempt
+_TOLERATED = 1e-4  # above what a covariance computed in float32 leaves
 
 
 def compact(matrix: Array) -> Array:
@@ -84,7 +87,31 @@ def symmetric_root(cov: Array, variances: Array | None = None) -> Array:
     cov = compact(cov)
     if cov.ndim == 1:
         return np.sqrt(np.maximum(cov, 0))
-    scale = _column_scales(np.diagonal(cov) if variances is None else variances, _EPSILON)
+    variances = np.diagonal(cov) if variances is None else variances
+    floored = _column_scales(variances, _EPSILON)
+    own = np.where(variances > 0, np.sqrt(np.abs(variances)), floored)
+    root = _scaled_root(cov, floored)
+    if (own == floored).all() or _error(root, cov, own) < _ACCURATE:
+        return root
+    # A variance within rounding of the largest is real if its correlations are possible.
+    finer = _scaled_root(cov, own)
+    if _error(finer, cov, own) < _TOLERATED:
+        return finer
+    warnings.warn(
+        f"the covariance is not positive semidefinite on the scale of its smallest column, "
+        f"{own.argmin()}, which is sampled as rounding noise; check its entries, or set them to 0",
+        stacklevel=3,
+    )
+    return root
+
+
+def _error(root: Array, cov: Array, scale: Array) -> float:
+    """The largest entry of root rootᵀ − cov, with each column in units of its ``scale``."""
+    return float(np.abs((root @ root.T - cov) / np.outer(scale, scale)).max())
+
+
+def _scaled_root(cov: Array, scale: Array) -> Array:
+    """The symmetric root, with rounding judged in units of each column's ``scale``."""
     eigenvalues, vectors = np.linalg.eigh((cov + cov.T) / (2 * np.outer(scale, scale)))
     kept = eigenvalues > len(cov) * _EPSILON * max(eigenvalues[-1], 1)
     factor = scale[:, None] * vectors[:, kept] * np.sqrt(eigenvalues[kept])

@@ -84,8 +84,13 @@ def sample_moments(rows: Array) -> tuple[Array, Array]:
     centred = rows - rows[0].astype(float)  # so that a constant column has no spread at all
     shift = centred.mean(axis=0)
     centred -= shift
-    if np.abs(centred).max() > 1e150:
+    sizes = np.abs(centred).max(axis=0)
+    if sizes.max() > 1e150:
         raise ValueError("x is too large: its covariance overflows; rescale it")
+    if (faint := (sizes > 0) & (sizes < 1e-150)).any():
+        raise ValueError(
+            f"column {faint.argmax()} of x is too small: its variance underflows; rescale it"
+        )
     return rows[0] + shift, centred.T @ centred / len(rows)
 
 

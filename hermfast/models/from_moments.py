@@ -10,13 +10,29 @@ from hermfast.cumulants.solver import solve
 from hermfast.models.covariance import checked_covariance
 from hermfast_kernels.types import Array
 
+_PLAIN_VARIANCES = 1e-100, 1e100  # beyond them κ4 comes near the ends of float64
 
-def cumulants_from_moments(mean: Any, variance: Any, skewness: Any, kurtosis: Any) -> Array:
-    """κ1 … κ4 along the first axis."""
+
+def cumulants_from_moments(
+    mean: Any, variance: Any, skewness: Any, kurtosis: Any
+) -> tuple[Array, Array]:
+    """κ1 … κ4 along the first axis, and the unit in which the spread is measured there.
+
+    The unit is 1 unless the variance is extreme; ``in_own_units`` takes it out of a solution.
+    """
     if np.min(variance) <= 0:
         raise ValueError(f"variance must be positive, got {np.min(variance):g}")
+    plain = np.clip(variance, *_PLAIN_VARIANCES) == variance
+    unit = np.where(plain, 1, np.sqrt(variance))
+    variance = np.where(plain, variance, 1)
     spread = np.sqrt(variance)
-    return np.array(np.broadcast_arrays(mean, variance, skewness * spread**3, kurtosis * spread**4))
+    cumulants = np.broadcast_arrays(mean, variance, skewness * spread**3, kurtosis * spread**4)
+    return np.array(cumulants), unit
+
+
+def in_own_units(coef: Array, unit: Array) -> Array:
+    """Multiply each series' spread by its unit, and keep its mean."""
+    return np.concatenate([coef[..., :1], coef[..., 1:] * unit[..., None]], axis=-1)
 
 
 def model_arguments(
@@ -34,10 +50,12 @@ def model_arguments(
     )
     if size is None:
         raise ValueError("from_moments needs dim, or an argument whose shape gives it")
-    coef = solve(cumulants_from_moments(*given.values()), degree=degree).coef
+    cumulants, unit = cumulants_from_moments(*given.values())
+    solved = solve(cumulants, degree=degree).coef
+    coef = in_own_units(solved, unit)
     if target is None:
         return {"coef": coef, "dim": size}
-    per_unit = np.broadcast_to(coef, (size, coef.shape[-1]))
+    per_unit = np.broadcast_to(solved, (size, coef.shape[-1]))
     return {"coef": coef, "latent_cov": latent_correlation(per_unit, target)}
 
 

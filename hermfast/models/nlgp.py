@@ -13,7 +13,7 @@ from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipelin
 from hermfast_kernels.types import Array
 
 _MAX_DIM = 8192  # the covariance is factored as a dense matrix
-_ROUNDING = 1e-10  # of an eigenvalue, next to the largest
+_NEGLIGIBLE = 1e-4  # dropping negative eigenvalues up to this moves no correlation of z by more
 
 
 class NLGP(PipelineModel):
@@ -23,6 +23,9 @@ class NLGP(PipelineModel):
     flattened by rows. If ``periodic``, distances wrap around. ``power`` is 2 in the authors' code
     and 1 for an exponential kernel. A small gain is nearly Gaussian, gain 1 has uniform marginals,
     and a large one has sharp edges.
+
+    Wrapping can leave the kernel with negative eigenvalues. Those above −1e-4 count as zero, so the
+    sampled z has the stated covariance to within 1e-4; a lower one is refused.
 
     >>> NLGP(100, xi=5, gain=1).cumulants(4, np.eye(100)[0]).round(9)
     array([ 0. ,  1. ,  0. , -1.2])
@@ -46,7 +49,7 @@ class NLGP(PipelineModel):
         self.xi, self.gain = number("xi", xi, 0), number("gain", gain, 1e-6, 1e6)
         self.power, self.periodic = number("power", power, 1e-6), flag("periodic", periodic)
         eigenvalues = np.linalg.eigvalsh(correlation := self._correlation())
-        if eigenvalues[0] < -_ROUNDING * eigenvalues[-1]:
+        if eigenvalues[0] < -_NEGLIGIBLE:
             raise ValueError(
                 f"the kernel of {self!r} is not positive semidefinite: it has eigenvalue "
                 f"{eigenvalues[0]:.3g}; use a smaller xi or power, a larger shape, or open ends"

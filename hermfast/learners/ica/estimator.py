@@ -17,7 +17,7 @@ from hermfast.contrast import Objective
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.ica import conventions, fixed_point
 from hermfast.learners.ica.rows import checked_rows, tiles
-from hermfast.learners.ica.whitening import Axes, principal_axes
+from hermfast.learners.ica.whitening import Axes, near_dependence, principal_axes
 from hermfast_kernels.types import Array
 
 _ALGORITHMS = {
@@ -38,6 +38,7 @@ class FastICA(conventions.Estimator):
 
     Args:
         n_components: whitening keeps this many principal axes; by default, the rank of the data.
+            Keeping one that is no wider than the rounding of float32 or of text gives a warning.
         algorithm: "parallel" (also "symmetric"), or "deflation".
         whiten: "unit-variance", "arbitrary-variance", or False for data that are white already.
         fun: "logcosh", "exp" or "cube"; "he3", "he4", Hermite coefficients or a ``Contrast``; or,
@@ -145,15 +146,19 @@ class FastICA(conventions.Estimator):
                 warnings.warn("n_components is ignored, since whiten is False", stacklevel=4)
             return Axes(np.zeros(dim), np.eye(dim), np.eye(dim)), None
         one_of("whiten", self.whiten, ("unit-variance", "arbitrary-variance"))
-        mean, whitening, colouring = principal_axes(tiles(x, backend_of(x), x.dtype), solver)
-        if not (rank := len(whitening)):
+        axes = principal_axes(tiles(x, backend_of(x), x.dtype), solver)
+        if not (rank := len(axes.whitening)):
             raise ValueError("X must vary, but all its rows are equal to within rounding")
         if wanted is not None and wanted > rank:
             raise ValueError(
                 f"n_components must be at most {rank}, the rank of X after centring "
                 f"(n_samples={len(x)}, n_features={dim}), got {wanted}"
             )
-        return Axes(mean, whitening[:wanted], colouring[:wanted]), rank
+        dependence = near_dependence(axes)
+        if dependence is not None and dependence.axis < (wanted or rank):
+            way_out = f"pass n_components={dependence.axis}, or drop one of those columns"
+            warnings.warn(f"{dependence.description}; {way_out}", stacklevel=4)
+        return Axes(axes.mean, axes.whitening[:wanted], axes.colouring[:wanted]), rank
 
     def _start(self, count: int) -> Array:
         if self.w_init is not None:

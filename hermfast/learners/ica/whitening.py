@@ -9,6 +9,9 @@ from hermfast._gpu import to_host
 from hermfast_kernels.types import Array
 
 _EPSILON = float(np.finfo(float).eps)
+_STORED = 1e-5  # the rounding of a number that was once float32, or text of six digits
+_CANCELLED = 1e-2  # an axis narrower than this, next to its columns, is a relation between them
+_NAMED_COLUMNS = 8
 
 
 class Axes(NamedTuple):
@@ -65,3 +68,32 @@ def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
         whitening = left.T @ (axes[kept] / sizes[kept, None]) / noise * (spread > 0)
     signs = np.where(vectors[:, :1] < 0, -1, 1)  # scikit-learn's choice
     return Axes(mean, signs * whitening, signs * left.T @ factor[kept])
+
+
+class Dependence(NamedTuple):
+    """An axis along which the data vary no more than the rounding of a file would make them."""
+
+    axis: int  # the first such, and so the number of sound axes before it
+    description: str
+
+
+def near_dependence(axes: Axes) -> Dependence | None:
+    """Each column is judged on its own scale, so units and offsets alone make no dependence."""
+    spread = np.hypot.reduce(axes.colouring, axis=0, initial=0)
+    shares = np.abs(axes.whitening) * spread
+    gains = np.linalg.norm(shares, axis=1)
+    rounding = np.linalg.norm(axes.whitening * _STORED * np.hypot(axes.mean, spread), axis=1)
+    suspects = np.flatnonzero((rounding > 1) & (gains * _CANCELLED > 1))
+    if not len(suspects):
+        return None
+    axis = int(suspects[0])
+    columns = np.flatnonzero(shares[axis] > shares[axis].max() / 100).tolist()
+    named = ", ".join(map(str, columns[:_NAMED_COLUMNS]))
+    if len(columns) > _NAMED_COLUMNS:
+        named += f" and {len(columns) - _NAMED_COLUMNS} more"
+    return Dependence(
+        axis,
+        f"columns {named} are nearly linearly dependent: a combination of them has only "
+        f"{1 / gains[axis]:.0e} of their spread, as rounding to float32 or to text leaves, "
+        "and whitening magnifies it into a component",
+    )
