@@ -26,6 +26,7 @@ from hermfast._tiles import tile_rows
 from hermfast.cumulants.series import MAX_ORDER
 from hermfast.key import Key, Rng, seekable_key
 from hermfast.models.classes import Classes
+from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast_kernels.types import Array
 
 
@@ -115,6 +116,7 @@ class Model(Source):
         on.for_each_tile(
             lambda span: fill_in_place(self, x[span], key, start + span.start), n, tile, threads
         )
+        _check_range(self, start, x=x)
         return x
 
     def mean(self) -> Array:
@@ -223,6 +225,7 @@ class Task(Source):
             fill_in_place(self, x[span], y[span], key, start + span.start)
 
         on.for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
+        _check_range(self, start, x=x, y=y)
         return x, y
 
     def _strata(self, size: int) -> list[tuple["Task", int]]:
@@ -292,6 +295,13 @@ def check_tile(dim: int, x: Array, y: Array | None = None) -> None:
     if y is not None:
         check_output("y", y, shape=(len(x),))
         check_same_device(x=x, y=y)
+
+
+def _check_range(source: Source, start: int, **samples: Array) -> None:
+    """Our own sources never mean an infinity or a NaN. A user's may."""
+    for name, values in samples.items():
+        if isinstance(source, Immutable) and near_overflow(values):
+            refuse_overflow(f"the sampled {name}", values, start)
 
 
 def _output(

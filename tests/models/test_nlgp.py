@@ -77,3 +77,12 @@ def test_a_kernel_that_is_no_covariance():
 def test_bad_input(arguments):
     with pytest.raises(ValueError, match="must be"):
         hf.NLGP(*arguments)
+
+
+@pytest.mark.parametrize(("size", "xi"), [(40, 5), (40, 6.4)])
+def test_a_negligible_negative_eigenvalue(size, xi):
+    assert np.linalg.eigvalsh(latent := latent_cov((size,), xi, 2, True))[0] < -1e-8
+    model = hf.NLGP(size, xi, 3)
+    factor = model._pipeline.mix / (3 / 2**0.5)
+    np.testing.assert_allclose(factor @ factor.T, latent, rtol=0, atol=1e-4)
+    np.testing.assert_allclose(np.cov(model.sample(200_000, rng=0).T), model.cov(), atol=0.015)
