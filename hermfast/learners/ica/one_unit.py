@@ -1,5 +1,6 @@
 """The one-unit FastICA iteration, followed step by step."""
 
+import warnings
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from hermfast.learners.checkpoint import CheckpointLike
 from hermfast.learners.engine import OnWork
 from hermfast.learners.fingerprints import digest, task_digest
 from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
-from hermfast.learners.ica.whitening import Axes, principal_axes
+from hermfast.learners.ica.whitening import Axes, Dependence, near_dependence, principal_axes
 from hermfast.learners.loop import run_loop
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
@@ -51,10 +52,15 @@ class _OneUnitEngine(SphereEngine):
         self._request, self.samples_per_step, self.step_work = request, request.n, request.n
         self._contrast = request.objective.for_kernels(request.on, request.dtype)
         self._axes: dict[int, Axes] = {}
+        self._dependence: Dependence | None = None
 
     def advance(self, step: int, on_work: OnWork) -> None:
+        has_warned = self._dependence is not None
         threads = self._request.threads if self._request.on.name == "cpu" else 1
         run_jobs([self._iterate(r, step) for r in self.running()], threads, on_work)
+        if self._dependence is not None and not has_warned:
+            message = f"{self._dependence.description}; drop one of those columns"
+            warnings.warn(message, stacklevel=4)
 
     def _iterate(self, r: int, last: int) -> Job:
         on, dtype, reduced = self._request.on, self._request.dtype, self.space.reduced
@@ -106,6 +112,8 @@ class _OneUnitEngine(SphereEngine):
         request, slot = self._request, r if isinstance(data, Replayed) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
             self._axes[slot] = principal_axes(tiles(data, request.on, request.dtype), "eigh")
+            if (dependence := near_dependence(self._axes[slot])) is not None:
+                self._dependence = dependence
         return self._axes.get(slot)
 
     def _unseen(self, r: int, step: int) -> float:
