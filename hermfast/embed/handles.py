@@ -53,6 +53,8 @@ def sampler(source: Model | Classification, *, dtype: DTypeLike = np.float32) ->
 def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
     """A copy of the network on the CPU, with its rates and scratch, for ``sgd`` and ``predict``.
 
+    Compiled code cannot warn of steps too small for float32; ``partial_fit`` on a copy does.
+
     >>> import hermfast as hf
     >>> net = hf.TwoLayerNet(2, 8, rng=0)
     >>> own = trainer(net, lr=0.1)
@@ -66,9 +68,9 @@ def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
     network.check_finite(net)
     packed, batch_size = network.pack(net.to("cpu"), CPU), integer("batch_size", batch_size, 1)
     network.check_batch_room(net, batch_size)
-    return Trainer(
-        net.dim, packed, sgd.workspace(packed, batch_size), network.rates(net, lr), batch_size
-    )
+    rates = network.rates(net, lr)
+    network.warn_of_absent_c([net], [lr])
+    return Trainer(net.dim, packed, sgd.workspace(packed, batch_size), rates, batch_size)
 
 
 def read_weights(trainer: Any, net: TwoLayerNet) -> TwoLayerNet:

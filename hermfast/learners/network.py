@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from hermfast._samples import inputs, labels
 from hermfast._tiles import spans, tile_rows
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
+from hermfast.learners.network_rounding import warn_of_losing, watch_of
 from hermfast.models.classes import Classes, numbered
 from hermfast.result import DivergenceWarning
 from hermfast_kernels.scalar.activations import ACTIVATIONS
@@ -178,6 +179,8 @@ class TwoLayerNet:
         steps = rates(self, lr)
         batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
         check_finite(self)
+        warn_of_absent_c([self], [lr])
+        watch = watch_of(self)
         on = backend_of(self.W, rows, targets)
         on.check_room(
             f"batch_size {batch_size} at width {self.width}", batch_size * self.width, self.dtype
@@ -197,6 +200,8 @@ class TwoLayerNet:
             mark_diverged(self)
             message = f"the network diverged at step {step}; try a smaller lr"
             warnings.warn(message, DivergenceWarning, stacklevel=2)
+        else:
+            warn_of_losing(watch.losing(self, rows, targets, steps, batch_size))
         return self
 
 
@@ -268,6 +273,18 @@ def check_batch_room(net: TwoLayerNet, batch_size: int) -> None:
     what = f"batch_size {batch_size:,} at width {net.width:,} and dim {net.dim:,}"
     padded = (net.width + 32) + (net.dim + 8)
     check_memory(what, max(batch_size, CHUNK) * padded * net.dtype.itemsize)
+
+
+def warn_of_absent_c(nets: Sequence[TwoLayerNet], lrs: Sequence[LearningRate]) -> None:
+    """Once, from a public function, if a checked mapping gives a rate to a c that stays fixed."""
+    for net, lr in zip(nets, lrs, strict=True):
+        if isinstance(lr, Mapping) and lr.get("c", 0) > 0 and net.parametrization != "torch":
+            message = (
+                f"lr gives c a rate, but this {net.parametrization} network has no c to train; "
+                'leave c out of lr, or use parametrization="torch"'
+            )
+            warnings.warn(message, stacklevel=3)
+            return
 
 
 def rows_per_tile(net: TwoLayerNet, batch_size: int = 1) -> int:

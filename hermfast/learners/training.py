@@ -26,8 +26,10 @@ from hermfast.learners.network import (
     copy_weights,
     rates,
     training_bytes,
+    warn_of_absent_c,
 )
 from hermfast.learners.network_engine import Replica
+from hermfast.learners.network_rounding import losing_in_run, warn_of_losing
 from hermfast.learners.schedule import measuring_steps
 from hermfast.learners.scores import plan_tests
 from hermfast.learners.variants import replica_labels
@@ -89,6 +91,7 @@ def train(
     as the same.
 
     A replica that diverges warns, and holds NaN from then on while the others continue.
+    A RuntimeWarning names the parameters whose steps are too small for float32.
     Data that are not finite raise ValueError, and leave every network as it was before the call.
 
     >>> import hermfast as hf
@@ -126,6 +129,7 @@ def train(
     ]
     classes = [_class_names(replica, tests) for replica in replicas]
     labels = replica_labels(replicas)
+    warn_of_absent_c(networks, lrs)
     settings: dict[str, Any] = {
         "learner": "train",
         "steps": steps,
@@ -163,6 +167,13 @@ def train(
         raise
     for net, names in zip(networks, classes, strict=True):
         net.classes = names
+    losing: set[str] = set()
+    for r in engine.running():
+        net, source, lr_of_replica, own_key, _ = replicas[r]
+        losing.update(
+            losing_in_run(starts[r], net, source, lr_of_replica, own_key, steps, batch_size, on)
+        )
+    warn_of_losing([name for name in PARAMETERS if name in losing])
     if seen := _on_training_rows(tests, replicas):
         result.settings["on_training_rows"] = seen
     return replace(result, labels=labels)

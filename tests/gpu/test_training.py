@@ -39,7 +39,7 @@ def check_against_reference(xp, dim, width, rows, batch_size, lr, **options):
 def test_kernels_match_the_reference(
     xp, dtype, dim, width, rows, batch_size, activation, parametrization
 ):
-    lr = {"W": 0.02, "b": 0.03, "a": 0.01, "c": 0.04}
+    lr = {"W": 0.02, "b": 0.03, "a": 0.01, "c": 0.04 if parametrization == "torch" else 0}
     options = {"activation": activation, "parametrization": parametrization, "dtype": dtype}
     check_against_reference(xp, dim, width, rows, batch_size, lr, **options)
 
