@@ -81,7 +81,8 @@ def test_bad_input(arguments):
 
 @pytest.mark.parametrize(("size", "xi"), [(40, 5), (40, 6.4)])
 def test_a_negligible_negative_eigenvalue(size, xi):
-    assert np.linalg.eigvalsh(latent := latent_cov((size,), xi, 2, True))[0] < -1e-8
+    latent = latent_cov((size,), xi, 2, True)
+    assert np.linalg.eigvalsh(latent)[0] < -1e-8
     model = hf.NLGP(size, xi, 3)
     factor = model._pipeline.mix / (3 / 2**0.5)
     np.testing.assert_allclose(factor @ factor.T, latent, rtol=0, atol=1e-4)

@@ -124,8 +124,9 @@ def _walk(
 @Kernel
 def descend(
     W: Reals, b: Reals, a: Reals, c: Reals, scale: Reals, activation: Int, x: Reals, y: Reals,
-    rates: Reals, hidden: Reals, values: Reals, pending_b: Reals, pending_a: Reals, pending_W: Reals,
-    failed: Ints, replicas: Int, rows: Int, dim: Int, width: Int, batch_size: Int, start: Int,
+    rates: Reals, hidden: Reals, values: Reals, pending_b: Reals, pending_a: Reals,
+    pending_W: Reals, failed: Ints,
+    replicas: Int, rows: Int, dim: Int, width: Int, batch_size: Int, start: Int,
 ) -> None:  # fmt: skip
     real = type(x[0])
     staged = cuda.shared.array(STAGE_SIZE, real)
