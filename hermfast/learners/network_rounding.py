@@ -4,7 +4,7 @@ After training, a few of the run's own rows give the exact steps of some of the 
 works them out, so no float64 kernel is compiled, and the training itself is never touched.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _UNITS = 64  # about how many are looked at
 _COLUMNS = 16
+_FIRST_ROWS = 64  # settle most runs
 _MIN_ROWS = 1000  # of a run that is looked at
 _CONVERGED = 1e-6  # the loss, next to the labels' variance; float64's steps vanish there too
 _OUTPUT_ROUNDING = 1e-10  # the same next to their mean square, for labels that hardly vary
@@ -49,7 +50,7 @@ def _probed_rows(rows: int, batch_size: int) -> int:
     """Whole blocks: enough for a steady answer, and few next to a run of ``rows``."""
     block = block_rows(batch_size)
     wanted = np.clip(rows // 64, max(256, 4 * batch_size), max(1024, 8 * batch_size))
-    return min(int(wanted), rows) // block * block
+    return int(wanted) // block * block
 
 
 class _Probe:
@@ -67,11 +68,12 @@ class _Probe:
         """Consecutive rows, on the device that trains on them."""
         is_direct = backend_of(net.W, x).name == "cpu" and net.width <= MAX_WIDTH
         rows_per_addition = 1 if is_direct and batch_size == 1 else block_rows(batch_size)
+        inputs = to_host(x).astype(net.dtype, copy=False)
         labels = to_host(y).astype(float)
         residual = labels - to_host(net.predict(x, threads=1))
         weights = _sampled_weights(net)
         with np.errstate(all="ignore"):  # a run that is about to diverge loses nothing to rounding
-            steps = _steps(net, weights, to_host(x), residual, batch_size, rows_per_addition)
+            steps = _steps(net, weights, inputs, residual, batch_size, rows_per_addition)
             weights["W"] = weights["W"][:, _spread_out(net.dim, _COLUMNS)]
             for (name, tally), rate in zip(self._tallies.items(), rates, strict=True):
                 tally.add(weights[name], rate * steps[name])
@@ -79,6 +81,10 @@ class _Probe:
         self._squared_error += float(residual @ residual)
         self.rows += len(labels)
         self.steps += len(steps["c"])
+
+    def is_settled(self) -> bool:
+        """Whether the rows so far show that rounding is harmless."""
+        return self.rows >= _FIRST_ROWS and all(map(Tally.is_harmless, self._tallies.values()))
 
     def losing(self, net: "TwoLayerNet", rows: int) -> list[str]:
         """The parameters that lose a material part of a run of this many rows."""
@@ -104,7 +110,7 @@ def _steps(
     rows_per_addition: int,
 ) -> dict[str, Array]:
     """At rate 1, a row for each addition to a weight; W takes ``rows_per_addition`` at a time."""
-    field = np.einsum("ij,kj->ik", x.astype(float), weights["W"]) + weights["b"]
+    field = np.einsum("ij,kj->ik", x, weights["W"].astype(x.dtype)) + weights["b"]
     value, slope = _activate(net.activation, field)
     descent = 2 * residual[:, None] / batch_size
     backward = net.scale * descent * weights["a"] * slope
@@ -135,8 +141,14 @@ def _grouped(rows: Array, size: int) -> Array:
     return rows.reshape(-1, size, rows.shape[1])
 
 
-def _tile(net: "TwoLayerNet", batch_size: int) -> int:
-    return tile_rows(max(net.dim, _UNITS), multiple=block_rows(batch_size))
+def _last_spans(count: int, rows: int, dim: int, batch_size: int) -> Iterator[slice]:
+    """The last ``count`` of ``rows``, or all if they are fewer: a short span, and then tiles."""
+    block = block_rows(batch_size)
+    first = max(0, rows - count)
+    short = -(-_FIRST_ROWS // block) * block
+    second = min(first + short, rows)
+    yield from spans(first, second, short)
+    yield from spans(second, rows, tile_rows(max(dim, _UNITS), multiple=block))
 
 
 def losing_in_run(
@@ -154,11 +166,13 @@ def losing_in_run(
     if net.dtype != np.float32 or not _is_long(rows, steps):
         return []
     probe = _Probe(start)
-    for span in spans(rows - _probed_rows(rows, batch_size), rows, _tile(net, batch_size)):
+    for span in _last_spans(_probed_rows(rows, batch_size), rows, net.dim, batch_size):
         x = on.empty((span.stop - span.start, net.dim), net.dtype)
         y = on.empty((len(x),), net.dtype)
         fill_in_place(task, x, y, with_role(key, Role.DATA), span.start)
         probe.add(net, x, y, rates, batch_size)
+        if probe.is_settled():
+            return []
     return probe.losing(net, rows)
 
 
@@ -187,11 +201,16 @@ class Watch:
         if net.dtype != np.float32 or not is_due or not _is_long(self._rows, self._steps):
             return []
         wanted = _probed_rows(self._rows, batch_size)
-        for span in spans(max(0, len(x) - wanted), len(x), _tile(net, batch_size)):
+        for span in _last_spans(wanted, len(x), net.dim, batch_size):
             self._probe.add(net, x[span], y[span], rates, batch_size)
-        if self._probe.rows < wanted and self._probe.steps < MIN_STEPS:
-            return []
-        losing = self._probe.losing(net, self._rows)
+            if self._probe.is_settled():
+                break
+        if self._probe.is_settled():
+            losing = []
+        elif self._probe.rows >= wanted or self._probe.steps >= MIN_STEPS:
+            losing = self._probe.losing(net, self._rows)
+        else:
+            return []  # the next call brings more rows
         self._judged_rows += self._rows
         self._begin(net)
         return losing

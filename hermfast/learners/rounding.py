@@ -13,6 +13,7 @@ import numpy as np
 from hermfast_kernels.types import Array
 
 MIN_STEPS = 64  # fewer move a weight by too little for any loss to show in a result
+_HARMLESS = 0.01  # the errors' total length, next to that of the steps
 _MATERIAL_SHARE = 0.01  # of the steps' total length, in those that vanish
 _MATERIAL_DRIFT = 0.04  # the summed errors, next to the distance that the parameter has moved
 
@@ -23,14 +24,21 @@ class Tally:
     def __init__(self) -> None:
         self._length = 0.0
         self._vanished_length = 0.0
+        self._error_length = 0.0
         self._errors: Array | float = 0.0  # for each weight, with its sign
 
     def add(self, weights: Array, steps: Array) -> None:
         """Try each row of the exact ``steps``, (count, *weights.shape), on the float32 weights."""
         kept = (weights + steps).astype(np.float32).astype(float) - weights
+        errors = steps - kept
         self._length += float(np.abs(steps).sum())
         self._vanished_length += float(np.abs(steps[kept == 0]).sum())
-        self._errors += (steps - kept).sum(axis=0)
+        self._error_length += float(np.abs(errors).sum())
+        self._errors += errors.sum(axis=0)
+
+    def is_harmless(self) -> bool:
+        """Whether the steps are so far above rounding that more of them need not be tried."""
+        return self._error_length <= _HARMLESS * self._length
 
     def is_material(self, moved: Array, repeats: float) -> bool:
         """For a run that is ``repeats`` times the sample, and changed the weights by ``moved``.
