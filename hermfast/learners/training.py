@@ -168,7 +168,9 @@ def train(
     for net, names in zip(networks, classes, strict=True):
         net.classes = names
     losing: set[str] = set()
-    for r in engine.running():
+    # One replica speaks for its setting, so that many short runs pay for one look.
+    by_setting = {tuple(column[r] for column in labels.values()): r for r in engine.running()}
+    for r in by_setting.values():
         net, source, lr_of_replica, own_key, _ = replicas[r]
         losing.update(
             losing_in_run(starts[r], net, source, lr_of_replica, own_key, steps, batch_size, on)
