@@ -1,6 +1,9 @@
 """The command that fits a model to a file."""
 
 import json
+import os
+import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,13 +11,13 @@ import numpy as np
 from typer import Option
 
 from hermfast._checks import one_of
-from hermfast._files import atomic_writer
-from hermfast._samples import host_samples
+from hermfast._files import atomic_writer, checked_target, remove, together
 from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.cli.reading import (
     Columns,
     Decimal,
     Delimiter,
+    DropMissing,
     Encoding,
     File,
     Header,
@@ -22,13 +25,14 @@ from hermfast.cli.reading import (
     Labels,
     MaxBytes,
     Name,
+    SkipFooter,
     SkipRows,
-    read_samples,
-    table_options,
+    read_options,
+    read_rows,
 )
-from hermfast.cumulants import Accumulator
-from hermfast.data.files import MAX_BYTES
-from hermfast.experiments.text import aligned
+from hermfast.cli.tails import LEAST_ROWS, compare_tails
+from hermfast.data.choices import MAX_BYTES
+from hermfast.data.scales import column_units
 from hermfast.learners.gan import fit_gan
 from hermfast.models.base import Model
 from hermfast.models.fitting import fit_quality
@@ -36,7 +40,11 @@ from hermfast.models.hermite_model import HermiteModel
 from hermfast.store import save
 from hermfast_kernels.types import Array
 
-_LISTED_COLUMNS, _COMPARED_ROWS = 12, 1_000_000
+_FORMAT_ENDINGS = re.compile(
+    r"(\.(csv|[ts]sv|txt|text|tab|tbl|table|dat|data|asc|prn|log|out|np[yz]|idx(\d-ubyte)?|bin"
+    r"|mat|arff|xls[xm]|parquet|pq|gz|gzip))+$",
+    re.IGNORECASE,
+)
 _LARGE = 10  # inputs of this size need learning rates a hundred times smaller
 _METHOD_OPTIONS = {"direct": ("degree", "latents"), "gan": ("latents", "init", "epochs", "seed")}
 
@@ -55,6 +63,7 @@ def fit(
     ] = False,
     columns: Columns = None, name: Name = None, delimiter: Delimiter = None,
     decimal: Decimal = None, header: Header = None, skip_rows: SkipRows = 0,
+    skip_footer: SkipFooter = None, drop_missing: DropMissing = False,
     encoding: Encoding = None, max_bytes: MaxBytes = MAX_BYTES,
     label: Label = None, labels: Labels = None,
     overwrite: Overwrite = False,
@@ -65,67 +74,90 @@ def fit(
 
     given = {"degree": degree, "latents": latents, "init": init, "epochs": epochs, "seed": seed}
     recipe = _recipe(method, given)
-    out = out or Path(f"{file.name.split('.')[0]}-model.npz")
-    if out.suffix != ".npz" or not out.parent.is_dir() or out.resolve() == file.resolve():
+    out = out or Path(f"{_stem(file.name)}-model.npz")
+    if out.suffix != ".npz" or not out.parent.is_dir():
         raise ValueError(f"--out must be a new .npz file in a folder that exists, got {out}")
-    report, picture = out.with_suffix(".json"), out.with_suffix(".png")
-    kept = out.with_suffix(".checkpoint.npz")
+    report, picture, checkpoint = map(out.with_suffix, (".json", ".png", ".checkpoint.npz"))
+    inputs = [file] if labels is None else [file, Path(labels)]
     for path in (out, report, picture):
+        _check_place(path, inputs)
         refuse_to_replace(path, overwrite)
-    options = table_options(columns, delimiter, decimal, header, skip_rows)
-    data, names = read_samples(file, options, name, encoding, max_bytes, label, labels)
-    data, units = _standardized(data) if standardize else (data, {})
+    ends_checkpoint = overwrite or method == "gan"
+    if ends_checkpoint:
+        _check_place(checkpoint, inputs)
+    options = read_options(
+        columns, delimiter, name=name, decimal=decimal, header=header, skip_rows=skip_rows,
+        skip_footer=skip_footer, drop_missing=drop_missing, encoding=encoding, max_bytes=max_bytes,
+    )  # fmt: skip
+    samples, chosen = read_rows(file, options, label, labels)
+
+    data = samples.values[chosen]
+    units = {}
+    if standardize:
+        offset, scale = column_units(samples.values)  # of all classes, so that they stay apart
+        data = ((data.reshape(len(data), -1) - offset) / scale).reshape(data.shape)
+        units = {"offset": offset.tolist(), "scale": scale.tolist()}
     x = data.reshape(len(data), -1)
     model: Model
     if method == "direct":
         model = HermiteModel.fit(x, **recipe)
     else:
-        model = fit_gan(x, rng=recipe.pop("seed", 0), checkpoint=kept, **recipe)
-    save(out, model)
-    if method == "gan":
-        kept.unlink(missing_ok=True)
+        model = _gan(x, recipe, checkpoint, overwrite)
     quality = fit_quality(model, x)
-    with atomic_writer(report, text=True) as text:
-        json.dump(
-            {"model": repr(model), "rows": len(x), "columns": names} | vars(quality) | units,
-            text,
-            indent=2,
-        )
-    figures.write(sheets.draw(data, model, names), picture)
+    tails = compare_tails(model, x) if len(x) >= LEAST_ROWS else None
+    figure = sheets.draw(data, model, samples.names, tails)
+
+    facts = {"model": repr(model), "rows": len(x), "columns": samples.names}
+    with together():
+        save(out, model)
+        with atomic_writer(report, text=True) as text:
+            json.dump(facts | vars(quality) | units, text, indent=2)
+        figures.write(figure, picture)
+        if ends_checkpoint:
+            remove(checkpoint)
+
     print(f"{model} from {len(x):,} rows")
     print(
         f"relative error of the mean {quality.mean_error:.3g}, "
         f"of the covariance {quality.cov_error:.3g}; "
         f"largest error of a correlation {quality.correlation_error:.3g}"
     )
-    if model.dim <= _LISTED_COLUMNS and len(x) >= 4:
-        print(_shapes(model, x, names))
-    if (size := np.abs(x, dtype=float).mean()) > _LARGE:
+    if tails is not None:
+        print(tails.table(samples.names))
+    if not standardize and (size := np.abs(x, dtype=float).mean()) > _LARGE:
         print(
             f"The values average {size:.3g} in size; to train on the model, fit with --standardize"
         )
     print(f"Wrote {out}, {report} and {picture}")
 
 
-def _standardized(data: Array) -> tuple[Array, dict[str, list[float]]]:
-    """Also the offset and scale that give the file's units back. A constant column becomes 0."""
-    rows = host_samples(data.reshape(len(data), -1)).astype(float)
-    offset = rows[0] + (rows - rows[0]).mean(axis=0)
-    scale = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), 1)
-    units = {"offset": offset.tolist(), "scale": scale.tolist()}
-    return ((rows - offset) / scale).reshape(data.shape), units
+def _stem(name: str) -> str:
+    """Without the endings that name a format. Others, as in zip.train, tell files apart."""
+    return _FORMAT_ENDINGS.sub("", name)
 
 
-def _shapes(model: Model, x: Array, names: list[str] | None) -> str:
-    """What a match of means and covariances does not show."""
-    real, fake = (
-        Accumulator(errors=False).update(rows)
-        for rows in (x, model.sample(_COMPARED_ROWS, rng=0, dtype=float))
-    )
-    titles = [(names and names[j]) or str(j) for j in range(model.dim)]
-    values = real.skewness(), fake.skewness(), real.kurtosis(), fake.kurtosis()
-    header = "column", "skewness", "of samples", "kurtosis", "of samples"
-    return aligned([header, *zip(titles, *values, strict=True)])
+def _check_place(path: Path, inputs: list[Path]) -> None:
+    target = checked_target(path)
+    if target.exists() and any(file.exists() and target.samefile(file) for file in inputs):
+        raise ValueError(f"--out must be a new .npz file, but {path} is an input; choose another")
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise ValueError(f"cannot write {path}: its folder is read-only; choose another --out")
+
+
+def _gan(x: Array, recipe: dict[str, Any], checkpoint: Path, overwrite: bool) -> Model:
+    """It goes on from a checkpoint of the same run. Only ``overwrite`` clears any other."""
+    arguments = {name: value for name, value in recipe.items() if name != "seed"}
+    train = partial(fit_gan, x, rng=recipe.get("seed", 0), checkpoint=checkpoint, **arguments)
+    try:
+        return train()
+    except ValueError as error:
+        # fit_gan looks at the checkpoint only once it has accepted everything else.
+        if str(checkpoint) not in str(error):
+            raise
+        if not overwrite:
+            raise ValueError(f"{error} (--overwrite starts afresh)") from None
+    remove(checkpoint)
+    return train()
 
 
 def _recipe(method: str, options: dict[str, Any]) -> dict[str, Any]:

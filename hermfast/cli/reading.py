@@ -1,70 +1,81 @@
 """The options with which commands read a user's file."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument, Option
 
+from hermfast.data.choices import ReadOptions
 from hermfast.data.fashion import fashion_mnist
-from hermfast.data.files import read_array, read_with_names
-from hermfast.data.tables import TableOptions
+from hermfast.data.labelled import Samples, read_samples, rows_of_class, some_classes
 from hermfast_kernels.types import Array
 
 File = Annotated[
-    Path, Argument(help="IDX, .npy, .npz, CIFAR-10, a table, or the word fashion-mnist.")
+    Path,
+    Argument(
+        help="A table (text, ARFF, xlsx, Parquet), an array (IDX, .npy, .npz, CIFAR-10, MATLAB), "
+        "or the word fashion-mnist."
+    ),
 ]
 Columns = Annotated[str | None, Option(help="Names, or positions from 0, with commas between.")]
-Name = Annotated[str | None, Option(help="Which array of an .npz.")]
+Name = Annotated[str | None, Option(help="Which array of an .npz, MATLAB variable or sheet.")]
 Delimiter = Annotated[str | None, Option(help="Of a table: , ; | : tab or space.")]
 Decimal = Annotated[str | None, Option(help="A table's decimal mark.")]
 Header = Annotated[bool | None, Option(help="Whether a table has a header.")]
 SkipRows = Annotated[int, Option(help="Lines to skip at the top of a table.")]
+SkipFooter = Annotated[int | None, Option(help="Lines to skip at its end; 0 if all are data.")]
+DropMissing = Annotated[
+    bool, Option("--drop-missing", help="Leave out rows that lack a value, and count them.")
+]
 Encoding = Annotated[str | None, Option(help="Of a table that is not in UTF-8 or UTF-16.")]
 MaxBytes = Annotated[int, Option(help="The largest file or array to read.")]
-Label = Annotated[int | None, Option(help="Keep one class, of fashion-mnist or of --labels.")]
+Label = Annotated[str | None, Option(help="Keep one class, of fashion-mnist or of --labels.")]
 Labels = Annotated[
-    Path | None, Option(help="A file with each row's class, or the name of such a column.")
+    str | None, Option(help="A file with each row's class, or such a column's name or position.")
 ]
 
-
-def table_options(
-    columns: str | None, delimiter: str | None, decimal: str | None, header: bool | None, skip: int
-) -> TableOptions:
-    words = None if columns is None else [word.strip() for word in columns.split(",")]
-    chosen = None if words is None else [int(w) if w.isdecimal() else w for w in words]
-    delimiter = delimiter and {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter, delimiter)
-    return TableOptions(chosen, delimiter, decimal, header, skip)
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def read_samples(
-    file: Path, options: TableOptions, name: str | None, encoding: str | None, max_bytes: int,
-    label: int | None, labels: Path | None,
-) -> tuple[Array, list[str] | None]:  # fmt: skip
-    """Samples along the first axis, in their own shape."""
+def read_options(columns: str | None, delimiter: str | None, **others: Any) -> ReadOptions:
+    return ReadOptions(
+        columns=None if columns is None else [_column(word.strip()) for word in columns.split(",")],
+        delimiter=delimiter and _DELIMITER_NAMES.get(delimiter, delimiter),
+        **others,
+    )
+
+
+def _column(word: str) -> str | int:
+    return int(word) if word.isdecimal() else word
+
+
+def read_rows(
+    file: Path, options: ReadOptions, label: str | None, labels: str | None
+) -> tuple[Samples, Array | slice]:
+    """All of the file's samples, and an index for those of the class ``label``."""
     if str(file) == "fashion-mnist" and not file.is_file():
-        if options != TableOptions() or name or labels:
+        if options._replace(max_bytes=1) != ReadOptions(max_bytes=1) or labels:
             raise ValueError("fashion-mnist takes --label, but no option for reading a file")
-        return fashion_mnist(label=label)[0], None
-    if (label is None) != (labels is None):
+        images, digits = fashion_mnist()
+        samples = Samples(images, None, digits)
+    elif (label is None) != (labels is None):
         raise ValueError("--label and --labels must be given together")
-    data, names = read_with_names(file, options, name, encoding, max_bytes)
-    if data.ndim == 0 or data.size == 0:
-        raise ValueError(f"{file} must hold rows of numbers, got shape {data.shape}")
-    if labels is None:
-        return data, names
-    column = str(labels)
-    if names is None or (labels.is_file() and labels != file and column not in names):
-        classes = read_array(labels, max_bytes=max_bytes, name="labels" if labels == file else None)
-    elif column.isdecimal():
-        raise ValueError(f"--labels takes a file, or a column's name in the header, got {column}")
+    elif labels is None:
+        samples = read_samples(file, options)
+    elif Path(labels).is_file():  # but a column of that name comes first
+        options = options._replace(labels=labels, labels_may_be_absent=True)
+        samples = read_samples(file, options, Path(labels))
     else:
-        one_column = options._replace(columns=[column])
-        classes = read_with_names(file, one_column, name, encoding, max_bytes)[0]
-        kept = [j for j, title in enumerate(names) if title != column]
-        data, names = data[:, kept], [names[j] for j in kept]
-    if classes.size != len(data):
-        raise ValueError(f"--labels must hold {len(data)} classes, got shape {classes.shape}")
-    if label not in classes:
-        raise ValueError(f"--label must be one of {np.unique(classes)[:20].tolist()}, got {label}")
-    return data[classes.reshape(-1) == label], names
+        samples = read_samples(file, options._replace(labels=_column(labels)))
+    if label is None or samples.classes is None:
+        return samples, slice(None)
+    chosen = rows_of_class(samples.classes, label)
+    if not chosen.any():
+        raise ValueError(f"--label must be one of {some_classes(samples.classes)}, got {label}")
+    return samples, chosen
+
+
+def column_title(names: list[str] | None, column: int) -> str:
+    """On one line, and with nothing that a terminal would act on. Empty if it has no name."""
+    name = names[column] if names else ""
+    return "".join(letter if letter.isprintable() else " " for letter in name)

@@ -5,21 +5,30 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
+from hermfast.cli.reading import column_title
+from hermfast.cli.tails import SHOWN_COLUMNS, Tails
 from hermfast.experiments import figures
 from hermfast.models.base import Model
 from hermfast_kernels.types import Array
 
-_IMAGES, _HISTOGRAMS, _PER_ROW = 24, 12, 12
+_IMAGES = 24
+_PER_ROW = 12
+_TITLE_LETTERS = 26
 
 
-def draw(real: Array, model: Model, names: list[str] | None) -> Figure:
-    """Images if the rows of ``real`` are pictures, and otherwise the first columns' histograms."""
+def draw(real: Array, model: Model, names: list[str] | None, tails: Tails | None) -> Figure:
+    """Images if the rows of ``real`` are pictures, and otherwise histograms of columns."""
     shape, side = real.shape[1:], math.isqrt(model.dim)
     if names is None and len(shape) == 1 and side >= 8 and side**2 == model.dim:
         shape = (side, side)
     if len(shape) == 2 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3}):
         return _images(real.reshape(-1, *shape), model)
-    return _histograms(real.reshape(len(real), -1), model, names)
+    shown = list(range(min(model.dim, SHOWN_COLUMNS))) if tails is None else tails.shown()
+    figure = _histograms(real.reshape(len(real), -1), model, names, shown)
+    if len(shown) < model.dim:
+        which = f"first {len(shown)}" if tails is None else f"{len(shown)} worst-fitted"
+        figure.suptitle(f"The {which} of {model.dim:,} columns", fontsize=11)
+    return figure
 
 
 def _images(real: Array, model: Model) -> Figure:
@@ -44,12 +53,14 @@ def _images(real: Array, model: Model) -> Figure:
     return figure
 
 
-def _histograms(real: Array, model: Model, names: list[str] | None) -> Figure:
-    count, fake = min(model.dim, _HISTOGRAMS), model.sample(20_000, rng=0, dtype=np.float64)
-    columns, rows = min(count, 4), math.ceil(count / 4)
+def _histograms(real: Array, model: Model, names: list[str] | None, shown: list[int]) -> Figure:
+    fake = model.sample(20_000, rng=0, dtype=np.float64)
+    columns = min(len(shown), 4)
+    rows = math.ceil(len(shown) / 4)
     figure = Figure(figsize=(1.5 + 2.3 * columns, 0.3 + 2 * rows), layout="constrained")
-    for j in range(count):
-        axes, values = figure.add_subplot(rows, columns, j + 1), real[:, j].astype(float)
+    for place, j in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, columns, place)
+        values = real[:, j].astype(float)
         edges = _edges(values, np.quantile(fake[:, j], [0.001, 0.999]))
         axes.locator_params("x", nbins=4)
         axes.hist(values, edges.tolist(), density=True, color="0.75", label="real")
@@ -61,10 +72,16 @@ def _histograms(real: Array, model: Model, names: list[str] | None) -> Figure:
             histtype="step",
             label="generated",
         )
-        figures.title(axes, (names and names[j]) or f"column {j}")
+        figures.title(axes, _shortened(column_title(names, j)) or f"column {j}")
         axes.set_yticks([])
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
+
+
+def _shortened(name: str) -> str:
+    """Both ends stay, since either may be what tells columns apart."""
+    half = _TITLE_LETTERS // 2
+    return name if len(name) <= _TITLE_LETTERS else f"{name[:half]}…{name[-half:]}"
 
 
 def _edges(values: Array, also: Array) -> Array:

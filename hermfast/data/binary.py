@@ -76,7 +76,7 @@ def idx(content: bytearray) -> Array:
     return _body("IDX", content, start, shape, np.dtype(_IDX_TYPES[content[2]]))
 
 
-def npy(content: bytearray) -> Array:
+def npy(content: bytearray, words: bool = False) -> Array:
     head, form = io.BytesIO(content[:_MAX_NPY_HEADER]), np.lib.format
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -86,21 +86,25 @@ def npy(content: bytearray) -> Array:
             )(head)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"its .npy header is damaged: {error}") from None
-    if dtype.kind not in "biuf":
-        reason = ", which would need unpickling" * dtype.hasobject
+    is_text = dtype.kind in "US" and dtype.itemsize > 0
+    if dtype.kind not in "biuf" and not (words and is_text):
+        reason = ", which would need unpickling" if dtype.hasobject else ""
         raise ValueError(f"it must hold real numbers, but holds dtype {dtype}{reason}")
     array = _body(".npy", content, head.tell(), shape[::-1] if fortran else shape, dtype)
     return array.T if fortran else array
 
 
-def npz(content: bytearray, name: str | None, limit: int) -> Array:
+def opened_zip(content: bytearray) -> zipfile.ZipFile:
     try:
-        archive = zipfile.ZipFile(io.BytesIO(content))
+        return zipfile.ZipFile(io.BytesIO(content))
     except _DAMAGE as error:
         raise ValueError(f"its zip archive is damaged: {error}") from None
+
+
+def npz(archive: zipfile.ZipFile, name: str | None, limit: int, words: bool) -> Array:
     members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
     if not members:
-        raise ValueError("it is a zip archive or spreadsheet with no .npy arrays; save it as CSV")
+        raise ValueError("it is a zip archive with no .npy arrays; unpack it, or save it as CSV")
     if name is None and len(members) > 1:
         raise ValueError(f"it holds several arrays; choose one with name: {', '.join(members)}")
     member = members[one_of("name", next(iter(members)) if name is None else name, members)]
@@ -110,7 +114,7 @@ def npz(content: bytearray, name: str | None, limit: int) -> Array:
             unpacked = read_exactly(file, member.file_size)
     except _DAMAGE as error:
         raise ValueError(f"its array {member.filename} is damaged: {error}") from None
-    return npy(unpacked)
+    return npy(unpacked, words)
 
 
 def is_cifar(content: bytearray) -> bool:

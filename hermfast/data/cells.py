@@ -1,12 +1,21 @@
-"""Turning a table's cells into numbers, and deciding what its points and commas mean."""
+"""What a cell may hold, and the words for one that holds something else."""
 
 import math
 import re
 
+import numpy as np
+
+from hermfast_kernels.types import Array
+
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
-MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-", "--", "?", "."}
-_ADVICE = "leave text out by naming the columns you want, or see delimiter, decimal and skip_rows"
-_COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "<na>", "null", "none", "-", "--", "?", "."}
+# Among words, "none", "-" and "Na" can be meant.
+MISSING_WORDS = {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL"}
+DROP_ADVICE = "drop_missing (--drop-missing) leaves such rows out"
+_TEXT_ADVICE = (
+    "leave text out by naming the columns you want, or see delimiter, decimal, header, skip_rows "
+    "and skip_footer"
+)
 
 
 def cell_error(row: int, column: int, problem: str) -> ValueError:
@@ -14,55 +23,37 @@ def cell_error(row: int, column: int, problem: str) -> ValueError:
     return ValueError(f"row {row}, column {column + 1}: {problem}")
 
 
-class Numbers:
-    """Reads rows of cells, and remembers enough to refuse a table that could be read two ways."""
-
-    def __init__(self, delimiter: str, decimal: str | None) -> None:
-        self._decimal = decimal
-        self._usual = "," if delimiter == ";" else "."
-        self._first: dict[str, tuple[int, int, str]] = {}  # where each mark was first seen
-        self._certain = decimal is not None
-
-    def read(self, row: int, cells: list[str], columns: list[int]) -> list[float]:
-        chosen = [cells[j] for j in columns]
-        joined = "".join(chosen)
-        for mark in ".,":
-            if mark in joined and not (self._certain and mark in self._first):
-                self._note(mark, row, chosen, columns)
-        if "," in joined or not joined.isascii():
-            chosen = [cell.replace(",", ".").replace("−", "-") for cell in chosen]
-        try:
-            values = list(map(float, chosen))
-            if "_" not in joined and all(map(math.isfinite, values)):
-                return values
-        except ValueError:
-            pass
-        column = next(j for j in columns if _problem(cells[j]))
-        raise cell_error(row, column, _problem(cells[column]))
-
-    def finish(self) -> None:
-        for mark, (row, column, cell) in self._first.items():
-            if not self._certain and mark != self._usual:
-                raise cell_error(
-                    row, column, f"{mark!r} in {cell!r} could mark decimals or thousands; if it "
-                    f"marks decimals, set decimal to {mark!r}, and otherwise save without it",
-                )  # fmt: skip
-
-    def _note(self, mark: str, row: int, chosen: list[str], columns: list[int]) -> None:
-        for cell, column in zip(chosen, columns, strict=True):
-            if mark not in cell or _problem(cell):
-                continue
-            expected = self._decimal or next(iter(self._first), mark)
-            if mark != expected:
-                problem = f"{cell!r} does not use this table's decimal mark, {expected!r}"
-                raise cell_error(row, column, problem)
-            self._first.setdefault(mark, (row, column, cell))
-            self._certain |= not _COULD_BE_THOUSANDS.fullmatch(cell)
+def is_missing(cell: str) -> bool:
+    return cell.lower() in MISSING
 
 
-def _problem(cell: str) -> str:
-    if cell.lower() in MISSING:
-        return f"the value is missing ({cell!r})"
-    if NUMBER.fullmatch(cell) and math.isfinite(float(cell.replace(",", ".").replace("−", "-"))):
-        return ""
-    return f"{cell[:40]!r} is not a finite number; {_ADVICE}"
+def is_word(cell: str) -> bool:
+    return not is_missing(cell) and not NUMBER.fullmatch(cell)
+
+
+def value_of(number: str) -> float:
+    return float(number.replace(",", ".").replace("−", "-"))
+
+
+def fault(cell: str, decimal: str) -> str:
+    """Why this is no number; empty if it is one."""
+    if is_missing(cell):
+        return f"the value is missing ({cell!r}); {DROP_ADVICE}"
+    if not NUMBER.fullmatch(cell) or not math.isfinite(value_of(cell)):
+        return f"{cell[:40]!r} is not a finite number; {_TEXT_ADVICE}"
+    if ("," if decimal == "." else ".") in cell:
+        return f"{cell!r} does not use this table's decimal mark, {decimal!r}"
+    return ""
+
+
+def classes_of(labels: Array) -> Array:
+    """Numbers if all labels are, with NaN for a missing one; or else text, with ""."""
+    if labels.dtype.kind in "biuf":
+        return labels
+    distinct, places = np.unique(
+        labels.astype(str if labels.dtype.kind == "S" else object), return_inverse=True
+    )
+    words = [word.strip() for word in distinct]
+    if any(map(is_word, words)):
+        return np.array(["" if word in MISSING_WORDS else word for word in words], object)[places]
+    return np.array([math.nan if is_missing(word) else value_of(word) for word in words])[places]

@@ -9,18 +9,18 @@ from pydantic import Field
 
 from hermfast._version import __version__
 from hermfast.data.fashion import cache_folder, fashion_mnist
-from hermfast.data.files import read_array
+from hermfast.data.labelled import read_samples
 from hermfast.experiments.context import Context
-from hermfast.experiments.schema import Count, Index, Table
+from hermfast.experiments.file_reading import FileReading
+from hermfast.experiments.schema import Count, Index
 from hermfast.learners.gan import fit_gan
 from hermfast.models.generator import TanhGenerator
 from hermfast.store import load, save
 
 
-class Generator(Table):
+class Generator(FileReading):
     """One class of Fashion-MNIST, or the rows of ``file``, and the options of ``fit_gan``."""
 
-    file: str | None = None
     folder: str | None = None
     label: Annotated[int, Field(ge=0, le=9)] = 0
     init: Literal["bias", "literal"] = "bias"
@@ -36,9 +36,9 @@ def trained(settings: Generator, context: Context) -> TanhGenerator:
     if settings.file is None:
         x = fashion_mnist(label=settings.label, folder=settings.folder)[0]
     else:
-        array = read_array(settings.file)
+        array = read_samples(settings.file, settings.read_options()).values
         x = array.reshape(*array.shape[:1], -1)
-    recipe = settings.model_dump(exclude={"file", "folder", "label", "seed"})
+    recipe = settings.model_dump(exclude={*FileReading.model_fields, "folder", "label", "seed"})
     identity = repr((__version__, recipe, settings.seed, x.shape, x.dtype)).encode() + x.tobytes()
     path = cache_folder() / "generators" / f"{hashlib.sha256(identity).hexdigest()[:24]}.npz"
     with contextlib.suppress(OSError, ValueError):  # absent or damaged, so train it again
