@@ -42,11 +42,12 @@ def about_the_top(layout: Layout, options: ReadOptions) -> Iterator[str]:
 
 def _names_the_columns(layout: Layout) -> bool:
     top, *rest = layout.body
-    if top.line.count('"') == 2 * len(top.cells) and not any(r.line.endswith('"') for r in rest):
-        return True  # as R quotes names and not numbers
     numeric = [
         j for j in range(len(layout.names)) if all(NUMBER.fullmatch(row.cell(j)) for row in rest)
     ]
+    quoted = ([f'"{row.cell(j)}"' in row.line for j in numeric] for row in layout.body)
+    if numeric and all(next(quoted)) and not any(map(any, quoted)):
+        return True  # R quotes names, and not numbers
     if len(rest) > 1 and any(is_word(top.cell(j)) for j in numeric):
         return True
     numeric = [j for j in numeric if NUMBER.fullmatch(top.cell(j))]
@@ -120,7 +121,7 @@ def about_leftovers(layout: Layout, columns: list[int]) -> Iterator[str]:
         index_level = layout.has_row_labels and not any(layout.names[: j + 1])
         # R calls a column of row names X when it reads it back.
         from_r = name == "X" and '"X"' in header and '"Y"' not in header and counts_up(cells)
-        bare_row_names = j == 0 and not name and counts_up(cells) and _only_first_quoted(layout)
+        bare_row_names = j == 0 and not name and counts_up(cells) and layout.quotes_only_row_names()
         if index_level or from_r or bare_row_names or is_leftover(name, cells):
             yield leftover_doubt(j, name)
 
@@ -140,12 +141,6 @@ def leftover_doubt(column: int, name: str) -> str:
     )
 
 
-def _only_first_quoted(layout: Layout) -> bool:
-    lines = [row.line for row in layout.body]
-    fewer_quotes_than_cells = lines[0].count('"') < 2 * len(layout.names)
-    return fewer_quotes_than_cells and all(line.startswith('"') for line in lines)
-
-
 def about_the_end(text: str, layout: Layout, columns: list[int], values: Array) -> Iterator[str]:
     """Totals pass for data, and so does a number that was cut off."""
     ending = islice(rows.lines_from_end(text), _LAST_ROWS)
@@ -153,7 +148,7 @@ def about_the_end(text: str, layout: Layout, columns: list[int], values: Array) 
     numbered = enumerate((line for _, line in ending), 1)
     split = (rows.split(count, line, iter(()), layout.delimiter) for count, line in numbered)
     last_rows = [row for row in split if row.cells and not row.comment][: len(values)]
-    if not last_rows:
+    if not last_rows or last_rows[0].slots < len(layout.names):  # part of a quoted cell
         return
     last = last_rows[0]
     unread = sorted(set(range(len(layout.names))) - set(columns))
@@ -193,15 +188,16 @@ def _sums_up(values: Array, lost_its_label: bool) -> bool:
     above, last = values[:-1], values[-1]
     if len(above) < (2 if lost_its_label else 3):
         return False
+    sample = above[: rows.SAMPLE_ROWS]
     with np.errstate(all="ignore"):
-        spread = np.ptp(above[: rows.SAMPLE_ROWS], axis=0)
+        tolerance = 1e-6 * np.ptp(sample, axis=0)
         sums = above.sum(axis=0)
-        candidates = sums, sums / len(above)
-        matches = any((np.abs(last - c) <= 1e-6 * spread).all() for c in candidates)
-    if not matches or not spread.any():
-        return False
-    digits = "".join(f"{x:e}".split("e")[0].strip("-0").replace(".", "") for x in last[spread > 0])
-    return lost_its_label or len(digits) >= _TELLING_DIGITS
+        if not any((np.abs(last - c) <= tolerance).all() for c in (sums, sums / len(above))):
+            return False
+        # A value that only repeats one above, as in a constant column, proves nothing.
+        telling = last[(np.abs(sample - last) > tolerance).all(axis=0)]
+    digits = "".join(f"{x:e}".split("e")[0].replace(".", "").strip("-0") for x in telling)
+    return len(digits) >= (1 if lost_its_label else _TELLING_DIGITS)
 
 
 def _is_cut_off(last: rows.Row, layout: Layout, columns: list[int]) -> bool:
@@ -217,4 +213,5 @@ def _is_cut_off(last: rows.Row, layout: Layout, columns: list[int]) -> bool:
 
 def _ending(number: str) -> str:
     """The pattern after the whole part: "-12.50e+03" gives ".00e00"."""
-    return re.sub(r"\d", "0", re.sub(r"^[-+−]?\d*|[-+−]", "", number))
+    pattern = re.sub(r"\d", "0", re.sub(r"^[-+−]?\d*|[-+−]", "", number.lower()))
+    return pattern.replace("e000", "e00")

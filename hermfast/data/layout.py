@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from hermfast.data.cells import MISSING_WORDS, NUMBER, cell_error, is_missing, is_word
@@ -29,6 +30,11 @@ class Layout(NamedTuple):
 
     def column(self, j: int) -> list[str]:
         return [row.cell(j) for row in self.body]
+
+    def quotes_only_row_names(self) -> bool:
+        """As R does: the first cell of each row, but not the numbers beside it."""
+        some_are_bare = self.body[0].line.count('"') < 2 * len(self.names)
+        return some_are_bare and all(row.line.startswith('"') for row in self.body)
 
     def empty_columns(self) -> list[int]:
         """As spreadsheets leave them."""
@@ -62,10 +68,8 @@ def _likeliest(sample: list[Row], delimiter: str, options: ReadOptions) -> Layou
         return with_row_names
     if options.header or (not top.cells[0] and counts_up(unnamed.column(0)[1:])):
         named = starting_at(first + 1, top.cells)
-        if _could_be_one_column(unnamed, options):
-            return named._replace(doubts=(_ONE_OR_TWO_COLUMNS,))
-        return named
-    _refuse_column_numbers(unnamed)
+        return named._replace(doubts=tuple(_against_header_of_numbers(unnamed, options)))
+    _refuse_column_numbers(unnamed, options)
     _refuse_misfit_header(unnamed)
     return unnamed
 
@@ -144,9 +148,8 @@ def _under_short_header(unnamed: Layout, options: ReadOptions) -> Layout | None:
     width = len(unnamed.names)
     if header is None or not len(header.cells) == header.slots == width - 1:
         return None
-    quoted = all(row.line.startswith('"') for row in (header, *unnamed.body))
-    all_quoted = unnamed.body[0].line.count('"') == 2 * width
-    certain = (quoted and not all_quoted) or all(map(is_word, firsts))
+    worded = all(name[:1].isalpha() and is_word(name) for name in firsts)
+    certain = worded or (header.line.startswith('"') and unnamed.quotes_only_row_names())
     one_word_each = not any(" " in name for name in header.cells)
     numbered = counts_up(firsts) or (width > 2 and all(map(str.isdecimal, firsts)))
     if len(set(firsts)) < len(firsts) or not (certain or (numbered and one_word_each)):
@@ -172,14 +175,32 @@ def _under_short_header(unnamed: Layout, options: ReadOptions) -> Layout | None:
     return None if unnamed.delimiter == " " else unnamed._replace(doubts=(doubt,))
 
 
-def _refuse_column_numbers(unnamed: Layout) -> None:
+def _against_header_of_numbers(unnamed: Layout, options: ReadOptions) -> Iterator[str]:
+    """``header`` made a row of numbers the names, though it may have meant the line above."""
+    top, width = unnamed.body[0], len(unnamed.names)
+    if _could_be_one_column(unnamed, options):
+        yield _ONE_OR_TWO_COLUMNS
+    wholes = [int(cell) for cell in top.cells if cell.isdecimal()]
+    like_names = len(wholes) == width > 1 and wholes == sorted(set(wholes))
+    if not like_names and any(row.comment and len(row.cells) == width for row in unnamed.above):
+        yield (
+            f"row {top.number} was taken for the header, but a comment above could be; leave "
+            f"header unset if it is, and set skip_rows to {top.number - 1} if not"
+        )
+
+
+def _refuse_column_numbers(unnamed: Layout, options: ReadOptions) -> None:
     top, *rest = unnamed.body
     numbers = [cell for cell in top.cells if cell]
     if not rest or numbers != list(map(str, range(len(numbers)))):
         return
     over_decimals = any(re.search("[.,]", cell) for row in rest for cell in row.cells)
-    over_index = not top.cells[0] and not any(is_missing(row.cells[0]) for row in rest)
-    if (len(numbers) > 1 and over_decimals) or (over_index and len(top.cells) == len(numbers) + 1):
+    over_index = (
+        options.columns is None
+        and top.cells == ["", *numbers]
+        and not any(is_missing(row.cells[0]) for row in rest)
+    )
+    if over_index or (len(numbers) > 1 and over_decimals):
         raise cell_error(top.number, 0, "this row could be column numbers or data; set header")
 
 
