@@ -73,6 +73,12 @@ def _sampling(dtype, size, numpy_target, mkl_target):
     )
 
 
+def _csv(form):
+    peers = (f"csv-pandas-{form}",)
+    work = f"20,000 × 50 CSV, {form}"
+    return Comparison(work, "pandas.read_csv", f"csv-hermfast-{form}", peers, 1 / 3, {})
+
+
 _BATCHED = (
     *_jax("128-256"),
     *(f"{n}-128-256" for n in ("optim.SGD", "bare autograd", "no autograd")),
@@ -107,6 +113,7 @@ COMPARISONS = [
               ("1×", 0.9, "read-idx-1")),
     *_against("reading 10× CSV, per copy", "read-table-10", {"write": 8 * 1000 * 784},
               ("1×", 0.9, "read-table-1")),
+    *map(_csv, ("17 digits", "6 decimals", "decimal commas", "quoted", "a text column")),
     *_against("spherical SGD, d = 64", "sphere-full-64", {"multiply-add-float64": 3 * 64},
               ("JAX jit + scan", 12, "sphere-jax-1", "sphere-jax-8")),
     *_against("overlap engine, d = 1024", "sphere-overlap-1024", {},

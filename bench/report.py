@@ -11,7 +11,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 _SECTION = re.compile(r"(?<=<!-- measured -->\n).*(?=<!-- end -->)", re.DOTALL)
 _PACKAGES = (
     *("numba", "numpy", "scipy", "jax", "torch", "mkl_random"),
-    *("scikit-learn", "python-picard", "distributed"),
+    *("scikit-learn", "python-picard", "distributed", "pandas"),
 )
 
 
@@ -68,7 +68,7 @@ def _comparisons(seconds):
         if all(name in seconds for name in (ours, *peers)):
             best = min(seconds[name] for name in peers)
             ratio = best / seconds[ours]
-            goal = "none" if target is None else f"{target:g}×" + " (missed)" * (ratio < target)
+            goal = "none" if target is None else f"{target:.3g}×" + " (missed)" * (ratio < target)
             own = work, _time(seconds[ours]), _floor(needs, seconds)
             yield *own, peer, _time(best), f"{ratio:.3g}×", goal
 

@@ -1,8 +1,10 @@
+import csv
 import gzip
 import struct
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -81,3 +83,31 @@ def test_reading_takes_memory_in_proportion(files, form):
         shares.append(tracemalloc.get_traced_memory()[1] / size)
         tracemalloc.stop()
     assert shares[1] <= min(1.05 * shares[0], 2.2)
+
+
+# name → how pandas writes it
+CSV_FORMS = {
+    "17 digits": {},
+    "6 decimals": {"float_format": "%.6f"},
+    "decimal commas": {"sep": ";", "decimal": ","},
+    "quoted": {"quoting": csv.QUOTE_ALL},
+    "a text column": {},
+}
+
+
+@pytest.mark.parametrize("reader", ["hermfast", "pandas"])
+@pytest.mark.parametrize("form", CSV_FORMS)
+def test_csv_against_pandas(record, tmp_path, form, reader):
+    names = [f"x{j}" for j in range(50)]
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20_000, 50)), columns=names)
+    if form == "a text column":
+        frame["kind"] = "red oak"
+    path = tmp_path / "table.csv"
+    frame.to_csv(path, index=False, **CSV_FORMS[form])
+    marks = {key: value for key, value in CSV_FORMS[form].items() if key in ("sep", "decimal")}
+    np.testing.assert_allclose(hf.read_array(path, columns=names), frame[names], atol=1e-6)
+    readers = {
+        "hermfast": lambda: hf.read_array(path, columns=names),
+        "pandas": lambda: pd.read_csv(path, usecols=names, **marks),
+    }
+    record(f"csv-{reader}-{form}", readers[reader], 1)

@@ -1,8 +1,10 @@
-"""The rows of data under a header. NumPy converts them; here they are only made regular."""
+"""The rows of data under a header. They are only cut into cells here; a library converts them."""
 
 import re
+import struct
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, starmap
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,9 +16,6 @@ from hermfast.data.rows import Row
 from hermfast_kernels.types import Array
 
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-_OTHER_DIGIT = re.compile(r"[^\D0-9]")
-_GAP = "\0"  # between cells while a line is rebuilt; no text holds it
-_NO_NUMBER = "?"  # replaces what must not pass for part of a number, a delimiter or a quote
 
 
 class Body:
@@ -33,130 +32,93 @@ class Body:
 
     def decimal_mark(self) -> str:
         """The first one in a number. An unusual one is refused if it could always be thousands."""
-        usual = "," if self._delimiter == ";" else "."
+        usual, unusual = (",", ".") if self._delimiter == ";" else (".", ",")
+        if unusual not in self._text or (unusual == self._delimiter and '"' not in self._text):
+            return usual
         unsure = None
-        for row in self._rows_with_marks():
-            marked = ((j, row.cell(j)) for j in self._columns if re.search("[.,]", row.cell(j)))
-            for column, cell in marked:
-                if not NUMBER.fullmatch(cell):
-                    continue
-                mark = "," if "," in cell else "."
-                if not unsure and mark == usual:
-                    return mark
-                unsure = unsure or (row.number, column, cell, mark)
-                if mark == usual or not _COULD_BE_THOUSANDS.fullmatch(cell):
-                    return unsure[-1]
+        for number, cells in self._records():
+            if not re.search("[.,]", "".join(map(cells.__getitem__, self._columns))):
+                continue
+            for column in self._columns:
+                cell = cells[column].strip()
+                if usual in cell and NUMBER.fullmatch(cell):
+                    return unusual if unsure else usual
+                if unusual in cell and NUMBER.fullmatch(cell):
+                    if not _COULD_BE_THOUSANDS.fullmatch(cell):
+                        return unusual
+                    unsure = unsure or (number, column, cell)
         if not unsure:
-            return "."
-        number, column, cell, mark = unsure
+            return usual
+        number, column, cell = unsure
         problem = (
-            f"{mark!r} in {cell!r} could mark decimals or thousands; if it marks decimals, set "
-            f"decimal to {mark!r}, and otherwise save without it"
+            f"{unusual!r} in {cell!r} could mark decimals or thousands; if it marks decimals, set "
+            f"decimal to {unusual!r}, and otherwise save without it"
         )
         raise cell_error(number, column, problem)
 
     def numbers(self, decimal: str, limit: int) -> Array:
         """(rows, columns), in float64."""
-        distinct = sorted(set(self._columns))
-        # A field for every column makes NumPy check each row's length. "U0" keeps nothing.
-        kinds = dict.fromkeys(range(self._width), "U0") | dict.fromkeys(distinct, "f8")
-        row_bytes = 8 * len(self._columns)
+        width = len(self._columns)
         try:
-            records = np.loadtxt(
-                islice(self._regular_lines(decimal), limit // row_bytes + 1),
-                dtype=[("", kind) for kind in kinds.values()],
-                delimiter=None if self._delimiter == " " else self._delimiter,
-                converters=dict.fromkeys(self._empty, _nothing),
-                comments=None,
-                quotechar='"',
-                ndmin=1,
-            )
-        except ValueError as error:
+            values = _floats(islice(self._chosen_cells(decimal), limit // (8 * width) + 1), width)
+        except ValueError:
             self._name_the_fault(decimal)
-            raise ValueError(f"its rows cannot be read: {error}") from None
-        size = row_bytes * len(records)
-        check_limit(f"its first {len(records):,} rows of numbers take", size, limit)
-        values = np.frombuffer(records.data, float).reshape(len(records), -1)
+            raise
+        check_limit(f"its first {len(values):,} rows of numbers take", values.nbytes, limit)
         if np.isinf(values).any() if self._allow_missing else not np.isfinite(values).all():
             self._name_the_fault(decimal)
-        if self._columns == distinct:
-            return values
-        return values.take(np.searchsorted(distinct, self._columns), axis=1)
+        return values
 
     def words(self, column: int) -> Array:
         """One column as it is written, (rows,)."""
-        return np.array([self._cell(record, column) for _, record in self._records()], object)
+        return np.array([cells[column] for _, cells in self._records()], object)
 
-    def _cell(self, record: str | Row, column: int) -> str:
-        if isinstance(record, Row):
-            return record.cell(column)
-        if '"' in record or self._delimiter == " ":
-            return self._split(0, record).cell(column)
-        return record.split(self._delimiter, column + 1)[column]
+    def _chosen_cells(self, decimal: str) -> Iterator[list[str]]:
+        first, count = self._columns[0], len(self._columns)
+        adjacent = self._columns == list(range(first, first + count))
+        pick = itemgetter(slice(first, first + count)) if adjacent else itemgetter(*self._columns)
+        all_ascii = self._text.isascii()
+        for _, cells in self._records(decimal):
+            chosen = pick(cells)
+            if not all_ascii and not "".join(chosen).isascii():
+                chosen = list(map(_in_ascii, chosen))
+            if self._allow_missing and _may_lack_a_value(chosen):
+                chosen = ["nan" if is_missing(cell.strip()) else cell for cell in chosen]
+            yield chosen
 
-    def _records(self) -> Iterator[tuple[int, str | Row]]:
-        """Each row of data: its line, if NumPy would split that as we do, or else its cells."""
+    def _records(self, decimal: str | None = None) -> Iterator[tuple[int, list[str]]]:
+        """Each row's number and all its cells; with ``decimal``, spelt for the conversion."""
         delimiter = self._delimiter
         source = rows.lines(self._text, self._skip)
         may_be_no_data = re.compile(rf'[\s"{re.escape(delimiter)}]*(#|$)').match
-        empty_rows: list[tuple[int, Row]] = []
+        empty_rows: list[tuple[int, list[str]]] = []
         for number, line in source:
-            line = line.strip(" \t" if delimiter == " " else " ")
-            record: str | Row = line
-            if may_be_no_data(line) or not _splits_plainly(line, delimiter):
-                record = rows.split(number, line, source, delimiter)
-                if not record.cells and self._allow_missing and record.slots >= self._width > 1:
-                    empty_rows.append((number, record))  # data, unless they only pad the end
-                if record.comment or not record.cells:
+            cells = [] if may_be_no_data(line) else self._plain_cells(line, decimal)
+            if len(cells) != self._width or (self._empty and any(cells[j] for j in self._empty)):
+                row = rows.split(number, line, source, delimiter)
+                if not row.cells and self._allow_missing and row.slots >= self._width > 1:
+                    empty_rows.append((number, [""] * self._width))
+                if row.comment or not row.cells:
                     continue
-            if empty_rows:
+                self._check_length(row)
+                cells = [_respelt(row.cell(j), decimal) for j in range(self._width)]
+            if empty_rows:  # they lack every value; at the very end they are only padding
                 yield from empty_rows
                 empty_rows.clear()
-            yield number, record
+            yield number, cells
 
-    def _regular_lines(self, decimal: str) -> Iterator[str]:
-        """With decimal points, a delimiter between each two columns, and "nan" if that is asked."""
-        commas_do_both = decimal == self._delimiter
-        for number, record in self._records():
-            if isinstance(record, Row):
-                yield self._rebuilt(record, decimal)
-            elif commas_do_both or (self._allow_missing and self._may_lack_a_value(record)):
-                yield self._rebuilt(self._split(number, record), decimal)
-            else:
-                yield _with_points(record, decimal)
-
-    def _may_lack_a_value(self, line: str) -> bool:
-        cells = (
-            line.replace('"', "").lower().split(None if self._delimiter == " " else self._delimiter)
-        )
-        return '""' in line or not MISSING.isdisjoint(map(str.strip, cells))
-
-    def _rebuilt(self, row: Row, decimal: str) -> str:
-        self._check_length(row)
-        cells = row.cells + [""] * (self._width - len(row.cells))
-        if self._allow_missing:
-            for j in self._columns:
-                if is_missing(cells[j]):
-                    cells[j] = "nan"
-        if self._delimiter == " ":
-            cells = [_NO_NUMBER.join(cell.split()) or _NO_NUMBER for cell in cells]
-        line = _with_points(_GAP.join(cells), decimal)
-        for special in (self._delimiter, '"', "\n"):
-            line = line.replace(special, _NO_NUMBER)
-        if not line.isascii():
-            line = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), line.replace("−", "-"))
-        return line.replace(_GAP, self._delimiter)
-
-    def _rows_with_marks(self) -> Iterator[Row]:
-        commas_divide = self._delimiter == ","
-        for number, record in self._records():
-            if isinstance(record, Row):
-                yield record
-            elif "." in record or ("," in record and ('"' in record or not commas_divide)):
-                yield self._split(number, record)
-
-    def _split(self, number: int, line: str) -> Row:
-        return rows.split(number, line, iter(()), self._delimiter)
+    def _plain_cells(self, line: str, decimal: str | None) -> list[str]:
+        """A quick split, which gives nothing where only a CSV reader would be right."""
+        delimiter = self._delimiter
+        if '"' in line:
+            parts = line.split('"')
+            opening_quotes = line.count(f'{delimiter}"') + line.startswith('"')
+            if len(parts) != 2 * opening_quotes + 1 or delimiter in "".join(parts[1::2]):
+                return []
+            line = "".join(parts)
+        if decimal == delimiter or (delimiter == " " and not line.isascii()):
+            return []
+        return _respelt(line, decimal).split(None if delimiter == " " else delimiter)
 
     def _check_length(self, row: Row) -> None:
         stray = [j for j in self._empty if row.cell(j)]
@@ -170,33 +132,41 @@ class Body:
             raise cell_error(row.number, column, problem)
 
     def _name_the_fault(self, decimal: str) -> None:
-        """Raise the error of the first cell that has one, which NumPy cannot place or explain."""
-        for row in rows.rows(rows.lines(self._text, self._skip), self._delimiter):
-            if row.comment:
-                continue
-            self._check_length(row)
+        """Raise the error of the first cell that has one."""
+        for number, cells in self._records():
             for j in self._columns:
-                cell = row.cell(j)
-                if problem := not (self._allow_missing and is_missing(cell)) and fault(
-                    cell, decimal
-                ):
-                    raise cell_error(row.number, j, problem)
+                cell = cells[j].strip()
+                excused = self._allow_missing and is_missing(cell)
+                if not excused and (problem := fault(cell, decimal)):
+                    raise cell_error(number, j, problem) from None
 
 
-def _splits_plainly(line: str, delimiter: str) -> bool:
-    if not line.isascii() or line.rstrip("\t").endswith(delimiter) or line[-1] == "\t":
-        return False
-    if '"' not in line:
-        return True
-    space_before_quote = delimiter != " " and " " in line and ' "' in line
-    return line.count('"') % 2 == 0 and not space_before_quote and not line.endswith('""')
+def _floats(table: Iterator[list[str]], width: int) -> Array:
+    """Correctly rounded, as by ``numpy.loadtxt``, which takes twice as long on 17 digits."""
+    from pydantic_core import SchemaValidator, core_schema
+
+    row = core_schema.list_schema(core_schema.float_schema())
+    converted = SchemaValidator(core_schema.generator_schema(row)).validate_python(table)
+    packed = bytearray()
+    for piece in starmap(struct.Struct(f"{width}d").pack, converted):  # quicker than np.fromiter
+        packed += piece
+    return np.frombuffer(packed).reshape(-1, width)
 
 
-def _with_points(line: str, decimal: str) -> str:
-    return line if decimal == "." else line.replace(".", _NO_NUMBER).replace(",", ".")
+def _respelt(text: str, decimal: str | None) -> str:
+    """With decimal points, and without the underscores that Python allows in a number."""
+    if decimal is None:
+        return text
+    text = text.replace("_", "!")
+    # No number holds a "?", and alone it means missing, as a point does.
+    return text if decimal == "." else text.replace(".", "?").replace(",", ".")
 
 
-def _nothing(cell: str) -> str:
-    if cell.strip() not in ("", _NO_NUMBER):
-        raise ValueError("a value in an empty column")
-    return ""
+def _in_ascii(cell: str) -> str:
+    """For a true minus sign, and the digits of other scripts."""
+    bare = cell.strip().replace("−", "-")
+    return re.sub(r"\d", lambda digit: str(int(digit[0])), bare) if not bare.isascii() else bare
+
+
+def _may_lack_a_value(cells: list[str]) -> bool:
+    return not MISSING.isdisjoint(map(str.lower, map(str.strip, cells)))

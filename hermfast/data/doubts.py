@@ -18,6 +18,8 @@ _SUMMARY = re.compile(
     r"|summe|gesamt\w*|mittelwert|somme|moyenne|suma|promedio|Σ)\b[\s:.]*(\(.*\))?)|All"
 )
 _STATISTIC = re.compile(r"(?i)(min|max)(imum)?|count|n|sd|sem?|var(iance)?|\d+%")
+_INDEX_NAME = re.compile(r"(?i)(\w+[_ ])?(id|idx|index)|row|sample|obs")
+_SUMS = "a row at the end was read as data, but holds the sums or means of those above"
 _LAST_ROWS = 20  # searched for summaries
 _UNLIKELY = 0.01  # the chance of a row of data that reads 0, 1, 2, …, below which we warn
 _TELLING_DIGITS = 5  # a row with fewer can equal the sums above it by chance
@@ -93,7 +95,8 @@ def _is_second_header(layout: Layout, options: ReadOptions) -> bool:
         return not top.cell(0) and all(row.cell(0) for row in rest)
     if len(set(layout.names)) == len(layout.names) or not all(map(_WHOLE.fullmatch, top.cells)):
         return False
-    return not any(_WHOLE.fullmatch(cell) for row in rest for cell in row.cells)
+    columns = (layout.column(j)[1:] for j in range(len(layout.names)))
+    return any(not any(map(_WHOLE.fullmatch, cells)) for cells in columns)
 
 
 def about_decimal_commas(layout: Layout, decimal: str, options: ReadOptions) -> Iterator[str]:
@@ -121,8 +124,11 @@ def about_leftovers(layout: Layout, columns: list[int]) -> Iterator[str]:
         index_level = layout.has_row_labels and not any(layout.names[: j + 1])
         # R calls a column of row names X when it reads it back.
         from_r = name == "X" and '"X"' in header and '"Y"' not in header and counts_up(cells)
-        bare_row_names = j == 0 and not name and counts_up(cells) and layout.quotes_only_row_names()
-        if index_level or from_r or bare_row_names or is_leftover(name, cells):
+        bare_row_names = j == 0 and not name and layout.quotes_only_row_names()
+        named_index = (
+            j == 0 and _INDEX_NAME.fullmatch(name) and cells[0] == "0" and counts_up(cells)
+        )
+        if index_level or named_index or from_r or bare_row_names or is_leftover(name, cells):
             yield leftover_doubt(j, name)
 
 
@@ -158,9 +164,8 @@ def about_the_end(text: str, layout: Layout, columns: list[int], values: Array) 
     if summaries := _summary_rows(last_rows, layout, unread):
         count, word = summaries
         yield _footer_doubt(f"the row {word!r} was read as data, but could be a summary", count)
-    elif _sums_up(values, lost_its_label):
-        problem = "the last row was read as data, but holds the sums or means of those above"
-        yield _footer_doubt(problem, last.number)
+    elif count := _rows_that_sum_up(values, lost_its_label):
+        yield _footer_doubt(_SUMS, last_rows[:count][-1].number)
     elif text.endswith(last.cells[-1]) and _is_cut_off(last, layout, columns):
         problem = f"the last number, {last.cells[-1]}, is shorter than the rest and may be cut off"
         yield _footer_doubt(problem, 1)
@@ -182,6 +187,20 @@ def _summary_rows(
         if any(map(_SUMMARY.fullmatch, unique)):
             return last_rows[len(block) - 1].number, block[-1]
     return None
+
+
+def about_the_last_values(values: Array) -> Iterator[str]:
+    """For a table that has no lines."""
+    if count := _rows_that_sum_up(values, lost_its_label=False):
+        yield _footer_doubt(_SUMS, count)
+
+
+def _rows_that_sum_up(values: Array, lost_its_label: bool) -> int:
+    """How many rows from the end the sums or means are; 0 if there are none."""
+    for count in (3, 2, 1):
+        if _sums_up(values[: max(1, len(values) + 1 - count)], lost_its_label and count == 1):
+            return count
+    return 0
 
 
 def _sums_up(values: Array, lost_its_label: bool) -> bool:

@@ -167,7 +167,7 @@ def _from_columns(
         return Contents(column(chosen[0]))
     check_limit("its numbers take", 8 * count * len(chosen), options.max_bytes)
     values = np.empty((count, len(chosen)))
-    leftovers = []
+    found = []
     for place, j in enumerate(chosen):
         cells = column(j)[:count]
         numbers = classes_of(cells)
@@ -180,9 +180,11 @@ def _from_columns(
         values[:, place] = numbers
         whole = np.array_equal(numbers, numbers.round())
         if options.columns is None and whole and doubts.is_leftover(names[j], numbers.tolist()):
-            leftovers.append(doubts.leftover_doubt(j, names[j]))
+            found.append(doubts.leftover_doubt(j, names[j]))
+    if options.skip_footer is None:
+        found += doubts.about_the_last_values(values)
     labels = None if label is None else column(label)[:count]
-    return Contents(values, [names[j] for j in chosen], labels, leftovers)
+    return Contents(values, [names[j] for j in chosen], labels, found)
 
 
 def _one(what: str, name: str | None, known: Collection[str]) -> str:

@@ -10,6 +10,7 @@ from hermfast.data.choices import ReadOptions
 from hermfast.data.rows import Row
 
 _UNIT_OR_RULE = re.compile(r"|[\[(].*[\])]|[-=_]+")
+_NAME_OR_DATE = re.compile(r"[^\W\d]|\d{4}-\d\d-")
 _SPOILT_NUMBER = re.compile(r"[-+−$€£<>]?\.?\d|[-+]?inf$|#.*[!?#]$", re.IGNORECASE)
 _ONE_OR_TWO_COLUMNS = (
     "this could be two columns or one with decimal commas; set delimiter or decimal to ','"
@@ -71,7 +72,7 @@ def _likeliest(sample: list[Row], delimiter: str, options: ReadOptions) -> Layou
         return named._replace(doubts=tuple(_against_header_of_numbers(unnamed, options)))
     _refuse_column_numbers(unnamed, options)
     _refuse_misfit_header(unnamed)
-    return unnamed
+    return unnamed._replace(doubts=tuple(_against_title(unnamed)))
 
 
 def counts_up(cells: list[str]) -> bool:
@@ -79,6 +80,10 @@ def counts_up(cells: list[str]) -> bool:
     if len(cells) < 2 or cells[0] not in ("0", "1"):
         return False
     return cells == [str(number) for number, _ in enumerate(cells, int(cells[0]))]
+
+
+def _are_distinct_counts(cells: list[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and len(set(cells)) == len(cells)
 
 
 def _first_row_and_width(sample: list[Row], drop_missing: bool) -> tuple[int, int]:
@@ -148,11 +153,12 @@ def _under_short_header(unnamed: Layout, options: ReadOptions) -> Layout | None:
     width = len(unnamed.names)
     if header is None or not len(header.cells) == header.slots == width - 1:
         return None
-    worded = all(name[:1].isalpha() and is_word(name) for name in firsts)
-    certain = worded or (header.line.startswith('"') and unnamed.quotes_only_row_names())
-    one_word_each = not any(" " in name for name in header.cells)
-    numbered = counts_up(firsts) or (width > 2 and all(map(str.isdecimal, firsts)))
-    if len(set(firsts)) < len(firsts) or not (certain or (numbered and one_word_each)):
+    worded = all(_NAME_OR_DATE.match(name) and is_word(name) for name in firsts)
+    quoted = header.line.startswith('"') and unnamed.quotes_only_row_names()
+    certain = (worded or quoted) and len(set(firsts)) == len(firsts)
+    one_word_each = not any(" " in name.replace("Unnamed: ", "") for name in header.cells)
+    numbered = counts_up(firsts) or (width > 2 and _are_distinct_counts(firsts))
+    if not (certain or (numbered and one_word_each)):
         return None
     could_be_split = _could_be_one_column(unnamed, options) or _could_be_thousands(unnamed)
     if width == 2 and could_be_split and not certain:
@@ -217,6 +223,24 @@ def _refuse_misfit_header(unnamed: Layout) -> None:
             "and thousands separators"
         )
         raise cell_error(title.number, 0, problem)
+
+
+def _against_title(unnamed: Layout) -> Iterator[str]:
+    """pandas can leave several levels of an index without a place in the header."""
+    title = _row_just_above(unnamed)
+    if title is None or not 1 < len(title.cells) == title.slots < len(unnamed.names) - 1:
+        return
+    levels = len(unnamed.names) - len(title.cells)
+    whole = all(cell.isdecimal() for row in unnamed.body for cell in row.cells[:levels])
+    in_order = unnamed.column(0) == sorted(unnamed.column(0), key=lambda cell: (len(cell), cell))
+    distinct = len({tuple(row.cells[:levels]) for row in unnamed.body}) == len(unnamed.body) > 3
+    is_prose = any(" " in cell for cell in title.cells)
+    if whole and in_order and distinct and not is_prose:
+        yield (
+            f"row {title.number} was taken for a title, but could name the last "
+            f"{len(title.cells)} columns; set skip_rows to {title.number}, and choose columns if "
+            "the first are an index"
+        )
 
 
 def _could_be_thousands(layout: Layout) -> bool:

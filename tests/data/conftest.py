@@ -1,6 +1,9 @@
+import warnings
+
 import pytest
 
 import hermfast as hf
+from hermfast.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -13,3 +16,18 @@ def read(tmp_path_factory):
         return hf.read_array(path, **options)
 
     return read
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run a command line in an empty folder. Returns all that it prints, with its warnings."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        with warnings.catch_warnings(action="always", category=UserWarning):
+            code = main(line.split())
+        printed = capsys.readouterr()
+        assert code == status, printed.err
+        return printed.out + printed.err
+
+    return run

@@ -55,6 +55,7 @@ def test_a_bad_cell_is_named_wherever_it_is(read, table, dialect, bad, data):
         read("\n".join(map(dialect[0].join, lines)))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(max_examples=500)
 @given(st.text('0123456789,;.\t \n\r"#-eax', max_size=40))
 def test_any_text_gives_our_error_or_a_finite_table(read, text):
@@ -92,6 +93,19 @@ def test_any_text_gives_our_error_or_a_finite_table(read, text):
         ("# made today\n400 500\n1 2\n", {"header": True}, [[1, 2]]),
         ('# a,"b,c\n1,2\n# end"\n5,6\n', {}, [[1, 2], [5, 6]]),
         ("My results\n1.5,2\n3,4\n", {}, [[1.5, 2], [3, 4]]),
+        ('"a"\t"b"\n"1"\t1.5\t2.5\n"2"\t3.5\t4.5\n', {}, [[1.5, 2.5], [3.5, 4.5]]),
+        ('"a"\t"b"\n"1"\t1.5\t2.5\n"2"\t3.5\t4.5\n', {"header": True}, [[1.5, 2.5], [3.5, 4.5]]),
+        ('"a"\t"b"\n"1"\t1.5\t2.5\n', {"columns": [1, 2]}, [[1.5, 2.5]]),
+        ('"a" "b"\n"7" 1.5 2.5\n"3" 3.5 4.5\n', {"columns": "b"}, [[2.5], [4.5]]),
+        ('"x"\n"1" 5\n"2" 7\n', {}, [[5], [7]]),
+        ("a b\n1 1.5 2.5\n2 3.5 4.5\n", {"header": True}, [[1.5, 2.5], [3.5, 4.5]]),
+        ("mpg,hp\nFiat 128,32.4,66\nValiant,18.1,105\n", {}, [[32.4, 66], [18.1, 105]]),
+        (",0\n0,100.5\n1,101.2\n", {}, [[100.5], [101.2]]),
+        (",,a\nx,p,1\nx,q,2\n", {}, [[1], [2]]),
+        ('t,v\n"two\nlines",1\n"5"" disk",2\n', {"columns": "v"}, [[1], [2]]),
+        ("1;2\n" * 300 + "1,5;2\n", {}, [[1, 2]] * 300 + [[1.5, 2]]),
+        ("a,b\n1,2\n3,4\nTotal,6\n,\n", {"skip_footer": 1}, [[1, 2], [3, 4]]),
+        ("１２,3\n", {}, [[12, 3]]),
         ("Run 12\n1 2\n", {"skip_rows": 1}, [[1, 2]]),
     ],
 )
@@ -116,7 +130,16 @@ def test_known_tables(read, text, options, expected):
         ("a,b\n1,2\n3,4\nTotal,6\n", {}, "row 4, column 1: 'Total'"),
         ("d,v\nMon,NA\nTue,2\n", {"columns": "v"}, "row 2, column 1: .* under the header"),
         ("a;b\n1;2\n#NV;3\n4;5\n", {}, "row 3, column 1: '#NV'"),
-        ('"a" "b"\n"1" 1.5 2.5\n', {}, "2 names stand over 3 columns"),
+        ("a b\n1 1.5 2.5\n2 3.5 4.5\n", {}, "2 names stand over 3 columns"),
+        ("x\n1,5\n2,25\n", {"columns": "x"}, "two columns or one with decimal commas"),
+        ("a,b\n1,?\n", {}, "row 2, column 2: the value is missing .* drop_missing"),
+        ("a,b\n1,2\n3\n4,5\n", {"drop_missing": True}, "row 3, column 2: the row has 1 cells"),
+        ("a,b\n1,?\n3,inf\n", {"drop_missing": True}, "row 3, column 2: 'inf'"),
+        ("a,b\n1,?\n3,_\n", {"drop_missing": True}, "row 3, column 2: '_'"),
+        ("a,b\n1,?\n?,2\n", {"drop_missing": True}, "every row has a missing value"),
+        ('a,b,c\n1,2,3\n"4,5",6\n7,8,9\n', {}, "row 3, column 3: the row has 2 cells"),
+        ('a,b\n1,2\n3"4",5\n', {}, "row 3, column 1"),
+        ("1.5;2\n" + "1;2\n" * 300 + "1,5;2\n", {}, "row 302, column 1: .* decimal mark"),
         ("v\n1,234.50\n2,345.60\n", {}, "thousands separators"),
         ('v\n1.5\n""\n2.5\n', {}, "row 3, column 1: the value is missing"),
         (",0,1\n0,5.5,7\n", {}, "column numbers or data"),
@@ -131,3 +154,25 @@ def test_known_tables(read, text, options, expected):
 def test_nothing_is_misread_silently(read, text, options, message):
     with pytest.raises(ValueError, match=message):
         read(text, **options)
+
+
+def test_values_are_correctly_rounded(read):
+    """Among them exact halves between two floats, and what lies just beyond one."""
+    rng = np.random.default_rng(0)
+    cells = [f"{v:.25e}" for v in rng.normal(size=2000) * 10.0 ** rng.integers(-320, 300, 2000)]
+    cells += ["9007199254740993", "9007199254740993." + "0" * 40 + "1", "2.4703282292062328e-324"]
+    assert read("\n".join(cells) + "\n").ravel().tolist() == list(map(float, cells))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected", "count"),
+    [
+        ("a,b\n1,?\n3,4\nNA,6\n,\n7,8\n,\n", {}, [[3, 4], [7, 8]], "3 of 5"),
+        ("a;b\n1,5;.\n3,5;4\n5;\n", {}, [[3.5, 4]], "2 of 3"),
+        ("a b\n1 nan\n3 4\n", {}, [[3, 4]], "1 of 2"),
+        ("k,a,b\nx,?,?\ny,2,?\nz,3,4\n", {"columns": "a"}, [[2], [3]], "1 of 3"),
+    ],
+)
+def test_rows_with_missing_values_are_dropped_and_counted(read, text, options, expected, count):
+    with pytest.warns(UserWarning, match=f"dropped {count} rows"):
+        assert read(text, drop_missing=True, **options).tolist() == expected

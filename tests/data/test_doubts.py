@@ -1,0 +1,164 @@
+"""Tables that can be read two ways. Warnings are errors, so a plain read must give none."""
+
+import io
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+
+FRAME = pd.DataFrame({"a": [1.53, -2.71, 3.14, 0.58], "b": [10.25, 31.5, 22.75, 8.125]})
+ROWS = FRAME.to_numpy().tolist()
+KEEP_END = {"skip_footer": 0}
+PLAIN = {"header": False}
+NAMED = {"header": True}
+BOTH = {"columns": ["a", "b"]}
+
+
+def with_rows(*statistics):
+    return pd.concat([FRAME, FRAME.agg(list(statistics))])
+
+
+def two_levels_of_names(**options):
+    names = pd.MultiIndex.from_product([["A"], [0, 1]])
+    return FRAME.set_axis(names, axis=1).to_csv(**options)
+
+
+# the text; options; the warning; options that keep this reading; those for the other, and it
+@pytest.mark.parametrize(
+    ("text", "options", "message", "keep", "switch", "other"),
+    [
+        (
+            "1,2\n3,4\n5,6\n7\n", {}, "row 4 cut short; set decimal .* delimiter .* skip_footer",
+            {"decimal": ","}, {"delimiter": ",", "skip_footer": 1}, [[1, 2], [3, 4], [5, 6]],
+        ),
+        ("0\n100.5\n101.2\n", {}, "set header", PLAIN, NAMED, [[100.5], [101.2]]),
+        ("0\n0.5\n-1.2\n", {}, "set header", PLAIN, NAMED, [[0.5], [-1.2]]),
+        ("0,1\n70,35\n12,91\n", {}, "set header", PLAIN, NAMED, [[70, 35], [12, 91]]),
+        ("0,1,2\n0,1,1\n1,0,1\n", {}, "set header", PLAIN, NAMED, [[0, 1, 1], [1, 0, 1]]),
+        ("2020,2021\n1.5,2\n3,4\n", {}, "set header", PLAIN, NAMED, [[1.5, 2], [3, 4]]),
+        ('"7","3"\n1,2\n', {}, "set header", PLAIN, NAMED, [[1, 2]]),
+        ("k,5\n0,3\n1,4\n", {"columns": 1}, "set header", PLAIN, NAMED, [[3], [4]]),
+        (
+            "a\tb\n1\t1.5\t2.5\n2\t3.5\t4.5\n", {}, "as R writes them; set header .* skip_rows to 1",
+            {"skip_rows": 1}, NAMED, [[1.5, 2.5], [3.5, 4.5]],
+        ),
+        (
+            '"a"\t"b"\n"1"\t1.5\t2.5\n', {"columns": 1}, "as R writes them",
+            {"skip_rows": 1}, NAMED, [[2.5]],
+        ),
+        (
+            "# a b\n1.5 2\n3 4\n", NAMED, "leave header unset .* skip_rows to 1",
+            {"skip_rows": 1}, {"header": None}, [[1.5, 2], [3, 4]],
+        ),
+        (two_levels_of_names(), {}, "skip_rows to 1", NAMED, NAMED | {"skip_rows": 1}, ROWS),
+        (
+            two_levels_of_names(index=False), {}, "skip_rows to 1",
+            NAMED, NAMED | {"skip_rows": 1}, ROWS,
+        ),
+        (
+            "name,mass\nA,4.0\nB,6.0\nTotal,10.0\n", {"columns": "mass"}, "'Total' .* footer to 1",
+            KEEP_END, {"skip_footer": 1}, [[4], [6]],
+        ),
+        (
+            "name,mass\nA,4\nB,6\n,10\n", {"columns": "mass"}, "sums or means",
+            KEEP_END, {"skip_footer": 1}, [[4], [6]],
+        ),
+        (with_rows("mean", "max").to_csv(), {}, "footer to 2", KEEP_END, {"skip_footer": 2}, ROWS),
+        (
+            with_rows("sum", "mean").to_csv(index=False), {}, "sums or means .* footer to 2",
+            KEEP_END, {"skip_footer": 2}, ROWS,
+        ),
+        (
+            FRAME.to_csv(float_format="%.4e") + "4,1.0000e+00,2.50", {}, "cut off",
+            KEEP_END, {"skip_footer": 1}, ROWS,
+        ),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)  # fmt: skip
+def test_a_doubt_is_named_and_its_options_settle_it(
+    read, text, options, message, keep, switch, other
+):
+    with pytest.warns(UserWarning, match=message) as caught:
+        first = read(text, **options).tolist()
+    assert len(caught) == 1
+    assert caught[0].filename.endswith("conftest.py")
+    assert first != other
+    assert read(text, **options | keep).tolist() == first
+    assert read(text, **options | switch).tolist() == other
+
+
+def test_a_short_row_in_the_middle(read):
+    with pytest.warns(UserWarning, match="row 3 cut short"):
+        assert read("1,2\n3,4\n5\n7,8\n").ravel().tolist() == [1.2, 3.4, 5, 7.8]
+    with pytest.raises(ValueError, match="row 3, column 2"):
+        read("1,2\n3,4\n5\n7,8\n9,1\n", delimiter=",")
+
+
+def test_a_description_is_no_sample(read):
+    with pytest.warns(UserWarning, match="'count' .* summary"):
+        read(FRAME.describe().to_csv())
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.read_csv(io.StringIO(FRAME.to_csv())),
+        FRAME.reset_index(),
+        FRAME.reset_index().reset_index(),
+        FRAME.set_axis(pd.MultiIndex.from_product([[0, 1], [0, 1]])).reset_index(),
+    ],
+)
+def test_what_pandas_leaves_of_an_index(read, frame, index):
+    text = frame.to_csv(index=index)
+    with pytest.warns(UserWarning, match="could be an index .* columns"):
+        assert read(text).tolist() == frame.to_numpy().tolist()
+    assert read(text, **BOTH).tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FRAME.set_axis(pd.MultiIndex.from_product([[0, 1], [0, 1]])).to_csv(),
+        FRAME.rename_axis("sample_id").to_csv(),
+        '"","X","a","b"\n' + "".join(f'"{i}",{i},{a},{b}\n' for i, (a, b) in enumerate(ROWS, 1)),
+    ],
+)
+def test_other_indexes(read, text):
+    with pytest.warns(UserWarning, match="could be an index"):
+        assert read(text).shape == (4, 3)
+    assert read(text, **BOTH).tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        *itertools.permutations([[0, 1], [1, 0], [0, 0], [1, 1]], 4),
+        [[0, 1, 1], [1, 0, 1], [1, 1, 0], [0, 0, 0]],
+        np.arange(12).reshape(4, 3),
+        np.arange(40).reshape(2, 20),
+        np.arange(9).reshape(9, 1) ** 2,
+        [[1], [2], [3], [6]],
+        [[0], [1], [1], [0]],
+        [[0], [0.1], [0.2], [0.3]],
+        [[1, 2, 3], [9, 4, 7], [5, 8, 2]],
+        [[12345, 7]] * 5,
+    ],
+)
+def test_ordinary_tables_give_no_warning(read, table):
+    text = "".join(",".join(map(str, row)) + "\n" for row in table)
+    np.testing.assert_array_equal(read(text), table)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,index\n1,1.33\n2,1.52\n",
+        "x,who\n1,Ann\n2,Max\n",
+        "x,pool\n1,mean\n2,max\n5,mean\n",
+        "x,level\n1,0\n2,1\n",
+    ],
+)
+def test_words_that_only_look_like_leftovers_or_totals(read, text):
+    assert read(text, columns="x" if text[-2].isalpha() else None)[0, 0] == 1

@@ -1,0 +1,146 @@
+import gzip
+import io
+import sys
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse
+
+FRAME = pd.DataFrame(
+    {"a": [0.1, 2.5, -3e-7, 4.0], "kind": ["oak", "pine", "oak", "oak"], "b": [7, 5, 1, 8]}
+)
+NUMBERS = FRAME[["a", "b"]].to_numpy(float)
+
+
+def written(save):
+    file = io.BytesIO()
+    save(file)
+    return file.getvalue()
+
+
+def arff(frame):
+    head = "% trees\n@relation t\n@attribute a real\n@attribute kind {oak,pine}\n"
+    rows = frame.to_csv(header=False, index=False, na_rep="?")
+    return f"{head}@attribute b integer\n@data\n{rows}".encode()
+
+
+def matlab(**variables):
+    return written(lambda file: scipy.io.savemat(file, variables, do_compression=True))
+
+
+def opendocument(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+
+
+TABLES = {
+    "arff": arff,
+    "xlsx": lambda frame: written(frame.to_excel),
+    "parquet": lambda frame: written(frame.set_axis([9, 2, 4, 3]).to_parquet),
+}
+FILES = {form: write(FRAME) for form, write in TABLES.items()} | {"mat": matlab(x=NUMBERS)}
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_tables_share_columns_and_missing_values(read, form):
+    np.testing.assert_array_equal(read(FILES[form], columns=["a", 2]), NUMBERS, strict=True)
+    np.testing.assert_array_equal(read(gzip.compress(FILES[form]), columns="b"), NUMBERS[:, 1:])
+    with pytest.raises(ValueError, match="'oak' is not a finite number"):
+        read(FILES[form])
+    holed = TABLES[form](FRAME.assign(a=[0.1, None, -3e-7, 4.0]))
+    with pytest.raises(ValueError, match=r"missing .* drop_missing"):
+        read(holed, columns=["a", "b"])
+    with pytest.warns(UserWarning, match="dropped 1 of 4 rows"):
+        kept = read(holed, columns=["a", "b"], drop_missing=True)
+    np.testing.assert_array_equal(kept, NUMBERS[[0, 2, 3]])
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_tables_share_labels(command, tmp_path, form):
+    (tmp_path / "t").write_bytes(TABLES[form](FRAME.assign(kind="oak")))
+    lines = command("cumulants t --labels kind --label oak").splitlines()
+    assert [line.split()[:3] for line in lines[1:]] == [["a", "4", "1.65"], ["b", "4", "5.25"]]
+
+
+def test_matlab_variables(read, command, tmp_path):
+    images = np.arange(24, dtype=np.uint8).reshape(2, 3, 4)
+    kinds = np.array(["oak"] * 4 + ["pine"], object)
+    x = np.vstack([NUMBERS, [100, 100]])
+    content = matlab(x=x, images=images, y=kinds, s=scipy.sparse.eye(2), z=[1j], n=[[1], [np.nan]])
+    np.testing.assert_array_equal(read(content, name="images"), images, strict=True)
+    np.testing.assert_array_equal(read(content, name="x", columns=[1]), x[:, 1:])
+    np.testing.assert_array_equal(read(content, name="s"), np.eye(2))
+    for name, message in {None: "name: x, images", "z": "real numbers", "n": "drop_m"}.items():
+        with pytest.raises(ValueError, match=message):
+            read(content, name=name)
+    (tmp_path / "t.mat").write_bytes(content)
+    assert "5.25" in command("cumulants t.mat --name x --labels y --label oak")
+
+
+def test_sheets_are_laid_out_as_text_tables_are(read):
+    book = openpyxl.Workbook()
+    for row in (["Trees"], [], ["who", "mass"], ["A", 4.5], ["B", 6], ["Total", 10.5]):
+        book.active.append(row)
+    other = book.create_sheet("Other")
+    assert read(written(book.save), columns="mass", skip_footer=1).tolist() == [[4.5], [6]]
+    other["C2"] = 1.234
+    assert read(written(book.save), name="Other").tolist() == [[1.234]]
+    with pytest.raises(ValueError, match="choose one with name: Sheet, Other"):
+        read(written(book.save))
+    with pytest.warns(UserWarning, match="'Total'"):
+        read(written(book.save), name="Sheet", columns="mass")
+
+
+def test_arff_beyond_plain_rows(read):
+    with_strings = FILES["arff"].replace(b"{oak,pine}", b"string")
+    np.testing.assert_array_equal(read(with_strings, columns=[0, 2]), NUMBERS)
+    with pytest.raises(ValueError, match="row 11, column 4: the row has more"):
+        read(FILES["arff"] + b"1,oak,2,3\n", columns="a")
+
+
+def test_sizes_are_checked_before_unpacking(read):
+    book = openpyxl.Workbook()
+    book.active["XFD5000"] = 1
+    zeros = np.zeros((200_000, 1))
+    parquet = written(pd.DataFrame(zeros, columns=["a"]).to_parquet)
+    for content in (written(book.save), parquet, matlab(x=zeros)):
+        with pytest.raises(ValueError, match="above the limit of 1,000,000"):
+            read(content, max_bytes=1_000_000)
+
+
+@pytest.mark.parametrize("form", FILES)
+def test_a_cut_off_file_is_one_line(read, form):
+    with pytest.raises(ValueError, match=r"^[^\n]* damaged[^\n]*$"):
+        read(FILES[form][:-12])
+
+
+@pytest.mark.parametrize(("form", "module"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
+def test_a_missing_library_is_named(read, monkeypatch, form, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ValueError, match=rf"needs {module}: pip install 'hermfast\[formats\]'"):
+        read(FILES[form])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"\x89HDF\r\n\x1a\n\0", "HDF5 .* h5py"),
+        (b"MATLAB 7.3 MAT-file, Platform: GLNXA64", "MATLAB 7.3 .* '-v7'"),
+        (written(FRAME.to_feather), "Feather .* to_csv"),
+        (b"<stata_dta><header>", "Stata"),
+        (b"+1 1:0.5 3:2\n-1 2:1e-3\n", "LIBSVM.* load_svmlight_file"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", r"\.xls.* save it as"),
+        (written(opendocument), "OpenDocument .* save it as"),
+        (gzip.compress(b"X\n\0\0\0\3"), "RDS .* write.csv"),
+        (b"@relation t\n@attribute a real\n@data\n{0 1.5}\n", "sparse ARFF"),
+        (FRAME.to_json().encode(), "JSON"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_formats_are_named(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
