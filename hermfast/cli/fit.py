@@ -57,7 +57,7 @@ def fit(
     latents: Annotated[int | None, Option(help="Default: all, or 100 for the GAN.")] = None,
     init: Annotated[str | None, Option(help="For the GAN: bias (default), or literal.")] = None,
     epochs: Annotated[int | None, Option(help="For the GAN. Default: 100.")] = None,
-    seed: Annotated[int | None, Option(help="For the GAN. Default: 0.")] = None,
+    seed: Annotated[int | None, Option(help="For the GAN. Default: 0.", min=0)] = None,
     standardize: Annotated[
         bool, Option("--standardize", help="First give each column mean 0 and variance 1.")
     ] = False,

@@ -73,7 +73,8 @@ def _names_the_columns(layout: Layout) -> bool:
 def _chance_of_first(column: Array, cells: list[str], width: int) -> float:
     """Roughly, that a row of data has this value, given the values below it."""
     gaps = np.diff(column)
-    if (gaps >= 0).all() and gaps[0] <= 1.001 * max(gaps[1:], default=width):
+    by_chance = len(gaps) == 2 and not np.isclose(*gaps)
+    if (gaps >= 0).all() and gaps[0] <= 1.001 * max(gaps[1:], default=width) and not by_chance:
         return 1  # it starts a rising series
     if column[0] in column[1:] and any(map(_WHOLE.fullmatch, cells[1:])):
         return float(np.mean(column[1:] == column[0]))

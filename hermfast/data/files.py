@@ -87,7 +87,7 @@ def missing_rows(values: Array) -> Array:
     """Which rows have a NaN."""
     if values.dtype.kind != "f" or values.ndim == 0:
         return np.zeros(values.shape[:1], bool)
-    return np.isnan(values).any(axis=tuple(range(1, values.ndim)))
+    return np.asarray(np.isnan(values).any(axis=tuple(range(1, values.ndim))))
 
 
 def dropped_rows(path: PathLike, missing: Array) -> str:

@@ -5,7 +5,10 @@ import csv
 import importlib
 import io
 import math
+import pickle
 import re
+import subprocess
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -25,6 +28,11 @@ _ARFF_DATA = re.compile(r"^\s*@data\b.*", re.IGNORECASE | re.MULTILINE)
 _BEYOND_SCIPY = re.compile(
     r"^\s*@attribute\s.*(\sstring\s*$|\{.*[^\0-\x7f])", re.IGNORECASE | re.MULTILINE
 )
+_LOAD_MATLAB = """
+import io, pickle, sys, scipy.io
+variables = scipy.io.loadmat(io.BytesIO(sys.stdin.buffer.read()), variable_names=sys.argv[1:])
+pickle.dump(variables[sys.argv[1]], sys.stdout.buffer)
+"""
 
 
 def is_arff(text: str) -> bool:
@@ -72,10 +80,11 @@ def matlab(content: bytearray, options: ReadOptions) -> Array:
     size = math.prod(shape) * (np.dtype(kind).itemsize if plain else 8)
     check_limit(f"its variable {name} takes", size, options.max_bytes)
     with _reading("MATLAB"):
-        array = scipy_io.loadmat(io.BytesIO(content), variable_names=[name])[name]
+        array = _matlab_variable(content, name)
         if sparse.issparse(array):
             array.check_format()
             array = array.toarray()
+    array = np.asarray(array)
     if kind == "cell" and all(np.shape(x) == (1,) and x.dtype.kind == "U" for x in array.flat):
         array = np.array([cell[0] for cell in array.flat])
     if array.dtype.kind not in ("biufU" if options.words else "biuf"):
@@ -84,6 +93,16 @@ def matlab(content: bytearray, options: ReadOptions) -> Array:
             "table2array, and save that"
         )
     return array.astype(kind, copy=False) if plain else array  # whole doubles are stored narrower
+
+
+def _matlab_variable(content: bytearray, name: str) -> Any:
+    """In a process of its own, since one wrong byte can crash SciPy's reader."""
+    command = [sys.executable, "-P", "-W", "ignore", "-c", _LOAD_MATLAB, name]
+    child = subprocess.run(command, input=content, capture_output=True, check=False)
+    if child.returncode:
+        last_words = child.stderr.decode(errors="replace").splitlines()[-1:]
+        raise ValueError("".join(last_words) or "SciPy's reader crashed on them")
+    return pickle.loads(child.stdout)  # the child's own pickle, never the file's
 
 
 def excel(content: bytearray, options: ReadOptions) -> str:

@@ -1,5 +1,6 @@
 """A file's samples with their classes, from one of its columns or from another file."""
 
+import unicodedata
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -58,10 +59,25 @@ def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None =
 def rows_of_class(classes: Array, label: str | float) -> Array:
     """A mask, in which the label 1 and the label "1" are the same."""
     if classes.dtype == object:
-        return classes == (label if isinstance(label, str) else f"{label:g}")
+        word = label if isinstance(label, str) else f"{label:g}"
+        _warn_of_other_spellings(set(classes), word)
+        return classes == word
     if not isinstance(label, str):
         return classes == label
     return classes == (value_of(label) if NUMBER.fullmatch(label) else np.nan)
+
+
+def _warn_of_other_spellings(classes: set[str], word: str) -> None:
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFKC", text).casefold()
+
+    alike = sorted(other for other in classes - {word} if folded(other) == folded(word))
+    if alike and word in classes and len(word) > 1:  # "a" and "A" can well be two letters
+        warnings.warn(
+            f"the class {word!r} leaves out the rows labelled {alike[0]!r}; if they are one class, "
+            "spell them alike",
+            stacklevel=3,
+        )
 
 
 def some_classes(classes: Array) -> list[str | float]:

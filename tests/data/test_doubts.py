@@ -40,7 +40,7 @@ def two_levels_of_names(**options):
         ('"7","3"\n1,2\n', {}, "set header", PLAIN, NAMED, [[1, 2]]),
         ("k,5\n0,3\n1,4\n", {"columns": 1}, "set header", PLAIN, NAMED, [[3], [4]]),
         (
-            "a\tb\n1\t1.5\t2.5\n2\t3.5\t4.5\n", {}, "as R writes them; set header .* skip_rows to 1",
+            "a\tb\n1\t1.5\t2.5\n2\t3.5\t4.5\n", {}, "R writes them; set header .*rows to 1",
             {"skip_rows": 1}, NAMED, [[1.5, 2.5], [3.5, 4.5]],
         ),
         (
@@ -57,7 +57,7 @@ def two_levels_of_names(**options):
             NAMED, NAMED | {"skip_rows": 1}, ROWS,
         ),
         (
-            "name,mass\nA,4.0\nB,6.0\nTotal,10.0\n", {"columns": "mass"}, "'Total' .* footer to 1",
+            "name,mass\nA,4.0\nB,6.0\nTotal,10.0\n", {"columns": "mass"}, "'Total' .*footer to 1",
             KEEP_END, {"skip_footer": 1}, [[4], [6]],
         ),
         (
@@ -66,7 +66,7 @@ def two_levels_of_names(**options):
         ),
         (with_rows("mean", "max").to_csv(), {}, "footer to 2", KEEP_END, {"skip_footer": 2}, ROWS),
         (
-            with_rows("sum", "mean").to_csv(index=False), {}, "sums or means .* footer to 2",
+            with_rows("sum", "mean").to_csv(index=False), {}, "sums or means.*footer to 2",
             KEEP_END, {"skip_footer": 2}, ROWS,
         ),
         (

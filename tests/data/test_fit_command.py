@@ -47,7 +47,7 @@ def test_sigterm_between_the_files_leaves_none(command, table, monkeypatch):
         ("--columns 7", "at most 1"),
         ("--method gan --init bais", "unknown init"),
         ("--method gan --latents 0", "latents must be at least"),
-        ("--method gan --seed -1", "at least 0"),
+        ("--method gan --seed -1", "--seed"),
         ("--out blocked.npz", "blocked.png: it is a folder"),
         ("--labels t-model.json --label 1", "t-model.json is an input"),
     ],

@@ -118,6 +118,13 @@ def test_a_cut_off_file_is_one_line(read, form):
         read(FILES[form][:-12])
 
 
+def test_a_matlab_file_that_crashes_scipy(read):
+    content = bytearray(written(lambda file: scipy.io.savemat(file, {"x": NUMBERS})))
+    content[-NUMBERS.nbytes - 8] = 0  # the type of its numbers
+    with pytest.raises(ValueError, match="MATLAB data are damaged"):
+        read(content)
+
+
 @pytest.mark.parametrize(("form", "module"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
 def test_a_missing_library_is_named(read, monkeypatch, form, module):
     monkeypatch.setitem(sys.modules, module, None)
@@ -132,7 +139,7 @@ def test_a_missing_library_is_named(read, monkeypatch, form, module):
         (b"MATLAB 7.3 MAT-file, Platform: GLNXA64", "MATLAB 7.3 .* '-v7'"),
         (written(FRAME.to_feather), "Feather .* to_csv"),
         (b"<stata_dta><header>", "Stata"),
-        (b"+1 1:0.5 3:2\n-1 2:1e-3\n", "LIBSVM.* load_svmlight_file"),
+        (b"+1 1:0.5 3:2\n-1 2:1e-3\n", "LIBSVM.*load_svmlight_file"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", r"\.xls.* save it as"),
         (written(opendocument), "OpenDocument .* save it as"),
         (gzip.compress(b"X\n\0\0\0\3"), "RDS .* write.csv"),

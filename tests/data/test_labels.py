@@ -78,6 +78,11 @@ def test_a_missing_label_is_no_class(command):
     assert "label is missing in sample 8" in command("cumulants t.csv --labels kind --label oak", 2)
 
 
+def test_a_class_spelt_in_two_ways(command):
+    TREES.assign(kind=KINDS.mask(TREES.mass == 9, "Oak")).to_csv("t.csv")
+    assert "rows labelled 'Oak'" in command("cumulants t.csv --labels kind --label oak")
+
+
 def test_classes_are_standardised_by_the_whole_table(command):
     TREES.assign(kind=(KINDS == "oak") * 1).to_csv("t.csv")
     scaled = (TREES.mass - TREES.mass.mean()) / TREES.mass.std(ddof=0)

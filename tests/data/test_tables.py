@@ -133,7 +133,7 @@ def test_known_tables(read, text, options, expected):
         ("a b\n1 1.5 2.5\n2 3.5 4.5\n", {}, "2 names stand over 3 columns"),
         ("x\n1,5\n2,25\n", {"columns": "x"}, "two columns or one with decimal commas"),
         ("a,b\n1,?\n", {}, "row 2, column 2: the value is missing .* drop_missing"),
-        ("a,b\n1,2\n3\n4,5\n", {"drop_missing": True}, "row 3, column 2: the row has 1 cells"),
+        ("a,b\n1,2\n3\n4,5\n6,7\n", {"drop_missing": True}, "row 3, column 2: the row has 1 cells"),
         ("a,b\n1,?\n3,inf\n", {"drop_missing": True}, "row 3, column 2: 'inf'"),
         ("a,b\n1,?\n3,_\n", {"drop_missing": True}, "row 3, column 2: '_'"),
         ("a,b\n1,?\n?,2\n", {"drop_missing": True}, "every row has a missing value"),
