@@ -69,7 +69,7 @@ def rows_of_class(classes: Array, label: str | float) -> Array:
 
 def _warn_of_other_spellings(classes: set[str], word: str) -> None:
     def folded(text: str) -> str:
-        return unicodedata.normalize("NFKC", text).casefold()
+        return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
 
     alike = sorted(other for other in classes - {word} if folded(other) == folded(word))
     if alike and word in classes and len(word) > 1:  # "a" and "A" can well be two letters
