@@ -1,10 +1,11 @@
-"""The rows of data under a header. They are only cut into cells here; a library converts them."""
+"""The rows of data under a header. pandas converts them; here they are only tidied for it."""
 
+import io
 import re
-import struct
-from collections.abc import Iterator
-from itertools import islice, starmap
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from hermfast.data.layout import Layout
 from hermfast.data.rows import Row
 from hermfast_kernels.types import Array
 
+_BLOCK_LETTERS = 1 << 22  # converted at once, which bounds the memory beside the text
+_BLOCK_CELLS = 1 << 19
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -58,16 +61,56 @@ class Body:
 
     def numbers(self, decimal: str, limit: int) -> Array:
         """(rows, columns), in float64."""
-        width = len(self._columns)
+        self._name_the_fault(decimal, 1)  # pandas would take a column of True for ones
         try:
-            values = _floats(islice(self._chosen_cells(decimal), limit // (8 * width) + 1), width)
+            return self._gathered(self._as_written(decimal), limit)
+        except _IrregularError:
+            pass
+        try:
+            values = self._gathered(self._tidied(decimal), limit)
         except ValueError:
-            self._name_the_fault(decimal)
+            self._name_the_fault(decimal, limit // (8 * len(self._columns)))
             raise
-        check_limit(f"its first {len(values):,} rows of numbers take", values.nbytes, limit)
         if np.isinf(values).any() if self._allow_missing else not np.isfinite(values).all():
             self._name_the_fault(decimal)
         return values
+
+    def _gathered(self, blocks: Iterator[Array], limit: int) -> Array:
+        width = len(self._columns)
+        packed = bytearray()  # which grows in place, so the numbers are never held twice
+        for block in blocks:
+            packed += np.ascontiguousarray(block).data
+            count = len(packed) // (8 * width)
+            check_limit(f"its first {count:,} rows of numbers take", len(packed), limit)
+        return np.frombuffer(packed).reshape(-1, width)
+
+    def _as_written(self, decimal: str) -> Iterator[Array]:
+        """Most tables need no tidying. Whatever might is left to ``_tidied``."""
+        start = rows.offset(self._text, self._skip)
+        if self._empty or decimal == self._delimiter or self._text.find("#", start) >= 0:
+            raise _IrregularError
+        last = self._width - 1
+        for block in rows.blocks(self._text, start, _BLOCK_LETTERS):
+            try:
+                frame = _parsed(block, self._delimiter, decimal, self._columns)
+            except ValueError:
+                raise _IrregularError from None
+            # pandas fills up a short row, with empty cells.
+            if frame.shape[1] != self._width or (frame[last] == "").any():
+                raise _IrregularError
+            values = frame[self._columns].to_numpy()
+            if not np.isfinite(values).all():
+                raise _IrregularError
+            yield values
+
+    def _tidied(self, decimal: str) -> Iterator[Array]:
+        width = len(self._columns)
+        lines = map('"{}"'.format, map('","'.join, self._chosen_cells(decimal)))
+        while block := list(islice(lines, max(1, _BLOCK_CELLS // width))):
+            frame = _parsed("\n".join(block), ",", ".", range(width), self._allow_missing)
+            if frame.shape != (len(block), width):
+                raise ValueError("its cells hold stray quotes")
+            yield frame.to_numpy()
 
     def words(self, column: int) -> Array:
         """One column as it is written, (rows,)."""
@@ -131,9 +174,9 @@ class Body:
             )
             raise cell_error(row.number, column, problem)
 
-    def _name_the_fault(self, decimal: str) -> None:
-        """Raise the error of the first cell that has one."""
-        for number, cells in self._records():
+    def _name_the_fault(self, decimal: str, count: int | None = None) -> None:
+        """Raise the error of the first cell that has one, in the first ``count`` rows or all."""
+        for number, cells in islice(self._records(), count):
             for j in self._columns:
                 cell = cells[j].strip()
                 excused = self._allow_missing and is_missing(cell)
@@ -141,16 +184,30 @@ class Body:
                     raise cell_error(number, j, problem) from None
 
 
-def _floats(table: Iterator[list[str]], width: int) -> Array:
-    """Correctly rounded, as by ``numpy.loadtxt``, which takes twice as long on 17 digits."""
-    from pydantic_core import SchemaValidator, core_schema
+class _IrregularError(Exception):
+    """The rows cannot go to the library as they are written."""
 
-    row = core_schema.list_schema(core_schema.float_schema())
-    converted = SchemaValidator(core_schema.generator_schema(row)).validate_python(table)
-    packed = bytearray()
-    for piece in starmap(struct.Struct(f"{width}d").pack, converted):  # quicker than np.fromiter
-        packed += piece
-    return np.frombuffer(packed).reshape(-1, width)
+
+def _parsed(
+    text: str, delimiter: str, decimal: str, numeric: Iterable[int], allow_nan: bool = False
+) -> Any:
+    """A DataFrame whose ``numeric`` columns are correctly rounded floats."""
+    import pandas
+
+    is_exact = np.lib.NumpyVersion(pandas.__version__) >= "3.1.0"  # without being asked to be
+    return pandas.read_csv(
+        io.BytesIO(text.encode(errors="replace")),
+        sep=r"\s+" if delimiter == " " else delimiter,
+        decimal=decimal,
+        header=None,
+        dtype=dict.fromkeys(numeric, float),
+        skipinitialspace=True,
+        na_filter=allow_nan,
+        na_values=["nan"],
+        keep_default_na=False,
+        low_memory=False,
+        **({} if is_exact else {"float_precision": "round_trip"}),
+    )
 
 
 def _respelt(text: str, decimal: str | None) -> str:

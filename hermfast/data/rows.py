@@ -29,15 +29,21 @@ class Row(NamedTuple):
 
 def lines(text: str, skip: int) -> Lines:
     """Each line and its number, after the first ``skip``. Only a few are held at a time."""
-    return islice(enumerate(chain.from_iterable(_pieces(text)), 1), skip, None)
+    pieces = (block.split("\n") for block in blocks(text, 0, _PIECE))
+    return islice(enumerate(chain.from_iterable(pieces), 1), skip, None)
 
 
-def _pieces(text: str) -> Iterator[list[str]]:
-    start = 0
-    while (end := text.find("\n", start + _PIECE)) >= 0:
-        yield text[start:end].split("\n")
+def blocks(text: str, start: int, size: int) -> Iterator[str]:
+    """Whole lines from ``start`` on, about ``size`` letters at a time."""
+    while (end := text.find("\n", start + size, -1)) >= 0:
+        yield text[start:end]
         start = end + 1
-    yield text[start:].split("\n")
+    yield text[start:]
+
+
+def offset(text: str, skip: int) -> int:
+    """Where the line after the first ``skip`` begins."""
+    return sum(len(line) + 1 for _, line in islice(lines(text, 0), skip))
 
 
 def lines_from_end(text: str) -> Iterator[tuple[int, str]]:
