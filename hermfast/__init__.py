@@ -4,24 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hermfast import cumulants, embed, fourier, hermite, measure, theory
-from hermfast._gpu import DeviceError
+from hermfast._core.gpu import DeviceError
 from hermfast._version import __version__
 from hermfast.contrast import Contrast
-from hermfast.data.clones import clone
-from hermfast.data.fashion import fashion_mnist
-from hermfast.data.files import read_array
+from hermfast.io.readers.fashion import fashion_mnist
+from hermfast.io.readers.files import read_array
 from hermfast.key import Key
-from hermfast.learners.checkpoint import Checkpoint
 from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
-from hermfast.learners.network import TwoLayerNet
-from hermfast.learners.schedule import log_steps
+from hermfast.learners.loop.checkpoint import Checkpoint
+from hermfast.learners.loop.schedule import log_steps
+from hermfast.learners.network.training import train
+from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
 from hermfast.learners.sphere.sgd import spherical_sgd
-from hermfast.learners.training import train
 from hermfast.models.base import Model, Task
 from hermfast.models.classification import Classification
+from hermfast.models.clones import clone
 from hermfast.models.dataset import Dataset
 from hermfast.models.expansion import Truncation, TruncationWarning
 from hermfast.models.fitting import FitQuality, fit_quality
@@ -39,17 +39,17 @@ from hermfast.result import DivergenceWarning, Gap, Result
 from hermfast.store import load, save
 
 if TYPE_CHECKING:
-    from hermfast.experiments.curves import plot
     from hermfast.experiments.sweeps.dataset import load_sweep
     from hermfast.experiments.sweeps.driver import SweepReport, sweep
     from hermfast.learners.ica.estimator import FastICA
+    from hermfast.plotting.curves import plot
 
 # These load scikit-learn, Matplotlib or pydantic, which most programs never need.
 _ON_FIRST_USE = {
     "FastICA": "learners.ica.estimator",
     "SweepReport": "experiments.sweeps.driver",
     "load_sweep": "experiments.sweeps.dataset",
-    "plot": "experiments.curves",
+    "plot": "plotting.curves",
     "sweep": "experiments.sweeps.driver",
 }
 

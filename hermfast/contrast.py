@@ -11,9 +11,9 @@ from numpy.polynomial.hermite_e import hermeder, hermeval
 from numpy.typing import ArrayLike
 
 from hermfast import hermite
-from hermfast._backends import Backend
-from hermfast._checks import one_of, parameter
-from hermfast._series import trimmed
+from hermfast._core.backends import Backend
+from hermfast._core.checks import one_of, parameter
+from hermfast._core.series import trimmed
 from hermfast_kernels.scalar import contrasts, sphere
 from hermfast_kernels.types import Array
 

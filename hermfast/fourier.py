@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
-from hermfast._checks import parameter, real_array
-from hermfast._samples import precision_of
+from hermfast._core.checks import parameter, real_array
+from hermfast._core.samples import precision_of
 from hermfast.key import Key, Rng
 from hermfast_kernels.types import Array
 

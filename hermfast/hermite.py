@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import Backend, backend
-from hermfast._checks import flag, integer, number, one_of, parameter, real_array, real_data
-from hermfast._gpu import waits_for_foreign
-from hermfast._limits import MAX_DEGREE, MAX_POINTS, check_memory
-from hermfast._projection import gaussian_average
-from hermfast._samples import precision_of
-from hermfast._series import trimmed, working_dtype
-from hermfast._tiles import tile_rows
+from hermfast._core.backends import Backend, backend
+from hermfast._core.checks import flag, integer, number, one_of, parameter, real_array, real_data
+from hermfast._core.gpu import waits_for_foreign
+from hermfast._core.limits import MAX_DEGREE, MAX_POINTS, check_memory
+from hermfast._core.projection import gaussian_average
+from hermfast._core.samples import precision_of
+from hermfast._core.series import trimmed, working_dtype
+from hermfast._core.tiles import tile_rows
 from hermfast_kernels.types import Array
 
 __all__ = ["evaluate", "expand", "quadrature", "vander"]

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hermfast._backends import Backend, DeviceCache, backend_of
-from hermfast._checks import FLOATS, check_output, integer
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.checks import FLOATS, check_output, integer
 from hermfast_kernels.scalar import streams
 from hermfast_kernels.types import Array, Stream
 

@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import agreed_size, integer
-from hermfast._gpu import to_host
-from hermfast._limits import check_memory
-from hermfast._samples import host_samples, is_source
+from hermfast._core.checks import agreed_size, integer
+from hermfast._core.gpu import to_host
+from hermfast._core.limits import check_memory
+from hermfast._core.samples import host_samples, is_source
 from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
-from hermfast.learners.curves import Callback
-from hermfast.learners.network import TwoLayerNet, unit_cosines
+from hermfast.learners.loop.recording import Callback
+from hermfast.learners.network.two_layer import TwoLayerNet, unit_cosines
 from hermfast.models.base import Model, Source, Task, checked_task, directions_of, fill_in_place
 from hermfast_kernels.cpu import matmul
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hermfast._checks import float_dtype, integer
-from hermfast._limits import check_memory
-from hermfast._tiles import tile_rows
+from hermfast._core.checks import float_dtype, integer
+from hermfast._core.limits import check_memory
+from hermfast._core.tiles import tile_rows
 from hermfast.key import Rng, seekable_key
 from hermfast.models.base import Model, Task, checked_task, fill_in_place
 

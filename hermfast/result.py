@@ -6,9 +6,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from hermfast._checks import number, one_of
-from hermfast._files import PathLike
-from hermfast._tidy import Tidy
+from hermfast._core.checks import number, one_of
+from hermfast.io.files import PathLike
+from hermfast.io.tidy import Tidy
 from hermfast.key import Key
 from hermfast_kernels.types import Array
 

@@ -5,11 +5,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import IO, Any
 
-from hermfast._archive import Codec, attributes, read_archive, write_archive
-from hermfast._backends import backend
-from hermfast._files import PathLike, writing
-from hermfast.learners.network import NETWORK_CODEC, TwoLayerNet
-from hermfast.learners.variants import labels_from_settings
+from hermfast._core.backends import backend
+from hermfast.io.archive import Codec, attributes, read_archive, write_archive
+from hermfast.io.files import PathLike, writing
+from hermfast.learners.network.two_layer import NETWORK_CODEC, TwoLayerNet
+from hermfast.learners.network.variants import labels_from_settings
 from hermfast.models.codecs import SOURCES
 from hermfast.result import Result
 

@@ -13,9 +13,10 @@ from hypothesis import settings
 
 import hermfast as hf
 import hermfast_kernels
-from hermfast.data.fashion import DEBIAN_FOLDER
-from hermfast.experiments import kinds, toml_files
-from hermfast.experiments.context import Context
+from hermfast.experiments import kinds
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings import toml_files
+from hermfast.io.readers.fashion import DEBIAN_FOLDER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -11,7 +11,7 @@ import scipy.stats
 
 import hermfast as hf
 from hermfast.cli import main
-from hermfast.experiments import network_runs
+from hermfast.experiments import runner as network_runs
 
 SMALL = """
 steps = 2e2

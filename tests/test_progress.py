@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast import _progress
-from hermfast._progress import progress_bar, whole_job
+from hermfast._core import progress as _progress
+from hermfast._core.progress import progress_bar, whole_job
 from hermfast.experiments.sweeps import work
 from tests.experiments.processes import until
 

@@ -12,12 +12,12 @@ import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
-from hermfast import _gpu
-from hermfast._archive import FORMAT_VERSION, library_versions
-from hermfast._threads import thread_count
+from hermfast._core import gpu as _gpu
+from hermfast._core.text import printable
+from hermfast._core.threads import thread_count
 from hermfast._version import __version__
 from hermfast.cli import cumulants, experiments, fit, models, plot
-from hermfast.experiments.text import printable
+from hermfast.io.archive import FORMAT_VERSION, library_versions
 from hermfast.result import Result
 from hermfast.store import load
 from hermfast_kernels.cpu.simd import PANEL_BYTES
@@ -62,7 +62,7 @@ def info(
 
 def _described(path: Path) -> str:
     from hermfast.experiments.experiment import document_of
-    from hermfast.experiments.folders import result_file
+    from hermfast.experiments.runs.folders import result_file
     from hermfast.experiments.sweeps import dataset, folder, means
 
     if folder.is_sweep(path):

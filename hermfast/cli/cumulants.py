@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from hermfast._core.text import aligned
 from hermfast.cli.reading import (
     Columns,
     Decimal,
@@ -23,8 +24,7 @@ from hermfast.cli.reading import (
     read_rows,
 )
 from hermfast.cumulants import Accumulator
-from hermfast.data.choices import MAX_BYTES
-from hermfast.experiments.text import aligned
+from hermfast.io.readers.choices import MAX_BYTES
 
 
 def cumulants(

@@ -9,15 +9,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from hermfast._checks import number
-from hermfast._progress import whole_job
-from hermfast._signals import sigterm_as_exit
-from hermfast._threads import thread_count
+from hermfast._core.checks import number
+from hermfast._core.progress import whole_job
+from hermfast._core.signals import sigterm_as_exit
+from hermfast._core.text import printable
+from hermfast._core.threads import thread_count
 from hermfast.cli.options import Overwrite
-from hermfast.experiments import toml_files
-from hermfast.experiments.file_names import CURVES
-from hermfast.experiments.text import printable
-from hermfast.learners.checkpoint import EVERY
+from hermfast.experiments.runs.file_names import CURVES
+from hermfast.experiments.settings import toml_files
+from hermfast.learners.loop.checkpoint import EVERY
 
 Name = Annotated[str, Argument(metavar="NAME_OR_TOML", help="A preset, or a TOML file.")]
 Overrides = Annotated[
@@ -56,9 +56,10 @@ def run(
     If it is stopped, the same command goes on from its checkpoint. With the same --out, a finished
     run can be given more steps. Exits with 1 if a replica diverged, after writing everything.
     """
-    from hermfast.experiments import folders, kinds
-    from hermfast.experiments.context import Context
+    from hermfast.experiments import kinds
     from hermfast.experiments.experiment import any_diverged
+    from hermfast.experiments.runs import folders
+    from hermfast.experiments.runs.context import Context
 
     path, every = toml_files.locate(experiment), number("--checkpoint-every", every, 0)
     settings = kinds.parse(toml_files.read(path, _changes(overrides, device)))

@@ -10,8 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-from hermfast._checks import one_of
-from hermfast._files import atomic_writer, checked_target, remove, together
+from hermfast._core.checks import one_of
 from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.cli.reading import (
     Columns,
@@ -31,8 +30,9 @@ from hermfast.cli.reading import (
     read_rows,
 )
 from hermfast.cli.tails import LEAST_ROWS, compare_tails
-from hermfast.data.choices import MAX_BYTES
-from hermfast.data.scales import column_units
+from hermfast.io.files import atomic_writer, checked_target, remove, together
+from hermfast.io.readers.choices import MAX_BYTES
+from hermfast.io.readers.scales import column_units
 from hermfast.learners.gan import fit_gan
 from hermfast.models.base import Model
 from hermfast.models.fitting import fit_quality
@@ -70,7 +70,7 @@ def fit(
 ) -> None:  # fmt: skip
     """Fit a model; save it, with its quality (.json) and a picture (.png) beside it."""
     from hermfast.cli import sheets
-    from hermfast.experiments import figures
+    from hermfast.plotting import figures
 
     given = {"degree": degree, "latents": latents, "init": init, "epochs": epochs, "seed": seed}
     recipe = _recipe(method, given)

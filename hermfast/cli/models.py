@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from hermfast import cumulants
-from hermfast._backends import backend
-from hermfast._checks import float_dtype, integer, number, one_of
-from hermfast._files import checked_target
+from hermfast._core.backends import backend
+from hermfast._core.checks import float_dtype, integer, number, one_of
 from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.cli.sample_files import write_samples
 from hermfast.cumulants.solver import MAX_DEGREE
+from hermfast.io.files import checked_target
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
 from hermfast.models.from_moments import cumulants_from_moments, in_own_units
@@ -83,7 +83,7 @@ def solve(
 
 
 def _check_figure(path: Path, overwrite: bool) -> None:
-    from hermfast.experiments.figures import FORMATS
+    from hermfast.plotting.figures import FORMATS
 
     one_of("--plot format", path.suffix[1:].lower(), FORMATS)
     checked_target(path)
@@ -92,7 +92,7 @@ def _check_figure(path: Path, overwrite: bool) -> None:
 
 def _write_figure(path: Path, skewness: float, kurtosis: float) -> None:
     from hermfast.cli.region import draw
-    from hermfast.experiments import figures
+    from hermfast.plotting import figures
 
     figures.write(draw(skewness, kurtosis), path)
     print(f"# Wrote {path}")

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from hermfast._core.text import file_name
 from hermfast.cli.options import Overwrite, refuse_to_replace
-from hermfast.experiments import toml_files
-from hermfast.experiments.text import file_name
+from hermfast.experiments.settings import toml_files
 from hermfast.result import Result
 from hermfast.store import load
 
@@ -39,8 +39,9 @@ def plot(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a saved result, or a sweep's curves or heat map."""
-    from hermfast.experiments import figures, folders
+    from hermfast.experiments.runs import folders
     from hermfast.experiments.sweeps import dataset, folder, means, plots
+    from hermfast.plotting import figures
 
     if folder.is_sweep(result):
         cube = dataset.read_cube(result)
@@ -66,8 +67,9 @@ def plot(
 
 
 def _of_result(path: Path, metric: str | None) -> tuple["Figure", str]:
-    from hermfast.experiments import curves, kinds
+    from hermfast.experiments import kinds
     from hermfast.experiments.experiment import document_of
+    from hermfast.plotting import curves
 
     document = document_of(loaded := load(path))
     if isinstance(loaded, dict) and "status" in loaded:

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hermfast.data.choices import ReadOptions
-from hermfast.data.fashion import fashion_mnist
-from hermfast.data.labelled import Samples, read_samples, rows_of_class, some_classes
+from hermfast.io.readers.choices import ReadOptions
+from hermfast.io.readers.fashion import fashion_mnist
+from hermfast.io.readers.labelled import Samples, read_samples, rows_of_class, some_classes
 from hermfast_kernels.types import Array
 
 File = Annotated[

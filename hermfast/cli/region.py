@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hermfast.cumulants import kurtosis_range
-from hermfast.experiments.figures import COLOURS
+from hermfast.plotting.figures import COLOURS
 
 _DEGREES = (3, 4, 5, 7, 9)
 _POINTS = 17

@@ -8,10 +8,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from hermfast._checks import one_of
-from hermfast._files import atomic_writer
-from hermfast._gpu import to_host
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.checks import one_of
+from hermfast._core.gpu import to_host
+from hermfast._core.tiles import spans, tile_rows
+from hermfast.io.files import atomic_writer
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
 from hermfast.models.overflow import near_overflow, refuse_overflow

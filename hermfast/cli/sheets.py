@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from hermfast.cli.reading import column_title
 from hermfast.cli.tails import SHOWN_COLUMNS, Tails
-from hermfast.experiments import figures
 from hermfast.models.base import Model
+from hermfast.plotting import figures
 from hermfast_kernels.types import Array
 
 _IMAGES = 24

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.text import aligned
+from hermfast._core.tiles import spans, tile_rows
 from hermfast.cli.reading import column_title
 from hermfast.cumulants import Accumulator
-from hermfast.experiments.text import aligned
 from hermfast.models.base import Model
 from hermfast_kernels.types import Array
 

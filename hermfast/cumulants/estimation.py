@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import CPU
-from hermfast._checks import integer, parameter, real_array
-from hermfast._gpu import on_gpu
-from hermfast._samples import precision_of
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.backends import CPU
+from hermfast._core.checks import integer, parameter, real_array
+from hermfast._core.gpu import on_gpu
+from hermfast._core.samples import precision_of
+from hermfast._core.tiles import spans, tile_rows
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast_kernels.cpu import power_sums
 from hermfast_kernels.types import Array

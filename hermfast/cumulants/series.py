@@ -5,8 +5,8 @@ from math import comb
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import integer, parameter
-from hermfast._series import trimmed
+from hermfast._core.checks import integer, parameter
+from hermfast._core.series import trimmed
 from hermfast_kernels.types import Array
 
 MAX_ORDER = 64

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import HermiteE
 from numpy.typing import ArrayLike
 
-from hermfast._checks import integer, number, parameter
+from hermfast._core.checks import integer, number, parameter
 from hermfast.cumulants import search
 from hermfast.cumulants.conversions import cumulants_of, moments_of
 from hermfast.cumulants.errors import ImpossibleCumulantsError, OutOfReachError

@@ -6,7 +6,7 @@ import numba
 from numba import types
 from numpy.typing import DTypeLike
 
-from hermfast._checks import float_dtype
+from hermfast._core.checks import float_dtype
 from hermfast.embed.handles import sampler, stream
 from hermfast.key import Rng
 from hermfast.models.base import Model

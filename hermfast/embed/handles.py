@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hermfast import key
-from hermfast._backends import CPU
-from hermfast._checks import float_dtype, integer
-from hermfast.learners import network
-from hermfast.learners.network import LearningRate, TwoLayerNet
+from hermfast._core.backends import CPU
+from hermfast._core.checks import float_dtype, integer
+from hermfast.learners.network import two_layer as network
+from hermfast.learners.network.two_layer import LearningRate, TwoLayerNet
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification, is_two_classes
 from hermfast.models.pipeline import samples_by_pipeline

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, Typ
 
 from pydantic import Field
 
-from hermfast._tidy import Tidy
-from hermfast.experiments.context import Context
-from hermfast.experiments.inputs import by_content
-from hermfast.experiments.schema import Count, Index, Replicas, Table
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings.inputs import by_content
+from hermfast.experiments.settings.schema import Count, Index, Replicas, Table
+from hermfast.io.tidy import Tidy
 from hermfast.key import Key
-from hermfast.learners.network import TwoLayerNet
+from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.result import Result, tidy
 
 if TYPE_CHECKING:

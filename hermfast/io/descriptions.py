@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._archive import Codecs
-from hermfast._gpu import on_gpu, to_host
-from hermfast._tiles import spans
+from hermfast._core.gpu import on_gpu, to_host
+from hermfast._core.tiles import spans
+from hermfast.io.archive import Codecs
 from hermfast_kernels.types import Array
 
 OWN = "a user's own"  # the type of an object that has no codec

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import integer, number, one_of
-from hermfast._limits import check_memory
-from hermfast._progress import progress_bar
-from hermfast._samples import host_samples
-from hermfast._tiles import spans
+from hermfast._core.checks import integer, number, one_of
+from hermfast._core.limits import check_memory
+from hermfast._core.progress import progress_bar
+from hermfast._core.samples import host_samples
+from hermfast._core.tiles import spans
 from hermfast.io.descriptions import Description, Numbers, defaults_of
 from hermfast.key import Key, Rng
-from hermfast.learners.checkpoint import CheckpointLike, Keeper, RunIdentity
-from hermfast.learners.fingerprints import digest
-from hermfast.learners.network import TwoLayerNet
+from hermfast.learners.loop.checkpoint import CheckpointLike, Keeper, RunIdentity
+from hermfast.learners.loop.fingerprints import digest
+from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.rounding import MIN_STEPS, Tally, warn_of_rounding
 from hermfast.models.dataset import Dataset
 from hermfast.models.generator import TanhGenerator

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._backends import Backend, backend
-from hermfast._checks import (
+from hermfast._core.backends import Backend, backend
+from hermfast._core.checks import (
     FLOATS,
     agreed_size,
     check_output,
@@ -20,9 +20,9 @@ from hermfast._checks import (
     parameter,
     unit_vector,
 )
-from hermfast._gpu import as_cupy, on_gpu, waits_for_foreign
-from hermfast._samples import is_source
-from hermfast._tiles import tile_rows
+from hermfast._core.gpu import as_cupy, on_gpu, waits_for_foreign
+from hermfast._core.samples import is_source
+from hermfast._core.tiles import tile_rows
 from hermfast.cumulants.series import MAX_ORDER
 from hermfast.key import Key, Rng, seekable_key
 from hermfast.models.classes import Classes

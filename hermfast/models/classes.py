@@ -4,8 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hermfast._checks import as_list
-from hermfast._gpu import on_gpu
+from hermfast._core.checks import as_list
+from hermfast._core.gpu import on_gpu
 from hermfast_kernels.types import Array
 
 Classes: TypeAlias = tuple[str, ...] | None  # None where the labels were given as numbers

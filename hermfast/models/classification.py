@@ -6,8 +6,8 @@ from typing import TypeGuard
 
 import numpy as np
 
-from hermfast._backends import backend_of
-from hermfast._checks import agreed_size
+from hermfast._core.backends import backend_of
+from hermfast._core.checks import agreed_size
 from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile, fill_in_place
 from hermfast.models.classes import class_numbers

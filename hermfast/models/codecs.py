@@ -1,6 +1,6 @@
 """The fields that stand for each source: in a saved file, and in the identity of a run."""
 
-from hermfast._archive import Codec, attributes, plain_codec
+from hermfast.io.archive import Codec, attributes, plain_codec
 from hermfast.key import Key
 from hermfast.models.classification import Classification
 from hermfast.models.dataset import Dataset

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._checks import parameter, real_array
-from hermfast._limits import check_memory
+from hermfast._core.checks import parameter, real_array
+from hermfast._core.limits import check_memory
 from hermfast_kernels.types import Array
 
 _EPSILON = float(np.finfo(float).eps)

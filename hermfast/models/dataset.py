@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import Backend, DeviceCache, backend_of
-from hermfast._checks import flag
-from hermfast._gpu import to_host
-from hermfast._samples import inputs, labels
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.checks import flag
+from hermfast._core.gpu import to_host
+from hermfast._core.samples import inputs, labels
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Immutable, Task, check_tile
 from hermfast.models.classes import Classes, class_numbers, classes_among, numbered

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hermfast import hermite
-from hermfast._checks import flag, integer, number
-from hermfast._limits import MAX_DEGREE
-from hermfast._tiles import spans
+from hermfast._core.checks import flag, integer, number
+from hermfast._core.limits import MAX_DEGREE
+from hermfast._core.tiles import spans
 from hermfast_kernels.types import Array
 
 _TAIL = 4.5  # standard deviations: about one value in 150,000 lies beyond

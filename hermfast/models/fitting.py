@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast import hermite
-from hermfast._checks import integer
-from hermfast._samples import host_samples
+from hermfast._core.checks import integer
+from hermfast._core.samples import host_samples
 from hermfast.cumulants.correlation import closest_latent_correlation
 from hermfast.cumulants.solver import norms
 from hermfast.models.base import Model

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._checks import agreed_size, integer, parameter
+from hermfast._core.checks import agreed_size, integer, parameter
 from hermfast.cumulants.correlation import latent_correlation
 from hermfast.cumulants.solver import solve
 from hermfast.models.covariance import checked_covariance

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import agreed_size, dimension, integer, parameter
+from hermfast._core.checks import agreed_size, dimension, integer, parameter
 from hermfast.models.base import Model
 from hermfast.models.covariance import applied, checked_covariance, compact, dense, symmetric_root
 from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline

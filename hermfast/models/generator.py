@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast import hermite
-from hermfast._backends import backend_of
-from hermfast._checks import agreed_size, parameter
+from hermfast._core.backends import backend_of
+from hermfast._core.checks import agreed_size, parameter
 from hermfast.key import Key
 from hermfast.models.expansion import gaussian_grid
 from hermfast.models.hermite_model import Expansion, HermiteModel

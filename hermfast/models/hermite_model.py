@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import agreed_size, dimension, integer, parameter
-from hermfast._series import trimmed
+from hermfast._core.checks import agreed_size, dimension, integer, parameter
+from hermfast._core.series import trimmed
 from hermfast.cumulants.ladder import rung
 from hermfast.cumulants.series import exact
 from hermfast.cumulants.solver import MAX_DEGREE, MAX_TARGETS

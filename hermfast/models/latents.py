@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 from numpy.polynomial.legendre import leggauss
 
-from hermfast._checks import one_of, parameter
-from hermfast._series import MAX_SINGLE_DEGREE, trimmed
+from hermfast._core.checks import one_of, parameter
+from hermfast._core.series import MAX_SINGLE_DEGREE, trimmed
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.cumulants.series import exact
 from hermfast_kernels.scalar.latents import HERMITE, LAPLACE, SIGN, UNIFORM

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import Backend, DeviceCache, backend_of
-from hermfast._samples import host_samples
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.samples import host_samples
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.key import Key
 from hermfast.models.row_sampler import RowSampler, samples_as_built

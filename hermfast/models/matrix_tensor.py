@@ -8,7 +8,7 @@ from math import comb, factorial, sqrt
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import agreed_size, integer, number, parameter
+from hermfast._core.checks import agreed_size, integer, number, parameter
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable
 from hermfast.models.planted import random_basis

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import flag, integer, number, parameter
+from hermfast._core.checks import flag, integer, number, parameter
 from hermfast.key import Key, Rng
 from hermfast.models.latents import Latent
 from hermfast.models.planted import Law, PlantedModel, checked_basis, random_basis, refuse_both

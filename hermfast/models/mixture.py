@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import backend_of
-from hermfast._checks import agreed_size, parameter
+from hermfast._core.backends import backend_of
+from hermfast._core.checks import agreed_size, parameter
 from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile
 from hermfast.models.classes import Classes, class_numbers, numbered

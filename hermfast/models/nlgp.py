@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hermfast._checks import as_list, flag, integer, number
+from hermfast._core.checks import as_list, flag, integer, number
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.models.covariance import symmetric_root
 from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline

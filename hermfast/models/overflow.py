@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hermfast._backends import NotFiniteError, backend_of
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.backends import NotFiniteError, backend_of
+from hermfast._core.tiles import spans, tile_rows
 from hermfast_kernels.types import Array
 
 _HEAD_VALUES = 1 << 12

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from hermfast._backends import Backend, DeviceCache, backend_of
-from hermfast._series import working_dtype
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.series import working_dtype
+from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
 from hermfast.models.base import Model
 from hermfast.models.row_sampler import RowSampler, samples_as_built

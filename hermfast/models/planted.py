@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._backends import Backend, DeviceCache, backend_of
-from hermfast._limits import check_memory
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.limits import check_memory
 from hermfast.key import (
     OWN_SUBSTREAMS,
     Key,

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from hermfast._backends import backend_of
-from hermfast._checks import integer
-from hermfast._limits import MAX_REPEATS
+from hermfast._core.backends import backend_of
+from hermfast._core.checks import integer
+from hermfast._core.limits import MAX_REPEATS
 from hermfast.key import Key, checked_start
 from hermfast.models.base import (
     Immutable,

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from hermfast._checks import check_output, check_same_device
+from hermfast._core.checks import check_output, check_same_device
 from hermfast.key import ALL_ROWS, Key
 from hermfast.models.base import Immutable, Model, check_tile
 from hermfast_kernels.types import Array

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import integer, number, unit_vector
+from hermfast._core.checks import integer, number, unit_vector
 from hermfast.key import Key, Rng
 from hermfast.models.latents import Latent
 from hermfast.models.planted import Law, PlantedModel, random_basis, refuse_both

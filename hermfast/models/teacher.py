@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import Backend, DeviceCache, backend_of
-from hermfast._checks import integer, number, parameter
-from hermfast._series import working_dtype
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.checks import integer, number, parameter
+from hermfast._core.series import working_dtype
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable, Task, check_tile
 from hermfast.models.planted import checked_basis, random_basis, refuse_both

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hermfast._series import trimmed
+from hermfast._core.series import trimmed
 from hermfast.cumulants import diagrams
 from hermfast.cumulants.series import exact
 from hermfast.cumulants.solver import norms

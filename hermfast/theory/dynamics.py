@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast import hermite
-from hermfast._checks import flag, number, parameter, real_array
+from hermfast._core.checks import flag, number, parameter, real_array
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.models.base import Model, Task
 from hermfast.models.latents import split_rule

@@ -9,8 +9,8 @@ from numpy.polynomial.hermite_e import hermeval
 from numpy.typing import ArrayLike
 
 from hermfast import hermite
-from hermfast._checks import parameter
-from hermfast._projection import gaussian_average
+from hermfast._core.checks import parameter
+from hermfast._core.projection import gaussian_average
 from hermfast.models.base import Model
 from hermfast.theory.likelihood import likelihood_coefficients
 from hermfast_kernels.types import Array

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast import hermite
-from hermfast._checks import integer, number, one_of, real_array
+from hermfast._core.checks import integer, number, one_of, real_array
 from hermfast.models.latents import split_rule
 from hermfast.models.planted import Law
 from hermfast.models.spiked import SpikedCumulant

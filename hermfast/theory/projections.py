@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 
-from hermfast._checks import real_array
+from hermfast._core.checks import real_array
 from hermfast.models.latents import split_rule
 from hermfast.models.planted import Law
 from hermfast.models.reduction import Reduction

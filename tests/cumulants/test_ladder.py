@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.experiments import curve_summary, curves, kinds, ladder, toml_files
-from hermfast.experiments.context import Context
+from hermfast import ladder
+from hermfast.experiments import kinds
+from hermfast.experiments.recipes.parts import curve_summary
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings import toml_files
+from hermfast.plotting import curves
 from tests.reference import cumulants
 
 W = np.array([[1.0, 2], [0, -1], [0.5, 0.5]])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.data import fashion
+from hermfast.io.readers import fashion
 from tests.data.test_binary_files import idx
 
 IMAGES = np.repeat(np.array([0, 255, 51], np.uint8), 784).reshape(3, 28, 28)

@@ -8,8 +8,8 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main, sheets
-from hermfast.experiments import figures
 from hermfast.learners import gan
+from hermfast.plotting import figures
 
 GAN = "fit t.csv --method gan --latents 2"
 CHECKPOINT = Path("t-model.checkpoint.npz")

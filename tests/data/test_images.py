@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 import hermfast as hf
-from hermfast.data.images import patches, read_image
-from hermfast.experiments.photographs import Photographs
+from hermfast.experiments.recipes.parts.photographs import Photographs, patches
+from hermfast.io.readers.images import read_image
 
 PIXELS = np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4)
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import hermfast as hf
-from hermfast.experiments import kinds, toml_files
+from hermfast.experiments import kinds
+from hermfast.experiments.settings import toml_files
 
 KINDS = pd.Series(["oak", "red pine", "oak", "oak", "red pine", "oak", "red pine", "oak"])
 TREES = pd.DataFrame({"mass": [1.5, 20, 2.5, 3, 31, 4, 47, 9], "kind": KINDS})

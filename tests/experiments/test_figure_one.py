@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hermfast.experiments import curves
+from hermfast.plotting import curves
 
 NG, GE = "non-gaussian", "gaussian-equivalent"
 # From an independent implementation: final NG, final GE, and the range in which the curves part.

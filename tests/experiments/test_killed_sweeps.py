@@ -138,7 +138,7 @@ GROWING_WORKER = """
 import os, pathlib, signal, time
 import hermfast as hf
 from hermfast.experiments.sweeps import local, work
-from hermfast.learners.checkpoint import Keeper
+from hermfast.learners.loop.checkpoint import Keeper
 
 def grow_or_run(job):
     def update(keeper, state, real=Keeper.update):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from hermfast.cli import main
-from hermfast.experiments import toml_files
 from hermfast.experiments.experiment import table_of
+from hermfast.experiments.settings import toml_files
 from tests.experiments.small import SMALL
 
 

@@ -9,11 +9,11 @@ import pytest
 from filelock import FileLock
 
 import hermfast as hf
-from hermfast._files import together
 from hermfast.cli import main
-from hermfast.experiments import figures
-from hermfast.experiments.context import CHECKPOINT_NAMES
-from hermfast.learners.cpu_engine import CpuEngine
+from hermfast.experiments.runs.context import CHECKPOINT_NAMES
+from hermfast.io.files import together
+from hermfast.learners.network.cpu_engine import CpuEngine
+from hermfast.plotting import figures
 from tests.experiments.small import SMALL
 
 TINY = """

@@ -9,8 +9,8 @@ from filelock import FileLock
 
 import hermfast as hf
 from hermfast.cli import main
-from hermfast.experiments import folders
-from hermfast.experiments.context import CHECKPOINT_NAMES
+from hermfast.experiments.runs import folders
+from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from tests.experiments.small import SMALL
 
 RUN = """
@@ -117,7 +117,7 @@ def test_an_experiment_of_many_pieces_does_not_redo_them(name, monkeypatch, caps
         assert main(command) == 130
     assert "The same command goes on" in capsys.readouterr().err
     monkeypatch.setattr(hf.Model, "sample", None)
-    monkeypatch.setattr("hermfast.learners.curves.Curves.measure", None)
+    monkeypatch.setattr("hermfast.learners.loop.recording.Curves.measure", None)
     assert main(command) == 0
     assert (
         Path(f"results/{name}/curves.csv").read_bytes() == Path("unbroken/curves.csv").read_bytes()

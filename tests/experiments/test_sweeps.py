@@ -8,8 +8,8 @@ from filelock import FileLock
 
 import hermfast as hf
 from hermfast.cli import main
-from hermfast.experiments import toml_files
-from hermfast.experiments.context import Context
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings import toml_files
 from hermfast.experiments.sweeps import dataset, plots, work
 from tests.experiments.small import SMALL
 

@@ -11,7 +11,7 @@ import distributed
 import pytest
 
 import hermfast as hf
-from hermfast import _progress
+from hermfast._core import progress as _progress
 from hermfast.experiments.sweeps import connection
 from hermfast.experiments.sweeps.folder import SweepFolder
 from tests.experiments.processes import NO_HERMFAST, Cluster, until

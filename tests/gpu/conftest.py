@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hermfast import _gpu
+from hermfast._core import gpu as _gpu
 
 
 @pytest.fixture(autouse=True)

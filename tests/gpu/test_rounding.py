@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.learners import network_rounding
+from hermfast.learners.network import rounding as network_rounding
 from tests.reference.network import Network
 
 

@@ -94,7 +94,7 @@ def test_results_equal_the_cpus_for_mixed_shapes_and_sources(task):
 def test_schedule_tiles_and_neighbours_change_no_bit(task, monkeypatch):
     together, alone = networks(2), networks(2)[1]
     hf.train(together, task, steps=70, lr=0.1, tests={}, at=[], rng=hf.Key(1))
-    monkeypatch.setattr("hermfast.learners.cuda_feed._TILE_ROWS", 32)
+    monkeypatch.setattr("hermfast.learners.loop.cuda_feed._TILE_ROWS", 32)
     hf.train(alone, task, steps=70, lr=0.1, tests={}, at=[5], rng=hf.Key(1, 1))
     Network(together[1]).assert_matches(alone, 0)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hermfast as hf
-from hermfast.data.fashion import DEBIAN_FOLDER
+from hermfast.io.readers.fashion import DEBIAN_FOLDER
 from tests.reference.network import ACTIVATIONS, Network, problem
 
 PARAMETRIZATIONS = ["mean-field", "ntk", "torch"]

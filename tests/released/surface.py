@@ -10,8 +10,9 @@ import typer
 
 import hermfast as hf
 from hermfast.cli import app
-from hermfast.experiments import kinds, toml_files
-from hermfast.experiments.schema import Table
+from hermfast.experiments import kinds
+from hermfast.experiments.settings import toml_files
+from hermfast.experiments.settings.schema import Table
 from tests.released.objects import objects
 
 PINNED = Path(__file__).with_name("surface.txt")

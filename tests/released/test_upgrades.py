@@ -7,11 +7,11 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main
-from hermfast.experiments.kinds import online_sgd
-from hermfast.experiments.network_runs import Network
-from hermfast.experiments.schema import Table
+from hermfast.experiments.recipes import online_sgd
+from hermfast.experiments.runner import Network
+from hermfast.experiments.settings.schema import Table
 from hermfast.io.descriptions import Description
-from hermfast.learners import training
+from hermfast.learners.network import training
 from tests.released import corrected, runs
 from tests.released.record import FILES
 

@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from hermfast._version import __version__
-from hermfast.experiments.inputs import read_contents
+from hermfast.experiments.settings.inputs import read_contents
 from hermfast.experiments.sweeps.connection import (
     POLL_SECONDS,
     Connection,

@@ -8,8 +8,8 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from hermfast import _progress
-from hermfast._progress import clock, say
+from hermfast._core import progress as _progress
+from hermfast._core.progress import clock, say
 
 POLL_SECONDS = 0.5
 _CONNECT_SECONDS = 10

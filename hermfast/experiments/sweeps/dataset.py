@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._files import PathLike
-from hermfast._tidy import EVENT_COLUMNS
 from hermfast.experiments.sweeps.folder import SweepFolder
+from hermfast.io.files import PathLike
+from hermfast.io.tidy import EVENT_COLUMNS
 from hermfast_kernels.types import Array
 
 _MAX_VALUES = 1 << 30

@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hermfast._checks import flag, integer, number
-from hermfast._files import PathLike
-from hermfast._progress import progress_bar
-from hermfast._signals import sigterm_as_exit
-from hermfast._threads import thread_count
-from hermfast.experiments import toml_files
-from hermfast.experiments.inputs import paths_in
+from hermfast._core.checks import flag, integer, number
+from hermfast._core.progress import progress_bar
+from hermfast._core.signals import sigterm_as_exit
+from hermfast._core.threads import thread_count
+from hermfast.experiments.settings import toml_files
+from hermfast.experiments.settings.inputs import paths_in
 from hermfast.experiments.sweeps import cluster, local
 from hermfast.experiments.sweeps.cell_warnings import Relay
 from hermfast.experiments.sweeps.estimate import try_out
@@ -22,7 +21,8 @@ from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.experiments.sweeps.grid import Cell, cells_of, launches, plain
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Job
-from hermfast.learners.checkpoint import EVERY
+from hermfast.io.files import PathLike
+from hermfast.learners.loop.checkpoint import EVERY
 
 PENDING = "pending"
 

@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from filelock import FileLock, Timeout
 
-from hermfast._archive import ForeignFileError, read_archive
-from hermfast._files import PathLike, atomic_writer, remove_old_leftovers
-from hermfast._tidy import Tidy, write_csv
-from hermfast.experiments import kinds, toml_files
+from hermfast.experiments import kinds
 from hermfast.experiments.experiment import table_of
-from hermfast.experiments.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
-from hermfast.experiments.inputs import with_paths
-from hermfast.experiments.panels import stable_name
+from hermfast.experiments.runs.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
+from hermfast.experiments.settings import toml_files
+from hermfast.experiments.settings.inputs import with_paths
 from hermfast.experiments.sweeps.grid import label
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED
-from hermfast.learners.corrections import REVISION
+from hermfast.io.archive import ForeignFileError, read_archive
+from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers
+from hermfast.io.tidy import Tidy, write_csv
+from hermfast.learners.network.corrections import REVISION
+from hermfast.plotting.panels import stable_name
 from hermfast.store import CODECS, load, save
 
 _OTHERS = CURVES, RESULT, f"{CHECKPOINTS}/{NOTE}"  # signs of a run

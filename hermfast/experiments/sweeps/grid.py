@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._checks import as_list
-from hermfast.experiments import kinds, toml_files
+from hermfast._core.checks import as_list
+from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment
-from hermfast.experiments.inputs import by_content
-from hermfast.experiments.network_runs import NetworkExperiment
+from hermfast.experiments.runner import NetworkExperiment
+from hermfast.experiments.settings import toml_files
+from hermfast.experiments.settings.inputs import by_content
 
 NOT_SETTINGS = ("title", "replicas", "first_replica")  # of a cell, whose replica stands apart
 _MAX_CELLS = 1_000_000

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._checks import one_of
-from hermfast._tidy import EVENT_COLUMNS
+from hermfast._core.checks import one_of
+from hermfast._core.text import aligned
 from hermfast.experiments.sweeps.dataset import Cube
 from hermfast.experiments.sweeps.grid import label
-from hermfast.experiments.text import aligned
+from hermfast.io.tidy import EVENT_COLUMNS
 from hermfast_kernels.types import Array
 
 _NOT_METRICS = ("samples", "n", *EVENT_COLUMNS)

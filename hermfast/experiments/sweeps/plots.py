@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from hermfast._checks import one_of
-from hermfast.experiments import figures
+from hermfast._core.checks import one_of
 from hermfast.experiments.sweeps.dataset import Cube
 from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.means import Means
+from hermfast.plotting import figures
 from hermfast_kernels.types import Array
 
 _MAX_PANELS, _MAX_LEGEND, _MAX_NUMBERS = 24, 24, 100

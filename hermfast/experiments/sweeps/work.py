@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import ThreadpoolController
 
-from hermfast._archive import write_archive
 from hermfast._version import __version__
 from hermfast.experiments import kinds
-from hermfast.experiments.context import Context
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
-from hermfast.experiments.inputs import Contents, digest, with_paths, write_contents
-from hermfast.experiments.network_runs import NetworkExperiment, run_together
+from hermfast.experiments.runner import NetworkExperiment, run_together
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.sweeps import cell_warnings
-from hermfast.learners.checkpoint import EVERY, Checkpoint
+from hermfast.io.archive import write_archive
+from hermfast.learners.loop.checkpoint import EVERY, Checkpoint
 from hermfast.result import Result
 from hermfast.store import CODECS
 

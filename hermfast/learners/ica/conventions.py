@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from hermfast._checks import one_of
+from hermfast._core.checks import one_of
 
 
 class _Standalone:

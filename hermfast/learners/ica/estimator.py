@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._backends import NotFiniteError, backend_of
-from hermfast._checks import integer, number, one_of, parameter
-from hermfast._gpu import on_gpu, to_host, waits_for_foreign
-from hermfast._samples import inputs
-from hermfast._threads import thread_count
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.backends import NotFiniteError, backend_of
+from hermfast._core.checks import integer, number, one_of, parameter
+from hermfast._core.gpu import on_gpu, to_host, waits_for_foreign
+from hermfast._core.samples import inputs
+from hermfast._core.threads import thread_count
+from hermfast._core.tiles import spans, tile_rows
 from hermfast.contrast import Objective
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.ica import conventions, fixed_point

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast._backends import backend_of
-from hermfast._threads import Job, run_jobs
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.backends import backend_of
+from hermfast._core.threads import Job, run_jobs
+from hermfast._core.tiles import spans, tile_rows
 from hermfast.contrast import Objective
 from hermfast_kernels.types import Array
 

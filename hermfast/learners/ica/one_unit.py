@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._backends import Backend, backend
-from hermfast._checks import flag, float_dtype, integer, unit_vector
-from hermfast._limits import MAX_POINTS
-from hermfast._samples import inputs
-from hermfast._threads import Job, run_jobs, thread_count
+from hermfast._core.backends import Backend, backend
+from hermfast._core.checks import flag, float_dtype, integer, unit_vector
+from hermfast._core.limits import MAX_POINTS
+from hermfast._core.samples import inputs
+from hermfast._core.threads import Job, run_jobs, thread_count
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Part, Rng, with_part
-from hermfast.learners.checkpoint import CheckpointLike
-from hermfast.learners.engine import OnWork
-from hermfast.learners.fingerprints import digest, task_digest
 from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
 from hermfast.learners.ica.whitening import Axes, Dependence, near_dependence, principal_axes
-from hermfast.learners.loop import run_loop
-from hermfast.learners.schedule import measuring_steps
+from hermfast.learners.loop.checkpoint import CheckpointLike
+from hermfast.learners.loop.engine import OnWork
+from hermfast.learners.loop.fingerprints import digest, task_digest
+from hermfast.learners.loop.run import run_loop
+from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task

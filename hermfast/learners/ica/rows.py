@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast._backends import Backend
-from hermfast._samples import precision_of
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.backends import Backend
+from hermfast._core.samples import precision_of
+from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import Key
 from hermfast.models.base import Model, fill_in_place
 from hermfast_kernels.types import Array

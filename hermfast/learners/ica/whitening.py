@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast._gpu import to_host
+from hermfast._core.gpu import to_host
 from hermfast_kernels.types import Array
 
 _EPSILON = float(np.finfo(float).eps)

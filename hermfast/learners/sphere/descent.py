@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import integer, number
-from hermfast._threads import Job, run_jobs, thread_count
+from hermfast._core.checks import integer, number
+from hermfast._core.threads import Job, run_jobs, thread_count
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
-from hermfast.learners.checkpoint import CheckpointLike
-from hermfast.learners.engine import OnWork
-from hermfast.learners.fingerprints import digest
-from hermfast.learners.loop import run_loop
-from hermfast.learners.schedule import measuring_steps
+from hermfast.learners.loop.checkpoint import CheckpointLike
+from hermfast.learners.loop.engine import OnWork
+from hermfast.learners.loop.fingerprints import digest
+from hermfast.learners.loop.run import run_loop
+from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, replica_keys
 from hermfast.models.matrix_tensor import MatrixTensor

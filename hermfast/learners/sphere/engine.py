@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._backends import CPU
+from hermfast._core.backends import CPU
 from hermfast.io.descriptions import describe
 from hermfast.key import Key, Role, with_role
-from hermfast.learners.engine import Engine
-from hermfast.learners.fingerprints import digest
+from hermfast.learners.loop.engine import Engine
+from hermfast.learners.loop.fingerprints import digest
 from hermfast.learners.sphere.space import Space, unit_rows
 from hermfast.models.codecs import SOURCES
 from hermfast_kernels.scalar.sphere import DIVERGED, STOPPED

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._checks import parameter, real_array
+from hermfast._core.checks import parameter, real_array
 
 _RESAMPLES = 2000
 

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._backends import backend
-from hermfast._checks import float_dtype, integer, number, per_replica
-from hermfast._samples import inputs, is_source
-from hermfast._threads import thread_count
+from hermfast._core.backends import backend
+from hermfast._core.checks import float_dtype, integer, number, per_replica
+from hermfast._core.samples import inputs, is_source
+from hermfast._core.threads import thread_count
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
-from hermfast.learners.checkpoint import CheckpointLike
-from hermfast.learners.curves import Callback, checked_callbacks
-from hermfast.learners.loop import run_loop
-from hermfast.learners.schedule import measuring_steps
+from hermfast.learners.loop.checkpoint import CheckpointLike
+from hermfast.learners.loop.recording import Callback, checked_callbacks
+from hermfast.learners.loop.run import run_loop
+from hermfast.learners.loop.schedule import measuring_steps
+from hermfast.learners.network.variants import labels_from_settings
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.learners.variants import labels_from_settings
 from hermfast.models.base import Model, Task, checked_task
 from hermfast.models.classification import Unlabelled
 from hermfast.models.dataset import Dataset

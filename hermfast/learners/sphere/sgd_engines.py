@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._backends import Backend
-from hermfast._gpu import to_host
-from hermfast._threads import Job, run_jobs
-from hermfast._tiles import spans, tile_rows
+from hermfast._core.backends import Backend
+from hermfast._core.gpu import to_host
+from hermfast._core.threads import Job, run_jobs
+from hermfast._core.tiles import spans, tile_rows
 from hermfast.contrast import Objective
 from hermfast.key import Key, Part, stream, with_part
-from hermfast.learners.cpu_feed import tiles
-from hermfast.learners.cuda_feed import Feed, launch_rows
-from hermfast.learners.engine import OnWork
-from hermfast.learners.fingerprints import task_digest
+from hermfast.learners.loop.cpu_feed import tiles
+from hermfast.learners.loop.cuda_feed import Feed, launch_rows
+from hermfast.learners.loop.engine import OnWork
+from hermfast.learners.loop.fingerprints import task_digest
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space
 from hermfast.models.base import Task

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._checks import integer, number, one_of
-from hermfast._limits import MAX_REPLICAS, check_memory
+from hermfast._core.checks import integer, number, one_of
+from hermfast._core.limits import MAX_REPLICAS, check_memory
 from hermfast.key import OWN_SUBSTREAMS, Key, Role, with_role
 from hermfast.models.base import directions_of
 from hermfast.models.reduction import Reduction, reduction

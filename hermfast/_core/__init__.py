@@ -1,0 +1,1 @@
+"""What every part needs: checks, limits, back ends, threads, tiles, progress and signals."""

@@ -1,1 +1,0 @@
-"""Reading files, and the data sets that hermfast knows."""

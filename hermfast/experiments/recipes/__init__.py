@@ -1,0 +1,1 @@
+"""The released kinds of experiment: each one's keys, figure and summary."""

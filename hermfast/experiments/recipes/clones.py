@@ -1,0 +1,141 @@
+"""Training on clones and testing on real data, and the reverse."""
+
+import warnings
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from pydantic import Field
+
+from hermfast._core.samples import host_samples
+from hermfast._core.text import aligned
+from hermfast.experiments.recipes.parts.file_reading import FileReading
+from hermfast.experiments.runner import NetworkExperiment, Run
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings.schema import Count, Table, distinct
+from hermfast.io.readers.fashion import fashion_mnist
+from hermfast.io.readers.labelled import read_samples, rows_of_class, some_classes
+from hermfast.io.readers.scales import column_units
+from hermfast.models.base import Task
+from hermfast.models.clones import CLONE_KINDS, clone
+from hermfast.models.dataset import Dataset
+from hermfast.plotting import figures
+from hermfast.result import Result
+from hermfast_kernels.types import Array
+
+_REAL = "real"
+_SQUEEZE = 5  # a column whose range is below a fifth of the shared scale is hardly seen
+
+
+class Labels(Table):
+    file: str
+
+
+class Data(FileReading):
+    """Fashion-MNIST, or the rows of ``file`` with their ``labels`` or ``label_column``."""
+
+    classes: Annotated[list[float | str], Field(min_length=2, max_length=2)]
+    folder: str | None = None
+    labels: Labels | None = None
+    label_column: str | int | None = None
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    scale_columns: bool | None = None  # unset is false, with a warning where that looks wrong
+
+
+class Settings(NetworkExperiment):
+    data: Data
+    clones: list[str] = list(CLONE_KINDS)  # noqa: RUF012 (pydantic copies defaults)
+    clip: bool = False
+    degree: Count = 3
+
+    def runs(self, context: Context) -> list[Run]:
+        seen, unseen = self._splits()
+        clones: dict[str, Task] = {
+            kind: clone(*seen, kind=kind, clip=self.clip, degree=self.degree)
+            for kind in distinct("clones", self.clones)
+        }
+        tasks, tests = clones | {_REAL: Dataset(*seen)}, clones | {_REAL: Dataset(*unseen)}
+        return [
+            Run({"trained_on": name}, r, self.new_network(tasks[name].dim, r), tasks[name], tests)
+            for name, r in product(tasks, self.replica_ids)
+        ]
+
+    def _splits(self) -> list[tuple[Array, Array]]:
+        """Training and test rows of the two classes, labelled −1 and +1."""
+        data = self.data
+        sources = sum(source is not None for source in (data.labels, data.label_column))
+        if sources != (0 if data.file is None else 1):
+            raise ValueError(
+                "data.file must be given together with one of data.labels.file and "
+                "data.label_column"
+            )
+        if data.file is None:
+            if data.scale_columns:
+                raise ValueError("data.scale_columns needs data.file")
+            return [
+                self._pair(*fashion_mnist(split, folder=data.folder)) for split in ("train", "test")
+            ]
+        options = data.read_options()._replace(labels=data.label_column)
+        label_file = None if data.labels is None else Path(data.labels.file)
+        values, _, classes = read_samples(data.file, options, label_file)
+        assert classes is not None
+        x, y = self._pair(host_samples(values.reshape(len(values), -1)), classes)
+        order = np.random.default_rng(self.seed).permutation(len(x))
+        held, kept = np.split(order, [max(1, round(data.test_share * len(x)))])
+        if data.scale_columns is None and values.ndim == 2:  # an image's pixels share their unit
+            _warn_of_mixed_scales(x[kept])
+        # Shifted and scaled, so that lr need not follow the data's units.
+        if data.scale_columns:
+            offset, scale = column_units(x[kept])
+            x = (x - offset) / scale
+        else:
+            x = (x - x[kept].mean()) / (x[kept].std() or 1)
+        return [(x[kept], y[kept]), (x[held], y[held])]
+
+    def _pair(self, x: Array, y: Array) -> tuple[Array, Array]:
+        first, second = (rows_of_class(y, label) for label in self.data.classes)
+        if not first.any() or not second.any() or (first & second).any():
+            raise ValueError(
+                f"data.classes must be two of the labels {some_classes(y)}, got {self.data.classes}"
+            )
+        return x[first | second], np.where(second[first | second], 1, -1)
+
+    def draw(self, result: Result) -> Figure:
+        figure, (left, right) = figures.panels(2, sharey=True)
+        samples, real = result.samples[1:], result.select(trained_on=_REAL)
+        for i, name in enumerate(result.error):
+            shade = "0.1" if name == _REAL else figures.colour(i)
+            figures.band(
+                left, samples, result.select(trained_on=name).error[_REAL][:, 1:], shade, name
+            )
+            figures.band(right, samples, real.error[name][:, 1:], shade)
+        for axes, text in (
+            (left, "(a) trained on each, tested on real data"),
+            (right, "(b) trained on real data, tested on each"),
+        ):
+            axes.set(xscale="log", xlabel="training samples", ylim=(0, None))
+            figures.title(axes, text)
+        left.set_ylabel("test error")
+        figures.legend(figure, 5)
+        return figure
+
+    def summary(self, result: Result) -> str:
+        lines: list[list[Any]] = [["trained on", *result.error]]
+        for name in result.error:
+            errors = result.select(trained_on=name).error.values()
+            lines.append([name, *(f"{error[:, -1].mean():.3f}" for error in errors)])
+        return f"{aligned(lines)}\nMean final error, with a column for each test"
+
+
+def _warn_of_mixed_scales(x: Array) -> None:
+    ranges = np.ptp(x, axis=0)
+    narrowest = ranges[ranges > 0].min(initial=np.inf)
+    if (shared := x.std()) > _SQUEEZE * narrowest:
+        warnings.warn(
+            f"all columns are divided by one scale, {shared:.3g}, which hides one whose whole "
+            f"range is {narrowest:.3g}; set data.scale_columns to true to scale each by itself, "
+            "or to false to keep one scale",
+            stacklevel=2,
+        )

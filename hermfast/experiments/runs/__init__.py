@@ -1,0 +1,1 @@
+"""The folder of one run, and its checkpoints."""

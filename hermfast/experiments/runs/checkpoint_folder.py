@@ -1,0 +1,80 @@
+"""The checkpoints of one run of an experiment, with the note that says whose they are."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hermfast.experiments.experiment import Experiment
+from hermfast.experiments.runs.context import CHECKPOINT_NAMES
+from hermfast.experiments.runs.file_names import NOTE
+from hermfast.experiments.settings.toml_files import look_up
+from hermfast.io.files import remove_leftovers
+from hermfast.io.identity import mismatch
+from hermfast.learners.loop.checkpoint import read_checkpoint
+from hermfast.store import load, save
+
+
+class CheckpointFolder:
+    """Touches only its own files, since the folder may have been the user's before."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.note = path / NOTE
+
+    def pieces(self) -> list[Path]:
+        return sorted(self.path.glob(CHECKPOINT_NAMES))
+
+    def write_note(self, identity: dict[str, Any], finished: bool) -> None:
+        save(self.note, {"settings": identity, "finished": finished})
+
+    def mismatch(self, experiment: Experiment, identity: dict[str, Any]) -> str:
+        """Why this experiment cannot go on from what is here; empty if it can."""
+        note = load(self.note)
+        free = ["title", *experiment.length_keys()]
+        if changed := mismatch(note["settings"], identity, free):
+            return f"holds a run with other settings: {changed}"
+        shortened = _shortened(note["settings"], experiment)
+        for piece in self.pieces():
+            reached = read_checkpoint(piece)["state"].get("step", 0)
+            if reached > experiment.last_step(piece.name):
+                return f"holds a longer run, which reached step {reached:,}{shortened}"
+        # A short piece may have kept nothing, but the run's result stands for its work.
+        return f"holds a longer run{shortened}" if note["finished"] and shortened else ""
+
+    def holds_unfinished(self, identity: dict[str, Any]) -> bool:
+        """Whether this very command was stopped here."""
+        with suppress(OSError, ValueError):  # absent or damaged
+            note = load(self.note)
+            return not note["finished"] and not mismatch(note["settings"], identity)
+        return False
+
+    def is_sound(self) -> bool:
+        with suppress(ValueError):
+            return all(read_checkpoint(piece) for piece in self.pieces())
+        return False
+
+    def clear(self) -> None:
+        """The folder goes too, if nothing else is in it."""
+        for path in (*self.pieces(), self.note):
+            remove_leftovers(path)
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def replace_with(self, other: "CheckpointFolder") -> None:
+        """The note goes first and comes last, so that it never stands over another run's pieces."""
+        for path in (self.note, *self.pieces()):
+            path.unlink(missing_ok=True)
+        for path in (*other.pieces(), other.note):
+            os.replace(path, self.path / path.name)
+
+
+def _shortened(recorded: dict[str, Any], experiment: Experiment) -> str:
+    """Such as ": steps was 9, and is now 4"; empty if no length is below the recorded one."""
+    document = experiment.document()
+    for key in experiment.length_keys():
+        before, now = look_up(recorded, key), look_up(document, key)
+        if before is not None and now is not None and now < before:
+            return f": {key} was {before}, and is now {now}"
+    return ""

@@ -1,0 +1,172 @@
+"""The container behind every saved file, which docs/formats.md describes."""
+
+import io
+import json
+import platform
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Mapping
+from typing import IO, Any, NamedTuple, TypeAlias
+
+import numba
+import numpy as np
+
+from hermfast._core.checks import real_array
+from hermfast._core.gpu import on_gpu
+from hermfast._version import __version__
+from hermfast.io.files import PathLike, reading
+from hermfast_kernels.types import Array
+
+FORMAT_VERSION = 1
+_HEADER = "header"
+
+
+class Codec(NamedTuple):
+    """How one class becomes named fields, and how they become an instance again."""
+
+    cls: type
+    split: Callable[[Any], dict[str, Any]]
+    build: Callable[..., Any]
+
+
+Codecs: TypeAlias = Mapping[str, Codec]
+
+
+def attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
+    return lambda obj: {name: getattr(obj, name) for name in names}
+
+
+def plain_codec(cls: type, *names: str) -> Codec:
+    """For a class whose arguments are also its attributes."""
+    return Codec(cls, attributes(*names), cls)
+
+
+class ForeignFileError(ValueError):
+    """A sound archive, but of another program or of a later version."""
+
+
+class UnknownKindError(ForeignFileError):
+    """It holds a class that the reader was not given."""
+
+
+def write_archive(file: IO[bytes], obj: object, codecs: Codecs) -> None:
+    arrays: dict[str, Array] = {}
+    content = _encode(obj, "", arrays, codecs)
+    header = {
+        "format": "hermfast",
+        "version": FORMAT_VERSION,
+        "kind": content["kind"] if isinstance(content, dict) else "value",
+        "libraries": library_versions(),
+        "content": content,
+    }
+    arrays[_HEADER] = np.array(json.dumps(header, allow_nan=False))
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(path: PathLike | IO[bytes], codecs: Codecs, without: Collection[str] = ()) -> Any:
+    """``without`` names entries of a saved dict that need not be read."""
+    with reading(path) as file:
+        if file.read(4) != b"PK\x03\x04":
+            raise ValueError(f"{path} is not a hermfast file: it is not an .npz archive")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                content = _read_header(archive)["content"]
+                for name in without:
+                    content["fields"].pop(name, None)
+                return _decode(content, archive, codecs)
+        except ForeignFileError as error:
+            raise type(error)(f"{path} {error}") from None
+        except _DAMAGE as error:
+            raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+
+
+def library_versions() -> dict[str, str]:
+    return {
+        "hermfast": __version__,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "numba": numba.__version__,
+    }
+
+
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, LookupError, AttributeError, OverflowError),
+)
+
+
+def _encode(obj: Any, place: str, arrays: dict[str, Array], codecs: Codecs) -> Any:
+    """JSON for an object. Its arrays are added to ``arrays``, named by their place in it."""
+
+    def children(items: Any) -> dict[str, Any]:
+        return {
+            k: _encode(v, f"{place}.{k}" if place else str(k), arrays, codecs) for k, v in items
+        }
+
+    if on_gpu(obj):
+        obj = real_array(place or "obj", obj)
+    if isinstance(obj, np.generic):
+        obj = obj.item()
+    if isinstance(obj, float) and not np.isfinite(obj):
+        return {"kind": "float", "value": str(obj)}
+    if obj is None or isinstance(obj, bool | int | float | str):
+        return obj
+    if type(obj) is np.ndarray and not obj.dtype.hasobject:
+        name = re.sub(r"[^\w.+=, -]", "_", place) or "array"
+        while name in arrays or name == _HEADER:
+            name += "_"
+        arrays[name] = obj
+        return {"kind": "array", "name": name}
+    if isinstance(obj, list | tuple):
+        return {"kind": "list", "items": list(children(enumerate(obj)).values())}
+    if isinstance(obj, dict) and all(isinstance(name, str) for name in obj):
+        return {"kind": "dict", "fields": children(obj.items())}
+    for kind, codec in codecs.items():
+        if type(obj) is codec.cls:
+            return {"kind": kind, "fields": children(codec.split(obj).items())}
+    raise TypeError(
+        f"cannot save {type(obj).__name__}{f' at {place}' if place else ''}: a file holds only "
+        "hermfast's own sources, networks, keys and results, arrays, numbers, strings, and lists "
+        "and dicts with string keys. Leave it out, or save its settings in its place"
+    )
+
+
+def _decode(node: Any, archive: zipfile.ZipFile, codecs: Codecs) -> Any:
+    if not isinstance(node, dict):
+        return node
+    kind = node["kind"]
+    if kind == "float":
+        return float(node["value"])
+    if kind == "array":
+        return _read_array(archive, node["name"])
+    if kind == "list":
+        return [_decode(item, archive, codecs) for item in node["items"]]
+    if kind != "dict" and kind not in codecs:
+        raise UnknownKindError(
+            f"holds a {kind}, which hermfast {__version__} does not know; upgrade it"
+        )
+    values = {name: _decode(child, archive, codecs) for name, child in node["fields"].items()}
+    return values if kind == "dict" else codecs[kind].build(**values)
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
+    # Reading the bytes first checks their CRC before any declared shape is believed.
+    return np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
+
+def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+    if f"{_HEADER}.npy" not in archive.namelist():
+        raise ForeignFileError("is not a hermfast file: it has no header; try numpy.load")
+    header = json.loads(_read_array(archive, _HEADER).item())
+    if not isinstance(header, dict) or header.get("format") != "hermfast":
+        raise ForeignFileError("is not a hermfast file: its header is of another format")
+    if header["version"] > FORMAT_VERSION:
+        raise ForeignFileError(
+            f"has format version {header['version']}, and hermfast {__version__} reads up to "
+            f"{FORMAT_VERSION}; upgrade it"
+        )
+    return header

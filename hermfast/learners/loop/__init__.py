@@ -1,0 +1,1 @@
+"""The one training loop: its engines' contract, its checkpoints and its records."""

@@ -1,0 +1,28 @@
+"""Reading a task tile by tile on the CPU."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hermfast._core.backends import CPU
+from hermfast._core.tiles import spans
+from hermfast.key import Key
+from hermfast.models.base import Task, fill_in_place
+from hermfast_kernels.cpu.matmul import aligned_zeros
+from hermfast_kernels.types import Array
+
+
+def tiles(
+    name: str, task: Task, key: Key, dtype: np.dtype, first: int, last: int, tile: int
+) -> Iterator[tuple[slice, Array, Array]]:
+    """Rows ``first`` to ``last`` of a task, checked, in one reused buffer."""
+    x = aligned_zeros((min(tile, last - first), task.dim), dtype)
+    y = np.zeros(len(x), dtype)
+    for span in spans(first, last, tile):
+        rows = span.stop - span.start
+        fill_in_place(task, x[:rows], y[:rows], key, span.start)
+        yield (
+            span,
+            CPU.finite_tile(f"the {name}'s x", x[:rows], dtype, span.start),
+            CPU.finite_tile(f"the {name}'s y", y[:rows], dtype, span.start),
+        )

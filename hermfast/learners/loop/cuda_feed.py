@@ -1,0 +1,109 @@
+"""Filling one tile for each of many replicas on the GPU."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast._core.backends import Backend
+from hermfast._core.tiles import spans
+from hermfast.key import Key, Part, checked_start, stream, with_part
+from hermfast.models.base import Model, Task, fill_in_place
+from hermfast.models.classification import (
+    OneClass,
+    class_part,
+    is_two_classes,
+    write_labels,
+)
+from hermfast.models.pipeline import fused_table
+from hermfast_kernels.types import Array
+
+_TILE_VALUES = 1 << 27  # over all the replicas of a launch
+_TILE_ROWS = 1 << 15  # the steps of one replica run in turn, and Ctrl-C waits for the launch
+
+
+def launch_rows(replicas: int, dim: int) -> int:
+    """The most rows that each replica should get in one launch."""
+    return max(1, min(_TILE_ROWS, _TILE_VALUES // (replicas * dim)))
+
+
+class _Class(NamedTuple):
+    label: int
+    tables: Array  # one for each replica
+
+
+class Feed:
+    """Replica r reads ``tasks[r]`` with ``keys[r]``; the keys differ only in their replica.
+
+    Classes whose columns are independent take one launch for all replicas, whatever their
+    coefficients. Any other task is asked through its ``fill``, replica by replica.
+    """
+
+    def __init__(
+        self, cuda: Backend, name: str, tasks: Sequence[Task], keys: Sequence[Key], dtype: np.dtype
+    ) -> None:
+        self._cuda, self._name, self._tasks, self._keys = cuda, name, tasks, keys
+        self._sampling = cuda.kernels("sampling")
+        self._ids = cuda.kernel_input(np.array([key.replica for key in keys]), np.dtype(np.int64))
+        self._dtype, self._classes = dtype, self._stacked_classes(dtype)
+
+    def tiles(
+        self, first: int, last: int, tile: int, alive: Array
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """x (replicas, rows, dim) and y (replicas, rows), in one reused buffer.
+
+        Refuses NaN and infinity in the replicas that the host vector ``alive`` flags just then.
+        """
+        count, dim = len(self._tasks), self._tasks[0].dim
+        most = count * min(tile, last - first)
+        inputs, labels = (self._cuda.empty((most * n,), self._dtype) for n in (dim, 1))
+        for span in spans(first, last, tile):
+            rows = span.stop - span.start
+            x = inputs[: count * rows * dim].reshape(count, rows, dim)
+            y = labels[: count * rows].reshape(count, rows)
+            self._fill(x, y, span.start, alive)
+            yield span, x, y
+
+    def _fill(self, x: Array, y: Array, start: int, alive: Array) -> None:
+        if self._classes:
+            self._fill_together(x, y, checked_start(start, *x.shape[1:]))
+        else:
+            for r, (task, key) in enumerate(zip(self._tasks, self._keys, strict=True)):
+                fill_in_place(task, x[r], y[r], key, start)
+        for label, values in (("x", x), ("y", y)):
+            if self._cuda.kernels("finite").first_nonfinite(values.reshape(-1)) >= 0:
+                for r in np.flatnonzero(alive).tolist():
+                    self._cuda.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
+
+    def _fill_together(self, x: Array, y: Array, start: int) -> None:
+        key, mixed = self._keys[0], len(self._classes) > 1
+        if mixed:
+            words = self._cuda.empty(y.shape, np.uint32)
+            self._sampling.words_replicas(
+                words, stream(with_part(key, Part.LABELS)), self._ids, start
+            )
+            write_labels(y, words)
+        else:
+            y[...] = self._classes[0].label
+        for label, tables in self._classes:
+            own, where = stream(with_part(key, class_part(label))), (y == label) if mixed else None
+            self._sampling.sample_replicas(x, own, self._ids, start, tables, where)
+
+    def _stacked_classes(self, dtype: np.dtype) -> list[_Class]:
+        """Empty unless every replica's classes can be sampled by the fused kernel alone."""
+        models = [_classes(task) for task in self._tasks]
+        if any(list(classes) != list(models[0]) for classes in models):
+            return []
+        tables = {
+            label: [fused_table(classes[label], self._cuda, dtype) for classes in models]
+            for label in models[0]
+        }
+        if any(table is None for row in tables.values() for table in row):
+            return []
+        return [_Class(label, self._sampling.stack_tables(row)) for label, row in tables.items()]
+
+
+def _classes(task: Any) -> dict[int, Model]:
+    if is_two_classes(task):
+        return {-1: task.negative, 1: task.positive}
+    return {task.label: task.model} if type(task) is OneClass else {}

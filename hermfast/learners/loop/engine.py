@@ -1,0 +1,80 @@
+"""What the training loop asks of a learner."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hermfast.learners.loop.scores import Scores
+from hermfast_kernels.types import Array
+
+OnWork = Callable[[int], object]  # told how much work was just done, in the engine's own unit
+
+
+class Engine(ABC):
+    """Holds the state of every replica of one learner, on one device."""
+
+    tests: Sequence[str] = ()
+    directions: Sequence[str] = ()
+    samples_per_step = 1
+    step_work = 1  # what ``advance`` reports for one step of one replica
+    test_work = 0  # what ``test`` reports in all
+    advice = "try a smaller lr"
+
+    def __init__(self, replica_ids: Sequence[int]) -> None:
+        self.replica_ids = np.array(replica_ids, np.int64)
+        self.step = 0
+        # A step, or −1. Replicas that have either are skipped.
+        self.diverged_at = np.full(len(replica_ids), -1)
+        self.stopped_at = np.full(len(replica_ids), -1)
+
+    def running(self) -> list[int]:
+        return np.flatnonzero((self.diverged_at < 0) & (self.stopped_at < 0)).tolist()
+
+    @abstractmethod
+    def advance(self, step: int, on_work: OnWork) -> None:
+        """Train from ``self.step`` to ``step``, which the loop then assigns.
+
+        Stopping at a step must not change the path that training takes after it.
+        """
+
+    @abstractmethod
+    def learner(self, row: int) -> Any:
+        """One replica as it stands, for callbacks."""
+
+    @abstractmethod
+    def overlaps(self) -> Array:
+        """(replica, direction), on the host."""
+
+    @abstractmethod
+    def state(self) -> Any:
+        """Host copies of all that ``restore`` needs."""
+
+    @abstractmethod
+    def restore(self, state: Any) -> None:
+        """Go back to a state. The step, and who has diverged or stopped, are set already."""
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, Array]:
+        """Digests of the inputs that settings do not describe, such as "data"."""
+
+    @abstractmethod
+    def objects(self) -> dict[str, Any]:
+        """Descriptions of those inputs, which see what a few rows of data cannot."""
+
+    @abstractmethod
+    def weight_digest(self) -> Array:
+        """A digest of the learners as they stand."""
+
+    def corrections(self) -> list[str]:
+        """What version 0.1.0 got wrong in this run, from ``corrections``."""
+        return []
+
+    def test(self, on_work: OnWork) -> Scores:
+        """Score the replicas as they stand, with a leading replica axis."""
+        return Scores.unknown((len(self.replica_ids),), 0)
+
+    def weights(self) -> Array:
+        """``Result.weights``."""
+        return np.zeros((len(self.replica_ids), 0))

@@ -1,0 +1,27 @@
+"""A few numbers by which a checkpoint recognises data and weights, on any machine."""
+
+import numpy as np
+
+from hermfast._core.backends import Backend
+from hermfast.key import Key
+from hermfast.models.base import Task
+from hermfast.models.dataset import Dataset
+from hermfast_kernels.types import Array
+
+_PROBE_ROWS = 16
+
+
+def digest(values: Array) -> Array:
+    """Eight numbers that change with the values, but only by rounding if they do."""
+    flat = values.reshape(-1)
+    with np.errstate(all="ignore"):
+        sums = [float(flat[i::7].sum(dtype=float)) for i in range(7)]
+        return np.array([*sums, float(abs(flat[::3]).sum(dtype=float)) / max(flat.size, 1) ** 0.5])
+
+
+def task_digest(task: Task, on: Backend) -> Array:
+    """From its first rows, which is all that can be asked of a user's source."""
+    x, y = on.empty((_PROBE_ROWS, task.dim), float), on.empty((_PROBE_ROWS,), float)
+    task.fill(x, y, Key(0), 0)
+    whole = [task.x, task.y] if isinstance(task, Dataset) else []
+    return np.array([digest(values) / values.size**0.5 for values in (x, y, *whole)]).reshape(-1)

@@ -1,0 +1,85 @@
+"""Gathering a run's measurements."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hermfast._core.checks import as_list, real_array
+from hermfast._core.limits import check_memory
+from hermfast.learners.loop.engine import Engine, OnWork
+from hermfast.learners.loop.scores import Scores
+from hermfast_kernels.types import Array
+
+Callback: TypeAlias = Callable[[Any, int, int], Mapping[str, Any] | None]
+
+
+class Curves:
+    """Everything measured, with leading axes (replica, time)."""
+
+    def __init__(self, engine: Engine, times: Array) -> None:
+        self.times, self.shape = times, (len(engine.replica_ids), len(times))
+        tests = len(engine.tests)
+        self._check_room("the curves", tests * (tests + 6) + len(engine.directions))
+        self.scores = Scores.unknown(self.shape, len(engine.tests))
+        self.overlap = np.full((*self.shape, len(engine.directions)), np.nan)
+        self.measured: dict[str, Array] = {}
+        self.count = 0  # how many of the times have been measured
+
+    def state(self) -> dict[str, Any]:
+        """Views, which later measurements leave as they are."""
+        done = slice(None), slice(self.count)
+        return {
+            "times": self.times[: self.count],
+            "scores": {name: values[done] for name, values in self.scores._asdict().items()},
+            "overlap": self.overlap[done],
+            "measured": {name: values[done] for name, values in self.measured.items()},
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """``times`` must begin with the state's."""
+        self.count = len(state["times"])
+        done = slice(None), slice(self.count)
+        self.scores.put(done, Scores(**state["scores"]))
+        self.overlap[done] = state["overlap"]
+        for name, values in state["measured"].items():
+            self.measured[name] = np.full(self.shape + values.shape[2:], np.nan)
+            self.measured[name][done] = values
+
+    def measure(self, engine: Engine, callbacks: list[Callback], on_work: OnWork) -> None:
+        t = self.count
+        self.scores.put((slice(None), t), engine.test(on_work))
+        self.overlap[:, t] = engine.overlaps()
+        for r in np.flatnonzero(engine.diverged_at < 0).tolist():
+            for callback in callbacks:
+                self._record(r, t, callback(engine.learner(r), engine.step, r))
+        self.count += 1
+
+    def _check_room(self, what: str, values_each: int) -> None:
+        replicas, times = self.shape
+        sizes = f"replicas {replicas:,} and {times:,} points in at"
+        check_memory(f"{what}, for {sizes},", 8 * replicas * times * values_each)
+
+    def _record(self, r: int, t: int, returned: object) -> None:
+        if returned is None:
+            return
+        if not isinstance(returned, Mapping) or not all(isinstance(name, str) for name in returned):
+            raise TypeError(f"callback must return None or a mapping with names, got {returned!r}")
+        for name, raw in returned.items():
+            value = real_array(f"the callback's {name!r}", raw)
+            if name not in self.measured:
+                self._check_room(f"the callback's {name!r}", value.size)
+                self.measured[name] = np.full(self.shape + value.shape, np.nan)
+            if self.measured[name].shape[2:] != value.shape:
+                raise ValueError(
+                    f"the callback's {name!r} must keep its shape {self.measured[name].shape[2:]}, "
+                    f"got shape {value.shape}"
+                )
+            self.measured[name][r, t] = value
+
+
+def checked_callbacks(callback: Any) -> list[Callback]:
+    callbacks = [] if callback is None else as_list(callback)
+    if not all(map(callable, callbacks)):
+        raise TypeError(f"callback must be a function of (learner, step, row), got {callback!r}")
+    return callbacks

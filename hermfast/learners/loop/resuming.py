@@ -1,0 +1,128 @@
+"""What the training loop does when it has a checkpoint."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from hermfast.io.descriptions import Description
+from hermfast.io.files import PathLike
+from hermfast.io.identity import alike
+from hermfast.key import Key
+from hermfast.learners.loop.checkpoint import Checkpoint, Keeper, RunIdentity
+from hermfast.learners.loop.engine import Engine
+from hermfast.learners.loop.recording import Curves
+from hermfast.learners.network.corrections import ERROR_RULE, REVISION
+from hermfast_kernels.types import Array
+
+_LEG_SECONDS = 1.0  # the state is copied this often, and so an interruption loses no more
+_LEG_PER_COPY = 50  # but copying gets no more than this share of the time
+
+
+class Resumable:
+    """Cuts a run into legs, and hands the keeper the state between them.
+
+    An interruption can come at any point, so what is saved is the last such state.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint | PathLike, engine: Engine, key: Key, settings: Description
+    ) -> None:
+        self._engine = engine
+        self._keeper = Keeper(checkpoint, _identity(engine, key, settings))
+        self._start, self._stride = engine.weight_digest(), 1
+        self._leg, self._remembered = min(_LEG_SECONDS, self._keeper.every), time.monotonic()
+
+    def resume(self, steps: int, times: Array) -> Curves:
+        """Put the engine where the checkpoint is, with the measurements made so far."""
+        if (state := self._keeper.state) is None:
+            return Curves(self._engine, times)
+        if not (alike(state["start"], self._start) or alike(state["latest"], self._start)):
+            self._keeper.refuse("it had other initial weights")
+        if steps < state["step"]:
+            self._keeper.refuse(f"it is at step {state['step']} already, and steps is {steps}")
+        self._start, earlier = state["start"], state["curves"]["times"]
+        self._restore(state)
+        curves = Curves(self._engine, np.union1d(earlier, times[times >= state["step"]]))
+        curves.restore(state["curves"])
+        if self._keeper.revision < REVISION:
+            self._note_corrections(curves)
+        return curves
+
+    def _note_corrections(self, curves: Curves) -> None:
+        corrections = self._engine.corrections()
+        if ERROR_RULE in corrections:  # so that no curve mixes two rules
+            curves.scores.error[:] = np.nan
+        for correction in corrections:
+            warnings.warn(
+                f"{self._keeper.path} is from hermfast 0.1.0, which {correction}. The run goes on; "
+                f"to correct its first {self._engine.step:,} steps, start it afresh",
+                stacklevel=5,
+            )
+
+    def stops(self, goal: int, curves: Curves) -> Iterator[int]:
+        """Steps up to ``goal``, about a leg apart. The caller advances to each."""
+        while True:
+            if time.monotonic() - self._remembered >= self._leg / 2:
+                self.remember(curves)
+            first, began = self._engine.step, time.monotonic()
+            yield (last := min(goal, first + self._stride))
+            pace = max(self._leg, 0.01) / max(time.monotonic() - began, 1e-6)
+            if pace < 1 or last - first == self._stride:
+                self._stride = max(1, int((last - first) * min(pace, 16)))
+            if last == goal:
+                return
+
+    def remember(self, curves: Curves) -> None:
+        engine, began = self._engine, time.monotonic()
+        state = {
+            "step": engine.step,
+            "learners": engine.state(),
+            "diverged_at": engine.diverged_at.copy(),
+            "stopped_at": engine.stopped_at.copy(),
+            "curves": curves.state(),
+            "start": self._start,
+            "latest": engine.weight_digest(),
+        }
+        copying = _LEG_PER_COPY * (time.monotonic() - began)
+        self._leg = min(max(_LEG_SECONDS, copying), self._keeper.every)
+        self._keeper.update(state)
+        self._remembered = time.monotonic()
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        first = {"step": self._engine.step, "learners": self._engine.state()}
+        first |= {
+            name: getattr(self._engine, name).copy() for name in ("diverged_at", "stopped_at")
+        }
+        try:
+            with self._keeper.guarding():
+                yield
+        except KeyboardInterrupt:  # so that the same call, with the same networks, can go on
+            self._restore(self._keeper.state or first)
+            raise
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        engine = self._engine
+        engine.diverged_at[:], engine.stopped_at[:] = state["diverged_at"], state["stopped_at"]
+        engine.step = state["step"]
+        engine.restore(state["learners"])
+
+
+def _identity(engine: Engine, key: Key, settings: Description) -> RunIdentity:
+    checked = {
+        "key": repr(key),
+        **settings,
+        "replica_ids": engine.replica_ids.tolist(),
+        "tests": list(engine.tests),
+        "directions": list(engine.directions),
+    }
+    del checked["steps"]
+    if "replicas" in settings:  # the engine describes the networks
+        checked["replicas"] = [{"lr": replica["lr"]} for replica in settings["replicas"]]
+    return RunIdentity(
+        Description(checked, settings.defaults), engine.fingerprint(), engine.objects()
+    )

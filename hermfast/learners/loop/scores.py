@@ -1,0 +1,118 @@
+"""From a network's outputs on test rows to losses, errors and standard errors."""
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast._core.gpu import to_host
+from hermfast.models.base import Task, class_labels, strata
+from hermfast.models.classes import classes_among
+from hermfast.models.classification import OneClass
+from hermfast_kernels.types import Array
+
+
+class TestPlan(NamedTuple):
+    """Test sets cut into pieces, with a piece that several of them share listed once."""
+
+    sources: list[Task]  # one for each test
+    pieces: list[tuple[Task, int]]  # a source and its number of rows
+    tests: list[list[int]]  # for each test, the positions of its pieces
+    classes: list[tuple[float, ...] | None]  # for each test, their labels if they are known
+
+
+class Scores(NamedTuple):
+    """One measurement. The last axis, or last two, run over the tests."""
+
+    loss: Array
+    loss_se: Array
+    error: Array
+    gap_se: Array
+
+    @classmethod
+    def unknown(cls, leading: tuple[int, ...], tests: int) -> "Scores":
+        vectors = (np.full((*leading, tests), np.nan) for _ in range(3))
+        return cls._make([*vectors, np.full((*leading, tests, tests), np.nan)])
+
+    def put(self, index: object, scores: "Scores") -> None:
+        for target, values in zip(self, scores, strict=True):
+            target[index] = values  # type: ignore[call-overload]
+
+
+def plan_tests(tests: Sequence[Task], size: int, training: Task) -> TestPlan:
+    plan = TestPlan(list(tests), [], [], [_classes(test, training) for test in tests])
+    positions: dict[object, int] = {}
+    for task in tests:
+        plan.tests.append([])
+        for piece, rows in strata(task, size):
+            same = (id(piece.model), piece.label) if isinstance(piece, OneClass) else id(piece)
+            if same not in positions:
+                positions[same] = len(plan.pieces)
+                plan.pieces.append((piece, rows))
+            plan.tests[-1].append(positions[same])
+    return plan
+
+
+def _classes(test: Task, training: Task) -> tuple[float, ...] | None:
+    """A test that holds some of the classes that were trained on is judged among all of them."""
+    own, trained = class_labels(test), class_labels(training)
+    if own is None:
+        return None
+    is_subset = trained is not None and np.isin(own, trained).all()
+    return tuple(map(float, trained if trained is not None and is_subset else own))
+
+
+@np.errstate(all="ignore")  # a diverging network overflows, and one row has no variance
+def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
+    """Score each test from (f, y) on every piece. Pieces weigh equally within a test.
+
+    Rows run along the last axis, and are reduced on the device that holds them.
+    """
+    losses = [(f.astype(np.float64) - y) ** 2 for f, y in outputs]
+    means = [to_host(rows.mean(axis=-1)) for rows in losses]
+    scores = Scores.unknown(means[0].shape if means else (), len(plan.tests))
+    for i, test in enumerate(plan.tests):
+        scores.loss[..., i] = np.mean([means[p] for p in test], axis=0)
+        scores.error[..., i] = _errors([outputs[p] for p in test], plan.classes[i])
+        scores.loss_se[..., i] = _standard_error(losses[p] for p in test)
+        scores.gap_se[..., i, i] = 0
+    for (i, first), (j, second) in combinations(enumerate(plan.tests), 2):
+        if [losses[p].shape for p in first] == [losses[q].shape for q in second]:
+            se = _standard_error(losses[p] - losses[q] for p, q in zip(first, second, strict=True))
+        else:  # nothing to pair
+            se = np.hypot(scores.loss_se[..., i], scores.loss_se[..., j])
+        scores.gap_se[..., i, j] = scores.gap_se[..., j, i] = se
+    return scores
+
+
+def _errors(pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None) -> Array:
+    """For each replica, if the pieces have such an axis."""
+    on_host = [(to_host(f), to_host(y)) for f, y in pieces]
+    errors = np.empty(on_host[0][0].shape[:-1])
+    for r in np.ndindex(errors.shape):
+        own = [(f[r], y[r]) for f, y in on_host]
+        borders = _borders([y for _, y in own], classes)
+        errors[r] = np.mean([np.mean(_sides(f, borders) != _sides(y, borders)) for f, y in own])
+    return errors
+
+
+def _borders(labels: list[Array], classes: tuple[float, ...] | None) -> Array:
+    """Halfway between the classes' labels; or 0 alone, so that a regression is judged by sign."""
+    if classes is None:
+        found = classes_among(np.concatenate(labels))
+    else:
+        found = np.array(classes, labels[0].dtype)
+    if found is None or len(found) < 2:
+        return np.zeros(1)
+    return found[:-1] / 2 + found[1:] / 2
+
+
+def _sides(values: Array, borders: Array) -> Array:
+    return values > borders[0] if len(borders) == 1 else np.searchsorted(borders, values)
+
+
+def _standard_error(pieces: Iterable[Array]) -> Array:
+    """Of the mean of the means of independent pieces."""
+    variances = [to_host(rows.var(axis=-1)) / (rows.shape[-1] - 1) for rows in pieces]
+    return np.sqrt(np.sum(variances, axis=0)) / len(variances)

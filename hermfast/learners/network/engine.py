@@ -1,0 +1,147 @@
+"""What the two-layer network's engines share, whatever the device."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast._core.backends import Backend
+from hermfast.io.descriptions import describe
+from hermfast.key import Key
+from hermfast.learners.loop.engine import Engine, OnWork
+from hermfast.learners.loop.fingerprints import digest, task_digest
+from hermfast.learners.loop.scores import TestPlan
+from hermfast.learners.network.corrections import (
+    ERROR_RULE,
+    LOST_UPDATES,
+    judged_by_sign,
+    lost_updates,
+)
+from hermfast.learners.network.two_layer import (
+    TwoLayerNet,
+    assign_weights,
+    describe_network,
+    mark_diverged,
+    unit_cosines,
+)
+from hermfast.models.base import Task, directions_of
+from hermfast.models.codecs import SOURCES
+from hermfast_kernels.scalar.blocks import block_rows
+from hermfast_kernels.types import Array, Rates
+
+_TRAINING_COST = 2  # of a row, in test rows: the update costs as much as the forward pass
+
+
+class Replica(NamedTuple):
+    """One checked training run."""
+
+    net: TwoLayerNet
+    task: Task
+    rates: Rates
+    key: Key
+    tests: TestPlan
+
+
+class NetworkEngine(Engine):
+    """Trains its own copies of the weights, and writes them into the networks when it stops."""
+
+    on: Backend
+
+    def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
+        super().__init__([replica.key.replica for replica in replicas])
+        self.replicas, self.tests, self.samples_per_step = replicas, tests, batch_size
+        self.step_work = _TRAINING_COST * batch_size
+        self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
+        self._planted = [directions_of(replica.task) for replica in replicas]
+        self.directions = list(dict.fromkeys(name for named in self._planted for name in named))
+
+    def advance(self, step: int, on_work: OnWork) -> None:
+        running = self.running()
+        self._advance(step, lambda rows: on_work(_TRAINING_COST * rows))
+        for r in set(running) - set(self.running()):
+            mark_diverged(self.replicas[r].net)
+
+    @abstractmethod
+    def _advance(self, step: int, on_rows: OnWork) -> None:
+        """Train, and fill the networks. Weights that are not finite count as a divergence."""
+
+    def restore(self, state: list[dict[str, Array]]) -> None:
+        """The state holds the weights at the step's anchor."""
+        for replica, weights in zip(self.replicas, state, strict=True):
+            assign_weights(replica.net, weights)
+        self._repack()
+        self._advance(self.step, lambda _: None)
+        for r in np.flatnonzero(self.diverged_at >= 0).tolist():
+            mark_diverged(self.replicas[r].net)
+
+    @abstractmethod
+    def _repack(self) -> None:
+        """Take the networks' weights as the engine's own."""
+
+    def fingerprint(self) -> dict[str, Array]:
+        tasks = [replica.task for replica in self.replicas]
+        tests = [piece for replica in self.replicas for piece, _ in replica.tests.pieces]
+        digests = {
+            id(task): task_digest(task, self.on)
+            for task in {id(t): t for t in tasks + tests}.values()
+        }
+        return {
+            name: np.concatenate([[], *(digests[id(task)] for task in own)])
+            for name, own in (("training data", tasks), ("test data", tests))
+        }
+
+    def objects(self) -> dict[str, Any]:
+        objects = {"networks": [describe_network(replica.net) for replica in self.replicas]}
+        objects |= _described("task", [replica.task for replica in self.replicas])
+        for t, name in enumerate(self.tests):
+            sources = [replica.tests.sources[t] for replica in self.replicas]
+            objects |= _described(f"tests.{name}", sources)
+        return objects
+
+    def corrections(self) -> list[str]:
+        found = []
+        if any(lost_updates(r.net, r.rates, self.samples_per_step) for r in self.replicas):
+            found.append(LOST_UPDATES)
+        if any(judged_by_sign(labels) for r in self.replicas for labels in r.tests.classes):
+            found.append(ERROR_RULE)
+        return found
+
+    def weight_digest(self) -> Array:
+        nets = (replica.net for replica in self.replicas)
+        return np.array([[digest(net.W), digest(net.b), digest(net.a) + net.c] for net in nets])
+
+    def learner(self, row: int) -> TwoLayerNet:
+        return self.replicas[row].net
+
+    def overlaps(self) -> Array:
+        """The cosine of the unit that is best aligned with each direction, sign included."""
+        best = np.full((len(self.replicas), len(self.directions)), np.nan)
+        for r in filter(self._planted.__getitem__, self.running()):
+            cosines = unit_cosines(self.replicas[r].net, self._planted[r])
+            for name, column in zip(self._planted[r], cosines.T, strict=True):
+                best[r, self.directions.index(name)] = column[np.abs(column).argmax()]
+        return best
+
+
+def _described(name: str, tasks: list[Task]) -> dict[str, list[Any]]:
+    """The different tasks, each described once, and which of them each replica has."""
+    places: dict[str, int] = {}
+    described: list[Any] = []
+    place_of_object = {}
+    for task in {id(task): task for task in tasks}.values():
+        description = describe(task, SOURCES)
+        place_of_object[id(task)] = places.setdefault(repr(description), len(places))
+        if len(places) > len(described):
+            described.append(description)
+    return {name: described, f"{name} of replica": [place_of_object[id(task)] for task in tasks]}
+
+
+def anchor(step: int, batch_size: int) -> int:
+    """The row at which the block that holds ``step`` begins.
+
+    Rounding depends on where blocks start, so a run itself stops only there, and a copy takes
+    the last few steps.
+    """
+    rows = step * batch_size
+    return rows - rows % block_rows(batch_size)

@@ -1,0 +1,349 @@
+"""The two-layer network."""
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from hermfast._core.backends import DEVICES, Backend, backend, backend_of
+from hermfast._core.checks import float_dtype, integer, number, one_of, real_data
+from hermfast._core.gpu import on_gpu, to_host, waits_for_foreign
+from hermfast._core.limits import check_memory
+from hermfast._core.samples import inputs, labels
+from hermfast._core.tiles import spans, tile_rows
+from hermfast.io.archive import Codec, attributes
+from hermfast.io.descriptions import Description, defaults_of
+from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
+from hermfast.learners.network.rounding import warn_of_losing, watch_of
+from hermfast.models.classes import Classes, numbered
+from hermfast.result import DivergenceWarning
+from hermfast_kernels.scalar.activations import ACTIVATIONS
+from hermfast_kernels.scalar.blocks import CHUNK, block_rows
+from hermfast_kernels.types import Array, Rates
+
+LearningRate: TypeAlias = float | Mapping[str, float]
+
+PARAMETERS = ("W", "b", "a", "c")
+SCALE_EXPONENTS = {"mean-field": -1.0, "ntk": -0.5, "torch": 0.0}
+
+
+class _Weights:
+    """An attribute that can be edited in place or assigned, but keeps its shape and dtype."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, net: "TwoLayerNet", owner: type) -> Any:
+        return self if net is None else net._weights[self.name]
+
+    @waits_for_foreign
+    def __set__(self, net: "TwoLayerNet", value: ArrayLike) -> None:
+        held, given = net._weights[self.name], real_data(self.name, value)
+        if given.shape not in (held.shape, ()):
+            raise ValueError(f"{self.name} must have shape {held.shape}, got shape {given.shape}")
+        _assign(held, given)
+
+
+class TwoLayerNet:
+    """f(x) = scale · a·σ(W x + b) + c, with W (width, dim), b and a (width,), and a number c.
+
+    ``activation`` is "relu", "erf" or "tanh". ``parametrization`` sets the scale and the start:
+
+    - "mean-field": scale 1/width; W ~ N(0, 1/dim), a ~ N(0, 1), b = 0; c is never trained.
+    - "ntk": scale 1/√width; otherwise the same.
+    - "torch": scale 1; each layer uniform within ±1/√(its inputs), as ``torch.nn.Linear``.
+
+    With ``device="cuda"`` the weights are CuPy arrays, and start from the same values.
+    ``classes`` holds the names of the classes that it was trained on, if they had names.
+
+    >>> net = TwoLayerNet(2, 64, parametrization="ntk", rng=0)
+    >>> x = np.array([[1.0, 0.0], [-1.0, 0.0]] * 200)
+    >>> net.partial_fit(x, x[:, 0], lr=0.1).predict(x[:2]).round(2)
+    array([ 1., -1.], dtype=float32)
+    """
+
+    W = _Weights()
+    b = _Weights()
+    a = _Weights()
+    classes: Classes = None
+
+    def __init__(
+        self,
+        dim: int,
+        width: int,
+        *,
+        activation: str = "relu",
+        parametrization: str = "mean-field",
+        dtype: DTypeLike = np.float32,
+        device: str = "cpu",
+        rng: Rng = None,
+    ) -> None:
+        dim, width, dtype = integer("dim", dim, 1), integer("width", width, 1), float_dtype(dtype)
+        self.activation = one_of("activation", activation, ACTIVATIONS)
+        self.parametrization = one_of("parametrization", parametrization, SCALE_EXPONENTS)
+        on = backend(device)
+        what = f"a network of width {width} and dim {dim} in {dtype}"
+        on.check_room(what, width * dim, dtype)
+        check_memory(what, width * (dim + 2) * (8 + dtype.itemsize))  # it is drawn in float64
+        self.scale = float(width ** SCALE_EXPONENTS[parametrization])
+        key = with_role(Key.from_rng(rng), Role.WEIGHTS)
+        start = _initial_weights(dim, width, parametrization, key)
+        self._weights = {
+            name: on.xp.asarray(values.astype(dtype)) for name, values in start.items()
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"TwoLayerNet({self.dim}, {self.width}, activation={self.activation!r}, "
+            f"parametrization={self.parametrization!r}, dtype={self.dtype.name!r}, "
+            f"device={self.device!r})"
+        )
+
+    @property
+    def dim(self) -> int:
+        """The number of inputs."""
+        return self.W.shape[1]
+
+    @property
+    def width(self) -> int:
+        """The number of hidden units."""
+        return self.W.shape[0]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the weights, and of all arithmetic."""
+        return self.W.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the weights are: "cpu" or "cuda"."""
+        return backend_of(self.W).name
+
+    @property
+    def c(self) -> float:
+        """The output bias."""
+        return float(self._weights["c"][0])
+
+    @c.setter
+    def c(self, value: float) -> None:
+        self._weights["c"][0] = number("c", value)
+
+    def copy(self) -> Self:
+        """A network with its own copy of the weights."""
+        return self.to(self.device)
+
+    def to(self, device: str) -> Self:
+        """A copy on "cpu" or "cuda". This network stays where it is."""
+        on, moved = backend(one_of("device", device, DEVICES)), copy.copy(self)
+        moved._weights = {name: on.empty(w.shape, w.dtype) for name, w in self._weights.items()}
+        copy_weights(moved, self)
+        return moved
+
+    @waits_for_foreign
+    def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array:
+        """f at each row of x, (rows, dim), as (rows,): on the GPU if the network or x is.
+
+        ``threads`` is as in ``train``.
+        """
+        rows = inputs(x, self.dim)
+        on = backend_of(self.W, rows)
+        packed = pack(self, on)
+        network = on.kernels("network")
+        out = on.empty((len(rows),), self.dtype)
+
+        def fill(span: slice) -> None:
+            tile = on.finite_tile("x", rows[span], self.dtype, span.start)
+            network.predict(out[span], tile, packed, network.activity(packed))
+
+        on.for_each_tile(fill, len(rows), rows_per_tile(self), threads)
+        return out
+
+    def partial_fit(
+        self, x: ArrayLike, y: ArrayLike, *, lr: LearningRate, batch_size: int = 1
+    ) -> Self:
+        """One pass of SGD over the rows of x, (rows, dim), and y, (rows,), in order.
+
+        Each step descends the batch mean of (f − y)²; a short last batch is averaged over its own
+        rows. ``lr`` is a number, or a mapping from "W", "b", "a" and "c" to rates, in which 0 or
+        absence freezes one. Bad input leaves the weights untouched. Divergence warns with its
+        step and leaves NaN weights. It runs on the GPU if the network or the data are there.
+        y may name classes, as in ``Dataset``: those of the first call, unless ``self.classes``
+        lists them already.
+        """
+        rows = inputs(x, self.dim)
+        numbers, classes = numbered("y", y, self.classes)
+        targets = labels(numbers, len(rows))
+        steps = rates(self, lr)
+        batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
+        check_finite(self)
+        warn_of_absent_c([self], [lr])
+        watch = watch_of(self)
+        on = backend_of(self.W, rows, targets)
+        on.check_room(
+            f"batch_size {batch_size} at width {self.width}", batch_size * self.width, self.dtype
+        )
+        packed, sgd = pack(self, on), on.kernels("sgd")
+        work = sgd.workspace(packed, batch_size)
+        done = 0
+        for span in spans(0, len(rows), rows_per_tile(self, batch_size)):
+            x_tile = on.finite_tile("x", rows[span], self.dtype, span.start)
+            y_tile = on.finite_tile("y", targets[span], self.dtype, span.start)
+            if done == span.start:  # after a divergence, go on checking the input only
+                done += sgd.sgd(packed, x_tile, y_tile, batch_size, steps, work)
+        unpack(self, on, packed)
+        self.classes = classes
+        if done < len(rows) or not is_finite(self):
+            step = done // batch_size if done < len(rows) else -(-done // batch_size)
+            mark_diverged(self)
+            message = f"the network diverged at step {step}; try a smaller lr"
+            warnings.warn(message, DivergenceWarning, stacklevel=2)
+        else:
+            warn_of_losing(watch.losing(self, rows, targets, steps, batch_size))
+        return self
+
+
+def _from_fields(
+    activation: str,
+    parametrization: str,
+    scale: float,
+    W: Array,
+    b: Array,
+    a: Array,
+    c: float,
+    classes: list[str] | None = None,
+) -> TwoLayerNet:
+    width, dim = W.shape
+    kind: dict[str, Any] = {"activation": activation, "parametrization": parametrization}
+    net = TwoLayerNet(dim, width, dtype=W.dtype.name, rng=0, **kind)
+    net.scale, net.W, net.b, net.a = float(scale), W, b, a
+    net._weights["c"][0] = c  # NaN after a divergence, which assignment refuses
+    net.classes = None if classes is None else tuple(classes)
+    return net
+
+
+_FORM = "activation", "parametrization", "scale"
+NETWORK_CODEC = Codec(TwoLayerNet, attributes(*_FORM, *PARAMETERS, "classes"), _from_fields)
+
+
+def describe_network(net: TwoLayerNet) -> Description:
+    """All that decides its training, except the weights."""
+    settings = attributes("dim", "width", *_FORM)(net) | {"dtype": net.dtype.name}
+    # A record of version 0.1.0 has no scale, which therefore passes.
+    return Description(settings, defaults_of(TwoLayerNet) | {"scale": net.scale})
+
+
+def _initial_weights(dim: int, width: int, parametrization: str, key: Key) -> dict[str, Array]:
+    """Each parameter has its own sub-stream, so a wider network extends a narrower one."""
+    shapes = {"W": (width, dim), "b": (width,), "a": (width,), "c": (1,)}
+    weights = {name: np.zeros(shape) for name, shape in shapes.items()}
+    for offset, name in enumerate(PARAMETERS, OWN_SUBSTREAMS):
+        if parametrization == "torch":
+            words = np.empty(shapes[name], np.uint32)
+            key.substream(offset).fill_words(words)
+            weights[name] = ((words + 0.5) / 2**31 - 1) / np.sqrt(dim if name in "Wb" else width)
+        elif name in "Wa":
+            key.substream(offset).fill_normal(weights[name])
+            weights[name] /= np.sqrt(dim) if name == "W" else 1
+    return weights
+
+
+def rates(net: TwoLayerNet, lr: Any) -> Rates:
+    """The learning rates of W, b, a and c."""
+    if isinstance(lr, Mapping):
+        if not lr:
+            raise ValueError("lr must give a rate for at least one of W, b, a and c, got none")
+        for name in lr:
+            one_of("parameter in lr", name, PARAMETERS)
+        W, b, a, c = (number(f"lr[{name!r}]", lr.get(name, 0), 0) for name in PARAMETERS)
+    else:
+        W = b = a = c = number("lr", lr, 0)
+    return W, b, a, c if net.parametrization == "torch" else 0.0
+
+
+def training_bytes(net: TwoLayerNet) -> int:
+    """The network, the copy to go back to, and the one that the kernels train."""
+    return 3 * net.width * (net.dim + 2) * net.dtype.itemsize
+
+
+def check_batch_room(net: TwoLayerNet, batch_size: int) -> None:
+    """A step on the CPU holds each row of its batch, and every unit's value for it."""
+    what = f"batch_size {batch_size:,} at width {net.width:,} and dim {net.dim:,}"
+    padded = (net.width + 32) + (net.dim + 8)
+    check_memory(what, max(batch_size, CHUNK) * padded * net.dtype.itemsize)
+
+
+def warn_of_absent_c(nets: Sequence[TwoLayerNet], lrs: Sequence[LearningRate]) -> None:
+    """Once, from a public function, if a checked mapping gives a rate to a c that stays fixed."""
+    for net, lr in zip(nets, lrs, strict=True):
+        if isinstance(lr, Mapping) and lr.get("c", 0) > 0 and net.parametrization != "torch":
+            message = (
+                f"lr gives c a rate, but this {net.parametrization} network has no c to train; "
+                'leave c out of lr, or use parametrization="torch"'
+            )
+            warnings.warn(message, stacklevel=3)
+            return
+
+
+def rows_per_tile(net: TwoLayerNet, batch_size: int = 1) -> int:
+    return tile_rows(net.dim, (net.dim + 16) * net.width, block_rows(batch_size))
+
+
+def pack(net: TwoLayerNet, on: Backend) -> Any:
+    """A copy of the weights in the layout of a back end's kernels."""
+    activation = ACTIVATIONS[one_of("activation", net.activation, ACTIVATIONS)]
+    weights = (real_data(name, net._weights[name]) for name in PARAMETERS)
+    return on.kernels("network").pack_network(*weights, number("scale", net.scale), activation)
+
+
+def unpacked(net: TwoLayerNet, on: Backend, packed: Any) -> dict[str, Array]:
+    """Views of packed weights, in their public shapes."""
+    weights = on.kernels("network").unpack_network(packed, net.width, net.dim)
+    return dict(zip(PARAMETERS, weights, strict=True))
+
+
+def unpack(net: TwoLayerNet, on: Backend, packed: Any) -> None:
+    assign_weights(net, unpacked(net, on, packed))
+
+
+def assign_weights(net: TwoLayerNet, weights: Mapping[str, Array]) -> None:
+    """Copy into the network's own arrays."""
+    for name, values in weights.items():
+        _assign(net._weights[name], values)
+
+
+def _assign(target: Array, values: Array) -> None:
+    """Copy from either device."""
+    on = backend_of(target)
+    if on.name == "cpu":
+        target[...] = to_host(values)
+    else:
+        target[...] = values if on_gpu(values) else on.kernel_input(values, target.dtype)
+
+
+def unit_cosines(net: TwoLayerNet, directions: Mapping[str, Array]) -> Array:
+    """(width, direction) on the host, for unit vectors; 0 for a unit with no weights."""
+    W, vectors = to_host(net.W).astype(float), np.array(list(directions.values()))
+    lengths = np.maximum(np.linalg.norm(W, axis=1, keepdims=True), np.finfo(float).tiny)
+    return np.einsum("ij,kj->ik", W, vectors) / lengths  # BLAS would start threads
+
+
+def is_finite(net: TwoLayerNet) -> bool:
+    return all(np.isfinite(values).all() for values in net._weights.values())
+
+
+def copy_weights(target: TwoLayerNet, source: TwoLayerNet) -> None:
+    assign_weights(target, source._weights)
+
+
+def check_finite(net: TwoLayerNet) -> None:
+    if not is_finite(net):
+        raise ValueError("the network's weights must be finite to train; has it diverged before?")
+
+
+def mark_diverged(net: TwoLayerNet) -> None:
+    """Leave no weights that could pass for trained ones."""
+    for values in net._weights.values():
+        values[...] = np.nan

@@ -1,0 +1,182 @@
+"""Labels for the rows of one call that are different experiments, and not replicas."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hermfast.io.descriptions import Description, Numbers, describe, leaves
+from hermfast.key import Key
+from hermfast.learners.network.engine import Replica
+from hermfast.learners.network.two_layer import PARAMETERS, SCALE_EXPONENTS, describe_network
+from hermfast.models.codecs import SOURCES
+from hermfast_kernels.types import Array
+
+_NAMED = 3  # settings in one label; rows that differ in more are numbered
+_OURS = {codec.cls for codec in SOURCES.values()}
+_PLANTED = ("spike", "basis")
+_ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be aligned with
+
+
+def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
+    """``Result.labels`` for a call to ``train``."""
+    labels = _labels(
+        lr=_rate_column([dict(zip(PARAMETERS, r.rates, strict=True)) for r in replicas]),
+        network=_column("network", [_network(replica) for replica in replicas]),
+        **_data_columns(replicas),
+    )
+    # Rows that share their random numbers are there to be compared, as by their initial weights.
+    seen: Counter[tuple[Any, ...]] = Counter()
+    variants = []
+    for place in zip([replica.key.replica for replica in replicas], *labels.values(), strict=True):
+        variants.append(seen[place])
+        seen[place] += 1
+    return labels | _labels(variant=np.array(variants) if any(variants) else None)
+
+
+def labels_from_settings(settings: Mapping[str, Any]) -> dict[str, Array]:
+    """The labels that a Result's own settings can give: rates and networks, but no tasks."""
+    replicas = [entry for entry in settings.get("replicas", []) if isinstance(entry, dict)]
+    networks = [network_settings(entry["network"]) for entry in replicas if "network" in entry]
+    return _labels(
+        lr=_rate_column([entry["lr"] for entry in replicas]), network=_column("network", networks)
+    )
+
+
+def network_settings(text: str) -> dict[str, Any]:
+    """Those in a network's repr, except its device."""
+    dim, width = map(int, re.findall(r"\d+", text)[:2])
+    words = re.findall(r"(activation|parametrization|dtype)='([^']*)'", text)
+    return {"dim": dim, "width": width, **dict(words)}
+
+
+def _labels(**columns: Array | None) -> dict[str, Array]:
+    return {name: column for name, column in columns.items() if column is not None}
+
+
+def _rate_column(rates: list[Any]) -> Array | None:
+    """Numbers, if one number says all about each row."""
+    if all(rate == rates[0] for rate in rates):
+        return None
+    if not isinstance(rates[0], dict):
+        return np.array(rates)
+    shared = [rate["W"] for rate in rates]
+    is_single = all(r["W"] == r["b"] == r["a"] and r["c"] in (0, r["W"]) for r in rates)
+    if is_single and len({rate["c"] > 0 for rate in rates if rate["W"]}) == 1:
+        return np.array(shared)
+    trained = ([f"{name}={value}" for name, value in rate.items() if value] for rate in rates)
+    return np.array([", ".join(terms) or "0" for terms in trained])
+
+
+def _network(replica: Replica) -> dict[str, Any]:
+    net = replica.net
+    settings = dict(describe_network(net))
+    if net.scale == net.width ** SCALE_EXPONENTS[net.parametrization]:
+        del settings["scale"]  # it would only repeat the width
+    return settings
+
+
+def _data_columns(replicas: Sequence[Replica]) -> dict[str, Array | None]:
+    sources = [[replica.task, *replica.tests.sources] for replica in replicas]
+    places = [tuple(map(id, own)) for own in sources]
+    if len(set(places)) == 1:
+        return {}
+    laws = {place: _laws(own) for place, own in dict(zip(places, sources, strict=True)).items()}
+    tasks = _column("task", [laws[place][0] for place in places])
+    tests = _column("tests", [laws[place][1:] for place in places])
+    if tasks is not None and tests is not None:
+        follows_task = len(set(zip(tasks, tests, strict=True))) == len(set(tasks))
+        tests = None if follows_task else tests
+    return {"task": tasks, "tests": tests}
+
+
+def _laws(sources: list[Any]) -> list[Any]:
+    """One replica's task and tests, described so that a rotation of them all changes nothing."""
+    described = [describe(source, SOURCES) for source in sources]
+    tables = list(_tables(described))
+    planted = [(table, name) for table in tables for name in _PLANTED if name in table]
+    distinct = list(dict.fromkeys(repr(table[name]) for table, name in planted))
+    drawn = {repr(table[name]) for table, name in planted if _was_drawn(table.subject)}
+    arrays = (table.get(name) for table in tables for name in _ORIENTED)
+    is_oriented = any(isinstance(array, Numbers) and not array.is_uniform for array in arrays)
+    for table, name in planted:
+        directions = repr(table[name])
+        if directions in drawn or (len(distinct) == 1 and not is_oriented):
+            table[name] = distinct.index(directions)  # which tells shared ones from separate ones
+    for table in tables:
+        if type(table.subject) not in _OURS:
+            table |= _own_settings(table.subject)
+    return described
+
+
+def _tables(node: Any) -> Iterator[Description]:
+    if isinstance(node, Description):
+        yield node
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _tables(child)
+
+
+def _was_drawn(source: Any) -> bool:
+    return isinstance(getattr(source, "_origin", None), Key)
+
+
+def _own_settings(source: Any) -> dict[str, Any]:
+    """A user's source is known by its class and its attributes, without its directions."""
+    directions = getattr(source, "directions", {})
+    vectors = list(directions.values()) if isinstance(directions, Mapping) else []
+    settings = {"type": type(source).__name__, "class": _Address(type(source))}
+    for name, value in getattr(source, "__dict__", {"object": source}).items():
+        is_array = isinstance(value, np.ndarray)
+        is_direction = is_array and any(np.array_equal(value, vector) for vector in vectors)
+        if name != "directions" and not is_direction:
+            settings[name] = _attribute(value)
+    return settings
+
+
+def _attribute(value: Any) -> Any:
+    if value is None or isinstance(value, int | float | str | np.number):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return Numbers(value)
+    if isinstance(value, list | tuple):
+        return list(map(_attribute, value))
+    if isinstance(value, dict):
+        return {str(name): _attribute(item) for name, item in value.items()}
+    return _laws([value])[0] if type(value) in _OURS else _Address(value)
+
+
+class _Address:
+    """Stands for a value that is the same only if it is the very same object."""
+
+    text = ""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        return f"<{id(self._value)}>"
+
+
+def _column(name: str, descriptions: list[Any]) -> Array | None:
+    """For each row, the settings that set it apart; None if the rows are all alike."""
+    rows = [repr(description) for description in descriptions]
+    groups = {row: dict(leaves(tree)) for row, tree in zip(rows, descriptions, strict=True)}
+    if len(groups) <= 1:
+        return None
+    keys = dict.fromkeys(key for group in groups.values() for key in group)
+    differing = [key for key in keys if len({repr(g.get(key)) for g in groups.values()}) > 1]
+    texts = {row: _text(group, differing) for row, group in groups.items()}
+    if "" in texts.values() or len(set(texts.values())) < len(groups):
+        texts = {row: f"{name} {number}" for number, row in enumerate(groups, 1)}
+    return np.array([texts[row] for row in rows])
+
+
+def _text(settings: dict[str, Any], keys: list[str]) -> str:
+    """Empty if it cannot be said briefly."""
+    words = {key: getattr(settings[key], "text", settings[key]) for key in keys if key in settings}
+    if len(keys) > _NAMED or "" in words.values():
+        return ""
+    return ", ".join(f"{key}={word}" for key, word in words.items()) or "default"
