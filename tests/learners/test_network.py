@@ -44,6 +44,7 @@ def test_reference_gradients_match_finite_differences(activation, parametrizatio
     shares=st.tuples(*[st.sampled_from([1.0, 0.3, 0.0])] * 4),
     precision=st.sampled_from([(np.float32, 1e-5), (np.float64, 1e-13)]),
 )
+@pytest.mark.filterwarnings("ignore:lr gives c a rate")  # on purpose: such a c must stay put
 def test_kernels_match_the_reference(
     shape, batch_size, activation, parametrization, shares, precision
 ):
