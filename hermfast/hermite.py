@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.backends import Backend, backend
+from hermfast._core.backends import Backend, choose_backend
 from hermfast._core.checks import flag, integer, number, one_of, parameter, real_array, real_data
 from hermfast._core.gpu import waits_for_foreign
 from hermfast._core.limits import MAX_DEGREE, MAX_POINTS, check_memory
@@ -37,25 +37,25 @@ def evaluate(x: ArrayLike, coef: ArrayLike, *, device: str | None = None) -> Any
     """
     points, dtype = _points(x)
     table = parameter("coef", coef, tuple(range(1, 33)), "(degree + 1, ...)")
-    on = backend(device, points, coef)
-    out = on.empty((table[0].size, points.size), dtype)
+    backend = choose_backend(device, points, coef)
+    out = backend.empty((table[0].size, points.size), dtype)
     for i, series in enumerate(table.reshape(len(table), -1).T):
-        _evaluate_series(on, out[i], points.reshape(-1), trimmed(series))
+        _evaluate_series(backend, out[i], points.reshape(-1), trimmed(series))
     return out.reshape(table.shape[1:] + points.shape)[()]
 
 
-def _evaluate_series(on: Backend, out: Array, points: Array, series: Array) -> None:
-    dtype, coef = working_dtype(out.dtype, len(series) - 1), on.kernel_input(series, _DOUBLE)
+def _evaluate_series(backend: Backend, out: Array, points: Array, series: Array) -> None:
+    dtype, coef = working_dtype(out.dtype, len(series) - 1), backend.kernel_input(series, _DOUBLE)
 
     def fill(span: slice) -> None:
-        tile = on.kernel_input(points[span], dtype)
-        values = out[span] if dtype == out.dtype else on.empty(tile.shape, dtype)
-        on.kernels("hermite").evaluate(values, tile, coef)
+        tile = backend.kernel_input(points[span], dtype)
+        values = out[span] if dtype == out.dtype else backend.empty(tile.shape, dtype)
+        backend.hermite.evaluate(values, tile, coef)
         if dtype != out.dtype:
             with np.errstate(over="ignore"):
                 out[span] = values
 
-    on.for_each_tile(fill, len(out), tile_rows(1, 16 * len(coef)))
+    backend.for_each_tile(fill, len(out), tile_rows(1, 16 * len(coef)))
 
 
 @waits_for_foreign
@@ -76,14 +76,14 @@ def vander(
     k = np.arange(degree + 1.0)
     normalized = flag("normalized", normalized)
     gain, drop = (1 / np.sqrt(k + 1), np.sqrt(k / (k + 1))) if normalized else (np.ones_like(k), k)
-    on = backend(device, points)
-    gain, drop = on.kernel_input(gain, _DOUBLE), on.kernel_input(drop, _DOUBLE)
-    flat, out = points.reshape(-1), on.empty((points.size, len(k)), dtype)
+    backend = choose_backend(device, points)
+    gain, drop = backend.kernel_input(gain, _DOUBLE), backend.kernel_input(drop, _DOUBLE)
+    flat, out = points.reshape(-1), backend.empty((points.size, len(k)), dtype)
 
     def fill(span: slice) -> None:
-        on.kernels("hermite").vander(out[span], on.kernel_input(flat[span], dtype), gain, drop)
+        backend.hermite.vander(out[span], backend.kernel_input(flat[span], dtype), gain, drop)
 
-    on.for_each_tile(fill, len(out), tile_rows(len(k)))
+    backend.for_each_tile(fill, len(out), tile_rows(len(k)))
     return out.reshape(*(points.shape or (1,)), len(k))
 
 

@@ -99,15 +99,15 @@ class Key:
         """
         matrix = _as_rows(out, FLOATS)
         start = checked_start(start, *matrix.shape)
-        device = backend_of(out)
-        table = identity_table(device, out.dtype)
-        device.kernels("sampling").sample_units(matrix, stream(self), start, table, ALL_ROWS)
+        backend = backend_of(out)
+        table = identity_table(backend, out.dtype)
+        backend.sampling.sample_units(matrix, stream(self), start, table, ALL_ROWS)
 
     def fill_words(self, out: Array, start: int = 0) -> None:
         """As ``fill_normal``, with the raw uniform words, into a uint32 array."""
         matrix = _as_rows(out, ("uint32",))
         first = checked_start(start, *matrix.shape) * matrix.shape[1]
-        backend_of(out).kernels("sampling").random_words(matrix.reshape(-1), stream(self), first)
+        backend_of(out).sampling.random_words(matrix.reshape(-1), stream(self), first)
 
     def _with_field(self, shift: int, field: int) -> "Key":
         return replace(self, purpose=self.purpose & ~(0xF << shift) | field << shift)
@@ -173,11 +173,11 @@ def _as_rows(out: Any, dtypes: tuple[str, ...]) -> Array:
     return out[:, None] if out.ndim == 1 else out
 
 
-def identity_table(device: Backend, dtype: np.dtype) -> Array:
+def identity_table(backend: Backend, dtype: np.dtype) -> Array:
     """The unit table that leaves normals as they are."""
-    return _identity_tables.get(device, dtype, _identity_table)
+    return _identity_tables.get(backend, dtype, _identity_table)
 
 
-def _identity_table(device: Backend, dtype: np.dtype) -> Array:
+def _identity_table(backend: Backend, dtype: np.dtype) -> Array:
     parts = np.ones(1), np.zeros(1), np.array([[0.0, 1.0]])
-    return device.kernels("sampling").unit_table(*parts, dtype)
+    return backend.sampling.unit_table(*parts, dtype)

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import IO, Any
 
-from hermfast._core.backends import backend
+from hermfast._core.backends import choose_backend
 from hermfast.io.archive import Codec, attributes, read_archive, write_archive
 from hermfast.io.files import PathLike, writing
 from hermfast.learners.network.two_layer import NETWORK_CODEC, TwoLayerNet
@@ -52,7 +52,7 @@ def load(path: PathLike | IO[bytes], *, device: str = "cpu") -> Any:
     A file belongs to no device: the networks in it are placed on ``device``. ``save`` has an
     example.
     """
-    on_cpu = backend(device).name == "cpu"
+    on_cpu = choose_backend(device).uses_host_memory
     if isinstance(path, str | os.PathLike) and Path(path).is_dir():
         raise ValueError(
             f"{path} is a folder, and load reads one file. For a run, load "

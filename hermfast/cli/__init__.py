@@ -12,7 +12,7 @@ import typer
 from tqdm import tqdm
 from typer import Argument, Option
 
-from hermfast._core import gpu as _gpu
+from hermfast._core import gpu
 from hermfast._core.text import printable
 from hermfast._core.threads import thread_count
 from hermfast._version import __version__
@@ -54,7 +54,7 @@ def info(
     facts = library_versions() | {
         "file format": str(FORMAT_VERSION),
         "cpu": f"{platform.machine()}, {thread_count()} threads, {PANEL_BYTES}-byte panels",
-        "gpu": _gpu.describe(),
+        "gpu": gpu.describe(),
     }
     for name, value in facts.items():
         print(f"{name:<12} {value}")
@@ -91,7 +91,7 @@ def main(arguments: list[str] | None = None) -> int:
         problem = error.format_message()
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except (ValueError, TypeError, _gpu.DeviceError) as error:
+    except (ValueError, TypeError, gpu.DeviceError) as error:
         problem = str(error)
     except MemoryError as error:
         problem = f"memory ran out; ask for smaller sizes, or for more memory. {error}"

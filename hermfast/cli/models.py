@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from hermfast import cumulants
-from hermfast._core.backends import backend
+from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of
 from hermfast.cli.options import Overwrite, refuse_to_replace
 from hermfast.cli.sample_files import write_samples
@@ -41,7 +41,7 @@ def sample(
     rows = range(integer("--start", start), start + integer("-n", n, 0, _MAX_ROWS))
     key = Key.from_rng(integer("--seed", seed))
     source = _source(file, coef, dim)
-    write_samples(out, source, rows, key, float_dtype(dtype), backend(device).name)
+    write_samples(out, source, rows, key, float_dtype(dtype), choose_backend(device).name)
 
 
 def solve(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.backends import Backend, backend
+from hermfast._core.backends import Backend, choose_backend
 from hermfast._core.checks import (
     FLOATS,
     agreed_size,
@@ -109,11 +109,11 @@ class Model(Source):
         True
         """
         n, start = integer("n", n), integer("start", start)
-        on = backend(device, out)
-        x = _output("out", out, (n, self.dim), dtype, on)
+        backend = choose_backend(device, out)
+        x = _output("out", out, (n, self.dim), dtype, backend)
         key = seekable_key(rng, start)
         tile = tile_rows(self.dim, self.dim**2)
-        on.for_each_tile(
+        backend.for_each_tile(
             lambda span: fill_in_place(self, x[span], key, start + span.start), n, tile, threads
         )
         _check_range(self, start, x=x)
@@ -216,15 +216,15 @@ class Task(Source):
         n, start = integer("n", n), integer("start", start)
         if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
             raise TypeError(f"out must be a pair of arrays (x, y), got {type(out).__name__}")
-        on = backend(device, *(out or ()))
-        x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, on)
-        y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, on)
+        backend = choose_backend(device, *(out or ()))
+        x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, backend)
+        y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, backend)
         key = seekable_key(rng, start)
 
         def fill(span: slice) -> None:
             fill_in_place(self, x[span], y[span], key, start + span.start)
 
-        on.for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
+        backend.for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
         _check_range(self, start, x=x, y=y)
         return x, y
 
@@ -305,16 +305,16 @@ def _check_range(source: Source, start: int, **samples: Array) -> None:
 
 
 def _output(
-    name: str, out: Any, shape: tuple[int, ...], dtype: DTypeLike | None, on: Backend
+    name: str, out: Any, shape: tuple[int, ...], dtype: DTypeLike | None, backend: Backend
 ) -> Array:
     if out is None:
         precision = float_dtype(np.float32 if dtype is None else dtype)
-        if on.name == "cpu":
-            on.check_room(f"a sample of n = {shape[0]:,} rows", math.prod(shape), precision)
-        return on.empty(shape, precision)
+        if backend.uses_host_memory:
+            backend.check_room(f"a sample of n = {shape[0]:,} rows", math.prod(shape), precision)
+        return backend.empty(shape, precision)
     if on_gpu(out):
         out = as_cupy(name, out)
-    elif on.name == "cuda":
+    elif not backend.uses_host_memory:
         raise ValueError(f"{name} must be on the GPU to sample there, got {type(out).__name__}")
     check_output(name, out, FLOATS if dtype is None else (float_dtype(dtype).name,), shape)
     return out

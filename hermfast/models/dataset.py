@@ -48,8 +48,8 @@ class Dataset(Immutable, Task):
             raise ValueError(f"x must have at least one row, got shape {rows.shape}")
         numbers, self.classes = numbered("y", y, classes)
         targets = labels(numbers, len(rows))
-        on = backend_of(rows, targets)
-        self.x, self.y = _owned(on, "x", rows), _owned(on, "y", targets)
+        backend = backend_of(rows, targets)
+        self.x, self.y = _owned(backend, "x", rows), _owned(backend, "y", targets)
         self._copies = DeviceCache()
         self.dim, self.shuffle = rows.shape[1], flag("shuffle", shuffle)
 
@@ -62,26 +62,26 @@ class Dataset(Immutable, Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
         start = checked_start(start, len(x), 8)
-        on = backend_of(x)
-        inputs, targets = self._on(on)
+        backend = backend_of(x)
+        inputs, targets = self._data_on(backend)
         if self.shuffle:
-            order, own = on.empty((len(x),), np.int64), stream(with_part(key, Part.SHUFFLE))
-            on.kernels("shuffle").shuffled_rows(order, own, start, len(self))
+            order, own = backend.empty((len(x),), np.int64), stream(with_part(key, Part.SHUFFLE))
+            backend.shuffle.shuffled_rows(order, own, start, len(self))
         else:
-            order = on.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
+            order = backend.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
         with np.errstate(over="ignore"):  # the learner reports an infinity with its row
             x[:], y[:] = inputs[order], targets[order]
 
-    def _on(self, on: Backend) -> tuple[Array, Array]:
+    def _data_on(self, backend: Backend) -> tuple[Array, Array]:
         """The data on that device, uploaded once if need be."""
-        if on.name == "cpu" and backend_of(self.x).name == "cuda":
+        if backend.uses_host_memory and not backend_of(self.x).uses_host_memory:
             raise ValueError(
                 'this Dataset is on the GPU; use device="cuda", or build it from x.get()'
             )
-        return self._copies.get(on, self.x.dtype, self._uploaded)
+        return self._copies.get(backend, self.x.dtype, self._uploaded)
 
-    def _uploaded(self, on: Backend, dtype: np.dtype) -> tuple[Array, Array]:
-        return on.kernel_input(self.x, dtype), on.kernel_input(self.y, self.y.dtype)
+    def _uploaded(self, backend: Backend, dtype: np.dtype) -> tuple[Array, Array]:
+        return backend.kernel_input(self.x, dtype), backend.kernel_input(self.y, self.y.dtype)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         in_order = copy.copy(self)  # so that two data sets of one length are paired row by row
@@ -108,6 +108,6 @@ def same_rows(first: Dataset, second: Dataset) -> bool:
     return all(np.array_equal(to_host(one), to_host(other)) for one, other in pairs)
 
 
-def _owned(on: Backend, name: str, array: Array) -> Array:
+def _owned(backend: Backend, name: str, array: Array) -> Array:
     dtype = np.dtype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
-    return on.finite_tile(name, array.astype(dtype, order="C"), dtype)
+    return backend.finite_tile(name, array.astype(dtype, order="C"), dtype)

@@ -48,10 +48,10 @@ class TanhGenerator(PipelineModel):
 
     def fill(self, x: Array, key: Key, start: int) -> None:
         super().fill(x, key, start)
-        on = backend_of(x)
-        on.xp.tanh(x, out=x)
-        x *= on.kernel_input(self.scale, x.dtype)
-        x += on.kernel_input(self.offset, x.dtype)
+        backend = backend_of(x)
+        backend.xp.tanh(x, out=x)
+        x *= backend.kernel_input(self.scale, x.dtype)
+        x += backend.kernel_input(self.offset, x.dtype)
 
     def mean(self) -> Array:
         """(dim,), by quadrature."""

@@ -36,13 +36,13 @@ class Marginals(RowSampler):
         return np.append(direction @ self.mean(), cumulants_of(moments)[2:].sum(axis=1))
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
-        on, count = backend_of(x), len(self.x)
-        values = self._copies.get(on, self.x.dtype, self._columns)
-        words, rows = on.empty(x.shape, np.uint32), where if len(where) else slice(None)
+        backend, count = backend_of(x), len(self.x)
+        values = self._copies.get(backend, self.x.dtype, self._columns)
+        words, rows = backend.empty(x.shape, np.uint32), where if len(where) else slice(None)
         key.fill_words(words, start)
-        places = (words[rows].astype(np.int64) * count >> 32) + count * on.xp.arange(self.dim)
+        places = (words[rows].astype(np.int64) * count >> 32) + count * backend.xp.arange(self.dim)
         with np.errstate(over="ignore"):  # the learner reports an infinity with its row
             x[rows] = values[places].astype(x.dtype, copy=False)
 
-    def _columns(self, on: Backend, dtype: np.dtype) -> Array:
-        return on.kernel_input(self.x.T.reshape(-1), dtype)
+    def _columns(self, backend: Backend, dtype: np.dtype) -> Array:
+        return backend.kernel_input(self.x.T.reshape(-1), dtype)

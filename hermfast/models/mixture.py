@@ -68,8 +68,8 @@ class Mixture(Immutable, Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
-        on, seeds = backend_of(x), np.empty((len(self.models), 2), np.uint32)
-        words = on.empty((len(x),), np.uint32)
+        backend, seeds = backend_of(x), np.empty((len(self.models), 2), np.uint32)
+        words = backend.empty((len(x),), np.uint32)
         with_part(key, Part.LABELS).fill_words(words, start)
         with_part(key, Part.CLASSES).fill_words(seeds)
         draws, shares = words.astype(np.int64), np.cumsum(np.append(0, self.weights))
@@ -79,7 +79,7 @@ class Mixture(Immutable, Task):
             y[own] = float(self.labels[k])
             self.models[k].fill_where(x, Key(low | high << 32, key.replica), start, own)
         if self.bounds is not None:
-            on.xp.clip(x, *on.kernel_input(self.bounds, x.dtype), out=x)
+            backend.xp.clip(x, *backend.kernel_input(self.bounds, x.dtype), out=x)
 
     def gaussian_equivalent(self) -> "Mixture":
         """The task with one Gaussian for each label, of the same mean and covariance."""

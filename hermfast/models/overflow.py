@@ -21,10 +21,10 @@ def near_overflow(values: Array) -> bool:
 
 def refuse_overflow(name: str, values: Array, start: int) -> None:
     """Read all of ``values``, (rows,) or (rows, dim), which begin at row ``start`` of a stream."""
-    on = backend_of(values)
+    backend = backend_of(values)
     try:
-        for span in spans(0, len(values), on.tile_scale * tile_rows(values[:1].size or 1)):
-            on.finite_tile(name, values[span], values.dtype, start + span.start)
+        for span in spans(0, len(values), backend.tile_scale * tile_rows(values[:1].size or 1)):
+            backend.finite_tile(name, values[span], values.dtype, start + span.start)
     except NotFiniteError as error:
         way_out = "sample with dtype float64, or " if values.dtype == np.float32 else ""
         raise NotFiniteError(f"{error}; {way_out}make the model's scale smaller") from None

@@ -69,12 +69,12 @@ class Law:
             self.mean @ inside, self.strength @ inside, noise, inside.T @ loadings, self.latent
         )
 
-    def for_kernels(self, on: Backend, dtype: np.dtype) -> planted.Law:
+    def for_kernels(self, backend: Backend, dtype: np.dtype) -> planted.Law:
         table = np.column_stack([self.mean, self.strength, self.noise, self.loadings])
         return planted.Law(
-            on.kernel_input(table, dtype),
+            backend.kernel_input(table, dtype),
             self.latent.kind,
-            on.kernel_input(self.latent.coef, dtype),
+            backend.kernel_input(self.latent.coef, dtype),
         )
 
 
@@ -126,17 +126,18 @@ class PlantedModel(RowSampler):
         cumulants = law.latent.cumulants(order, loadings[0], own @ law.strength)
         return cumulants + np.append([own @ law.mean, normal @ normal], np.zeros(order))[:order]
 
-    def _for_kernels(self, on: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
-        return self._prepared.get(on, dtype, self._prepare)
+    def _for_kernels(self, backend: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
+        return self._prepared.get(backend, dtype, self._prepare)
 
-    def _prepare(self, on: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
-        return on.kernel_input(self._basis, dtype), self._law.for_kernels(on, dtype)
+    def _prepare(self, backend: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
+        return backend.kernel_input(self._basis, dtype), self._law.for_kernels(backend, dtype)
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
-        on, start = backend_of(x), checked_start(start, *x.shape)
-        streams, plain = (key, key.substream(OWN_SUBSTREAMS)), identity_table(on, x.dtype)
-        sample = on.kernels("planted").sample_planted
-        sample(x, *map(stream, streams), start, plain, *self._for_kernels(on, x.dtype), where)
+        backend, start = backend_of(x), checked_start(start, *x.shape)
+        streams = stream(key), stream(key.substream(OWN_SUBSTREAMS))
+        plain = identity_table(backend, x.dtype)
+        basis, law = self._for_kernels(backend, x.dtype)
+        backend.planted.sample_planted(x, *streams, start, plain, basis, law, where)
 
 
 class PlantedEquivalent(PlantedModel):

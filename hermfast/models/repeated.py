@@ -50,18 +50,21 @@ class Repeated(Immutable, Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
-        on, size, start = backend_of(x), self.batch_size, checked_start(start, len(x), 1)
+        backend, size, start = backend_of(x), self.batch_size, checked_start(start, len(x), 1)
         rows = np.arange(start, start + len(x))
         rows = rows // (size * self.times) * size + rows % size
         needed, order = np.unique(rows, return_inverse=True)
-        inputs, labels = on.empty((len(needed), self.dim), x.dtype), on.empty(needed.shape, y.dtype)
+        inputs, labels = (
+            backend.empty((len(needed), self.dim), x.dtype),
+            backend.empty(needed.shape, y.dtype),
+        )
         # A tile that wraps around a large batch needs two stretches of it, not all between them.
         edges = np.flatnonzero(np.diff(needed, prepend=-2, append=-2) != 1).tolist()
         for first, last in pairwise(edges):
             fill_in_place(
                 self.task, inputs[first:last], labels[first:last], key, int(needed[first])
             )
-        x[:], y[:] = inputs[on.xp.asarray(order)], labels[on.xp.asarray(order)]
+        x[:], y[:] = inputs[backend.xp.asarray(order)], labels[backend.xp.asarray(order)]
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return strata(self.task, size)

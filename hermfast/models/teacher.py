@@ -73,11 +73,11 @@ class Teacher(Immutable, Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
         key.fill_normal(x, start)
-        on, dtype = backend_of(x), working_dtype(x.dtype, self._coef.shape[1] - 1)
-        packed, table = self._prepared.get(on, dtype, self._prepare)
-        terms = on.empty((len(x), len(self.basis)), dtype)
-        on.kernels("matmul").linear_map(terms, x.astype(dtype, copy=False), packed)
-        on.kernels("sampling").apply_units(terms, table)
+        backend, dtype = backend_of(x), working_dtype(x.dtype, self._coef.shape[1] - 1)
+        packed, table = self._prepared.get(backend, dtype, self._prepare)
+        terms = backend.empty((len(x), len(self.basis)), dtype)
+        backend.matmul.linear_map(terms, x.astype(dtype, copy=False), packed)
+        backend.sampling.apply_units(terms, table)
         y[:] = 0
         if self.noise:
             key.substream(OWN_SUBSTREAMS).fill_normal(y, start)
@@ -85,7 +85,7 @@ class Teacher(Immutable, Task):
         for k in range(len(self.basis)):  # in a fixed order, whatever the tile
             y += terms[:, k]
 
-    def _prepare(self, on: Backend, dtype: np.dtype) -> tuple[Array, Array]:
+    def _prepare(self, backend: Backend, dtype: np.dtype) -> tuple[Array, Array]:
         ones = np.ones(len(self.basis))
-        table = on.kernels("sampling").unit_table(ones, 0 * ones, self._coef, dtype)
-        return on.kernels("matmul").pack(self.basis, dtype), table
+        table = backend.sampling.unit_table(ones, 0 * ones, self._coef, dtype)
+        return backend.matmul.pack(self.basis, dtype), table

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from hermfast._core import gpu as _gpu
+from hermfast._core import gpu
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def runtime():
     # The simulator polls its threads, and would wait out the GIL's interval at every barrier.
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
-    yield _gpu.runtime()
+    yield gpu.runtime()
     sys.setswitchinterval(interval)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from hermfast._core.backends import backend
+from hermfast._core.backends import choose_backend
 from hermfast._core.limits import check_memory
 from hermfast._core.text import aligned
 from hermfast.cumulants.estimation import excess_kurtosis
@@ -60,7 +60,7 @@ class Settings(Experiment):
         unseen = patches(images, self.side, self.test_samples, key.substream(1))
 
         def fitted(components: int | None, rows: int) -> FastICA:
-            own = backend(self.device).kernel_input(x[:rows], x.dtype)
+            own = choose_backend(self.device).kernel_input(x[:rows], x.dtype)
             return fitted_ica(
                 own, components, max_iter=self.max_iter, random_state=key, threads=context.threads
             )

@@ -117,9 +117,9 @@ class FastICA(conventions.Estimator):
         """Data, (rows, dim), from components (rows, n_components)."""
         self._check_fitted()
         found = inputs(X, len(self.components_))
-        found = checked_rows("X", found, on := backend_of(found))
+        found = checked_rows("X", found, backend := backend_of(found))
         mixed = _affine(found, np.zeros(found.shape[1]), self.mixing_)
-        return mixed + on.kernel_input(self.mean_, found.dtype)
+        return mixed + backend.kernel_input(self.mean_, found.dtype)
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "components_"):
@@ -177,11 +177,11 @@ class FastICA(conventions.Estimator):
         return start
 
     def _step(self, x: Array) -> fixed_point.Step:
-        fun, options, on = self.fun, dict(self.fun_args or {}), backend_of(x)
+        fun, options, backend = self.fun, dict(self.fun_args or {}), backend_of(x)
         if callable(fun):
 
             def unfused(W: Array) -> Array:
-                projected = on.kernel_input(W, x.dtype) @ x.T
+                projected = backend.kernel_input(W, x.dtype) @ x.T
                 found = fun(projected[0] if self.algorithm == "deflation" else projected, **options)
                 if not isinstance(found, tuple | list) or len(found) != 2:
                     raise TypeError(
@@ -202,9 +202,12 @@ class FastICA(conventions.Estimator):
 
 def _affine(x: Array, mean: Array, matrix: Array) -> Array:
     """(x − mean) matrixᵀ, with no second copy of x."""
-    on = backend_of(x)
-    out = on.empty((len(x), len(matrix)), x.dtype)
-    centre, transposed = on.kernel_input(mean, x.dtype), on.kernel_input(matrix.T, x.dtype)
-    for span in spans(0, len(x), on.tile_scale * tile_rows(x.shape[1])):
+    backend = backend_of(x)
+    out = backend.empty((len(x), len(matrix)), x.dtype)
+    centre, transposed = (
+        backend.kernel_input(mean, x.dtype),
+        backend.kernel_input(matrix.T, x.dtype),
+    )
+    for span in spans(0, len(x), backend.tile_scale * tile_rows(x.shape[1])):
         out[span] = (x[span] - centre) @ transposed
     return out

@@ -25,15 +25,16 @@ class Solution(NamedTuple):
 
 def fused_step(x: Array, objective: Objective, threads: int) -> Step:
     """For contiguous x, (rows, dim), on either device. The threads change no bit of it."""
-    on = backend_of(x)
-    contrast, kernels = objective.for_kernels(on, x.dtype), on.kernels("ica")
-    tile = on.tile_scale * tile_rows(x.shape[1])
+    backend = backend_of(x)
+    contrast, kernels = objective.for_kernels(backend, x.dtype), backend.ica
+    tile = backend.tile_scale * tile_rows(x.shape[1])
     parts = list(spans(0, len(x), max(tile, -(-len(x) // _PARTS))))
 
     def step(W: Array) -> Array:
         totals = np.zeros((len(parts), *W.shape))
 
         def add(total: Array, part: slice) -> Job:
+            curvature: Array | float
             for span in spans(part.start, part.stop, 4 * tile):
                 if len(W) == 1:
                     moments, curvature, _ = kernels.one_unit_sums(x[span], W[0], contrast)
@@ -43,8 +44,8 @@ def fused_step(x: Array, objective: Objective, threads: int) -> Step:
                     total += moments - np.reshape(curvature, (-1, 1)) * W
                 yield 1
 
-        useful = max(1, x.size * len(W) // _PRODUCTS_PER_THREAD) if on.name == "cpu" else 1
-        run_jobs(map(add, totals, parts), min(threads, useful))
+        useful = max(1, x.size * len(W) // _PRODUCTS_PER_THREAD)
+        run_jobs(map(add, totals, parts), backend.useful_threads(min(threads, useful)))
         return totals.sum(axis=0) / len(x)
 
     return step

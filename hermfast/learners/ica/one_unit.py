@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.backends import Backend, backend
+from hermfast._core.backends import Backend, choose_backend
 from hermfast._core.checks import flag, float_dtype, integer, unit_vector
 from hermfast._core.limits import MAX_POINTS
 from hermfast._core.samples import inputs
@@ -40,7 +40,7 @@ class _Request(NamedTuple):
     whiten: bool
     objective: Objective
     dtype: np.dtype
-    on: Backend
+    backend: Backend
     threads: int
 
 
@@ -50,20 +50,20 @@ class _OneUnitEngine(SphereEngine):
     def __init__(self, space: Space, keys: list[Key], states: Array, request: _Request) -> None:
         super().__init__(space, keys, states)
         self._request, self.samples_per_step, self.step_work = request, request.n, request.n
-        self._contrast = request.objective.for_kernels(request.on, request.dtype)
+        self._contrast = request.objective.for_kernels(request.backend, request.dtype)
         self._axes: dict[int, Axes] = {}
         self._dependence: Dependence | None = None
 
     def advance(self, step: int, on_work: OnWork) -> None:
         has_warned = self._dependence is not None
-        threads = self._request.threads if self._request.on.name == "cpu" else 1
+        threads = self._request.backend.useful_threads(self._request.threads)
         run_jobs([self._iterate(r, step) for r in self.running()], threads, on_work)
         if self._dependence is not None and not has_warned:
             message = f"{self._dependence.description}; drop one of those columns"
             warnings.warn(message, stacklevel=4)
 
     def _iterate(self, r: int, last: int) -> Job:
-        on, dtype, reduced = self._request.on, self._request.dtype, self.space.reduced
+        backend, dtype, reduced = self._request.backend, self._request.dtype, self.space.reduced
         for step in range(self.step, last):
             data, w = self._data(r, step), self.states[r]
             if reduced:  # a sample's ξ, the coordinate along the rest of w, is its last column
@@ -72,10 +72,10 @@ class _OneUnitEngine(SphereEngine):
             moments, curvature, power = np.zeros(len(w)), 0.0, 0.0
             if axes is not None:
                 w = w / np.linalg.norm(axes.colouring @ w)
-            for x in tiles(data, on, dtype):
+            for x in tiles(data, backend, dtype):
                 if axes is not None:
-                    x = on.kernel_input(x - on.kernel_input(axes.mean, dtype), dtype)
-                sums = on.kernels("ica").one_unit_sums(x, w, self._contrast)
+                    x = backend.kernel_input(x - backend.kernel_input(axes.mean, dtype), dtype)
+                sums = backend.ica.one_unit_sums(x, w, self._contrast)
                 moments, curvature, power = moments + sums[0], curvature + sums[1], power + sums[2]
                 yield len(x)
             with np.errstate(all="ignore"):
@@ -103,7 +103,7 @@ class _OneUnitEngine(SphereEngine):
     def _data_digest(self) -> Array:
         data = self._request.data
         return (
-            task_digest(Unlabelled(data), self._request.on)
+            task_digest(Unlabelled(data), self._request.backend)
             if isinstance(data, Model)
             else digest(data)
         )
@@ -111,7 +111,7 @@ class _OneUnitEngine(SphereEngine):
     def _whitening(self, r: int, data: Array | Replayed) -> Axes | None:
         request, slot = self._request, r if isinstance(data, Replayed) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
-            self._axes[slot] = principal_axes(tiles(data, request.on, request.dtype), "eigh")
+            self._axes[slot] = principal_axes(tiles(data, request.backend, request.dtype), "eigh")
             if (dependence := near_dependence(self._axes[slot])) is not None:
                 self._dependence = dependence
         return self._axes.get(slot)
@@ -182,14 +182,18 @@ def one_unit_ica(
         )
     data: Any
     if isinstance(source, Model):
-        data, on, n = source, backend(device), integer("n", n, 1, 2**62 // max(steps, 1))
+        data, backend, n = (
+            source,
+            choose_backend(device),
+            integer("n", n, 1, 2**62 // max(steps, 1)),
+        )
         space = Space.of(source, engine, directions)
     else:
         if n is not None or fresh:
             raise ValueError("n and fresh are for a model; an array is used whole at each step")
         rows = inputs(source)
-        on, n = backend(device, rows), integer("the number of rows", len(rows), 1)
-        data = checked_rows("source", rows, on)
+        backend, n = choose_backend(device, rows), integer("the number of rows", len(rows), 1)
+        data = checked_rows("source", rows, backend)
         space = Space.of(SimpleNamespace(dim=rows.shape[1]), engine, directions)
         dtype = data.dtype
     if space.reduced:
@@ -200,10 +204,10 @@ def one_unit_ica(
         if init_overlap is not None or space.reduced:
             raise ValueError('w_init needs engine="full", and no init_overlap')
         states[:] = unit_vector("w_init", w_init, space.dim)
-    request = _Request(data, n, fresh, whiten, objective, dtype, on, thread_count(threads))
+    request = _Request(data, n, fresh, whiten, objective, dtype, backend, thread_count(threads))
     settings = {"learner": "one_unit_ica", "steps": steps, "dim": space.dim, "n": n}
     settings |= {"contrast": objective.described, "fresh": fresh, "whiten": whiten}
-    settings |= {"engine": engine, "dtype": dtype.name, "device": on.name}
+    settings |= {"engine": engine, "dtype": dtype.name, "device": backend.name}
     return run_loop(
         _OneUnitEngine(space, keys, states, request),
         steps=steps,

@@ -22,21 +22,21 @@ class Replayed(NamedTuple):
     n: int
 
 
-def tiles(data: Array | Replayed, on: Backend, dtype: np.dtype) -> Iterator[Array]:
+def tiles(data: Array | Replayed, backend: Backend, dtype: np.dtype) -> Iterator[Array]:
     """Contiguous tiles on that device. An array has been checked for NaN already."""
     if not isinstance(data, Replayed):
-        for span in spans(0, len(data), on.tile_scale * tile_rows(data.shape[1])):
-            yield on.kernel_input(data[span], dtype)
+        for span in spans(0, len(data), backend.tile_scale * tile_rows(data.shape[1])):
+            yield backend.kernel_input(data[span], dtype)
         return
     model, key, start, count = data
-    tile = min(count, on.tile_scale * tile_rows(model.dim))
-    x = on.empty((tile, model.dim), dtype)
+    tile = min(count, backend.tile_scale * tile_rows(model.dim))
+    x = backend.empty((tile, model.dim), dtype)
     for span in spans(start, start + count, tile):
         rows = x[: span.stop - span.start]
         fill_in_place(model, rows, key, span.start)
-        yield on.finite_tile("the source's x", rows, dtype, span.start)
+        yield backend.finite_tile("the source's x", rows, dtype, span.start)
 
 
-def checked_rows(name: str, x: Array, on: Backend) -> Array:
+def checked_rows(name: str, x: Array, backend: Backend) -> Array:
     """Finite, contiguous, and float32 if it was or else float64; copied only if need be."""
-    return on.finite_tile(name, x, precision_of(x))
+    return backend.finite_tile(name, x, precision_of(x))

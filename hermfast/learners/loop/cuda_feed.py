@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.backends import Backend
+from hermfast._core.backends import CUDA
 from hermfast._core.tiles import spans
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Model, Task, fill_in_place
@@ -40,11 +40,12 @@ class Feed:
     """
 
     def __init__(
-        self, cuda: Backend, name: str, tasks: Sequence[Task], keys: Sequence[Key], dtype: np.dtype
+        self, name: str, tasks: Sequence[Task], keys: Sequence[Key], dtype: np.dtype
     ) -> None:
-        self._cuda, self._name, self._tasks, self._keys = cuda, name, tasks, keys
-        self._sampling = cuda.kernels("sampling")
-        self._ids = cuda.kernel_input(np.array([key.replica for key in keys]), np.dtype(np.int64))
+        self._name = name
+        self._tasks = tasks
+        self._keys = keys
+        self._ids = CUDA.kernel_input(np.array([key.replica for key in keys]), np.dtype(np.int64))
         self._dtype, self._classes = dtype, self._stacked_classes(dtype)
 
     def tiles(
@@ -56,7 +57,7 @@ class Feed:
         """
         count, dim = len(self._tasks), self._tasks[0].dim
         most = count * min(tile, last - first)
-        inputs, labels = (self._cuda.empty((most * n,), self._dtype) for n in (dim, 1))
+        inputs, labels = (CUDA.empty((most * n,), self._dtype) for n in (dim, 1))
         for span in spans(first, last, tile):
             rows = span.stop - span.start
             x = inputs[: count * rows * dim].reshape(count, rows, dim)
@@ -71,15 +72,15 @@ class Feed:
             for r, (task, key) in enumerate(zip(self._tasks, self._keys, strict=True)):
                 fill_in_place(task, x[r], y[r], key, start)
         for label, values in (("x", x), ("y", y)):
-            if self._cuda.kernels("finite").first_nonfinite(values.reshape(-1)) >= 0:
+            if CUDA.finite.first_nonfinite(values.reshape(-1)) >= 0:
                 for r in np.flatnonzero(alive).tolist():
-                    self._cuda.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
+                    CUDA.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
 
     def _fill_together(self, x: Array, y: Array, start: int) -> None:
         key, mixed = self._keys[0], len(self._classes) > 1
         if mixed:
-            words = self._cuda.empty(y.shape, np.uint32)
-            self._sampling.words_replicas(
+            words = CUDA.empty(y.shape, np.uint32)
+            CUDA.sampling.words_replicas(
                 words, stream(with_part(key, Part.LABELS)), self._ids, start
             )
             write_labels(y, words)
@@ -87,20 +88,21 @@ class Feed:
             y[...] = self._classes[0].label
         for label, tables in self._classes:
             own, where = stream(with_part(key, class_part(label))), (y == label) if mixed else None
-            self._sampling.sample_replicas(x, own, self._ids, start, tables, where)
+            CUDA.sampling.sample_replicas(x, own, self._ids, start, tables, where)
 
     def _stacked_classes(self, dtype: np.dtype) -> list[_Class]:
         """Empty unless every replica's classes can be sampled by the fused kernel alone."""
         models = [_classes(task) for task in self._tasks]
         if any(list(classes) != list(models[0]) for classes in models):
             return []
-        tables = {
-            label: [fused_table(classes[label], self._cuda, dtype) for classes in models]
-            for label in models[0]
-        }
-        if any(table is None for row in tables.values() for table in row):
-            return []
-        return [_Class(label, self._sampling.stack_tables(row)) for label, row in tables.items()]
+        stacked = []
+        for label in models[0]:
+            tables = [fused_table(classes[label], CUDA, dtype) for classes in models]
+            fused = [table for table in tables if table is not None]
+            if len(fused) < len(tables):
+                return []
+            stacked.append(_Class(label, CUDA.sampling.stack_tables(fused)))
+        return stacked
 
 
 def _classes(task: Any) -> dict[int, Model]:

@@ -19,9 +19,9 @@ def digest(values: Array) -> Array:
         return np.array([*sums, float(abs(flat[::3]).sum(dtype=float)) / max(flat.size, 1) ** 0.5])
 
 
-def task_digest(task: Task, on: Backend) -> Array:
+def task_digest(task: Task, backend: Backend) -> Array:
     """From its first rows, which is all that can be asked of a user's source."""
-    x, y = on.empty((_PROBE_ROWS, task.dim), float), on.empty((_PROBE_ROWS,), float)
+    x, y = backend.empty((_PROBE_ROWS, task.dim), float), backend.empty((_PROBE_ROWS,), float)
     task.fill(x, y, Key(0), 0)
     whole = [task.x, task.y] if isinstance(task, Dataset) else []
     return np.array([digest(values) / values.size**0.5 for values in (x, y, *whole)]).reshape(-1)

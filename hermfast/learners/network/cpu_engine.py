@@ -17,7 +17,7 @@ from hermfast_kernels.types import Array
 
 
 class CpuEngine(NetworkEngine):
-    on = CPU
+    backend = CPU
 
     def __init__(
         self, replicas: list[Replica], batch_size: int, tests: Sequence[str], threads: int

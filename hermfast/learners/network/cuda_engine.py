@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._core import gpu as _gpu
-from hermfast._core.backends import backend
+from hermfast._core import gpu
+from hermfast._core.backends import CUDA
 from hermfast.key import Role, with_role
 from hermfast.learners.loop.cuda_feed import Feed, launch_rows
 from hermfast.learners.loop.engine import OnWork
@@ -23,7 +23,7 @@ class CudaEngine(NetworkEngine):
 
     def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
         super().__init__(replicas, batch_size, tests)
-        self.on = backend("cuda")
+        self.backend = CUDA
         alike: dict[object, list[int]] = defaultdict(list)
         for r, (net, _, _, _, plan) in enumerate(replicas):
             layout = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests))
@@ -60,8 +60,6 @@ class _Stack:
     """Replicas that differ only in their weights, data and rates."""
 
     def __init__(self, replicas: list[Replica], batch_size: int) -> None:
-        self._cuda = cuda = backend("cuda")
-        self._network, self._sgd = cuda.kernels("network"), cuda.kernels("sgd")
         self._nets, self._plan = [replica.net for replica in replicas], replicas[0].tests
         self._batch_size, self._alive = batch_size, np.ones(len(replicas), bool)
         net, block = self._nets[0], block_rows(batch_size)
@@ -70,55 +68,55 @@ class _Stack:
         self._check_room()
 
         def feed(name: str, tasks: list[Any], role: Role) -> Feed:
-            return Feed(cuda, name, tasks, [with_role(r.key, role) for r in replicas], net.dtype)
+            return Feed(name, tasks, [with_role(r.key, role) for r in replicas], net.dtype)
 
         self._training = feed("task", [replica.task for replica in replicas], Role.DATA)
         self._testing = [
             feed("test", [replica.tests.pieces[p][0] for replica in replicas], Role.TEST)
             for p in range(len(self._plan.pieces))
         ]
-        self._rates = cuda.kernel_input(np.array([r.rates for r in replicas]), net.dtype)
+        self._rates = CUDA.kernel_input(np.array([r.rates for r in replicas]), net.dtype)
         self.repack()
 
     def repack(self) -> None:
-        self._packed = self._network.stack_networks([pack(net, self._cuda) for net in self._nets])
+        self._packed = CUDA.network.stack_networks([pack(net, CUDA) for net in self._nets])
         self._current = self._packed
 
     def state(self) -> list[dict[str, Array]]:
-        host = self._network.map_network(_gpu.to_host, self._packed)
+        host = CUDA.network.map_network(gpu.to_host, self._packed)
         return [
-            unpacked(net, self._cuda, self._network.one_network(host, r))
+            unpacked(net, CUDA, CUDA.network.one_network(host, r))
             for r, net in enumerate(self._nets)
         ]
 
     def advance(self, start: int, step: int, diverged_at: Array, on_work: OnWork) -> Array:
         """Returns the new ``diverged_at``."""
-        xp, size = self._cuda.xp, self._batch_size
+        xp, size = CUDA.xp, self._batch_size
         failed = xp.asarray(np.where(diverged_at < 0, -1, diverged_at * size).astype(np.int64))
         self._alive = diverged_at < 0
         self._train(self._packed, anchor(start, size), anchor(step, size), failed, on_work)
         self._current = None  # frees the old copy before the new one is made
-        self._current = self._network.stack_networks([self._packed])
+        self._current = CUDA.network.stack_networks([self._packed])
         self._train(self._current, anchor(step, size), step * size, failed, lambda _: None)
         for r in np.flatnonzero(diverged_at < 0).tolist():
-            unpack(self._nets[r], self._cuda, self._network.one_network(self._current, r))
+            unpack(self._nets[r], CUDA, CUDA.network.one_network(self._current, r))
         count, now = len(self._nets), self._current
         weights = (
             xp.isfinite(values).reshape(count, -1).all(axis=1)
             for values in (now.W, now.b, now.a, now.c)
         )
-        finite = np.all([_gpu.to_host(flags) for flags in weights], axis=0)
-        rows = _gpu.to_host(failed)
+        finite = np.all([gpu.to_host(flags) for flags in weights], axis=0)
+        rows = gpu.to_host(failed)
         return np.where(rows >= 0, rows // size, np.where(finite, -1, step))
 
     def test(self, on_work: OnWork) -> Scores:
         count, dtype = len(self._nets), self._nets[0].dtype
-        work, outputs = self._network.activity(self._current), []
+        work, outputs = CUDA.network.activity(self._current), []
         for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
-            f, targets = (self._cuda.empty((count, rows), dtype) for _ in range(2))
+            f, targets = (CUDA.empty((count, rows), dtype) for _ in range(2))
             for span, x, y in feed.tiles(0, rows, self._tile, self._alive):
                 targets[:, span] = y
-                self._network.predict_replicas(y, x, self._current, work)
+                CUDA.network.predict_replicas(y, x, self._current, work)
                 f[:, span] = y
                 on_work(y.size)
             outputs.append((f, targets))
@@ -128,10 +126,10 @@ class _Stack:
         size = self._batch_size
         if not self._alive.any():
             return
-        work = self._sgd.workspace(packed, size)
+        work = CUDA.sgd.workspace(packed, size)
         for span, x, y in self._training.tiles(first, last, self._tile, self._alive):
-            self._sgd.sgd_replicas(packed, x, y, size, self._rates, work, failed, span.start)
-            self._alive[:] = _gpu.to_host(failed) < 0
+            CUDA.sgd.sgd_replicas(packed, x, y, size, self._rates, work, failed, span.start)
+            self._alive[:] = gpu.to_host(failed) < 0
             if not self._alive.any():
                 return
             on_work(y.size)
@@ -148,4 +146,4 @@ class _Stack:
             f"with batch_size {self._batch_size} and {test_rows} test rows each,"
         )
         # A test row holds f and y, then its loss and two temporaries in float64.
-        self._cuda.check_room(what, count * (weights + scratch + 8 * test_rows), net.dtype)
+        CUDA.check_room(what, count * (weights + scratch + 8 * test_rows), net.dtype)

@@ -46,7 +46,7 @@ class Replica(NamedTuple):
 class NetworkEngine(Engine):
     """Trains its own copies of the weights, and writes them into the networks when it stops."""
 
-    on: Backend
+    backend: Backend
 
     def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
         super().__init__([replica.key.replica for replica in replicas])
@@ -83,7 +83,7 @@ class NetworkEngine(Engine):
         tasks = [replica.task for replica in self.replicas]
         tests = [piece for replica in self.replicas for piece, _ in replica.tests.pieces]
         digests = {
-            id(task): task_digest(task, self.on)
+            id(task): task_digest(task, self.backend)
             for task in {id(t): t for t in tasks + tests}.values()
         }
         return {

@@ -16,7 +16,6 @@ from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.rounding import MIN_STEPS, Tally, warn_of_rounding
 from hermfast.models.base import Task, fill_in_place
-from hermfast_kernels.cpu.narrow import MAX_WIDTH
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Rates
 
@@ -66,7 +65,7 @@ class _Probe:
 
     def add(self, net: "TwoLayerNet", x: Array, y: Array, rates: Rates, batch_size: int) -> None:
         """Consecutive rows, on the device that trains on them."""
-        is_direct = backend_of(net.W, x).name == "cpu" and net.width <= MAX_WIDTH
+        is_direct = net.width <= backend_of(net.W, x).narrow_width
         rows_per_addition = 1 if is_direct and batch_size == 1 else block_rows(batch_size)
         inputs = to_host(x).astype(net.dtype, copy=False)
         labels = to_host(y).astype(float)
@@ -159,7 +158,7 @@ def losing_in_run(
     key: Key,
     steps: int,
     batch_size: int,
-    on: Backend,
+    backend: Backend,
 ) -> list[str]:
     """The parameters that rounding held back while ``train`` took ``start`` to a finite ``net``."""
     rows = steps * batch_size
@@ -167,8 +166,8 @@ def losing_in_run(
         return []
     probe = _Probe(start)
     for span in _last_spans(_probed_rows(rows, batch_size), rows, net.dim, batch_size):
-        x = on.empty((span.stop - span.start, net.dim), net.dtype)
-        y = on.empty((len(x),), net.dtype)
+        x = backend.empty((span.stop - span.start, net.dim), net.dtype)
+        y = backend.empty((len(x),), net.dtype)
         fill_in_place(task, x, y, with_role(key, Role.DATA), span.start)
         probe.add(net, x, y, rates, batch_size)
         if probe.is_settled():

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from hermfast._core.backends import NotFiniteError, backend
+from hermfast._core.backends import NotFiniteError, choose_backend
 from hermfast._core.checks import agreed_size, as_list, integer, per_replica
 from hermfast._core.limits import MAX_STEPS, check_memory
 from hermfast._core.threads import thread_count
@@ -140,15 +140,16 @@ def train(
             for r in replicas
         ],
     }
-    on = backend(device, *(net.W for net in networks), *_fixed_data([tasks, *test_tasks]))
-    settings["device"], threads = on.name, thread_count(threads)
-    if on.name == "cpu":
-        _check_room(replicas, batch_size, test_size)
-    engine = (
-        CpuEngine(replicas, batch_size, list(tests), threads)
-        if on.name == "cpu"
-        else CudaEngine(replicas, batch_size, list(tests))
+    backend = choose_backend(
+        device, *(net.W for net in networks), *_fixed_data([tasks, *test_tasks])
     )
+    settings["device"], threads = backend.name, thread_count(threads)
+    engine: CpuEngine | CudaEngine
+    if backend.stacks_replicas:
+        engine = CudaEngine(replicas, batch_size, list(tests))
+    else:
+        _check_room(replicas, batch_size, test_size)
+        engine = CpuEngine(replicas, batch_size, list(tests), threads)
     starts = [net.copy() for net in networks]
     try:
         result = run_loop(
@@ -173,7 +174,9 @@ def train(
     for r in by_setting.values():
         net, source, lr_of_replica, own_key, _ = replicas[r]
         losing.update(
-            losing_in_run(starts[r], net, source, lr_of_replica, own_key, steps, batch_size, on)
+            losing_in_run(
+                starts[r], net, source, lr_of_replica, own_key, steps, batch_size, backend
+            )
         )
     warn_of_losing([name for name in PARAMETERS if name in losing])
     if seen := _on_training_rows(tests, replicas):

@@ -8,9 +8,9 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.backends import DEVICES, Backend, backend, backend_of
+from hermfast._core.backends import DEVICES, Backend, backend_of, choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of, real_data
-from hermfast._core.gpu import on_gpu, to_host, waits_for_foreign
+from hermfast._core.gpu import to_host, waits_for_foreign
 from hermfast._core.limits import check_memory
 from hermfast._core.samples import inputs, labels
 from hermfast._core.tiles import spans, tile_rows
@@ -44,7 +44,7 @@ class _Weights:
         held, given = net._weights[self.name], real_data(self.name, value)
         if given.shape not in (held.shape, ()):
             raise ValueError(f"{self.name} must have shape {held.shape}, got shape {given.shape}")
-        _assign(held, given)
+        backend_of(held).assign(held, given)
 
 
 class TwoLayerNet:
@@ -84,15 +84,15 @@ class TwoLayerNet:
         dim, width, dtype = integer("dim", dim, 1), integer("width", width, 1), float_dtype(dtype)
         self.activation = one_of("activation", activation, ACTIVATIONS)
         self.parametrization = one_of("parametrization", parametrization, SCALE_EXPONENTS)
-        on = backend(device)
+        backend = choose_backend(device)
         what = f"a network of width {width} and dim {dim} in {dtype}"
-        on.check_room(what, width * dim, dtype)
+        backend.check_room(what, width * dim, dtype)
         check_memory(what, width * (dim + 2) * (8 + dtype.itemsize))  # it is drawn in float64
         self.scale = float(width ** SCALE_EXPONENTS[parametrization])
         key = with_role(Key.from_rng(rng), Role.WEIGHTS)
         start = _initial_weights(dim, width, parametrization, key)
         self._weights = {
-            name: on.xp.asarray(values.astype(dtype)) for name, values in start.items()
+            name: backend.xp.asarray(values.astype(dtype)) for name, values in start.items()
         }
 
     def __repr__(self) -> str:
@@ -137,8 +137,10 @@ class TwoLayerNet:
 
     def to(self, device: str) -> Self:
         """A copy on "cpu" or "cuda". This network stays where it is."""
-        on, moved = backend(one_of("device", device, DEVICES)), copy.copy(self)
-        moved._weights = {name: on.empty(w.shape, w.dtype) for name, w in self._weights.items()}
+        backend, moved = choose_backend(one_of("device", device, DEVICES)), copy.copy(self)
+        moved._weights = {
+            name: backend.empty(w.shape, w.dtype) for name, w in self._weights.items()
+        }
         copy_weights(moved, self)
         return moved
 
@@ -149,16 +151,16 @@ class TwoLayerNet:
         ``threads`` is as in ``train``.
         """
         rows = inputs(x, self.dim)
-        on = backend_of(self.W, rows)
-        packed = pack(self, on)
-        network = on.kernels("network")
-        out = on.empty((len(rows),), self.dtype)
+        backend = backend_of(self.W, rows)
+        packed = pack(self, backend)
+        network = backend.network
+        out = backend.empty((len(rows),), self.dtype)
 
         def fill(span: slice) -> None:
-            tile = on.finite_tile("x", rows[span], self.dtype, span.start)
+            tile = backend.finite_tile("x", rows[span], self.dtype, span.start)
             network.predict(out[span], tile, packed, network.activity(packed))
 
-        on.for_each_tile(fill, len(rows), rows_per_tile(self), threads)
+        backend.for_each_tile(fill, len(rows), rows_per_tile(self), threads)
         return out
 
     def partial_fit(
@@ -181,19 +183,19 @@ class TwoLayerNet:
         check_finite(self)
         warn_of_absent_c([self], [lr])
         watch = watch_of(self)
-        on = backend_of(self.W, rows, targets)
-        on.check_room(
+        backend = backend_of(self.W, rows, targets)
+        backend.check_room(
             f"batch_size {batch_size} at width {self.width}", batch_size * self.width, self.dtype
         )
-        packed, sgd = pack(self, on), on.kernels("sgd")
+        packed, sgd = pack(self, backend), backend.sgd
         work = sgd.workspace(packed, batch_size)
         done = 0
         for span in spans(0, len(rows), rows_per_tile(self, batch_size)):
-            x_tile = on.finite_tile("x", rows[span], self.dtype, span.start)
-            y_tile = on.finite_tile("y", targets[span], self.dtype, span.start)
+            x_tile = backend.finite_tile("x", rows[span], self.dtype, span.start)
+            y_tile = backend.finite_tile("y", targets[span], self.dtype, span.start)
             if done == span.start:  # after a divergence, go on checking the input only
                 done += sgd.sgd(packed, x_tile, y_tile, batch_size, steps, work)
-        unpack(self, on, packed)
+        unpack(self, backend, packed)
         self.classes = classes
         if done < len(rows) or not is_finite(self):
             step = done // batch_size if done < len(rows) else -(-done // batch_size)
@@ -291,36 +293,28 @@ def rows_per_tile(net: TwoLayerNet, batch_size: int = 1) -> int:
     return tile_rows(net.dim, (net.dim + 16) * net.width, block_rows(batch_size))
 
 
-def pack(net: TwoLayerNet, on: Backend) -> Any:
+def pack(net: TwoLayerNet, backend: Backend) -> Any:
     """A copy of the weights in the layout of a back end's kernels."""
     activation = ACTIVATIONS[one_of("activation", net.activation, ACTIVATIONS)]
-    weights = (real_data(name, net._weights[name]) for name in PARAMETERS)
-    return on.kernels("network").pack_network(*weights, number("scale", net.scale), activation)
+    W, b, a, c = (real_data(name, net._weights[name]) for name in PARAMETERS)
+    return backend.network.pack_network(W, b, a, c, number("scale", net.scale), activation)
 
 
-def unpacked(net: TwoLayerNet, on: Backend, packed: Any) -> dict[str, Array]:
+def unpacked(net: TwoLayerNet, backend: Backend, packed: Any) -> dict[str, Array]:
     """Views of packed weights, in their public shapes."""
-    weights = on.kernels("network").unpack_network(packed, net.width, net.dim)
+    weights = backend.network.unpack_network(packed, net.width, net.dim)
     return dict(zip(PARAMETERS, weights, strict=True))
 
 
-def unpack(net: TwoLayerNet, on: Backend, packed: Any) -> None:
-    assign_weights(net, unpacked(net, on, packed))
+def unpack(net: TwoLayerNet, backend: Backend, packed: Any) -> None:
+    assign_weights(net, unpacked(net, backend, packed))
 
 
 def assign_weights(net: TwoLayerNet, weights: Mapping[str, Array]) -> None:
     """Copy into the network's own arrays."""
     for name, values in weights.items():
-        _assign(net._weights[name], values)
-
-
-def _assign(target: Array, values: Array) -> None:
-    """Copy from either device."""
-    on = backend_of(target)
-    if on.name == "cpu":
-        target[...] = to_host(values)
-    else:
-        target[...] = values if on_gpu(values) else on.kernel_input(values, target.dtype)
+        target = net._weights[name]
+        backend_of(target).assign(target, values)
 
 
 def unit_cosines(net: TwoLayerNet, directions: Mapping[str, Array]) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.backends import backend
+from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, per_replica
 from hermfast._core.samples import inputs, is_source
 from hermfast._core.threads import thread_count
@@ -99,13 +99,15 @@ def spherical_sgd(
     key = Key.from_rng(rng)
     keys = replica_keys(key, replicas)
     lrs = [number("lr", rate, 0) for rate in per_replica("lr", lr, len(keys))]
-    on = backend(device, source.x if isinstance(source, Dataset) else None)
+    backend = choose_backend(device, source.x if isinstance(source, Dataset) else None)
     target, level = _stopping_rule(space, stop_at)
-    nodes = on.kernel_input(smoothing_nodes(objective, space.dim, smoothing), DOUBLE)
-    rule = Rule(objective.for_kernels(on, DOUBLE), nodes, on.kernel_input(target, DOUBLE), level)
+    nodes = backend.kernel_input(smoothing_nodes(objective, space.dim, smoothing), DOUBLE)
+    rule = Rule(
+        objective.for_kernels(backend, DOUBLE), nodes, backend.kernel_input(target, DOUBLE), level
+    )
     rates = objective.sign * np.array(lrs)
     request = SgdRequest(
-        task, objective, rule, rates, float_dtype(dtype), on, thread_count(threads)
+        task, objective, rule, rates, float_dtype(dtype), backend, thread_count(threads)
     )
     kind = FullEngine if space.reduced is None else OverlapEngine
     settings: dict[str, Any] = {
@@ -119,7 +121,7 @@ def spherical_sgd(
         "stop_at": None if stop_at is None else space.named("stop_at", stop_at),
         "dtype": request.dtype.name,
         "replicas": [{"lr": rate} for rate in lrs],
-        "device": on.name,
+        "device": backend.name,
     }
     result = run_loop(
         kind(space, keys, space.starts(keys, init_overlap), request),

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.backends import Backend
+from hermfast._core.backends import CPU, CUDA, Backend
 from hermfast._core.gpu import to_host
 from hermfast._core.threads import Job, run_jobs
 from hermfast._core.tiles import spans, tile_rows
@@ -35,7 +35,7 @@ class SgdRequest(NamedTuple):
     rule: Rule
     rates: Array  # (replica,)
     dtype: np.dtype
-    on: Backend
+    backend: Backend
     threads: int
 
 
@@ -43,7 +43,7 @@ class _Group:
     """Copies of some replicas' state on a device, as kernels take them."""
 
     def __init__(self, engine: "SgdEngine", rows: Any) -> None:
-        self._engine, self.rows, xp = engine, rows, engine.request.on.xp
+        self._engine, self.rows, xp = engine, rows, engine.request.backend.xp
         self.states = xp.asarray(engine.states[rows])
         self.rates = xp.asarray(engine.request.rates[rows])
         self.status, self.ended = (xp.full(len(rows), RUNNING, np.int64) for _ in range(2))
@@ -76,18 +76,18 @@ class FullEngine(SgdEngine):
     """All ``dim`` weights, on samples from any source."""
 
     def advance(self, step: int, on_work: OnWork) -> None:
-        if self.request.on.name == "cpu":
+        if not self.request.backend.stacks_replicas:
             jobs = [self._one_replica(r, step) for r in self.running()]
             run_jobs(jobs, self.request.threads, on_work)
         elif self.running():
             self._all_replicas(step, on_work)
 
     def _data_digest(self) -> Array:
-        return task_digest(self.request.task, self.request.on)
+        return task_digest(self.request.task, self.request.backend)
 
     def _one_replica(self, r: int, last: int) -> Job:
-        task, _, rule, rates, dtype, on, _ = self.request
-        descend, tile = on.kernels("sphere").descend, tile_rows(task.dim, 1 << 14)
+        task, _, rule, rates, dtype, _, _ = self.request
+        descend, tile = CPU.sphere.descend, tile_rows(task.dim, 1 << 14)
         for span, x, y in tiles("source", task, self.keys[r], dtype, self.step, last, tile):
             done, status = descend(self.states[r], x, y, rates[r], rule)
             if status != RUNNING:
@@ -97,11 +97,9 @@ class FullEngine(SgdEngine):
             yield done
 
     def _all_replicas(self, last: int, on_work: OnWork) -> None:
-        task, _, rule, _, dtype, on, _ = self.request
-        group, descend = _Group(self, self.running()), on.kernels("sphere").descend_replicas
-        feed = Feed(
-            on, "source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype
-        )
+        task, _, rule, _, dtype, _, _ = self.request
+        group, descend = _Group(self, self.running()), CUDA.sphere.descend_replicas
+        feed = Feed("source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype)
         running = group.running()
         for span, x, y in feed.tiles(self.step, last, launch_rows(len(running), task.dim), running):
             descend(group.states, group.status, group.ended, group.rates, x, y, rule, span.start)
@@ -118,7 +116,7 @@ class OverlapEngine(SgdEngine):
     def __init__(self, space: Space, keys: list[Key], states: Array, request: SgdRequest) -> None:
         super().__init__(space, keys, states, request)
         assert space.reduced is not None
-        laws = [law.for_kernels(request.on, DOUBLE) for law in space.reduced.laws]
+        laws = [law.for_kernels(request.backend, DOUBLE) for law in space.reduced.laws]
         self._chain = Chain(laws[0], laws[-1], len(laws) == 2, space.dim - space.size - 1)
         self._stream = stream(with_part(self.keys[0], Part.CHAIN))
 
@@ -131,18 +129,15 @@ class OverlapEngine(SgdEngine):
             on_work((len(self.states) - len(running)) * (span.stop - span.start))
 
     def _groups(self, running: list[int]) -> list[Array]:
-        on, threads = self.request.on, self.request.threads
-        if on.name != "cpu":
-            return [np.array(running)]
-        count = max(-(-len(running) // on.kernels("chain").LANES), min(threads, len(running)))
+        count = self.request.backend.chain_groups(len(running), self.request.threads)
         return np.array_split(running, count)
 
     def _group(self, rows: Array, steps: slice) -> Job:
-        group, on = _Group(self, rows), self.request.on
+        group, backend = _Group(self, rows), self.request.backend
         state = group.states, group.status, group.ended, group.rates
-        source = on.xp.asarray(self.replica_ids[rows]), self._stream, self._chain
+        source = backend.xp.asarray(self.replica_ids[rows]), self._stream, self._chain
         for span in spans(steps.start, steps.stop, _CALL_STEPS):
-            on.kernels("chain").advance(*state, *source, self.request.rule, span.start, span.stop)
+            backend.chain.advance(*state, *source, self.request.rule, span.start, span.stop)
             yield len(rows) * (span.stop - span.start)
             if not group.running().any():
                 break

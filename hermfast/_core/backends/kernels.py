@@ -1,0 +1,133 @@
+"""What a back end's kernel modules must offer. mypy holds the modules and their callers to it.
+
+Each protocol is met by the module of that name in ``hermfast_kernels.cpu``, in
+``hermfast_kernels.cuda``, or in both. The modules document the functions.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from hermfast_kernels.scalar.planted import Chain, Law
+from hermfast_kernels.scalar.sphere import Contrast, Rule
+from hermfast_kernels.types import Array, Rates, Stream
+
+# Each device lays these out in its own way, and callers only hand them back.
+PackedNetwork: TypeAlias = Any
+Scratch: TypeAlias = Any
+
+
+class FiniteKernels(Protocol):
+    def first_nonfinite(self, values: Array) -> int: ...
+
+
+class HermiteKernels(Protocol):
+    def evaluate(self, out: Array, x: Array, coef: Array) -> None: ...
+    def vander(self, out: Array, x: Array, gain: Array, drop: Array) -> None: ...
+
+
+class SamplingKernels(Protocol):
+    def unit_table(self, scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Array: ...
+    def sample_units(
+        self, out: Array, stream: Stream, start: int, table: Array, where: Array
+    ) -> None: ...
+    def apply_units(self, x: Array, table: Array) -> None: ...
+    def apply_erf(self, x: Array, scale: Array) -> None: ...
+    def random_words(self, out: Array, stream: Stream, start: int) -> None: ...
+
+
+class ShuffleKernels(Protocol):
+    def shuffled_rows(self, out: Array, stream: Stream, start: int, size: int) -> None: ...
+
+
+class MatmulKernels(Protocol):
+    def pack(self, matrix: Array, dtype: np.dtype) -> Array: ...
+    def linear_map(self, out: Array, x: Array, packed: Array) -> None: ...
+
+
+class PlantedKernels(Protocol):
+    def sample_planted(
+        self, out: Array, stream: Stream, latent_stream: Stream, start: int, identity: Array,
+        basis: Array, law: Law, where: Array,
+    ) -> None: ...  # fmt: skip
+
+
+class NetworkKernels(Protocol):
+    def pack_network(
+        self, W: Array, b: Array, a: Array, c: Array, scale: float, activation: int
+    ) -> PackedNetwork: ...
+    def unpack_network(self, net: PackedNetwork, width: int, dim: int) -> tuple[Array, ...]: ...
+    def activity(self, net: PackedNetwork) -> Scratch: ...
+    def predict(self, out: Array, x: Array, net: PackedNetwork, work: Scratch) -> None: ...
+
+
+class SgdKernels(Protocol):
+    def workspace(self, net: PackedNetwork, batch_size: int) -> Scratch: ...
+    def sgd(
+        self, net: PackedNetwork, x: Array, y: Array, batch_size: int, rates: Rates, work: Scratch
+    ) -> int: ...
+
+
+class IcaKernels(Protocol):
+    def one_unit_sums(
+        self, x: Array, w: Array, contrast: Contrast
+    ) -> tuple[Array, float, float]: ...
+    def unit_sums(self, x: Array, W: Array, contrast: Contrast) -> tuple[Array, Array]: ...
+
+
+class ChainKernels(Protocol):
+    def advance(
+        self, overlaps: Array, status: Array, ended: Array, rates: Array, ids: Array,
+        stream: Stream, chain: Chain, rule: Rule, first: int, last: int,
+    ) -> None: ...  # fmt: skip
+
+
+# The CPU alone
+
+
+class DenseKernels(Protocol):
+    def windows(self, packed: Array) -> Array: ...
+    def room(self, packed: Array) -> Array: ...
+    def sample_dense(
+        self, out: Array, stream: Stream, start: int, identity: Array, packed: Array, spans: Array,
+        table: Array, erf_scale: Array, where: Array, scratch: Array,
+    ) -> None: ...  # fmt: skip
+
+
+class SphereKernels(Protocol):
+    def descend(self, w: Array, x: Array, y: Array, rate: float, rule: Rule) -> tuple[int, int]: ...
+
+
+# CUDA alone: one launch serves a stack of replicas
+
+
+class StackedSamplingKernels(SamplingKernels, Protocol):
+    def stack_tables(self, tables: Sequence[Array]) -> Array: ...
+    def sample_replicas(
+        self, out: Array, stream: Stream, ids: Array, start: int, tables: Array, where: Array | None
+    ) -> None: ...
+    def words_replicas(self, out: Array, stream: Stream, ids: Array, start: int) -> None: ...
+
+
+class StackedNetworkKernels(NetworkKernels, Protocol):
+    def stack_networks(self, nets: Sequence[PackedNetwork]) -> PackedNetwork: ...
+    def one_network(self, net: PackedNetwork, replica: int) -> PackedNetwork: ...
+    def map_network(
+        self, change: Callable[[Array], Array], net: PackedNetwork
+    ) -> PackedNetwork: ...
+    def predict_replicas(self, out: Array, x: Array, net: PackedNetwork, work: Scratch) -> None: ...
+
+
+class StackedSgdKernels(SgdKernels, Protocol):
+    def sgd_replicas(
+        self, net: PackedNetwork, x: Array, y: Array, batch_size: int, rates: Array, work: Scratch,
+        failed: Array, start: int,
+    ) -> None: ...  # fmt: skip
+
+
+class StackedSphereKernels(Protocol):
+    def descend_replicas(
+        self, w: Array, status: Array, ended: Array, rates: Array, x: Array, y: Array, rule: Rule,
+        start: int,
+    ) -> None: ...  # fmt: skip
