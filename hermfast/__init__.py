@@ -36,7 +36,7 @@ from hermfast.models.repeated import Repeated
 from hermfast.models.spiked import SpikedCumulant
 from hermfast.models.teacher import Teacher
 from hermfast.result import DivergenceWarning, Gap, Result
-from hermfast.store import load, save
+from hermfast.store import load, register, save
 
 if TYPE_CHECKING:
     from hermfast.experiments.sweeps.dataset import load_sweep
@@ -99,6 +99,7 @@ __all__ = [
     "plot",
     "read_array",
     "recovery_exponent",
+    "register",
     "save",
     "spherical_descent",
     "spherical_sgd",

@@ -3,15 +3,19 @@
 import os
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from hermfast._core.backends import choose_backend
 from hermfast.io.archive import Codec, attributes, read_archive, write_archive
 from hermfast.io.files import PathLike, writing
+from hermfast.io.registry import add_users_class
 from hermfast.learners.network.two_layer import NETWORK_CODEC, TwoLayerNet
 from hermfast.learners.network.variants import labels_from_settings
+from hermfast.models.base import Model, Task
 from hermfast.models.codecs import SOURCES
 from hermfast.result import Result
+
+_SourceClass = TypeVar("_SourceClass", bound=type[Model] | type[Task])
 
 
 def _build_result(**values: Any) -> Result:
@@ -28,6 +32,36 @@ CODECS = SOURCES | {
 }
 
 
+def register(cls: _SourceClass) -> _SourceClass:
+    """Make a subclass of ``Model`` or ``Task`` fit for ``save``, experiment files and sweeps.
+
+    An instance is described by its class's name and its constructor's arguments, which must
+    determine it. They may be numbers, strings, arrays, keys, sources, networks, and lists and
+    dicts of those. A later class of the same name replaces this one, and a subclass needs
+    registering itself.
+
+    >>> @register
+    ... class Wide(Model):
+    ...     def __init__(self, dim, spread=2.0):
+    ...         self.dim = dim
+    ...         self.spread = spread
+    ...     def fill(self, x, key, start):
+    ...         key.fill_normal(x, start)
+    ...         x *= self.spread
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/wide.npz", Wide(3, spread=5))
+    ...     load(f"{folder}/wide.npz").spread
+    5
+    """
+    if not (isinstance(cls, type) and issubclass(cls, Model | Task)):
+        raise TypeError(f"register takes a subclass of hermfast.Model or Task, got {cls!r}")
+    if cls.__name__ in (*CODECS, "Model", "Task"):
+        raise ValueError(f"{cls.__name__} is the name of one of hermfast's classes; choose another")
+    add_users_class(cls)
+    return cls
+
+
 def save(path: PathLike | IO[bytes], obj: object) -> None:
     """Write a model, task, network, key or Result, or a list or dict of them, to one file.
 
@@ -40,7 +74,7 @@ def save(path: PathLike | IO[bytes], obj: object) -> None:
     ...     load(f"{folder}/model.npz")
     Gaussian(dim=3)
     """
-    if any(type(path) is codec.cls for codec in CODECS.values()):
+    if isinstance(path, (Model, Task, *(codec.cls for codec in CODECS.values()))):
         raise TypeError(f"path must come first, as in save(path, obj), got {type(path).__name__}")
     with writing(path) as file:
         write_archive(file, obj, CODECS)

@@ -17,6 +17,7 @@ from hermfast._core.text import printable
 from hermfast._core.threads import thread_count
 from hermfast._version import __version__
 from hermfast.cli import cumulants, experiments, fit, models, plot
+from hermfast.cli.options import Imports
 from hermfast.io.archive import FORMAT_VERSION, library_versions
 from hermfast.result import Result
 from hermfast.store import load
@@ -46,6 +47,7 @@ for _command in (models.sample, models.solve, cumulants.cumulants, fit.fit, plot
 @app.command()
 def info(
     file: Annotated[Path | None, Argument(help="A saved file, or a folder of results.")] = None,
+    imports: Imports = None,
 ) -> None:
     """Show versions and hardware, what a saved file holds, or a sweep's final means."""
     if file is not None:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from hermfast import cumulants
 from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of
-from hermfast.cli.options import Overwrite, refuse_to_replace
+from hermfast.cli.options import Imports, Overwrite, refuse_to_replace
 from hermfast.cli.sample_files import write_samples
 from hermfast.cumulants.solver import MAX_DEGREE
 from hermfast.io.files import checked_target
@@ -35,6 +35,7 @@ def sample(
     device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
     out: Annotated[Path | None, Option(help="A .npy or .csv file. Default: print CSV.")] = None,
     overwrite: Overwrite = False,
+    imports: Imports = None,
 ) -> None:
     """Draw samples. A task's label is the last column."""
     refuse_to_replace(out, overwrite)

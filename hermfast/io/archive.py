@@ -14,8 +14,11 @@ import numpy as np
 
 from hermfast._core.checks import real_array
 from hermfast._core.gpu import on_gpu
+from hermfast._core.samples import is_source
 from hermfast._version import __version__
+from hermfast.io.arguments import arguments_of, construct, records_arguments
 from hermfast.io.files import PathLike, reading
+from hermfast.io.registry import users_classes
 from hermfast_kernels.types import Array
 
 FORMAT_VERSION = 1
@@ -52,7 +55,7 @@ class UnknownKindError(ForeignFileError):
 
 def write_archive(file: IO[bytes], obj: object, codecs: Codecs) -> None:
     arrays: dict[str, Array] = {}
-    content = _encode(obj, "", arrays, codecs)
+    content = _Encoder(arrays, codecs).encode(obj, "")
     header = {
         "format": "hermfast",
         "version": FORMAT_VERSION,
@@ -79,7 +82,7 @@ def read_archive(path: PathLike | IO[bytes], codecs: Codecs, without: Collection
                     content["fields"].pop(name, None)
                 return _decode(content, archive, codecs)
         except ForeignFileError as error:
-            raise type(error)(f"{path} {error}") from None
+            raise type(error)(f"{path} {error}") from error.__cause__
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from error
 
@@ -99,40 +102,71 @@ _DAMAGE = (
 )
 
 
-def _encode(obj: Any, place: str, arrays: dict[str, Array], codecs: Codecs) -> Any:
-    """JSON for an object. Its arrays are added to ``arrays``, named by their place in it."""
+class _Encoder(NamedTuple):
+    """Makes JSON of an object. Its arrays are added to ``arrays``, named by their place in it."""
 
-    def children(items: Any) -> dict[str, Any]:
-        return {
-            k: _encode(v, f"{place}.{k}" if place else str(k), arrays, codecs) for k, v in items
-        }
+    arrays: dict[str, Array]
+    codecs: Codecs
+    owner: str = ""  # the user's class, if these are its arguments
 
-    if on_gpu(obj):
-        obj = real_array(place or "obj", obj)
-    if isinstance(obj, np.generic):
-        obj = obj.item()
-    if isinstance(obj, float) and not np.isfinite(obj):
-        return {"kind": "float", "value": str(obj)}
-    if obj is None or isinstance(obj, bool | int | float | str):
-        return obj
-    if type(obj) is np.ndarray and not obj.dtype.hasobject:
+    def encode(self, obj: Any, place: str) -> Any:
+        if on_gpu(obj):
+            obj = real_array(place or "obj", obj)
+        if isinstance(obj, np.generic):
+            obj = obj.item()
+        if isinstance(obj, float) and not np.isfinite(obj):
+            return {"kind": "float", "value": str(obj)}
+        if obj is None or isinstance(obj, bool | int | float | str):
+            return obj
+        if type(obj) is np.ndarray and not obj.dtype.hasobject:
+            return {"kind": "array", "name": self._add_array(obj, place)}
+        if isinstance(obj, list | tuple):
+            # A user's constructor gets back what it was given. Ours take either.
+            kind = "tuple" if self.owner and isinstance(obj, tuple) else "list"
+            return {
+                "kind": kind,
+                "items": list(self._children(dict(enumerate(obj)), place).values()),
+            }
+        if isinstance(obj, dict) and all(isinstance(name, str) for name in obj):
+            return {"kind": "dict", "fields": self._children(obj, place)}
+        for kind, codec in self.codecs.items():
+            if type(obj) is codec.cls:
+                fields = self._replace(owner="")._children(codec.split(obj), place)
+                return {"kind": kind, "fields": fields}
+        if (arguments := arguments_of(obj)) is not None:
+            cls = type(obj)
+            fields = self._replace(owner=cls.__name__)._children(arguments, place)
+            origin = {"class": cls.__name__, "module": cls.__module__}
+            return {"kind": "registered", **origin, "fields": fields}
+        where = f" at {place}" if place else ""
+        raise TypeError(f"cannot save {type(obj).__name__}{where}: {self._why_not(obj)}")
+
+    def _children(self, values: Mapping[Any, Any], place: str) -> dict[str, Any]:
+        prefix = f"{place}." if place else ""
+        return {name: self.encode(value, f"{prefix}{name}") for name, value in values.items()}
+
+    def _add_array(self, array: Array, place: str) -> str:
         name = re.sub(r"[^\w.+=, -]", "_", place) or "array"
-        while name in arrays or name == _HEADER:
+        while name in self.arrays or name == _HEADER:
             name += "_"
-        arrays[name] = obj
-        return {"kind": "array", "name": name}
-    if isinstance(obj, list | tuple):
-        return {"kind": "list", "items": list(children(enumerate(obj)).values())}
-    if isinstance(obj, dict) and all(isinstance(name, str) for name in obj):
-        return {"kind": "dict", "fields": children(obj.items())}
-    for kind, codec in codecs.items():
-        if type(obj) is codec.cls:
-            return {"kind": kind, "fields": children(codec.split(obj).items())}
-    raise TypeError(
-        f"cannot save {type(obj).__name__}{f' at {place}' if place else ''}: a file holds only "
-        "hermfast's own sources, networks, keys and results, arrays, numbers, strings, and lists "
-        "and dicts with string keys. Leave it out, or save its settings in its place"
-    )
+        self.arrays[name] = array
+        return name
+
+    def _why_not(self, obj: Any) -> str:
+        if records_arguments(type(obj)):
+            return (
+                "its arguments are not known, since it was built before its class was registered "
+                "or its __getstate__ dropped them. Build it again"
+            )
+        if is_source(obj):
+            return "its class is not registered. Put @hermfast.register above that very class"
+        holds = (
+            "a file holds only hermfast's own sources, networks, keys and results, registered "
+            "sources, arrays, numbers, strings, and lists and dicts with string keys"
+        )
+        if self.owner:
+            return f"it is an argument of {self.owner}, and {holds}. Pass a name or a seed instead"
+        return f"{holds}. Leave it out, or save its settings in its place"
 
 
 def _decode(node: Any, archive: zipfile.ZipFile, codecs: Codecs) -> Any:
@@ -143,14 +177,34 @@ def _decode(node: Any, archive: zipfile.ZipFile, codecs: Codecs) -> Any:
         return float(node["value"])
     if kind == "array":
         return _read_array(archive, node["name"])
-    if kind == "list":
-        return [_decode(item, archive, codecs) for item in node["items"]]
-    if kind != "dict" and kind not in codecs:
+    if kind in ("list", "tuple"):
+        items = [_decode(item, archive, codecs) for item in node["items"]]
+        return items if kind == "list" else tuple(items)
+    if kind not in ("dict", "registered", *codecs):
         raise UnknownKindError(
             f"holds a {kind}, which hermfast {__version__} does not know; upgrade it"
         )
     values = {name: _decode(child, archive, codecs) for name, child in node["fields"].items()}
+    if kind == "registered":
+        return _build_registered(node["class"], node["module"], values)
     return values if kind == "dict" else codecs[kind].build(**values)
+
+
+def _build_registered(name: str, module: str, arguments: dict[str, Any]) -> Any:
+    """The module is only a hint for the user: a file never imports anything."""
+    if name not in users_classes():
+        hint = "MODULE" if module == "__main__" else module
+        raise UnknownKindError(
+            f"holds a {name}, which is not registered; first import the module that defines it "
+            f"with @hermfast.register (on the command line, --import {hint})"
+        )
+    try:
+        return construct(users_classes()[name], arguments)
+    except _DAMAGE as error:
+        raise ForeignFileError(
+            f"holds a {name}, but the class of that name refuses the saved arguments "
+            f"({type(error).__name__}: {error}); register the version that saved it"
+        ) from error
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:

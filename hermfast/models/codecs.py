@@ -1,8 +1,10 @@
 """The fields that stand for each source: in a saved file, and in the identity of a run."""
 
 from hermfast.io.archive import Codec, attributes, plain_codec
+from hermfast.io.registry import constructor
 from hermfast.key import Key
 from hermfast.models.classification import Classification
+from hermfast.models.clones import clone
 from hermfast.models.dataset import Dataset
 from hermfast.models.expansion import Truncation
 from hermfast.models.gaussian import Gaussian, GaussianEquivalent
@@ -58,3 +60,10 @@ SOURCES = {
     "Classification": plain_codec(Classification, "negative", "positive"),
     "Dataset": plain_codec(Dataset, "x", "y", "shuffle", "classes"),
 }
+
+for _public in (
+    *(Gaussian, HermiteModel, HermiteModel.from_moments, HermiteModel.from_activation),
+    *(HermiteModel.fit, TanhGenerator, SpikedCumulant, MixedCumulant, NLGP, Mixture, Teacher),
+    *(Repeated, MatrixTensor, Classification, Dataset, clone),
+):
+    constructor(_public)
