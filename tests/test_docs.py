@@ -23,7 +23,7 @@ def pages_with(language):
 
 
 def test_no_page_of_examples_is_left_out():
-    tests = (ROOT / name for name in ("tests/test_docs.py", "tests/gpu/test_arrays.py"))
+    tests = ROOT.glob("tests/**/test_*.py")
     text = "".join(path.read_text("utf-8") for path in tests)
     assert [page for page in pages_with("python") if f'"{page}"' not in text] == []
 

@@ -16,7 +16,7 @@ from hermfast._core import gpu
 from hermfast._core.text import printable
 from hermfast._core.threads import thread_count
 from hermfast._version import __version__
-from hermfast.cli import cumulants, experiments, fit, models, plot
+from hermfast.cli import clones, cumulants, experiments, fit, models, plot
 from hermfast.cli.options import Imports
 from hermfast.io.archive import FORMAT_VERSION, library_versions
 from hermfast.result import Result
@@ -40,7 +40,14 @@ def _top(
 app.command()(experiments.run)
 app.command()(experiments.sweep)
 app.command("list")(experiments.list_presets)
-for _command in (models.sample, models.solve, cumulants.cumulants, fit.fit, plot.plot):
+for _command in (
+    models.sample,
+    models.solve,
+    cumulants.cumulants,
+    fit.fit,
+    clones.clones,
+    plot.plot,
+):
     app.command()(_command)
 
 

@@ -75,7 +75,7 @@ def _of_result(path: Path, metric: str | None) -> tuple["Figure", str]:
     if isinstance(loaded, dict) and "status" in loaded:
         raise ValueError(f"{path} is one cell of a sweep; plot the sweep's folder, with --where")
     if metric is None and document is not None:
-        return kinds.parse(document).draw(loaded), "figure"
+        return kinds.recorded(document).draw(loaded), "figure"
     if isinstance(loaded, Result):
         metric = metric or ("loss" if loaded.loss or not loaded.directions else "overlap")
         return curves.plot(loaded, metric=metric), metric

@@ -39,13 +39,15 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 def read_options(columns: str | None, delimiter: str | None, **others: Any) -> ReadOptions:
     return ReadOptions(
-        columns=None if columns is None else [_column(word.strip()) for word in columns.split(",")],
+        columns=None
+        if columns is None
+        else [column_key(word.strip()) for word in columns.split(",")],
         delimiter=delimiter and _DELIMITER_NAMES.get(delimiter, delimiter),
         **others,
     )
 
 
-def _column(word: str) -> str | int:
+def column_key(word: str) -> str | int:
     return int(word) if word.isdecimal() else word
 
 
@@ -66,7 +68,7 @@ def read_rows(
         options = options._replace(labels=labels, labels_may_be_absent=True)
         samples = read_samples(file, options, Path(labels))
     else:
-        samples = read_samples(file, options._replace(labels=_column(labels)))
+        samples = read_samples(file, options._replace(labels=column_key(labels)))
     if label is None or samples.classes is None:
         return samples, slice(None)
     chosen = rows_of_class(samples.classes, label)

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field
@@ -81,6 +82,14 @@ class Experiment(Table):
     def identity(self) -> dict[str, Any]:
         """The settings as a folder records them: with the contents of files, not their paths."""
         return by_content(self.described())
+
+    def check(self) -> None:
+        """Refuse what the types of the keys allow but no run could use, without building it."""
+
+    def outcome(self, result: Result, networks: Sequence[TwoLayerNet] = ()) -> Outcome:
+        """The outcome of an experiment that is one set of learning curves."""
+        settings = result.settings | {"experiment": self.document()}
+        return Outcome(replace(result, settings=settings), networks)
 
     def report(self, table: Tidy, **arrays: Any) -> Outcome:
         """The outcome of an experiment that is not one set of learning curves."""

@@ -1,4 +1,7 @@
-"""The kinds of experiment. Each has a module of its name, with a class ``Settings``."""
+"""The kinds of experiment: "custom", and a recipe for each released one.
+
+Each has a module with a class ``Settings``, which is imported when it is first needed.
+"""
 
 import importlib
 import pkgutil
@@ -8,7 +11,7 @@ from hermfast._core.checks import one_of
 from hermfast.experiments import recipes
 from hermfast.experiments.experiment import Experiment
 
-_MODULES = {
+_MODULES = {"custom": "hermfast.experiments.custom.settings"} | {
     module.name.replace("_", "-"): f"{recipes.__name__}.{module.name}"
     for module in pkgutil.iter_modules(recipes.__path__)
     if not module.ispkg
@@ -17,6 +20,15 @@ KINDS = list(_MODULES)
 
 
 def parse(document: dict[str, Any]) -> Experiment:
+    """Settings that are to be run."""
+    experiment = recorded(document)
+    experiment.check()
+    return experiment
+
+
+def recorded(document: dict[str, Any]) -> Experiment:
+    """Settings that have been run. Drawing their result needs no class of the user's."""
+    if "kind" not in document and "learner" in document:
+        raise ValueError('a file with a [learner] needs kind = "custom" at its top')
     kind = one_of("kind", document.get("kind", "online-sgd"), KINDS)
-    module = importlib.import_module(_MODULES[kind])
-    return module.Settings.parse(document | {"kind": kind})
+    return importlib.import_module(_MODULES[kind]).Settings.parse(document | {"kind": kind})

@@ -3,6 +3,13 @@
 _NETWORKS = ["steps=70", "network.width=5", "measure.test_size=20", "measure.points=3"]
 SMALL = {
     "clones": [*_NETWORKS, "clones=['isotropic', 'marginal']"],
+    "custom": [
+        "let.d=3",
+        "learner.steps=70",
+        "learner.lr=0.01",
+        "network.width=5",
+        "learner.test_size=20",
+    ],
     "localisation": [*_NETWORKS, "data.shape=[4, 5]", "data.periodic=false"],
     "matrix-tensor": ["dim=12", "order=4", "steps=9", "matrix_snrs=[2]"],
     "mixed-cumulant-stairs": [*_NETWORKS, "data.dim=6"],

@@ -11,8 +11,11 @@ import typer
 import hermfast as hf
 from hermfast.cli import app
 from hermfast.experiments import kinds
+from hermfast.experiments.custom import catalogue
+from hermfast.experiments.custom.files import FileTable
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.schema import Table
+from hermfast.io.registry import users_classes
 from tests.released.objects import objects
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -83,6 +86,17 @@ def surface():
         settings = kinds.parse(toml_files.read(path))
         tables[settings.kind] = type(settings)
         lines.append(f"preset {preset}")
+    for names in (
+        catalogue.NETWORKS,
+        catalogue.LEARNERS,
+        catalogue.SCHEDULES,
+        catalogue.MEASUREMENTS,
+    ):
+        lines += [f"custom: type {name}" for name in names]
+    ours = catalogue.sources().keys() - users_classes().keys()
+    lines += [f"custom: type {name}" for name in sorted(ours)]
+    lines += [f"custom: type task.{name}" for name in (*catalogue.METHODS, *catalogue.ATTRIBUTES)]
+    lines += keys(FileTable, "custom: a file's ")
     return lines + [line for kind in sorted(tables) for line in keys(tables[kind], f"{kind}: ")]
 
 

@@ -8,7 +8,7 @@ import pytest
 import hermfast as hf
 from hermfast.cli import main
 from hermfast.experiments.recipes import online_sgd
-from hermfast.experiments.runner import Network
+from hermfast.experiments.recipes.parts.networks import Network
 from hermfast.experiments.settings.schema import Table
 from hermfast.io.descriptions import Description
 from hermfast.learners.network import training

@@ -11,9 +11,10 @@ from pydantic import Field
 
 from hermfast._core.samples import host_samples
 from hermfast._core.text import aligned
-from hermfast.experiments.recipes.parts.file_reading import FileReading
-from hermfast.experiments.runner import NetworkExperiment, Run
+from hermfast.experiments.recipes.parts.networks import NetworkExperiment
+from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings.file_reading import FileReading
 from hermfast.experiments.settings.schema import Count, Table, distinct
 from hermfast.io.readers.fashion import fashion_mnist
 from hermfast.io.readers.labelled import read_samples, rows_of_class, some_classes
@@ -26,6 +27,12 @@ from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 _REAL = "real"
+_KEEPS = {
+    "isotropic": "its total variance",
+    "marginal": "each column's distribution",
+    "gaussian": "its covariance",
+    "hermite": "roughly its covariance and each column's distribution",
+}
 _SQUEEZE = 5  # a column whose range is below a fifth of the shared scale is hardly seen
 
 
@@ -56,7 +63,8 @@ class Settings(NetworkExperiment):
             kind: clone(*seen, kind=kind, clip=self.clip, degree=self.degree)
             for kind in distinct("clones", self.clones)
         }
-        tasks, tests = clones | {_REAL: Dataset(*seen)}, clones | {_REAL: Dataset(*unseen)}
+        tasks = clones | {_REAL: Dataset(*seen)}
+        tests = clones | {_REAL: Dataset(*unseen)}
         return [
             Run({"trained_on": name}, r, self.new_network(tasks[name].dim, r), tasks[name], tests)
             for name, r in product(tasks, self.replica_ids)
@@ -83,16 +91,16 @@ class Settings(NetworkExperiment):
         assert classes is not None
         x, y = self._pair(host_samples(values.reshape(len(values), -1)), classes)
         order = np.random.default_rng(self.seed).permutation(len(x))
-        held, kept = np.split(order, [max(1, round(data.test_share * len(x)))])
+        held, training = np.split(order, [max(1, round(data.test_share * len(x)))])
         if data.scale_columns is None and values.ndim == 2:  # an image's pixels share their unit
-            _warn_of_mixed_scales(x[kept])
+            _warn_of_mixed_scales(x[training])
         # Shifted and scaled, so that lr need not follow the data's units.
         if data.scale_columns:
-            offset, scale = column_units(x[kept])
+            offset, scale = column_units(x[training])
             x = (x - offset) / scale
         else:
-            x = (x - x[kept].mean()) / (x[kept].std() or 1)
-        return [(x[kept], y[kept]), (x[held], y[held])]
+            x = (x - x[training].mean()) / (x[training].std() or 1)
+        return [(x[training], y[training]), (x[held], y[held])]
 
     def _pair(self, x: Array, y: Array) -> tuple[Array, Array]:
         first, second = (rows_of_class(y, label) for label in self.data.classes)
@@ -104,7 +112,8 @@ class Settings(NetworkExperiment):
 
     def draw(self, result: Result) -> Figure:
         figure, (left, right) = figures.panels(2, sharey=True)
-        samples, real = result.samples[1:], result.select(trained_on=_REAL)
+        samples = result.samples[1:]
+        real = result.select(trained_on=_REAL)
         for i, name in enumerate(result.error):
             shade = "0.1" if name == _REAL else figures.colour(i)
             figures.band(
@@ -126,7 +135,12 @@ class Settings(NetworkExperiment):
         for name in result.error:
             errors = result.select(trained_on=name).error.values()
             lines.append([name, *(f"{error[:, -1].mean():.3f}" for error in errors)])
-        return f"{aligned(lines)}\nMean final error, with a column for each test"
+        keeps = "; ".join(f"{kind}: {_KEEPS[kind]}" for kind in self.clones)
+        return (
+            f"{aligned(lines)}\nMean final error, with a column for each test. The real test rows "
+            f"were held out.\nEach clone keeps a class's mean, and also {keeps}.\n"
+            "A clone whose line matches real's in the last column holds all that the network uses."
+        )
 
 
 def _warn_of_mixed_scales(x: Array) -> None:

@@ -14,6 +14,7 @@ from hermfast.experiments.experiment import (
     SteppedExperiment,
     table_of,
 )
+from hermfast.experiments.runner import execute, vector_plan
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Points, Positive
 from hermfast.io.tidy import Tidy
@@ -58,20 +59,17 @@ class Settings(SteppedExperiment):
         return self.steps or round(80 * self._unit)
 
     def run(self, context: Context) -> Outcome:
-        blocks, steps = [], self.length()
+        steps = self.length()
+        arguments = {
+            "contrast": self.contrast,
+            "steps": steps,
+            "lr": self.delta / self.dim,
+            "engine": self.engine,
+            "at": log_steps(steps, self.points, first=max(1, steps // 500)),
+        }
+        blocks = []
         for name, task in self._tasks().items():
-            result = spherical_sgd(
-                task,
-                contrast=self.contrast,
-                steps=steps,
-                lr=self.delta / self.dim,
-                replicas=self.replicas,
-                engine=self.engine,
-                at=log_steps(steps, self.points, first=max(1, steps // 500)),
-                rng=self.key(),
-                device=self.device,
-                **context.options(name),
-            )
+            result = execute(vector_plan(self, (name,), spherical_sgd, task, **arguments), context)
             _, u, v = np.moveaxis(result.overlap, 2, 0)
             place = {"latents": name, "replica": result.replica[:, None], "step": result.steps}
             blocks.append(
@@ -90,9 +88,11 @@ class Settings(SteppedExperiment):
 
     def draw(self, result: Findings) -> Figure:
         figure, grid = figures.panels(3, sharey=True)
-        start, lr = np.array([0, 1, 1]) * _MEDIAN_NORMAL / np.sqrt(self.dim), self.delta / self.dim
+        start = np.array([0, 1, 1]) * _MEDIAN_NORMAL / np.sqrt(self.dim)
+        lr = self.delta / self.dim
         for axes, (name, steps, u, v) in zip(grid, self._curves(result), strict=True):
-            time, task = steps[1:] / self._unit, self._tasks()[name]
+            time = steps[1:] / self._unit
+            task = self._tasks()[name]
             figures.band(axes, time, u[:, 1:], figures.colour(0), "|w·u|, covariance spike")
             figures.band(axes, time, v[:, 1:], figures.colour(1), "|w·v|, cumulant spike")
             for expansion, line, label in (

@@ -11,13 +11,15 @@ from hermfast._core.text import aligned
 from hermfast.contrast import Objective
 from hermfast.experiments.experiment import Findings, Outcome, table_of
 from hermfast.experiments.recipes.parts.spiked import SpikedExperiment
+from hermfast.experiments.runner import execute, vector_plan
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table, distinct
 from hermfast.io.tidy import Tidy
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.plotting import figures
 
-_ONE_STEP, _ITERATED = "one step", "iterated"
+_ONE_STEP = "one step"
+_ITERATED = "iterated"
 
 
 class OneStep(Table):
@@ -37,12 +39,15 @@ class Settings(SpikedExperiment):
     one_step: OneStep
     iterated: Iterated
 
-    def run(self, context: Context) -> Outcome:
+    def check(self) -> None:
         for key, table in ("one_step", self.one_step), ("iterated", self.iterated):
-            Objective(table.contrast)  # refused now, not after the runs before it
+            Objective(table.contrast)
             if table.thetas:
                 distinct(f"{key}.thetas", table.thetas)
-        if not (blocks := list(self._blocks(context))):
+
+    def run(self, context: Context) -> Outcome:
+        blocks = list(self._blocks(context))
+        if not blocks:
             raise ValueError("no dim^theta is within max_samples, so there is nothing to run")
         return self.report(Tidy.of(["part", "dim", "theta", "replica"], blocks))
 
@@ -57,15 +62,16 @@ class Settings(SpikedExperiment):
                 for theta in table.thetas:
                     if theta * np.log(dim) > np.log(self.max_samples + 0.5):
                         continue
-                    result = one_unit_ica(
+                    n = round(dim**theta)
+                    arguments = {"n": n, "contrast": table.contrast, "rng": self.key(dim, n)}
+                    plan = vector_plan(
+                        self,
+                        (part, dim, theta),
+                        one_unit_ica,
                         self._model(dim),
-                        n=(n := round(dim**theta)),
-                        contrast=table.contrast,
-                        replicas=self.replicas,
-                        rng=self.key(dim, n),
-                        device=self.device,
-                        **options | context.options(part, dim, theta),
+                        **arguments | options,
                     )
+                    result = execute(plan, context)
                     yield {
                         "part": part,
                         "dim": dim,
@@ -91,11 +97,11 @@ class Settings(SpikedExperiment):
         points = list(self._points(result))
         for i, dim in enumerate(self.dims):
             for axes, part, line in (left, _ONE_STEP, "o"), (right, _ITERATED, "o-"):
-                own = np.array([p[2:] for p in points if p[:2] == (part, dim)]).reshape(-1, 3).T
+                columns = np.array([p[2:] for p in points if p[:2] == (part, dim)]).reshape(-1, 3).T
                 axes.errorbar(
-                    own[0],
-                    own[1],
-                    own[2],
+                    columns[0],
+                    columns[1],
+                    columns[2],
                     fmt=line,
                     ms=4,
                     color=figures.colour(i),
@@ -110,7 +116,7 @@ class Settings(SpikedExperiment):
         left.set(xlabel="θ, for n = d^θ samples", ylabel="mean squared overlap", ylim=(-0.03, 1.03))
         right.set(xlabel="θ", ylabel="share with squared overlap > ½", ylim=(-0.03, 1.03))
         figures.title(left, "(a) one step, from overlap 1/√d")
-        whitened = "whitened " * self.iterated.whiten
+        whitened = "whitened " if self.iterated.whiten else ""
         figures.title(right, f"(b) {self.iterated.steps} steps on the same {whitened}rows")
         figures.legend(figure)
         return figure

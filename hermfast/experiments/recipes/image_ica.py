@@ -55,14 +55,19 @@ class Settings(Experiment):
             check_memory(f"{key} {getattr(self, key):,} at side {self.side}", rows * (8 * dim + 36))
 
     def _trial(self, context: Context, images: list[Array], replica: int) -> dict[str, Any]:
-        key, few = self.key().for_replica(replica), round(self.few_per_dim * self.side**2)
+        key = self.key().for_replica(replica)
+        few = round(self.few_per_dim * self.side**2)
         x = patches(images, self.side, max(self.samples, few), key)
         unseen = patches(images, self.side, self.test_samples, key.substream(1))
 
         def fitted(components: int | None, rows: int) -> FastICA:
-            own = choose_backend(self.device).kernel_input(x[:rows], x.dtype)
+            on_device = choose_backend(self.device).kernel_input(x[:rows], x.dtype)
             return fitted_ica(
-                own, components, max_iter=self.max_iter, random_state=key, threads=context.threads
+                on_device,
+                components,
+                max_iter=self.max_iter,
+                random_state=key,
+                threads=context.threads,
             )
 
         many = fitted(self.components, self.samples)
@@ -86,7 +91,8 @@ class Settings(Experiment):
                 reduced.converged_,
             ),
         }
-        lines, filters = [], {}
+        lines = []
+        filters = {}
         for name, (W, rows, converged) in methods.items():
             kurtosis = {"kurtosis": _kurtosis(x[:rows], W), "test_kurtosis": _kurtosis(unseen, W)}
             lines.append({"method": name, "replica": replica, **kurtosis, "converged": converged})
@@ -107,9 +113,9 @@ class Settings(Experiment):
 
     def summary(self, result: Findings) -> str:
         lines: list[list[Any]] = [["method", "kurtosis", "on new patches", "converged"]]
-        for name, own in table_of(result).groups("method"):
-            scores = (own.columns[c].mean() for c in ("kurtosis", "test_kurtosis"))
-            converged = own.columns["converged"]
+        for name, trials in table_of(result).groups("method"):
+            scores = (trials.columns[c].mean() for c in ("kurtosis", "test_kurtosis"))
+            converged = trials.columns["converged"]
             lines.append([name, *scores, f"{converged.sum()} of {len(converged)}"])
         return f"{aligned(lines)}\nExcess kurtosis of a filter's response: the median over filters"
 

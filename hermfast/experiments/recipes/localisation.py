@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 
 from hermfast import measure
 from hermfast._core.text import aligned
-from hermfast.experiments.runner import NetworkExperiment, Run
+from hermfast.experiments.recipes.parts.networks import NetworkExperiment
+from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Table
 from hermfast.models.classification import Classification
@@ -36,14 +37,16 @@ class Settings(NetworkExperiment):
     def runs(self, context: Context) -> list[Run]:
         options = self.data.model_dump(exclude={"xi_positive", "xi_negative"})
         classes = (NLGP(xi=xi, **options) for xi in (self.data.xi_negative, self.data.xi_positive))
-        task, runs = Classification(*classes), []
+        task = Classification(*classes)
+        runs = []
         # One class of the real task, since a mixture of two Gaussians has kurtosis too.
         callbacks = measure.ipr, measure.snapshot, measure.kurtosis(task.positive, rng=self.seed)
         for name, data in {"NLGP": task, _CLONE: task.gaussian_equivalent()}.items():
             for replica in self.replica_ids:
                 net = self.new_network(task.dim, replica)
                 # Both classes are even in x, so an odd activation needs biases to tell them apart.
-                net.W, net.a = self.init_scale * net.W, 1
+                net.W = self.init_scale * net.W
+                net.a = 1
                 net.b = self.init_bias * (-1) ** np.arange(net.width)
                 runs.append(
                     Run({"trained_on": name}, replica, net, data, {"test": data}, callbacks)
@@ -54,9 +57,9 @@ class Settings(NetworkExperiment):
         figure, grid = figures.panels(3, 2)
         early = int(np.abs(result.steps - self.early).argmin())
         for row, name in enumerate(result.values("trained_on")):
-            own = result.select(trained_on=name)
+            rows = result.select(trained_on=name)
             for axes, t in zip(grid[3 * row :], (early, -1), strict=False):
-                fields = own.measured["W"][0, t, :16]
+                fields = rows.measured["W"][0, t, :16]
                 if np.size(self.data.shape) == 2:
                     figures.filter_sheet(axes, fields.reshape(-1, *self.data.shape), 4)
                 else:
@@ -70,7 +73,11 @@ class Settings(NetworkExperiment):
                 figures.title(axes, f"{name}, step {result.steps[t]:,}")
             for axes, quantity in (grid[2], "mean_ipr"), (grid[5], "mean_kurtosis"):
                 figures.band(
-                    axes, own.samples[1:], own.measured[quantity][:, 1:], figures.colour(row), name
+                    axes,
+                    rows.samples[1:],
+                    rows.measured[quantity][:, 1:],
+                    figures.colour(row),
+                    name,
                 )
         grid[2].set(xscale="log", xlabel="training samples", ylabel="mean IPR", ylim=(0, None))
         grid[5].set(
@@ -84,10 +91,11 @@ class Settings(NetworkExperiment):
             ["trained on", "mean IPR", "over replicas", "best unit", "kurtosis", "accuracy"]
         ]
         for name in result.values("trained_on"):
-            own = result.select(trained_on=name)
-            ipr, kurtosis = own.measured["ipr"][:, -1], own.measured["mean_kurtosis"][:, -1].mean()
+            rows = result.select(trained_on=name)
+            ipr = rows.measured["ipr"][:, -1]
+            kurtosis = rows.measured["mean_kurtosis"][:, -1].mean()
             span = f"{ipr.mean(axis=1).min():.3f} to {ipr.mean(axis=1).max():.3f}"
             lines.append(
-                [name, ipr.mean(), span, ipr.max(), kurtosis, 1 - own.error["test"][:, -1].mean()]
+                [name, ipr.mean(), span, ipr.max(), kurtosis, 1 - rows.error["test"][:, -1].mean()]
             )
         return aligned(lines)

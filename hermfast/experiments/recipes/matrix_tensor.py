@@ -15,6 +15,7 @@ from hermfast.experiments.experiment import (
     SteppedExperiment,
     table_of,
 )
+from hermfast.experiments.runner import execute, vector_plan
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Positive, distinct
 from hermfast.io.tidy import Tidy
@@ -23,7 +24,9 @@ from hermfast.models.matrix_tensor import MatrixTensor
 from hermfast.plotting import figures
 from hermfast_kernels.types import Array
 
-_TENSOR, _MATRIX, _BOTH = "tensor alone", "matrix alone", "both"
+_TENSOR = "tensor alone"
+_MATRIX = "matrix alone"
+_BOTH = "both"
 
 
 class Settings(SteppedExperiment):
@@ -42,7 +45,6 @@ class Settings(SteppedExperiment):
         }
 
     def run(self, context: Context) -> Outcome:
-        self.require_cpu()
         snrs = sorted({*distinct("matrix_snrs", self.matrix_snrs), self.shown_snr})
         blocks = []
         # The same steps for any length, so that a run that is extended keeps to them.
@@ -54,15 +56,10 @@ class Settings(SteppedExperiment):
             for replica in self.replica_ids:  # each with its own instance
                 key = self.key().for_replica(replica)
                 model = MatrixTensor(self.dim, **self._noises(observed, snr), rng=key)
-                options = replace(context, progress=False).options(observed, snr, replica)
-                result = spherical_descent(
-                    model,
-                    steps=self.steps,
-                    lr=self.lr,
-                    at=at,
-                    rng=key,
-                    **options,
-                )
+                arguments = {"steps": self.steps, "lr": self.lr, "at": at, "rng": key}
+                name = observed, snr, replica
+                plan = vector_plan(self, name, spherical_descent, model, replicas=1, **arguments)
+                result = execute(plan, replace(context, progress=False))
                 place = {
                     "observed": observed,
                     "snr": snr,
@@ -90,14 +87,16 @@ class Settings(SteppedExperiment):
 
     def draw(self, result: Findings) -> Figure:
         figure, (left, right) = figures.panels(2, sharey=True)
-        curves, grid = list(self._curves(result)), np.linspace(0.01, max(self.matrix_snrs), 150)
+        curves = list(self._curves(result))
+        grid = np.linspace(0.01, max(self.matrix_snrs), 150)
         for i, name in enumerate((_TENSOR, _MATRIX, _BOTH)):
-            own, shade = [curve[1:] for curve in curves if curve[0] == name], figures.colour(i)
-            for snr, steps, squares in own:
+            selected = [curve[1:] for curve in curves if curve[0] == name]
+            shade = figures.colour(i)
+            for snr, steps, squares in selected:
                 if snr in (0, self.shown_snr):
                     figures.band(left, steps[1:], squares[:, 1:], shade, name)
-            finals = np.array([squares[:, -1] for _, _, squares in own]).T
-            figures.band(right, np.array([snr for snr, _, _ in own]), finals, shade)
+            finals = np.array([squares[:, -1] for _, _, squares in selected]).T
+            figures.band(right, np.array([snr for snr, _, _ in selected]), finals, shade)
             if name != _TENSOR:
                 right.plot(
                     grid, [self._limit(name, snr) for snr in grid], "--", color=shade, linewidth=1
@@ -122,6 +121,6 @@ class Settings(SteppedExperiment):
             ["observed", "1 / matrix noise", "gradient descent", "state evolution"]
         ]
         for observed, snr, _, squares in self._curves(result):
-            found = np.median(squares[:, -1]), self._limit(observed, snr)
-            lines.append([observed, snr, *(f"{value:.3f}" for value in found)])
+            overlaps = np.median(squares[:, -1]), self._limit(observed, snr)
+            lines.append([observed, snr, *(f"{value:.3f}" for value in overlaps)])
         return f"{aligned(lines)}\nMedian final squared overlap with the spike"

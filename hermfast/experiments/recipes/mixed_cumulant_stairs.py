@@ -5,7 +5,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from hermfast._core.text import aligned
-from hermfast.experiments.runner import NetworkExperiment, Run
+from hermfast.experiments.recipes.parts.networks import NetworkExperiment
+from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Table
 from hermfast.models.classification import Classification
@@ -27,7 +28,8 @@ class Settings(NetworkExperiment):
     data: Data = Data()
 
     def runs(self, context: Context) -> list[Run]:
-        noise, runs = Gaussian(dim=self.data.dim), []
+        noise = Gaussian(dim=self.data.dim)
+        runs = []
         for name, correlated in ("independent", False), ("correlated", True):
             whole: dict[str, Any] = self.data.model_dump() | {
                 "correlated": correlated,
@@ -49,18 +51,18 @@ class Settings(NetworkExperiment):
     def draw(self, result: Result) -> Figure:
         figure, grid = figures.panels(2, 2, sharex=True, sharey="row")
         for top, bottom, name in zip(grid, grid[2:], result.values("latents"), strict=False):
-            own = result.select(latents=name)
+            rows = result.select(latents=name)
             # The widths differ so that equal curves all show.
-            for i, (test, error) in enumerate(own.error.items()):
+            for i, (test, error) in enumerate(rows.error.items()):
                 figures.band(
                     top,
-                    own.samples[1:],
+                    rows.samples[1:],
                     error[:, 1:],
                     figures.colour(i),
                     f"tested on {test}",
                     (1.5, 4.2, 2.6, 1.1)[i],
                 )
-            figures.overlap_bands(bottom, own, first_colour=len(own.error))
+            figures.overlap_bands(bottom, rows, first_colour=len(rows.error))
             figures.title(top, f"{name} latents")
         grid[0].set_ylabel("test error")
         grid[2].set_ylabel("|cosine| of the best unit")
@@ -70,7 +72,7 @@ class Settings(NetworkExperiment):
     def summary(self, result: Result) -> str:
         lines: list[list[Any]] = [["latents", *result.error, "overlap with v"]]
         for name in result.values("latents"):
-            own = result.select(latents=name)
-            accuracies = [1 - error[:, -1].mean() for error in own.error.values()]
-            lines.append([name, *accuracies, abs(own.overlap[:, -1, -1]).mean()])
+            rows = result.select(latents=name)
+            accuracies = [1 - error[:, -1].mean() for error in rows.error.values()]
+            lines.append([name, *accuracies, abs(rows.overlap[:, -1, -1]).mean()])
         return f"{aligned(lines)}\nFinal accuracy on each test, and the best unit's cosine with v"

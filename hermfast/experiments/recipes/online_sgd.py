@@ -12,7 +12,8 @@ from hermfast._core.checks import agreed_size
 from hermfast.cumulants import ImpossibleCumulantsError, OutOfReachError
 from hermfast.experiments.recipes.parts import curve_summary
 from hermfast.experiments.recipes.parts.generators import Generator, trained
-from hermfast.experiments.runner import Measure, NetworkExperiment, Run
+from hermfast.experiments.recipes.parts.networks import Measure, NetworkExperiment
+from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Table
 from hermfast.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS

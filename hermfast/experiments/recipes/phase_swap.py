@@ -31,17 +31,17 @@ class Settings(Experiment):
         shown: dict[str, Array] = {}
         for replica in self.replica_ids:
             scrambled = fourier.surrogate([a, b], rng=self.key().for_replica(replica))
-            for name, own, other, phases, random in zip(
+            for name, photograph, other, phases, random in zip(
                 "AB", (a, b), "BA", (b, a), scrambled, strict=True
             ):
                 for label, picture in {
-                    name: own,
-                    f"amplitudes of {name}, phases of {other}": fourier.swap(own, phases),
+                    name: photograph,
+                    f"amplitudes of {name}, phases of {other}": fourier.swap(photograph, phases),
                     f"amplitudes of {name}, random phases": random,
                 }.items():
                     shown.setdefault(label, picture.astype(np.float32))
                     lines.append(
-                        {"picture": label, "replica": replica} | _scores(picture, own, a, b)
+                        {"picture": label, "replica": replica} | _scores(picture, photograph, a, b)
                     )
         return self.report(Tidy.of(["picture", "replica"], lines), pictures=shown)
 
@@ -57,8 +57,8 @@ class Settings(Experiment):
 
     def summary(self, result: Findings) -> str:
         lines: list[list[Any]] = [["picture", *(name.replace("_", " ") for name in _SCORES)]]
-        for label, own in table_of(result).groups("picture"):
-            lines.append([label, *(own.columns[name].mean() for name in _SCORES)])
+        for label, copies in table_of(result).groups("picture"):
+            lines.append([label, *(copies.columns[name].mean() for name in _SCORES)])
         return aligned(lines)
 
 

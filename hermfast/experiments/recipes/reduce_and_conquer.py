@@ -55,7 +55,8 @@ class Settings(Experiment):
         """Each method's squared overlap with v."""
         shape = self.model_dump(include={"rank", "cov_snr", "cumulant_snr", "alignment"})
         model = MixedCumulant(case.dim, mean_norm=0, correlated=False, rng=self.seed, **shape)
-        key, v = self.key(case.dim).for_replica(replica), model.directions["v"]
+        key = self.key(case.dim).for_replica(replica)
+        v = model.directions["v"]
         x = model.sample(
             round(case.samples_per_dim * case.dim),
             rng=key,
@@ -63,7 +64,8 @@ class Settings(Experiment):
             threads=context.threads,
         )
         ica = fitted_ica(x, self.rank, random_state=key, threads=context.threads)
-        sources, contrast = to_host(ica.transform(x)), Objective("logcosh")
+        sources = to_host(ica.transform(x))
+        contrast = Objective("logcosh")
         w = ica.components_[
             np.abs(contrast.value(sources).mean(axis=0) - contrast.moments(0)).argmax()
         ]
@@ -72,8 +74,8 @@ class Settings(Experiment):
 
     def _ceiling(self, ratio: float) -> float:
         """The squared overlap of v with the leading principal axes, as d and n grow."""
-        kept = (1 - 1 / (ratio * self.cov_snr**2)) / (1 + 1 / (ratio * self.cov_snr))
-        return self.alignment**2 * max(kept, 0)
+        share = (1 - 1 / (ratio * self.cov_snr**2)) / (1 + 1 / (ratio * self.cov_snr))
+        return self.alignment**2 * max(share, 0)
 
     def draw(self, result: Findings) -> Figure:
         figure, (axes,) = figures.panels(1)
@@ -106,13 +108,13 @@ class Settings(Experiment):
         ]
         for (dim, ratio), case in table_of(result).groups("dim", "samples_per_dim"):
             reduced, full = (case.columns[name] for name in _METHODS)
-            found = f"{(reduced > 0.5).sum()} of {len(reduced)}"
+            recovered = f"{(reduced > 0.5).sum()} of {len(reduced)}"
             lines.append(
                 [
                     dim,
                     ratio,
                     np.median(reduced),
-                    found,
+                    recovered,
                     self._ceiling(ratio),
                     f"{np.median(full):.3f}",
                 ]

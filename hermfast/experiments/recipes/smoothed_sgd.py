@@ -13,6 +13,7 @@ from hermfast._core.text import aligned
 from hermfast.contrast import Objective
 from hermfast.experiments.experiment import Findings, Outcome, table_of
 from hermfast.experiments.recipes.parts.spiked import SpikedExperiment
+from hermfast.experiments.runner import execute, vector_plan
 from hermfast.experiments.runs.context import Context, piece_file
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table, distinct
 from hermfast.io.tidy import Tidy
@@ -92,11 +93,14 @@ class Settings(SpikedExperiment):
         trace = self.trace.model_copy(update={"steps": max(1, round(share * self.trace.steps))})
         return self.model_copy(update={"methods": methods, "trace": trace})
 
-    def run(self, context: Context) -> Outcome:
+    def check(self) -> None:
         distinct("methods", [method.name for method in self.methods])
         for method in self.methods:
-            Objective(method.contrast)  # refused now, not after the runs before it
-        blocks, traces = [], []
+            Objective(method.contrast)
+
+    def run(self, context: Context) -> Outcome:
+        blocks = []
+        traces = []
         for method in self.methods:
             for dim in method.dims:
                 steps = method.steps(dim)
@@ -107,7 +111,9 @@ class Settings(SpikedExperiment):
                 blocks.append(
                     place | {"time": result.recovery_time(), "diverged_at": result.diverged_at}
                 )
-            dim, start, steps = self.trace.dim, self.trace.init_overlap, self.trace.steps
+            dim = self.trace.dim
+            start = self.trace.init_overlap
+            steps = self.trace.steps
             at = np.geomspace(max(1, steps / 1e4), steps, 80).round()
             traces.append(
                 self._sgd(context, method, dim, "trace", steps=steps, init_overlap=start, at=at)
@@ -115,9 +121,9 @@ class Settings(SpikedExperiment):
         return self.report(Tidy.of(["method", "dim", "replica"], blocks), traces=traces)
 
     def _sgd(self, context: Context, method: Method, dim: int, part: str, **options: Any) -> Result:
-        options |= method.rule(dim) | context.options(method.name, dim, part)
-        options |= {"engine": self.engine, "replicas": self.replicas, "device": self.device}
-        return spherical_sgd(self._model(dim), rng=self.key(dim), **options)
+        options |= method.rule(dim) | {"engine": self.engine, "rng": self.key(dim)}
+        name = method.name, dim, part
+        return execute(vector_plan(self, name, spherical_sgd, self._model(dim), **options), context)
 
     def _fits(self, result: Findings) -> Iterator[tuple[Method, Array, PowerLaw | None]]:
         for method, (_, lines) in zip(self.methods, table_of(result).groups("method"), strict=True):
@@ -147,7 +153,8 @@ class Settings(SpikedExperiment):
                 prefactor = np.exp(np.log(np.median(times, axis=1) / dims**method.exponent).mean())
                 left.plot(dims, prefactor * dims**method.exponent, "--", color=shade, linewidth=1)
             figures.band(right, trace.steps, np.abs(trace.overlap[:, :, 0]), shade)
-            model, rule = self._model(self.trace.dim), method.rule(self.trace.dim)
+            model = self._model(self.trace.dim)
+            rule = method.rule(self.trace.dim)
             path = theory.trajectory(
                 model, init_overlap=self.trace.init_overlap, at=trace.steps, **rule
             )
@@ -165,6 +172,7 @@ class Settings(SpikedExperiment):
         lines: list[list[Any]] = [["method", "d", "exponent", "theory", "unfinished"]]
         for method, times, law in self._fits(result):
             fitted = f"{law.exponent:.2f} +- {law.se:.2f}" if law else "no fit"
-            sizes, left = f"{min(method.dims)} to {max(method.dims)}", np.isinf(times).sum()
+            sizes = f"{min(method.dims)} to {max(method.dims)}"
+            left = np.isinf(times).sum()
             lines.append([method.name, sizes, fitted, method.exponent, f"{left} of {times.size}"])
         return aligned(lines)

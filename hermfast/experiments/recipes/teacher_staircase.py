@@ -9,7 +9,8 @@ from hermfast import theory
 from hermfast._core.checks import integer
 from hermfast._core.limits import MAX_REPEATS
 from hermfast._core.text import aligned, step_text
-from hermfast.experiments.runner import NetworkExperiment, Run
+from hermfast.experiments.recipes.parts.networks import NetworkExperiment
+from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table
 from hermfast.models.repeated import Repeated
@@ -33,7 +34,8 @@ class Settings(NetworkExperiment):
         return "fresh batches" if times == 1 else f"each batch {times} times"
 
     def runs(self, context: Context) -> list[Run]:
-        teacher, runs = Teacher(**self.data.model_dump(), rng=self.seed), []
+        teacher = Teacher(**self.data.model_dump(), rng=self.seed)
+        runs = []
         for times in self.repeats:
             integer("each of repeats", times, 1, MAX_REPEATS)
             task = (
@@ -59,9 +61,9 @@ class Settings(NetworkExperiment):
         exponents = "{}: information exponent {}, generative exponent {}"
         labels = [exponents.format(name, *self._exponents(name)) for name in result.directions]
         for top, bottom, times in zip(grid, grid[len(self.repeats) :], self.repeats, strict=False):
-            own = result.select(batches=self._name(times))
-            figures.band(top, own.samples[1:], own.loss["test"][:, 1:], "0.15")
-            figures.overlap_bands(bottom, own, labels=labels)
+            rows = result.select(batches=self._name(times))
+            figures.band(top, rows.samples[1:], rows.loss["test"][:, 1:], "0.15")
+            figures.overlap_bands(bottom, rows, labels=labels)
             figures.title(top, self._name(times))
             bottom.set_xlabel("training samples, repeats included")
         grid[0].set(ylabel="test loss", ylim=(0, None))

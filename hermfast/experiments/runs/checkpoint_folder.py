@@ -74,7 +74,8 @@ def _shortened(recorded: dict[str, Any], experiment: Experiment) -> str:
     """Such as ": steps was 9, and is now 4"; empty if no length is below the recorded one."""
     document = experiment.document()
     for key in experiment.length_keys():
-        before, now = look_up(recorded, key), look_up(document, key)
-        if before is not None and now is not None and now < before:
+        before = look_up(recorded, key)
+        now = look_up(document, key)
+        if isinstance(before, int | float) and isinstance(now, int | float) and now < before:
             return f": {key} was {before}, and is now {now}"
     return ""

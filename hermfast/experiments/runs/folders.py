@@ -43,7 +43,7 @@ class RunFolder:
     def stopped_run(self) -> CheckpointFolder | None:
         """The checkpoints of this very command, if it was stopped here."""
         candidates = self._main, *self._replacements()
-        return next((own for own in candidates if own.holds_unfinished(self._identity)), None)
+        return next((work for work in candidates if work.holds_unfinished(self._identity)), None)
 
     def begin(self, overwrite: bool) -> None:
         """Choose the checkpoints to go on from, or start new ones, or refuse."""
@@ -56,8 +56,8 @@ class RunFolder:
         elif not (self._found or self._main.pieces()):
             self._start_in(self._main)
         elif overwrite:
-            own = self._main.path / f"{_REPLACEMENT}{secrets.token_hex(4)}"
-            self._start_in(CheckpointFolder(own))
+            aside = self._main.path / f"{_REPLACEMENT}{secrets.token_hex(4)}"
+            self._start_in(CheckpointFolder(aside))
         elif why := self._mismatch():
             raise ValueError(f"{self.path} {why}; choose another --out, or add --overwrite")
         self.resumed = bool(self.work.pieces())

@@ -74,7 +74,7 @@ class SweepFolder:
         one_of_each = {cell_id.split("-")[0]: cell_id for cell_id in self._result_ids()}
         for cell_id in one_of_each.values():
             document = with_paths(self._sound(cell_id).experiment, lambda p: moved.get(p, p))
-            if corrections := kinds.parse(document).corrections():
+            if corrections := kinds.recorded(document).corrections():
                 problem = f"{self.path} holds cells from hermfast 0.1.0, which {corrections[0]}"
                 if adding:
                     raise ValueError(f"{problem}. New cells would not match; choose another folder")

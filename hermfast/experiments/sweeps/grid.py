@@ -13,11 +13,12 @@ import numpy as np
 from hermfast._core.checks import as_list
 from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment
-from hermfast.experiments.runner import NetworkExperiment
+from hermfast.experiments.recipes.parts.networks import NetworkExperiment
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.inputs import by_content
 
-NOT_SETTINGS = ("title", "replicas", "first_replica")  # of a cell, whose replica stands apart
+# Of a cell, whose replica stands apart.
+NOT_SETTINGS = ("title", "figure", "replicas", "first_replica")
 _MAX_CELLS = 1_000_000
 _CELLS_PER_LAUNCH = 256
 

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from hermfast._version import __version__
-from hermfast.experiments.recipes.parts.file_reading import FileReading
 from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings.file_reading import FileReading
 from hermfast.experiments.settings.schema import Count, Index
 from hermfast.io.readers.fashion import cache_folder, fashion_mnist
 from hermfast.io.readers.labelled import read_samples

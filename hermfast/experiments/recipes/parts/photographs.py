@@ -46,7 +46,8 @@ def patches(images: Sequence[Array], side: int, count: int, key: Key) -> Array:
     """(count, side²) float32 rows, each from a uniform choice of image and of place."""
     if small := [image.shape for image in images if min(image.shape) < side]:
         raise ValueError(f"every image must be at least {side} × {side}, got {small[0]}")
-    words, rows = np.empty((count, 3), np.uint32), np.empty((count, side, side), np.float32)
+    words = np.empty((count, 3), np.uint32)
+    rows = np.empty((count, side, side), np.float32)
     key.fill_words(words)
     choice, down, across = words.T / 2**32
     for i, image in enumerate(images):

@@ -1,0 +1,1 @@
+"""``kind = "custom"``: any task, network and learner of the public API, from one TOML file."""

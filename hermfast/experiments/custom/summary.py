@@ -1,0 +1,67 @@
+"""What ``hermfast run`` prints of a custom experiment: whatever was measured, by variant."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hermfast import ladder
+from hermfast._core.text import aligned, step_text
+from hermfast.result import Result, training_tests
+
+
+def summary(result: Result) -> str:
+    if not len(result.steps) and result.settings.get("stop_at") is None:
+        return "Nothing was measured, since learner.at is empty"
+    names = result.values("variant") if "variant" in result.labels else []
+    groups = [result.select(variant=name) for name in names] or [result]
+    columns = [dict(_findings(group)) for group in groups]
+    lines = [[quantity, *(column[quantity] for column in columns)] for quantity in columns[0]]
+    header = [["", *names]] if names else []
+    when = f" at step {result.steps[-1]:,}" if len(result.steps) else ""
+    return f"{aligned(header + lines)}\nMeans{when}, over {len(groups[0].replica)} replica(s)"
+
+
+def _findings(rows: Result) -> Iterator[tuple[str, Any]]:
+    if len(rows.steps):
+        yield from _final_means(rows)
+        yield from _partings(rows)
+    if rows.settings.get("stop_at") is not None:
+        times = rows.recovery_time()
+        yield "median step of recovery", _median_text(times)
+        yield "not recovered", f"{np.isinf(times).sum()} of {len(times)}"
+    yield "diverged", f"{rows.diverged.sum()} of {len(rows.replica)}"
+
+
+def _final_means(rows: Result) -> Iterator[tuple[str, float]]:
+    for name in rows.loss:
+        place = f"{name} (training rows)" if name in training_tests(rows) else name
+        yield f"loss on {place}", float(rows.loss[name][:, -1].mean())
+        yield f"error on {place}", float(rows.error[name][:, -1].mean())
+    for i, name in enumerate(rows.directions):
+        yield f"|overlap| with {name}", float(np.abs(rows.overlap[:, -1, i]).mean())
+    for name, values in rows.measured.items():
+        if values.ndim == 2:
+            yield name, float(values[:, -1].mean())
+
+
+def _partings(rows: Result) -> Iterator[tuple[str, str]]:
+    tests = list(rows.loss)
+    if ladder.rungs(rows):
+        steps = {f"onset of {rung}": step for rung, step in ladder.onsets(rows)}
+    else:
+        steps = {
+            f"{other} above {tests[0]} from step": rows.parting_step(tests[0], other, pooled=True)[
+                0
+            ]
+            for other in tests[1:]
+        }
+    for quantity, step in steps.items():
+        yield quantity, "unknown" if rows.diverged.any() else step_text(step)
+
+
+def _median_text(times: Any) -> str:
+    median = float(np.median(times))
+    if np.isnan(median):
+        return "unknown"
+    return step_text(median) if np.isfinite(median) else "not reached"

@@ -1,0 +1,157 @@
+"""One variant of a custom experiment: its tables with all arithmetic done, and their objects."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from hermfast._core.checks import integer
+from hermfast._core.limits import MAX_STEPS
+from hermfast.experiments.custom import catalogue
+from hermfast.experiments.custom.measurements import check_measurement, one_callback
+from hermfast.experiments.custom.networks import build_networks, check_network
+from hermfast.experiments.custom.objects import Sources, arguments_of, at_key
+from hermfast.experiments.experiment import Experiment
+from hermfast.experiments.runner import Plan, Run, vector_plan
+from hermfast.experiments.runs.context import Context
+from hermfast.key import Key
+from hermfast.learners.network.training import train
+from hermfast.models.base import checked_task
+from hermfast.result import Result
+
+# A learner's arguments that are given elsewhere.
+_ELSEWHERE = {
+    "nets": "[network]",
+    **dict.fromkeys(("task", "source", "model"), "[task]"),
+    "tests": "a table [tests.NAME] for each",
+    "callback": "a table [[measurements]] for each",
+    **dict.fromkeys(("replicas", "replica_ids"), "replicas, at the top of the file"),
+    "device": "device, at the top of the file",
+    **dict.fromkeys(("checkpoint", "progress", "threads"), "the flags of the command"),
+}
+_TASK = {"type": "task"}
+
+
+class Variant(NamedTuple):
+    name: str | None  # None in a file that has no variants
+    task: dict[str, Any]
+    learner: dict[str, Any]
+    sources: dict[str, Any]
+    train_on: dict[str, Any] | None
+    network: dict[str, Any] | None
+    init: dict[str, Any]
+    tests: dict[str, Any] | None
+    measurements: list[dict[str, Any]]
+
+    @property
+    def function(self) -> Callable[..., Result]:
+        return catalogue.look_up(self.learner, "learner", catalogue.LEARNERS)
+
+    @property
+    def trains_networks(self) -> bool:
+        return self.function is train
+
+    @property
+    def steps(self) -> int:
+        return int(self.learner["steps"])
+
+    @property
+    def test_tables(self) -> dict[str, Any]:
+        return {"test": _TASK} if self.tests is None else self.tests
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {} if self.name is None else {"variant": self.name}
+
+    def check(self, sources: Sources) -> None:
+        sources.check_source(self.task, "task", within=("task",))
+        self._check_learner(sources)
+        if self.train_on is not None:
+            sources.check_source(self.train_on, "train_on")
+        for i, table in enumerate(self.measurements):
+            check_measurement(table, f"measurements.{i}")
+            sources.check(arguments_of(table), f"measurements.{i}")
+        if self.trains_networks:
+            if self.network is None:
+                raise ValueError("the table [network] is missing; train needs one, with a width")
+            check_network(self.network, self.init)
+            sources.check(self.init, "init")
+            for name, table in self.test_tables.items():
+                sources.check_source(table, f"tests.{name}")
+            return
+        for key in ("network", "init", "tests"):
+            if getattr(self, key):
+                raise ValueError(f"[{key}] has no effect with {self.learner['type']}; remove it")
+
+    def _check_learner(self, sources: Sources) -> None:
+        function = self.function
+        for name in self.learner.keys() & _ELSEWHERE.keys():
+            raise ValueError(f"learner.{name} is not given there; use {_ELSEWHERE[name]}")
+        catalogue.check_keys(self.learner, "learner", function, reserved=_ELSEWHERE)
+        integer("learner.steps", self.learner["steps"], 0, MAX_STEPS)
+        if isinstance(self.learner.get("lr"), list):
+            raise ValueError("learner.lr cannot be a list; compare rates as variants, or sweep it")
+        arguments = arguments_of(self.learner)
+        if isinstance(at := arguments.pop("at", None), dict):
+            schedule = catalogue.look_up(at, "learner.at", catalogue.SCHEDULES)
+            catalogue.check_keys(at, "learner.at", schedule, optional=["steps"])
+        sources.check(arguments, "learner")
+
+
+class Builder:
+    """Makes a checked variant's objects."""
+
+    def __init__(
+        self, variant: Variant, sources: Sources, experiment: Experiment, context: Context
+    ) -> None:
+        self._variant = variant
+        self._sources = sources
+        self._experiment = experiment
+        self._context = context
+
+    def learner_arguments(self) -> dict[str, Any]:
+        arguments = arguments_of(self._variant.learner)
+        at = arguments.pop("at", None)
+        if isinstance(at, dict):
+            with at_key("learner.at"):
+                schedule = catalogue.SCHEDULES[at["type"]]
+                at = schedule(**{"steps": self._variant.steps} | arguments_of(at))
+        with at_key("learner.rng"):
+            key = Key.from_rng(arguments.pop("rng", self._experiment.seed))
+        first_key = key.for_replica(self._experiment.first_replica)
+        return self._built(arguments, "learner") | {"at": at, "rng": first_key}
+
+    def network_runs(self) -> list[Run]:
+        variant = self._variant
+        assert variant.network is not None
+        task = checked_task("task" if variant.train_on is None else "train_on", self._data())
+        tests = {
+            name: self._built(table, f"tests.{name}") for name, table in variant.test_tables.items()
+        }
+        init = self._built(variant.init, "init")
+        networks = build_networks(variant.network, init, task.dim, self._experiment)
+        callbacks = self._callbacks()
+        return [
+            Run(variant.labels, replica, net, task, tests, callbacks)
+            for replica, net in zip(self._experiment.replica_ids, networks, strict=True)
+        ]
+
+    def vector_plan(self) -> Plan:
+        variant = self._variant
+        arguments = self.learner_arguments() | {"callback": self._callbacks()}
+        name = "variant", variant.name
+        plan = vector_plan(self._experiment, name, variant.function, self._data(), **arguments)
+        return plan._replace(labels=[variant.labels] * self._experiment.replicas)
+
+    def _data(self) -> Any:
+        return self._built(self._variant.train_on or _TASK, "train_on")
+
+    def _callbacks(self) -> list[Any]:
+        tables = [
+            table | self._built(arguments_of(table), f"measurements.{i}")
+            for i, table in enumerate(self._variant.measurements)
+        ]
+        if not tables:
+            return []
+        return [one_callback(tables, self._built(_TASK, "task"), self._experiment.seed)]
+
+    def _built(self, node: Any, key: str) -> Any:
+        return self._sources.build(node, key, self._experiment.seed, self._context)
