@@ -1,4 +1,6 @@
-"""Measurements of a network's first layer, to pass to ``train`` as callbacks.
+"""Measurements of a network's first layer, to pass to a learner as callbacks.
+
+The unit vector of a learner on the sphere counts as a layer of width 1.
 
 >>> import hermfast as hf
 >>> task = hf.Classification(hf.NLGP(16, 2, 3), hf.NLGP(16, 1, 3, power=1))
@@ -23,27 +25,32 @@ from hermfast._core.limits import check_memory
 from hermfast._core.samples import host_samples, is_source
 from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
-from hermfast.learners.loop.recording import Callback
+from hermfast.learners.loop.recording import Callback, reads_weights
 from hermfast.learners.network.two_layer import TwoLayerNet, unit_cosines
 from hermfast.models.base import Model, Source, Task, checked_task, directions_of, fill_in_place
 from hermfast_kernels.cpu import matmul
+from hermfast_kernels.types import Array
 
 __all__ = ["ipr", "kurtosis", "overlaps", "snapshot"]
 
 
-def ipr(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+@reads_weights
+def ipr(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
     """Each unit's inverse participation ratio Σ w⁴ / (Σ w²)²: "ipr", (width,), and "mean_ipr".
 
     It is 1/n for weights spread evenly over n inputs, and about 3/dim for random ones.
     """
-    squares = to_host(net.W).astype(float) ** 2
+    squares = _first_layer(net).astype(float) ** 2
     with np.errstate(all="ignore"):  # NaN for a unit with no weights
         ratios = ((squares / squares.sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
     return {"ipr": ratios, "mean_ipr": ratios.mean()}
 
 
-def snapshot(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-    """Copies of "W", (width, dim), and of "b" and "a", (width,)."""
+@reads_weights
+def snapshot(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+    """Copies of "W", (width, dim), and for a network of "b" and "a", (width,)."""
+    if isinstance(net, np.ndarray):
+        return {"W": _first_layer(net).copy()}
     return {name: np.array(to_host(getattr(net, name))) for name in "Wba"}
 
 
@@ -58,8 +65,11 @@ def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callba
             f"directions must hold at least one direction, but {directions!r} has none"
         )
 
-    def measure(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-        return {"overlaps": unit_cosines(net, directions_of(SimpleNamespace(dim=net.dim), given))}
+    @reads_weights
+    def measure(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+        W = _first_layer(net)
+        vectors = directions_of(SimpleNamespace(dim=W.shape[1]), given)
+        return {"overlaps": unit_cosines(W, vectors)}
 
     return measure
 
@@ -69,25 +79,37 @@ def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0)
 
     ``source`` is an array (rows, dim), or a model or task, of which ``n`` test rows are drawn once.
     """
-    rows: Any = source
-    if is_source(source):
-        key, n = with_role(Key.from_rng(rng), Role.TEST), integer("n", n, 4)
-        check_memory(f"n = {n:,} rows", 8 * n * rows.dim)
-        if isinstance(source, Model):
-            rows = source.sample(n, rng=key)
-        else:
-            task = checked_task("source", source)
-            fill_in_place(
-                task, rows := np.empty((n, task.dim), np.float32), np.empty(n, np.float32), key, 0
-            )
+    rows = _test_rows(source, n, rng) if is_source(source) else source
     x = np.array(host_samples(rows), order="C")
 
-    def measure(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-        agreed_size("the dimension", {"the kurtosis's data": x.shape[1], "the network": net.dim})
-        hidden = np.empty((len(x), net.width), x.dtype)
-        matmul.linear_map(hidden, x, matmul.pack(to_host(net.W), x.dtype))
-        finite = np.isfinite(hidden).all()
-        excess = excess_kurtosis(hidden) if finite else np.full(net.width, np.nan)
+    @reads_weights
+    def measure(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+        W = _first_layer(net)
+        agreed_size("the dimension", {"the kurtosis's data": x.shape[1], "the network": W.shape[1]})
+        hidden = np.empty((len(x), len(W)), x.dtype)
+        matmul.linear_map(hidden, x, matmul.pack(W, x.dtype))
+        excess = excess_kurtosis(hidden) if np.isfinite(hidden).all() else np.full(len(W), np.nan)
         return {"kurtosis": excess, "mean_kurtosis": excess.mean()}
 
     return measure
+
+
+def _test_rows(source: Any, n: int, rng: Rng) -> Array:
+    key = with_role(Key.from_rng(rng), Role.TEST)
+    n = integer("n", n, 4)
+    check_memory(f"n = {n:,} rows", 8 * n * source.dim)
+    if isinstance(source, Model):
+        return source.sample(n, rng=key)
+    task = checked_task("source", source)
+    x = np.empty((n, task.dim), np.float32)
+    fill_in_place(task, x, np.empty(n, np.float32), key, 0)
+    return x
+
+
+def _first_layer(learner: Any) -> Array:
+    """(width, dim), on the host."""
+    if isinstance(learner, np.ndarray) and learner.ndim == 1:
+        return learner[None]
+    if not hasattr(learner, "W"):
+        raise TypeError(f"net must be a TwoLayerNet or a vector, got {type(learner).__name__}")
+    return to_host(learner.W)

@@ -1,7 +1,7 @@
 """The one-unit FastICA iteration, followed step by step."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from hermfast.learners.ica.whitening import Axes, Dependence, near_dependence, p
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.fingerprints import digest, task_digest
+from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
@@ -137,6 +138,7 @@ def one_unit_ica(
     directions: Mapping[str, ArrayLike] | ArrayLike | None = None,
     at: ArrayLike | None = None,
     rng: Rng = None,
+    callback: Callback | Sequence[Callback] | None = None,
     dtype: DTypeLike = np.float32,
     checkpoint: CheckpointLike = None,
     progress: bool | None = None,
@@ -156,8 +158,8 @@ def one_unit_ica(
         w_init: a start, (dim,), for every replica.
         at: the steps at which to measure; by default, all.
         dtype: that of a model's rows in the full engine.
-        contrast, replicas, init_overlap, directions, rng, checkpoint, progress, threads, device:
-            as in ``spherical_sgd``. A step can flip the sign of w.
+        contrast, replicas, init_overlap, directions, rng, callback, checkpoint, progress, threads,
+            device: as in ``spherical_sgd``. A step can flip the sign of w.
 
     >>> import hermfast as hf
     >>> model = hf.SpikedCumulant(8, snr=15, rng=0)
@@ -214,7 +216,7 @@ def one_unit_ica(
         times=_every_step(steps) if at is None else measuring_steps(at, steps),
         key=key,
         settings=Description(settings, defaults_of(one_unit_ica)),
-        callbacks=[],
+        callbacks=checked_callbacks(callback, has_weights=space.reduced is None),
         progress=progress,
         checkpoint=checkpoint,
     )

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,8 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def learner(self, row: int) -> Any:
-        """One replica as it stands, for callbacks."""
+    def lend(self, row: int) -> AbstractContextManager[Any]:
+        """One replica as it stands, for a callback. No change made to it outlasts the context."""
 
     @abstractmethod
     def overlaps(self) -> Array:

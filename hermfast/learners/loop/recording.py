@@ -1,7 +1,7 @@
 """Gathering a run's measurements."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from hermfast.learners.loop.scores import Scores
 from hermfast_kernels.types import Array
 
 Callback: TypeAlias = Callable[[Any, int, int], Mapping[str, Any] | None]
+Function = TypeVar("Function", bound=Callback)
 
 
 class Curves:
@@ -52,7 +53,8 @@ class Curves:
         self.overlap[:, t] = engine.overlaps()
         for r in np.flatnonzero(engine.diverged_at < 0).tolist():
             for callback in callbacks:
-                self._record(r, t, callback(engine.learner(r), engine.step, r))
+                with engine.lend(r) as learner:
+                    self._record(r, t, callback(learner, engine.step, r))
         self.count += 1
 
     def _check_room(self, what: str, values_each: int) -> None:
@@ -78,8 +80,19 @@ class Curves:
             self.measured[name][r, t] = value
 
 
-def checked_callbacks(callback: Any) -> list[Callback]:
+def reads_weights(callback: Function) -> Function:
+    """Declare that a callback needs every weight, so that an engine without them refuses it."""
+    vars(callback)["reads_weights"] = True
+    return callback
+
+
+def checked_callbacks(callback: Any, *, has_weights: bool = True) -> list[Callback]:
     callbacks = [] if callback is None else as_list(callback)
     if not all(map(callable, callbacks)):
         raise TypeError(f"callback must be a function of (learner, step, row), got {callback!r}")
+    if not has_weights and any(getattr(each, "reads_weights", False) for each in callbacks):
+        raise ValueError(
+            'the measurements of hermfast.measure need the weights, and engine="overlap" keeps '
+            'only the overlaps; use engine="full", or read Result.overlap'
+        )
     return callbacks

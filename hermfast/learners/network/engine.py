@@ -1,7 +1,8 @@
 """What the two-layer network's engines share, whatever the device."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from hermfast.learners.network.corrections import (
 from hermfast.learners.network.two_layer import (
     TwoLayerNet,
     assign_weights,
+    copy_weights,
     describe_network,
     mark_diverged,
     unit_cosines,
@@ -111,14 +113,23 @@ class NetworkEngine(Engine):
         nets = (replica.net for replica in self.replicas)
         return np.array([[digest(net.W), digest(net.b), digest(net.a) + net.c] for net in nets])
 
-    def learner(self, row: int) -> TwoLayerNet:
-        return self.replicas[row].net
+    @contextmanager
+    def lend(self, row: int) -> Iterator[TwoLayerNet]:
+        """The user's own network, which a callback may know by its identity."""
+        net = self.replicas[row].net
+        before = net.copy()
+        try:
+            yield net
+        finally:
+            copy_weights(net, before)
+            net.scale = before.scale
+            net.activation = before.activation
 
     def overlaps(self) -> Array:
         """The cosine of the unit that is best aligned with each direction, sign included."""
         best = np.full((len(self.replicas), len(self.directions)), np.nan)
         for r in filter(self._planted.__getitem__, self.running()):
-            cosines = unit_cosines(self.replicas[r].net, self._planted[r])
+            cosines = unit_cosines(self.replicas[r].net.W, self._planted[r])
             for name, column in zip(self._planted[r], cosines.T, strict=True):
                 best[r, self.directions.index(name)] = column[np.abs(column).argmax()]
         return best

@@ -77,8 +77,8 @@ def train(
         replica_ids: each network's replica number; by default they count up from the key's.
             Networks with the same number see the same random numbers.
         callback: ``callback(net, step, row)``, or several, called in the caller's thread for each
-            network at each measurement. It must not change the network. If it returns a mapping
-            from names to numbers or arrays, they are gathered in ``Result.measured``.
+            network at each measurement. Changes to the weights are undone when it returns. If it
+            returns a mapping from names to numbers or arrays, ``Result.measured`` gathers them.
         checkpoint: a path or a ``Checkpoint``, to keep the run's state in and to go on from.
         progress: False for silence. Otherwise a terminal gets a bar with the time left, and a log
             gets a plain line every half minute.

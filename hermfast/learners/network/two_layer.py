@@ -317,9 +317,10 @@ def assign_weights(net: TwoLayerNet, weights: Mapping[str, Array]) -> None:
         backend_of(target).assign(target, values)
 
 
-def unit_cosines(net: TwoLayerNet, directions: Mapping[str, Array]) -> Array:
+def unit_cosines(weights: Array, directions: Mapping[str, Array]) -> Array:
     """(width, direction) on the host, for unit vectors; 0 for a unit with no weights."""
-    W, vectors = to_host(net.W).astype(float), np.array(list(directions.values()))
+    W = to_host(weights).astype(float)
+    vectors = np.array(list(directions.values()))
     lengths = np.maximum(np.linalg.norm(W, axis=1, keepdims=True), np.finfo(float).tiny)
     return np.einsum("ij,kj->ik", W, vectors) / lengths  # BLAS would start threads
 

@@ -1,5 +1,7 @@
 """Gradient descent on the sphere, for the spiked matrix-tensor model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,6 +12,7 @@ from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.fingerprints import digest
+from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
@@ -66,6 +69,7 @@ def spherical_descent(
     init_overlap: float | None = None,
     at: ArrayLike | None = None,
     rng: Rng = None,
+    callback: Callback | Sequence[Callback] | None = None,
     checkpoint: CheckpointLike = None,
     progress: bool | None = None,
     threads: int | None = None,
@@ -73,7 +77,7 @@ def spherical_descent(
     """Climb the likelihood: w ← normalise(w + lr (I − wwᵀ) model.force(w)), on the CPU.
 
     Replicas are different starts on the one instance. Arguments and the result are as in
-    ``spherical_sgd``, with ``samples`` all 0.
+    ``spherical_sgd``, with ``samples`` all 0. A callback is given a copy of w, (dim,).
 
     >>> import hermfast as hf
     >>> model = hf.MatrixTensor(64, matrix_noise=0.1, tensor_noise=0.5, rng=0)
@@ -92,7 +96,7 @@ def spherical_descent(
         times=measuring_steps(at, steps),
         key=key,
         settings=Description(settings, defaults_of(spherical_descent)),
-        callbacks=[],
+        callbacks=checked_callbacks(callback),
         progress=progress,
         checkpoint=checkpoint,
     )

@@ -1,6 +1,8 @@
 """What every learner on the sphere shares."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,9 +26,11 @@ class SphereEngine(Engine):
         self.space, self.states, self.directions = space, states, list(space.directions)
         self.keys = [with_role(key, Role.DATA) for key in keys]
 
-    def learner(self, row: int) -> Array:
+    @contextmanager
+    def lend(self, row: int) -> Iterator[Array]:
+        """A new array: the unit vector, or its overlaps if they are all that is kept."""
         state = self.states[row : row + 1]
-        return (unit_rows(state) if self.space.reduced is None else self.space.overlaps(state))[0]
+        yield (unit_rows(state) if self.space.reduced is None else self.space.overlaps(state))[0]
 
     def overlaps(self) -> Array:
         return self.space.overlaps(self.states if self.space.reduced else unit_rows(self.states))

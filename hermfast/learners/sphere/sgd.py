@@ -74,7 +74,8 @@ def spherical_sgd(
             See ``Result.recovery_time``.
         directions: what to measure overlaps with, if not ``source.directions``: a mapping from
             names to vectors (dim,), or a matrix (count, dim). They are normalised.
-        callback: as in ``train``; it is given w, or by the overlap engine the overlaps.
+        callback: ``callback(w, step, row)``, as in ``train``. w is a copy of the unit vector,
+            (dim,); from the overlap engine it is the overlaps, (direction,).
         dtype: that of the samples. w, and the overlap engine, are always float64.
         at, rng, checkpoint, progress, threads, device: as in ``train``.
 
@@ -129,7 +130,7 @@ def spherical_sgd(
         times=measuring_steps(at, steps),
         key=key,
         settings=Description(settings, defaults_of(spherical_sgd)),
-        callbacks=checked_callbacks(callback),
+        callbacks=checked_callbacks(callback, has_weights=space.reduced is None),
         progress=progress,
         checkpoint=checkpoint,
     )
