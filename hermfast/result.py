@@ -7,12 +7,15 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from hermfast._core.checks import number, one_of
+from hermfast.io import frames
 from hermfast.io.files import PathLike
-from hermfast.io.tidy import Tidy
+from hermfast.io.frames import Variable
+from hermfast.io.tidy import EVENT_COLUMNS, Tidy
 from hermfast.key import Key
 from hermfast_kernels.types import Array
 
 _SHARED_FIELDS = ("steps", "samples", "directions", "key", "settings")
+_SCORES = ("loss", "loss_se", "error")
 _SETTING_LABELS = ("lr", "network", "task", "tests", "variant")  # which learners give
 
 
@@ -212,6 +215,42 @@ class Result:
         """
         tidy(self).to_csv(path)
 
+    def to_pandas(self) -> Any:
+        """The lines and columns of ``to_csv``, as a ``pandas.DataFrame``.
+
+        ``diverged_at`` and ``stopped_at`` are missing where that never happened, and so are
+        ``test`` and its scores if the run had no tests. For measured arrays, use ``to_xarray``.
+
+        >>> import hermfast as hf
+        >>> result = hf.train(hf.TwoLayerNet(2, 4), hf.Teacher(2, [[0, 1]]), steps=9, lr=0, at=[9])
+        >>> result.to_pandas()[["replica", "step", "test", "diverged_at"]]
+           replica  step  test  diverged_at
+        0        0     9  test         <NA>
+        """
+        frame = frames.data_frame(tidy(self))
+        if not self.loss:
+            frame["test"] = None
+        return frame
+
+    def to_xarray(self) -> Any:
+        """An ``xarray.Dataset`` with the axes (replica, time, test); this needs xarray.
+
+        ``loss``, ``loss_se`` and ``error`` have all three, and ``overlap`` has (replica, time,
+        direction); a run without tests or directions has neither those arrays nor their axis.
+        A measurement has (replica, time) and then NAME_0, NAME_1 and so on. ``diverged_at`` and
+        ``stopped_at`` are NaN for never, and ``weights`` is (replica, input).
+
+        ``time`` counts steps, and carries the coordinates ``steps`` and ``samples``. ``replica``
+        carries the labels, and its numbers repeat where labelled rows share them. A name that is
+        taken becomes label.NAME or measured.NAME.
+
+        >>> import hermfast as hf
+        >>> result = hf.train(hf.TwoLayerNet(2, 4), hf.Teacher(2, [[0, 1]]), steps=9, lr=0, at=[9])
+        >>> result.to_xarray().loss.sel(time=9, test="test").dims
+        ('replica',)
+        """
+        return frames.dataset(*_labelled_arrays(self))
+
 
 def varying_labels(result: Result) -> list[str]:
     return [name for name in result.labels if len(result.values(name)) > 1]
@@ -242,10 +281,13 @@ def tidy(result: Result) -> Tidy:
     """The lines of ``Result.to_csv``."""
     tests = list(result.loss) or [""]
     r, t, test = np.indices((len(result.replica), len(result.steps), len(tests))).reshape(3, -1)
-    columns = {name: values[r] for name, values in result.labels.items()}
-    columns |= {"replica": result.replica[r], "step": result.steps[t]}
-    columns |= {"samples": result.samples[t], "test": np.array(tests)[test]}
-    for name in ("loss", "loss_se", "error"):
+    columns = {
+        "replica": result.replica[r],
+        "step": result.steps[t],
+        "samples": result.samples[t],
+        "test": np.array(tests)[test],
+    }
+    for name in _SCORES:
         curves = np.array(list(getattr(result, name).values()))
         columns[name] = curves[test, r, t] if result.loss else np.full(len(r), np.nan)
     columns["diverged_at"] = result.diverged_at[r]
@@ -253,7 +295,43 @@ def tidy(result: Result) -> Tidy:
         columns["stopped_at"] = result.stopped_at[r]
     for i, name in enumerate(result.directions):
         columns[f"overlap.{name}"] = result.overlap[r, t, i]
+    taken = {*columns, *EVENT_COLUMNS}
+    labels = {
+        frames.unused_name(name, "label", taken): values[r]
+        for name, values in result.labels.items()
+    }
     for name, values in result.measured.items():
         if values.ndim == 2:
-            columns[f"measured.{name}" if name in columns else name] = values[r, t]
-    return Tidy([*result.labels, "replica", "step", "test"], columns)
+            columns[frames.unused_name(name, "measured", taken)] = values[r, t]
+    return Tidy([*labels, "replica", "step", "test"], labels | columns)
+
+
+def _labelled_arrays(result: Result) -> tuple[dict[str, Variable], dict[str, Variable]]:
+    """The variables and the coordinates of ``Result.to_xarray``."""
+    variables: dict[str, Variable] = {}
+    coordinates: dict[str, Variable] = {
+        "replica": (("replica",), result.replica),
+        "time": (("time",), result.steps),
+        "steps": (("time",), result.steps),
+        "samples": (("time",), result.samples),
+    }
+    if result.loss:
+        coordinates["test"] = ("test",), np.array(list(result.loss))
+        for name in _SCORES:
+            scores = np.stack(list(getattr(result, name).values()), axis=-1)
+            variables[name] = ("replica", "time", "test"), scores
+    if result.directions:
+        coordinates["direction"] = ("direction",), np.array(result.directions)
+        variables["overlap"] = ("replica", "time", "direction"), result.overlap
+    if result.weights.size:
+        variables["weights"] = ("replica", "input"), result.weights
+    for name in EVENT_COLUMNS:
+        variables[name] = ("replica",), frames.event_steps(getattr(result, name))
+    taken = {*variables, *coordinates, *(axis for axes, _ in variables.values() for axis in axes)}
+    for label, values in result.labels.items():
+        coordinates[frames.unused_name(label, "label", taken)] = ("replica",), values
+    names = [frames.unused_name(name, "measured", taken) for name in result.measured]
+    for name, values in zip(names, result.measured.values(), strict=True):
+        axes = [frames.unused_name(f"{name}_{i}", "axis", taken) for i in range(values.ndim - 2)]
+        variables[name] = ("replica", "time", *axes), values
+    return variables, coordinates

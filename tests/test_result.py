@@ -1,7 +1,9 @@
 import csv
 import dataclasses
+import sys
 
 import numpy as np
+import pandas
 import pytest
 
 import hermfast as hf
@@ -105,3 +107,56 @@ def test_csv_to_an_open_file(tmp_path):
         result.to_csv(text)
         result.to_csv(binary)
     assert len({path.read_text() for path in tmp_path.iterdir()}) == 1
+
+
+def test_pandas_holds_the_csv_with_its_text_unescaped(tmp_path):
+    result = result_with([[0, 1 / 3], [2, np.nan]])
+    result = dataclasses.replace(result, labels={"panel": np.array(["=a", "b"])})
+    result.to_csv(tmp_path / "curves.csv")
+    frame = result.to_pandas()
+    read = pandas.read_csv(tmp_path / "curves.csv", dtype={"diverged_at": "Int64"})
+    pandas.testing.assert_frame_equal(frame.drop(columns="panel"), read.drop(columns="panel"))
+    assert frame.panel.tolist() == ["=a"] * 4 + ["b"] * 4
+    assert frame.diverged_at.isna().tolist() == [True] * 4 + [False] * 4
+
+
+def test_xarray_has_named_axes_and_owns_its_numbers():
+    result = dataclasses.replace(result_with([[0, 1], [2, np.nan]]), replica=np.array([7, 7]))
+    data = result.to_xarray()
+    assert data.loss.dims == ("replica", "time", "test")
+    np.testing.assert_array_equal(data.loss.sel(test="high"), result.loss["high"])
+    assert data.samples.sel(time=10) == 20
+    assert data.loss.groupby("panel").mean().sel(panel="c", time=1, test="high") == 3
+    assert data.vector.dims == ("replica", "time", "vector_0")
+    np.testing.assert_array_equal(data.diverged_at, [np.nan, 500])
+    data.norm[:] = 0
+    assert (result.measured["norm"] == 3).all()
+
+
+def test_names_that_clash_lose_no_numbers():
+    names = ["loss", "measured.loss", "time", "test", "stopped_at", "v_0"]
+    measured = {name: np.full((1, 2), -1.5 - i) for i, name in enumerate(names)}
+    measured["v"] = np.zeros((1, 2, 3))
+    labels = {"test": np.array(["mine"])}
+    result = dataclasses.replace(result_with([[0, 1]]), measured=measured, labels=labels)
+    for table in (result.to_pandas(), result.to_xarray()):
+        firsts = {np.ravel(table[name])[0] for name in table}
+        assert firsts >= {-1.5 - i for i in range(len(names))}
+        assert np.ravel(table["label.test"])[0] == "mine"
+        assert np.ravel(table["loss"])[0] == 1
+
+
+def test_tables_of_a_run_without_tests():
+    model = hf.SpikedCumulant(4, 15, rng=0)
+    result = hf.spherical_sgd(model, contrast="he4", steps=9, lr=0.01, at=[0, 9], rng=0)
+    frame = result.to_pandas()
+    assert frame[["test", "loss"]].isna().all(axis=None)
+    data = result.to_xarray()
+    assert dict(data.sizes) == {"replica": 1, "time": 2, "direction": 1, "input": 4}
+    np.testing.assert_array_equal(data.overlap, result.overlap)
+
+
+def test_xarray_is_asked_for_if_it_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "xarray", None)
+    with pytest.raises(ImportError, match="pip install xarray"):
+        result_with([[0, 1]]).to_xarray()
