@@ -10,6 +10,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 from hermfast._core.checks import one_of
 from hermfast._core.text import printable
@@ -94,13 +95,22 @@ def legend(figure: Figure, columns: int = 4, handles: list[Any] | None = None) -
         frameon=False,
         fontsize=9,
     )
+    show_literally(box)
+
+
+def show_literally(box: Legend) -> None:
+    """Users' names are not mathematics."""
     for text in box.get_texts():
         text.set(text=printable(text.get_text().removeprefix(_SHOWN)), parse_math=False)
 
 
 def labelled(figure: Figure) -> list[Any]:
     """One artist for each label in the figure."""
-    handles = (handle for axes in figure.axes for handle in axes.get_legend_handles_labels()[0])
+    return labelled_on(figure.axes)
+
+
+def labelled_on(panels: Sequence[Axes]) -> list[Any]:
+    handles = (handle for axes in panels for handle in axes.get_legend_handles_labels()[0])
     return list({handle.get_label(): handle for handle in handles}.values())
 
 
