@@ -9,6 +9,7 @@ import numpy as np
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.checks import FLOATS, check_output, integer
+from hermfast.io.registry import declare
 from hermfast_kernels.scalar import streams
 from hermfast_kernels.types import Array, Stream
 
@@ -37,6 +38,12 @@ class Part(enum.IntEnum):
     CLASSES = 6
 
 
+@declare(
+    "replica",
+    "purpose",
+    computed={"hex": lambda key: f"{key.value:016x}"},
+    build=lambda hex, replica, purpose: Key(int(hex, 16), replica, purpose),
+)
 @dataclass(frozen=True, repr=False)
 class Key:
     """Names one Philox4x32-10 stream, any stretch of which can be read at any time.
@@ -62,6 +69,7 @@ class Key:
             object.__setattr__(self, name, integer(name, getattr(self, name), 0, 2**bits - 1))
 
     def __repr__(self) -> str:
+        # Checkpoints record this text, so it cannot change.
         return f"Key(0x{self.value:016x}, replica={self.replica}, purpose={self.purpose})"
 
     @classmethod

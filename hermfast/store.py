@@ -6,13 +6,19 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from hermfast._core.backends import choose_backend
-from hermfast.io.archive import Codec, attributes, read_archive, write_archive
+from hermfast.io.archive import read_archive, write_archive
 from hermfast.io.files import PathLike, writing
-from hermfast.io.registry import add_users_class
-from hermfast.learners.network.two_layer import NETWORK_CODEC, TwoLayerNet
+from hermfast.io.registry import (
+    DECLARED,
+    add_users_class,
+    declare,
+    is_declared,
+    nameable,
+    users_classes,
+)
+from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.variants import labels_from_settings
 from hermfast.models.base import Model, Task
-from hermfast.models.codecs import SOURCES
 from hermfast.result import Result
 
 _SourceClass = TypeVar("_SourceClass", bound=type[Model] | type[Task])
@@ -26,10 +32,8 @@ def _build_result(**values: Any) -> Result:
     return replace(result, labels=labels_from_settings(result.settings))
 
 
-CODECS = SOURCES | {
-    "TwoLayerNet": NETWORK_CODEC,
-    "Result": Codec(Result, attributes(*(field.name for field in fields(Result))), _build_result),
-}
+declare(*(field.name for field in fields(Result)), build=_build_result)(Result)
+CODECS = DECLARED
 
 
 def register(cls: _SourceClass) -> _SourceClass:
@@ -51,12 +55,13 @@ def register(cls: _SourceClass) -> _SourceClass:
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(f"{folder}/wide.npz", Wide(3, spread=5))
-    ...     load(f"{folder}/wide.npz").spread
-    5
+    ...     load(f"{folder}/wide.npz")
+    Wide(dim=3, spread=5)
     """
     if not (isinstance(cls, type) and issubclass(cls, Model | Task)):
         raise TypeError(f"register takes a subclass of hermfast.Model or Task, got {cls!r}")
-    if cls.__name__ in (*CODECS, "Model", "Task"):
+    our_names = {"Model", "Task", *DECLARED, *(nameable().keys() - users_classes().keys())}
+    if cls.__name__ in our_names:
         raise ValueError(f"{cls.__name__} is the name of one of hermfast's classes; choose another")
     add_users_class(cls)
     return cls
@@ -74,10 +79,10 @@ def save(path: PathLike | IO[bytes], obj: object) -> None:
     ...     load(f"{folder}/model.npz")
     Gaussian(dim=3)
     """
-    if isinstance(path, (Model, Task, *(codec.cls for codec in CODECS.values()))):
+    if isinstance(path, Model | Task) or is_declared(type(path)):
         raise TypeError(f"path must come first, as in save(path, obj), got {type(path).__name__}")
     with writing(path) as file:
-        write_archive(file, obj, CODECS)
+        write_archive(file, obj, DECLARED)
 
 
 def load(path: PathLike | IO[bytes], *, device: str = "cpu") -> Any:
@@ -92,7 +97,7 @@ def load(path: PathLike | IO[bytes], *, device: str = "cpu") -> Any:
             f"{path} is a folder, and load reads one file. For a run, load "
             f"{Path(path, 'result.npz')}; for a sweep, call load_sweep"
         )
-    obj = read_archive(path, CODECS)
+    obj = read_archive(path, DECLARED)
     return obj if on_cpu else _placed(obj, device)
 
 

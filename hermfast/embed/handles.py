@@ -13,8 +13,7 @@ from hermfast.learners.network.two_layer import LearningRate, TwoLayerNet
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification, is_two_classes
 from hermfast.models.pipeline import samples_by_pipeline
-from hermfast.models.planted import PlantedModel
-from hermfast.models.row_sampler import samples_as_built
+from hermfast.models.planted import is_planted
 from hermfast_kernels.cpu import dense, sgd, tiles
 from hermfast_kernels.cpu.embedded import Trainer
 from hermfast_kernels.scalar.activations import ACTIVATIONS
@@ -36,9 +35,9 @@ def sampler(source: Model | Classification, *, dtype: DTypeLike = np.float32) ->
         classes = (sampler(model, dtype=dtype) for model in (source.negative, source.positive))
         return tiles.TwoClasses(source.dim, *classes)
     plain = key.identity_table(CPU, dtype)
-    if isinstance(source, PlantedModel) and samples_as_built(source):
+    if is_planted(source):
         return tiles.Planted(source.dim, plain, *source._for_kernels(CPU, dtype))
-    if isinstance(source, Model) and samples_by_pipeline(source):
+    if samples_by_pipeline(source):
         if (table := source._pipeline.fused_table(CPU, dtype)) is not None:
             return tiles.Independent(source.dim, table)
         if (layers := source._pipeline.dense_layers(CPU, dtype)) is not None:

@@ -1,13 +1,14 @@
 """The container behind every saved file, which docs/formats.md describes."""
 
+import enum
 import io
 import json
 import platform
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Mapping
-from typing import IO, Any, NamedTuple, TypeAlias
+from collections.abc import Collection, Mapping
+from typing import IO, Any, NamedTuple, NoReturn
 
 import numba
 import numpy as np
@@ -18,31 +19,13 @@ from hermfast._core.samples import is_source
 from hermfast._version import __version__
 from hermfast.io.arguments import arguments_of, construct, records_arguments
 from hermfast.io.files import PathLike, reading
-from hermfast.io.registry import users_classes
+from hermfast.io.rebuilding import check_rebuilds
+from hermfast.io.registry import Declarations, users_classes
 from hermfast_kernels.types import Array
 
 FORMAT_VERSION = 1
+NOTES = "_hermfast_notes"  # an attribute: JSON that is saved beside an object's fields
 _HEADER = "header"
-
-
-class Codec(NamedTuple):
-    """How one class becomes named fields, and how they become an instance again."""
-
-    cls: type
-    split: Callable[[Any], dict[str, Any]]
-    build: Callable[..., Any]
-
-
-Codecs: TypeAlias = Mapping[str, Codec]
-
-
-def attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
-    return lambda obj: {name: getattr(obj, name) for name in names}
-
-
-def plain_codec(cls: type, *names: str) -> Codec:
-    """For a class whose arguments are also its attributes."""
-    return Codec(cls, attributes(*names), cls)
 
 
 class ForeignFileError(ValueError):
@@ -53,9 +36,9 @@ class UnknownKindError(ForeignFileError):
     """It holds a class that the reader was not given."""
 
 
-def write_archive(file: IO[bytes], obj: object, codecs: Codecs) -> None:
+def write_archive(file: IO[bytes], obj: object, declared: Declarations) -> None:
     arrays: dict[str, Array] = {}
-    content = _Encoder(arrays, codecs).encode(obj, "")
+    content = _Encoder(arrays, declared).encode(obj, "")
     header = {
         "format": "hermfast",
         "version": FORMAT_VERSION,
@@ -70,7 +53,9 @@ def write_archive(file: IO[bytes], obj: object, codecs: Codecs) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(path: PathLike | IO[bytes], codecs: Codecs, without: Collection[str] = ()) -> Any:
+def read_archive(
+    path: PathLike | IO[bytes], declared: Declarations, without: Collection[str] = ()
+) -> Any:
     """``without`` names entries of a saved dict that need not be read."""
     with reading(path) as file:
         if file.read(4) != b"PK\x03\x04":
@@ -80,7 +65,7 @@ def read_archive(path: PathLike | IO[bytes], codecs: Codecs, without: Collection
                 content = _read_header(archive)["content"]
                 for name in without:
                     content["fields"].pop(name, None)
-                return _decode(content, archive, codecs)
+                return _decode(content, archive, declared)
         except ForeignFileError as error:
             raise type(error)(f"{path} {error}") from error.__cause__
         except _DAMAGE as error:
@@ -106,10 +91,12 @@ class _Encoder(NamedTuple):
     """Makes JSON of an object. Its arrays are added to ``arrays``, named by their place in it."""
 
     arrays: dict[str, Array]
-    codecs: Codecs
+    declared: Declarations
     owner: str = ""  # the user's class, if these are its arguments
 
     def encode(self, obj: Any, place: str) -> Any:
+        if self.owner and (isinstance(obj, enum.Enum) or hasattr(obj, "_asdict")):
+            self._refuse(obj, place)  # it would load as a bare value or tuple
         if on_gpu(obj):
             obj = real_array(place or "obj", obj)
         if isinstance(obj, np.generic):
@@ -129,15 +116,21 @@ class _Encoder(NamedTuple):
             }
         if isinstance(obj, dict) and all(isinstance(name, str) for name in obj):
             return {"kind": "dict", "fields": self._children(obj, place)}
-        for kind, codec in self.codecs.items():
-            if type(obj) is codec.cls:
-                fields = self._replace(owner="")._children(codec.split(obj), place)
-                return {"kind": kind, "fields": fields}
-        if (arguments := arguments_of(obj)) is not None:
-            cls = type(obj)
-            fields = self._replace(owner=cls.__name__)._children(arguments, place)
-            origin = {"class": cls.__name__, "module": cls.__module__}
-            return {"kind": "registered", **origin, "fields": fields}
+        cls = type(obj)
+        declaration = self.declared.get(cls.__name__)
+        if declaration is not None and declaration.cls is cls:
+            fields = self._replace(owner="")._children(declaration.fields(obj), place)
+            node = {"kind": cls.__name__, "fields": fields}
+            return node | {"notes": vars(obj)[NOTES]} if hasattr(obj, NOTES) else node
+        arguments = arguments_of(obj)
+        if arguments is None:
+            self._refuse(obj, place)
+        fields = self._replace(owner=cls.__name__)._children(arguments, place)
+        check_rebuilds(obj, arguments)
+        origin = {"class": cls.__name__, "module": cls.__module__}
+        return {"kind": "registered", **origin, "fields": fields}
+
+    def _refuse(self, obj: Any, place: str) -> NoReturn:
         where = f" at {place}" if place else ""
         raise TypeError(f"cannot save {type(obj).__name__}{where}: {self._why_not(obj)}")
 
@@ -169,7 +162,7 @@ class _Encoder(NamedTuple):
         return f"{holds}. Leave it out, or save its settings in its place"
 
 
-def _decode(node: Any, archive: zipfile.ZipFile, codecs: Codecs) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile, declared: Declarations) -> Any:
     if not isinstance(node, dict):
         return node
     kind = node["kind"]
@@ -178,16 +171,21 @@ def _decode(node: Any, archive: zipfile.ZipFile, codecs: Codecs) -> Any:
     if kind == "array":
         return _read_array(archive, node["name"])
     if kind in ("list", "tuple"):
-        items = [_decode(item, archive, codecs) for item in node["items"]]
+        items = [_decode(item, archive, declared) for item in node["items"]]
         return items if kind == "list" else tuple(items)
-    if kind not in ("dict", "registered", *codecs):
+    if kind not in ("dict", "registered", *declared):
         raise UnknownKindError(
             f"holds a {kind}, which hermfast {__version__} does not know; upgrade it"
         )
-    values = {name: _decode(child, archive, codecs) for name, child in node["fields"].items()}
+    values = {name: _decode(child, archive, declared) for name, child in node["fields"].items()}
     if kind == "registered":
         return _build_registered(node["class"], node["module"], values)
-    return values if kind == "dict" else codecs[kind].build(**values)
+    if kind == "dict":
+        return values
+    obj = declared[kind].build(**values)
+    if "notes" in node:
+        vars(obj)[NOTES] = dict(node["notes"])
+    return obj
 
 
 def _build_registered(name: str, module: str, arguments: dict[str, Any]) -> Any:

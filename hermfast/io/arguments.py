@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from hermfast._core.gpu import on_gpu
 
 _RECORD = "_hermfast_arguments"  # an instance's attribute, so that pickles and copies keep it
+_SHARED = "_hermfast_shared"  # the names of its attributes that are its caller's arrays or lists
 _MARK = "_records_arguments"  # on the constructor, which travels with a class pickled by value
 
 
@@ -30,7 +32,9 @@ def record_arguments(cls: type[Any]) -> None:
         else:
             own_init(self, *args, **kwargs)
         if record is not None:
-            vars(self)[_RECORD] = record
+            given = list(_mutable_parts([*args, *kwargs.values()]))
+            shared = [name for name, value in vars(self).items() if _is_among(value, given)]
+            vars(self).update({_RECORD: record, _SHARED: shared})
 
     setattr(recording_init, _MARK, True)
     cls.__init__ = recording_init
@@ -44,6 +48,18 @@ def records_arguments(cls: type) -> bool:
 def arguments_of(obj: Any) -> dict[str, Any] | None:
     """By name, as they were when it was built. None unless its class was registered by then."""
     return getattr(obj, "__dict__", {}).get(_RECORD)
+
+
+def own_attributes(obj: Any) -> dict[str, Any]:
+    """Those that its constructor made, and not the arrays and lists that it was handed."""
+    others = {_RECORD, _SHARED, *vars(obj)[_SHARED]}
+    return {name: value for name, value in vars(obj).items() if name not in others}
+
+
+def plain_defaults(cls: type) -> dict[str, Any]:
+    """The defaults that a record holds."""
+    parameters = _signature(cls).parameters.values()
+    return {each.name: each.default for each in parameters if _is_plain(each.default)}
 
 
 def construct(cls: type, arguments: dict[str, Any]) -> Any:
@@ -100,6 +116,21 @@ def _is_plain(value: Any) -> bool:
     if type(value) in (list, tuple):
         return all(map(_is_plain, value))
     return value is None or type(value) in (bool, int, float, str)
+
+
+def _mutable_parts(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, np.ndarray | list | dict):
+            yield value
+        if isinstance(value, list | tuple | dict):
+            yield from _mutable_parts(value.values() if isinstance(value, dict) else value)
+
+
+def _is_among(value: Any, parts: list[Any]) -> bool:
+    if not isinstance(value, np.ndarray):
+        return any(value is part for part in parts)
+    arrays = (part for part in parts if isinstance(part, np.ndarray))
+    return any(np.may_share_memory(value, array) for array in arrays)
 
 
 def _snapshot(value: Any) -> Any:

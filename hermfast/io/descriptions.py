@@ -1,7 +1,7 @@
 """Objects as trees of plain values, made from the same fields that a saved file holds."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from hermfast._core.gpu import on_gpu, to_host
 from hermfast._core.tiles import spans
-from hermfast.io.archive import Codecs
+from hermfast.io.arguments import arguments_of, plain_defaults
+from hermfast.io.registry import declaration_of
 from hermfast_kernels.types import Array
 
-OWN = "a user's own"  # the type of an object that has no codec
+OWN = "a user's own"  # the type of an object that is not declared
 
 _LISTED = 8  # values; a larger array is described by this many projections
 _BLOCK = 1024  # values that share one set of the projections' weights
@@ -46,22 +47,54 @@ class Numbers(dict[str, Any]):
             self.text = f"{float(flat[0]):g}"
 
 
-def describe(obj: Any, codecs: Codecs) -> Any:
-    """A subclass is described as its base, and a class of the user's only as ``OWN``."""
-    if isinstance(obj, np.ndarray) or on_gpu(obj):
+def describe(obj: Any) -> Any:
+    """A subclass is described as its base, and a class of the user's only as ``OWN``.
+
+    Registering a class changes nothing here, so that it refuses no earlier checkpoint.
+    ``describe_arguments`` gives what registering adds.
+    """
+    if on_gpu(obj):
         return Numbers(obj)
+    if isinstance(obj, np.ndarray) and obj.dtype.kind in "biuf":
+        return Numbers(np.asarray(obj))
+    if isinstance(obj, np.generic):
+        obj = obj.item()
     if obj is None or isinstance(obj, bool | int | float | str):
         return obj
     if isinstance(obj, list | tuple):
-        return [describe(item, codecs) for item in obj]
+        return [describe(item) for item in obj]
     if isinstance(obj, dict):
-        return {name: describe(item, codecs) for name, item in obj.items()}
-    kinds = {codec.cls: kind for kind, codec in codecs.items()}
-    base = next((cls for cls in type(obj).__mro__ if cls in kinds), None)
-    if base is None:
+        return {str(name): describe(item) for name, item in obj.items()}
+    declaration = declaration_of(type(obj))
+    if declaration is None:
         return Description({"type": OWN}, {}, obj)
-    fields = describe(codecs[kinds[base]].split(obj), codecs)
-    return Description({"type": kinds[base], **fields}, defaults_of(base), obj)
+    fields = describe(declaration.fields(obj))
+    base = declaration.cls
+    return Description({"type": base.__name__, **fields}, defaults_of(base), obj)
+
+
+def describe_arguments(name: str, descriptions: Sequence[Any]) -> dict[str, Description]:
+    """The arguments of every registered source within each replica's description, by place."""
+    distinct = {id(description): description for description in descriptions}
+    arguments = {address: dict(_arguments_in(tree, "")) for address, tree in distinct.items()}
+    if len(set(map(repr, arguments.values()))) == 1:
+        owners = {name: descriptions[0]}
+    else:
+        owners = {f"{name}.{row}": description for row, description in enumerate(descriptions)}
+    return {
+        f"argument {owner}{place}": table
+        for owner, description in owners.items()
+        for place, table in arguments[id(description)].items()
+    }
+
+
+def _arguments_in(node: Any, place: str) -> Iterator[tuple[str, Description]]:
+    if isinstance(node, Description) and (arguments := arguments_of(node.subject)) is not None:
+        node = Description(describe(arguments), plain_defaults(type(node.subject)))
+        yield place, node
+    if isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _arguments_in(child, f"{place}.{key}")
 
 
 @cache

@@ -1,10 +1,11 @@
 """The seam between data and learners: a source fills tiles from (key, first row)."""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -24,16 +25,25 @@ from hermfast._core.gpu import as_cupy, on_gpu, waits_for_foreign
 from hermfast._core.samples import is_source
 from hermfast._core.tiles import tile_rows
 from hermfast.cumulants.series import MAX_ORDER
+from hermfast.io.registry import DECLARED
+from hermfast.io.reprs import described_repr
 from hermfast.key import Key, Rng, seekable_key
+from hermfast.models.capabilities import Capability, claimant_of, has
 from hermfast.models.classes import Classes
 from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast_kernels.types import Array
+
+_PROBE_ROWS = 16
 
 
 class Source(ABC):
     """What models and tasks have in common."""
 
     dim: int
+    _capabilities: ClassVar[Capability]
+
+    def __repr__(self) -> str:
+        return described_repr(self) or super().__repr__()
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
@@ -129,9 +139,8 @@ class Model(Source):
 
     def gaussian_equivalent(self) -> "Model":
         """The Gaussian with this model's mean and covariance."""
-        from hermfast.models.gaussian import Gaussian
-
-        return Gaussian(mean=self.mean(), cov=self.cov())
+        warn_of_inherited_moments(self)
+        return _gaussian(mean=self.mean(), cov=self.cov())
 
     def cumulants(self, order: int, direction: ArrayLike) -> Array:
         """The exact cumulants 1..order of direction·x, as (order,).
@@ -145,27 +154,32 @@ class Model(Source):
         order = integer("order", order, 1, MAX_ORDER)
         vector = parameter("direction", direction, (1,), "(dim,)")
         agreed_size("the dimension", {"the model": self.dim, "direction": len(vector)})
-        return self._cumulants(order, vector)
-
-    def _cumulants(self, order: int, direction: Array) -> Array:
+        if has(self, Capability.EXACT_CUMULANTS):
+            return self._exact_cumulants(order, vector)
         if order > 2:
             raise NotImplementedError(f"{type(self).__name__} has no exact cumulants above order 2")
-        return np.array([direction @ self.mean(), direction @ self.cov() @ direction])[:order]
+        warn_of_inherited_moments(self)
+        return np.array([vector @ self.mean(), vector @ self.cov() @ vector])[:order]
+
+    def _exact_cumulants(self, order: int, direction: Array) -> Array:
+        """For a class with that capability. The arguments have been checked."""
+        raise NotImplementedError
 
     def equivalent(self, order: int, *, degree: int | None = None) -> "Model":
         """A model with the same cumulants 1..order, and as near Gaussian as it can be beyond.
 
         Order 0 is N(0, I), order 1 is N(mean, I), and order 2 is the Gaussian equivalent.
         """
-        from hermfast.models.gaussian import Gaussian
-
         if integer("order", order) > 2:
             raise ValueError(
                 f"order must be at most 2 unless the units are independent, got {order}"
             )
         if order == 2:
             return self.gaussian_equivalent()
-        return Gaussian(dim=self.dim, mean=self.mean() if order == 1 else 0)
+        if order == 0:
+            return _gaussian(dim=self.dim)
+        warn_of_inherited_moments(self)
+        return _gaussian(dim=self.dim, mean=self.mean())
 
 
 class Task(Source):
@@ -240,6 +254,33 @@ class Task(Source):
         return None
 
 
+def _gaussian(**arguments: Any) -> Model:
+    """By its declaration: Gaussian is a Model, so its module imports this one."""
+    return DECLARED["Gaussian"].build(**arguments)
+
+
+def warn_of_inherited_moments(model: Model) -> None:
+    """For a subclass of ours that changes the rows, and says nothing about their moments.
+
+    It is no error, since the change may keep them, as flipping the signs of white noise does.
+    """
+    cls = type(model)
+    parent = claimant_of(model, Capability.EXACT_MOMENTS)
+    if parent is None or has(model, Capability.EXACT_MOMENTS):
+        return
+    if cls.mean is not parent.mean or cls.cov is not parent.cov:
+        return
+    rows, parents_rows = np.empty((2, _PROBE_ROWS, model.dim))
+    fill_in_place(model, rows, Key(0), 0)
+    parent.fill(model, parents_rows, Key(0), 0)
+    if not np.array_equal(rows, parents_rows):
+        warnings.warn(
+            f"{cls.__name__} changes the rows of {parent.__name__} but inherits its mean() and "
+            "cov(), so this result may be wrong; define them for the new rows",
+            stacklevel=3,
+        )
+
+
 def fill_in_place(source: Any, x: Array, *rest: Any) -> None:
     """``source.fill``, catching one that returns new rows and leaves x as it was."""
     returned = source.fill(x, *rest)
@@ -280,7 +321,7 @@ def strata(task: Task, size: int) -> list[tuple[Task, int]]:
 
 
 def class_labels(task: Task) -> Array | None:
-    return task._class_labels() if isinstance(task, Task) else None
+    return task._class_labels() if has(task, Capability.KNOWN_LABELS) else None
 
 
 def class_names(task: Task) -> Classes:

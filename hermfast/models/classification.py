@@ -8,12 +8,16 @@ import numpy as np
 
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size
+from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile, fill_in_place
+from hermfast.models.capabilities import Capability, has
 from hermfast.models.classes import class_numbers
 from hermfast_kernels.types import Array
 
 
+@constructor
+@declare("negative", "positive")
 class Classification(Immutable, Task):
     """y = −1 or +1 by a fair coin, and x from the model of that class.
 
@@ -27,6 +31,8 @@ class Classification(Immutable, Task):
     ((1000, 8), [-1.0, 1.0])
     """
 
+    _capabilities = Capability.TWO_CLASSES | Capability.KNOWN_LABELS
+
     def __init__(self, negative: Model, positive: Model) -> None:
         for name, model in (("negative", negative), ("positive", positive)):
             if not isinstance(model, Model) or not hasattr(model, "dim"):
@@ -35,9 +41,6 @@ class Classification(Immutable, Task):
                 )
         agreed_size("the dimension", {"negative": negative.dim, "positive": positive.dim})
         self.negative, self.positive, self.dim = negative, positive, negative.dim
-
-    def __repr__(self) -> str:
-        return f"Classification({self.negative!r}, {self.positive!r})"
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
@@ -77,7 +80,7 @@ class Classification(Immutable, Task):
         return [(OneClass(self.negative, -1), size), (OneClass(self.positive, 1), size)]
 
     def _class_labels(self) -> Array | None:
-        return class_numbers(2) if is_two_classes(self) else None
+        return class_numbers(2)
 
 
 class OneClass(Task):
@@ -103,8 +106,7 @@ class Unlabelled(Task):
 
 
 def is_two_classes(source: object) -> TypeGuard[Classification]:
-    """False for other sources, and for a subclass that has changed what a row is."""
-    return isinstance(source, Classification) and type(source).fill is Classification.fill
+    return has(source, Capability.TWO_CLASSES)
 
 
 def class_part(label: int) -> Part:

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._core.checks import flag, one_of, parameter
 from hermfast._core.samples import host_samples, labels
+from hermfast.io.registry import constructor
 from hermfast.models.base import Model
 from hermfast.models.classes import numbered
 from hermfast.models.fitting import sample_moments
@@ -17,6 +18,7 @@ from hermfast_kernels.types import Array
 CLONE_KINDS = ("isotropic", "gaussian", "marginal", "hermite")
 
 
+@constructor
 def clone(x: ArrayLike, y: ArrayLike, *, kind: str, clip: bool = False, degree: int = 3) -> Mixture:
     """A task fitted class by class to x, (rows, dim), and y, (rows,), with the same class shares.
 

@@ -11,12 +11,16 @@ from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.checks import flag
 from hermfast._core.gpu import to_host
 from hermfast._core.samples import inputs, labels
+from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Immutable, Task, check_tile
+from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes, class_numbers, classes_among, numbered
 from hermfast_kernels.types import Array
 
 
+@constructor
+@declare("x", "y", "shuffle", "classes")
 class Dataset(Immutable, Task):
     """The rows of x, (n, dim), and y, (n,), epoch after epoch.
 
@@ -34,6 +38,8 @@ class Dataset(Immutable, Task):
     >>> trees.y.tolist(), trees.classes
     ([1.0, -1.0], ('oak', 'pine'))
     """
+
+    _capabilities = Capability.KNOWN_LABELS
 
     def __init__(
         self,
@@ -55,9 +61,6 @@ class Dataset(Immutable, Task):
 
     def __len__(self) -> int:
         return len(self.x)
-
-    def __repr__(self) -> str:
-        return f"Dataset(rows={len(self)}, dim={self.dim}, shuffle={self.shuffle})"
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
@@ -89,7 +92,7 @@ class Dataset(Immutable, Task):
         return [(in_order, len(self))]
 
     def _class_labels(self) -> Array | None:
-        return self._labels_found if type(self).fill is Dataset.fill else None
+        return self._labels_found
 
     @cached_property
     def _labels_found(self) -> Array | None:

@@ -1,15 +1,21 @@
 """Gaussian data."""
 
+from operator import attrgetter, methodcaller
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.checks import agreed_size, dimension, integer, parameter
+from hermfast.io.registry import constructor, declare
 from hermfast.models.base import Model
+from hermfast.models.capabilities import Capability, has
 from hermfast.models.covariance import applied, checked_covariance, compact, dense, symmetric_root
-from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
+from hermfast.models.pipeline import Pipeline, PipelineModel
 from hermfast_kernels.types import Array
 
 
+@constructor
+@declare(computed={"mean": methodcaller("mean"), "cov": attrgetter("_cov")}, shown=["dim"])
 class Gaussian(PipelineModel):
     """x = mean + S ξ, with ξ standard normal and S the symmetric square root of ``cov``.
 
@@ -20,6 +26,10 @@ class Gaussian(PipelineModel):
     array([[4., 0.],
            [0., 4.]])
     """
+
+    _capabilities = (
+        PipelineModel._capabilities | Capability.EXACT_MOMENTS | Capability.EXACT_CUMULANTS
+    )
 
     def __init__(
         self, *, dim: int | None = None, mean: ArrayLike | None = None, cov: ArrayLike | None = None
@@ -41,9 +51,6 @@ class Gaussian(PipelineModel):
         self._cov = compact(spread) if spread.ndim else np.broadcast_to(spread, size)
         self._pipeline = Pipeline.linear(self._mean, symmetric_root(self._cov))
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(dim={self.dim})"
-
     @property
     def remaining(self) -> dict[int, Array]:
         """As for any rung of the ladder, the cumulants of order 3 to 8: all zero."""
@@ -57,11 +64,11 @@ class Gaussian(PipelineModel):
 
     def gaussian_equivalent(self) -> Model:
         """This very model, samples and all."""
-        return self if samples_by_pipeline(self) else super().gaussian_equivalent()
+        return self if has(self, Capability.PIPELINE) else super().gaussian_equivalent()
 
     def equivalent(self, order: int, *, degree: int | None = None) -> Model:
         """This very model, whenever it fits the description."""
-        if not samples_by_pipeline(self):
+        if not has(self, Capability.PIPELINE):
             return super().equivalent(order)
         if integer("order", order) >= 2:
             return self
@@ -72,13 +79,12 @@ class Gaussian(PipelineModel):
         factors = self._pipeline.mix, self._pipeline.readout
         return all(factor.ndim == 1 and (factor == 1).all() for factor in factors)
 
-    def _cumulants(self, order: int, direction: Array) -> Array:
-        if not samples_by_pipeline(self):
-            return super()._cumulants(order, direction)
+    def _exact_cumulants(self, order: int, direction: Array) -> Array:
         weights = applied(self._pipeline.mix.T, applied(self._pipeline.readout.T, direction))
         return np.append([direction @ self.mean(), weights @ weights], np.zeros(order))[:order]
 
 
+@declare("source", build=lambda source: source.gaussian_equivalent())
 class GaussianEquivalent(Gaussian):
     """The Gaussian with the mean and covariance of ``source``, drawn from the same latents."""
 

@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 from hermfast import hermite
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
+from hermfast.io.registry import constructor, declare
 from hermfast.key import Key
+from hermfast.models.capabilities import Capability
 from hermfast.models.expansion import gaussian_grid
 from hermfast.models.hermite_model import Expansion, HermiteModel
 from hermfast.models.pipeline import Pipeline, PipelineModel
@@ -17,6 +19,8 @@ from hermfast_kernels.types import Array
 _TERMS = 100
 
 
+@constructor
+@declare("F", "b", "offset", "scale", shown=["dim", "F"])
 class TanhGenerator(PipelineModel):
     """x = offset + scale · tanh(F z + b), with z standard normal and F (dim, latents).
 
@@ -25,6 +29,8 @@ class TanhGenerator(PipelineModel):
     >>> TanhGenerator([[1.0], [0.0]], [0, 9]).mean().round(6) + 0
     array([0., 1.])
     """
+
+    _capabilities = Capability.EXACT_MOMENTS  # its pipeline stops short of the tanh
 
     def __init__(
         self, F: ArrayLike, b: ArrayLike = 0, *, offset: ArrayLike = 0, scale: ArrayLike = 1
@@ -42,9 +48,6 @@ class TanhGenerator(PipelineModel):
         self.b, self.offset = per_column("b", b), per_column("offset", offset)
         self.scale = per_column("scale", scale)
         self._pipeline = Pipeline.linear(self.b, self.F)
-
-    def __repr__(self) -> str:
-        return f"TanhGenerator(dim={self.dim}, latents={self.F.shape[1]})"
 
     def fill(self, x: Array, key: Key, start: int) -> None:
         super().fill(x, key, start)

@@ -12,8 +12,10 @@ from hermfast._core.series import trimmed
 from hermfast.cumulants.ladder import rung
 from hermfast.cumulants.series import exact
 from hermfast.cumulants.solver import MAX_DEGREE, MAX_TARGETS
+from hermfast.io.registry import constructor, declare
 from hermfast.models import units
 from hermfast.models.base import Model
+from hermfast.models.capabilities import Capability, has
 from hermfast.models.covariance import (
     applied,
     checked_covariance,
@@ -26,10 +28,15 @@ from hermfast.models.expansion import Truncation, expansion
 from hermfast.models.fitting import fitted_arguments
 from hermfast.models.from_moments import model_arguments
 from hermfast.models.gaussian import Gaussian, GaussianEquivalent
-from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
+from hermfast.models.pipeline import Pipeline, PipelineModel
 from hermfast_kernels.types import Array
 
+_FIELDS = "coef", "dim", "F", "W", "b", "latent_mean", "latent_cov"
+_SHOWN = "degree", "dim", "units", "latents"
 
+
+@constructor
+@declare(*_FIELDS, shown=_SHOWN)
 class HermiteModel(PipelineModel):
     """x = W σ(F z + b), with z ~ N(latent_mean, latent_cov) and σ(s) = Σ_k coef[k] He_k(s).
 
@@ -43,6 +50,10 @@ class HermiteModel(PipelineModel):
     >>> model.mean(), model.cov()[0]
     (array([0.4, 0.4]), array([0.39, 0.  ]))
     """
+
+    _capabilities = (
+        PipelineModel._capabilities | Capability.EXACT_MOMENTS | Capability.EXACT_CUMULANTS
+    )
 
     def __init__(
         self,
@@ -67,6 +78,7 @@ class HermiteModel(PipelineModel):
         self._pipeline = self._build_pipeline()
 
     @staticmethod
+    @constructor
     def from_moments(
         *,
         mean: ArrayLike = 0,
@@ -91,6 +103,7 @@ class HermiteModel(PipelineModel):
         return HermiteModel(**model_arguments(moments, dim, correlation, degree))
 
     @staticmethod
+    @constructor
     def from_activation(
         activation: str | Callable[[Any], Any],
         degree: int,
@@ -122,6 +135,7 @@ class HermiteModel(PipelineModel):
         return Expansion(coef, truncation=report, **layers)
 
     @staticmethod
+    @constructor
     def fit(x: ArrayLike, *, degree: int = 3, latents: int | None = None) -> "HermiteModel":
         """Fit the rows of x, (rows, dim), in one pass with no training.
 
@@ -133,10 +147,6 @@ class HermiteModel(PipelineModel):
         array([2., 5.])
         """
         return HermiteModel(**fitted_arguments(x, degree, latents))
-
-    def __repr__(self) -> str:
-        sizes = f"dim={self.dim}, units={self.units}, latents={self.latents}"
-        return f"{type(self).__name__}(degree={self.degree}, {sizes})"
 
     @property
     def degree(self) -> int:
@@ -162,7 +172,7 @@ class HermiteModel(PipelineModel):
         Samples of the two under one key are correlated, which cuts the noise in any difference
         between them. A model of degree 1 is Gaussian already, and is returned itself.
         """
-        if not samples_by_pipeline(self):
+        if not has(self, Capability.PIPELINE):
             return super().gaussian_equivalent()
         own = self._pipeline
         if own.coef.shape[1] <= 2:
@@ -194,7 +204,7 @@ class HermiteModel(PipelineModel):
         array([0. , 1. , 0.5, 0. ])
         """
         own, order = self._pipeline, integer("order", order, 0, MAX_TARGETS)
-        if order < 2 or not samples_by_pipeline(self):
+        if order < 2 or not has(self, Capability.PIPELINE):
             return super().equivalent(order)
         if not units.independent(own):
             if own.coef.shape[1] <= 2:  # Gaussian already
@@ -210,9 +220,7 @@ class HermiteModel(PipelineModel):
         shared = coef[0] if len(coef) == 1 else coef[which.reshape(-1)]
         return Rung(shared, order=order, dim=self.dim, F=F, W=self.W)
 
-    def _cumulants(self, order: int, direction: Array) -> Array:
-        if not samples_by_pipeline(self):
-            return super()._cumulants(order, direction)
+    def _exact_cumulants(self, order: int, direction: Array) -> Array:
         weights = applied(self._pipeline.readout.T, direction)
         return units.cumulants_of_sum(self._pipeline, weights, order)
 
@@ -258,6 +266,12 @@ class HermiteModel(PipelineModel):
         )
 
 
+@declare(
+    *_FIELDS,
+    computed={"truncation": lambda model: vars(model.truncation)},
+    build=lambda truncation, **rest: Expansion(**rest, truncation=Truncation(**truncation)),
+    shown=_SHOWN,
+)
 class Expansion(HermiteModel):
     """What ``HermiteModel.from_activation`` returns: a model with its ``truncation`` report."""
 
@@ -266,6 +280,7 @@ class Expansion(HermiteModel):
         self.truncation = truncation
 
 
+@declare("coef", "order", "dim", "F", "W", shown=_SHOWN)
 class Rung(HermiteModel):
     """What ``HermiteModel.equivalent`` returns: it matches its source up to ``order``."""
 

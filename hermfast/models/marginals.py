@@ -6,21 +6,23 @@ from numpy.typing import ArrayLike
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.samples import host_samples
 from hermfast.cumulants.conversions import cumulants_of
+from hermfast.io.registry import declare
 from hermfast.key import Key
-from hermfast.models.row_sampler import RowSampler, samples_as_built
+from hermfast.models.capabilities import Capability
+from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
 
 
+@declare("x")
 class Marginals(RowSampler):
     """Each column is drawn, on its own, from the values in that column of x, (rows, dim)."""
+
+    _capabilities = Capability.SKIPS_ROWS | Capability.EXACT_MOMENTS | Capability.EXACT_CUMULANTS
 
     def __init__(self, x: ArrayLike) -> None:
         self.x = np.array(host_samples(x), order="F")  # a column's values lie together
         self.x.flags.writeable, self.dim = False, self.x.shape[1]
         self._copies = DeviceCache()
-
-    def __repr__(self) -> str:
-        return f"Marginals(rows={len(self.x)}, dim={self.dim})"
 
     def mean(self) -> Array:
         return self.x.mean(axis=0, dtype=float)
@@ -28,9 +30,7 @@ class Marginals(RowSampler):
     def cov(self) -> Array:
         return np.diag(self.x.var(axis=0, dtype=float))
 
-    def _cumulants(self, order: int, direction: Array) -> Array:
-        if not samples_as_built(self):
-            return super()._cumulants(order, direction)
+    def _exact_cumulants(self, order: int, direction: Array) -> Array:
         centred = (self.x - self.mean()) * direction
         moments = np.array([(centred**n).mean(axis=0) for n in range(order + 1)])
         return np.append(direction @ self.mean(), cumulants_of(moments)[2:].sum(axis=1))

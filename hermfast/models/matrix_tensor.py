@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.checks import agreed_size, integer, number, parameter
+from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable
 from hermfast.models.planted import random_basis
@@ -32,6 +33,15 @@ def checked_noises(
     return noises
 
 
+@constructor
+@declare(
+    "dim",
+    "order",
+    "matrix_noise",
+    "tensor_noise",
+    "key",
+    build=lambda key, **rest: MatrixTensor(**rest, rng=key),
+)
 class MatrixTensor(Immutable):
     """One spike x, with |x|² = N = dim, seen through a noisy matrix and a noisy tensor:
 
@@ -68,6 +78,7 @@ class MatrixTensor(Immutable):
         self._packed = {p: self._observed(p, noise) for p, noise in self._noises.items()}
 
     def __repr__(self) -> str:
+        # Checkpoints record this text, so it cannot change.
         noises = f"matrix_noise={self.matrix_noise}, tensor_noise={self.tensor_noise}"
         return f"MatrixTensor({self.dim}, order={self.order}, {noises})"
 

@@ -4,14 +4,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.checks import flag, integer, number, parameter
+from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Rng
 from hermfast.models.latents import Latent
 from hermfast.models.planted import Law, PlantedModel, checked_basis, random_basis, refuse_both
 from hermfast_kernels.types import Array
 
 _MAX_RANK = 256
+_SETTINGS = (
+    "dim",
+    "mean_norm",
+    "cov_snr",
+    "cumulant_snr",
+    "correlated",
+    "rank",
+    "alignment",
+    "latent",
+)
 
 
+@constructor
+@declare(*_SETTINGS, "basis", shown=_SETTINGS)
 class MixedCumulant(PlantedModel):
     """A spike in the mean, in the covariance and in the higher cumulants:
 
@@ -70,12 +83,6 @@ class MixedCumulant(PlantedModel):
         )
         names = ["u"] if rank == 1 else [f"u{i + 1}" for i in range(rank)]
         super().__init__(dim, law, {"m": m, **dict(zip(names, u, strict=True)), "v": v})
-
-    def __repr__(self) -> str:
-        return (
-            f"MixedCumulant({self.dim}, mean_norm={self.mean_norm:g}, cov_snr={self.cov_snr:g}, "
-            f"cumulant_snr={self.cumulant_snr:g}, correlated={self.correlated}, rank={self.rank})"
-        )
 
     @property
     def basis(self) -> Array:

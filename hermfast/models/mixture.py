@@ -8,13 +8,17 @@ from numpy.typing import ArrayLike
 
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
+from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile
+from hermfast.models.base import Immutable, Model, Task, check_tile, warn_of_inherited_moments
+from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes, class_numbers, numbered
 from hermfast.models.gaussian import Gaussian
 from hermfast_kernels.types import Array
 
 
+@constructor
+@declare("models", "labels", "weights", "bounds", "classes")
 class Mixture(Immutable, Task):
     """Class k comes with a probability in proportion to weights[k], as y = labels[k] and x from
     models[k]. ``bounds``, (2, dim), clips each column of x from below and above.
@@ -27,6 +31,8 @@ class Mixture(Immutable, Task):
     >>> bool((x[:, 0] == y).all())
     True
     """
+
+    _capabilities = Capability.KNOWN_LABELS
 
     def __init__(
         self,
@@ -55,10 +61,6 @@ class Mixture(Immutable, Task):
             self.bounds.shape != (2, self.dim) or (np.diff(self.bounds, axis=0) < 0).any()
         ):
             raise ValueError(f"bounds must be (2, {self.dim}), with the lower bounds first")
-
-    def __repr__(self) -> str:
-        clipped = self.bounds is not None
-        return f"Mixture(classes={len(self.models)}, dim={self.dim}, clipped={clipped})"
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
@@ -95,8 +97,6 @@ class Mixture(Immutable, Task):
         return [(self, size * len(self.models))]
 
     def _class_labels(self) -> Array | None:
-        if type(self).fill is not Mixture.fill:
-            return None
         if self.classes is not None:
             return class_numbers(len(self.classes))
         return np.unique(self.labels[self.weights > 0])
@@ -109,6 +109,8 @@ def _pooled(models: list[Model], weights: Array) -> Model:
     """The Gaussian with the mean and covariance of these models' mixture."""
     if np.count_nonzero(weights) <= 1:
         return models[weights.argmax()].gaussian_equivalent()
+    for model in models:
+        warn_of_inherited_moments(model)
     shares = weights / weights.sum()
     means = np.array([model.mean() for model in models])
     mean = shares @ means

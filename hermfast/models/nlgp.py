@@ -8,14 +8,18 @@ import numpy as np
 
 from hermfast._core.checks import as_list, flag, integer, number
 from hermfast.cumulants.conversions import cumulants_of
+from hermfast.io.registry import constructor, declare
+from hermfast.models.capabilities import Capability
 from hermfast.models.covariance import symmetric_root
-from hermfast.models.pipeline import Pipeline, PipelineModel, samples_by_pipeline
+from hermfast.models.pipeline import Pipeline, PipelineModel
 from hermfast_kernels.types import Array
 
 _MAX_DIM = 8192  # the covariance is factored as a dense matrix
 _NEGLIGIBLE = 1e-4  # dropping negative eigenvalues up to this moves no correlation of z by more
 
 
+@constructor
+@declare("shape", "xi", "gain", "power", "periodic")
 class NLGP(PipelineModel):
     """x = erf(gain · z / √2) / Z, for Gaussian z with correlations exp(−(distance / xi)^power).
 
@@ -30,6 +34,10 @@ class NLGP(PipelineModel):
     >>> NLGP(100, xi=5, gain=1).cumulants(4, np.eye(100)[0]).round(9)
     array([ 0. ,  1. ,  0. , -1.2])
     """
+
+    _capabilities = (
+        PipelineModel._capabilities | Capability.EXACT_MOMENTS | Capability.EXACT_CUMULANTS
+    )
 
     def __init__(
         self,
@@ -58,10 +66,6 @@ class NLGP(PipelineModel):
         spread = np.sqrt(2 / np.pi * self._arcsine(np.ones(1))[0])
         self._pipeline = replace(Pipeline.linear(np.zeros(self.dim), factor), erf_scale=1 / spread)
 
-    def __repr__(self) -> str:
-        kernel = f"power={self.power:g}, periodic={self.periodic}"
-        return f"NLGP({self.shape}, xi={self.xi:g}, gain={self.gain:g}, {kernel})"
-
     def mean(self) -> Array:
         return np.zeros(self.dim)
 
@@ -69,12 +73,10 @@ class NLGP(PipelineModel):
         """asin(γ C) / asin(γ), where C is the correlation of z and γ = gain² / (1 + gain²)."""
         return self._arcsine(self._correlation()) / self._arcsine(np.ones(1))
 
-    def _cumulants(self, order: int, direction: Array) -> Array:
+    def _exact_cumulants(self, order: int, direction: Array) -> Array:
         """Any order for a single site, and up to 3 for other directions."""
         from scipy.special import erf
 
-        if not samples_by_pipeline(self):
-            return super()._cumulants(order, direction)
         if order > 3 and np.count_nonzero(direction) > 1:
             raise NotImplementedError("an NLGP's cumulants above order 3 are for single sites only")
         if order <= 3:

@@ -10,7 +10,8 @@ from hermfast._core.series import working_dtype
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
 from hermfast.models.base import Model
-from hermfast.models.row_sampler import RowSampler, samples_as_built
+from hermfast.models.capabilities import Capability, has
+from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
 
 IDENTITY_SERIES = np.array([0.0, 1.0])
@@ -153,15 +154,15 @@ def _significant(mix: Array, dtype: np.dtype) -> Array:
 class PipelineModel(RowSampler):
     """A model that samples through a ``Pipeline``."""
 
+    _capabilities = Capability.PIPELINE | Capability.SKIPS_ROWS
     _pipeline: Pipeline
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         self._pipeline.fill(x, key, start, where)
 
 
-def samples_by_pipeline(model: Model) -> TypeGuard[PipelineModel]:
-    """False for other models, and for a subclass that has changed what a row is."""
-    return isinstance(model, PipelineModel) and samples_as_built(model)
+def samples_by_pipeline(source: object) -> TypeGuard[PipelineModel]:
+    return has(source, Capability.PIPELINE)
 
 
 def fused_table(model: Model, backend: Backend, dtype: np.dtype) -> Array | None:

@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.limits import check_memory
+from hermfast.io.registry import declare
 from hermfast.key import (
     OWN_SUBSTREAMS,
     Key,
@@ -20,9 +21,10 @@ from hermfast.key import (
     with_role,
 )
 from hermfast.models.base import Model
+from hermfast.models.capabilities import Capability, has
 from hermfast.models.covariance import check_square
 from hermfast.models.latents import Latent
-from hermfast.models.row_sampler import RowSampler, samples_as_built
+from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.scalar import planted
 from hermfast_kernels.types import Array
 
@@ -84,6 +86,13 @@ class PlantedModel(RowSampler):
     U is made only when first needed, so the overlap engine can work in any dimension.
     """
 
+    _capabilities = (
+        Capability.PLANTED
+        | Capability.SKIPS_ROWS
+        | Capability.EXACT_MOMENTS
+        | Capability.EXACT_CUMULANTS
+    )
+
     def __init__(self, dim: int, law: Law, coordinates: Mapping[str, Array]) -> None:
         self.dim, self._law, self._coordinates = dim, law, coordinates
         self._prepared = DeviceCache()
@@ -112,14 +121,12 @@ class PlantedModel(RowSampler):
 
     def gaussian_equivalent(self) -> Model:
         """The Gaussian with this mean and covariance, on the same noise and the same directions."""
-        if not samples_as_built(self):
+        if not has(self, Capability.PLANTED):
             return super().gaussian_equivalent()
         gaussian = self._law.latent.gaussian or not self._law.strength.any()
         return self if gaussian else PlantedEquivalent(self)
 
-    def _cumulants(self, order: int, direction: Array) -> Array:
-        if not samples_as_built(self):
-            return super()._cumulants(order, direction)
+    def _exact_cumulants(self, order: int, direction: Array) -> Array:
         law, own = self._law, self._basis @ direction
         loadings, outside = own @ law.loadings, direction - own @ self._basis
         normal = np.concatenate([own @ law.noise, loadings[1:], outside])
@@ -140,6 +147,7 @@ class PlantedModel(RowSampler):
         backend.planted.sample_planted(x, *streams, start, plain, basis, law, where)
 
 
+@declare("source")
 class PlantedEquivalent(PlantedModel):
     """What ``gaussian_equivalent`` returns for a planted model."""
 
@@ -147,11 +155,12 @@ class PlantedEquivalent(PlantedModel):
         super().__init__(source.dim, source._law.gaussian(), source._coordinates)
         self.source = source
 
-    def __repr__(self) -> str:
-        return f"{self.source!r}.gaussian_equivalent()"
-
     def _make_basis(self) -> Array:
         return self.source._basis
+
+
+def is_planted(source: object) -> TypeGuard[PlantedModel]:
+    return has(source, Capability.PLANTED)
 
 
 def random_basis(rank: int, dim: int, key: Key) -> Array:

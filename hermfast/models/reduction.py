@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast.models.base import Model, directions_of
+from hermfast.models.base import directions_of
+from hermfast.models.capabilities import Capability, has
 from hermfast.models.classification import is_two_classes
 from hermfast.models.dataset import Dataset
 from hermfast.models.gaussian import Gaussian
-from hermfast.models.planted import Law, PlantedModel
-from hermfast.models.row_sampler import samples_as_built
+from hermfast.models.planted import Law, PlantedModel, is_planted
 from hermfast_kernels.types import Array
 
 
@@ -77,11 +77,14 @@ class _Shifted(PlantedModel):
 
 def _planted_part(model: Any) -> PlantedModel | None:
     """None for standard normal data."""
-    if isinstance(model, Model) and samples_as_built(model):
-        if isinstance(model, PlantedModel):
-            return model
-        if isinstance(model, Gaussian) and model._has_identity_cov():
-            return _Shifted(model.mean()) if model.mean().any() else None
+    if is_planted(model):
+        return model
+    if (
+        has(model, Capability.PIPELINE)
+        and isinstance(model, Gaussian)
+        and model._has_identity_cov()
+    ):
+        return _Shifted(model.mean()) if model.mean().any() else None
     if isinstance(model, Dataset):
         why = "a Dataset repeats its rows, and a row seen before is not independent of w"
     else:

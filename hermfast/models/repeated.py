@@ -9,6 +9,7 @@ import numpy as np
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import integer
 from hermfast._core.limits import MAX_REPEATS
+from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, checked_start
 from hermfast.models.base import (
     Immutable,
@@ -21,10 +22,13 @@ from hermfast.models.base import (
     fill_in_place,
     strata,
 )
+from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes
 from hermfast_kernels.types import Array
 
 
+@constructor
+@declare("task", "times", "batch_size")
 class Repeated(Immutable, Task):
     """A task's rows, with each batch of ``batch_size`` given ``times`` in a row.
 
@@ -36,13 +40,12 @@ class Repeated(Immutable, Task):
     array([0., 1., 0., 1., 2., 3., 2., 3.], dtype=float32)
     """
 
+    _capabilities = Capability.KNOWN_LABELS  # if its task has it
+
     def __init__(self, task: Task, *, times: int, batch_size: int = 1) -> None:
         self.task, self.dim = checked_task("task", task), task.dim
         self.times = integer("times", times, 1, MAX_REPEATS)
         self.batch_size = integer("batch_size", batch_size, 1, MAX_REPEATS)
-
-    def __repr__(self) -> str:
-        return f"Repeated({self.task!r}, times={self.times}, batch_size={self.batch_size})"
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:

@@ -5,11 +5,14 @@ from abc import abstractmethod
 from hermfast._core.checks import check_output, check_same_device
 from hermfast.key import ALL_ROWS, Key
 from hermfast.models.base import Immutable, Model, check_tile
+from hermfast.models.capabilities import Capability, has
 from hermfast_kernels.types import Array
 
 
 class RowSampler(Immutable, Model):
     """One of our own models, whose kernels can skip rows. It cannot be changed once built."""
+
+    _capabilities = Capability.SKIPS_ROWS
 
     @abstractmethod
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
@@ -20,15 +23,10 @@ class RowSampler(Immutable, Model):
         self._fill_rows(x, key, start, ALL_ROWS)
 
     def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
-        if not samples_as_built(self):
+        if not has(self, Capability.SKIPS_ROWS):
             super().fill_where(x, key, start, where)
             return
         check_tile(self.dim, x)
         check_output("where", where, ("bool",), (len(x),))
         check_same_device(x=x, where=where)
         self._fill_rows(x, key, start, where)
-
-
-def samples_as_built(model: Model) -> bool:
-    """False for a user's model, and for a subclass of ours that has changed what a row is."""
-    return type(model).fill is RowSampler.fill

@@ -4,12 +4,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.checks import integer, number, unit_vector
+from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Rng
 from hermfast.models.latents import Latent
 from hermfast.models.planted import Law, PlantedModel, random_basis, refuse_both
 from hermfast_kernels.types import Array
 
+_SETTINGS = "dim", "snr", "latent"
 
+
+@constructor
+@declare(*_SETTINGS, "spike", shown=_SETTINGS)
 class SpikedCumulant(PlantedModel):
     """White data with one non-Gaussian direction: x = S(√snr · g u + z), where S whitens.
 
@@ -39,10 +44,6 @@ class SpikedCumulant(PlantedModel):
         noise, one = 1 / np.sqrt(1 + self.snr), np.ones(1)
         law = Law(0 * one, np.sqrt(self.snr) * noise * one, noise * np.eye(1), 0 * np.eye(1), shape)
         super().__init__(dim, law, {"spike": one})
-
-    def __repr__(self) -> str:
-        latent = self.latent if isinstance(self.latent, str) else self.latent.tolist()
-        return f"SpikedCumulant({self.dim}, snr={self.snr:g}, latent={latent!r})"
 
     @property
     def spike(self) -> Array:

@@ -9,12 +9,15 @@ from numpy.typing import ArrayLike
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.checks import integer, number, parameter
 from hermfast._core.series import working_dtype
+from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable, Task, check_tile
 from hermfast.models.planted import checked_basis, random_basis, refuse_both
 from hermfast_kernels.types import Array
 
 
+@constructor
+@declare("dim", "links", "noise", "basis", shown=["dim", "links", "noise"])
 class Teacher(Immutable, Task):
     """x ~ N(0, I) and y = Σ_k σ_k(u_k·x) + noise · N(0, 1), for orthonormal directions u_k.
 
@@ -57,9 +60,6 @@ class Teacher(Immutable, Task):
             [np.pad(coef, (0, terms - len(coef))) for coef in self.links.values()]
         )
         self._prepared = DeviceCache()
-
-    def __repr__(self) -> str:
-        return f"Teacher({self.dim}, links={list(self.links)}, noise={self.noise:g})"
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:

@@ -11,7 +11,7 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main
-from hermfast.store import CODECS
+from hermfast.io.registry import DECLARED
 from tests.released import runs, surface
 from tests.released.objects import learners_draws, numbers, objects
 from tests.released.record import FILES, PRESETS
@@ -53,7 +53,7 @@ def test_the_citation_names_this_version():
 
 def test_every_kind_is_recorded():
     recorded = [item for path in FILES.glob("*/objects.npz") for item in hf.load(path).values()]
-    assert {type(item) for item in recorded} == {codec.cls for codec in CODECS.values()}
+    assert {type(item) for item in recorded} == {declared.cls for declared in DECLARED.values()}
 
 
 def test_saved_objects_open_whole(release):

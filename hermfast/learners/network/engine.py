@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._core.backends import Backend
-from hermfast.io.descriptions import describe
+from hermfast.io.descriptions import describe, describe_arguments
 from hermfast.key import Key
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import digest, task_digest
@@ -28,7 +28,6 @@ from hermfast.learners.network.two_layer import (
     unit_cosines,
 )
 from hermfast.models.base import Task, directions_of
-from hermfast.models.codecs import SOURCES
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Rates
 
@@ -135,17 +134,22 @@ class NetworkEngine(Engine):
         return best
 
 
-def _described(name: str, tasks: list[Task]) -> dict[str, list[Any]]:
+def _described(name: str, tasks: list[Task]) -> dict[str, Any]:
     """The different tasks, each described once, and which of them each replica has."""
     places: dict[str, int] = {}
     described: list[Any] = []
     place_of_object = {}
+    descriptions = {}
     for task in {id(task): task for task in tasks}.values():
-        description = describe(task, SOURCES)
+        description = descriptions[id(task)] = describe(task)
         place_of_object[id(task)] = places.setdefault(repr(description), len(places))
         if len(places) > len(described):
             described.append(description)
-    return {name: described, f"{name} of replica": [place_of_object[id(task)] for task in tasks]}
+    return {
+        name: described,
+        f"{name} of replica": [place_of_object[id(task)] for task in tasks],
+        **describe_arguments(name, [descriptions[id(task)] for task in tasks]),
+    }
 
 
 def anchor(step: int, batch_size: int) -> int:

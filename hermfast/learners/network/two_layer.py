@@ -14,8 +14,8 @@ from hermfast._core.gpu import to_host, waits_for_foreign
 from hermfast._core.limits import check_memory
 from hermfast._core.samples import inputs, labels
 from hermfast._core.tiles import spans, tile_rows
-from hermfast.io.archive import Codec, attributes
 from hermfast.io.descriptions import Description, defaults_of
+from hermfast.io.registry import declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.learners.network.rounding import warn_of_losing, watch_of
 from hermfast.models.classes import Classes, numbered
@@ -227,12 +227,13 @@ def _from_fields(
 
 
 _FORM = "activation", "parametrization", "scale"
-NETWORK_CODEC = Codec(TwoLayerNet, attributes(*_FORM, *PARAMETERS, "classes"), _from_fields)
+declare(*_FORM, *PARAMETERS, "classes", build=_from_fields)(TwoLayerNet)
 
 
 def describe_network(net: TwoLayerNet) -> Description:
     """All that decides its training, except the weights."""
-    settings = attributes("dim", "width", *_FORM)(net) | {"dtype": net.dtype.name}
+    settings = {name: getattr(net, name) for name in ("dim", "width", *_FORM)}
+    settings["dtype"] = net.dtype.name
     # A record of version 0.1.0 has no scale, which therefore passes.
     return Description(settings, defaults_of(TwoLayerNet) | {"scale": net.scale})
 

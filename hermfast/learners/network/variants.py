@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from hermfast.io.arguments import arguments_of
 from hermfast.io.descriptions import Description, Numbers, describe, leaves
+from hermfast.io.registry import is_declared
 from hermfast.key import Key
 from hermfast.learners.network.engine import Replica
 from hermfast.learners.network.two_layer import PARAMETERS, SCALE_EXPONENTS, describe_network
-from hermfast.models.codecs import SOURCES
 from hermfast_kernels.types import Array
 
 _NAMED = 3  # settings in one label; rows that differ in more are numbered
-_OURS = {codec.cls for codec in SOURCES.values()}
+_SEEDS = ("rng", "seed")
 _PLANTED = ("spike", "basis")
 _ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be aligned with
 
@@ -94,7 +95,7 @@ def _data_columns(replicas: Sequence[Replica]) -> dict[str, Array | None]:
 
 def _laws(sources: list[Any]) -> list[Any]:
     """One replica's task and tests, described so that a rotation of them all changes nothing."""
-    described = [describe(source, SOURCES) for source in sources]
+    described = [describe(source) for source in sources]
     tables = list(_tables(described))
     planted = [(table, name) for table in tables for name in _PLANTED if name in table]
     distinct = list(dict.fromkeys(repr(table[name]) for table, name in planted))
@@ -106,8 +107,10 @@ def _laws(sources: list[Any]) -> list[Any]:
         if directions in drawn or (len(distinct) == 1 and not is_oriented):
             table[name] = distinct.index(directions)  # which tells shared ones from separate ones
     for table in tables:
-        if type(table.subject) not in _OURS:
-            table |= _own_settings(table.subject)
+        if arguments_of(table.subject) is not None:
+            table.clear()  # its base's fields would only repeat the arguments
+        if not is_declared(type(table.subject)):
+            table |= _users_settings(table.subject)
     return described
 
 
@@ -123,12 +126,17 @@ def _was_drawn(source: Any) -> bool:
     return isinstance(getattr(source, "_origin", None), Key)
 
 
-def _own_settings(source: Any) -> dict[str, Any]:
-    """A user's source is known by its class and its attributes, without its directions."""
+def _users_settings(source: Any) -> dict[str, Any]:
+    """Its class, and its arguments or else its attributes, without its directions."""
     directions = getattr(source, "directions", {})
     vectors = list(directions.values()) if isinstance(directions, Mapping) else []
+    values = arguments_of(source)
+    if values is None:
+        values = getattr(source, "__dict__", {"object": source})
+    elif vectors:  # as with our own sources, another draw of the directions is a replica
+        values = {name: value for name, value in values.items() if name not in _SEEDS}
     settings = {"type": type(source).__name__, "class": _Address(type(source))}
-    for name, value in getattr(source, "__dict__", {"object": source}).items():
+    for name, value in values.items():
         is_array = isinstance(value, np.ndarray)
         is_direction = is_array and any(np.array_equal(value, vector) for vector in vectors)
         if name != "directions" and not is_direction:
@@ -145,7 +153,8 @@ def _attribute(value: Any) -> Any:
         return list(map(_attribute, value))
     if isinstance(value, dict):
         return {str(name): _attribute(item) for name, item in value.items()}
-    return _laws([value])[0] if type(value) in _OURS else _Address(value)
+    is_described = is_declared(type(value)) or arguments_of(value) is not None
+    return _laws([value])[0] if is_described else _Address(value)
 
 
 class _Address:

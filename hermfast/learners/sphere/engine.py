@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.backends import CPU
-from hermfast.io.descriptions import describe
+from hermfast.io.descriptions import describe, describe_arguments
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.loop.engine import Engine
 from hermfast.learners.loop.fingerprints import digest
 from hermfast.learners.sphere.space import Space, unit_rows
-from hermfast.models.codecs import SOURCES
 from hermfast_kernels.scalar.sphere import DIVERGED, STOPPED
 from hermfast_kernels.types import Array
 
@@ -57,7 +56,10 @@ class SphereEngine(Engine):
 
     def objects(self) -> dict[str, Any]:
         # The laws in the fingerprint say all about a reduced source, whose dim may be any.
-        return {} if self.space.reduced else {"source": describe(self._source(), SOURCES)}
+        if self.space.reduced:
+            return {}
+        source = describe(self._source())
+        return {"source": source, **describe_arguments("source", [source])}
 
     @abstractmethod
     def _source(self) -> Any:
