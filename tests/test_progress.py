@@ -64,6 +64,32 @@ def test_short_jobs(log, task, progress, lines):
     assert all(re.search(r"100% done, \S+ gone, 00:00 left$", line) for line in log.lines())
 
 
+@pytest.mark.parametrize(("algorithm", "done"), [("parallel", 10), ("deflation", 5)])
+def test_fastica_is_heard_while_it_iterates(log, often, algorithm, done):
+    calls = []
+
+    def cube(s):
+        if len(calls) == 1:
+            log.await_line(f"FastICA {done}% done, .* left")
+        calls.append(s)
+        return s**3, (3 * s**2).mean(axis=-1)
+
+    x = np.random.default_rng(0).uniform(size=(200, 2))
+    hf.FastICA(algorithm=algorithm, fun=cube, max_iter=10, random_state=0).fit(x)
+    assert "FastICA 100% done" in log.lines()[-1]
+
+
+def test_a_short_fastica_draws_no_bar_unless_asked(log, monkeypatch):
+    log.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", log)
+    monkeypatch.setattr("hermfast.learners.ica.estimator._QUIET_SECONDS", 3600)
+    x = np.random.default_rng(0).uniform(size=(200, 2))
+    hf.FastICA(random_state=0).fit(x)
+    assert "FastICA" not in log.getvalue()
+    hf.FastICA(random_state=0, progress=True).fit(x)
+    assert "FastICA: 100%" in log.getvalue()
+
+
 def test_false_is_silent_however_long(log, often):
     threads = threading.active_count()
     with whole_job(False), progress_bar(False, total=1):

@@ -15,6 +15,7 @@ LINE_SECONDS = 30.0
 
 class Progress(Protocol):
     n: Any  # how much is done
+    total: Any
 
     def update(self, n: float = 1) -> object: ...
     def __iter__(self) -> Iterator[Any]: ...

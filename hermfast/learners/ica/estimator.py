@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hermfast._core.backends import NotFiniteError, backend_of
 from hermfast._core.checks import integer, number, one_of, parameter
 from hermfast._core.gpu import on_gpu, to_host, waits_for_foreign
+from hermfast._core.progress import progress_bar
 from hermfast._core.samples import inputs
 from hermfast._core.threads import thread_count
 from hermfast._core.tiles import spans, tile_rows
@@ -25,6 +26,7 @@ _ALGORITHMS = {
     "symmetric": fixed_point.symmetric,
     "deflation": fixed_point.deflation,
 }
+_QUIET_SECONDS = 2  # before a bar appears, since a grid search makes many short fits
 _FUNS: dict[str, Any] = {"exp": "gauss", "cube": [0.75, 0, 1.5, 0, 0.25]}
 _FUNS |= {name: name for name in ("logcosh", "gauss", "he3", "he4", "s4")}
 
@@ -46,7 +48,7 @@ class FastICA(conventions.Estimator):
         fun_args: ``{"alpha": a}`` for log cosh(a s) / a, or keywords for your function.
         whiten_solver: "svd", or "eigh", which is faster and resolves spreads only down to 1e-7.
         random_state: as in scikit-learn, or anything that ``rng`` takes.
-        threads: as in ``train``.
+        threads, progress: as in ``train``. The time left is that of all ``max_iter`` iterations.
 
     Attributes:
         components_, whitening_: (n_components, dim). mixing_: (dim, n_components). mean_: (dim,).
@@ -58,6 +60,8 @@ class FastICA(conventions.Estimator):
     >>> np.abs(np.corrcoef(found.T, sources.T)[:2, 2:]).max(axis=1).round(2)
     array([1., 1.])
     """
+
+    progress: bool | None = None  # for an estimator that was pickled without one
 
     def __init__(
         self,
@@ -73,11 +77,13 @@ class FastICA(conventions.Estimator):
         whiten_solver: str = "svd",
         random_state: Any = None,
         threads: int | None = None,
+        progress: bool | None = None,
     ) -> None:
         self.n_components, self.algorithm, self.whiten = n_components, algorithm, whiten
         self.fun, self.fun_args, self.max_iter, self.tol = fun, fun_args, max_iter, tol
         self.w_init, self.whiten_solver, self.random_state = w_init, whiten_solver, random_state
         self.threads = threads
+        self.progress = progress
 
     @waits_for_foreign
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
@@ -85,19 +91,24 @@ class FastICA(conventions.Estimator):
         solve = _ALGORITHMS[one_of("algorithm", self.algorithm, _ALGORITHMS)]
         tol, max_iter = number("tol", self.tol, 0), integer("max_iter", self.max_iter, 1)
         x = self._rows(X, fitting=True)
-        (mean, whitening, colouring), rank = self._whitening(x)
-        white = x if rank is None else _affine(x, mean, whitening)
-        found = solve(self._step(white), self._start(len(whitening)), tol, max_iter)
+        delay = 0 if self.progress else _QUIET_SECONDS
+        with progress_bar(self.progress, desc="FastICA", total=max_iter, delay=delay) as bar:
+            (mean, whitening, colouring), rank = self._whitening(x)
+            white = x if rank is None else _affine(x, mean, whitening)
+            if self.algorithm == "deflation":
+                bar.total = max_iter * len(whitening)
+            start = self._start(len(whitening))
+            solution = solve(self._step(white), start, tol, max_iter, bar.update)
         # scikit-learn whitens to columns of length 1, and only then rescales to variance 1.
         shrink = 1 / np.sqrt(len(x))
         scale = shrink if self.whiten == "arbitrary-variance" else 1
-        self.components_ = (found.unmixing @ whitening * scale).astype(x.dtype)
-        self.mixing_ = ((found.unmixing @ colouring).T / scale).astype(x.dtype)
+        self.components_ = (solution.unmixing @ whitening * scale).astype(x.dtype)
+        self.mixing_ = ((solution.unmixing @ colouring).T / scale).astype(x.dtype)
         self.mean_ = mean.astype(x.dtype)
         self.whitening_ = (whitening * (1 if rank is None else shrink)).astype(x.dtype)
-        self.n_iter_, self.converged_, self.rank_ = found.iterations, found.converged, rank
+        self.n_iter_, self.converged_, self.rank_ = solution.iterations, solution.converged, rank
         self.n_features_in_, self._n_features_out = x.shape[1], len(whitening)
-        if not found.converged:
+        if not solution.converged:
             message = f"FastICA did not converge in {max_iter} iterations; raise max_iter or tol"
             warnings.warn(message, conventions.ConvergenceWarning, stacklevel=3)
         return self
@@ -116,10 +127,11 @@ class FastICA(conventions.Estimator):
     def inverse_transform(self, X: ArrayLike, copy: bool = True) -> Array:
         """Data, (rows, dim), from components (rows, n_components)."""
         self._check_fitted()
-        found = inputs(X, len(self.components_))
-        found = checked_rows("X", found, backend := backend_of(found))
-        mixed = _affine(found, np.zeros(found.shape[1]), self.mixing_)
-        return mixed + backend.kernel_input(self.mean_, found.dtype)
+        given = inputs(X, len(self.components_))
+        backend = backend_of(given)
+        sources = checked_rows("X", given, backend)
+        mixed = _affine(sources, np.zeros(sources.shape[1]), self.mixing_)
+        return mixed + backend.kernel_input(self.mean_, sources.dtype)
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "components_"):
@@ -182,13 +194,14 @@ class FastICA(conventions.Estimator):
 
             def unfused(W: Array) -> Array:
                 projected = backend.kernel_input(W, x.dtype) @ x.T
-                found = fun(projected[0] if self.algorithm == "deflation" else projected, **options)
-                if not isinstance(found, tuple | list) or len(found) != 2:
+                s = projected[0] if self.algorithm == "deflation" else projected
+                returned = fun(s, **options)
+                if not isinstance(returned, tuple | list) or len(returned) != 2:
                     raise TypeError(
                         "a function as fun must return G′(s) and the mean of G″(s), as in "
                         "scikit-learn; to give G itself, pass hermfast.Contrast(G)"
                     )
-                g, curvature = found
+                g, curvature = returned
                 bends = to_host(curvature).reshape(len(W), -1).mean(axis=1, keepdims=True)
                 return to_host(g.reshape(len(W), -1) @ x) / len(x) - bends * W
 

@@ -9,6 +9,7 @@ from hermfast._core.backends import backend_of
 from hermfast._core.threads import Job, run_jobs
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.contrast import Objective
+from hermfast.learners.loop.engine import OnWork
 from hermfast_kernels.types import Array
 
 Step = Callable[[Array], Array]  # the update above, for each row of (units, dim)
@@ -51,29 +52,33 @@ def fused_step(x: Array, objective: Objective, threads: int) -> Step:
     return step
 
 
-def symmetric(step: Step, W: Array, tol: float, max_iter: int) -> Solution:
-    """All units at once."""
+def symmetric(step: Step, W: Array, tol: float, max_iter: int, on_work: OnWork) -> Solution:
+    """All units at once. ``on_work`` hears of ``max_iter`` iterations, done or spared."""
     W = _orthonormal(W)
     for iteration in range(1, max_iter + 1):
-        W, before = _orthonormal(step(W)), W
+        before = W
+        W = _orthonormal(step(before))
+        on_work(1)
         if np.abs(np.abs((W * before).sum(axis=1)) - 1).max() < tol:
+            on_work(max_iter - iteration)
             return Solution(W, iteration, True)
     return Solution(W, max_iter, False)
 
 
-def deflation(step: Step, starts: Array, tol: float, max_iter: int) -> Solution:
+def deflation(step: Step, starts: Array, tol: float, max_iter: int, on_work: OnWork) -> Solution:
     """One unit after another, each orthogonal to those before it."""
-    W, most, converged = np.zeros(starts.shape), 0, True
+    W = np.zeros(starts.shape)
+    units = []
     for j, start in enumerate(starts):
 
-        def projected(w: Array, found: Array = W[:j]) -> Array:
+        def projected(w: Array, earlier: Array = W[:j]) -> Array:
             moved = step(w)
-            return moved - moved @ found.T @ found
+            return moved - moved @ earlier.T @ earlier
 
-        unit = symmetric(projected, start[None], tol, max_iter)
-        W[j], most = unit.unmixing[0], max(most, unit.iterations)
-        converged &= unit.converged
-    return Solution(W, most, converged)
+        units.append(symmetric(projected, start[None], tol, max_iter, on_work))
+        W[j] = units[j].unmixing[0]
+    iterations = max(unit.iterations for unit in units)
+    return Solution(W, iterations, all(unit.converged for unit in units))
 
 
 def _orthonormal(W: Array) -> Array:
