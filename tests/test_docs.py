@@ -52,7 +52,9 @@ def test_python_examples_learn(page, tmp_path, monkeypatch):
 def test_the_examples_of_directions():
     names = {}
     exec("\n".join(blocks("docs/directions.md", "python")), names)
-    assert names["law"].exponent == pytest.approx(3, abs=3 * names["law"].se)
+    # Theory gives 3. With rng=[seed, dim] for the seeds 0 to 19, the example's estimate has mean
+    # 2.88 and standard deviation 0.20, and lies between 2.48 and 3.21.
+    assert names["law"].exponent == pytest.approx(3, abs=0.6)
     np.testing.assert_allclose(names["simulated"].overlap[0], names["predicted"], atol=0.15)
 
 

@@ -4,8 +4,9 @@ import pytest
 from hermfast.plotting import curves
 
 NG, GE = "non-gaussian", "gaussian-equivalent"
-# From an independent implementation: final NG, final GE, and the range in which the curves part.
-EXPECTED = [
+# For each panel: the final NG and GE losses, and the range in which the curves part. They guard
+# against change; `hermfast run hermite-synthetic` prints what they pin, to within the tolerances.
+PINNED = [
     (0.0054, 0.0054, None),
     (0.0072, 0.0135, (5_000, 25_000)),
     (0.0178, 0.086, (150_000, 500_000)),
@@ -16,7 +17,7 @@ EXPECTED = [
 @pytest.mark.slow
 def test_the_preset_reproduces_figure_one(preset):
     _, result = preset("hermite-synthetic", "replicas=2")
-    for name, (ng, ge, parting) in zip(result.values("panel"), EXPECTED, strict=True):
+    for name, (ng, ge, parting) in zip(result.values("panel"), PINNED, strict=True):
         panel = result.select(panel=name)
         real, gaussian = panel.loss[NG].mean(axis=0), panel.loss[GE].mean(axis=0)
         assert (real[-1], gaussian[-1]) == pytest.approx((ng, ge), rel=0.15)

@@ -19,7 +19,11 @@ def test_recovery_times_grow_as_the_cube_and_when_smoothed_as_the_square(preset)
 
 
 def test_the_perceptrons_final_overlaps(preset):
-    """From an independent implementation, at dim 1024."""
+    """Pinned values: medians over the replicas in curves.csv, from ``hermfast run
+    correlated-latents``, of the last |overlap| with u and v, and of the time to reach 0.2 along v.
+
+    They guard against change. ``tests/learners`` checks the steps against a plain reference.
+    """
     _, result = preset("correlated-latents")
     expected = [(0.969, 0.004, np.inf), (0.899, 0.373, 5.5), (0.930, 0.283, 6.6)]
     for (_, lines), (u, v, time) in zip(table_of(result).groups("latents"), expected, strict=True):

@@ -5,7 +5,10 @@ from tests.experiments.small import SMALL
 
 
 def test_fields_localise_on_the_nlgp_and_not_on_its_clone(preset):
-    """From an independent implementation: mean IPR 0.102 against 0.023, and accuracy 0.93."""
+    """Pinned values: the last mean_ipr and error in curves.csv, from ``hermfast run localisation``.
+
+    They guard against change. ``tests/learners`` checks the training against a plain reference.
+    """
     _, result = preset("localisation", "measure.points=1")
     real, clone = result.measured["mean_ipr"][:, -1].reshape(2, 5).mean(axis=1)
     assert (real, clone) == pytest.approx((0.102, 0.023), rel=0.1)

@@ -4,9 +4,20 @@ import numpy as np
 import pytest
 
 from hermfast.cli import main
+from hermfast.experiments import kinds
 from hermfast.experiments.experiment import table_of
 from hermfast.experiments.settings import toml_files
 from tests.experiments.small import SMALL
+
+_BLOW_UP = ["lr=1e30", "measure.first=50"]
+DIVERGING = {
+    "clones": [*SMALL["clones"], *_BLOW_UP],
+    "custom": [*SMALL["custom"], "learner.lr=1e30"],
+    "hermite-synthetic": [*SMALL["mixed-cumulant-stairs"], "replicas=2", *_BLOW_UP],
+    "localisation": [*SMALL["localisation"], *_BLOW_UP],
+    "mixed-cumulant-stairs": [*SMALL["mixed-cumulant-stairs"], *_BLOW_UP],
+    "teacher-staircase": [*SMALL["teacher-staircase"], *_BLOW_UP],
+}
 
 
 @pytest.fixture(autouse=True)
@@ -38,13 +49,19 @@ def test_a_replica_is_the_same_by_itself(name, preset):
     assert len(dict(alone.groups(*alone.keys))) == len(alone.columns["replica"])
 
 
-@pytest.mark.parametrize("name", [name for name in SMALL if "steps=70" in SMALL[name]])
+def test_every_kind_that_trains_networks_has_a_diverging_case():
+    settings = {
+        name: kinds.recorded(toml_files.read(toml_files.locate(name), []))
+        for name in toml_files.presets()
+    }
+    assert {preset.kind for preset in settings.values()} == set(kinds.KINDS)
+    with_networks = {preset.kind for preset in settings.values() if hasattr(preset, "network")}
+    assert {settings[name].kind for name in DIVERGING} == with_networks
+
+
+@pytest.mark.parametrize("name", DIVERGING)
 @pytest.mark.filterwarnings("default::hermfast.DivergenceWarning")
 def test_a_run_that_diverges_at_once_still_writes_everything(name, tmp_path):
-    changes = [
-        word
-        for change in (*SMALL[name], "lr=1e30", "measure.first=50")
-        for word in ("--set", change)
-    ]
+    changes = [word for change in DIVERGING[name] for word in ("--set", change)]
     assert main(["run", name, "--out", str(tmp_path), *changes]) == 1
     assert (tmp_path / "figure.pdf").exists()
