@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,12 +30,14 @@ from hermfast.cli.reading import (
     read_options,
     read_rows,
 )
+from hermfast.cli.sample_files import standard_units_note
 from hermfast.cli.tails import LEAST_ROWS, compare_tails
 from hermfast.io.files import atomic_writer, checked_target, remove, together
 from hermfast.io.readers.choices import MAX_BYTES
 from hermfast.io.readers.scales import column_units
 from hermfast.learners.gan import fit_gan
 from hermfast.models.base import Model
+from hermfast.models.column_notes import ColumnNotes, note_columns
 from hermfast.models.fitting import fit_quality
 from hermfast.models.hermite_model import HermiteModel
 from hermfast.store import save
@@ -103,6 +106,7 @@ def fit(
         model = HermiteModel.fit(x, **recipe)
     else:
         model = _gan(x, recipe, checkpoint, overwrite)
+    note_columns(model, ColumnNotes(samples.names, standardize))
     quality = fit_quality(model, x)
     tails = compare_tails(model, x) if len(x) >= LEAST_ROWS else None
     figure = sheets.draw(data, model, samples.names, tails)
@@ -129,6 +133,8 @@ def fit(
             f"The values average {size:.3g} in size; to train on the model, fit with --standardize"
         )
     print(f"Wrote {out}, {report} and {picture}")
+    if standardize:
+        print(standard_units_note(report), file=sys.stderr)
 
 
 def _stem(name: str) -> str:

@@ -1,5 +1,6 @@
 """The commands that build a model, or draw from one."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +10,12 @@ from hermfast import cumulants
 from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of
 from hermfast.cli.options import Imports, Overwrite, refuse_to_replace
-from hermfast.cli.sample_files import write_samples
+from hermfast.cli.sample_files import standard_units_note, write_samples
 from hermfast.cumulants.solver import MAX_DEGREE
 from hermfast.io.files import checked_target
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
+from hermfast.models.column_notes import column_notes
 from hermfast.models.from_moments import cumulants_from_moments, in_own_units
 from hermfast.models.hermite_model import HermiteModel
 from hermfast.store import load
@@ -43,6 +45,8 @@ def sample(
     key = Key.from_rng(integer("--seed", seed))
     source = _source(file, coef, dim)
     write_samples(out, source, rows, key, float_dtype(dtype), choose_backend(device).name)
+    if file is not None and column_notes(source).standardized:
+        print(standard_units_note(file.with_suffix(".json")), file=sys.stderr)
 
 
 def solve(

@@ -12,8 +12,10 @@ from hermfast._core.checks import one_of
 from hermfast._core.gpu import to_host
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.files import atomic_writer
+from hermfast.io.tidy import write_header
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
+from hermfast.models.column_notes import column_names
 from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast_kernels.types import Array
 
@@ -22,7 +24,9 @@ def write_samples(
     path: Path | None, source: Model | Task, rows: range, key: Key, dtype: np.dtype, device: str
 ) -> None:
     """A .npy or .csv table, or CSV on standard output. A task's label is its last column."""
-    names = [f"x{j}" for j in range(source.dim)] + (["y"] if isinstance(source, Task) else [])
+    names = column_names(source)
+    if isinstance(source, Task):
+        names.append("y")
     tiles = _tiles(source, rows, key, dtype, device)
     if path is None:
         # Printed rows cannot be taken back, so any refusal has to come before the first.
@@ -41,6 +45,13 @@ def write_samples(
             file.writelines(tile.data for tile in tiles)
 
 
+def standard_units_note(report: Path) -> str:
+    return (
+        "note: the model was fitted with --standardize, so its samples are in standard units; "
+        f"for the table's own, take offset + scale * x, with both from {report}"
+    )
+
+
 def _tiles(
     source: Model | Task, rows: range, key: Key, dtype: np.dtype, device: str
 ) -> Iterator[Array]:
@@ -55,6 +66,6 @@ def _tiles(
 
 
 def _write_csv(file: IO[Any], names: list[str], tiles: Iterator[Array], dtype: np.dtype) -> None:
-    print(",".join(names), file=file)
+    write_header(file, names)
     for tile in tiles:  # with enough digits to read back exactly
         np.savetxt(file, tile, fmt="%.9g" if dtype == np.float32 else "%.17g", delimiter=",")

@@ -57,10 +57,14 @@ class Tidy(NamedTuple):
 def write_csv(path: PathLike | IO[Any], header: Sequence[str], tables: Iterable[Tidy]) -> None:
     """One table after another, holding only one at a time."""
     with writing(path, text=True) as file:
+        write_header(file, header)
         writer = csv.writer(_Lines(file))
-        writer.writerow(map(_inert, header))
         for table in tables:
             writer.writerows(table.lines(header))
+
+
+def write_header(file: IO[Any], names: Sequence[str]) -> None:
+    csv.writer(_Lines(file)).writerow(map(_inert, names))
 
 
 def _inert(cell: Any) -> Any:
