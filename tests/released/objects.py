@@ -3,6 +3,7 @@
 import numpy as np
 
 import hermfast as hf
+from hermfast.models.column_notes import ColumnNotes, note_columns
 
 X = np.sin(np.arange(36.0) ** 2).reshape(12, 3)
 Y = np.arange(12) % 2
@@ -23,7 +24,29 @@ def trained(steps, **options):
     )
 
 
+class Stretched(hf.Model):
+    """A user's source, with an argument of each kind."""
+
+    def __init__(self, inner, factors, ends=(-2, 2)):
+        self.dim = inner.dim
+        self.inner = inner
+        self.factors = factors
+        self.ends = ends
+
+    def fill(self, x, key, start):
+        self.inner.fill(x, key, start)
+        x[:] = np.clip(x * self.factors, *self.ends)
+
+
 def objects():
+    """All that a release records. Version 0.1.0 has only ``our_objects``."""
+    named = hf.HermiteModel([0, 1, 0.2], dim=2)
+    note_columns(named, ColumnNotes(["mass", "load, wet"], standardized=True))
+    registered = hf.register(Stretched)(hf.Gaussian(dim=3), F[:, 0], ends=(-0.5, 2))
+    return our_objects() | {"registered": registered, "with column names": named}
+
+
+def our_objects():
     """By the name of the class that a file records."""
     dense = hf.HermiteModel([0.1, 1, 0.2], F=F, W=X[:3], b=0.3, latent_mean=0.1, latent_cov=[1, 2])
     spiked, (net, result) = hf.SpikedCumulant(3, 15, rng=3), trained(50)

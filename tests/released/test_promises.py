@@ -11,14 +11,21 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main
-from hermfast.io.registry import DECLARED
+from hermfast.io import registry
+from hermfast.models.column_notes import column_notes
 from tests.released import runs, surface
-from tests.released.objects import learners_draws, numbers, objects
+from tests.released.objects import Stretched, learners_draws, numbers, objects
 from tests.released.record import FILES, PRESETS
 
 ROOT = Path(__file__).parents[2]
 # These hold or draw float32, whose rounding depends on the processor.
 _SINGLE = {"TwoLayerNet", "Result", "MatrixTensor", "gan", "sphere, full", "one unit, full"}
+
+
+@pytest.fixture(autouse=True)
+def _recorded_class(monkeypatch):
+    monkeypatch.setattr(registry, "_users_classes", {})
+    hf.register(Stretched)
 
 
 @pytest.fixture(params=sorted(path.name for path in FILES.iterdir()))
@@ -53,13 +60,15 @@ def test_the_citation_names_this_version():
 
 def test_every_kind_is_recorded():
     recorded = [item for path in FILES.glob("*/objects.npz") for item in hf.load(path).values()]
-    assert {type(item) for item in recorded} == {declared.cls for declared in DECLARED.values()}
+    ours = {declaration.cls for declaration in registry.DECLARED.values()}
+    assert {type(item) for item in recorded} - {Stretched} == ours
 
 
 def test_saved_objects_open_whole(release):
     made = objects()
     for name, item in hf.load(release / "objects.npz").items():
         assert type(item) is type(made[name])
+        assert column_notes(item) == column_notes(made[name])
         assert_known(name, numbers(item), known(release))
     assert hf.load(release / "objects.npz")["Expansion"].truncation.error == pytest.approx(
         made["Expansion"].truncation.error
