@@ -44,7 +44,8 @@ def cumulants(
     samples, chosen = read_rows(file, options, label, labels)
     data = samples.values[chosen]
     sums.update(data.reshape(len(data), -1))
-    values, errors = sums.cumulants(), sums.standard_errors()
+    values = sums.cumulants()
+    errors = sums.standard_errors()
     lines = [["column", "rows", *(f"{kind}{n + 1}" for n in range(order) for kind in ("k", "se"))]]
     lines[0] += ["skewness", "kurtosis"]
     for j, shape in enumerate(zip(sums.skewness(), sums.kurtosis(), strict=True)):

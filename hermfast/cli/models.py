@@ -62,7 +62,8 @@ def solve(
     overwrite: Overwrite = False,
 ) -> None:
     """Find Hermite coefficients with these moments, nearest to Gaussian first."""
-    skewness, kurtosis = number("--skewness", skewness), number("--kurtosis", kurtosis)
+    skewness = number("--skewness", skewness)
+    kurtosis = number("--kurtosis", kurtosis)
     targets, unit = cumulants_from_moments(
         number("--mean", mean), number("--variance", variance), skewness, kurtosis
     )

@@ -18,7 +18,8 @@ _TITLE_LETTERS = 26
 
 def draw(real: Array, model: Model, names: list[str] | None, tails: Tails | None) -> Figure:
     """Images if the rows of ``real`` are pictures, and otherwise histograms of columns."""
-    shape, side = real.shape[1:], math.isqrt(model.dim)
+    shape = real.shape[1:]
+    side = math.isqrt(model.dim)
     if names is None and len(shape) == 1 and side >= 8 and side**2 == model.dim:
         shape = (side, side)
     if len(shape) == 2 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3}):
@@ -86,7 +87,8 @@ def _shortened(name: str) -> str:
 
 def _edges(values: Array, also: Array) -> Array:
     """Of about 40 bins. For values on a lattice, each holds equally many of its points."""
-    edges, gaps = np.histogram_bin_edges([*also, *values], 40), np.diff(np.unique(values))
+    edges = np.histogram_bin_edges([*also, *values], 40)
+    gaps = np.diff(np.unique(values))
     if not len(gaps) or np.ptp(edges) > 1000 * (unit := gaps.min()):
         return edges
     if not np.allclose(gaps / unit, np.round(gaps / unit), atol=1e-3):

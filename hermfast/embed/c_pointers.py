@@ -23,8 +23,11 @@ def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = No
     labels into y; for a model y may be NULL. It returns 0, or −1 for an argument out of range or
     another NULL. ``real`` is float or double, by ``dtype``. Make one for each thread.
     """
-    handle, own, dim = sampler(source, dtype=dtype), stream(rng), source.dim
-    held, real = by_reference(handle), types.CPointer(numba.from_dtype(float_dtype(dtype)))
+    handle = sampler(source, dtype=dtype)
+    own = stream(rng)
+    dim = source.dim
+    held = by_reference(handle)
+    real = types.CPointer(numba.from_dtype(float_dtype(dtype)))
 
     def model(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
         if is_null(x) or not embedded.in_range(start, rows, dim):
@@ -35,7 +38,8 @@ def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = No
     def task(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
         if is_null(x) or is_null(y) or not embedded.in_range(start, rows, dim):
             return -1
-        inputs, labels = numba.carray(x, (rows, dim)), numba.carray(y, rows)
+        inputs = numba.carray(x, (rows, dim))
+        labels = numba.carray(y, rows)
         tiles.fill_task(inputs, labels, held(), for_replica(own, replica), start)
         return 0
 

@@ -65,7 +65,8 @@ def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
     if not isinstance(net, TwoLayerNet):
         raise TypeError(f"net must be a TwoLayerNet, got {type(net).__name__}")
     network.check_finite(net)
-    packed, batch_size = network.pack(net.to("cpu"), CPU), integer("batch_size", batch_size, 1)
+    packed = network.pack(net.to("cpu"), CPU)
+    batch_size = integer("batch_size", batch_size, 1)
     network.check_batch_room(net, batch_size)
     rates = network.rates(net, lr)
     network.warn_of_absent_c([net], [lr])

@@ -118,7 +118,8 @@ class Model(Source):
         >>> bool((model.sample(7, rng=0)[3:] == model.sample(4, rng=0, start=3)).all())
         True
         """
-        n, start = integer("n", n), integer("start", start)
+        n = integer("n", n)
+        start = integer("start", start)
         backend = choose_backend(device, out)
         x = _output("out", out, (n, self.dim), dtype, backend)
         key = seekable_key(rng, start)
@@ -227,7 +228,8 @@ class Task(Source):
         >>> x.shape, y.shape
         ((5, 2), (5,))
         """
-        n, start = integer("n", n), integer("start", start)
+        n = integer("n", n)
+        start = integer("start", start)
         if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
             raise TypeError(f"out must be a pair of arrays (x, y), got {type(out).__name__}")
         backend = choose_backend(device, *(out or ()))

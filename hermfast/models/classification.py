@@ -40,7 +40,9 @@ class Classification(Immutable, Task):
                     f"{name} must be a hermfast.Model with a dim, got {type(model).__name__}"
                 )
         agreed_size("the dimension", {"negative": negative.dim, "positive": positive.dim})
-        self.negative, self.positive, self.dim = negative, positive, negative.dim
+        self.negative = negative
+        self.positive = positive
+        self.dim = negative.dim
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
@@ -87,7 +89,9 @@ class OneClass(Task):
     """Every row of one class's stream."""
 
     def __init__(self, model: Model, label: int) -> None:
-        self.model, self.label, self.dim = model, label, model.dim
+        self.model = model
+        self.label = label
+        self.dim = model.dim
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = self.label
@@ -98,7 +102,8 @@ class Unlabelled(Task):
     """A model's own rows, all with y = −1, for which the loss −y G is the contrast G."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.dim = model, model.dim
+        self.model = model
+        self.dim = model.dim
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = -1

@@ -38,7 +38,8 @@ def clone(x: ArrayLike, y: ArrayLike, *, kind: str, clip: bool = False, degree: 
     array([[1., 2.],
            [2., 4.]])
     """
-    kind, rows = one_of("kind", kind, CLONE_KINDS), host_samples(x)
+    kind = one_of("kind", kind, CLONE_KINDS)
+    rows = host_samples(x)
     numbers, names = numbered("y", y)
     targets = parameter("y", labels(numbers, len(rows)), (1,), "(rows,)")
     classes, counts = np.unique(targets, return_counts=True)

@@ -55,9 +55,11 @@ class Dataset(Immutable, Task):
         numbers, self.classes = numbered("y", y, classes)
         targets = labels(numbers, len(rows))
         backend = backend_of(rows, targets)
-        self.x, self.y = _owned(backend, "x", rows), _owned(backend, "y", targets)
+        self.x = _owned(backend, "x", rows)
+        self.y = _owned(backend, "y", targets)
         self._copies = DeviceCache()
-        self.dim, self.shuffle = rows.shape[1], flag("shuffle", shuffle)
+        self.dim = rows.shape[1]
+        self.shuffle = flag("shuffle", shuffle)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -68,12 +70,14 @@ class Dataset(Immutable, Task):
         backend = backend_of(x)
         inputs, targets = self._data_on(backend)
         if self.shuffle:
-            order, own = backend.empty((len(x),), np.int64), stream(with_part(key, Part.SHUFFLE))
+            order = backend.empty((len(x),), np.int64)
+            own = stream(with_part(key, Part.SHUFFLE))
             backend.shuffle.shuffled_rows(order, own, start, len(self))
         else:
             order = backend.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
         with np.errstate(over="ignore"):  # the learner reports an infinity with its row
-            x[:], y[:] = inputs[order], targets[order]
+            x[:] = inputs[order]
+            y[:] = targets[order]
 
     def _data_on(self, backend: Backend) -> tuple[Array, Array]:
         """The data on that device, uploaded once if need be."""

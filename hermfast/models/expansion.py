@@ -89,9 +89,12 @@ def _own_series(activation: Any, degree: int, mean: float, spread: float) -> Arr
 
 
 def _measure(activation: Any, coef: Array, means: Array, spreads: Array) -> Truncation:
-    (z, weights), degree = gaussian_grid(), coef.shape[-1] - 1
-    basis, common = hermite.vander(z, degree, normalized=True), np.abs(z) <= _TAIL
-    sums, largest = np.zeros(3), np.zeros(2)
+    z, weights = gaussian_grid()
+    degree = coef.shape[-1] - 1
+    basis = hermite.vander(z, degree, normalized=True)
+    common = np.abs(z) <= _TAIL
+    sums = np.zeros(3)
+    largest = np.zeros(2)
     for span in spans(0, len(means), _UNITS_AT_ONCE):
         s = means[span, None] + spreads[span, None] * z
         exact = hermite.activation_values(activation, s.reshape(-1)).reshape(s.shape).astype(float)

@@ -43,7 +43,8 @@ def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
     """
     if not isinstance(model, Model):
         raise TypeError(f"model must be one class's Model, got {type(model).__name__}")
-    (mean, cov), own = sample_moments(host_samples(x, model.dim)), model.cov()
+    mean, cov = sample_moments(host_samples(x, model.dim))
+    own = model.cov()
     centred = np.linalg.norm(mean) <= 1e-6 * np.sqrt(cov.trace())  # but for float32 rounding
     mean_error = np.linalg.norm(model.mean() - mean) / (1 if centred else np.linalg.norm(mean))
     cov_error = np.linalg.norm(own - cov) / (np.linalg.norm(cov) or 1)
@@ -63,10 +64,12 @@ def _correlation(cov: Array) -> Array:
 
 def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str, Any]:
     """The ``coef`` and ``F`` of ``HermiteModel.fit``."""
-    rows, degree = host_samples(x), integer("degree", degree, 1, _MAX_DEGREE)
+    rows = host_samples(x)
+    degree = integer("degree", degree, 1, _MAX_DEGREE)
     latents = rows.shape[1] if latents is None else integer("latents", latents, 1)
     mean, cov = sample_moments(rows)
-    points, spread = _quantile_series(rows, degree), np.sqrt(np.diagonal(cov))
+    points = _quantile_series(rows, degree)
+    spread = np.sqrt(np.diagonal(cov))
     latent = closest_latent_correlation(points, _correlation(cov))[0]
     varying = np.flatnonzero(spread > 0)
     eigenvalues, vectors = np.linalg.eigh(latent[np.ix_(varying, varying)])

@@ -45,7 +45,8 @@ class TanhGenerator(PipelineModel):
             )
             return np.broadcast_to(vector, self.dim)
 
-        self.b, self.offset = per_column("b", b), per_column("offset", offset)
+        self.b = per_column("b", b)
+        self.offset = per_column("offset", offset)
         self.scale = per_column("scale", scale)
         self._pipeline = Pipeline.linear(self.b, self.F)
 
@@ -62,11 +63,13 @@ class TanhGenerator(PipelineModel):
 
     def cov(self) -> Array:
         """(dim, dim). Variances are by quadrature, and covariances from 100 Hermite terms."""
-        (z, weights), values = gaussian_grid(), self._on_grid()
+        z, weights = gaussian_grid()
+        values = self._on_grid()
         coef = (values * weights) @ hermite.vander(z, _TERMS, normalized=True)
         spread = np.linalg.norm(self.F, axis=1)
         directions = self.F / np.where(spread > 0, spread, 1)[:, None]
-        latent, cov = directions @ directions.T, np.zeros((self.dim, self.dim))
+        latent = directions @ directions.T
+        cov = np.zeros((self.dim, self.dim))
         for k in range(_TERMS, 0, -1):
             cov = (cov + np.outer(coef[:, k], coef[:, k])) * latent
         np.fill_diagonal(cov, (values - coef[:, :1]) ** 2 @ weights)

@@ -125,7 +125,8 @@ class HermiteModel(PipelineModel):
         0.18
         """
         linear = HermiteModel([0, 1], **layers)
-        means, spreads = linear._pipeline.shift, np.sqrt(units.variances(linear._pipeline))
+        means = linear._pipeline.shift
+        spreads = np.sqrt(units.variances(linear._pipeline))
         coef, report = expansion(activation, degree, standardize, means, spreads, overrides)
         if standardize:
             divisor = np.where(spreads > 0, spreads, 1)
@@ -185,7 +186,8 @@ class HermiteModel(PipelineModel):
             pipeline = replace(Pipeline.linear(unit_mean, spread), readout=own.readout)
         else:
             # Keep the part that is linear in the latents, and draw the rest afresh.
-            cov, linear = self.cov(), times(own.readout, times(slope, own.mix))
+            cov = self.cov()
+            linear = times(own.readout, times(slope, own.mix))
             rest = dense(symmetric_root(cov - linear @ linear.T, cov.diagonal()))
             pipeline = Pipeline.linear(self.mean(), np.hstack([linear, rest]), self.dim)
         return GaussianEquivalent(self, pipeline)
@@ -203,7 +205,8 @@ class HermiteModel(PipelineModel):
         >>> rung.cumulants(4, [1]).round(9) + 0
         array([0. , 1. , 0.5, 0. ])
         """
-        own, order = self._pipeline, integer("order", order, 0, MAX_TARGETS)
+        own = self._pipeline
+        order = integer("order", order, 0, MAX_TARGETS)
         if order < 2 or not has(self, Capability.PIPELINE):
             return super().equivalent(order)
         if not units.independent(own):

@@ -15,7 +15,8 @@ from hermfast_kernels.scalar.latents import HERMITE, LAPLACE, SIGN, UNIFORM
 from hermfast_kernels.types import Array
 
 _KINDS = {"sign": SIGN, "uniform": UNIFORM, "laplace": LAPLACE, "gaussian": HERMITE}
-_REACH, _NODES_PER_UNIT = 20, 20
+_REACH = 20
+_NODES_PER_UNIT = 20
 
 
 @cache
@@ -31,11 +32,13 @@ class Latent:
     """A name, or Hermite coefficients, which are shifted and scaled to mean 0 and variance 1."""
 
     def __init__(self, given: Any) -> None:
-        self.given, self.coef = given, np.array([0.0, 1.0])
+        self.given = given
+        self.coef = np.array([0.0, 1.0])
         if isinstance(given, str):
             self.kind = _KINDS[one_of("latent", given, _KINDS)]
             return
-        self.kind, self.given = HERMITE, parameter("latent", given, (1,), "(degree + 1,)")
+        self.kind = HERMITE
+        self.given = parameter("latent", given, (1,), "(degree + 1,)")
         coef = trimmed(self.given)
         if not 2 <= len(coef) <= MAX_SINGLE_DEGREE + 1:
             raise ValueError(

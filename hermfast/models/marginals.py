@@ -21,7 +21,8 @@ class Marginals(RowSampler):
 
     def __init__(self, x: ArrayLike) -> None:
         self.x = np.array(host_samples(x), order="F")  # a column's values lie together
-        self.x.flags.writeable, self.dim = False, self.x.shape[1]
+        self.x.flags.writeable = False
+        self.dim = self.x.shape[1]
         self._copies = DeviceCache()
 
     def mean(self) -> Array:
@@ -36,9 +37,11 @@ class Marginals(RowSampler):
         return np.append(direction @ self.mean(), cumulants_of(moments)[2:].sum(axis=1))
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
-        backend, count = backend_of(x), len(self.x)
+        backend = backend_of(x)
+        count = len(self.x)
         values = self._copies.get(backend, self.x.dtype, self._columns)
-        words, rows = backend.empty(x.shape, np.uint32), where if len(where) else slice(None)
+        words = backend.empty(x.shape, np.uint32)
+        rows = where if len(where) else slice(None)
         key.fill_words(words, start)
         places = (words[rows].astype(np.int64) * count >> 32) + count * backend.xp.arange(self.dim)
         with np.errstate(over="ignore"):  # the learner reports an infinity with its row

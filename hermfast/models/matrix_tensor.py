@@ -70,7 +70,8 @@ class MatrixTensor(Immutable):
         self.order = int(order)
         self.dim = integer("dim", dim, int(order))
         self.key = Key.from_rng(rng)
-        self.matrix_noise, self.tensor_noise = self._noises.get(2), self._noises.get(self.order)
+        self.matrix_noise = self._noises.get(2)
+        self.tensor_noise = self._noises.get(self.order)
         if comb(self.dim, highest := max(self._noises)) > _MAX_ENTRIES:
             limit = next(n for n in count() if comb(n + 1, highest) > _MAX_ENTRIES)
             raise ValueError(f"dim must be at most {limit} at order {highest}, got {self.dim}")
@@ -99,7 +100,8 @@ class MatrixTensor(Immutable):
 
         Its mean is h · spike, with h = m / matrix_noise + m^(p−1) / tensor_noise at overlap m.
         """
-        point, total = parameter("w", w, (1,), "(dim,)").astype(np.float32), np.zeros(self.dim)
+        point = parameter("w", w, (1,), "(dim,)").astype(np.float32)
+        total = np.zeros(self.dim)
         agreed_size("the dimension", {"the model": self.dim, "w": len(point)})
         for p, noise in self._noises.items():
             tensor_gradient(gradient := np.empty_like(point), self._packed[p], p, point)

@@ -59,8 +59,10 @@ class MixedCumulant(PlantedModel):
         rng: Rng = None,
     ) -> None:
         self.rank = rank = integer("rank", rank, 1, _MAX_RANK)
-        dim, shape = integer("dim", dim, rank + 2), Latent(latent)
-        self.mean_norm, self.latent = number("mean_norm", mean_norm, 0), shape.given
+        dim = integer("dim", dim, rank + 2)
+        shape = Latent(latent)
+        self.mean_norm = number("mean_norm", mean_norm, 0)
+        self.latent = shape.given
         self.cov_snr = number("cov_snr", cov_snr, 0)
         self.cumulant_snr = number("cumulant_snr", cumulant_snr, 0)
         self.correlated = flag("correlated", correlated)
@@ -71,7 +73,8 @@ class MixedCumulant(PlantedModel):
             rows = parameter("basis", basis, (2,), "(rank + 2, dim)")
             self._origin = checked_basis("basis", rows, (rank + 2, dim))
         axes = np.eye(rank + 2)
-        m, u = axes[0], axes[1:-1]
+        m = axes[0]
+        u = axes[1:-1]
         v = self.alignment * u[0] + np.sqrt(1 - self.alignment**2) * axes[-1]
         loadings = np.sqrt(self.cov_snr) * np.column_stack([0 * m, *u])
         if self.correlated:

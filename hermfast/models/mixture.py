@@ -70,11 +70,13 @@ class Mixture(Immutable, Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
-        backend, seeds = backend_of(x), np.empty((len(self.models), 2), np.uint32)
+        backend = backend_of(x)
+        seeds = np.empty((len(self.models), 2), np.uint32)
         words = backend.empty((len(x),), np.uint32)
         with_part(key, Part.LABELS).fill_words(words, start)
         with_part(key, Part.CLASSES).fill_words(seeds)
-        draws, shares = words.astype(np.int64), np.cumsum(np.append(0, self.weights))
+        draws = words.astype(np.int64)
+        shares = np.cumsum(np.append(0, self.weights))
         edges = np.rint(shares / shares[-1] * 2**32).astype(np.int64).tolist()
         for k, (low, high) in enumerate(seeds.tolist()):
             own = (draws >= edges[k]) & (draws < edges[k + 1])

@@ -54,8 +54,10 @@ class NLGP(PipelineModel):
             raise ValueError(
                 f"shape must be one or two sizes, with at most {_MAX_DIM} sites, got {shape}"
             )
-        self.xi, self.gain = number("xi", xi, 0), number("gain", gain, 1e-6, 1e6)
-        self.power, self.periodic = number("power", power, 1e-6), flag("periodic", periodic)
+        self.xi = number("xi", xi, 0)
+        self.gain = number("gain", gain, 1e-6, 1e6)
+        self.power = number("power", power, 1e-6)
+        self.periodic = flag("periodic", periodic)
         eigenvalues = np.linalg.eigvalsh(correlation := self._correlation())
         if eigenvalues[0] < -_NEGLIGIBLE:
             raise ValueError(

@@ -70,12 +70,10 @@ class Pipeline:
 
     def fill(self, x: Array, key: Key, start: int, where: Array) -> None:
         """Fill the rows of x flagged in ``where``, or all of them if that is empty."""
-        latents, units, dim, backend = (
-            self.mix.shape[-1],
-            len(self.shift),
-            x.shape[1],
-            backend_of(x),
-        )
+        latents = self.mix.shape[-1]
+        units = len(self.shift)
+        dim = x.shape[1]
+        backend = backend_of(x)
         start = checked_start(start, len(x), latents)
         if (table := self.fused_table(backend, x.dtype)) is not None:
             backend.sampling.sample_units(x, stream(key), start, table, where)
@@ -94,7 +92,9 @@ class Pipeline:
         self, backend: Backend, prepared: _Prepared, key: Key, rows: range, where: Array
     ) -> Array:
         """Just the flagged rows, in order."""
-        dtype, units, sampling = prepared.table.dtype, len(self.shift), backend.sampling
+        dtype = prepared.table.dtype
+        units = len(self.shift)
+        sampling = backend.sampling
 
         def draw(key: Key, columns: int, table: Array) -> Array:
             values = backend.empty((len(rows), columns), dtype)

@@ -51,7 +51,8 @@ class Law:
         """The same mean and covariance, from the same normals."""
         if not self.strength.any():
             return self
-        loadings, correlation = self.loadings.copy(), self.latent.correlation
+        loadings = self.loadings.copy()
+        correlation = self.latent.correlation
         if loadings[:, 0].any():
             loadings[:, 0] += correlation * self.strength
             loadings[:, 1] = np.sqrt(max(1 - correlation**2, 0)) * self.strength
@@ -94,7 +95,9 @@ class PlantedModel(RowSampler):
     )
 
     def __init__(self, dim: int, law: Law, coordinates: Mapping[str, Array]) -> None:
-        self.dim, self._law, self._coordinates = dim, law, coordinates
+        self.dim = dim
+        self._law = law
+        self._coordinates = coordinates
         self._prepared = DeviceCache()
 
     @abstractmethod
@@ -127,8 +130,10 @@ class PlantedModel(RowSampler):
         return self if gaussian else PlantedEquivalent(self)
 
     def _exact_cumulants(self, order: int, direction: Array) -> Array:
-        law, own = self._law, self._basis @ direction
-        loadings, outside = own @ law.loadings, direction - own @ self._basis
+        law = self._law
+        own = self._basis @ direction
+        loadings = own @ law.loadings
+        outside = direction - own @ self._basis
         normal = np.concatenate([own @ law.noise, loadings[1:], outside])
         cumulants = law.latent.cumulants(order, loadings[0], own @ law.strength)
         return cumulants + np.append([own @ law.mean, normal @ normal], np.zeros(order))[:order]
@@ -140,7 +145,8 @@ class PlantedModel(RowSampler):
         return backend.kernel_input(self._basis, dtype), self._law.for_kernels(backend, dtype)
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
-        backend, start = backend_of(x), checked_start(start, *x.shape)
+        backend = backend_of(x)
+        start = checked_start(start, *x.shape)
         streams = stream(key), stream(key.substream(OWN_SUBSTREAMS))
         plain = identity_table(backend, x.dtype)
         basis, law = self._for_kernels(backend, x.dtype)

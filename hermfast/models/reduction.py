@@ -44,12 +44,14 @@ def reduction(source: Any) -> Reduction:
         raise TypeError("the source is white noise, so there is no direction to overlap with")
     latents = max(part._law.loadings.shape[1] for part in found)
     if len(found) == 1:  # its basis is not needed, however large
-        rank, directions = len(found[0]._law.mean), dict(found[0]._coordinates)
+        rank = len(found[0]._law.mean)
+        directions = dict(found[0]._coordinates)
         insides = [np.eye(rank)] * len(parts)
     else:
         _, sizes, basis = np.linalg.svd(np.vstack([p._basis for p in found]), full_matrices=False)
         basis = basis[sizes > 1e-7]
-        rank, insides = len(basis), [part._basis @ basis.T for part in found]
+        rank = len(basis)
+        insides = [part._basis @ basis.T for part in found]
         directions = {name: basis @ vector for name, vector in directions_of(source).items()}
     if not directions:
         raise TypeError("the source has no planted direction to overlap with")
@@ -66,7 +68,8 @@ class _Shifted(PlantedModel):
     """N(mean, I)."""
 
     def __init__(self, mean: Array) -> None:
-        white, self._mean = Law.white(1), mean
+        white = Law.white(1)
+        self._mean = mean
         length = np.linalg.norm(mean[None], axis=1)
         law = Law(length, white.strength, white.noise, white.loadings, white.latent)
         super().__init__(len(mean), law, {})

@@ -43,7 +43,8 @@ class Repeated(Immutable, Task):
     _capabilities = Capability.KNOWN_LABELS  # if its task has it
 
     def __init__(self, task: Task, *, times: int, batch_size: int = 1) -> None:
-        self.task, self.dim = checked_task("task", task), task.dim
+        self.task = checked_task("task", task)
+        self.dim = task.dim
         self.times = integer("times", times, 1, MAX_REPEATS)
         self.batch_size = integer("batch_size", batch_size, 1, MAX_REPEATS)
 
@@ -53,21 +54,22 @@ class Repeated(Immutable, Task):
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
-        backend, size, start = backend_of(x), self.batch_size, checked_start(start, len(x), 1)
+        backend = backend_of(x)
+        size = self.batch_size
+        start = checked_start(start, len(x), 1)
         rows = np.arange(start, start + len(x))
         rows = rows // (size * self.times) * size + rows % size
         needed, order = np.unique(rows, return_inverse=True)
-        inputs, labels = (
-            backend.empty((len(needed), self.dim), x.dtype),
-            backend.empty(needed.shape, y.dtype),
-        )
+        inputs = backend.empty((len(needed), self.dim), x.dtype)
+        labels = backend.empty(needed.shape, y.dtype)
         # A tile that wraps around a large batch needs two stretches of it, not all between them.
         edges = np.flatnonzero(np.diff(needed, prepend=-2, append=-2) != 1).tolist()
         for first, last in pairwise(edges):
             fill_in_place(
                 self.task, inputs[first:last], labels[first:last], key, int(needed[first])
             )
-        x[:], y[:] = inputs[backend.xp.asarray(order)], labels[backend.xp.asarray(order)]
+        x[:] = inputs[backend.xp.asarray(order)]
+        y[:] = labels[backend.xp.asarray(order)]
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return strata(self.task, size)

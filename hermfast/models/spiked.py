@@ -37,11 +37,14 @@ class SpikedCumulant(PlantedModel):
         spike: ArrayLike | None = None,
         rng: Rng = None,
     ) -> None:
-        dim, shape = integer("dim", dim, 1), Latent(latent)
-        self.snr, self.latent = number("snr", snr, 0), shape.given
+        dim = integer("dim", dim, 1)
+        shape = Latent(latent)
+        self.snr = number("snr", snr, 0)
+        self.latent = shape.given
         refuse_both("spike", spike, rng)
         self._origin = Key.from_rng(rng) if spike is None else unit_vector("spike", spike, dim)
-        noise, one = 1 / np.sqrt(1 + self.snr), np.ones(1)
+        noise = 1 / np.sqrt(1 + self.snr)
+        one = np.ones(1)
         law = Law(0 * one, np.sqrt(self.snr) * noise * one, noise * np.eye(1), 0 * np.eye(1), shape)
         super().__init__(dim, law, {"spike": one})
 

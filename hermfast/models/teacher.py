@@ -49,7 +49,8 @@ class Teacher(Immutable, Task):
             str(name): parameter(f"links[{name!r}]", coef, (1,), "(degree + 1,)")
             for name, coef in named.items()
         }
-        self.dim, self.noise = integer("dim", dim, len(named)), number("noise", noise, 0)
+        self.dim = integer("dim", dim, len(named))
+        self.noise = number("noise", noise, 0)
         refuse_both("basis", basis, rng)
         self._origin = Key.from_rng(rng) if basis is None else None
         rows = basis if self._origin is None else random_basis(len(named), self.dim, self._origin)
@@ -73,7 +74,8 @@ class Teacher(Immutable, Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
         key.fill_normal(x, start)
-        backend, dtype = backend_of(x), working_dtype(x.dtype, self._coef.shape[1] - 1)
+        backend = backend_of(x)
+        dtype = working_dtype(x.dtype, self._coef.shape[1] - 1)
         packed, table = self._prepared.get(backend, dtype, self._prepare)
         terms = backend.empty((len(x), len(self.basis)), dtype)
         backend.matmul.linear_map(terms, x.astype(dtype, copy=False), packed)

@@ -18,11 +18,14 @@ def variances(pipeline: Pipeline) -> Array:
 
 def derivatives(pipeline: Pipeline) -> Array:
     """Row k is D_k / √k!, where D_k is the mean of each unit's k-th derivative."""
-    shift, coef, excess = pipeline.shift, pipeline.coef, variances(pipeline) - 1
+    shift = pipeline.shift
+    coef = pipeline.coef
+    excess = variances(pipeline) - 1
     means = [np.ones(len(shift)), shift]  # of He_n(s)
     for n in range(1, coef.shape[1] - 1):
         means.append(shift * means[n] + n * excess * means[n - 1])
-    table, rows = np.stack(means, axis=1), []
+    table = np.stack(means, axis=1)
+    rows = []
     for k in range(1, coef.shape[1] + 1):
         rows.append((coef * table[:, : coef.shape[1]]).sum(axis=1))
         coef = coef[:, 1:] * np.arange(1, coef.shape[1]) / np.sqrt(k)
@@ -32,7 +35,8 @@ def derivatives(pipeline: Pipeline) -> Array:
 def covariance(pipeline: Pipeline) -> Array:
     """Σ_{k≥1} (D_k D_kᵀ) ∘ K^∘k / k!, or a vector of variances if ``mix`` is diagonal."""
     kernel = times(pipeline.mix, pipeline.mix.T)
-    cov, power = np.zeros_like(kernel), np.ones_like(kernel)
+    cov = np.zeros_like(kernel)
+    power = np.ones_like(kernel)
     for derivative in derivatives(pipeline)[1:]:
         power *= kernel
         cov += power * (derivative**2 if kernel.ndim == 1 else np.outer(derivative, derivative))
@@ -72,7 +76,8 @@ def cumulants_of_sum(pipeline: Pipeline, weights: Array, order: int) -> Array:
     higher = range(3, order + 1) if degree > 1 else range(0)
     if higher:
         diagrams.check_size(order, degree, len(coef))
-    means, cumulants = derivatives(part) * np.append(1, norms(degree))[:, None], np.zeros(order + 1)
+    means = derivatives(part) * np.append(1, norms(degree))[:, None]
+    cumulants = np.zeros(order + 1)
     cumulants[:2] = means[0].sum(), covariance(part).sum()
     for n in higher:
         cumulants[n - 1] = diagrams.cumulant(n, means, part.mix @ part.mix.T)

@@ -38,7 +38,8 @@ def check_limit(what: str, size: int, limit: int) -> None:
 
 
 def read_exactly(file: IO[bytes] | gzip.GzipFile, size: int) -> bytearray:
-    content, done = bytearray(size), 0
+    content = bytearray(size)
+    done = 0
     while done < size and (piece := file.read(min(_PIECE, size - done))):
         content[done : done + len(piece)] = piece
         done += len(piece)
@@ -77,7 +78,8 @@ def idx(content: bytearray) -> Array:
 
 
 def npy(content: bytearray, words: bool = False) -> Array:
-    head, form = io.BytesIO(content[:_MAX_NPY_HEADER]), np.lib.format
+    head = io.BytesIO(content[:_MAX_NPY_HEADER])
+    form = np.lib.format
     try:
         with warnings.catch_warnings(action="ignore"):
             old = form.read_magic(head) == (1, 0)
@@ -138,7 +140,8 @@ def cifar(content: bytearray, name: str | None) -> Array:
 def _body(
     form: str, content: bytearray, start: int, shape: tuple[int, ...], dtype: np.dtype
 ) -> Array:
-    declared, held = math.prod(shape) * dtype.itemsize, len(content) - start
+    declared = math.prod(shape) * dtype.itemsize
+    held = len(content) - start
     if declared != held or min(shape, default=0) < 0:
         raise ValueError(
             f"its {form} header declares shape {shape}, or {declared:,} bytes, but {held:,} follow"

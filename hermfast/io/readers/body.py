@@ -117,7 +117,8 @@ class Body:
         return np.array([cells[column] for _, cells in self._records()], object)
 
     def _chosen_cells(self, decimal: str) -> Iterator[list[str]]:
-        first, count = self._columns[0], len(self._columns)
+        first = self._columns[0]
+        count = len(self._columns)
         adjacent = self._columns == list(range(first, first + count))
         pick = itemgetter(slice(first, first + count)) if adjacent else itemgetter(*self._columns)
         all_ascii = self._text.isascii()

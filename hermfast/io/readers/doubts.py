@@ -119,7 +119,8 @@ def about_leftovers(layout: Layout, columns: list[int]) -> Iterator[str]:
     """Columns that only number the rows."""
     header = layout.above[-1].line if layout.above else ""
     for j in columns:
-        name, cells = layout.names[j], layout.column(j)
+        name = layout.names[j]
+        cells = layout.column(j)
         if not all(map(_WHOLE.fullmatch, cells)):
             continue
         index_level = layout.has_row_labels and not any(layout.names[: j + 1])
@@ -205,7 +206,8 @@ def _rows_that_sum_up(values: Array, lost_its_label: bool) -> int:
 
 
 def _sums_up(values: Array, lost_its_label: bool) -> bool:
-    above, last = values[:-1], values[-1]
+    above = values[:-1]
+    last = values[-1]
     if len(above) < (2 if lost_its_label else 3):
         return False
     sample = above[: rows.SAMPLE_ROWS]
@@ -227,7 +229,8 @@ def _is_cut_off(last: rows.Row, layout: Layout, columns: list[int]) -> bool:
     endings = {_ending(cell) for cell in above}
     if column not in columns or len(above) < 3 or len(endings) > 1:
         return False
-    usual, own = endings.pop(), _ending(last.cells[-1])
+    usual = endings.pop()
+    own = _ending(last.cells[-1])
     return len(usual) > 3 and own != usual and usual.startswith(own)
 
 

@@ -115,7 +115,8 @@ def excel(content: bytearray, options: ReadOptions) -> str:
             sheet.reset_dimensions()  # some programs state them wrongly
         filled = [title for title, sheet in sheets.items() if any(map(_is_filled, sheet.values))]
     title = _one("sheets", options.name, sheets if options.name else filled)
-    rows, width = [], 1
+    rows = []
+    width = 1
     with _reading("Excel"):
         for row in sheets[title].values:
             rows.append(row)
@@ -157,7 +158,8 @@ def parquet(content: bytearray, options: ReadOptions) -> Contents:
         index = (table.schema.pandas_metadata or {}).get("index_columns", [])
 
     def column(j: int) -> Array:
-        values, types = table.column(j), arrow.types
+        values = table.column(j)
+        types = arrow.types
         kind = values.type
         if types.is_nested(kind):
             raise ValueError(f"its column {names[j]!r} holds {kind}; leave it out with columns")

@@ -149,7 +149,8 @@ def _row_just_above(layout: Layout) -> Row | None:
 
 def _under_short_header(unnamed: Layout, options: ReadOptions) -> Layout | None:
     """R's write.table gives the row names no place in the header, which may pass for a title."""
-    header, firsts = _row_just_above(unnamed), unnamed.column(0)
+    header = _row_just_above(unnamed)
+    firsts = unnamed.column(0)
     width = len(unnamed.names)
     if header is None or not len(header.cells) == header.slots == width - 1:
         return None
@@ -183,7 +184,8 @@ def _under_short_header(unnamed: Layout, options: ReadOptions) -> Layout | None:
 
 def _against_header_of_numbers(unnamed: Layout, options: ReadOptions) -> Iterator[str]:
     """``header`` made a row of numbers the names, though it may have meant the line above."""
-    top, width = unnamed.body[0], len(unnamed.names)
+    top = unnamed.body[0]
+    width = len(unnamed.names)
     if _could_be_one_column(unnamed, options):
         yield _ONE_OR_TWO_COLUMNS
     wholes = [int(cell) for cell in top.cells if cell.isdecimal()]
@@ -212,7 +214,8 @@ def _refuse_column_numbers(unnamed: Layout, options: ReadOptions) -> None:
 
 def _refuse_misfit_header(unnamed: Layout) -> None:
     """What passes for a title may be the header of rows that were split in the wrong places."""
-    title, width = _row_just_above(unnamed), len(unnamed.names)
+    title = _row_just_above(unnamed)
+    width = len(unnamed.names)
     if title is None:
         return
     near_miss = unnamed.delimiter == " " and abs(len(title.cells) - width) == 1
@@ -250,7 +253,8 @@ def _could_be_thousands(layout: Layout) -> bool:
 
 def _could_be_one_column(unnamed: Layout, options: ReadOptions) -> bool:
     """One column with decimal commas looks like two columns of whole numbers."""
-    above, body = unnamed.above, unnamed.body
+    above = unnamed.above
+    body = unnamed.body
     if options.delimiter is not None or unnamed.delimiter != ",":
         return False
     if not all(re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", ",".join(row.cells)) for row in body):
