@@ -76,7 +76,8 @@ def _described(path: Path) -> str:
 
     if folder.is_sweep(path):
         return means.final_table(dataset.read_cube(path))
-    document = document_of(loaded := load(result_file(path)))
+    loaded = load(result_file(path))
+    document = document_of(loaded)
     if isinstance(loaded, Result):
         return f"{loaded}\n{loaded.key}\n{json.dumps(document or loaded.settings, default=str)}"
     return str(loaded) if document is None else json.dumps(document)

@@ -168,8 +168,8 @@ def _gan(x: Array, recipe: dict[str, Any], checkpoint: Path, overwrite: bool) ->
 
 def _recipe(method: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, none of which may belong to the other method."""
-    own = _METHOD_OPTIONS[one_of("--method", method, _METHOD_OPTIONS)]
+    allowed = _METHOD_OPTIONS[one_of("--method", method, _METHOD_OPTIONS)]
     given = {name: value for name, value in options.items() if value is not None}
-    if foreign := [name for name in given if name not in own]:
+    if foreign := [name for name in given if name not in allowed]:
         raise ValueError(f"--{foreign[0]} has no effect with --method {method}")
     return given

@@ -89,7 +89,10 @@ def _edges(values: Array, also: Array) -> Array:
     """Of about 40 bins. For values on a lattice, each holds equally many of its points."""
     edges = np.histogram_bin_edges([*also, *values], 40)
     gaps = np.diff(np.unique(values))
-    if not len(gaps) or np.ptp(edges) > 1000 * (unit := gaps.min()):
+    if not len(gaps):
+        return edges
+    unit = gaps.min()
+    if np.ptp(edges) > 1000 * unit:
         return edges
     if not np.allclose(gaps / unit, np.round(gaps / unit), atol=1e-3):
         return edges

@@ -24,7 +24,7 @@ def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = No
     another NULL. ``real`` is float or double, by ``dtype``. Make one for each thread.
     """
     handle = sampler(source, dtype=dtype)
-    own = stream(rng)
+    rng_stream = stream(rng)
     dim = source.dim
     held = by_reference(handle)
     real = types.CPointer(numba.from_dtype(float_dtype(dtype)))
@@ -32,7 +32,8 @@ def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = No
     def model(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
         if is_null(x) or not embedded.in_range(start, rows, dim):
             return -1
-        tiles.fill_model(numba.carray(x, (rows, dim)), held(), for_replica(own, replica), start)
+        inputs = numba.carray(x, (rows, dim))
+        tiles.fill_model(inputs, held(), for_replica(rng_stream, replica), start)
         return 0
 
     def task(x: Any, y: Any, rows: int, start: int, replica: int) -> int:
@@ -40,7 +41,7 @@ def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = No
             return -1
         inputs = numba.carray(x, (rows, dim))
         labels = numba.carray(y, rows)
-        tiles.fill_task(inputs, labels, held(), for_replica(own, replica), start)
+        tiles.fill_task(inputs, labels, held(), for_replica(rng_stream, replica), start)
         return 0
 
     signature = types.intc(real, real, types.int64, types.int64, types.uint32)

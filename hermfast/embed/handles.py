@@ -77,7 +77,8 @@ def read_weights(trainer: Any, net: TwoLayerNet) -> TwoLayerNet:
     """Copy a trainer's weights into a network of the same shape, and return that."""
     if not isinstance(trainer, Trainer) or not isinstance(net, TwoLayerNet):
         raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
-    if net.W.shape != (shape := (trainer.net.width, trainer.dim)):
+    shape = trainer.net.width, trainer.dim
+    if net.W.shape != shape:
         raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
     if ACTIVATIONS.get(net.activation) != trainer.net.activation or net.scale != trainer.net.scale:
         raise ValueError("net must have the activation and the scale of the trainer's network")

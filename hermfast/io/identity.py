@@ -22,10 +22,10 @@ def mismatch(recorded: Any, current: Any, free: Collection[str] = ()) -> str:
     >>> mismatch({"lr": 0.1}, now), mismatch({"lr": 0.1}, now, free=["lr"])
     ('lr was 0.1, and is now 0.2', '')
     """
-    found = list(_differences(recorded, current, "", free))
-    if len(found) > _SHOWN:
-        found[_SHOWN:] = [f"and {len(found) - _SHOWN} more"]
-    return "; ".join(found)
+    differences = list(_differences(recorded, current, "", free))
+    if len(differences) > _SHOWN:
+        differences[_SHOWN:] = [f"and {len(differences) - _SHOWN} more"]
+    return "; ".join(differences)
 
 
 def alike(recorded: Any, current: Any) -> bool:

@@ -22,15 +22,15 @@ def numbered(name: str, labels: Any, classes: Any = None) -> tuple[Any, Classes]
     text = _as_text(name, labels)
     if text is None:
         return labels, known
-    found, places = np.unique(text, return_inverse=True)
+    present, places = np.unique(text, return_inverse=True)
     if known is None:
-        known = tuple(found.tolist())
+        known = tuple(present.tolist())
     if len(known) < 2:
         raise ValueError(f"{name} names only {list(known)}; list every class in classes")
-    if unknown := sorted(set(found.tolist()) - set(known)):
+    if unknown := sorted(set(present.tolist()) - set(known)):
         raise ValueError(f"{name} holds {unknown[0]!r}, which is not among the classes {known}")
     numbers = dict(zip(known, class_numbers(len(known)), strict=True))
-    return np.array([numbers[word] for word in found.tolist()])[places], known
+    return np.array([numbers[word] for word in present.tolist()])[places], known
 
 
 def check_same_classes(named: dict[str, Classes]) -> Classes:

@@ -89,17 +89,18 @@ def symmetric_root(cov: Array, variances: Array | None = None) -> Array:
         return np.sqrt(np.maximum(cov, 0))
     variances = np.diagonal(cov) if variances is None else variances
     floored = _column_scales(variances, _EPSILON)
-    own = np.where(variances > 0, np.sqrt(np.abs(variances)), floored)
+    unfloored = np.where(variances > 0, np.sqrt(np.abs(variances)), floored)
     root = _scaled_root(cov, floored)
-    if (own == floored).all() or _error(root, cov, own) < _ACCURATE:
+    if (unfloored == floored).all() or _error(root, cov, unfloored) < _ACCURATE:
         return root
     # A variance within rounding of the largest is real if its correlations are possible.
-    finer = _scaled_root(cov, own)
-    if _error(finer, cov, own) < _TOLERATED:
+    finer = _scaled_root(cov, unfloored)
+    if _error(finer, cov, unfloored) < _TOLERATED:
         return finer
     warnings.warn(
         f"the covariance is not positive semidefinite on the scale of its smallest column, "
-        f"{own.argmin()}, which is sampled as rounding noise; check its entries, or set them to 0",
+        f"{unfloored.argmin()}, which is sampled as rounding noise; check its entries, or set "
+        "them to 0",
         stacklevel=3,
     )
     return root
@@ -113,8 +114,8 @@ def _error(root: Array, cov: Array, scale: Array) -> float:
 def _scaled_root(cov: Array, scale: Array) -> Array:
     """The symmetric root, with rounding judged in units of each column's ``scale``."""
     eigenvalues, vectors = np.linalg.eigh((cov + cov.T) / (2 * np.outer(scale, scale)))
-    kept = eigenvalues > len(cov) * _EPSILON * max(eigenvalues[-1], 1)
-    factor = scale[:, None] * vectors[:, kept] * np.sqrt(eigenvalues[kept])
+    significant = eigenvalues > len(cov) * _EPSILON * max(eigenvalues[-1], 1)
+    factor = scale[:, None] * vectors[:, significant] * np.sqrt(eigenvalues[significant])
     factor[np.diagonal(cov) == 0] = 0
     # Any factor is the symmetric root times a rotation, which its SVD reveals.
     left, _, right = np.linalg.svd(factor, full_matrices=False)

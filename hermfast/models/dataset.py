@@ -71,8 +71,8 @@ class Dataset(Immutable, Task):
         inputs, targets = self._data_on(backend)
         if self.shuffle:
             order = backend.empty((len(x),), np.int64)
-            own = stream(with_part(key, Part.SHUFFLE))
-            backend.shuffle.shuffled_rows(order, own, start, len(self))
+            shuffling = stream(with_part(key, Part.SHUFFLE))
+            backend.shuffle.shuffled_rows(order, shuffling, start, len(self))
         else:
             order = backend.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
         with np.errstate(over="ignore"):  # the learner reports an infinity with its row

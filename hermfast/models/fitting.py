@@ -44,11 +44,11 @@ def fit_quality(model: Model, x: ArrayLike) -> FitQuality:
     if not isinstance(model, Model):
         raise TypeError(f"model must be one class's Model, got {type(model).__name__}")
     mean, cov = sample_moments(host_samples(x, model.dim))
-    own = model.cov()
+    model_cov = model.cov()
     centred = np.linalg.norm(mean) <= 1e-6 * np.sqrt(cov.trace())  # but for float32 rounding
     mean_error = np.linalg.norm(model.mean() - mean) / (1 if centred else np.linalg.norm(mean))
-    cov_error = np.linalg.norm(own - cov) / (np.linalg.norm(cov) or 1)
-    apart = np.triu(_correlation(own) - _correlation(cov), 1)
+    cov_error = np.linalg.norm(model_cov - cov) / (np.linalg.norm(cov) or 1)
+    apart = np.triu(_correlation(model_cov) - _correlation(cov), 1)
     return FitQuality(
         mean_error=float(mean_error),
         cov_error=float(cov_error),
@@ -73,9 +73,9 @@ def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str
     latent = closest_latent_correlation(points, _correlation(cov))[0]
     varying = np.flatnonzero(spread > 0)
     eigenvalues, vectors = np.linalg.eigh(latent[np.ix_(varying, varying)])
-    kept = np.flatnonzero(eigenvalues > 1e-12)[::-1][:latents]
-    F = np.zeros((len(mean), max(1, len(kept))))
-    F[varying, : len(kept)] = vectors[:, kept] * np.sqrt(eigenvalues[kept])
+    leading = np.flatnonzero(eigenvalues > 1e-12)[::-1][:latents]
+    F = np.zeros((len(mean), max(1, len(leading))))
+    F[varying, : len(leading)] = vectors[:, leading] * np.sqrt(eigenvalues[leading])
     # A unit needs variance 1, even if no latent suits it.
     F[np.linalg.norm(F, axis=1) < 1e-8, 0] = 1
     F /= np.linalg.norm(F, axis=1, keepdims=True)
@@ -90,7 +90,8 @@ def sample_moments(rows: Array) -> tuple[Array, Array]:
     sizes = np.abs(centred).max(axis=0)
     if sizes.max() > 1e150:
         raise ValueError("x is too large: its covariance overflows; rescale it")
-    if (faint := (sizes > 0) & (sizes < 1e-150)).any():
+    faint = (sizes > 0) & (sizes < 1e-150)
+    if faint.any():
         raise ValueError(
             f"column {faint.argmax()} of x is too small: its variance underflows; rescale it"
         )

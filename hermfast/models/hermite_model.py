@@ -175,22 +175,21 @@ class HermiteModel(PipelineModel):
         """
         if not has(self, Capability.PIPELINE):
             return super().gaussian_equivalent()
-        own = self._pipeline
-        if own.coef.shape[1] <= 2:
+        pipeline = self._pipeline
+        if pipeline.coef.shape[1] <= 2:
             return self
-        unit_mean, slope, *_ = units.derivatives(own)
-        if own.mix.ndim == 1:
-            spread = np.sqrt(units.covariance(self._pipeline)) * np.where(
-                slope * own.mix < 0, -1, 1
-            )
-            pipeline = replace(Pipeline.linear(unit_mean, spread), readout=own.readout)
+        unit_mean, slope, *_ = units.derivatives(pipeline)
+        if pipeline.mix.ndim == 1:
+            signs = np.where(slope * pipeline.mix < 0, -1, 1)
+            spread = np.sqrt(units.covariance(pipeline)) * signs
+            gaussian = replace(Pipeline.linear(unit_mean, spread), readout=pipeline.readout)
         else:
             # Keep the part that is linear in the latents, and draw the rest afresh.
             cov = self.cov()
-            linear = times(own.readout, times(slope, own.mix))
+            linear = times(pipeline.readout, times(slope, pipeline.mix))
             rest = dense(symmetric_root(cov - linear @ linear.T, cov.diagonal()))
-            pipeline = Pipeline.linear(self.mean(), np.hstack([linear, rest]), self.dim)
-        return GaussianEquivalent(self, pipeline)
+            gaussian = Pipeline.linear(self.mean(), np.hstack([linear, rest]), self.dim)
+        return GaussianEquivalent(self, gaussian)
 
     def equivalent(self, order: int, *, degree: int | None = None) -> Model:
         """A rung of the ladder from N(0, I) to this model: each unit keeps cumulants 1..order.
@@ -205,21 +204,23 @@ class HermiteModel(PipelineModel):
         >>> rung.cumulants(4, [1]).round(9) + 0
         array([0. , 1. , 0.5, 0. ])
         """
-        own = self._pipeline
+        pipeline = self._pipeline
         order = integer("order", order, 0, MAX_TARGETS)
         if order < 2 or not has(self, Capability.PIPELINE):
             return super().equivalent(order)
-        if not units.independent(own):
-            if own.coef.shape[1] <= 2:  # Gaussian already
+        if not units.independent(pipeline):
+            if pipeline.coef.shape[1] <= 2:  # Gaussian already
                 return Gaussian(mean=self.mean(), cov=self.cov())
             return super().equivalent(order)
         if degree is None:
-            degree = min(max(own.coef.shape[1] - 1, order), MAX_DEGREE)
+            degree = min(max(pipeline.coef.shape[1] - 1, order), MAX_DEGREE)
         degree = integer("degree", degree, order - 1, MAX_DEGREE)
-        distinct, which = np.unique(units.standard_series(own), axis=0, return_inverse=True)
+        distinct, which = np.unique(units.standard_series(pipeline), axis=0, return_inverse=True)
         coef = trimmed(np.array([rung(series, order, degree) for series in distinct]))
-        spread = np.sqrt(units.variances(own))
-        F = None if own.mix.ndim == 1 else own.mix / np.where(spread > 0, spread, 1)[:, None]
+        F = None
+        if pipeline.mix.ndim == 2:
+            spread = np.sqrt(units.variances(pipeline))
+            F = pipeline.mix / np.where(spread > 0, spread, 1)[:, None]
         shared = coef[0] if len(coef) == 1 else coef[which.reshape(-1)]
         return Rung(shared, order=order, dim=self.dim, F=F, W=self.W)
 

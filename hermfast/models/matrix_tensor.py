@@ -72,7 +72,8 @@ class MatrixTensor(Immutable):
         self.key = Key.from_rng(rng)
         self.matrix_noise = self._noises.get(2)
         self.tensor_noise = self._noises.get(self.order)
-        if comb(self.dim, highest := max(self._noises)) > _MAX_ENTRIES:
+        highest = max(self._noises)
+        if comb(self.dim, highest) > _MAX_ENTRIES:
             limit = next(n for n in count() if comb(n + 1, highest) > _MAX_ENTRIES)
             raise ValueError(f"dim must be at most {limit} at order {highest}, got {self.dim}")
         self.spike = parameter("spike", random_basis(1, self.dim, self.key)[0], (1,), "(dim,)")
@@ -104,7 +105,8 @@ class MatrixTensor(Immutable):
         total = np.zeros(self.dim)
         agreed_size("the dimension", {"the model": self.dim, "w": len(point)})
         for p, noise in self._noises.items():
-            tensor_gradient(gradient := np.empty_like(point), self._packed[p], p, point)
+            gradient = np.empty_like(point)
+            tensor_gradient(gradient, self._packed[p], p, point)
             total += sqrt(factorial(p - 1) / self.dim) / noise * gradient.astype(float)
         return total
 

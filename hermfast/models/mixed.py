@@ -60,9 +60,9 @@ class MixedCumulant(PlantedModel):
     ) -> None:
         self.rank = rank = integer("rank", rank, 1, _MAX_RANK)
         dim = integer("dim", dim, rank + 2)
-        shape = Latent(latent)
+        latent_law = Latent(latent)
         self.mean_norm = number("mean_norm", mean_norm, 0)
-        self.latent = shape.given
+        self.latent = latent_law.given
         self.cov_snr = number("cov_snr", cov_snr, 0)
         self.cumulant_snr = number("cumulant_snr", cumulant_snr, 0)
         self.correlated = flag("correlated", correlated)
@@ -82,7 +82,7 @@ class MixedCumulant(PlantedModel):
         shrink = 1 / np.sqrt(1 + self.cumulant_snr)
         strength = np.sqrt(self.cumulant_snr) * shrink * v
         law = Law(
-            self.mean_norm * m, strength, axes - (1 - shrink) * np.outer(v, v), loadings, shape
+            self.mean_norm * m, strength, axes - (1 - shrink) * np.outer(v, v), loadings, latent_law
         )
         names = ["u"] if rank == 1 else [f"u{i + 1}" for i in range(rank)]
         super().__init__(dim, law, {"m": m, **dict(zip(names, u, strict=True)), "v": v})

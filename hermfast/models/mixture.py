@@ -65,8 +65,8 @@ class Mixture(Immutable, Task):
     @cached_property
     def directions(self) -> Mapping[str, Array]:
         """Those of class k have "k." before their names."""
-        own = enumerate(model.directions for model in self.models)
-        return {f"{k}.{name}": vector for k, named in own for name, vector in named.items()}
+        of_classes = enumerate(model.directions for model in self.models)
+        return {f"{k}.{name}": vector for k, named in of_classes for name, vector in named.items()}
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
@@ -79,9 +79,9 @@ class Mixture(Immutable, Task):
         shares = np.cumsum(np.append(0, self.weights))
         edges = np.rint(shares / shares[-1] * 2**32).astype(np.int64).tolist()
         for k, (low, high) in enumerate(seeds.tolist()):
-            own = (draws >= edges[k]) & (draws < edges[k + 1])
-            y[own] = float(self.labels[k])
-            self.models[k].fill_where(x, Key(low | high << 32, key.replica), start, own)
+            in_class = (draws >= edges[k]) & (draws < edges[k + 1])
+            y[in_class] = float(self.labels[k])
+            self.models[k].fill_where(x, Key(low | high << 32, key.replica), start, in_class)
         if self.bounds is not None:
             backend.xp.clip(x, *backend.kernel_input(self.bounds, x.dtype), out=x)
 
@@ -91,8 +91,10 @@ class Mixture(Immutable, Task):
             raise ValueError("a clipped Mixture has no exact covariance, and so no equivalent")
         labels = list(dict.fromkeys(self.labels.tolist()))
         members = [np.flatnonzero(self.labels == label) for label in labels]
-        models = [_pooled([self.models[k] for k in own], self.weights[own]) for own in members]
-        weights = [self.weights[own].sum() for own in members]
+        models = [
+            _pooled([self.models[k] for k in group], self.weights[group]) for group in members
+        ]
+        weights = [self.weights[group].sum() for group in members]
         return Mixture(models, labels, weights=weights, classes=self.classes)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:

@@ -58,7 +58,8 @@ class NLGP(PipelineModel):
         self.gain = number("gain", gain, 1e-6, 1e6)
         self.power = number("power", power, 1e-6)
         self.periodic = flag("periodic", periodic)
-        eigenvalues = np.linalg.eigvalsh(correlation := self._correlation())
+        correlation = self._correlation()
+        eigenvalues = np.linalg.eigvalsh(correlation)
         if eigenvalues[0] < -_NEGLIGIBLE:
             raise ValueError(
                 f"the kernel of {self!r} is not positive semidefinite: it has eigenvalue "

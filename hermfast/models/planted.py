@@ -112,7 +112,7 @@ class PlantedModel(RowSampler):
 
     @property
     def directions(self) -> Mapping[str, Array]:
-        return {name: own @ self._basis for name, own in self._coordinates.items()}
+        return {name: inside @ self._basis for name, inside in self._coordinates.items()}
 
     def mean(self) -> Array:
         return self._law.mean @ self._basis
@@ -131,12 +131,12 @@ class PlantedModel(RowSampler):
 
     def _exact_cumulants(self, order: int, direction: Array) -> Array:
         law = self._law
-        own = self._basis @ direction
-        loadings = own @ law.loadings
-        outside = direction - own @ self._basis
-        normal = np.concatenate([own @ law.noise, loadings[1:], outside])
-        cumulants = law.latent.cumulants(order, loadings[0], own @ law.strength)
-        return cumulants + np.append([own @ law.mean, normal @ normal], np.zeros(order))[:order]
+        inside = self._basis @ direction
+        loadings = inside @ law.loadings
+        outside = direction - inside @ self._basis
+        normal = np.concatenate([inside @ law.noise, loadings[1:], outside])
+        cumulants = law.latent.cumulants(order, loadings[0], inside @ law.strength)
+        return cumulants + np.append([inside @ law.mean, normal @ normal], np.zeros(order))[:order]
 
     def _for_kernels(self, backend: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
         return self._prepared.get(backend, dtype, self._prepare)
@@ -184,7 +184,8 @@ def random_basis(rank: int, dim: int, key: Key) -> Array:
 def checked_basis(name: str, rows: Array, shape: tuple[int, int]) -> Array:
     if rows.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got shape {rows.shape}")
-    if (error := np.abs(rows @ rows.T - np.eye(len(rows))).max()) > 1e-6:
+    error = np.abs(rows @ rows.T - np.eye(len(rows))).max()
+    if error > 1e-6:
         raise ValueError(f"{name} must have orthonormal rows, but they are off by {error:.2g}")
     return rows
 

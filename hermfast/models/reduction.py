@@ -39,19 +39,19 @@ def reduction(source: Any) -> Reduction:
     """Raises TypeError, with the reason, for a source that has none."""
     models = [source.negative, source.positive] if is_two_classes(source) else [source]
     parts = list(map(_planted_part, models))
-    found = [part for part in parts if part is not None]
-    if not found:
+    planted = [part for part in parts if part is not None]
+    if not planted:
         raise TypeError("the source is white noise, so there is no direction to overlap with")
-    latents = max(part._law.loadings.shape[1] for part in found)
-    if len(found) == 1:  # its basis is not needed, however large
-        rank = len(found[0]._law.mean)
-        directions = dict(found[0]._coordinates)
+    latents = max(part._law.loadings.shape[1] for part in planted)
+    if len(planted) == 1:  # its basis is not needed, however large
+        rank = len(planted[0]._law.mean)
+        directions = dict(planted[0]._coordinates)
         insides = [np.eye(rank)] * len(parts)
     else:
-        _, sizes, basis = np.linalg.svd(np.vstack([p._basis for p in found]), full_matrices=False)
+        _, sizes, basis = np.linalg.svd(np.vstack([p._basis for p in planted]), full_matrices=False)
         basis = basis[sizes > 1e-7]
         rank = len(basis)
-        insides = [part._basis @ basis.T for part in found]
+        insides = [part._basis @ basis.T for part in planted]
         directions = {name: basis @ vector for name, vector in directions_of(source).items()}
     if not directions:
         raise TypeError("the source has no planted direction to overlap with")

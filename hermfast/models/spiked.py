@@ -38,14 +38,16 @@ class SpikedCumulant(PlantedModel):
         rng: Rng = None,
     ) -> None:
         dim = integer("dim", dim, 1)
-        shape = Latent(latent)
+        latent_law = Latent(latent)
         self.snr = number("snr", snr, 0)
-        self.latent = shape.given
+        self.latent = latent_law.given
         refuse_both("spike", spike, rng)
         self._origin = Key.from_rng(rng) if spike is None else unit_vector("spike", spike, dim)
         noise = 1 / np.sqrt(1 + self.snr)
         one = np.ones(1)
-        law = Law(0 * one, np.sqrt(self.snr) * noise * one, noise * np.eye(1), 0 * np.eye(1), shape)
+        law = Law(
+            0 * one, np.sqrt(self.snr) * noise * one, noise * np.eye(1), 0 * np.eye(1), latent_law
+        )
         super().__init__(dim, law, {"spike": one})
 
     @property

@@ -73,12 +73,13 @@ def cumulants_of_sum(pipeline: Pipeline, weights: Array, order: int) -> Array:
     if independent(part):
         return exact(standard_series(part), order).sum(axis=1)
     degree = coef.shape[1] - 1
-    higher = range(3, order + 1) if degree > 1 else range(0)
-    if higher:
+    has_higher = order > 2 and degree > 1
+    if has_higher:
         diagrams.check_size(order, degree, len(coef))
     means = derivatives(part) * np.append(1, norms(degree))[:, None]
     cumulants = np.zeros(order + 1)
     cumulants[:2] = means[0].sum(), covariance(part).sum()
-    for n in higher:
-        cumulants[n - 1] = diagrams.cumulant(n, means, part.mix @ part.mix.T)
+    if has_higher:
+        for n in range(3, order + 1):
+            cumulants[n - 1] = diagrams.cumulant(n, means, part.mix @ part.mix.T)
     return cumulants[:order]

@@ -58,7 +58,7 @@ class Contents(NamedTuple):
     values: Array
     names: list[str] | None = None  # None for an array; an unnamed column of a table has ""
     labels: Array | None = None
-    doubts: Sequence[str] = ()  # other ways to read it, for warnings
+    ambiguities: Sequence[str] = ()  # other ways to read it, for warnings
 
 
 def choose(

@@ -75,9 +75,12 @@ def read_array(
         max_bytes=max_bytes,
     )
     contents = read_contents(path, options)
-    for doubt in contents.doubts:
-        warnings.warn(f"{path}: {doubt}", stacklevel=2)
-    if not drop_missing or not (missing := missing_rows(contents.values)).any():
+    for ambiguity in contents.ambiguities:
+        warnings.warn(f"{path}: {ambiguity}", stacklevel=2)
+    if not drop_missing:
+        return contents.values
+    missing = missing_rows(contents.values)
+    if not missing.any():
         return contents.values
     warnings.warn(dropped_rows(path, missing), stacklevel=2)
     return contents.values[~missing]

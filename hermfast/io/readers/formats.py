@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.checks import one_of
-from hermfast.io.readers import doubts
+from hermfast.io.readers import ambiguities
 from hermfast.io.readers.binary import check_limit
 from hermfast.io.readers.cells import cell_error, classes_of, fault, is_word
 from hermfast.io.readers.choices import Contents, ReadOptions, choose
@@ -188,7 +188,7 @@ def _from_columns(
         return Contents(column(chosen[0]))
     check_limit("its numbers take", 8 * count * len(chosen), options.max_bytes)
     values = np.empty((count, len(chosen)))
-    found = []
+    warnings = []
     for place, j in enumerate(chosen):
         cells = column(j)[:count]
         numbers = classes_of(cells)
@@ -200,12 +200,16 @@ def _from_columns(
             raise cell_error(int(bad.argmax()) + 1, j, fault(str(numbers[bad.argmax()]), "."))
         values[:, place] = numbers
         whole = np.array_equal(numbers, numbers.round())
-        if options.columns is None and whole and doubts.is_leftover(names[j], numbers.tolist()):
-            found.append(doubts.leftover_doubt(j, names[j]))
+        if (
+            options.columns is None
+            and whole
+            and ambiguities.is_leftover(names[j], numbers.tolist())
+        ):
+            warnings.append(ambiguities.leftover_warning(j, names[j]))
     if options.skip_footer is None:
-        found += doubts.about_the_last_values(values)
+        warnings += ambiguities.about_the_last_values(values)
     labels = None if label is None else column(label)[:count]
-    return Contents(values, [names[j] for j in chosen], labels, found)
+    return Contents(values, [names[j] for j in chosen], labels, warnings)
 
 
 def _one(what: str, name: str | None, known: Collection[str]) -> str:

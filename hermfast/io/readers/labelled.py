@@ -27,7 +27,7 @@ def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None =
 
     A row that is dropped for a missing value or label is dropped from both.
     """
-    values, names, labels, doubts = read_contents(path, options)
+    values, names, labels, ambiguities = read_contents(path, options)
     if values.ndim == 0 or values.size == 0:
         raise ValueError(f"{path} must hold rows of numbers, got shape {values.shape}")
     if labels is None and label_file is not None:
@@ -48,8 +48,8 @@ def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None =
         missing |= classes == "" if classes.dtype == object else missing_rows(classes)
     if missing.any() and not options.drop_missing:
         raise ValueError(f"{path}: {missing_value(missing, 'the label')}")
-    for doubt in doubts:
-        warnings.warn(f"{path}: {doubt}", stacklevel=2)
+    for ambiguity in ambiguities:
+        warnings.warn(f"{path}: {ambiguity}", stacklevel=2)
     if not missing.any():
         return Samples(values, names, classes)
     warnings.warn(dropped_rows(path, missing), stacklevel=2)

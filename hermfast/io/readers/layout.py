@@ -22,7 +22,7 @@ class Layout(NamedTuple):
     above: list[Row]  # titles, comments and the header
     body: list[Row]  # the first rows of data
     names: list[str]  # one for each column of the file, empty if it has none
-    doubts: tuple[str, ...] = ()
+    ambiguities: tuple[str, ...] = ()
 
     @property
     def has_row_labels(self) -> bool:
@@ -69,10 +69,10 @@ def _likeliest(sample: list[Row], delimiter: str, options: ReadOptions) -> Layou
         return with_row_names
     if options.header or (not top.cells[0] and counts_up(unnamed.column(0)[1:])):
         named = starting_at(first + 1, top.cells)
-        return named._replace(doubts=tuple(_against_header_of_numbers(unnamed, options)))
+        return named._replace(ambiguities=tuple(_against_header_of_numbers(unnamed, options)))
     _refuse_column_numbers(unnamed, options)
     _refuse_misfit_header(unnamed)
-    return unnamed._replace(doubts=tuple(_against_title(unnamed)))
+    return unnamed._replace(ambiguities=tuple(_against_title(unnamed)))
 
 
 def counts_up(cells: list[str]) -> bool:
@@ -174,12 +174,12 @@ def _under_short_header(unnamed: Layout, options: ReadOptions) -> Layout | None:
     either_count = bool(positions) and 0 not in positions and unnamed.delimiter != " "
     if options.header or by_name or (certain and not either_count):
         return named
-    doubt = (
+    ambiguity = (
         f"row {header.number} was taken for a title, and column 1 counted as data, but it could be "
         "a header over rows that start with their names, as R writes them; set header if so, and "
         f"skip_rows to {header.number} if not"
     )
-    return None if unnamed.delimiter == " " else unnamed._replace(doubts=(doubt,))
+    return None if unnamed.delimiter == " " else unnamed._replace(ambiguities=(ambiguity,))
 
 
 def _against_header_of_numbers(unnamed: Layout, options: ReadOptions) -> Iterator[str]:

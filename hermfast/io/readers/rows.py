@@ -72,9 +72,9 @@ def guess_delimiter(text: str, options: ReadOptions) -> str:
     # Titles come first, so the later half speaks for the data.
     bare = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in sample[len(sample) // 2 :]]
     for delimiter in ";\t|,":
-        found = sum(delimiter in line for line in bare) > len(bare) / 2
+        divides_most = sum(delimiter in line for line in bare) > len(bare) / 2
         beside_commas = delimiter == "\t" and any(",\t" in line for line in bare)
-        if found and not beside_commas and delimiter != options.decimal:
+        if divides_most and not beside_commas and delimiter != options.decimal:
             return delimiter
     return " "
 

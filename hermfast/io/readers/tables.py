@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from hermfast.io.readers import doubts, rows
+from hermfast.io.readers import ambiguities, rows
 from hermfast.io.readers.body import Body
 from hermfast.io.readers.cells import is_word
 from hermfast.io.readers.choices import Contents, ReadOptions, choose
@@ -27,13 +27,13 @@ def read_table(text: str, options: ReadOptions) -> Contents:
     values = body.numbers(decimal, options.max_bytes)
     labels = None if label_column is None else body.words(label_column)
 
-    found = [*(layout.doubts or doubts.about_the_top(layout, options))]
-    found += doubts.about_decimal_commas(layout, decimal, options)
+    warnings = [*(layout.ambiguities or ambiguities.about_the_top(layout, options))]
+    warnings += ambiguities.about_decimal_commas(layout, decimal, options)
     if options.columns is None:
-        found += doubts.about_leftovers(layout, columns)
+        warnings += ambiguities.about_leftovers(layout, columns)
     if options.skip_footer is None:
-        found += doubts.about_the_end(text, layout, columns, values)
-    return Contents(values, [layout.names[j] for j in columns], labels, found)
+        warnings += ambiguities.about_the_end(text, layout, columns, values)
+    return Contents(values, [layout.names[j] for j in columns], labels, warnings)
 
 
 def _columns(layout: Layout, options: ReadOptions) -> tuple[list[int], int | None]:

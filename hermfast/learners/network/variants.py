@@ -81,10 +81,11 @@ def _network(replica: Replica) -> dict[str, Any]:
 
 def _data_columns(replicas: Sequence[Replica]) -> dict[str, Array | None]:
     sources = [[replica.task, *replica.tests.sources] for replica in replicas]
-    places = [tuple(map(id, own)) for own in sources]
+    places = [tuple(map(id, of_replica)) for of_replica in sources]
     if len(set(places)) == 1:
         return {}
-    laws = {place: _laws(own) for place, own in dict(zip(places, sources, strict=True)).items()}
+    distinct = dict(zip(places, sources, strict=True))
+    laws = {place: _laws(of_replica) for place, of_replica in distinct.items()}
     tasks = _column("task", [laws[place][0] for place in places])
     tests = _column("tests", [laws[place][1:] for place in places])
     if tasks is not None and tests is not None:

@@ -1,4 +1,4 @@
-"""Tables that could be read another way. Each doubt names the option that settles it."""
+"""Tables that could be read another way. Each warning names the option that settles it."""
 
 import re
 from collections.abc import Iterator
@@ -131,7 +131,7 @@ def about_leftovers(layout: Layout, columns: list[int]) -> Iterator[str]:
             j == 0 and _INDEX_NAME.fullmatch(name) and cells[0] == "0" and counts_up(cells)
         )
         if index_level or named_index or from_r or bare_row_names or is_leftover(name, cells):
-            yield leftover_doubt(j, name)
+            yield leftover_warning(j, name)
 
 
 def is_leftover(name: str, values: list[str] | list[float]) -> bool:
@@ -141,7 +141,7 @@ def is_leftover(name: str, values: list[str] | list[float]) -> bool:
     return bool(re.fullmatch(r"Unnamed: [01](\.\d+)*|level_\d|\.\.\.1|__index_level_\d__", name))
 
 
-def leftover_doubt(column: int, name: str) -> str:
+def leftover_warning(column: int, name: str) -> str:
     called = f" ({name!r})" if name else ""
     return (
         f"column {column + 1}{called} was read as data, but could be an index of the rows; "
@@ -165,15 +165,15 @@ def about_the_end(text: str, layout: Layout, columns: list[int], values: Array) 
     )
     if summaries := _summary_rows(last_rows, layout, unread):
         count, word = summaries
-        yield _footer_doubt(f"the row {word!r} was read as data, but could be a summary", count)
+        yield _footer_warning(f"the row {word!r} was read as data, but could be a summary", count)
     elif count := _rows_that_sum_up(values, lost_its_label):
-        yield _footer_doubt(_SUMS, last_rows[:count][-1].number)
+        yield _footer_warning(_SUMS, last_rows[:count][-1].number)
     elif text.endswith(last.cells[-1]) and _is_cut_off(last, layout, columns):
         problem = f"the last number, {last.cells[-1]}, is shorter than the rest and may be cut off"
-        yield _footer_doubt(problem, 1)
+        yield _footer_warning(problem, 1)
 
 
-def _footer_doubt(problem: str, count: int) -> str:
+def _footer_warning(problem: str, count: int) -> str:
     return f"{problem}; set skip_footer to {count} to end before it, or to 0 to keep it"
 
 
@@ -194,7 +194,7 @@ def _summary_rows(
 def about_the_last_values(values: Array) -> Iterator[str]:
     """For a table that has no lines."""
     if count := _rows_that_sum_up(values, lost_its_label=False):
-        yield _footer_doubt(_SUMS, count)
+        yield _footer_warning(_SUMS, count)
 
 
 def _rows_that_sum_up(values: Array, lost_its_label: bool) -> int:
@@ -230,8 +230,8 @@ def _is_cut_off(last: rows.Row, layout: Layout, columns: list[int]) -> bool:
     if column not in columns or len(above) < 3 or len(endings) > 1:
         return False
     usual = endings.pop()
-    own = _ending(last.cells[-1])
-    return len(usual) > 3 and own != usual and usual.startswith(own)
+    ending = _ending(last.cells[-1])
+    return len(usual) > 3 and ending != usual and usual.startswith(ending)
 
 
 def _ending(number: str) -> str:
