@@ -26,7 +26,8 @@ from hermfast._core.samples import host_samples, is_source
 from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.learners.loop.recording import Callback, reads_weights
-from hermfast.learners.network.two_layer import TwoLayerNet, unit_cosines
+from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.learners.network.weights import unit_cosines
 from hermfast.models.base import Model, Source, Task, checked_task, directions_of, fill_in_place
 from hermfast_kernels.cpu import matmul
 from hermfast_kernels.types import Array

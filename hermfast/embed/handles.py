@@ -8,8 +8,10 @@ from numpy.typing import DTypeLike
 from hermfast import key
 from hermfast._core.backends import CPU
 from hermfast._core.checks import float_dtype, integer
-from hermfast.learners.network import two_layer as network
-from hermfast.learners.network.two_layer import LearningRate, TwoLayerNet
+from hermfast.learners.network.learning_rates import LearningRate, rates, warn_of_absent_c
+from hermfast.learners.network.memory import check_batch_room
+from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.learners.network.weights import check_finite, pack, unpack
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification, is_two_classes
 from hermfast.models.pipeline import samples_by_pipeline
@@ -64,13 +66,13 @@ def trainer(net: TwoLayerNet, *, lr: LearningRate, batch_size: int = 1) -> Any:
     """
     if not isinstance(net, TwoLayerNet):
         raise TypeError(f"net must be a TwoLayerNet, got {type(net).__name__}")
-    network.check_finite(net)
-    packed = network.pack(net.to("cpu"), CPU)
+    check_finite(net)
+    packed = pack(net.to("cpu"), CPU)
     batch_size = integer("batch_size", batch_size, 1)
-    network.check_batch_room(net, batch_size)
-    rates = network.rates(net, lr)
-    network.warn_of_absent_c([net], [lr])
-    return Trainer(net.dim, packed, sgd.workspace(packed, batch_size), rates, batch_size)
+    check_batch_room(net, batch_size)
+    step_sizes = rates(net, lr)
+    warn_of_absent_c([net], [lr])
+    return Trainer(net.dim, packed, sgd.workspace(packed, batch_size), step_sizes, batch_size)
 
 
 def read_weights(trainer: Any, net: TwoLayerNet) -> TwoLayerNet:
@@ -82,5 +84,5 @@ def read_weights(trainer: Any, net: TwoLayerNet) -> TwoLayerNet:
         raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
     if ACTIVATIONS.get(net.activation) != trainer.net.activation or net.scale != trainer.net.scale:
         raise ValueError("net must have the activation and the scale of the trainer's network")
-    network.unpack(net, CPU, trainer.net)
+    unpack(net, CPU, trainer.net)
     return net

@@ -11,8 +11,9 @@ from hermfast._core.limits import check_memory
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import Context
 from hermfast.learners.loop.recording import Callback
+from hermfast.learners.network.learning_rates import LearningRate
 from hermfast.learners.network.training import train
-from hermfast.learners.network.two_layer import LearningRate, TwoLayerNet
+from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.models.base import Task
 from hermfast.result import Result
 

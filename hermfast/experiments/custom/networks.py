@@ -13,7 +13,8 @@ from hermfast.experiments.custom.objects import arguments_of, at_key, is_call
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runner import check_network_room
 from hermfast.key import Key
-from hermfast.learners.network.two_layer import PARAMETERS, TwoLayerNet
+from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.learners.network.weights import PARAMETERS
 
 _INIT_KEYS = (*PARAMETERS, "scale")
 _CHANGES = ("times", "plus")

@@ -17,7 +17,7 @@ from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Table
 from hermfast.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
-from hermfast.learners.network.corrections import ERROR_RULE, MIXTURE_EQUIVALENT, judged_by_sign
+from hermfast.learners.corrections import ERROR_RULE, MIXTURE_EQUIVALENT, judged_by_sign
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
 from hermfast.models.gaussian import Gaussian

@@ -22,7 +22,7 @@ from hermfast.experiments.sweeps.work import FAILED
 from hermfast.io.archive import ForeignFileError, read_archive
 from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers
 from hermfast.io.tidy import Tidy, write_csv
-from hermfast.learners.network.corrections import REVISION
+from hermfast.learners.corrections import REVISION
 from hermfast.plotting.panels import stable_name
 from hermfast.store import CODECS, load, save
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from hermfast.experiments.settings.inputs import digest, paths_in
 from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell
 from hermfast.io.identity import mismatch
-from hermfast.learners.network.corrections import REVISION
+from hermfast.learners.corrections import REVISION
 
 
 class Manifest(NamedTuple):

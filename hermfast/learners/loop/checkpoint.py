@@ -15,8 +15,8 @@ from hermfast.io.archive import UnknownKindError, read_archive, write_archive
 from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike, atomic_writer, remove_leftovers
 from hermfast.io.identity import mismatch
-from hermfast.learners.network.corrections import REVISION
-from hermfast.learners.network.variants import network_settings
+from hermfast.learners.corrections import REVISION
+from hermfast.learners.records import network_settings
 from hermfast_kernels.types import Array
 
 Fingerprint: TypeAlias = Mapping[str, Array]  # a few numbers from each input that has no settings

@@ -12,10 +12,10 @@ from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike
 from hermfast.io.identity import alike
 from hermfast.key import Key
+from hermfast.learners.corrections import ERROR_RULE, REVISION
 from hermfast.learners.loop.checkpoint import Checkpoint, Keeper, RunIdentity
 from hermfast.learners.loop.engine import Engine
 from hermfast.learners.loop.recording import Curves
-from hermfast.learners.network.corrections import ERROR_RULE, REVISION
 from hermfast_kernels.types import Array
 
 _LEG_SECONDS = 1.0  # the state is copied this often, and so an interruption loses no more

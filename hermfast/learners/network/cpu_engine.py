@@ -11,7 +11,7 @@ from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, score
 from hermfast.learners.network.engine import NetworkEngine, Replica, anchor
-from hermfast.learners.network.two_layer import is_finite, pack, rows_per_tile, unpack, unpacked
+from hermfast.learners.network.weights import is_finite, pack, rows_per_tile, unpack, unpacked
 from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.types import Array
 

@@ -13,7 +13,7 @@ from hermfast.learners.loop.cuda_feed import Feed, launch_rows
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, score
 from hermfast.learners.network.engine import NetworkEngine, Replica, anchor
-from hermfast.learners.network.two_layer import pack, rows_per_tile, unpack, unpacked
+from hermfast.learners.network.weights import pack, rows_per_tile, unpack, unpacked
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.types import Array
 

@@ -10,20 +10,15 @@ import numpy as np
 from hermfast._core.backends import Backend
 from hermfast.io.descriptions import describe, describe_arguments
 from hermfast.key import Key
+from hermfast.learners.corrections import ERROR_RULE, LOST_UPDATES, judged_by_sign
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import digest, task_digest
 from hermfast.learners.loop.scores import TestPlan
-from hermfast.learners.network.corrections import (
-    ERROR_RULE,
-    LOST_UPDATES,
-    judged_by_sign,
-    lost_updates,
-)
-from hermfast.learners.network.two_layer import (
-    TwoLayerNet,
+from hermfast.learners.network.corrections import lost_updates
+from hermfast.learners.network.two_layer import TwoLayerNet, describe_network
+from hermfast.learners.network.weights import (
     assign_weights,
     copy_weights,
-    describe_network,
     mark_diverged,
     unit_cosines,
 )

@@ -5,7 +5,6 @@ works them out, so no float64 kernel is compiled, and the training itself is nev
 """
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,13 +13,11 @@ from hermfast._core.backends import Backend, backend_of
 from hermfast._core.gpu import to_host
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import Key, Role, with_role
+from hermfast.learners.network.weights import Network
 from hermfast.learners.rounding import MIN_STEPS, Tally, warn_of_rounding
 from hermfast.models.base import Task, fill_in_place
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Rates
-
-if TYPE_CHECKING:
-    from hermfast.learners.network.two_layer import TwoLayerNet
 
 _UNITS = 64  # about how many are looked at
 _COLUMNS = 16
@@ -35,9 +32,9 @@ def _spread_out(size: int, count: int) -> slice:
     return slice(None, None, -(-size // count))
 
 
-def _sampled_weights(net: "TwoLayerNet") -> dict[str, Array]:
+def _sampled_weights(net: Network) -> dict[str, Array]:
     units = _spread_out(net.width, _UNITS)
-    weights = {"W": net.W[units], "b": net.b[units], "a": net.a[units], "c": np.array([net.c])}
+    weights = {name: net._weights[name][units] for name in "Wba"} | {"c": net._weights["c"]}
     return {name: to_host(values).astype(float) for name, values in weights.items()}
 
 
@@ -55,7 +52,7 @@ def _probed_rows(rows: int, batch_size: int) -> int:
 class _Probe:
     """Tallies the steps that a network would take next, from weights that were once ``start``."""
 
-    def __init__(self, start: "TwoLayerNet") -> None:
+    def __init__(self, start: Network) -> None:
         self._start = _sampled_weights(start)
         self._tallies = {name: Tally() for name in self._start}
         self._labels: list[Array] = []
@@ -63,9 +60,9 @@ class _Probe:
         self.rows = 0
         self.steps = 0
 
-    def add(self, net: "TwoLayerNet", x: Array, y: Array, rates: Rates, batch_size: int) -> None:
+    def add(self, net: Network, x: Array, y: Array, rates: Rates, batch_size: int) -> None:
         """Consecutive rows, on the device that trains on them."""
-        is_direct = net.width <= backend_of(net.W, x).narrow_width
+        is_direct = net.width <= backend_of(net._weights["W"], x).narrow_width
         rows_per_addition = 1 if is_direct and batch_size == 1 else block_rows(batch_size)
         inputs = to_host(x).astype(net.dtype, copy=False)
         labels = to_host(y).astype(float)
@@ -85,7 +82,7 @@ class _Probe:
         """Whether the rows so far show that rounding is harmless."""
         return self.rows >= _FIRST_ROWS and all(map(Tally.is_harmless, self._tallies.values()))
 
-    def losing(self, net: "TwoLayerNet", rows: int) -> list[str]:
+    def losing(self, net: Network, rows: int) -> list[str]:
         """The parameters that lose a material part of a run of this many rows."""
         labels = np.concatenate(self._labels)
         floor = _CONVERGED * labels.var() + _OUTPUT_ROUNDING * np.mean(labels**2)
@@ -101,7 +98,7 @@ class _Probe:
 
 
 def _steps(
-    net: "TwoLayerNet",
+    net: Network,
     weights: dict[str, Array],
     x: Array,
     residual: Array,
@@ -151,8 +148,8 @@ def _last_spans(count: int, rows: int, dim: int, batch_size: int) -> Iterator[sl
 
 
 def losing_in_run(
-    start: "TwoLayerNet",
-    net: "TwoLayerNet",
+    start: Network,
+    net: Network,
     task: Task,
     rates: Rates,
     key: Key,
@@ -181,18 +178,16 @@ class Watch:
     It looks whenever the number of rows has doubled, so that short calls stay cheap.
     """
 
-    def __init__(self, net: "TwoLayerNet") -> None:
+    def __init__(self, net: Network) -> None:
         self._judged_rows = 0
         self._begin(net)
 
-    def _begin(self, net: "TwoLayerNet") -> None:
+    def _begin(self, net: Network) -> None:
         self._probe = _Probe(net)
         self._rows = 0
         self._steps = 0
 
-    def losing(
-        self, net: "TwoLayerNet", x: Array, y: Array, rates: Rates, batch_size: int
-    ) -> list[str]:
+    def losing(self, net: Network, x: Array, y: Array, rates: Rates, batch_size: int) -> list[str]:
         """The parameters that rounding has held back, after a pass that left ``net`` finite."""
         self._rows += len(x)
         self._steps += -(-len(x) // batch_size)
@@ -216,10 +211,10 @@ class Watch:
 
 
 # Kept apart from the networks, so that copies and saved files hold none of it.
-_watches: WeakKeyDictionary["TwoLayerNet", Watch] = WeakKeyDictionary()
+_watches: WeakKeyDictionary[Network, Watch] = WeakKeyDictionary()
 
 
-def watch_of(net: "TwoLayerNet") -> Watch:
+def watch_of(net: Network) -> Watch:
     """Call it before the weights change."""
     if net not in _watches:
         _watches[net] = Watch(net)

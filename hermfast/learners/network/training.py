@@ -1,14 +1,14 @@
 """``train``: checks a request for online SGD, and hands it to the loop."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from hermfast._core.backends import NotFiniteError, choose_backend
+from hermfast._core.backends import Backend, NotFiniteError, choose_backend
 from hermfast._core.checks import agreed_size, as_list, integer, per_replica
-from hermfast._core.limits import MAX_STEPS, check_memory
+from hermfast._core.limits import MAX_STEPS
 from hermfast._core.threads import thread_count
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
@@ -17,29 +17,24 @@ from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.loop.scores import plan_tests
+from hermfast.learners.network.arguments import (
+    agreed_classes,
+    checked_networks,
+    checked_tasks,
+    tests_on_training_rows,
+)
 from hermfast.learners.network.cpu_engine import CpuEngine
 from hermfast.learners.network.cuda_engine import CudaEngine
-from hermfast.learners.network.engine import Replica
+from hermfast.learners.network.engine import NetworkEngine, Replica
+from hermfast.learners.network.learning_rates import LearningRate, rates, warn_of_absent_c
+from hermfast.learners.network.memory import check_training_room
 from hermfast.learners.network.rounding import losing_in_run, warn_of_losing
-from hermfast.learners.network.two_layer import (
-    PARAMETERS,
-    LearningRate,
-    TwoLayerNet,
-    check_batch_room,
-    check_finite,
-    copy_weights,
-    rates,
-    training_bytes,
-    warn_of_absent_c,
-)
+from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.variants import replica_labels
-from hermfast.models.base import Task, checked_task, class_names
-from hermfast.models.classes import Classes, check_same_classes
-from hermfast.models.dataset import Dataset, same_rows
-from hermfast.models.repeated import unrepeated
+from hermfast.learners.network.weights import PARAMETERS, copy_weights
+from hermfast.models.base import Task
+from hermfast.models.dataset import Dataset
 from hermfast.result import Result
-
-_BYTES_PER_TEST_ROW = 24  # f, y and the loss, and a temporary of it
 
 
 def train(
@@ -100,18 +95,18 @@ def train(
     >>> train(nets, task, steps=1000, lr=0.1, at=[0, 1000], rng=0).loss["test"].shape
     (3, 2)
     """
-    networks = _networks(nets)
+    networks = checked_networks(nets)
     count = len(networks)
     batch_size, test_size = integer("batch_size", batch_size, 1), integer("test_size", test_size, 1)
     steps = integer("steps", steps, 0, MAX_STEPS)
     integer("steps × batch_size", steps * batch_size, 0, MAX_STEPS)
     times = measuring_steps(at, steps)
-    tasks = _tasks("task", task, networks)
+    tasks = checked_tasks("task", task, networks)
     if tests is None:
         tests = {"train" if isinstance(tasks[0], Dataset) else "test": tasks}
     if not isinstance(tests, Mapping) or not all(isinstance(name, str) for name in tests):
         raise TypeError(f"tests must be a mapping from names to tasks, got {tests!r}")
-    test_tasks = [_tasks(f"tests[{name!r}]", test, networks) for name, test in tests.items()]
+    test_tasks = [checked_tasks(f"tests[{name!r}]", test, networks) for name, test in tests.items()]
     lrs = per_replica("lr", lr, count)
     callbacks = checked_callbacks(callback)
     key = Key.from_rng(rng)
@@ -127,7 +122,7 @@ def train(
         )
         for r, net in enumerate(networks)
     ]
-    classes = [_class_names(replica, tests) for replica in replicas]
+    classes = [agreed_classes(replica, tests) for replica in replicas]
     labels = replica_labels(replicas)
     warn_of_absent_c(networks, lrs)
     settings: dict[str, Any] = {
@@ -140,16 +135,11 @@ def train(
             for r in replicas
         ],
     }
-    backend = choose_backend(
-        device, *(net.W for net in networks), *_fixed_data([tasks, *test_tasks])
-    )
-    settings["device"], threads = backend.name, thread_count(threads)
-    engine: CpuEngine | CudaEngine
-    if backend.stacks_replicas:
-        engine = CudaEngine(replicas, batch_size, list(tests))
-    else:
-        _check_room(replicas, batch_size, test_size)
-        engine = CpuEngine(replicas, batch_size, list(tests), threads)
+    sources = [source for replica in replicas for source in (replica.task, *replica.tests.sources)]
+    held_rows = [source.x for source in sources if isinstance(source, Dataset)]
+    backend = choose_backend(device, *(net.W for net in networks), *held_rows)
+    settings["device"] = backend.name
+    engine = _engine(backend, replicas, batch_size, list(tests), test_size, thread_count(threads))
     starts = [net.copy() for net in networks]
     try:
         result = run_loop(
@@ -168,73 +158,34 @@ def train(
         raise
     for net, names in zip(networks, classes, strict=True):
         net.classes = names
-    losing: set[str] = set()
     # One replica speaks for its setting, so that many short runs pay for one look.
     by_setting = {tuple(column[r] for column in labels.values()): r for r in engine.running()}
+    losing: set[str] = set()
     for r in by_setting.values():
-        net, source, lr_of_replica, own_key, _ = replicas[r]
-        losing.update(
-            losing_in_run(
-                starts[r], net, source, lr_of_replica, own_key, steps, batch_size, backend
-            )
-        )
+        losing.update(_losing(starts[r], replicas[r], steps, batch_size, backend))
     warn_of_losing([name for name in PARAMETERS if name in losing])
-    if seen := _on_training_rows(tests, replicas):
-        result.settings["on_training_rows"] = seen
+    if on_training_rows := tests_on_training_rows(tests, replicas):
+        result.settings["on_training_rows"] = on_training_rows
     return replace(result, labels=labels)
 
 
-def _class_names(replica: Replica, tests: Iterable[str]) -> Classes:
-    named = {"the network": replica.net.classes, "task": class_names(replica.task)}
-    for name, source in zip(tests, replica.tests.sources, strict=True):
-        named[f"tests[{name!r}]"] = class_names(source)
-    check_same_classes(named)
-    return named["task"] or named["the network"]
+def _engine(
+    backend: Backend,
+    replicas: list[Replica],
+    batch_size: int,
+    tests: list[str],
+    test_size: int,
+    threads: int,
+) -> NetworkEngine:
+    if backend.stacks_replicas:
+        return CudaEngine(replicas, batch_size, tests)
+    check_training_room(replicas, batch_size, test_size)
+    return CpuEngine(replicas, batch_size, tests, threads)
 
 
-def _on_training_rows(tests: Iterable[str], replicas: list[Replica]) -> list[str]:
-    """The tests that are the very data set that is trained on."""
-
-    def is_training_set(replica: Replica, test: int) -> bool:
-        trained, tested = unrepeated(replica.task), unrepeated(replica.tests.sources[test])
-        if not isinstance(trained, Dataset) or not isinstance(tested, Dataset):
-            return False
-        return tested is trained or same_rows(tested, trained)
-
-    return [name for t, name in enumerate(tests) if all(is_training_set(r, t) for r in replicas)]
-
-
-def _check_room(replicas: list[Replica], batch_size: int, test_size: int) -> None:
-    networks = [replica.net for replica in replicas]
-    largest = max(networks, key=training_bytes)
-    sizes = f"{len(networks):,} replicas of width {largest.width:,} and dim {largest.dim:,}"
-    check_memory(f"training {sizes}", sum(map(training_bytes, networks)))
-    check_batch_room(largest, batch_size)
-    test_rows = max(sum(rows for _, rows in replica.tests.pieces) for replica in replicas)
-    check_memory(f"test_size {test_size:,}", _BYTES_PER_TEST_ROW * test_rows)
-
-
-def _fixed_data(tasks: list[list[Task]]) -> list[Any]:
-    return [task.x for row in tasks for task in row if isinstance(task, Dataset)]
-
-
-def _networks(nets: Any) -> list[TwoLayerNet]:
-    networks = as_list(nets)
-    if not networks:
-        raise ValueError("nets must hold at least one network, got none")
-    for net in networks:
-        if not isinstance(net, TwoLayerNet):
-            raise TypeError(
-                f"nets must be a TwoLayerNet or a list of them, got {type(net).__name__}"
-            )
-        check_finite(net)
-    if len({id(net.W) for net in networks}) < len(networks):
-        raise ValueError("nets holds the same network twice; give each replica its own copy()")
-    return networks
-
-
-def _tasks(name: str, value: Any, networks: list[TwoLayerNet]) -> list[Task]:
-    tasks = [checked_task(name, task) for task in per_replica(name, value, len(networks))]
-    for task, net in zip(tasks, networks, strict=True):
-        agreed_size("the dimension", {name: task.dim, "nets": net.dim})
-    return tasks
+def _losing(
+    start: TwoLayerNet, replica: Replica, steps: int, batch_size: int, backend: Backend
+) -> list[str]:
+    """The parameters of one replica that rounding held back."""
+    net, task, step_sizes, key, _ = replica
+    return losing_in_run(start, net, task, step_sizes, key, steps, batch_size, backend)

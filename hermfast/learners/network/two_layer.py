@@ -2,31 +2,37 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.backends import DEVICES, Backend, backend_of, choose_backend
+from hermfast._core.backends import DEVICES, backend_of, choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of, real_data
-from hermfast._core.gpu import to_host, waits_for_foreign
+from hermfast._core.gpu import waits_for_foreign
 from hermfast._core.limits import check_memory
 from hermfast._core.samples import inputs, labels
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.io.registry import declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
+from hermfast.learners.network.learning_rates import LearningRate, rates, warn_of_absent_c
 from hermfast.learners.network.rounding import warn_of_losing, watch_of
+from hermfast.learners.network.weights import (
+    PARAMETERS,
+    check_finite,
+    copy_weights,
+    is_finite,
+    mark_diverged,
+    pack,
+    rows_per_tile,
+    unpack,
+)
 from hermfast.models.classes import Classes, numbered
 from hermfast.result import DivergenceWarning
 from hermfast_kernels.scalar.activations import ACTIVATIONS
-from hermfast_kernels.scalar.blocks import CHUNK, block_rows
-from hermfast_kernels.types import Array, Rates
+from hermfast_kernels.types import Array
 
-LearningRate: TypeAlias = float | Mapping[str, float]
-
-PARAMETERS = ("W", "b", "a", "c")
 SCALE_EXPONENTS = {"mean-field": -1.0, "ntk": -0.5, "torch": 0.0}
 
 
@@ -178,7 +184,7 @@ class TwoLayerNet:
         rows = inputs(x, self.dim)
         numbers, classes = numbered("y", y, self.classes)
         targets = labels(numbers, len(rows))
-        steps = rates(self, lr)
+        step_sizes = rates(self, lr)
         batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
         check_finite(self)
         warn_of_absent_c([self], [lr])
@@ -187,14 +193,14 @@ class TwoLayerNet:
         backend.check_room(
             f"batch_size {batch_size} at width {self.width}", batch_size * self.width, self.dtype
         )
-        packed, sgd = pack(self, backend), backend.sgd
-        work = sgd.workspace(packed, batch_size)
+        packed = pack(self, backend)
+        work = backend.sgd.workspace(packed, batch_size)
         done = 0
         for span in spans(0, len(rows), rows_per_tile(self, batch_size)):
             x_tile = backend.finite_tile("x", rows[span], self.dtype, span.start)
             y_tile = backend.finite_tile("y", targets[span], self.dtype, span.start)
             if done == span.start:  # after a divergence, go on checking the input only
-                done += sgd.sgd(packed, x_tile, y_tile, batch_size, steps, work)
+                done += backend.sgd.sgd(packed, x_tile, y_tile, batch_size, step_sizes, work)
         unpack(self, backend, packed)
         self.classes = classes
         if done < len(rows) or not is_finite(self):
@@ -203,7 +209,7 @@ class TwoLayerNet:
             message = f"the network diverged at step {step}; try a smaller lr"
             warnings.warn(message, DivergenceWarning, stacklevel=2)
         else:
-            warn_of_losing(watch.losing(self, rows, targets, steps, batch_size))
+            warn_of_losing(watch.losing(self, rows, targets, step_sizes, batch_size))
         return self
 
 
@@ -251,95 +257,3 @@ def _initial_weights(dim: int, width: int, parametrization: str, key: Key) -> di
             key.substream(offset).fill_normal(weights[name])
             weights[name] /= np.sqrt(dim) if name == "W" else 1
     return weights
-
-
-def rates(net: TwoLayerNet, lr: Any) -> Rates:
-    """The learning rates of W, b, a and c."""
-    if isinstance(lr, Mapping):
-        if not lr:
-            raise ValueError("lr must give a rate for at least one of W, b, a and c, got none")
-        for name in lr:
-            one_of("parameter in lr", name, PARAMETERS)
-        W, b, a, c = (number(f"lr[{name!r}]", lr.get(name, 0), 0) for name in PARAMETERS)
-    else:
-        W = b = a = c = number("lr", lr, 0)
-    return W, b, a, c if net.parametrization == "torch" else 0.0
-
-
-def training_bytes(net: TwoLayerNet) -> int:
-    """The network, the copy to go back to, and the one that the kernels train."""
-    return 3 * net.width * (net.dim + 2) * net.dtype.itemsize
-
-
-def check_batch_room(net: TwoLayerNet, batch_size: int) -> None:
-    """A step on the CPU holds each row of its batch, and every unit's value for it."""
-    what = f"batch_size {batch_size:,} at width {net.width:,} and dim {net.dim:,}"
-    padded = (net.width + 32) + (net.dim + 8)
-    check_memory(what, max(batch_size, CHUNK) * padded * net.dtype.itemsize)
-
-
-def warn_of_absent_c(nets: Sequence[TwoLayerNet], lrs: Sequence[LearningRate]) -> None:
-    """Once, from a public function, if a checked mapping gives a rate to a c that stays fixed."""
-    for net, lr in zip(nets, lrs, strict=True):
-        if isinstance(lr, Mapping) and lr.get("c", 0) > 0 and net.parametrization != "torch":
-            message = (
-                f"lr gives c a rate, but this {net.parametrization} network has no c to train; "
-                'leave c out of lr, or use parametrization="torch"'
-            )
-            warnings.warn(message, stacklevel=3)
-            return
-
-
-def rows_per_tile(net: TwoLayerNet, batch_size: int = 1) -> int:
-    return tile_rows(net.dim, (net.dim + 16) * net.width, block_rows(batch_size))
-
-
-def pack(net: TwoLayerNet, backend: Backend) -> Any:
-    """A copy of the weights in the layout of a back end's kernels."""
-    activation = ACTIVATIONS[one_of("activation", net.activation, ACTIVATIONS)]
-    W, b, a, c = (real_data(name, net._weights[name]) for name in PARAMETERS)
-    return backend.network.pack_network(W, b, a, c, number("scale", net.scale), activation)
-
-
-def unpacked(net: TwoLayerNet, backend: Backend, packed: Any) -> dict[str, Array]:
-    """Views of packed weights, in their public shapes."""
-    weights = backend.network.unpack_network(packed, net.width, net.dim)
-    return dict(zip(PARAMETERS, weights, strict=True))
-
-
-def unpack(net: TwoLayerNet, backend: Backend, packed: Any) -> None:
-    assign_weights(net, unpacked(net, backend, packed))
-
-
-def assign_weights(net: TwoLayerNet, weights: Mapping[str, Array]) -> None:
-    """Copy into the network's own arrays."""
-    for name, values in weights.items():
-        target = net._weights[name]
-        backend_of(target).assign(target, values)
-
-
-def unit_cosines(weights: Array, directions: Mapping[str, Array]) -> Array:
-    """(width, direction) on the host, for unit vectors; 0 for a unit with no weights."""
-    W = to_host(weights).astype(float)
-    vectors = np.array(list(directions.values()))
-    lengths = np.maximum(np.linalg.norm(W, axis=1, keepdims=True), np.finfo(float).tiny)
-    return np.einsum("ij,kj->ik", W, vectors) / lengths  # BLAS would start threads
-
-
-def is_finite(net: TwoLayerNet) -> bool:
-    return all(np.isfinite(values).all() for values in net._weights.values())
-
-
-def copy_weights(target: TwoLayerNet, source: TwoLayerNet) -> None:
-    assign_weights(target, source._weights)
-
-
-def check_finite(net: TwoLayerNet) -> None:
-    if not is_finite(net):
-        raise ValueError("the network's weights must be finite to train; has it diverged before?")
-
-
-def mark_diverged(net: TwoLayerNet) -> None:
-    """Leave no weights that could pass for trained ones."""
-    for values in net._weights.values():
-        values[...] = np.nan

@@ -1,6 +1,5 @@
 """Labels for the rows of one call that are different experiments, and not replicas."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +11,9 @@ from hermfast.io.descriptions import Description, Numbers, describe, leaves
 from hermfast.io.registry import is_declared
 from hermfast.key import Key
 from hermfast.learners.network.engine import Replica
-from hermfast.learners.network.two_layer import PARAMETERS, SCALE_EXPONENTS, describe_network
+from hermfast.learners.network.two_layer import SCALE_EXPONENTS, describe_network
+from hermfast.learners.network.weights import PARAMETERS
+from hermfast.learners.records import network_settings
 from hermfast_kernels.types import Array
 
 _NAMED = 3  # settings in one label; rows that differ in more are numbered
@@ -44,13 +45,6 @@ def labels_from_settings(settings: Mapping[str, Any]) -> dict[str, Array]:
     return _labels(
         lr=_rate_column([entry["lr"] for entry in replicas]), network=_column("network", networks)
     )
-
-
-def network_settings(text: str) -> dict[str, Any]:
-    """Those in a network's repr, except its device."""
-    dim, width = map(int, re.findall(r"\d+", text)[:2])
-    words = re.findall(r"(activation|parametrization|dtype)='([^']*)'", text)
-    return {"dim": dim, "width": width, **dict(words)}
 
 
 def _labels(**columns: Array | None) -> dict[str, Array]:

@@ -11,9 +11,11 @@ from hermfast.experiments.runner import Run, check_network_room, execute, networ
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Points, Table
 from hermfast.key import Key
+from hermfast.learners.corrections import LOST_UPDATES
 from hermfast.learners.loop.schedule import log_steps
-from hermfast.learners.network.corrections import LOST_UPDATES, lost_updates
-from hermfast.learners.network.two_layer import TwoLayerNet, rates
+from hermfast.learners.network.corrections import lost_updates
+from hermfast.learners.network.learning_rates import rates
+from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.models.base import directions_of
 from hermfast.result import rows_of
 
