@@ -54,13 +54,15 @@ class Contrast:
 
     def _address(self, dtype: np.dtype) -> int:
         if dtype not in self._callbacks:
-            slope, curvature = self._slope, self._curvature
+            slope = self._slope
+            curvature = self._curvature
             pointer = numba.types.CPointer(numba.from_dtype(dtype))
 
             def both(values: Any, curvatures: Any, count: int) -> None:
                 for i in range(count):
                     s = float(values[i])
-                    values[i], curvatures[i] = slope(s), curvature(s)
+                    values[i] = slope(s)
+                    curvatures[i] = curvature(s)
 
             signature = numba.void(pointer, pointer, numba.intp)
             self._callbacks.setdefault(dtype, numba.cfunc(signature, error_model="numpy")(both))
@@ -92,7 +94,8 @@ def _derivative(name: str, given: Any, function: Any) -> Any:
 
     if given is None:
         return _compiled(name, difference)
-    compiled, points = _compiled(name, given), np.linspace(-2.93, 3.11, 23)
+    compiled = _compiled(name, given)
+    points = np.linspace(-2.93, 3.11, 23)
     claimed, expected = (np.array(list(map(f, points))) for f in (compiled, difference))
     wrong = ~(np.abs(claimed - expected) <= 1e-5 * np.abs(expected).max() + 1e-9)
     if wrong.sum() > 2:  # a point or two may sit on a kink
@@ -108,17 +111,22 @@ class Objective:
     """A checked ``contrast`` argument: ``sign`` times a function that kernels know."""
 
     def __init__(self, contrast: Any, alpha: float = 1) -> None:
-        self.sign, self.kind, self._alpha, self._series = 1, contrasts.SERIES, alpha, np.zeros(1)
+        self.sign = 1
+        self.kind = contrasts.SERIES
+        self._alpha = alpha
+        self._series = np.zeros(1)
         self.described: Any = contrast
         if callable(contrast) or isinstance(contrast, Contrast):
-            self._own = contrast if isinstance(contrast, Contrast) else Contrast(contrast)
-            self.kind, value = contrasts.COMPILED, self._own._value
+            self._given = contrast if isinstance(contrast, Contrast) else Contrast(contrast)
+            self.kind = contrasts.COMPILED
+            value = self._given._value
             self.described = f"a function with G(0.3) = {value(0.3):.6g}, G(2) = {value(2.0):.6g}"
         elif not isinstance(contrast, str):
             self._series = parameter("contrast", contrast, (1,), "(degree + 1,)")
             self.described = self._series.tolist()
         else:
-            self.sign, name = (-1, contrast[1:]) if contrast.startswith("-") else (1, contrast)
+            self.sign = -1 if contrast.startswith("-") else 1
+            name = contrast.removeprefix("-")
             if match := re.fullmatch(r"he([1-9]\d?)", name):
                 self._series = np.eye(int(match[1]) + 1)[-1]
             elif one_of("contrast", name, ["he4", "s4", *_KINDS]) == "s4":
@@ -170,16 +178,17 @@ class Objective:
         if self.degree is not None:
             slope = hermeder(self._series)
             coef = np.array([slope, np.append(hermeder(slope), 0)[: len(slope)]])
-        address = self._own._address(dtype) if self.kind == contrasts.COMPILED else 0
+        address = self._given._address(dtype) if self.kind == contrasts.COMPILED else 0
         return sphere.Contrast(self.kind, backend.kernel_input(coef, dtype), address)
 
     @cached_property
     def _functions(self) -> tuple[Any, Any]:
         from scipy.special import erf
 
-        series, alpha = self._series, self._alpha
+        series = self._series
+        alpha = self._alpha
         if self.kind == contrasts.COMPILED:
-            return np.vectorize(self._own._value), np.vectorize(self._own._slope)
+            return np.vectorize(self._given._value), np.vectorize(self._given._slope)
         return {
             contrasts.SERIES: (
                 lambda s: hermeval(s, series),

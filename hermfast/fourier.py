@@ -25,7 +25,8 @@ def swap(amplitude: ArrayLike, phase: ArrayLike, *, axes: int | Sequence[int] = 
     >>> swap([0, 2, 0, 0], [0, 0, 0, 1], axes=-1).round(9) + 0  # a shift is all in the phases
     array([0., 0., 0., 2.])
     """
-    (sizes, dtype), (angles, other) = _signal("amplitude", amplitude), _signal("phase", phase)
+    sizes, amplitude_dtype = _signal("amplitude", amplitude)
+    angles, phase_dtype = _signal("phase", phase)
     along = _from_the_end(axes, min(sizes.ndim, angles.ndim))
     try:
         np.broadcast_shapes(sizes.shape, angles.shape)
@@ -37,7 +38,9 @@ def swap(amplitude: ArrayLike, phase: ArrayLike, *, axes: int | Sequence[int] = 
             f"amplitude and phase must have one shape, got {sizes.shape} and {angles.shape}"
         )
     spectrum = np.abs(np.fft.fftn(sizes, axes=along)) * _phases(angles, along)
-    return np.fft.ifftn(spectrum, axes=along).real.astype(np.result_type(dtype, other))
+    return np.fft.ifftn(spectrum, axes=along).real.astype(
+        np.result_type(amplitude_dtype, phase_dtype)
+    )
 
 
 def surrogate(x: ArrayLike, *, axes: int | Sequence[int] = (-2, -1), rng: Rng = None) -> Array:
@@ -51,7 +54,8 @@ def surrogate(x: ArrayLike, *, axes: int | Sequence[int] = (-2, -1), rng: Rng = 
     True
     """
     signal, dtype = _signal("x", x)
-    along, noise = _from_the_end(axes, signal.ndim), np.empty(signal.shape)
+    along = _from_the_end(axes, signal.ndim)
+    noise = np.empty(signal.shape)
     # White noise has uniform phases with just the symmetry that keeps a signal real.
     Key.from_rng(rng).fill_normal(noise.reshape(-1))
     mean = signal.mean(axis=along, keepdims=True)

@@ -45,7 +45,8 @@ def evaluate(x: ArrayLike, coef: ArrayLike, *, device: str | None = None) -> Any
 
 
 def _evaluate_series(backend: Backend, out: Array, points: Array, series: Array) -> None:
-    dtype, coef = working_dtype(out.dtype, len(series) - 1), backend.kernel_input(series, _DOUBLE)
+    dtype = working_dtype(out.dtype, len(series) - 1)
+    coef = backend.kernel_input(series, _DOUBLE)
 
     def fill(span: slice) -> None:
         tile = backend.kernel_input(points[span], dtype)
@@ -77,8 +78,10 @@ def vander(
     normalized = flag("normalized", normalized)
     gain, drop = (1 / np.sqrt(k + 1), np.sqrt(k / (k + 1))) if normalized else (np.ones_like(k), k)
     backend = choose_backend(device, points)
-    gain, drop = backend.kernel_input(gain, _DOUBLE), backend.kernel_input(drop, _DOUBLE)
-    flat, out = points.reshape(-1), backend.empty((points.size, len(k)), dtype)
+    gain = backend.kernel_input(gain, _DOUBLE)
+    drop = backend.kernel_input(drop, _DOUBLE)
+    flat = points.reshape(-1)
+    out = backend.empty((points.size, len(k)), dtype)
 
     def fill(span: slice) -> None:
         backend.hermite.vander(out[span], backend.kernel_input(flat[span], dtype), gain, drop)
@@ -122,7 +125,8 @@ def expand(
     from scipy.special import gammaln
 
     degree = integer("degree", degree, 0, MAX_DEGREE)
-    mean, std = number("mean", mean), number("std", std)
+    mean = number("mean", mean)
+    std = number("std", std)
     if std <= 0:
         raise ValueError(f"std must be positive, got {std}")
 

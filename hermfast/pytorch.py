@@ -51,7 +51,8 @@ class SourceDataset(IterableDataset):
         rng: Rng = None,
     ) -> None:
         self.source = source if isinstance(source, Model) else checked_task("source", source)
-        self.n, self.start = None if n is None else integer("n", n), integer("start", start)
+        self.n = None if n is None else integer("n", n)
+        self.start = integer("start", start)
         self.batch_size = None if batch_size is None else integer("batch_size", batch_size, 1)
         self.dtype = float_dtype(dtype)
         row_bytes = self.source.dim * self.dtype.itemsize
@@ -65,7 +66,8 @@ class SourceDataset(IterableDataset):
         return -(-self.n // (self.batch_size or 1))
 
     def __iter__(self) -> Iterator[Any]:
-        worker, size = get_worker_info(), self.batch_size or min(256, tile_rows(self.source.dim))
+        worker = get_worker_info()
+        size = self.batch_size or min(256, tile_rows(self.source.dim))
         turn, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
         for first in count(turn * size, workers * size):
             if self.n is not None and first >= self.n:
@@ -75,7 +77,8 @@ class SourceDataset(IterableDataset):
                 yield item[0] if len(item) == 1 else item
 
     def _tile(self, first: int, rows: int) -> tuple[Any, ...]:
-        x, y = np.empty((rows, self.source.dim), self.dtype), np.empty(rows, self.dtype)
+        x = np.empty((rows, self.source.dim), self.dtype)
+        y = np.empty(rows, self.dtype)
         arrays = (x,) if isinstance(self.source, Model) else (x, y)
         fill_in_place(self.source, *arrays, self.key, self.start + first)
         return tuple(map(torch.from_numpy, arrays))

@@ -85,7 +85,9 @@ class Result:
     settings: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        rows, times, tests = len(self.replica), len(self.steps), len(self.loss)
+        rows = len(self.replica)
+        times = len(self.steps)
+        tests = len(self.loss)
         if not list(self.loss) == list(self.loss_se) == list(self.error):
             raise ValueError("loss, loss_se and error must name the same tests")
         curves = [*self.loss.values(), *self.loss_se.values(), *self.error.values()]
@@ -142,14 +144,17 @@ class Result:
         (1,) for the curves averaged over replicas. Curves that do not part give ``never``, and a
         divergence gives NaN, so pass ``never=np.inf`` for ``recovery_exponent`` or a median.
         """
-        relative, sigmas = number("relative", relative, 0), number("sigmas", sigmas, 0)
-        (gap, se), base = self.gap(reference, other), self.loss[reference]
+        relative = number("relative", relative, 0)
+        sigmas = number("sigmas", sigmas, 0)
+        gap, se = self.gap(reference, other)
+        base = self.loss[reference]
         if pooled:
             is_mixed = any(name in _SETTING_LABELS for name in varying_labels(self))
             if is_mixed or len(set(self.replica.tolist())) < len(self.replica):
                 raise ValueError("pooled needs distinct replicas of one setting; select() it first")
             se = np.sqrt((se**2).sum(axis=0, keepdims=True)) / len(se)
-            gap, base = gap.mean(axis=0, keepdims=True), base.mean(axis=0, keepdims=True)
+            gap = gap.mean(axis=0, keepdims=True)
+            base = base.mean(axis=0, keepdims=True)
         apart = (gap > relative * base) & (gap > sigmas * se)
         stays = np.logical_and.accumulate(apart[:, ::-1], axis=1).sum(axis=1)
         times = np.append(self.steps, float(never))[len(self.steps) - stays]

@@ -22,6 +22,7 @@ def smoothing_nodes(objective: Objective, dim: int, smoothing: float) -> Array:
     """The table of ``hermfast_kernels.scalar.sphere``."""
     if smoothing == 0:
         return np.zeros((0, 4))
-    (zeta, weights), c = sphere_rule(dim, objective.degree), 1 / np.hypot(1, smoothing)
+    zeta, weights = sphere_rule(dim, objective.degree)
+    c = 1 / np.hypot(1, smoothing)
     shift = c * smoothing * zeta
     return np.column_stack([np.full(len(zeta), c), shift, c * weights, shift * weights])

@@ -14,7 +14,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
-_NO_DRIVER, _NO_DEVICE = 35, 100  # CUDA runtime error codes
+# CUDA runtime error codes
+_NO_DRIVER = 35
+_NO_DEVICE = 100
 _INSTALL = 'run pip install ".[cuda12]" or ".[cuda13]" in the hermfast folder, to suit the driver'
 
 
@@ -60,15 +62,15 @@ def runtime() -> ModuleType:
 def describe() -> str:
     """One line on the GPU, or on why there is none."""
     try:
-        found = runtime()
+        cuda = runtime()
     except DeviceError as error:
         return str(error)
-    api = found.xp.cuda.runtime
-    gpu = api.getDeviceProperties(found.device_id())
+    api = cuda.xp.cuda.runtime
+    gpu = api.getDeviceProperties(cuda.device_id())
     return (
-        f"{gpu['name'].decode()} (sm_{gpu['major']}{gpu['minor']}, device {found.device_id()} of "
+        f"{gpu['name'].decode()} (sm_{gpu['major']}{gpu['minor']}, device {cuda.device_id()} of "
         f"{api.getDeviceCount()}), {_gib(free_bytes())} free of {_gib(api.memGetInfo()[1])}; "
-        f"CuPy {found.xp.__version__}, numba-cuda {importlib.metadata.version('numba-cuda')}"
+        f"CuPy {cuda.xp.__version__}, numba-cuda {importlib.metadata.version('numba-cuda')}"
     )
 
 
@@ -102,8 +104,10 @@ def waits_for_foreign(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        result, given = function(*args, **kwargs), [*args, *kwargs.values()]
-        if isinstance(out := kwargs.get("out"), tuple | list):
+        result = function(*args, **kwargs)
+        given = [*args, *kwargs.values()]
+        out = kwargs.get("out")
+        if isinstance(out, tuple | list):
             given += out
         if any(on_gpu(value) and not isinstance(value, runtime().xp.ndarray) for value in given):
             runtime().xp.cuda.get_current_stream().synchronize()
@@ -123,7 +127,8 @@ def free_bytes() -> int:
 
 
 def check_room(what: str, size: int) -> None:
-    if size > (free := free_bytes()):
+    free = free_bytes()
+    if size > free:
         raise MemoryError(f"{what} needs {_gib(size)} of GPU memory, and {_gib(free)} are free")
 
 

@@ -46,19 +46,23 @@ def gaussian_average(function: Callable[[Array], Array]) -> Array:
     size = (length * weights @ np.abs(values)).sum(axis=0).max()
     if np.abs(values[[0, -1]]).max() > max(1e-12 * size, 1e-60):
         raise ValueError("activation grows too fast to have a Hermite expansion at this std")
-    coarse, total, doubt = length * weights @ values, np.zeros(values.shape[2]), 0.0
+    coarse = length * weights @ values
+    total = np.zeros(values.shape[2])
+    error = 0.0
     for _ in range(_MAX_HALVINGS):
         length /= 2
         left = np.concatenate([left, left + length])
         halves = length * weights @ integrand(left, length)
         change = np.abs(halves.reshape(2, *coarse.shape).sum(axis=0) - coarse).max(axis=1)
-        open_ = np.tile(change > _TOLERANCE * size, 2)
-        total += halves[~open_].sum(axis=0)
-        left, coarse, doubt = left[open_], halves[open_], change.sum()
+        unsettled = np.tile(change > _TOLERANCE * size, 2)
+        total += halves[~unsettled].sum(axis=0)
+        left = left[unsettled]
+        coarse = halves[unsettled]
+        error = change.sum()
         if not len(left) or coarse.size * _NODES > _MAX_VALUES:
             break
-    if len(left) and doubt > 1e-6 * size:
-        message = f"the activation is too rough to integrate well: error about {doubt:.1e}"
+    if len(left) and error > 1e-6 * size:
+        message = f"the activation is too rough to integrate well: error about {error:.1e}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     total += coarse.sum(axis=0)
     return np.where(np.abs(total) > 10 * _TOLERANCE * size, total, 0.0)

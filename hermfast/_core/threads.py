@@ -80,7 +80,8 @@ def run_jobs(
 
 def _take_turn(job: Job) -> tuple[Job | None, int]:
     """Work for a moment. Returns the job if it is unfinished, and the work done."""
-    deadline, work = time.perf_counter() + _TURN_SECONDS, 0
+    deadline = time.perf_counter() + _TURN_SECONDS
+    work = 0
     for size in job:
         work += size
         if time.perf_counter() > deadline:

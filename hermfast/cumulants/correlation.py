@@ -31,7 +31,8 @@ def latent_correlation(coef: Array, target: Array) -> Array:
 
 def closest_latent_correlation(points: Array, target: Array) -> tuple[Array, Array]:
     """The matrix for orthonormal coefficients (units, degree), and which pairs it solves."""
-    latent, solved = np.empty(target.shape), np.empty(target.shape, bool)
+    latent = np.empty(target.shape)
+    solved = np.empty(target.shape, bool)
     latent_correlations(latent, solved, np.array(points, order="C"), np.array(target, order="C"))
     return latent, solved
 
@@ -41,7 +42,8 @@ def _touching_root(excess: Polynomial, i: int, j: int) -> float:
     candidates = np.clip(
         np.concatenate([excess.roots(), excess.deriv().roots(), [-1, 1]]).real, -1, 1
     )
-    values, target = excess(candidates), -excess.coef[0]
+    values = excess(candidates)
+    target = -excess.coef[0]
     if not (hits := np.abs(values) < 1e-10).any():
         raise OutOfReachError(
             f"correlation[{i}, {j}] = {target:g} is out of reach for these marginals: "

@@ -26,7 +26,8 @@ def check_size(order: int, degree: int, units: int) -> None:
         raise ValueError(
             f"order {order} with dependent units needs a degree up to {MAX_DEGREE}, got {degree}"
         )
-    if units > (limit := most_units(order, degree)):
+    limit = most_units(order, degree)
+    if units > limit:
         raise ValueError(
             f"order {order} at degree {degree} takes at most {limit} dependent units, and this "
             f"direction involves {units}; use hermfast.cumulants.estimate on samples instead"
@@ -44,7 +45,8 @@ def most_units(order: int, degree: int) -> int:
 
 def cumulant(order: int, derivatives: Array, kernel: Array) -> float:
     """κ_3 or κ_4, with derivatives[k, i] = E σ_i^(k) and kernel = K."""
-    degree, pairs = len(derivatives) - 1, list(combinations(range(order), 2))
+    degree = len(derivatives) - 1
+    pairs = list(combinations(range(order), 2))
     powers = [np.ones_like(kernel)]
     for _ in range(degree):
         powers.append(powers[-1] * kernel)
@@ -60,12 +62,14 @@ def cumulant(order: int, derivatives: Array, kernel: Array) -> float:
 
 
 def _triangle(vertices: list[Array], edges: list[Array]) -> float:
-    (u, v, w), (uv, uw, vw) = vertices, edges
+    u, v, w = vertices
+    uv, uw, vw = edges
     return u @ (((uv * v) @ vw) * uw) @ w
 
 
 def _tetrahedron(vertices: list[Array], edges: list[Array], first_lines: int) -> float:
-    (t, u, v, w), (tu, tv, tw, uv, uw, vw) = vertices, edges
+    t, u, v, w = vertices
+    tu, tv, tw, uv, uw, vw = edges
     if first_lines == 0:  # t and u meet only through v and w, so each is one matrix product
         return v @ (((tv * t) @ tw) * ((uv * u) @ uw) * vw) @ w
     return sum(

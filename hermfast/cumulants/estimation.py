@@ -40,7 +40,8 @@ class Accumulator:
             None if direction is None else parameter("direction", direction, (1,), "(dim,)")
         )
         self._shape: tuple[int, ...] | None = None
-        self._centres, self._sums = np.zeros(0), np.zeros((0, self._terms))
+        self._centres = np.zeros(0)
+        self._sums = np.zeros((0, self._terms))
 
     @property
     def count(self) -> int:
@@ -56,7 +57,8 @@ class Accumulator:
         shape = rows.shape[1:] if self._direction is None else ()
         self._check_shape("x", shape)
         dtype = precision_of(rows)
-        centres, sums = np.zeros(math.prod(shape)), np.zeros((math.prod(shape), self._terms))
+        centres = np.zeros(math.prod(shape))
+        sums = np.zeros((math.prod(shape), self._terms))
         for span in spans(0, len(rows), max(_MIN_TILE_ROWS, tile_rows(math.prod(rows.shape[1:])))):
             tile = CPU.finite_tile("x", rows[span], dtype, span.start)
             if self._direction is not None:
@@ -78,7 +80,8 @@ class Accumulator:
 
     def cumulants(self) -> Array:
         """(order, ...): the unbiased k-statistics to order 4, and the sample's cumulants beyond."""
-        n, moments = float(self.count), self._central_moments()[: self._order + 1]
+        n = float(self.count)
+        moments = self._central_moments()[: self._order + 1]
         k = cumulants_of(moments)
         k[1] = self._centres + self._sums[:, 1] / n
         if self._order >= 2:
@@ -96,7 +99,8 @@ class Accumulator:
         """
         if self._terms <= 2 * self._order:
             raise ValueError("standard_errors needs an Accumulator made with errors=True")
-        moments, order = self._central_moments(), self._order
+        moments = self._central_moments()
+        order = self._order
         # A sample at distance d from the mean moves log M(t) by (exp(td) − M(t)) / M(t).
         inverse = [np.ones_like(moments[0])]
         for n in range(1, order):
@@ -132,7 +136,8 @@ class Accumulator:
             return k[order - 1] / k[1] ** (order / 2)
 
     def _central_moments(self) -> Array:
-        if self.count < (needed := min(self._order, 4)):
+        needed = min(self._order, 4)
+        if self.count < needed:
             raise ValueError(
                 f"order {self._order} needs at least {needed} samples, got {self.count}"
             )
@@ -155,7 +160,9 @@ class Accumulator:
 
     def _absorb(self, shape: tuple[int, ...], centres: Array, sums: Array) -> Self:
         if self._shape is None:
-            self._shape, self._centres, self._sums = shape, centres.copy(), sums.copy()
+            self._shape = shape
+            self._centres = centres.copy()
+            self._sums = sums.copy()
         else:
             power_sums.merge(self._centres, self._sums, centres, sums)
         return self

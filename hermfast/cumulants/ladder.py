@@ -19,10 +19,10 @@ def rung(coef: Array, order: int, degree: int) -> Array:
     if order <= 2 or variance == 0:
         point = np.eye(degree)[0]
     else:
-        own = np.zeros(degree)
-        own[: len(coef) - 1] = coef[1 : degree + 1]
+        source = np.zeros(degree)
+        source[: len(coef) - 1] = coef[1 : degree + 1]
         point = _nearest(
-            standard_moments(cumulants[:, None])[0], own * norms(degree) / variance**0.5
+            standard_moments(cumulants[:, None])[0], source * norms(degree) / variance**0.5
         )
     series = to_coef(point[None], mean, variance)[0]
     if len(coef) > 1 and coef[1] < 0:  # follow the source's latent, so that their samples pair
@@ -30,13 +30,16 @@ def rung(coef: Array, order: int, degree: int) -> Array:
     return series
 
 
-def _nearest(moments: Array, own: Array) -> Array:
-    """``own`` is the source series, cut to this degree: a good start, and often a solution."""
-    degree, order = len(own), len(moments) + 2
+def _nearest(moments: Array, source: Array) -> Array:
+    """``source`` is the source's series, cut to this degree: a good start, and often a solution."""
+    degree = len(source)
+    order = len(moments) + 2
     ideal = moments_of(np.append(cumulants_of(np.array([1, 0, *moments])), 0))[2:]
-    if degree >= len(ideal) and len(found := search.solutions(ideal, degree, own)):
-        return found[0]
-    ends = [search.extreme(moments, degree, sign, own) for sign in (-1, 1)]
+    if degree >= len(ideal):
+        solutions = search.solutions(ideal, degree, source)
+        if len(solutions):
+            return solutions[0]
+    ends = [search.extreme(moments, degree, sign, source) for sign in (-1, 1)]
     reached = [point for point in ends if point is not None]
     if not reached:
         raise_out_of_reach(moments, degree, "")

@@ -41,7 +41,8 @@ def _starts(degree: int) -> Array:
 
 def converge(starts: Array, moments: Array) -> Array:
     """Newton's method from each start, to its own row of moments or to shared ones; NaN if lost."""
-    points, degree = np.array(starts, order="C"), starts.shape[1]
+    points = np.array(starts, order="C")
+    degree = starts.shape[1]
     rows = np.array(np.broadcast_to(moments, (len(points), moments.shape[-1])), order="C")
     newton(points, rows, *_rule(degree, moments.shape[-1] + 1))
     points[np.abs(points) < _NOISE] = 0
@@ -57,27 +58,29 @@ def solutions(moments: Array, degree: int, hint: Array | None = None) -> Array:
 
     With more unknowns than equations they form a surface, and only its nearest point is returned.
     """
-    found = _feasible(moments, degree, hint)
-    if degree > len(moments) and len(found):
-        return _best(found, moments, lambda a: (-a[0], -np.eye(degree)[0]))[None]
-    close = np.abs(found[:, None] - found).max(axis=2, initial=0) < _SAME_ROOT
-    return found[~np.tril(close, -1).any(axis=1)]
+    feasible = _feasible(moments, degree, hint)
+    if degree > len(moments) and len(feasible):
+        return _best(feasible, moments, lambda a: (-a[0], -np.eye(degree)[0]))[None]
+    close = np.abs(feasible[:, None] - feasible).max(axis=2, initial=0) < _SAME_ROOT
+    return feasible[~np.tril(close, -1).any(axis=1)]
 
 
 def extreme(moments: Array, degree: int, sign: int, hint: Array | None = None) -> Array | None:
     """The point with these moments whose next one is highest (sign 1) or lowest (−1), if any."""
-    found, order = _feasible(moments, degree, hint), len(moments) + 2
-    if not len(found):
+    feasible = _feasible(moments, degree, hint)
+    order = len(moments) + 2
+    if not len(feasible):
         return None
     basis, weights = _rule(degree, order)
 
     def cost(a: Array) -> tuple[float, Array]:
         # On a logarithmic scale, since high moments span many orders of magnitude.
         x = basis @ a
-        value, gradient = weights @ x**order, order * (weights * x ** (order - 1)) @ basis
+        value = weights @ x**order
+        gradient = order * (weights * x ** (order - 1)) @ basis
         return -sign * np.arcsinh(value), -sign * gradient / np.hypot(1, value)
 
-    return _best(found, moments, cost)
+    return _best(feasible, moments, cost)
 
 
 def moment(point: Array, order: int) -> float:

@@ -26,7 +26,9 @@ def exact(coef: ArrayLike, order: int) -> Array:
     """
     series = trimmed(parameter("coef", coef, (1, 2), "(degree + 1,) or (units, degree + 1)")).T
     order = integer("order", order, 1, MAX_ORDER)
-    cumulants, slope, gamma = np.zeros((order, *series.shape[1:])), _derivative(series), series
+    cumulants = np.zeros((order, *series.shape[1:]))
+    slope = _derivative(series)
+    gamma = series
     with np.errstate(over="ignore", invalid="ignore"):
         for j in range(order):
             if not len(gamma):

@@ -16,7 +16,8 @@ from hermfast.cumulants.conversions import cumulants_of, moments_of
 from hermfast.cumulants.errors import ImpossibleCumulantsError, OutOfReachError
 from hermfast_kernels.types import Array
 
-MAX_TARGETS, MAX_DEGREE = 6, 9
+MAX_TARGETS = 6
+MAX_DEGREE = 9
 _NAMES = {3: "skewness", 4: "kurtosis", 5: "standardised κ5", 6: "standardised κ6"}
 
 
@@ -49,8 +50,10 @@ def solve(targets: ArrayLike, *, degree: int | None = None, root: int = 0) -> So
     (array([0.    , 0.9763, 0.1472, 0.0239]), True)
     """
     given = _checked(targets, (1, 2))
-    table, root = given.reshape(len(given), -1), integer("root", root)
-    degree, moments = _checked_degree(degree, len(table)), standard_moments(table)
+    table = given.reshape(len(given), -1)
+    root = integer("root", root)
+    degree = _checked_degree(degree, len(table))
+    moments = standard_moments(table)
     points = np.full((table.shape[1], degree), np.nan)
     identity = np.broadcast_to(np.eye(degree)[0], points.shape)
     if root == 0 and degree == len(table) - 1 <= 3:
@@ -60,14 +63,17 @@ def solve(targets: ArrayLike, *, degree: int | None = None, root: int = 0) -> So
         points[(np.abs(points[:, 1:2]) > 0.9).any(axis=1)] = np.nan
     constant = table[1] == 0
     points[constant] = 0
-    found: dict[bytes, Array] = {}
+    solved: dict[bytes, Array] = {}
     for problem in np.flatnonzero(np.isnan(points[:, 0])).tolist():
-        place, row = f" (targets[:, {problem}])" * (given.ndim == 2), moments[problem]
-        if row.tobytes() not in found:
-            found[row.tobytes()] = _solutions(row, degree, place)
-        if root >= (count := len(found[row.tobytes()])):
+        place = f" (targets[:, {problem}])" if given.ndim == 2 else ""
+        row = moments[problem]
+        if row.tobytes() not in solved:
+            solved[row.tobytes()] = _solutions(row, degree, place)
+        solutions = solved[row.tobytes()]
+        count = len(solutions)
+        if root >= count:
             raise ValueError(f"root must be below {count}, the number found{place}, got {root}")
-        points[problem] = found[row.tobytes()][root]
+        points[problem] = solutions[root]
     return Solution(coef=to_coef(points, table[0], table[1]).reshape(*given.shape[1:], degree + 1))
 
 
@@ -83,7 +89,8 @@ def roots(targets: ArrayLike, *, degree: int | None = None) -> list[Solution]:
     given = _checked(targets, (1,))
     if given[1] == 0:
         return [solve(given, degree=degree)]
-    degree, (moments,) = _checked_degree(degree, len(given)), standard_moments(given[:, None])
+    degree = _checked_degree(degree, len(given))
+    (moments,) = standard_moments(given[:, None])
     return [Solution(coef=coef) for coef in to_coef(_solutions(moments, degree, ""), *given[:2])]
 
 
@@ -103,7 +110,8 @@ def standard_moments(table: Array) -> Array:
 
     Refuses cumulants that no distribution has. A constant gets a Gaussian's moments.
     """
-    variance, orders = table[1], np.arange(len(table) + 1)[:, None]
+    variance = table[1]
+    orders = np.arange(len(table) + 1)[:, None]
     _require(variance >= 0, lambda i: f"the variance is {variance[i]:g}")
     _require((variance > 0) | ~table[2:].any(axis=0), lambda _: "only a constant has variance 0")
     standard = np.zeros((len(table) + 1, table.shape[1]))
@@ -126,7 +134,8 @@ def standard_moments(table: Array) -> Array:
                 ),
             )
         if len(table) >= 5:
-            tilt, two_points = m[5] - m[3] * (1 + m[4]), slack <= 1e-12 * m[4]
+            tilt = m[5] - m[3] * (1 + m[4])
+            two_points = slack <= 1e-12 * m[4]
             agrees = np.abs(tilt) <= 1e-9 * m[4] ** 1.5
             _require(
                 ~two_points | agrees,
@@ -180,21 +189,21 @@ def _checked_degree(degree: int | None, count: int) -> int:
 def _require(holds: Array, reason: Callable[[int], str]) -> None:
     if not holds.all():
         problem = int(holds.argmin())
-        place = f" (targets[:, {problem}])" * (len(holds) > 1)
+        place = f" (targets[:, {problem}])" if len(holds) > 1 else ""
         raise ImpossibleCumulantsError(
             f"no distribution has these cumulants{place}: {reason(problem)}"
         )
 
 
 def _solutions(moments: Array, degree: int, place: str) -> Array:
-    found = search.solutions(moments, degree)
-    if not len(found) and len(moments) > 3:  # on the edge of a lower range, start from that edge
+    points = search.solutions(moments, degree)
+    if not len(points) and len(moments) > 3:  # on the edge of a lower range, start from that edge
         edges = (
             search.extreme(moments[:n], degree, s) for n in range(2, len(moments)) for s in (-1, 1)
         )
         if hints := [point for point in edges if point is not None]:
-            found = search.solutions(moments, degree, np.array(hints))
-    return found if len(found) else raise_out_of_reach(moments, degree, place)
+            points = search.solutions(moments, degree, np.array(hints))
+    return points if len(points) else raise_out_of_reach(moments, degree, place)
 
 
 def _next_range(moments: Array, degree: int) -> tuple[float, float] | None:

@@ -29,10 +29,10 @@ class Player:
     def __init__(self, matrix: Array, vector: Array) -> None:
         self.weights = np.concatenate([matrix.reshape(-1), vector])
         self.gradient, self._mean, self._square = np.zeros((3, len(self.weights)), matrix.dtype)
-        (self.matrix, self.vector), (self.matrix_gradient, self.vector_gradient) = (
-            (flat[: matrix.size].reshape(matrix.shape), flat[matrix.size :])
-            for flat in (self.weights, self.gradient)
-        )
+        self.matrix = self.weights[: matrix.size].reshape(matrix.shape)
+        self.vector = self.weights[matrix.size :]
+        self.matrix_gradient = self.gradient[: matrix.size].reshape(matrix.shape)
+        self.vector_gradient = self.gradient[matrix.size :]
         self._steps = 0
         self._start = self.weights.copy()
 
@@ -41,8 +41,10 @@ class Player:
         return {"steps": self._steps, **{name: values.copy() for name, values in arrays.items()}}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.weights[:], self._mean[:] = state["weights"], state["mean"]
-        self._square[:], self._steps = state["square"], state["steps"]
+        self.weights[:] = state["weights"]
+        self._mean[:] = state["mean"]
+        self._square[:] = state["square"]
+        self._steps = state["steps"]
 
     def step(self, lr: float) -> None:
         self._steps += 1
@@ -65,7 +67,8 @@ def generate(generator: Player, z: Array, out: Array) -> None:
 
 def discriminator_gradient(discriminator: Player, x: Array) -> None:
     """Of −mean log D(real) − mean log(1 − D(fake)); x holds the real rows, then as many fakes."""
-    hidden, batch = x @ discriminator.matrix.T, len(x) // 2
+    hidden = x @ discriminator.matrix.T
+    batch = len(x) // 2
     kernels.judge(hidden, batch, batch, discriminator.vector, discriminator.vector_gradient)
     np.matmul(hidden.T, x, out=discriminator.matrix_gradient)
 
@@ -104,18 +107,24 @@ def fit_gan(
     >>> fit_gan(np.eye(4), latents=2, epochs=1, rng=0).sample(3, rng=0).shape
     (3, 4)
     """
-    rows, key = host_samples(x), Key.from_rng(rng)
-    latents, width = integer("latents", latents, 1), integer("width", width, 1)
-    epochs, batch_size = integer("epochs", epochs), integer("batch_size", batch_size, 1)
-    lr, (count, dim) = number("lr", lr, 0), rows.shape
+    rows = host_samples(x)
+    key = Key.from_rng(rng)
+    latents = integer("latents", latents, 1)
+    width = integer("width", width, 1)
+    epochs = integer("epochs", epochs)
+    batch_size = integer("batch_size", batch_size, 1)
+    lr = number("lr", lr, 0)
+    count, dim = rows.shape
     one_of("init", init, ("literal", "bias"))
     # Each weight has a gradient and Adam's two averages; an epoch's latents are drawn at once.
     check_memory(f"latents {latents:,}", 4 * latents * (6 * dim + count))
     check_memory(f"width {width:,}", 4 * width * (6 * dim + 2 * min(batch_size, count)))
-    offset, scale = np.zeros(dim), np.ones(dim)
+    offset = np.zeros(dim)
+    scale = np.ones(dim)
     if np.abs(rows).max() > 1:
         low, high = rows.min(axis=0) / 2.0, rows.max(axis=0) / 2.0
-        offset, scale = high + low, high - low
+        offset = high + low
+        scale = high - low
         rows = (rows - offset) / np.where(scale > 0, scale, 1)
     data = Dataset(rows.astype(np.float32), np.zeros(count, np.float32))
 
@@ -128,7 +137,9 @@ def fit_gan(
         second.W, np.concatenate([second.b, second.a, [second.c]], dtype=np.float32)
     )
 
-    players, keeper, done = {"generator": generator, "discriminator": discriminator}, None, 0
+    players = {"generator": generator, "discriminator": discriminator}
+    keeper = None
+    done = 0
     if checkpoint is not None:
         sizes = {"latents": latents, "width": width, "batch_size": batch_size}
         settings = {"key": repr(key), "learner": "fit_gan", "lr": lr, "init": init, **sizes}
@@ -139,7 +150,8 @@ def fit_gan(
         )
         keeper = Keeper(checkpoint, identity)
     if keeper and keeper.state:
-        if (done := keeper.state["epochs"]) > epochs:
+        done = keeper.state["epochs"]
+        if done > epochs:
             keeper.refuse(f"it is at epoch {done} already, and epochs is {epochs}")
         for name, player in players.items():
             player.restore(keeper.state[name])
@@ -164,15 +176,19 @@ def _train_epoch(
     batch_size: int,
     lr: float,
 ) -> None:
-    count, dim, latents = len(data), data.dim, len(generator.matrix[0])
+    count = len(data)
+    dim = data.dim
+    latents = len(generator.matrix[0])
     both = np.empty((2 * min(batch_size, count), dim), np.float32)
-    real, z = np.empty((count, dim), np.float32), np.empty((count, latents), np.float32)
+    real = np.empty((count, dim), np.float32)
+    z = np.empty((count, latents), np.float32)
     data.fill(real, np.empty(count, np.float32), key, epoch * count)
     key.substream(3).fill_normal(z, epoch * count)
     with np.errstate(all="ignore"):
         for span in spans(0, count, batch_size):
             size = span.stop - span.start
-            both[:size], fake = real[span], both[size : 2 * size]
+            both[:size] = real[span]
+            fake = both[size : 2 * size]
             generate(generator, z[span], fake)
             discriminator_gradient(discriminator, both[: 2 * size])
             discriminator.step(lr)

@@ -29,10 +29,10 @@ class Tally:
 
     def add(self, weights: Array, steps: Array) -> None:
         """Try each row of the exact ``steps``, (count, *weights.shape), on the float32 weights."""
-        kept = (weights + steps).astype(np.float32).astype(float) - weights
-        errors = steps - kept
+        taken = (weights + steps).astype(np.float32).astype(float) - weights
+        errors = steps - taken
         self._length += float(np.abs(steps).sum())
-        self._vanished_length += float(np.abs(steps[kept == 0]).sum())
+        self._vanished_length += float(np.abs(steps[taken == 0]).sum())
         self._error_length += float(np.abs(errors).sum())
         self._errors += errors.sum(axis=0)
 

@@ -117,7 +117,8 @@ def labelled_on(panels: Sequence[Axes]) -> list[Any]:
 def filter_sheet(axes: Axes, filters: Array, columns: int = 8) -> None:
     """Show (count, height, width) filters in a grid, each on its own scale with zero as grey."""
     sizes = np.abs(filters).max(axis=(1, 2), keepdims=True)
-    rows, scaled = math.ceil(len(filters) / columns), filters / np.where(sizes > 0, sizes, 1)
+    rows = math.ceil(len(filters) / columns)
+    scaled = filters / np.where(sizes > 0, sizes, 1)
     gaps = (0, rows * columns - len(filters)), (1, 1), (1, 1)
     framed = np.pad(scaled, gaps, constant_values=np.nan)
     sheet = np.vstack([np.hstack(list(row)) for row in np.split(framed, rows)])

@@ -78,7 +78,8 @@ def trajectory(
     """
     from scipy.integrate import solve_ivp
 
-    reduced, times = reduction(source), parameter("at", at, (1,), "(time,)")
+    reduced = reduction(source)
+    times = parameter("at", at, (1,), "(time,)")
     field = _field(source, reduced, contrast, lr, smoothing, expansion)
     m = coordinates(reduced, "init_overlap", init_overlap)
     if m.size != reduced.rank or times.min() < 0:
@@ -88,7 +89,8 @@ def trajectory(
         return 1 + 1e-6 - m @ m
 
     outside.terminal = True  # type: ignore[attr-defined]
-    span, options = (0, max(times.max(), 1)), {"rtol": 1e-7, "atol": 1e-11, "dense_output": True}
+    span = (0, max(times.max(), 1))
+    options = {"rtol": 1e-7, "atol": 1e-11, "dense_output": True}
     path = solve_ivp(lambda _, m: field(m), span, m.reshape(-1), "LSODA", events=outside, **options)
     points = np.where(times <= path.t[-1], path.sol(np.minimum(times, path.t[-1])), np.nan).T
     return overlaps(reduced, points).reshape(len(times), -1)
@@ -111,10 +113,12 @@ def fastica_overlap(
     >>> round(float(fastica_overlap(hf.SpikedCumulant(10**4, snr=15), "he4", 1e16)), 2)
     0.34
     """
-    objective, (z, weights) = Objective(contrast), split_rule()
+    objective = Objective(contrast)
+    z, weights = split_rule()
     signal, order = _leading_term(model, objective)
     m = model.dim**-0.5 if init_overlap is None else number("init_overlap", init_overlap, -1, 1)
-    if not ((samples := real_array("n", n).astype(float)) > 0).all():
+    samples = real_array("n", n).astype(float)
+    if not (samples > 0).all():
         raise ValueError(f"n must be positive, got {samples.min():g}")
     q = samples * (signal * m ** (order - 1)) ** 2 / (weights @ objective.slope(z) ** 2)
     return (q + 1) / (q + model.dim)
@@ -133,7 +137,8 @@ def _leading_term(model: Any, objective: Objective) -> tuple[float, int]:
 def _field(
     source: Any, reduced: Reduction, contrast: Any, lr: float, smoothing: float, expansion: bool
 ) -> Field:
-    objective, lr = Objective(contrast), number("lr", lr, 0)
+    objective = Objective(contrast)
+    lr = number("lr", lr, 0)
     if not flag("expansion", expansion):
         return lambda m: (
             -lr * _gradient(reduced, objective, m, smoothing)
@@ -162,7 +167,8 @@ def _field(
 def _gradient(reduced: Reduction, objective: Objective, m: Array, smoothing: float) -> Array:
     """The planted coordinates of the loss's spherical gradient, E[Φ′ (y − s m)]."""
     if smoothing:  # by the chain rule, through the plain loss at each smoothed point
-        rest, total = max(1 - m @ m, 0), np.zeros(1)
+        rest = max(1 - m @ m, 0)
+        total = np.zeros(1)
         for point, weight, zeta in zip(
             *smoothed_points(reduced, objective, m, smoothing), strict=True
         ):
@@ -179,11 +185,13 @@ def _gradient(reduced: Reduction, objective: Objective, m: Array, smoothing: flo
 
 def _noise(reduced: Reduction, objective: Objective, m: Array, smoothing: float) -> float:
     """E[Φ′² r²], with r² taken as χ² of dim − 1 degrees of freedom, independent of s."""
-    parts, freedom = list(projections(reduced, m)), reduced.dim - 1
+    parts = list(projections(reduced, m))
+    freedom = reduced.dim - 1
     if not smoothing:
         return freedom * sum((np.abs(p.weights) * objective.slope(p.s) ** 2).sum() for p in parts)
     # Smoothing makes Φ′ sensitive to r. Wilson and Hilferty's cube of a normal stands in for χ².
-    (z, weights), total = hermite.quadrature(7), 0.0
+    z, weights = hermite.quadrature(7)
+    total = 0.0
     cubes = np.maximum(1 - 2 / (9 * freedom) + z * np.sqrt(2 / (9 * freedom)), 0.01) ** 3
     nodes = smoothing_nodes(objective, reduced.dim, smoothing)
     for r, weight in zip(np.sqrt(freedom * cubes), weights, strict=True):

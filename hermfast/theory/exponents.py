@@ -55,7 +55,8 @@ def generative_exponent(link: Link) -> int:
     if not isinstance(link, str) and not callable(link):
         function = partial(hermeval, c=parameter("link", link, (1,), "(degree + 1,)"))
     values = hermite.activation_values(function, ndtri(np.linspace(0.001, 0.999, 999)))
-    centres, width = np.quantile(values, np.linspace(0.05, 0.95, 7)), values.std() or 1
+    centres = np.quantile(values, np.linspace(0.05, 0.95, 7))
+    width = values.std() or 1
 
     def terms(z: Array) -> Array:
         steps = np.tanh((hermite.activation_values(function, z)[:, None] - centres) / width)

@@ -33,7 +33,8 @@ def likelihood_ratio(model: SpikedCumulant, t: ArrayLike) -> Any:
     """
     from scipy.special import logsumexp
 
-    law, points = spiked_law(model), real_array("t", t).astype(float)
+    law = spiked_law(model)
+    points = real_array("t", t).astype(float)
     noise = law.noise[0, 0]
     # The trapezoid rule, with steps well below the width of the noise, which may be narrow.
     z = (
@@ -41,7 +42,8 @@ def likelihood_ratio(model: SpikedCumulant, t: ArrayLike) -> Any:
         if law.latent.kind == SIGN
         else np.arange(-12, 12, max(noise, 0.01) / 200)
     )
-    centres, weights = law.strength[0] * law.latent(z), -z * z / 2 - logsumexp(-z * z / 2)
+    centres = law.strength[0] * law.latent(z)
+    weights = -z * z / 2 - logsumexp(-z * z / 2)
     logs = [logsumexp(weights - ((p - centres) / noise) ** 2 / 2) for p in points.reshape(-1)]
     return (np.exp(np.reshape(logs, points.shape) + points**2 / 2) / noise)[()]
 
@@ -53,7 +55,8 @@ def likelihood_coefficients(model: SpikedCumulant, degree: int) -> Array:
     >>> likelihood_coefficients(hf.SpikedCumulant(2, snr=1), 6).round(9)
     array([ 1. ,  0. ,  0. ,  0. , -0.5,  0. ,  2. ])
     """
-    law, degree = spiked_law(model), integer("degree", degree, 0, _MAX_DEGREE)
+    law = spiked_law(model)
+    degree = integer("degree", degree, 0, _MAX_DEGREE)
     z, weights = split_rule()
     terms = weights[:, None] * hermite.vander(law.latent(z), degree)
     means = terms.sum(axis=0)
@@ -78,7 +81,9 @@ def low_degree_norm(
     from scipy.special import factorial
     from scipy.stats import binom
 
-    coefficients, n, dim = likelihood_coefficients(model, degree), number("n", n, 0), model.dim
+    coefficients = likelihood_coefficients(model, degree)
+    n = number("n", n, 0)
+    dim = model.dim
     orders = np.arange(len(coefficients))
     # t is scaled by 1/√dim, the size of q, so that the terms stay in range.
     f = coefficients**2 / factorial(orders) * float(dim) ** (-orders / 2)

@@ -30,7 +30,8 @@ def population_loss(
     >>> population_loss(hf.SpikedCumulant(64, snr=1), "he4", [0.5, 1]).round(9)  # κ₄ m⁴
     array([-0.03125, -0.5    ])
     """
-    reduced, objective = reduction(source), Objective(contrast)
+    reduced = reduction(source)
+    objective = Objective(contrast)
     points = coordinates(reduced, "overlap", overlap)
 
     def loss(m: Array) -> float:
@@ -78,8 +79,10 @@ def loss_coefficients(model: MixedCumulant, contrast: ContrastLike, degree: int 
         raise TypeError(f"model must be a MixedCumulant, got {type(model).__name__}")
     if model.rank != 1 or model.mean_norm or model.alignment:
         raise ValueError("model must have rank 1, mean_norm 0 and alignment 0")
-    degree, (z, weights) = integer("degree", degree, 1, 20), split_rule()
-    orders, moments = np.arange(degree + 1), Objective(contrast).moments(degree)
+    degree = integer("degree", degree, 1, 20)
+    z, weights = split_rule()
+    orders = np.arange(degree + 1)
+    moments = Objective(contrast).moments(degree)
     g = (np.sqrt(model.cov_snr) * z[:, None]) ** orders
     h = hermite.vander(model._law.latent(z), degree) * model._law.strength[-1] ** orders
     joint = (g.T * weights) @ h if model.correlated else np.outer(weights @ g, weights @ h)

@@ -42,8 +42,10 @@ def projections(reduced: Reduction, m: Array) -> Iterator[Projection]:
         factor = np.hstack([law.noise, law.loadings[:, 1:]])
         variance = max(1 - m @ m, 0) + (m @ factor) @ (m @ factor)
         middle = (centres @ m)[:, None]
-        kink, (nodes, weights) = np.clip(-middle / np.sqrt(variance), -_REACH, _REACH), _unit_rule()
-        below, above = kink + _REACH, _REACH - kink
+        kink = np.clip(-middle / np.sqrt(variance), -_REACH, _REACH)
+        nodes, weights = _unit_rule()
+        below = kink + _REACH
+        above = _REACH - kink
         noise = np.hstack([kink - below * nodes, kink + above * nodes])
         density = np.hstack([below * weights, above * weights]) * np.exp(-noise * noise / 2)
         density *= sign * latent_weights[:, None] / density.sum(axis=1, keepdims=True)
@@ -72,7 +74,8 @@ def direction_matrix(reduced: Reduction) -> Array:
 
 def coordinates(reduced: Reduction, name: str, overlap: Any) -> Array:
     """(..., direction), or (...) for a single direction, to (..., rank)."""
-    matrix, given = direction_matrix(reduced), real_array(name, overlap).astype(float)
+    matrix = direction_matrix(reduced)
+    given = real_array(name, overlap).astype(float)
     if len(matrix) == 1:
         given = given[..., None]
     if given.shape[-1:] != (len(matrix),):

@@ -5,7 +5,7 @@ from hermfast.plotting import curves
 
 NG, GE = "non-gaussian", "gaussian-equivalent"
 # For each panel: the final NG and GE losses, and the range in which the curves part. They guard
-# against change; `hermfast run hermite-synthetic` prints what they pin, to within the tolerances.
+# against change; `hermfast run hermite-synthetic --set replicas=2` prints what they pin.
 PINNED = [
     (0.0054, 0.0054, None),
     (0.0072, 0.0135, (5_000, 25_000)),

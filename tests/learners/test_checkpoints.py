@@ -79,8 +79,8 @@ def test_no_data_are_replayed_and_the_same_networks_can_go_on(path):
     ("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
 def test_a_signal_saves_without_waiting_for_the_timer(number, raised, path, monkeypatch):
-    monkeypatch.setattr("hermfast.learners.loop.resuming._LEG_SECONDS", 0)
-    monkeypatch.setattr("hermfast.learners.loop.resuming._LEG_PER_COPY", 0)
+    monkeypatch.setattr("hermfast.learners.loop.resuming._SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr("hermfast.learners.loop.resuming._TRAINING_PER_COPY", 0)
     previous = (
         signal.signal(signal.SIGINT, signal.default_int_handler),
         signal.signal(signal.SIGTERM, signal.SIG_DFL),

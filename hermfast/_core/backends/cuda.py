@@ -34,7 +34,8 @@ class Cuda(Backend):
         return self.name, gpu.runtime().device_id()
 
     def check_room(self, what: str, values: int, dtype: Any) -> None:
-        if (size := values * np.dtype(dtype).itemsize) > _WORTH_CHECKING:
+        size = values * np.dtype(dtype).itemsize
+        if size > _WORTH_CHECKING:
             gpu.check_room(what, size)
 
     def kernel_input(self, array: Array, dtype: np.dtype) -> Array:

@@ -28,9 +28,11 @@ except ImportError:
 
 if TYPE_CHECKING or base is None:
     Estimator = _Standalone
-    ConvergenceWarning, NotFittedError = UserWarning, ValueError
+    ConvergenceWarning = UserWarning
+    NotFittedError = ValueError
 else:
-    ConvergenceWarning, NotFittedError = exceptions.ConvergenceWarning, exceptions.NotFittedError
+    ConvergenceWarning = exceptions.ConvergenceWarning
+    NotFittedError = exceptions.NotFittedError
 
     class Estimator(
         base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, base.BaseEstimator

@@ -79,9 +79,16 @@ class FastICA(conventions.Estimator):
         threads: int | None = None,
         progress: bool | None = None,
     ) -> None:
-        self.n_components, self.algorithm, self.whiten = n_components, algorithm, whiten
-        self.fun, self.fun_args, self.max_iter, self.tol = fun, fun_args, max_iter, tol
-        self.w_init, self.whiten_solver, self.random_state = w_init, whiten_solver, random_state
+        self.n_components = n_components
+        self.algorithm = algorithm
+        self.whiten = whiten
+        self.fun = fun
+        self.fun_args = fun_args
+        self.max_iter = max_iter
+        self.tol = tol
+        self.w_init = w_init
+        self.whiten_solver = whiten_solver
+        self.random_state = random_state
         self.threads = threads
         self.progress = progress
 
@@ -89,7 +96,8 @@ class FastICA(conventions.Estimator):
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         """Find the components of X, (rows, dim). ``y`` is ignored."""
         solve = _ALGORITHMS[one_of("algorithm", self.algorithm, _ALGORITHMS)]
-        tol, max_iter = number("tol", self.tol, 0), integer("max_iter", self.max_iter, 1)
+        tol = number("tol", self.tol, 0)
+        max_iter = integer("max_iter", self.max_iter, 1)
         x = self._rows(X, fitting=True)
         delay = 0 if self.progress else _QUIET_SECONDS
         with progress_bar(self.progress, desc="FastICA", total=max_iter, delay=delay) as bar:
@@ -106,8 +114,11 @@ class FastICA(conventions.Estimator):
         self.mixing_ = ((solution.unmixing @ colouring).T / scale).astype(x.dtype)
         self.mean_ = mean.astype(x.dtype)
         self.whitening_ = (whitening * (1 if rank is None else shrink)).astype(x.dtype)
-        self.n_iter_, self.converged_, self.rank_ = solution.iterations, solution.converged, rank
-        self.n_features_in_, self._n_features_out = x.shape[1], len(whitening)
+        self.n_iter_ = solution.iterations
+        self.converged_ = solution.converged
+        self.rank_ = rank
+        self.n_features_in_ = x.shape[1]
+        self._n_features_out = len(whitening)
         if not solution.converged:
             message = f"FastICA did not converge in {max_iter} iterations; raise max_iter or tol"
             warnings.warn(message, conventions.ConvergenceWarning, stacklevel=3)
@@ -149,7 +160,8 @@ class FastICA(conventions.Estimator):
 
     def _whitening(self, x: Array) -> tuple[Axes, int | None]:
         """The axes that are kept, and the rank."""
-        solver, dim = one_of("whiten_solver", self.whiten_solver, ("svd", "eigh")), x.shape[1]
+        solver = one_of("whiten_solver", self.whiten_solver, ("svd", "eigh"))
+        dim = x.shape[1]
         wanted = (
             None if self.n_components is None else integer("n_components", self.n_components, 1)
         )
@@ -180,7 +192,8 @@ class FastICA(conventions.Estimator):
                     f"w_init must have shape {(count, count)}, got shape {start.shape}"
                 )
             return start
-        state, start = self.random_state, np.empty((count, count))
+        state = self.random_state
+        start = np.empty((count, count))
         if isinstance(state, int | np.integer):
             state = np.random.RandomState(integer("random_state", state, 0, 2**32 - 1))
         if state is None or isinstance(state, np.random.RandomState):
@@ -189,7 +202,9 @@ class FastICA(conventions.Estimator):
         return start
 
     def _step(self, x: Array) -> fixed_point.Step:
-        fun, options, backend = self.fun, dict(self.fun_args or {}), backend_of(x)
+        fun = self.fun
+        options = dict(self.fun_args or {})
+        backend = backend_of(x)
         if callable(fun):
 
             def unfused(W: Array) -> Array:
@@ -217,10 +232,8 @@ def _affine(x: Array, mean: Array, matrix: Array) -> Array:
     """(x − mean) matrixᵀ, with no second copy of x."""
     backend = backend_of(x)
     out = backend.empty((len(x), len(matrix)), x.dtype)
-    centre, transposed = (
-        backend.kernel_input(mean, x.dtype),
-        backend.kernel_input(matrix.T, x.dtype),
-    )
+    centre = backend.kernel_input(mean, x.dtype)
+    transposed = backend.kernel_input(matrix.T, x.dtype)
     for span in spans(0, len(x), backend.tile_scale * tile_rows(x.shape[1])):
         out[span] = (x[span] - centre) @ transposed
     return out

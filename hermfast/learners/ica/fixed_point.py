@@ -27,7 +27,8 @@ class Solution(NamedTuple):
 def fused_step(x: Array, objective: Objective, threads: int) -> Step:
     """For contiguous x, (rows, dim), on either device. The threads change no bit of it."""
     backend = backend_of(x)
-    contrast, kernels = objective.for_kernels(backend, x.dtype), backend.ica
+    contrast = objective.for_kernels(backend, x.dtype)
+    kernels = backend.ica
     tile = backend.tile_scale * tile_rows(x.shape[1])
     parts = list(spans(0, len(x), max(tile, -(-len(x) // _PARTS))))
 

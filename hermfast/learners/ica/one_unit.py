@@ -30,7 +30,7 @@ from hermfast.models.base import Model, Task
 from hermfast.models.classification import Unlabelled
 from hermfast.models.reduction import Projected
 from hermfast.result import Result
-from hermfast_kernels.scalar.contrasts import RELU
+from hermfast_kernels.scalar import contrasts
 from hermfast_kernels.types import Array
 
 
@@ -50,7 +50,9 @@ class _OneUnitEngine(SphereEngine):
 
     def __init__(self, space: Space, keys: list[Key], states: Array, request: _Request) -> None:
         super().__init__(space, keys, states)
-        self._request, self.samples_per_step, self.step_work = request, request.n, request.n
+        self._request = request
+        self.samples_per_step = request.n
+        self.step_work = request.n
         self._contrast = request.objective.for_kernels(request.backend, request.dtype)
         self._axes: dict[int, Axes] = {}
         self._dependence: Dependence | None = None
@@ -64,20 +66,28 @@ class _OneUnitEngine(SphereEngine):
             warnings.warn(message, stacklevel=4)
 
     def _iterate(self, r: int, last: int) -> Job:
-        backend, dtype, reduced = self._request.backend, self._request.dtype, self.space.reduced
+        backend = self._request.backend
+        dtype = self._request.dtype
+        reduced = self.space.reduced
         for step in range(self.step, last):
-            data, w = self._data(r, step), self.states[r]
+            data = self._data(r, step)
+            w = self.states[r]
             if reduced:  # a sample's ξ, the coordinate along the rest of w, is its last column
                 w = np.append(w, np.sqrt(max(1 - w @ w, 0)))
             axes = self._whitening(r, data)
-            moments, curvature, power = np.zeros(len(w)), 0.0, 0.0
+            moments = np.zeros(len(w))
+            curvature = 0.0
+            power = 0.0
             if axes is not None:
                 w = w / np.linalg.norm(axes.colouring @ w)
             for x in tiles(data, backend, dtype):
                 if axes is not None:
                     x = backend.kernel_input(x - backend.kernel_input(axes.mean, dtype), dtype)
                 sums = backend.ica.one_unit_sums(x, w, self._contrast)
-                moments, curvature, power = moments + sums[0], curvature + sums[1], power + sums[2]
+                tile_moments, tile_curvature, tile_power = sums
+                moments = moments + tile_moments
+                curvature += tile_curvature
+                power += tile_power
                 yield len(x)
             with np.errstate(all="ignore"):
                 if axes is not None:
@@ -90,10 +100,11 @@ class _OneUnitEngine(SphereEngine):
             self.states[r] = moved[: self.space.size] / length
 
     def _data(self, r: int, step: int) -> Array | Replayed:
-        data, n, fresh = self._request[:3]
-        return (
-            Replayed(data, self.keys[r], step * n * fresh, n) if isinstance(data, Model) else data
-        )
+        request = self._request
+        if not isinstance(request.data, Model):
+            return request.data
+        first_row = step * request.n if request.fresh else 0
+        return Replayed(request.data, self.keys[r], first_row, request.n)
 
     def fingerprint(self) -> dict[str, Array]:
         return super().fingerprint() | self._request.objective.fingerprint()
@@ -103,14 +114,13 @@ class _OneUnitEngine(SphereEngine):
 
     def _data_digest(self) -> Array:
         data = self._request.data
-        return (
-            task_digest(Unlabelled(data), self._request.backend)
-            if isinstance(data, Model)
-            else digest(data)
-        )
+        if isinstance(data, Model):
+            return task_digest(Unlabelled(data), self._request.backend)
+        return digest(data)
 
     def _whitening(self, r: int, data: Array | Replayed) -> Axes | None:
-        request, slot = self._request, r if isinstance(data, Replayed) else 0
+        request = self._request
+        slot = r if isinstance(data, Replayed) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
             self._axes[slot] = principal_axes(tiles(data, request.backend, request.dtype), "eigh")
             if (dependence := near_dependence(self._axes[slot])) is not None:
@@ -167,9 +177,13 @@ def one_unit_ica(
     >>> np.abs(result.overlap[0, [0, -1], 0]).round(2)
     array([0.5, 1. ])
     """
-    steps, objective, key = integer("steps", steps), Objective(contrast), Key.from_rng(rng)
-    fresh, whiten, dtype = flag("fresh", fresh), flag("whiten", whiten), float_dtype(dtype)
-    if objective.kind == RELU:
+    steps = integer("steps", steps)
+    objective = Objective(contrast)
+    key = Key.from_rng(rng)
+    fresh = flag("fresh", fresh)
+    whiten = flag("whiten", whiten)
+    dtype = float_dtype(dtype)
+    if objective.kind == contrasts.RELU:
         raise ValueError("contrast must have a second derivative, which relu lacks")
     if isinstance(source, Task):
         raise TypeError(
@@ -184,22 +198,22 @@ def one_unit_ica(
         )
     data: Any
     if isinstance(source, Model):
-        data, backend, n = (
-            source,
-            choose_backend(device),
-            integer("n", n, 1, 2**62 // max(steps, 1)),
-        )
+        data = source
+        backend = choose_backend(device)
+        n = integer("n", n, 1, 2**62 // max(steps, 1))
         space = Space.of(source, engine, directions)
     else:
         if n is not None or fresh:
             raise ValueError("n and fresh are for a model; an array is used whole at each step")
         rows = inputs(source)
-        backend, n = choose_backend(device, rows), integer("the number of rows", len(rows), 1)
+        backend = choose_backend(device, rows)
+        n = integer("the number of rows", len(rows), 1)
         data = checked_rows("source", rows, backend)
         space = Space.of(SimpleNamespace(dim=rows.shape[1]), engine, directions)
         dtype = data.dtype
     if space.reduced:
-        data, dtype = Projected(space.reduced.laws[0]), np.dtype(float)
+        data = Projected(space.reduced.laws[0])
+        dtype = np.dtype(float)
     keys = replica_keys(key, replicas)
     states = space.starts(keys, init_overlap)
     if w_init is not None:

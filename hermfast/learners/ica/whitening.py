@@ -27,11 +27,14 @@ def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
 
     Each column is judged on its own scale, so the rank does not depend on units.
     """
-    count, origin, summary = 0, None, None
+    count = 0
+    origin = None
+    summary = None
     for tile in tiles:
         # A column of ones carries the mean. The origin keeps a large offset from cancelling.
         if origin is None:
-            origin, rounding = tile.mean(axis=0, dtype=float), float(np.finfo(tile.dtype).eps)
+            origin = tile.mean(axis=0, dtype=float)
+            rounding = float(np.finfo(tile.dtype).eps)
             origin = np.where((tile == tile[0]).all(axis=0), tile[0], origin)
         rows = np.concatenate([np.ones_like(tile[:, :1], float), tile - origin], axis=1)
         count += len(rows)
@@ -39,10 +42,12 @@ def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
             summary = rows.T @ rows + (0 if summary is None else summary)
         else:
             summary = np.linalg.qr(rows if summary is None else np.vstack([summary, rows]), "r")
-    table, origin = to_host(summary), to_host(origin)
+    table = to_host(summary)
+    origin = to_host(origin)
     if not np.isfinite(table).all():
         raise ValueError("the data are too large: their covariance overflows; rescale them")
-    shift, rest = table[0, 1:] / table[0, 0], table[1:, 1:]
+    shift = table[0, 1:] / table[0, 0]
+    rest = table[1:, 1:]
     if solver == "eigh":
         cov = rest / count - np.outer(shift, shift)
         spread = np.sqrt(np.maximum(np.diagonal(cov), 0))
@@ -55,19 +60,21 @@ def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
     noise[noise == 0] = 1
     if solver == "eigh":
         values, vectors = np.linalg.eigh(cov / np.outer(noise, noise))
-        sizes, axes = np.sqrt(np.maximum(values, 0)), vectors.T
+        sizes = np.sqrt(np.maximum(values, 0))
+        axes = vectors.T
     else:
         _, sizes, axes = np.linalg.svd(rest / noise / np.sqrt(count), full_matrices=False)
-    factor, kept = sizes[:, None] * axes * noise, sizes > 2
-    left, spreads, vectors = np.linalg.svd(factor[kept], full_matrices=False)
+    factor = sizes[:, None] * axes * noise
+    resolved = sizes > 2
+    left, spreads, vectors = np.linalg.svd(factor[resolved], full_matrices=False)
     whitening = vectors / spreads[:, None]
     # Beside far larger columns, a small one is not white unless each is weighed by its noise.
-    if not np.abs(factor[kept] @ whitening.T - left).max(initial=0) < 1e-9 or (
-        np.abs(factor[~kept] @ whitening.T).max(initial=0) > 1e-4
+    if not np.abs(factor[resolved] @ whitening.T - left).max(initial=0) < 1e-9 or (
+        np.abs(factor[~resolved] @ whitening.T).max(initial=0) > 1e-4
     ):
-        whitening = left.T @ (axes[kept] / sizes[kept, None]) / noise * (spread > 0)
+        whitening = left.T @ (axes[resolved] / sizes[resolved, None]) / noise * (spread > 0)
     signs = np.where(vectors[:, :1] < 0, -1, 1)  # scikit-learn's choice
-    return Axes(mean, signs * whitening, signs * left.T @ factor[kept])
+    return Axes(mean, signs * whitening, signs * left.T @ factor[resolved])
 
 
 class Dependence(NamedTuple):

@@ -36,8 +36,9 @@ class Checkpoint:
     >>> task = hf.Teacher(4, [[0, 1]], rng=0)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     for steps in (100, 200):  # the second call takes only the last 100
-    ...         net, kept = hf.TwoLayerNet(4, 8, rng=0), Checkpoint(f"{folder}/run.npz", every=600)
-    ...         run = hf.train(net, task, steps=steps, lr=0.1, at=[steps], rng=0, checkpoint=kept)
+    ...         net = hf.TwoLayerNet(4, 8, rng=0)
+    ...         file = Checkpoint(f"{folder}/run.npz", every=600)
+    ...         run = hf.train(net, task, steps=steps, lr=0.1, at=[steps], rng=0, checkpoint=file)
     >>> run.steps
     array([100, 200])
     """
@@ -47,7 +48,8 @@ class Checkpoint:
     def __init__(self, path: PathLike, *, every: float = EVERY) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be a path or a Checkpoint, got {path!r}")
-        self.path, self.every = Path(path), number("every", every, 0)
+        self.path = Path(path)
+        self.every = number("every", every, 0)
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, every={self.every:g})"
@@ -88,7 +90,8 @@ class Keeper:
 
     def update(self, state: dict[str, Any]) -> None:
         """``state`` must share no array that the run goes on changing."""
-        self.state, self._unsaved = state, True
+        self.state = state
+        self._unsaved = True
         if time.monotonic() - self._written >= self.every:
             self._write()
 

@@ -46,7 +46,8 @@ class Feed:
         self._tasks = tasks
         self._keys = keys
         self._ids = CUDA.kernel_input(np.array([key.replica for key in keys]), np.dtype(np.int64))
-        self._dtype, self._classes = dtype, self._stacked_classes(dtype)
+        self._dtype = dtype
+        self._classes = self._stacked_classes(dtype)
 
     def tiles(
         self, first: int, last: int, tile: int, alive: Array
@@ -55,7 +56,8 @@ class Feed:
 
         Refuses NaN and infinity in the replicas that the host vector ``alive`` flags just then.
         """
-        count, dim = len(self._tasks), self._tasks[0].dim
+        count = len(self._tasks)
+        dim = self._tasks[0].dim
         most = count * min(tile, last - first)
         inputs, labels = (CUDA.empty((most * n,), self._dtype) for n in (dim, 1))
         for span in spans(first, last, tile):
@@ -77,7 +79,8 @@ class Feed:
                     CUDA.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
 
     def _fill_together(self, x: Array, y: Array, start: int) -> None:
-        key, mixed = self._keys[0], len(self._classes) > 1
+        key = self._keys[0]
+        mixed = len(self._classes) > 1
         if mixed:
             words = CUDA.empty(y.shape, np.uint32)
             CUDA.sampling.words_replicas(
@@ -87,8 +90,9 @@ class Feed:
         else:
             y[...] = self._classes[0].label
         for label, tables in self._classes:
-            own, where = stream(with_part(key, class_part(label))), (y == label) if mixed else None
-            CUDA.sampling.sample_replicas(x, own, self._ids, start, tables, where)
+            class_stream = stream(with_part(key, class_part(label)))
+            where = (y == label) if mixed else None
+            CUDA.sampling.sample_replicas(x, class_stream, self._ids, start, tables, where)
 
     def _stacked_classes(self, dtype: np.dtype) -> list[_Class]:
         """Empty unless every replica's classes can be sampled by the fused kernel alone."""

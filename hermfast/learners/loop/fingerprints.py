@@ -21,7 +21,8 @@ def digest(values: Array) -> Array:
 
 def task_digest(task: Task, backend: Backend) -> Array:
     """From its first rows, which is all that can be asked of a user's source."""
-    x, y = backend.empty((_PROBE_ROWS, task.dim), float), backend.empty((_PROBE_ROWS,), float)
+    x = backend.empty((_PROBE_ROWS, task.dim), float)
+    y = backend.empty((_PROBE_ROWS,), float)
     task.fill(x, y, Key(0), 0)
     whole = [task.x, task.y] if isinstance(task, Dataset) else []
     return np.array([digest(values) / values.size**0.5 for values in (x, y, *whole)]).reshape(-1)

@@ -19,7 +19,8 @@ class Curves:
     """Everything measured, with leading axes (replica, time)."""
 
     def __init__(self, engine: Engine, times: Array) -> None:
-        self.times, self.shape = times, (len(engine.replica_ids), len(times))
+        self.times = times
+        self.shape = (len(engine.replica_ids), len(times))
         tests = len(engine.tests)
         self._check_room("the curves", tests * (tests + 6) + len(engine.directions))
         self.scores = Scores.unknown(self.shape, len(engine.tests))

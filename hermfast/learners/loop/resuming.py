@@ -18,12 +18,12 @@ from hermfast.learners.loop.engine import Engine
 from hermfast.learners.loop.recording import Curves
 from hermfast_kernels.types import Array
 
-_LEG_SECONDS = 1.0  # the state is copied this often, and so an interruption loses no more
-_LEG_PER_COPY = 50  # but copying gets no more than this share of the time
+_SNAPSHOT_SECONDS = 1.0  # the state is copied this often, so an interruption loses no more
+_TRAINING_PER_COPY = 50  # but training gets at least this many times the time of copying
 
 
 class Resumable:
-    """Cuts a run into legs, and hands the keeper the state between them.
+    """Stops a run about once a second, to hand the keeper a snapshot of its state.
 
     An interruption can come at any point, so what is saved is the last such state.
     """
@@ -33,8 +33,10 @@ class Resumable:
     ) -> None:
         self._engine = engine
         self._keeper = Keeper(checkpoint, _identity(engine, key, settings))
-        self._start, self._stride = engine.weight_digest(), 1
-        self._leg, self._remembered = min(_LEG_SECONDS, self._keeper.every), time.monotonic()
+        self._start = engine.weight_digest()
+        self._stride = 1
+        self._interval = min(_SNAPSHOT_SECONDS, self._keeper.every)
+        self._remembered = time.monotonic()
 
     def resume(self, steps: int, times: Array) -> Curves:
         """Put the engine where the checkpoint is, with the measurements made so far."""
@@ -44,7 +46,8 @@ class Resumable:
             self._keeper.refuse("it had other initial weights")
         if steps < state["step"]:
             self._keeper.refuse(f"it is at step {state['step']} already, and steps is {steps}")
-        self._start, earlier = state["start"], state["curves"]["times"]
+        self._start = state["start"]
+        earlier = state["curves"]["times"]
         self._restore(state)
         curves = Curves(self._engine, np.union1d(earlier, times[times >= state["step"]]))
         curves.restore(state["curves"])
@@ -64,20 +67,23 @@ class Resumable:
             )
 
     def stops(self, goal: int, curves: Curves) -> Iterator[int]:
-        """Steps up to ``goal``, about a leg apart. The caller advances to each."""
+        """Steps up to ``goal``, one snapshot apart. The caller advances to each."""
         while True:
-            if time.monotonic() - self._remembered >= self._leg / 2:
+            if time.monotonic() - self._remembered >= self._interval / 2:
                 self.remember(curves)
-            first, began = self._engine.step, time.monotonic()
-            yield (last := min(goal, first + self._stride))
-            pace = max(self._leg, 0.01) / max(time.monotonic() - began, 1e-6)
+            first = self._engine.step
+            began = time.monotonic()
+            last = min(goal, first + self._stride)
+            yield last
+            pace = max(self._interval, 0.01) / max(time.monotonic() - began, 1e-6)
             if pace < 1 or last - first == self._stride:
                 self._stride = max(1, int((last - first) * min(pace, 16)))
             if last == goal:
                 return
 
     def remember(self, curves: Curves) -> None:
-        engine, began = self._engine, time.monotonic()
+        engine = self._engine
+        began = time.monotonic()
         state = {
             "step": engine.step,
             "learners": engine.state(),
@@ -87,8 +93,8 @@ class Resumable:
             "start": self._start,
             "latest": engine.weight_digest(),
         }
-        copying = _LEG_PER_COPY * (time.monotonic() - began)
-        self._leg = min(max(_LEG_SECONDS, copying), self._keeper.every)
+        copying = _TRAINING_PER_COPY * (time.monotonic() - began)
+        self._interval = min(max(_SNAPSHOT_SECONDS, copying), self._keeper.every)
         self._keeper.update(state)
         self._remembered = time.monotonic()
 
@@ -107,7 +113,8 @@ class Resumable:
 
     def _restore(self, state: dict[str, Any]) -> None:
         engine = self._engine
-        engine.diverged_at[:], engine.stopped_at[:] = state["diverged_at"], state["stopped_at"]
+        engine.diverged_at[:] = state["diverged_at"]
+        engine.stopped_at[:] = state["stopped_at"]
         engine.step = state["step"]
         engine.restore(state["learners"])
 

@@ -31,18 +31,18 @@ def run_loop(
     checkpoint: CheckpointLike,
 ) -> Result:
     """Train to ``steps``, stopping to measure at each of ``times``."""
-    kept = None if checkpoint is None else Resumable(checkpoint, engine, key, settings)
-    curves = kept.resume(steps, times) if kept else Curves(engine, times)
+    resumable = None if checkpoint is None else Resumable(checkpoint, engine, key, settings)
+    curves = resumable.resume(steps, times) if resumable else Curves(engine, times)
     count = len(engine.replica_ids)
     total = engine.step_work * steps * count + engine.test_work * len(curves.times)
     done = engine.step_work * engine.step * count + engine.test_work * curves.count
     reported = np.zeros(count, bool)
     with (
         progress_bar(progress, total=total, initial=done, bar_format=_BAR, smoothing=0.02) as bar,
-        kept.guarding() if kept else nullcontext(),
+        resumable.guarding() if resumable else nullcontext(),
     ):
         for goal in np.union1d(curves.times[curves.count :], [steps]).tolist():
-            for step in kept.stops(goal, curves) if kept else [goal]:
+            for step in resumable.stops(goal, curves) if resumable else [goal]:
                 engine.advance(step, bar.update)
                 engine.step = step
             for r in np.flatnonzero((engine.diverged_at >= 0) & ~reported).tolist():
@@ -51,8 +51,8 @@ def run_loop(
                 warnings.warn(f"{message}; {engine.advice}", DivergenceWarning, stacklevel=3)
             if curves.count < len(curves.times):
                 curves.measure(engine, callbacks, bar.update)
-        if kept:
-            kept.remember(curves)
+        if resumable:
+            resumable.remember(curves)
         bar.update(total - bar.n)
     lost = reported[:, None] & (curves.times >= engine.diverged_at[:, None])
     for values in (*curves.scores, curves.overlap, *curves.measured.values()):

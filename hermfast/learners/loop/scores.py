@@ -56,11 +56,13 @@ def plan_tests(tests: Sequence[Task], size: int, training: Task) -> TestPlan:
 
 def _classes(test: Task, training: Task) -> tuple[float, ...] | None:
     """A test that holds some of the classes that were trained on is judged among all of them."""
-    own, trained = class_labels(test), class_labels(training)
-    if own is None:
+    tested = class_labels(test)
+    trained = class_labels(training)
+    if tested is None:
         return None
-    is_subset = trained is not None and np.isin(own, trained).all()
-    return tuple(map(float, trained if trained is not None and is_subset else own))
+    if trained is not None and np.isin(tested, trained).all():
+        return tuple(map(float, trained))
+    return tuple(map(float, tested))
 
 
 @np.errstate(all="ignore")  # a diverging network overflows, and one row has no variance
@@ -91,21 +93,21 @@ def _errors(pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None
     on_host = [(to_host(f), to_host(y)) for f, y in pieces]
     errors = np.empty(on_host[0][0].shape[:-1])
     for r in np.ndindex(errors.shape):
-        own = [(f[r], y[r]) for f, y in on_host]
-        borders = _borders([y for _, y in own], classes)
-        errors[r] = np.mean([np.mean(_sides(f, borders) != _sides(y, borders)) for f, y in own])
+        rows = [(f[r], y[r]) for f, y in on_host]
+        borders = _borders([y for _, y in rows], classes)
+        errors[r] = np.mean([np.mean(_sides(f, borders) != _sides(y, borders)) for f, y in rows])
     return errors
 
 
 def _borders(labels: list[Array], classes: tuple[float, ...] | None) -> Array:
     """Halfway between the classes' labels; or 0 alone, so that a regression is judged by sign."""
     if classes is None:
-        found = classes_among(np.concatenate(labels))
+        values = classes_among(np.concatenate(labels))
     else:
-        found = np.array(classes, labels[0].dtype)
-    if found is None or len(found) < 2:
+        values = np.array(classes, labels[0].dtype)
+    if values is None or len(values) < 2:
         return np.zeros(1)
-    return found[:-1] / 2 + found[1:] / 2
+    return values[:-1] / 2 + values[1:] / 2
 
 
 def _sides(values: Array, borders: Array) -> Array:

@@ -25,7 +25,8 @@ def tests_on_training_rows(tests: Iterable[str], replicas: list[Replica]) -> lis
     """The tests that are the very data set that is trained on."""
 
     def is_training_set(replica: Replica, test: int) -> bool:
-        trained, tested = unrepeated(replica.task), unrepeated(replica.tests.sources[test])
+        trained = unrepeated(replica.task)
+        tested = unrepeated(replica.tests.sources[test])
         if not isinstance(trained, Dataset) or not isinstance(tested, Dataset):
             return False
         return tested is trained or same_rows(tested, trained)

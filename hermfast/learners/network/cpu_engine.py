@@ -23,7 +23,8 @@ class CpuEngine(NetworkEngine):
         self, replicas: list[Replica], batch_size: int, tests: Sequence[str], threads: int
     ) -> None:
         super().__init__(replicas, batch_size, tests)
-        self._batch_size, self._threads = batch_size, threads
+        self._batch_size = batch_size
+        self._threads = threads
         self._repack()
 
     def _repack(self) -> None:
@@ -35,7 +36,8 @@ class CpuEngine(NetworkEngine):
         return [{name: values.copy() for name, values in weights.items()} for weights in views]
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
-        first, last = anchor(self.step, self._batch_size), anchor(step, self._batch_size)
+        first = anchor(self.step, self._batch_size)
+        last = anchor(step, self._batch_size)
         jobs = [self._train(r, self._packed[r], first, last) for r in self.running()]
         run_jobs(jobs, self._threads, on_rows)
         run_jobs([self._publish(r, last, step) for r in self.running()], self._threads)
@@ -49,7 +51,8 @@ class CpuEngine(NetworkEngine):
     def _train(self, r: int, packed: network.Network, first: int, last: int) -> Job:
         net, task, rates, key, _ = self.replicas[r]
         work = sgd.workspace(packed, self._batch_size)
-        tile, key = rows_per_tile(net, self._batch_size), with_role(key, Role.DATA)
+        tile = rows_per_tile(net, self._batch_size)
+        key = with_role(key, Role.DATA)
         for span, x, y in tiles("task", task, key, net.dtype, first, last, tile):
             done = sgd.sgd(packed, x, y, self._batch_size, rates, work)
             if done < len(x):
@@ -58,7 +61,9 @@ class CpuEngine(NetworkEngine):
             yield done
 
     def _publish(self, r: int, first: int, step: int) -> Job:
-        net, packed, last = self.replicas[r].net, self._packed[r], step * self._batch_size
+        net = self.replicas[r].net
+        packed = self._packed[r]
+        last = step * self._batch_size
         if first < last:
             packed = network.copy_network(packed)
             yield from self._train(r, packed, first, last)
@@ -68,7 +73,8 @@ class CpuEngine(NetworkEngine):
 
     def _test(self, r: int, scores: Scores) -> Job:
         net, _, _, key, plan = self.replicas[r]
-        packed, key = pack(net, CPU), with_role(key, Role.TEST)
+        packed = pack(net, CPU)
+        key = with_role(key, Role.TEST)
         work = network.activity(packed)
         outputs = [(np.empty(n, net.dtype), np.empty(n, net.dtype)) for _, n in plan.pieces]
         for (task, rows), (f, targets) in zip(plan.pieces, outputs, strict=True):

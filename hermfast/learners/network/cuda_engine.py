@@ -37,12 +37,12 @@ class CudaEngine(NetworkEngine):
             stack.repack()
 
     def state(self) -> list[dict[str, Array]]:
-        found = {
+        by_row = {
             r: weights
             for rows, stack in self._stacks
             for r, weights in zip(rows, stack.state(), strict=True)
         }
-        return [found[r] for r in sorted(found)]
+        return [by_row[r] for r in sorted(by_row)]
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
         for rows, stack in self._stacks:
@@ -60,9 +60,12 @@ class _Stack:
     """Replicas that differ only in their weights, data and rates."""
 
     def __init__(self, replicas: list[Replica], batch_size: int) -> None:
-        self._nets, self._plan = [replica.net for replica in replicas], replicas[0].tests
-        self._batch_size, self._alive = batch_size, np.ones(len(replicas), bool)
-        net, block = self._nets[0], block_rows(batch_size)
+        self._nets = [replica.net for replica in replicas]
+        self._plan = replicas[0].tests
+        self._batch_size = batch_size
+        self._alive = np.ones(len(replicas), bool)
+        net = self._nets[0]
+        block = block_rows(batch_size)
         most = launch_rows(len(replicas), net.dim)
         self._tile = min(rows_per_tile(net, batch_size), max(1, most // block) * block)
         self._check_room()
@@ -91,7 +94,8 @@ class _Stack:
 
     def advance(self, start: int, step: int, diverged_at: Array, on_work: OnWork) -> Array:
         """Returns the new ``diverged_at``."""
-        xp, size = CUDA.xp, self._batch_size
+        xp = CUDA.xp
+        size = self._batch_size
         failed = xp.asarray(np.where(diverged_at < 0, -1, diverged_at * size).astype(np.int64))
         self._alive = diverged_at < 0
         self._train(self._packed, anchor(start, size), anchor(step, size), failed, on_work)
@@ -100,7 +104,8 @@ class _Stack:
         self._train(self._current, anchor(step, size), step * size, failed, lambda _: None)
         for r in np.flatnonzero(diverged_at < 0).tolist():
             unpack(self._nets[r], CUDA, CUDA.network.one_network(self._current, r))
-        count, now = len(self._nets), self._current
+        count = len(self._nets)
+        now = self._current
         weights = (
             xp.isfinite(values).reshape(count, -1).all(axis=1)
             for values in (now.W, now.b, now.a, now.c)
@@ -110,8 +115,10 @@ class _Stack:
         return np.where(rows >= 0, rows // size, np.where(finite, -1, step))
 
     def test(self, on_work: OnWork) -> Scores:
-        count, dtype = len(self._nets), self._nets[0].dtype
-        work, outputs = CUDA.network.activity(self._current), []
+        count = len(self._nets)
+        dtype = self._nets[0].dtype
+        work = CUDA.network.activity(self._current)
+        outputs = []
         for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
             f, targets = (CUDA.empty((count, rows), dtype) for _ in range(2))
             for span, x, y in feed.tiles(0, rows, self._tile, self._alive):
@@ -135,7 +142,8 @@ class _Stack:
             on_work(y.size)
 
     def _check_room(self) -> None:
-        count, net = len(self._nets), self._nets[0]
+        count = len(self._nets)
+        net = self._nets[0]
         test_rows = sum(rows for _, rows in self._plan.pieces)
         weights = 3 * net.width * (net.dim + 2)  # the start, the run, and the copy measured
         if self._batch_size > CHUNK:

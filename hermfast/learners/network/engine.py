@@ -46,7 +46,9 @@ class NetworkEngine(Engine):
 
     def __init__(self, replicas: list[Replica], batch_size: int, tests: Sequence[str]) -> None:
         super().__init__([replica.key.replica for replica in replicas])
-        self.replicas, self.tests, self.samples_per_step = replicas, tests, batch_size
+        self.replicas = replicas
+        self.tests = tests
+        self.samples_per_step = batch_size
         self.step_work = _TRAINING_COST * batch_size
         self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
         self._planted = [directions_of(replica.task) for replica in replicas]
@@ -83,8 +85,8 @@ class NetworkEngine(Engine):
             for task in {id(t): t for t in tasks + tests}.values()
         }
         return {
-            name: np.concatenate([[], *(digests[id(task)] for task in own)])
-            for name, own in (("training data", tasks), ("test data", tests))
+            name: np.concatenate([[], *(digests[id(task)] for task in sources)])
+            for name, sources in (("training data", tasks), ("test data", tests))
         }
 
     def objects(self) -> dict[str, Any]:
@@ -96,12 +98,12 @@ class NetworkEngine(Engine):
         return objects
 
     def corrections(self) -> list[str]:
-        found = []
+        corrections = []
         if any(lost_updates(r.net, r.rates, self.samples_per_step) for r in self.replicas):
-            found.append(LOST_UPDATES)
+            corrections.append(LOST_UPDATES)
         if any(judged_by_sign(labels) for r in self.replicas for labels in r.tests.classes):
-            found.append(ERROR_RULE)
-        return found
+            corrections.append(ERROR_RULE)
+        return corrections
 
     def weight_digest(self) -> Array:
         nets = (replica.net for replica in self.replicas)
@@ -122,7 +124,9 @@ class NetworkEngine(Engine):
     def overlaps(self) -> Array:
         """The cosine of the unit that is best aligned with each direction, sign included."""
         best = np.full((len(self.replicas), len(self.directions)), np.nan)
-        for r in filter(self._planted.__getitem__, self.running()):
+        for r in self.running():
+            if not self._planted[r]:
+                continue
             cosines = unit_cosines(self.replicas[r].net.W, self._planted[r])
             for name, column in zip(self._planted[r], cosines.T, strict=True):
                 best[r, self.directions.index(name)] = column[np.abs(column).argmax()]

@@ -97,7 +97,8 @@ def train(
     """
     networks = checked_networks(nets)
     count = len(networks)
-    batch_size, test_size = integer("batch_size", batch_size, 1), integer("test_size", test_size, 1)
+    batch_size = integer("batch_size", batch_size, 1)
+    test_size = integer("test_size", test_size, 1)
     steps = integer("steps", steps, 0, MAX_STEPS)
     integer("steps × batch_size", steps * batch_size, 0, MAX_STEPS)
     times = measuring_steps(at, steps)

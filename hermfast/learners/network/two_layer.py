@@ -47,7 +47,8 @@ class _Weights:
 
     @waits_for_foreign
     def __set__(self, net: "TwoLayerNet", value: ArrayLike) -> None:
-        held, given = net._weights[self.name], real_data(self.name, value)
+        held = net._weights[self.name]
+        given = real_data(self.name, value)
         if given.shape not in (held.shape, ()):
             raise ValueError(f"{self.name} must have shape {held.shape}, got shape {given.shape}")
         backend_of(held).assign(held, given)
@@ -87,7 +88,9 @@ class TwoLayerNet:
         device: str = "cpu",
         rng: Rng = None,
     ) -> None:
-        dim, width, dtype = integer("dim", dim, 1), integer("width", width, 1), float_dtype(dtype)
+        dim = integer("dim", dim, 1)
+        width = integer("width", width, 1)
+        dtype = float_dtype(dtype)
         self.activation = one_of("activation", activation, ACTIVATIONS)
         self.parametrization = one_of("parametrization", parametrization, SCALE_EXPONENTS)
         backend = choose_backend(device)
@@ -143,7 +146,8 @@ class TwoLayerNet:
 
     def to(self, device: str) -> Self:
         """A copy on "cpu" or "cuda". This network stays where it is."""
-        backend, moved = choose_backend(one_of("device", device, DEVICES)), copy.copy(self)
+        backend = choose_backend(one_of("device", device, DEVICES))
+        moved = copy.copy(self)
         moved._weights = {
             name: backend.empty(w.shape, w.dtype) for name, w in self._weights.items()
         }
@@ -226,7 +230,10 @@ def _from_fields(
     width, dim = W.shape
     kind: dict[str, Any] = {"activation": activation, "parametrization": parametrization}
     net = TwoLayerNet(dim, width, dtype=W.dtype.name, rng=0, **kind)
-    net.scale, net.W, net.b, net.a = float(scale), W, b, a
+    net.scale = float(scale)
+    net.W = W
+    net.b = b
+    net.a = a
     net._weights["c"][0] = c  # NaN after a divergence, which assignment refuses
     net.classes = None if classes is None else tuple(classes)
     return net

@@ -35,7 +35,9 @@ class _DescentEngine(SphereEngine):
         threads: int,
     ) -> None:
         super().__init__(space, keys, states)
-        self._model, self._lr, self._threads = model, lr, threads
+        self._model = model
+        self._lr = lr
+        self._threads = threads
 
     def advance(self, step: int, on_work: OnWork) -> None:
         run_jobs([self._descend(r, step) for r in self.running()], self._threads, on_work)
@@ -86,8 +88,11 @@ def spherical_descent(
     """
     if not isinstance(model, MatrixTensor):
         raise TypeError(f"model must be a MatrixTensor, got {type(model).__name__}")
-    steps, lr, key = integer("steps", steps), number("lr", lr, 0), Key.from_rng(rng)
-    space, keys = Space.of(model, "full", None), replica_keys(key, replicas)
+    steps = integer("steps", steps)
+    lr = number("lr", lr, 0)
+    key = Key.from_rng(rng)
+    space = Space.of(model, "full", None)
+    keys = replica_keys(key, replicas)
     states = space.starts(keys, init_overlap)
     settings = {"learner": "spherical_descent", "steps": steps, "lr": lr, "model": repr(model)}
     return run_loop(

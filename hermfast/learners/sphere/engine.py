@@ -22,7 +22,9 @@ class SphereEngine(Engine):
 
     def __init__(self, space: Space, keys: list[Key], states: Array) -> None:
         super().__init__([key.replica for key in keys])
-        self.space, self.states, self.directions = space, states, list(space.directions)
+        self.space = space
+        self.states = states
+        self.directions = list(space.directions)
         self.keys = [with_role(key, Role.DATA) for key in keys]
 
     @contextmanager

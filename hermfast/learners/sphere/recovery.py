@@ -31,7 +31,8 @@ def recovery_exponent(dims: ArrayLike, times: ArrayLike) -> PowerLaw:
     >>> round(law.exponent, 9), round(law.prefactor, 9)
     (3.0, 1.0)
     """
-    sizes, table = parameter("dims", dims, (1,), "(n,)"), real_array("times", times).astype(float)
+    sizes = parameter("dims", dims, (1,), "(n,)")
+    table = real_array("times", times).astype(float)
     if len(set(sizes.tolist())) < 2 or sizes.min() <= 0:
         raise ValueError(f"dims must hold two or more different positive sizes, got {sizes}")
     if table.ndim != 2 or len(table) != len(sizes) or not table.size:
@@ -49,7 +50,8 @@ def recovery_exponent(dims: ArrayLike, times: ArrayLike) -> PowerLaw:
             state = "unfinished; allow more steps" if median else "recovered at step 0"
             raise ValueError(f"at dim {dim:g}, half of the runs are {state}")
     exponent, intercept = np.polyfit(np.log(sizes), np.log(medians), 1)
-    centred, generator = np.log(sizes) - np.log(sizes).mean(), np.random.default_rng(0)
+    centred = np.log(sizes) - np.log(sizes).mean()
+    generator = np.random.default_rng(0)
     resampled = [np.median(generator.choice(row, (_RESAMPLES, len(row))), axis=1) for row in table]
     with np.errstate(all="ignore"):
         slopes = (centred[:, None] * np.log(resampled)).sum(axis=0) / (centred @ centred)

@@ -43,7 +43,9 @@ class _Group:
     """Copies of some replicas' state on a device, as kernels take them."""
 
     def __init__(self, engine: "SgdEngine", rows: Any) -> None:
-        self._engine, self.rows, xp = engine, rows, engine.request.backend.xp
+        self._engine = engine
+        self.rows = rows
+        xp = engine.request.backend.xp
         self.states = xp.asarray(engine.states[rows])
         self.rates = xp.asarray(engine.request.rates[rows])
         self.status, self.ended = (xp.full(len(rows), RUNNING, np.int64) for _ in range(2))
@@ -87,7 +89,8 @@ class FullEngine(SgdEngine):
 
     def _one_replica(self, r: int, last: int) -> Job:
         task, _, rule, rates, dtype, _, _ = self.request
-        descend, tile = CPU.sphere.descend, tile_rows(task.dim, 1 << 14)
+        descend = CPU.sphere.descend
+        tile = tile_rows(task.dim, 1 << 14)
         for span, x, y in tiles("source", task, self.keys[r], dtype, self.step, last, tile):
             done, status = descend(self.states[r], x, y, rates[r], rule)
             if status != RUNNING:
@@ -98,7 +101,8 @@ class FullEngine(SgdEngine):
 
     def _all_replicas(self, last: int, on_work: OnWork) -> None:
         task, _, rule, _, dtype, _, _ = self.request
-        group, descend = _Group(self, self.running()), CUDA.sphere.descend_replicas
+        group = _Group(self, self.running())
+        descend = CUDA.sphere.descend_replicas
         feed = Feed("source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype)
         running = group.running()
         for span, x, y in feed.tiles(self.step, last, launch_rows(len(running), task.dim), running):
@@ -133,7 +137,8 @@ class OverlapEngine(SgdEngine):
         return np.array_split(running, count)
 
     def _group(self, rows: Array, steps: slice) -> Job:
-        group, backend = _Group(self, rows), self.request.backend
+        group = _Group(self, rows)
+        backend = self.request.backend
         state = group.states, group.status, group.ended, group.rates
         source = backend.xp.asarray(self.replica_ids[rows]), self._stream, self._chain
         for span in spans(steps.start, steps.stop, _CALL_STEPS):

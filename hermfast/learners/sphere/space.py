@@ -52,7 +52,8 @@ class Space(NamedTuple):
         check_memory(f"replicas {len(keys):,} at dim {self.dim:,}", 16 * len(keys) * self.size)
         fixed = {} if init_overlap is None else self.named("init_overlap", init_overlap)
         rows = np.array([self.directions[name] for name in fixed]).reshape(-1, self.size)
-        inverse, wanted = np.linalg.pinv(rows, 1e-10), np.array(list(fixed.values()))
+        inverse = np.linalg.pinv(rows, 1e-10)
+        wanted = np.array(list(fixed.values()))
         centre = inverse @ wanted
         rest = 1 - centre @ centre
         free = self.dim > np.linalg.matrix_rank(rows) if fixed else True
@@ -60,10 +61,10 @@ class Space(NamedTuple):
             raise ValueError(f"no unit vector has the overlaps of init_overlap, {fixed}")
         states = np.empty((len(keys), self.size))
         for state, key in zip(states, keys, strict=True):
-            own = with_role(key, Role.WEIGHTS)
-            own.fill_normal(state)
+            start_key = with_role(key, Role.WEIGHTS)
+            start_key.fill_normal(state)
             state -= inverse @ (rows @ state)
-            unseen = chi_square(self.dim - self.size, own.substream(OWN_SUBSTREAMS), 0)
+            unseen = chi_square(self.dim - self.size, start_key.substream(OWN_SUBSTREAMS), 0)
             state *= np.sqrt(max(rest, 0) / ((state * state).sum() + unseen)) if free else 0
         return states + centre
 
