@@ -41,6 +41,8 @@ from hermfast.store import load, register, save
 if TYPE_CHECKING:
     from hermfast.experiments.sweeps.dataset import load_sweep
     from hermfast.experiments.sweeps.driver import SweepReport, sweep
+    from hermfast.experiments.sweeps.plots import plot_sweep
+    from hermfast.experiments.sweeps.scaling import sweep_exponent
     from hermfast.learners.ica.estimator import FastICA
     from hermfast.plotting.curves import plot
 
@@ -50,7 +52,9 @@ _ON_FIRST_USE = {
     "SweepReport": "experiments.sweeps.driver",
     "load_sweep": "experiments.sweeps.dataset",
     "plot": "plotting.curves",
+    "plot_sweep": "experiments.sweeps.plots",
     "sweep": "experiments.sweeps.driver",
+    "sweep_exponent": "experiments.sweeps.scaling",
 }
 
 __all__ = [
@@ -97,6 +101,7 @@ __all__ = [
     "measure",
     "one_unit_ica",
     "plot",
+    "plot_sweep",
     "read_array",
     "recovery_exponent",
     "register",
@@ -104,6 +109,7 @@ __all__ = [
     "spherical_descent",
     "spherical_sgd",
     "sweep",
+    "sweep_exponent",
     "theory",
     "train",
 ]

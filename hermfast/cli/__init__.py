@@ -54,11 +54,13 @@ for _command in (
 @app.command()
 def info(
     file: Annotated[Path | None, Argument(help="A saved file, or a folder of results.")] = None,
+    level: experiments.Level = None,
+    reference: experiments.Reference = None,
     imports: Imports = None,
 ) -> None:
-    """Show versions and hardware, what a saved file holds, or a sweep's final means."""
+    """Show versions and hardware, what a saved file holds, or a sweep's means and times."""
     if file is not None:
-        print(_described(file))
+        print(_described(file, level, reference))
         return
     facts = library_versions() | {
         "file format": str(FORMAT_VERSION),
@@ -69,13 +71,15 @@ def info(
         print(f"{name:<12} {value}")
 
 
-def _described(path: Path) -> str:
+def _described(path: Path, level: float | None, reference: str | None) -> str:
     from hermfast.experiments.experiment import document_of
     from hermfast.experiments.runs.folders import result_file
-    from hermfast.experiments.sweeps import dataset, folder, means
+    from hermfast.experiments.sweeps import folder, overview
 
     if folder.is_sweep(path):
-        return means.final_table(dataset.read_cube(path))
+        return overview.overview(path, level, reference)
+    if level is not None or reference is not None:
+        raise ValueError(f"--level and --reference need a sweep's folder, which {path} is not")
     loaded = load(result_file(path))
     document = document_of(loaded)
     if isinstance(loaded, Result):

@@ -4,7 +4,7 @@ import math
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -14,10 +14,13 @@ from hermfast._core.progress import whole_job
 from hermfast._core.signals import sigterm_as_exit
 from hermfast._core.text import printable
 from hermfast._core.threads import thread_count
-from hermfast.cli.options import Overwrite
+from hermfast.cli.options import Imports, Overwrite
 from hermfast.experiments.runs.file_names import CURVES
 from hermfast.experiments.settings import toml_files
 from hermfast.learners.loop.checkpoint import EVERY
+
+if TYPE_CHECKING:
+    from hermfast.experiments.sweeps.driver import SweepReport
 
 Name = Annotated[str, Argument(metavar="NAME_OR_TOML", help="A preset, or a TOML file.")]
 Overrides = Annotated[
@@ -29,6 +32,10 @@ Every = Annotated[
     float, Option("--checkpoint-every", metavar="SECONDS", help="Time between checkpoints.")
 ]
 Progress = Annotated[bool | None, Option(help="A bar, or in a log a line every 30 s. Default: on.")]
+Level = Annotated[float | None, Option(help="For a sweep: the |overlap| that counts as recovery.")]
+Reference = Annotated[
+    str | None, Option(metavar="TEST", help="For a sweep: the test from which the others part.")
+]
 
 _SHOWN_PROBLEMS = 10
 
@@ -50,6 +57,7 @@ def run(
     every: Every = EVERY,
     progress: Progress = None,
     overwrite: Overwrite = False,
+    imports: Imports = None,
 ) -> None:
     """Run an experiment; write its result, networks, CSV and figure.
 
@@ -61,7 +69,8 @@ def run(
     from hermfast.experiments.runs import folders
     from hermfast.experiments.runs.context import Context
 
-    path, every = toml_files.locate(experiment), number("--checkpoint-every", every, 0)
+    path = toml_files.locate(experiment)
+    every = number("--checkpoint-every", every, 0)
     settings = kinds.parse(toml_files.read(path, _changes(overrides, device)))
     with sigterm_as_exit(), folders.claimed(out, path.stem, settings, overwrite) as folder:
         if folder.resumed:
@@ -97,67 +106,90 @@ def sweep(
         bool, Option("--dry-run", help="List the cells and estimate the time.")
     ] = False,
     every: Every = EVERY,
+    keep_checkpoints: Annotated[
+        bool, Option("--keep-checkpoints", help="So that the cells can be given more steps later.")
+    ] = False,
+    level: Level = None,
     progress: Progress = None,
+    imports: Imports = None,
 ) -> None:
     """Run an experiment over a grid of settings, times its replicas.
 
     Finished cells are kept, and skipped the next time. Exits with 1 if a cell failed or diverged,
     after running the rest.
     """
-    from hermfast.experiments.sweeps.driver import PENDING
-    from hermfast.experiments.sweeps.driver import sweep as run_sweep
-    from hermfast.experiments.sweeps.work import DONE, FAILED
+    from hermfast.experiments.sweeps import driver
 
-    changes = _changes(overrides, device) + ([] if replicas is None else [f"replicas={replicas}"])
-    document = toml_files.read(toml_files.locate(experiment), changes)
-    axes = toml_files.grid(grid or [])
-    index, _, count = (shard or "0/1").partition("/")
-    if not (index.isdecimal() and count.isdecimal()):
-        raise ValueError(f"--shard takes I/N, as in 0/16, got {shard!r}")
-    part = None if shard is None else (int(index), int(count))
+    document = toml_files.read(toml_files.locate(experiment), _changes(overrides, device))
     try:
-        report = run_sweep(
-            document, axes, out=out, workers=workers, scheduler=scheduler, shard=part,
-            dry_run=dry_run, checkpoint_every=every, progress=progress,
-        )  # fmt: skip
+        report = driver.sweep(
+            document,
+            toml_files.grid(grid or []),
+            out=out,
+            replicas=replicas,
+            workers=workers,
+            scheduler=scheduler,
+            shard=None if shard is None else _shard(shard),
+            dry_run=dry_run,
+            checkpoint_every=every,
+            keep_checkpoints=keep_checkpoints,
+            level=level,
+            progress=progress,
+        )
     except (KeyboardInterrupt, SystemExit):
         _say_stopped(out)
         raise
-    if (seconds := report.estimated_seconds) is not None:
-        for cell, status in report.status.items():
-            print(printable(f"{status:<9}{cell}"))
-        print(report)
-        pending = list(report.status.values()).count(PENDING)
-        print(_estimate(seconds, 1 if scheduler else min(workers or thread_count(), pending)))
-        for cell, problem in report.problems.items():
-            print(printable(f"would fail: {cell} {problem}"), file=sys.stderr)
-        raise typer.Exit(int(bool(report.problems)))
-    bad = [
+    if report.estimated_seconds is None:
+        _print_outcome(report)
+        raise typer.Exit(int(not report.ok))
+    for cell, status in report.status.items():
+        print(printable(f"{status:<9}{cell}"))
+    print(report)
+    pending = list(report.status.values()).count(driver.PENDING)
+    busy_workers = 1 if scheduler else min(workers or thread_count(), pending)
+    print(_estimate(report.estimated_seconds, busy_workers))
+    for cell, problem in report.problems.items():
+        print(printable(f"would fail: {cell} {problem}"), file=sys.stderr)
+    raise typer.Exit(int(bool(report.problems)))
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise ValueError(f"--shard takes I/N, as in 0/16, got {text!r}")
+    return int(index), int(count)
+
+
+def _print_outcome(report: "SweepReport") -> None:
+    from hermfast.experiments.sweeps.folder import SUMMARY
+    from hermfast.experiments.sweeps.work import DONE, FAILED
+
+    troubles = [
         f"{status}: {cell} {report.problems.get(cell, '')}".strip()
         for cell, status in report.status.items()
         if status != DONE
     ]
-    if len(bad) > _SHOWN_PROBLEMS:
-        bad[_SHOWN_PROBLEMS:] = [f"and {len(bad) - _SHOWN_PROBLEMS} more"]
-    for line in bad:
+    if len(troubles) > _SHOWN_PROBLEMS:
+        troubles[_SHOWN_PROBLEMS:] = [f"and {len(troubles) - _SHOWN_PROBLEMS} more"]
+    for line in troubles:
         print(printable(line), file=sys.stderr)
     print(f"{report} ({report.ran} run now)")
-    if report.status and set(report.status.values()) == {FAILED}:
+    out = report.folder
+    if set(report.status.values()) == {FAILED}:
         print("No cell gave a result. Correct the settings, and run it again with the same --out")
     elif report.complete:
-        print(f"Wrote {out / CURVES}. hermfast info {out} gives the final means, and plot draws it")
+        print(f"Wrote {out / CURVES} and {SUMMARY}. hermfast info {out} sums up, and plot draws it")
     else:
         print("The last shard will write the CSV")
-    raise typer.Exit(int(not report.ok))
 
 
 def _estimate(seconds: float, workers: int) -> str:
     if math.isnan(seconds):
         return "No estimated time: the cells that were tried failed"
-    shared = (
-        f", or {timedelta(seconds=round(seconds / workers))} on {workers}" if workers > 1 else ""
-    )
-    return f"Estimated time: {timedelta(seconds=round(seconds))} on one worker{shared}"
+    text = f"Estimated time: {timedelta(seconds=round(seconds))} on one worker"
+    if workers > 1:
+        text += f", or {timedelta(seconds=round(seconds / workers))} on {workers}"
+    return text
 
 
 def list_presets(

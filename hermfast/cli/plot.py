@@ -1,12 +1,13 @@
 """The command that draws what runs and sweeps have saved."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from hermfast._core.text import file_name
-from hermfast.cli.options import Overwrite, refuse_to_replace
+from hermfast._core.text import file_name, printable
+from hermfast.cli.experiments import Level, Reference
+from hermfast.cli.options import Imports, Overwrite, refuse_to_replace
 from hermfast.experiments.settings import toml_files
 from hermfast.result import Result
 from hermfast.store import load
@@ -21,8 +22,19 @@ def plot(
         Path | None, Option(help="A .png, .pdf or .svg file. Default: a .png beside the result.")
     ] = None,
     metric: Annotated[
-        str | None, Option(help="loss, error or overlap; for a sweep, any column.")
+        str | None,
+        Option(help="loss, error, overlap or a measurement; for a sweep, any column or time."),
     ] = None,
+    against: Annotated[
+        str | None, Option(metavar="KEY", help="For a sweep: final values against this key.")
+    ] = None,
+    fit: Annotated[
+        bool, Option("--fit", help="For a sweep: fit a power law, and print its exponent.")
+    ] = False,
+    logx: Annotated[bool | None, Option(help="For a sweep: force or forbid a log x axis.")] = None,
+    logy: Annotated[bool | None, Option(help="Likewise for y.")] = None,
+    level: Level = None,
+    reference: Reference = None,
     heatmap: Annotated[
         bool, Option("--heatmap", help="For a sweep: final values over two keys.")
     ] = False,
@@ -33,36 +45,49 @@ def plot(
         list[str] | None,
         Option(
             metavar="KEY=VALUE",
-            help="For a sweep: fix a key or a test; or a step, to plot against a key.",
+            help="For a sweep: fix a key, test or step, or keep a [list] of its values.",
         ),
     ] = None,
     overwrite: Overwrite = False,
+    imports: Imports = None,
 ) -> None:
-    """Draw a saved result, or a sweep's curves or heat map."""
+    """Draw a saved result, or a sweep's curves, times, power laws or heat map."""
     from hermfast.experiments.runs import folders
-    from hermfast.experiments.sweeps import dataset, folder, means, plots
+    from hermfast.experiments.sweeps import folder, plots
     from hermfast.plotting import figures
 
+    sweep_options: dict[str, Any] = {
+        "against": against,
+        "where": dict(toml_files.pair("--where", text) for text in where or []) or None,
+        "fit": fit,
+        "logx": logx,
+        "logy": logy,
+        "heatmap": heatmap if axes is None else axes.split(","),
+        "level": level,
+        "reference": reference,
+    }
+    fits: list[str] = []
     if folder.is_sweep(result):
-        cube = dataset.read_cube(result)
-        fixed = dict(toml_files.pair("--where", text) for text in where or [])
-        metric, heatmap = metric or means.default_metric(cube), heatmap or axes is not None
-        keys = None if axes is None else axes.split(",")
-        figure = (
-            plots.heat_map(cube, metric, fixed, keys)
-            if heatmap
-            else plots.curves(cube, metric, fixed)
-        )
-        default = result / f"{file_name(metric)}-{'heatmap' if heatmap else 'curves'}.png"
-    elif heatmap or axes or where:
+        figure, name, fits = plots.draw(result, metric, **sweep_options)
+        default = result / f"{file_name(name)}.png"
+    elif (
+        fit
+        or heatmap
+        or any(v is not None for v in (against, where, logx, logy, axes, level, reference))
+    ):
         raise ValueError(
-            f"--heatmap, --axes and --where need a sweep's folder, which {result} is not"
+            "--against, --fit, --logx, --logy, --level, --reference, --heatmap, --axes and "
+            f"--where need a sweep's folder, which {result} is not"
         )
     else:
-        figure, name = _of_result(path := folders.result_file(result), metric)
-        default = path.with_name(f"{path.stem}-{name}.png")
-    refuse_to_replace(out := out or default, overwrite)
+        path = folders.result_file(result)
+        figure, name = _of_result(path, metric)
+        default = path.with_name(f"{path.stem}-{file_name(name)}.png")
+    out = out or default
+    refuse_to_replace(out, overwrite)
     figures.write(figure, out)
+    for line in fits:
+        print(printable(line))
     print(f"Wrote {out}")
 
 
@@ -71,7 +96,8 @@ def _of_result(path: Path, metric: str | None) -> tuple["Figure", str]:
     from hermfast.experiments.experiment import document_of
     from hermfast.plotting import curves
 
-    document = document_of(loaded := load(path))
+    loaded = load(path)
+    document = document_of(loaded)
     if isinstance(loaded, dict) and "status" in loaded:
         raise ValueError(f"{path} is one cell of a sweep; plot the sweep's folder, with --where")
     if metric is None and document is not None:

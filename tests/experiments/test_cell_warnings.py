@@ -2,18 +2,19 @@
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 import hermfast as hf
-from hermfast.experiments.sweeps import cell_warnings, local, work
+from hermfast.experiments.sweeps import cell_warnings, driver, local, work
 
 TINY = {"steps": 99, "lr": 0.1, "replicas": 2, "data": {"dim": 2, "kurtosis": 4.0}}
 
 
 @pytest.fixture
 def warning_cells(monkeypatch):
-    def run_job(job):
+    def run_launch(launch, *rest, run=work.run_launch):
         """Nested, so that it pickles by value, and patches the worker that it arrives in."""
 
         class ForeignWarning(RuntimeWarning):
@@ -27,9 +28,10 @@ def warning_cells(monkeypatch):
         real = work._outcomes
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(work, "_outcomes", outcomes)
-            return work.run_job(job)
+            return run(launch, *rest)
 
-    monkeypatch.setattr(local, "run_job", run_job)
+    monkeypatch.setattr(driver, "run_launch", run_launch)
+    monkeypatch.setattr(local, "run_sent", partial(run_launch, run=work.run_sent))
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -140,7 +140,7 @@ import hermfast as hf
 from hermfast.experiments.sweeps import local, work
 from hermfast.learners.loop.checkpoint import Keeper
 
-def grow_or_run(job):
+def grow_or_run(launch, code):
     def update(keeper, state, real=Keeper.update):
         real(keeper, state)
         if state["step"] > 2:
@@ -148,13 +148,13 @@ def grow_or_run(job):
 
     Keeper.update = update
     pathlib.Path(f"{os.getpid()}.started").touch()
-    if job.documents[0]["steps"] == 2:
+    if launch.documents[0]["steps"] == 2:
         work.ballast = b"x" * 320_000_000
         time.sleep(1.1)  # loky looks at most once a second
-    return work.run_job(job)
+    return work.run_sent(launch, code)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-local.run_job = grow_or_run
+local.run_sent = grow_or_run
 tiny = {"steps": 1, "lr": 0.01, "replicas": 1, "data": {"dim": 2, "kurtosis": 4.0}}
 # One worker takes the first long cell, so the other takes all the rest.
 hf.sweep(tiny, {"steps": [10**11, 1, 2, 10**12]}, out="out", workers=2, checkpoint_every=600)

@@ -10,7 +10,7 @@ import hermfast as hf
 from hermfast.cli import main
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings import toml_files
-from hermfast.experiments.sweeps import dataset, plots, work
+from hermfast.experiments.sweeps import work
 from tests.experiments.small import SMALL
 
 TOML = """
@@ -94,7 +94,7 @@ def test_failed_and_diverged_cells_are_recorded_and_the_rest_go_on(capsys):
     assert table().count("failed") == 4
     assert main(command) == 1
     assert "(4 run now)" in capsys.readouterr().out
-    figure = plots.heat_map(dataset.read_cube("out"), "loss", {"test": "non-gaussian"})
+    figure = hf.plot_sweep("out", "loss", where={"test": "non-gaussian"}, heatmap=True)
     assert figure.axes[0].images[0].get_array().mask.tolist() == [[True, True], [False, True]]
     assert "2 diverged, 4 failed" in figure.get_suptitle()
 
@@ -142,7 +142,8 @@ def test_a_dry_run_says_which_settings_would_fail(capsys):
 def test_info_gives_the_final_means(capsys):
     sweep({"lr": [0.01, 0.1]})
     assert main(["info", "out"]) == 0
-    printed = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[1:]]
+    first_table = capsys.readouterr().out.split("\n\n")[0]
+    printed = [float(line.split()[-1]) for line in first_table.splitlines()[1:]]
     final = hf.load_sweep("out").loss.isel(step=-1).mean("replica")
     assert printed == pytest.approx(final.values.ravel(), rel=0.005)
 
@@ -162,11 +163,12 @@ def test_any_experiment_can_be_swept_and_drawn(name):
 
 def test_curves_and_heat_maps_show_the_mean_over_replicas():
     sweep()
-    cube, mean = dataset.read_cube("out"), hf.load_sweep("out").error.mean("replica")
-    lines = plots.curves(cube, "error", {"lr": 0.1}).axes[1].get_lines()
+    mean = hf.load_sweep("out").error.mean("replica")
+    lines = hf.plot_sweep("out", "error", where={"lr": 0.1}).axes[1].get_lines()
     np.testing.assert_allclose([line.get_ydata() for line in lines], mean[1, :, 1:, 1])
     np.testing.assert_allclose(
-        plots.heat_map(cube, "error", {}).axes[0].images[0].get_array(), mean[:, :, -1, 0].T
+        hf.plot_sweep("out", "error", heatmap=True).axes[0].images[0].get_array(),
+        mean[:, :, -1, 0].T,
     )
     assert main(["plot", "out", "--heatmap", "--where", "step=100"]) == main(["plot", "out"]) == 0
     assert {"loss-curves.png", "loss-heatmap.png"} < set(os.listdir("out"))

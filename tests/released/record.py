@@ -14,6 +14,13 @@ FILES = Path(__file__).with_name("files")
 PRESETS = "cumulant-ladder", "correlated-latents"
 
 
+def record_sweeps(folder):
+    """The kinds of sweep that version 0.1.0 did not have."""
+    runs.function_sweep(folder / "function-sweep", [3, 4])
+    runs.kept_sweep(folder / "kept-sweep", 150)
+    runs.kept_sweep(folder / "kept-sweep", 200, [0.1])  # which leaves the other cell short
+
+
 def record(folder):
     folder.mkdir(parents=True)
     hf.save(folder / "objects.npz", made := objects())
@@ -25,6 +32,7 @@ def record(folder):
     for preset in PRESETS:
         runs.run(preset, folder / preset, 150)
     runs.sweep(folder / "sweep", [0.1, 0.2])
+    record_sweeps(folder)
     for path in list(folder.rglob("*")):
         if path.is_file() and path.suffix not in (".npz", ".json"):  # figures, tables and locks
             path.unlink()

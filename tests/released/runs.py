@@ -63,3 +63,18 @@ def run(preset, folder, steps):
 
 def sweep(folder, rates):
     return hf.sweep(EXPERIMENT, {"lr": rates}, out=folder, workers=1)
+
+
+def _numbers_or_result(rng, steps):
+    result = hf.spherical_sgd(_SPIKED, contrast="he4", steps=steps, lr=1e-3, at=[steps], rng=rng)
+    return result if steps % 2 else {"size": abs(result.overlap[0, -1]), "w": result.weights[0]}
+
+
+def function_sweep(folder, steps):
+    """Odd steps give a Result, and even ones a number and an array."""
+    return hf.sweep(_numbers_or_result, {"steps": steps}, out=folder, seed=4, workers=1)
+
+
+def kept_sweep(folder, steps, rates=(0.1, 0.2)):
+    experiment = EXPERIMENT | {"steps": steps}
+    return hf.sweep(experiment, {"lr": rates}, out=folder, workers=1, keep_checkpoints=True)

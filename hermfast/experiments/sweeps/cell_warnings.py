@@ -23,12 +23,15 @@ def diverted() -> Iterator[None]:
     show = warnings.showwarning
 
     def divert(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
-        if (found := _collected.get()) is None:
-            show(message, category, *where, **more)
-        elif (warning := CellWarning(_known_to_the_driver(category), str(message))) not in found:
-            found.append(warning)
+        warned = _collected.get()
+        warning = CellWarning(_known_to_the_driver(category), str(message))
+        if warned is None:
+            if category is not DivergenceWarning:  # of a cell's own threads; its status tells it
+                show(message, category, *where, **more)
+        elif warning not in warned:
+            warned.append(warning)
 
-    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):  # a status tells it
+    with warnings.catch_warnings(action="always", category=DivergenceWarning):
         warnings.simplefilter("always", append=True)  # a worker may serve several sweeps
         warnings.showwarning = divert
         yield
@@ -37,10 +40,10 @@ def diverted() -> Iterator[None]:
 @contextmanager
 def collected() -> Iterator[list[CellWarning]]:
     """This thread's distinct warnings, while they are ``diverted``."""
-    found: list[CellWarning] = []
-    token = _collected.set(found)
+    warned: list[CellWarning] = []
+    token = _collected.set(warned)
     try:
-        yield found
+        yield warned
     finally:
         _collected.reset(token)
 
@@ -62,8 +65,8 @@ class Relay:
         self._stacklevel = stacklevel + 1
         self._given: set[CellWarning] = set()
 
-    def warn(self, found: Iterable[CellWarning]) -> None:
-        for warning in found:
+    def warn(self, warned: Iterable[CellWarning]) -> None:
+        for warning in warned:
             if warning not in self._given:
                 self._given.add(warning)
                 warnings.warn(warning.message, warning.category, stacklevel=self._stacklevel)

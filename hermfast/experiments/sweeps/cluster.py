@@ -1,4 +1,4 @@
-"""Running jobs on a Dask distributed cluster, whose workers need not see our disk.
+"""Running launches on a Dask distributed cluster, whose workers need not see our disk.
 
 The scheduler unpickles what passes through it, and need not have hermfast. So it gets only
 builtins, bytes, and functions that pickle by value.
@@ -10,9 +10,10 @@ import queue
 import secrets
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -24,9 +25,11 @@ from hermfast.experiments.sweeps.connection import (
     client_of,
     import_distributed,
 )
-from hermfast.experiments.sweeps.work import Finished, Job, failure
+from hermfast.experiments.sweeps.work import Finished, Launch, failures
 
-_IN_FLIGHT = 4096  # jobs, which bounds the scheduler's memory and is more than most clusters' cores
+_IN_FLIGHT = (
+    4096  # launches, which bounds the scheduler's memory and is more than most clusters' cores
+)
 _TRIES_ALONE = 2  # since a worker may also die of its time limit
 _KILLED = "it killed several workers, perhaps for lack of memory"
 
@@ -53,7 +56,7 @@ def _remote_functions(version: str) -> tuple[Callable[..., Any], Callable[..., A
 
         return await asyncio.to_thread(unfitness)  # a slow import must not stop the heartbeat
 
-    def run(job: bytes, contents: Any) -> bytes | tuple[str, str]:
+    def run(launch: bytes, code: bytes, contents: Any) -> bytes | tuple[str, str]:
         """The pickled cells, or else the worker's address and why it cannot run them."""
         import pickle
 
@@ -61,9 +64,9 @@ def _remote_functions(version: str) -> tuple[Callable[..., Any], Callable[..., A
 
         if problem := unfitness():
             return get_worker().address, problem
-        from hermfast.experiments.sweeps.work import run_job
+        from hermfast.experiments.sweeps.work import run_sent
 
-        return pickle.dumps(run_job(pickle.loads(job), contents))
+        return pickle.dumps(run_sent(pickle.loads(launch), code, contents))
 
     return examine, run
 
@@ -85,7 +88,7 @@ def connected(scheduler: Any) -> Iterator[Connection]:
     with client_of(scheduler) as client:
         connection = Connection(client)
         problems = {}
-        # A worker that gives no answer here, or joins later, is examined with each job.
+        # A worker that gives no answer here, or joins later, is examined with each launch.
         with suppress(TimeoutError):
             problems = connection.ask(
                 lambda: client.run(_examine, on_error="ignore"), "the workers of the Dask scheduler"
@@ -97,25 +100,25 @@ def connected(scheduler: Any) -> Iterator[Connection]:
 
 
 def run_on_cluster(
-    jobs: Iterable[Job], connection: Connection
-) -> Iterator[tuple[Job, list[Finished]]]:
-    """In the order in which they finish. Dask runs a lost worker's jobs again.
+    launches: Iterable[Launch], code: bytes, connection: Connection
+) -> Generator[tuple[Launch, list[Finished]], None, None]:
+    """In the order in which they finish. Dask runs a lost worker's launches again.
 
-    It gives up on a job after a few deaths, even if the job was only queued behind their cause.
+    It gives up on a launch after a few deaths, even if that was only queued behind their cause.
     So those are tried again at the end.
     """
-    tasks = _Tasks(connection)
-    suspects: list[Job] = []
-    waiting = iter(jobs)
+    tasks = _Tasks(connection, code)
+    suspects: list[Launch] = []
+    waiting = iter(launches)
     try:
-        for job in islice(waiting, _IN_FLIGHT):
-            tasks.start(job)
+        for launch in islice(waiting, _IN_FLIGHT):
+            tasks.start(launch)
         while tasks.running:
-            for job, found in tasks.ended():
-                if found is None:
-                    suspects.append(job)
+            for launch, cells in tasks.ended():
+                if cells is None:
+                    suspects.append(launch)
                 else:
-                    yield job, found
+                    yield launch, cells
                 if (following := next(waiting, None)) is not None:
                     tasks.start(following)
         yield from _each_alone(suspects, tasks)
@@ -123,56 +126,61 @@ def run_on_cluster(
         tasks.release()
 
 
-def _each_alone(suspects: list[Job], tasks: "_Tasks") -> Iterator[tuple[Job, list[Finished]]]:
-    """Give each job a worker to itself, so that a death has only one possible cause."""
+def _each_alone(suspects: list[Launch], tasks: "_Tasks") -> Iterator[tuple[Launch, list[Finished]]]:
+    """Give each launch a worker to itself, so that a death has only one possible cause."""
     waiting = deque(suspects)
     deaths: Counter[str] = Counter()
     while waiting or tasks.running:
         if waiting:
             for worker in tasks.idle_workers()[: len(waiting)]:
                 tasks.start(waiting.popleft(), worker)
-        for job, found in tasks.ended():
-            if found is not None:
-                yield job, found
+        for launch, cells in tasks.ended():
+            if cells is not None:
+                yield launch, cells
                 continue
-            deaths[job.name] += 1
-            if deaths[job.name] < _TRIES_ALONE:
-                waiting.append(job)
+            deaths[launch.name] += 1
+            if deaths[launch.name] < _TRIES_ALONE:
+                waiting.append(launch)
             else:
-                yield job, [failure(document, _KILLED) for document in job.documents]
+                yield launch, failures(launch, _KILLED)
 
 
 class _Task(NamedTuple):
-    job: Job
+    launch: Launch
     future: Any  # Dask's
     worker: str | None  # the only one that may run it
 
 
 class _Tasks:
-    """The jobs that are on the cluster, each by the future of its result's arrival here."""
+    """The launches that are on the cluster, each by the future of its result's arrival here."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, code: bytes) -> None:
+        self._code = code
         self.running: dict[Future[Any], _Task] = {}
         self._connection = connection
         self._client = connection.client
         self._arrived: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        self._files: dict[str, Any] = {}
+        self._shared: dict[str, Any] = {}  # futures of what many launches need
         self._demand: Any = None
 
-    def start(self, job: Job, worker: str | None = None) -> None:
-        contents = {path: self._file(path) for path in job.inputs}
-        key = f"hermfast-{secrets.token_hex(4)}-{job.name}"
-        future = self._submit(_run, pickle.dumps(job), contents, key=key, workers=worker)
+    def start(self, launch: Launch, worker: str | None = None) -> None:
+        code = self._share("code", lambda: self._code)
+        contents = {
+            path: self._share(f"file {path}", partial(read_contents, path))
+            for path in launch.inputs
+        }
+        key = f"hermfast-{secrets.token_hex(4)}-{launch.name}"
+        future = self._submit(_run, pickle.dumps(launch), code, contents, key=key, workers=worker)
         arrival = self._connection.begin(future.result)
-        self.running[arrival] = _Task(job, future, worker)
+        self.running[arrival] = _Task(launch, future, worker)
         arrival.add_done_callback(self._arrived.put)
 
-    def ended(self) -> Iterator[tuple[Job, list[Finished] | None]]:
-        """What ends in the next moment. None stands for the death of the job's workers."""
+    def ended(self) -> Iterator[tuple[Launch, list[Finished] | None]]:
+        """What ends in the next moment. None stands for the death of the launch's workers."""
         try:
             arrival = self._arrived.get(timeout=POLL_SECONDS)
         except queue.Empty:
-            yield from ((job, None) for job in self._stranded())
+            yield from ((launch, None) for launch in self._stranded())
             return
         if arrival in self.running:
             yield self._forget(arrival), self._cells(arrival)
@@ -188,10 +196,10 @@ class _Tasks:
     def release(self) -> None:
         for arrival in list(self.running):
             self._forget(arrival)
-        for future in self._files.values():
+        for future in self._shared.values():
             future.release()
 
-    def _stranded(self) -> list[Job]:
+    def _stranded(self) -> list[Launch]:
         """Jobs whose only worker has gone, for which Dask would wait for ever."""
         possible = {None, *self._connection.workers()}
         return [
@@ -214,18 +222,18 @@ class _Tasks:
             return pickle.loads(answer)
         raise _refusal(*answer)
 
-    def _forget(self, arrival: Future[Any]) -> Job:
+    def _forget(self, arrival: Future[Any]) -> Launch:
         task = self.running.pop(arrival)
         task.future.release()  # which ends the arrival; cancelling it could cancel others' too
-        return task.job
+        return task.launch
 
-    def _file(self, path: str) -> Any:
+    def _share(self, name: str, read: Callable[[], Any]) -> Any:
         """As a task, which the scheduler can repeat; scattered data die with their worker."""
-        if path not in self._files or self._files[path].status == "error":
+        if name not in self._shared or self._shared[name].status == "error":
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                self._files[path] = self._submit(copy.copy, read_contents(path))
-        return self._files[path]
+                self._shared[name] = self._submit(copy.copy, read())
+        return self._shared[name]
 
     def _submit(self, *call: Any, **options: Any) -> Any:
         try:

@@ -1,10 +1,10 @@
 """``sweep``: run the cells of a grid that a folder does not hold yet."""
 
-import hashlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,24 @@ from hermfast._core.progress import progress_bar
 from hermfast._core.signals import sigterm_as_exit
 from hermfast._core.threads import thread_count
 from hermfast.experiments.settings import toml_files
-from hermfast.experiments.settings.inputs import paths_in
 from hermfast.experiments.sweeps import cluster, local
 from hermfast.experiments.sweeps.cell_warnings import Relay
 from hermfast.experiments.sweeps.estimate import try_out
-from hermfast.experiments.sweeps.folder import SweepFolder
-from hermfast.experiments.sweeps.grid import Cell, cells_of, launches, plain
+from hermfast.experiments.sweeps.extension import Extension, extensions_asked
+from hermfast.experiments.sweeps.folder import SweepFolder, is_sweep
+from hermfast.experiments.sweeps.functions import Call, Randomness, input_paths, parameter_names
+from hermfast.experiments.sweeps.grid import (
+    Cell,
+    cells_of,
+    distinct_experiments,
+    launch_name,
+    launches,
+    parsed_at,
+    plain,
+)
 from hermfast.experiments.sweeps.manifest import Manifest
-from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Job
+from hermfast.experiments.sweeps.users_code import UsersCode
+from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Finished, Launch, run_launch
 from hermfast.io.files import PathLike
 from hermfast.learners.loop.checkpoint import EVERY
 
@@ -36,8 +46,9 @@ class SweepReport:
         problems: cell → why it failed, or in a dry run why its trial did.
         ran: how many cells this call ran; the others were there already.
         busy_seconds: the time that they took, summed over workers, without any scheduling.
-        complete: whether the folder has every cell of the grid, and so its CSV.
-        estimated_seconds: from a dry run, the time that the pending cells need on one worker.
+        complete: whether the folder has every cell of the grid, and so its CSV files.
+        estimated_seconds: from a dry run, the time that the pending cells need on one worker;
+            NaN for a function.
     """
 
     folder: Path
@@ -62,16 +73,20 @@ class SweepReport:
 
 
 def sweep(
-    experiment: PathLike | Mapping[str, Any],
+    experiment: PathLike | Mapping[str, Any] | Callable[..., Any],
     grid: Mapping[str, Any],
     *,
     out: PathLike,
+    replicas: int | None = None,
+    seed: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     workers: int | None = None,
     scheduler: Any = None,
     shard: tuple[int, int] | None = None,
     dry_run: bool = False,
     checkpoint_every: float = EVERY,
+    keep_checkpoints: bool = False,
+    level: float | None = None,
     progress: bool | None = None,
 ) -> SweepReport:
     """Run an experiment for every combination of the grid's values, and each of its replicas.
@@ -80,32 +95,54 @@ def sweep(
     and skipped by a later call; those that failed are tried again. ``load_sweep`` reads them.
 
     Args:
-        experiment: a preset's name, a TOML file, or its contents as a dict.
-        grid: key → values, with dotted keys as in "network.width".
-        overrides: key → one value for all cells, such as ``{"replicas": 5}``.
+        experiment: a preset's name, a TOML file, or its contents as a dict. Or a function, which
+            is called as ``function(rng=key, **point)`` and returns a Result or a mapping of
+            numbers. It is known by its name: after changing what it does, use another folder.
+        grid: key → values, with dotted keys as in "network.width"; or argument → values.
+        replicas, seed: replica r has the key ``Key.from_rng(seed).for_replica(r)``. By default
+            the experiment's own; for a function, one replica and seed 0.
+        overrides: key → one value for all cells, such as ``{"network.width": 64}``.
         workers: local processes. By default one for each core, or one in all for a GPU.
         scheduler: instead, a Dask ``Client``, a cluster, or a scheduler's address.
         shard: (i, n) runs every n-th cell from the i-th, for 0 ≤ i < n, as one job of an array.
-        dry_run: write nothing; list the cells, and time short trials of a few.
-        checkpoint_every: seconds between the checkpoints of a cell that runs on this machine.
+        dry_run: write nothing; list the cells, and time short trials of a few. A function
+            is not called.
+        checkpoint_every: seconds between the checkpoints of a cell. A function has none, and
+            nor has a cell whose Dask worker cannot see ``out``.
+        keep_checkpoints: keep those of finished cells, so that a later call can ask for more
+            steps. The folder remembers this.
+        level: the |overlap| that counts as recovery, in place of ``stop_at``. The folder
+            remembers it too, and it changes no cell.
 
     >>> import tempfile
     >>> small = {"steps": 100, "replicas": 2, "data": {"dim": 4, "skewness": 0.5}}
     >>> with tempfile.TemporaryDirectory() as out:
     ...     sweep(small, {"lr": [0.01, 0.1]}, out=out, overrides={"network.width": 8}, workers=1)
     4 cells: 4 done
+    >>> def square(rng, x):
+    ...     return {"y": x**2}
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     sweep(square, {"x": [1, 2, 3]}, out=out, replicas=2, workers=1)
+    6 cells: 6 done
     """
-    everything, part = cells_of(_document(experiment, overrides), grid), _checked_shard(shard)
-    cells, folder = everything[part[0] :: part[1]], SweepFolder(out)
+    function = experiment if callable(experiment) else None
+    given = {"replicas": replicas, "seed": seed}
+    randomness = {name: plain(value) for name, value in given.items() if value is not None}
+    all_cells = _cells(experiment, grid, overrides, randomness)
+    shard = _checked_shard(shard)
+    cells = all_cells[shard[0] :: shard[1]]
     if scheduler is not None and workers is not None:
         raise ValueError("workers counts local processes, so it cannot go with a scheduler")
     workers = None if workers is None else integer("workers", workers, 1)
-    every, manifest = number("checkpoint_every", checkpoint_every, 0), Manifest.of(everything)
+    every = number("checkpoint_every", checkpoint_every, 0)
+    if flag("keep_checkpoints", keep_checkpoints) and function is not None:
+        raise ValueError("a function's cell resumes whole, so it has no checkpoints to keep")
+
+    folder = SweepFolder(out)
+    manifest = _manifest(folder, all_cells, keep_checkpoints, level)
     folder.check(manifest)
-    found = {str(cell): folder.status(cell.id) for cell in cells}
-    status = {
-        name: state if state in (DONE, DIVERGED) else PENDING for name, state in found.items()
-    }
+    extension = Extension(folder, manifest, cells)
+    status = {str(cell): _status_before(folder, cell) for cell in cells}
     pending = [cell for cell in cells if status[str(cell)] == PENDING]
     folder.check_corrections(manifest, adding=bool(pending))
     report = SweepReport(folder=folder.path, status=status, problems={}, ran=0, complete=False)
@@ -113,71 +150,154 @@ def sweep(
         seconds, problems = try_out(pending)
         return replace(report, estimated_seconds=seconds, problems=problems)
 
-    groups, busy = {_job_name(group): group for group in launches(pending)}, 0.0
+    groups = _groups(pending, extension)
+    on_cluster = scheduler is not None and bool(pending)
+    processes, threads = (0, 1) if on_cluster else _local_shape(workers, groups.values())
+    token = folder.new_token(shard) if on_cluster else None
+
+    def prepared_launches() -> Iterator[Launch]:
+        for name, group in groups.items():
+            extension.prepare(group)
+            documents = [cell.document() for cell in group]
+            paths = (path for document in documents for path in input_paths(document))
+            yield Launch(
+                name,
+                documents,
+                inputs={path: manifest.inputs[path] for path in paths},
+                threads=threads,
+                checkpoints=folder.checkpoints(name),
+                every=every,
+                keep_checkpoints=manifest.keeps_checkpoints,
+                token=token,
+            )
+
+    busy_seconds = 0.0
     with ExitStack() as stack:
         stack.enter_context(sigterm_as_exit())
-        jobs = (_job(name, group, manifest) for name, group in groups.items())
-        if scheduler is not None and pending:
-            results = cluster.run_on_cluster(
-                jobs, stack.enter_context(cluster.connected(scheduler))
-            )
+        # Nothing starts until ``results`` is read, so what can be refused comes before any writing.
+        if on_cluster:
+            code = _packed_code(function, pending)
+            connection = stack.enter_context(cluster.connected(scheduler))
+            results = cluster.run_on_cluster(prepared_launches(), code, connection)
+        elif processes > 1:
+            code = _packed_code(function, pending)
+            results = local.run_on_processes(prepared_launches(), code, processes, threads)
         else:
-            processes, threads = _local_shape(workers, groups.values())
-            kept = (
-                job._replace(threads=threads, checkpoints=folder.checkpoints(job.name), every=every)
-                for job in jobs
-            )
-            results = local.run_locally(kept, processes)
-        stack.enter_context(folder.joined_by(manifest, part, adding=bool(pending)))
+            results = ((launch, run_launch(launch, function)) for launch in prepared_launches())
+        stack.enter_context(folder.joined_by(manifest, shard, adding=bool(pending)))
+        if token is not None:
+            stack.enter_context(folder.showing(token))
         bar = stack.enter_context(
             progress_bar(progress, total=len(pending), unit="cell", smoothing=0.02)
         )
         relay = Relay(stacklevel=2)
-        for job, outcomes in stack.enter_context(closing(results)):  # type: ignore[type-var]
-            for cell, finished in zip(groups[job.name], outcomes, strict=True):
+        for launch, outcomes in stack.enter_context(closing(results)):
+            for cell, finished in zip(groups[launch.name], outcomes, strict=True):
                 folder.write(cell.id, finished.file)
-                status[str(cell)], busy = finished.status, busy + finished.seconds
+                status[str(cell)] = finished.status
+                busy_seconds += finished.seconds
                 if finished.status == FAILED:
                     report.problems[str(cell)] = finished.problem
-            folder.forget_checkpoints(
-                job.name, keep_files=any(o.status == FAILED for o in outcomes)
-            )
+            _clear_up_after(launch, groups[launch.name], outcomes, folder, extension)
             bar.update(len(outcomes))
             relay.warn(outcomes[0].warnings)
-        if complete := folder.ids() >= {cell.id for cell in everything}:
-            folder.write_csv()
+        complete = folder.ids() >= {cell.id for cell in all_cells}
+        if complete:
+            folder.write_tables()
             folder.tidy_up()
-    return replace(report, ran=len(pending), complete=complete, busy_seconds=busy)
+    return replace(report, ran=len(pending), complete=complete, busy_seconds=busy_seconds)
 
 
-def _job(name: str, cells: list[Cell], manifest: Manifest) -> Job:
-    documents = [cell.document() for cell in cells]
-    paths = (path for document in documents for path in paths_in(document))
-    return Job(name, documents, {path: manifest.inputs[path] for path in paths})
+def _cells(
+    experiment: Any, grid: Any, overrides: Mapping[str, Any] | None, randomness: dict[str, Any]
+) -> list[Cell]:
+    if not isinstance(overrides, Mapping | None):
+        raise TypeError(f"overrides must be a mapping from keys to values, got {overrides!r}")
+    toml_files.check_values(overrides)
+    changes = plain(overrides or {})
+    if callable(experiment):
+        return _function_cells(experiment, grid, changes, randomness)
+    if "seed" in randomness and isinstance(grid, Mapping) and "seed" in grid:
+        raise ValueError("seed is given twice, by itself and in the grid; keep one")
+    document = _document(experiment)
+    for key, value in (changes | randomness).items():
+        toml_files.assign(document, key, value)
+    return cells_of(grid, partial(parsed_at, document))
+
+
+def _function_cells(
+    function: Callable[..., Any], grid: Any, overrides: dict[str, Any], randomness: dict[str, Any]
+) -> list[Cell]:
+    """Overrides are arguments, except a seed or replicas that the function has no name for."""
+    not_arguments = set(Randomness.model_fields) - set(parameter_names(function))
+    fixed = {key: value for key, value in overrides.items() if key not in not_arguments}
+    settings = {key: value for key, value in overrides.items() if key in not_arguments}
+    checked = Randomness.parse(settings | randomness)
+    return cells_of(grid, lambda point: Call.of(function, fixed | point, checked))
+
+
+def _document(experiment: Any) -> dict[str, Any]:
+    if isinstance(experiment, Mapping):
+        toml_files.check_values(experiment)
+        return plain(experiment)
+    if isinstance(experiment, str | os.PathLike):
+        return toml_files.read(toml_files.locate(os.fspath(experiment)))
+    raise TypeError(
+        f"experiment must be a preset's name, a path, a dict or a function, got {experiment!r}"
+    )
+
+
+def _manifest(
+    folder: SweepFolder, cells: list[Cell], keep_checkpoints: bool, level: float | None
+) -> Manifest:
+    manifest = Manifest.of(cells)
+    kept_before = is_sweep(folder.path) and folder.manifest().keeps_checkpoints
+    return manifest._replace(
+        keeps_checkpoints=bool(keep_checkpoints or kept_before),
+        extensions=extensions_asked(folder, manifest, cells),
+        level=None if level is None else number("level", level, 0, 1),
+    )
+
+
+def _status_before(folder: SweepFolder, cell: Cell) -> str:
+    status = folder.status(cell.id)
+    return status if status in (DONE, DIVERGED) else PENDING
+
+
+def _groups(pending: list[Cell], extension: Extension) -> dict[str, list[Cell]]:
+    """By their launch's name. Cells that go on keep the company that their checkpoint has."""
+    continued = [cell for cell in pending if extension.continues(cell)]
+    fresh = [cell for cell in pending if not extension.continues(cell)]
+    groups = [*launches(continued), *launches(fresh)]
+    return {launch_name([cell.id for cell in group]): group for group in groups}
 
 
 def _local_shape(workers: int | None, groups: Collection[list[Cell]]) -> tuple[int, int]:
-    """How many processes, and how many threads in each."""
+    """How many processes, and how many threads in each. One process is the driver's own."""
     cores = workers or thread_count()
     on_gpu = any(group[0].experiment.device == "cuda" for group in groups)
     processes = 1 if on_gpu and workers is None else max(1, min(cores, len(groups)))
     return processes, cores // processes
 
 
-def _document(experiment: Any, overrides: Mapping[str, Any] | None) -> dict[str, Any]:
-    toml_files.check_values(overrides)
-    if isinstance(experiment, Mapping):
-        toml_files.check_values(experiment)
-        document = plain(experiment)
-    elif isinstance(experiment, str | os.PathLike):
-        document = toml_files.read(toml_files.locate(os.fspath(experiment)))
-    else:
-        raise TypeError(f"experiment must be a preset's name, a path or a dict, got {experiment!r}")
-    if not isinstance(overrides, Mapping | None):
-        raise TypeError(f"overrides must be a mapping from keys to values, got {overrides!r}")
-    for key, value in plain(overrides or {}).items():
-        toml_files.assign(document, key, value)
-    return document
+def _packed_code(function: Callable[..., Any] | None, cells: list[Cell]) -> bytes:
+    documents = (experiment.document() for experiment in distinct_experiments(cells))
+    return UsersCode.needed_by(function, documents).packed()
+
+
+def _clear_up_after(
+    launch: Launch,
+    cells: list[Cell],
+    outcomes: list[Finished],
+    folder: SweepFolder,
+    extension: Extension,
+) -> None:
+    """A launch with a failure keeps its checkpoints, and the cells that it was to replace."""
+    has_failed = any(finished.status == FAILED for finished in outcomes)
+    if not has_failed:
+        extension.remove_replaced(cells)
+    if not ((has_failed or launch.keep_checkpoints) and folder.holds_checkpoints(launch.name)):
+        folder.forget_checkpoints(launch.name)
 
 
 def _checked_shard(shard: Any) -> tuple[int, int]:
@@ -187,8 +307,3 @@ def _checked_shard(shard: Any) -> tuple[int, int]:
         raise TypeError(f"shard must be a pair (index, count), got {shard!r}")
     count = integer("the number of shards", shard[1], 1)
     return integer("the shard's index, which counts from 0,", shard[0], 0, count - 1), count
-
-
-def _job_name(cells: Sequence[Cell]) -> str:
-    ids = " ".join(cell.id for cell in cells)
-    return ids if len(cells) == 1 else hashlib.sha256(ids.encode()).hexdigest()[:20]

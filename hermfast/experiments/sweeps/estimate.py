@@ -5,12 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.sweeps.cell_warnings import CellWarning, Relay
 from hermfast.experiments.sweeps.grid import Cell
-from hermfast.experiments.sweeps.work import FAILED, Job, run_job
+from hermfast.experiments.sweeps.work import FAILED, Launch, run_launch
 
-_TRIALS, _BUDGET_SECONDS = 8, 20
-_FIRST_LENGTH, _GROWTH, _CLEAR_SECONDS = 256, 8, 0.3
+_TRIALS = 8
+_BUDGET_SECONDS = 20
+_FIRST_LENGTH = 256
+_GROWTH = 8
+_CLEAR_SECONDS = 0.3
 
 
 class _TrialError(Exception):
@@ -20,36 +24,44 @@ class _TrialError(Exception):
 def try_out(cells: Sequence[Cell]) -> tuple[float, dict[str, str]]:
     """Seconds on one worker, from a few settings across the grid, and why any of those failed.
 
-    The time is NaN if they all did.
+    The time is NaN if they all did, or if the cells call a function, which cannot be shortened.
     """
-    began, times, problems = time.monotonic(), [], {}
+    if not cells:
+        return 0.0, {}
+    began = time.monotonic()
+    times = []
+    problems = {}
+    warned: list[CellWarning] = []
     settings = list({id(cell.experiment): cell for cell in reversed(cells)}.values())
     order = np.random.default_rng(0).permutation(len(settings))  # a stride could follow one key
-    warned: list[CellWarning] = []
-    for i in order[:_TRIALS].tolist():
-        try:
-            times.append(_cell_seconds(settings[i], warned))
-        except _TrialError as error:
-            problems[str(settings[i])] = str(error)
-        if time.monotonic() - began > _BUDGET_SECONDS:
+    for cell in (settings[i] for i in order[:_TRIALS]):
+        if (
+            not isinstance(cell.experiment, Experiment)
+            or time.monotonic() - began > _BUDGET_SECONDS
+        ):
             break
+        try:
+            times.append(_cell_seconds(cell.experiment, warned))
+        except _TrialError as error:
+            problems[str(cell)] = str(error)
     Relay(stacklevel=3).warn(warned)
-    return float(np.mean(times)) * len(cells) if times else np.nan if cells else 0.0, problems
+    seconds = float(np.mean(times)) * len(cells) if times else np.nan
+    return seconds, problems
 
 
-def _cell_seconds(cell: Cell, warned: list[CellWarning]) -> float:
+def _cell_seconds(experiment: Experiment, warned: list[CellWarning]) -> float:
     """Lengthen a shortened run until its steps stand out from its setup, and extrapolate."""
 
     def seconds(length: int) -> float:
-        document = cell.experiment.shortened(length).document()
-        job, began = Job("trial", [document | {"replicas": 1}], {}), time.perf_counter()
-        finished = run_job(job)[0]
+        document = experiment.shortened(length).document() | {"replicas": 1}
+        began = time.perf_counter()
+        (finished,) = run_launch(Launch("trial", [document], {}))
         warned.extend(finished.warnings)
         if finished.status == FAILED:
             raise _TrialError(finished.problem)
         return time.perf_counter() - began
 
-    whole = cell.experiment.length()
+    whole = experiment.length()
     first = length = min(whole, _FIRST_LENGTH)
     setup = took = seconds(first)
     if setup < 10 * _CLEAR_SECONDS or whole > first:  # that one may have compiled kernels

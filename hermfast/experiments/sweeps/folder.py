@@ -1,6 +1,7 @@
-"""A sweep's folder: its settings, a file for each cell, and the table of them all."""
+"""A sweep's folder: its settings, a file for each cell, and the tables of them all."""
 
 import os
+import secrets
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -8,35 +9,35 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from hermfast.experiments import kinds
-from hermfast.experiments.experiment import table_of
+from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from hermfast.experiments.runs.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
-from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.inputs import with_paths
-from hermfast.experiments.sweeps.grid import label
+from hermfast.experiments.sweeps.cell_tables import CellTables, Record
+from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.manifest import Manifest
-from hermfast.experiments.sweeps.work import FAILED
+from hermfast.experiments.sweeps.work import FAILED, Token
 from hermfast.io.archive import ForeignFileError, read_archive
-from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers
-from hermfast.io.tidy import Tidy, write_csv
+from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, together
+from hermfast.io.tidy import write_csv
 from hermfast.learners.corrections import REVISION
-from hermfast.plotting.panels import stable_name
 from hermfast.store import CODECS, load, save
 
-_OTHERS = CURVES, RESULT, f"{CHECKPOINTS}/{NOTE}"  # signs of a run
+SUMMARY = "summary.csv"
+SHORT = "short"  # the status of a cell that has not been given the steps that others have
+_SIGNS_OF_A_RUN = CURVES, RESULT, f"{CHECKPOINTS}/{NOTE}"
 _STALE_SECONDS = 600
 
 
-class Record(NamedTuple):
-    """A cell's file, without its networks."""
+class Entry(NamedTuple):
+    """Where a cell stands among the others."""
 
-    experiment: dict[str, Any]
-    status: str
-    problem: str
-    result: Any
+    id: str
+    place: tuple[Any, ...]  # its swept values, and its replica
+    lengths: dict[str, Any]
+    has_result: bool
 
 
 def is_sweep(path: Path) -> bool:
@@ -58,22 +59,25 @@ class SweepFolder:
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"out must be a folder, but {self.path} is a file")
         if not is_sweep(self.path):
-            if taken := [name for name in _OTHERS if (self.path / name).exists()]:
+            if taken := [name for name in _SIGNS_OF_A_RUN if (self.path / name).exists()]:
                 raise ValueError(
                     f"{self.path} holds {taken[0]}, and is no sweep's; choose another folder"
                 )
-        elif (changed := self.manifest().mismatch(new)) and self._holds_results():
-            raise self._other_settings(changed)
+        elif (changed := self.manifest().mismatch(new)) and self.holds_results():
+            raise self.other_settings(changed)
 
     def check_corrections(self, new: Manifest, adding: bool) -> None:
         """Cells whose numbers have since been corrected can be read, but get no new company."""
-        if not is_sweep(self.path) or (old := self.manifest()).revision >= REVISION:
+        if not is_sweep(self.path):
             return
-        today = {found: path for path, found in new.inputs.items()}  # a file may have moved
-        moved = {path: today.get(found, path) for path, found in old.inputs.items()}
+        old = self.manifest()
+        if old.revision >= REVISION:
+            return
+        today = {digest: path for path, digest in new.inputs.items()}  # a file may have moved
+        moved = {path: today.get(digest, path) for path, digest in old.inputs.items()}
         one_of_each = {cell_id.split("-")[0]: cell_id for cell_id in self._result_ids()}
         for cell_id in one_of_each.values():
-            document = with_paths(self._sound(cell_id).experiment, lambda p: moved.get(p, p))
+            document = with_paths(self.sound(cell_id).experiment, lambda p: moved.get(p, p))
             if corrections := kinds.recorded(document).corrections():
                 problem = f"{self.path} holds cells from hermfast 0.1.0, which {corrections[0]}"
                 if adding:
@@ -86,19 +90,19 @@ class SweepFolder:
         """Record a checked grid, and keep a second copy of this shard out."""
         for name in ("cells", "locks"):
             (self.path / name).mkdir(parents=True, exist_ok=True)
-        own = self.path / "locks" / "{}-of-{}".format(*shard)
+        lock_file = self.path / "locks" / "{}-of-{}".format(*shard)
         try:
-            lock = FileLock(own, timeout=0).acquire()
+            lock = FileLock(lock_file, timeout=0).acquire()
         except Timeout:
             raise ValueError(f"{self.path} is in use by a sweep that is still going") from None
         with lock:
             old = self.manifest() if is_sweep(self.path) else None
             if old is not None and (changed := old.mismatch(new)):
-                others = (path for path in own.parent.iterdir() if path != own)
-                if self._holds_results() or any(map(_is_held, others)):
-                    raise self._other_settings(changed)
+                others = (path for path in lock_file.parent.iterdir() if path != lock_file)
+                if self.holds_results() or any(map(_is_held, others)):
+                    raise self.other_settings(changed)
                 for cell_id in self.ids():  # of a mistake that is being corrected
-                    (self._cells / f"{cell_id}.npz").unlink(missing_ok=True)
+                    self.remove(cell_id)
                 old = None
             whole = new if old is None else old.joined(new)
             if adding:
@@ -107,7 +111,22 @@ class SweepFolder:
                 save(self.path / MANIFEST, whole._asdict())
             yield
 
-    def _other_settings(self, changed: str) -> ValueError:
+    def new_token(self, shard: tuple[int, int]) -> Token:
+        """One that is not on the disk until ``showing`` it."""
+        path = self.path.absolute() / CHECKPOINTS / "token-{}-of-{}".format(*shard)
+        return Token(path, secrets.token_hex(16))
+
+    @contextmanager
+    def showing(self, token: Token) -> Iterator[None]:
+        token.path.parent.mkdir(exist_ok=True)
+        with atomic_writer(token.path, text=True) as file:
+            file.write(token.text)
+        try:
+            yield
+        finally:
+            token.path.unlink(missing_ok=True)
+
+    def other_settings(self, changed: str) -> ValueError:
         return ValueError(
             f"{self.path} holds a sweep with other settings: {changed}. Choose another folder, "
             "or put what changed in the grid"
@@ -118,7 +137,7 @@ class SweepFolder:
         record = self.read(cell_id) if (self._cells / f"{cell_id}.npz").exists() else None
         return None if record is None else record.status
 
-    def _holds_results(self) -> bool:
+    def holds_results(self) -> bool:
         """A damaged cell counts, since it was one."""
         return any(self.status(cell_id) != FAILED for cell_id in self.ids())
 
@@ -144,42 +163,86 @@ class SweepFolder:
         with atomic_writer(self._cells / f"{cell_id}.npz") as target:
             target.write(file)
 
-    def checkpoints(self, job: str) -> Path:
-        return self.path.absolute() / CHECKPOINTS / job
+    def remove(self, cell_id: str) -> None:
+        (self._cells / f"{cell_id}.npz").unlink(missing_ok=True)
+        self.forget_checkpoints(cell_id)
 
-    def forget_checkpoints(self, job: str, keep_files: bool) -> None:
-        if not (keep_files and any(self.checkpoints(job).glob("*.npz"))):
-            shutil.rmtree(self.checkpoints(job), ignore_errors=True)
+    def checkpoints(self, launch: str) -> Path:
+        return self.path.absolute() / CHECKPOINTS / launch
 
-    def tables(self) -> Iterator[Tidy]:
-        """Each cell's lines, in the order of its values, whichever grid it came from."""
-        return self._tables(self._survey(self.ids())[0])
+    def holds_checkpoints(self, launch: str = "*") -> bool:
+        return any((self.path / CHECKPOINTS).glob(f"{launch}/{CHECKPOINT_NAMES}"))
 
-    def write_csv(self) -> None:
+    def copy_checkpoints(self, source: str, target: str) -> bool:
+        """Give one launch those of another that it lacks, and say whether it then has any."""
+        self.checkpoints(target).mkdir(parents=True, exist_ok=True)
+        for piece in self.checkpoints(source).glob(CHECKPOINT_NAMES):
+            copy = self.checkpoints(target) / piece.name
+            if not copy.exists():
+                with piece.open("rb") as original, atomic_writer(copy) as file:
+                    shutil.copyfileobj(original, file)
+        return self.holds_checkpoints(target)
+
+    def forget_checkpoints(self, launch: str) -> None:
+        shutil.rmtree(self.checkpoints(launch), ignore_errors=True)
+
+    def entries(self, manifest: Manifest) -> Iterator[Entry]:
+        """Of the cells that can be read."""
+        for cell_id in self.ids():
+            if record := self.read(cell_id):
+                yield _entry(cell_id, record, manifest)
+
+    def tables(
+        self, level: float | None = None, reference: str | None = None
+    ) -> Iterator[CellTables]:
+        """Each cell's, in the order of its values, whichever grid it came from."""
+        manifest = self.manifest()
+        level = manifest.level if level is None else level
+        for record in self._records(self._in_order(manifest)):
+            yield CellTables(record, manifest, level, reference)
+
+    def write_tables(self) -> None:
         """Again if another shard has added cells meanwhile."""
         written = None
         while written != (ids := self.ids()):
-            order, header = self._survey(ids)
-            write_csv(self.path / CURVES, header, self._tables(order))
+            manifest = self.manifest()
+            order = self._in_order(manifest)
+            layouts = set()
+            summaries = []
+            for record in self._records(order):
+                tables = CellTables(record, manifest, manifest.level)
+                layouts.add(tuple(tables.curves().columns))
+                summaries.append(tables.summary())
+            curves = (CellTables(record, manifest).curves() for record in self._records(order))
+            with together():
+                write_csv(self.path / CURVES, _header(layouts), curves)
+                summary_layouts = {tuple(summary.columns) for summary in summaries}
+                write_csv(self.path / SUMMARY, _header(summary_layouts), summaries)
             written = ids
 
-    def _survey(self, ids: set[str]) -> tuple[list[str], list[str]]:
-        """The cells in order, and all their columns, without holding their lines."""
-        manifest, places, layouts = self.manifest(), [], set()
-        for cell_id in ids:
-            record = self._sound(cell_id)
-            values = [*_values(record, manifest), record.experiment["first_replica"]]
-            places.append(([(isinstance(value, str), value) for value in values], cell_id))
-            layouts.add(tuple(_lines(record, manifest).columns))
-        fullest_first = sorted(layouts, key=lambda names: (-len(names), names))
-        header = dict.fromkeys(name for names in fullest_first for name in names)
-        return [cell_id for _, cell_id in sorted(places)], list(header)
+    def _in_order(self, manifest: Manifest) -> dict[str, str]:
+        """id → why it is short, if it is. Of a cell and its extension, only one is listed."""
+        entries = [
+            _entry(cell_id, self.sound(cell_id), manifest)
+            for cell_id in self.ids()
+            if (self._cells / f"{cell_id}.npz").exists()  # another shard may have replaced it
+        ]
+        lengths = (entry.lengths for entry in entries if entry.has_result)
+        longest = max(lengths, key=manifest.rank_of, default={})
+        if longest:
+            entries.sort(key=lambda entry: (entry.lengths == longest, entry.has_result))
+            entries = list({entry.place: entry for entry in entries}.values())
+        entries.sort(key=lambda entry: [(isinstance(value, str), value) for value in entry.place])
+        return {entry.id: _shortness(entry, longest) for entry in entries}
 
-    def _tables(self, ids: list[str]) -> Iterator[Tidy]:
-        manifest = self.manifest()
-        return (_lines(self._sound(cell_id), manifest) for cell_id in ids)
+    def _records(self, order: dict[str, str]) -> Iterator[Record]:
+        """A short cell gives no numbers, so that none is averaged with a long one's."""
+        for cell_id, shortness in order.items():
+            record = self.sound(cell_id)
+            yield Record(record.experiment, SHORT, shortness, None) if shortness else record
 
-    def _sound(self, cell_id: str) -> Record:
+    def sound(self, cell_id: str) -> Record:
+        """``read``, refusing a damaged file."""
         if (record := self.read(cell_id)) is None:
             raise ValueError(
                 f"{self._cells / cell_id}.npz is damaged; run its sweep again, or delete it"
@@ -200,36 +263,16 @@ def _is_held(lock: Path) -> bool:
         return True
 
 
-def _values(record: Record, manifest: Manifest) -> list[Any]:
-    names = manifest.first_names()
-    settings = with_paths(record.experiment, lambda path: names.get(path, path))
-    return [label(toml_files.look_up(settings, key)) for key in manifest.keys]
+def _entry(cell_id: str, record: Record, manifest: Manifest) -> Entry:
+    place = manifest.place_of(record.experiment)
+    return Entry(cell_id, place, manifest.lengths_of(record.experiment), record.status != FAILED)
 
 
-def _lines(record: Record, manifest: Manifest) -> Tidy:
-    """A failed cell gets one line, with no measurements."""
-    keys = manifest.keys
-    replica = np.array([record.experiment["first_replica"]])
-    table = (
-        Tidy(["replica"], {"replica": replica})
-        if record.result is None
-        else table_of(record.result)
-    )
-    if "panel" in table.columns and any("coef" in key for key in keys):
-        # A panel is named for its coefficients, but must keep one name across the sweep.
-        table.columns["panel"] = np.array(
-            [stable_name(name, record.experiment) for name in table.columns["panel"].tolist()]
-        )
-    count = len(table.columns["replica"])
-    own = {
-        f"run.{name}" if name in keys else name: values for name, values in table.columns.items()
-    }
-    point = {
-        key: np.full(count, value, object)
-        for key, value in zip(keys, _values(record, manifest), strict=True)
-    }
-    state = {"status": np.full(count, record.status), "problem": np.full(count, record.problem)}
-    return Tidy(
-        [*keys, *(f"run.{name}" if name in keys else name for name in table.keys)],
-        point | own | state,
-    )
+def _shortness(entry: Entry, longest: dict[str, Any]) -> str:
+    lacking = {key: value for key, value in longest.items() if entry.lengths[key] != value}
+    return f"it has yet to be run with {describe(lacking)}" if lacking and entry.has_result else ""
+
+
+def _header(layouts: set[tuple[str, ...]]) -> list[str]:
+    fullest_first = sorted(layouts, key=lambda names: (-len(names), names))
+    return list(dict.fromkeys(name for names in fullest_first for name in names))

@@ -3,12 +3,11 @@
 import copy
 import hashlib
 import json
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from hermfast._core.checks import as_list
 from hermfast.experiments import kinds
@@ -16,6 +15,7 @@ from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.recipes.parts.networks import NetworkExperiment
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.inputs import by_content
+from hermfast.experiments.sweeps.functions import Call
 
 # Of a cell, whose replica stands apart.
 NOT_SETTINGS = ("title", "figure", "replicas", "first_replica")
@@ -27,7 +27,7 @@ class Cell(NamedTuple):
     id: str  # depends on the settings and the replica alone
     point: dict[str, Any]  # its value for each key of the grid
     replica: int
-    experiment: Experiment  # shared by the point's replicas
+    experiment: Experiment | Call  # shared by the point's replicas
 
     def __str__(self) -> str:
         return f"{describe(self.point)} replica={self.replica}".strip()
@@ -63,11 +63,14 @@ def plain(value: Any) -> Any:
         return str(value)
     raise TypeError(
         f"settings must be numbers, strings, lists and dicts, got {type(value).__name__}; "
-        "for one of hermfast's models, save it and give its path as data.file"
+        "for one of hermfast's models, save it and give its path as data.file. A swept function "
+        "can make such an object itself, or hold it in a closure"
     )
 
 
-def cells_of(document: dict[str, Any], grid: Mapping[str, Any]) -> list[Cell]:
+def cells_of(
+    grid: Mapping[str, Any], experiment_at: Callable[[dict[str, Any]], Experiment | Call]
+) -> list[Cell]:
     if not isinstance(grid, Mapping) or not all(isinstance(key, str) for key in grid):
         raise TypeError(f"grid must be a mapping from keys to lists of values, got {grid!r}")
     for key, values in grid.items():
@@ -76,16 +79,17 @@ def cells_of(document: dict[str, Any], grid: Mapping[str, Any]) -> list[Cell]:
             raise ValueError(f"grid may give at most {_MAX_CELLS:,} values for {key}")
     axes = {key: as_list(plain(values)) for key, values in grid.items()}
     for key, values in axes.items():
-        if key in ("kind", *NOT_SETTINGS):
-            raise ValueError(f"grid cannot vary {key}; set it once for the whole sweep")
         if not values:
             raise ValueError(f"grid must give values for {key}, got none")
+        if any(isinstance(value, float) and math.isnan(value) for value in values):
+            raise ValueError(f"grid cannot give nan for {key}, since no axis can hold it")
+    points = math.prod(map(len, axes.values()))
     cells: list[Cell] = []
     seen: dict[str, dict[str, Any]] = {}
     for chosen in product(*axes.values()):
         point = dict(zip(axes, chosen, strict=True))
-        experiment = _experiment(document, point)
-        if experiment.replicas * np.prod(list(map(len, axes.values())), dtype=float) > _MAX_CELLS:
+        experiment = experiment_at(point)
+        if experiment.replicas * points > _MAX_CELLS:
             raise ValueError(f"a sweep may have at most {_MAX_CELLS:,} cells, replicas included")
         name = _name(experiment)
         if name in seen:
@@ -98,19 +102,31 @@ def cells_of(document: dict[str, Any], grid: Mapping[str, Any]) -> list[Cell]:
     return cells
 
 
-def _experiment(document: dict[str, Any], point: dict[str, Any]) -> Experiment:
-    own = copy.deepcopy(document)
+def parsed_at(document: dict[str, Any], point: dict[str, Any]) -> Experiment:
+    """The experiment that a file's settings give at a point of the grid."""
+    for key in point:
+        if key in ("kind", *NOT_SETTINGS):
+            raise ValueError(f"grid cannot vary {key}; set it once for the whole sweep")
+    changed = copy.deepcopy(document)
     try:
         for key, value in point.items():
-            toml_files.assign(own, key, copy.deepcopy(value))
-        return kinds.parse(own)
+            toml_files.assign(changed, key, copy.deepcopy(value))
+        return kinds.parse(changed)
     except ValueError as error:
         raise ValueError(f"{error} (at {describe(point)})" if point else str(error)) from None
 
 
-def _name(experiment: Experiment) -> str:
+def distinct_experiments(cells: Sequence[Cell]) -> list[Experiment | Call]:
+    return list({id(cell.experiment): cell.experiment for cell in cells}.values())
+
+
+def _name(experiment: Experiment | Call) -> str:
     """Defaults are left out, so that a key added by a later version renames no cell."""
-    settings = by_content(experiment.model_dump(exclude_defaults=True, exclude=set(NOT_SETTINGS)))
+    if isinstance(experiment, Call):
+        settings = experiment.identity()
+    else:
+        given = experiment.model_dump(exclude_defaults=True, exclude=set(NOT_SETTINGS))
+        settings = by_content(given)
     text = json.dumps(_whole_numbers(settings), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
@@ -128,12 +144,23 @@ def launches(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
     """Cells that run together: one by one on the CPU, and as many as can on a GPU."""
     groups: dict[object, list[Cell]] = defaultdict(list)
     for cell in cells:
-        experiment, key = cell.experiment, cell.id
-        if experiment.device == "cuda":
-            shared = isinstance(experiment, NetworkExperiment)
-            key = experiment.launch() if shared else id(experiment)  # type: ignore[assignment, attr-defined]
-        groups[key].append(cell)
+        groups[_launch_key(cell)].append(cell)
     for group in groups.values():
-        yield from (
-            group[i : i + _CELLS_PER_LAUNCH] for i in range(0, len(group), _CELLS_PER_LAUNCH)
-        )
+        for start in range(0, len(group), _CELLS_PER_LAUNCH):
+            yield group[start : start + _CELLS_PER_LAUNCH]
+
+
+def _launch_key(cell: Cell) -> object:
+    """Equal for cells that can share a launch."""
+    if cell.experiment.device != "cuda":
+        return cell.id
+    if isinstance(cell.experiment, NetworkExperiment):
+        return cell.experiment.launch()
+    return id(cell.experiment)
+
+
+def launch_name(cell_ids: Sequence[str]) -> str:
+    """Also that of the folder of its checkpoints."""
+    if len(cell_ids) == 1:
+        return cell_ids[0]
+    return hashlib.sha256(" ".join(cell_ids).encode()).hexdigest()[:20]

@@ -1,18 +1,18 @@
-"""Running jobs on this machine's cores."""
+"""Running launches on this machine's cores."""
 
 import multiprocessing
 import os
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 import loky
 from loky.process_executor import BrokenProcessPool
 
-from hermfast.experiments.sweeps.work import Finished, Job, failure, run_job
+from hermfast.experiments.sweeps.work import Finished, Launch, failures, run_sent
 
 _KILLED = "its process was killed, perhaps for lack of memory"
 _GRACE_SECONDS = 5  # for an orphaned worker to save its checkpoint
@@ -22,11 +22,14 @@ _WATCH_SECONDS = 0.2
 class _Worker:
     """A pool of one, so that a cell that kills its process takes no other with it."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
         # Not by process id: loky replaces a process that has grown, and the new one gets this pipe.
         self._listening, self._telling = multiprocessing.Pipe(duplex=False)
         self.pool = loky.ProcessPoolExecutor(
-            1, initializer=_serve, initargs=(os.getpid(), self._listening)
+            1,
+            initializer=_serve,
+            initargs=(os.getpid(), self._listening),
+            env={"HERMFAST_THREADS": str(threads)},  # or a swept function would take every core
         )
 
     def interrupt(self) -> None:
@@ -55,32 +58,32 @@ def _serve(driver: int, interruption: Any) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def run_locally(jobs: Iterable[Job], workers: int) -> Iterator[tuple[Job, list[Finished]]]:
-    """In the order in which they finish. One worker is this process itself."""
-    if workers == 1:
-        yield from ((job, run_job(job)) for job in jobs)
-        return
-    waiting, pool = iter(jobs), [_Worker() for _ in range(workers)]
-    running: dict[Future[list[Finished]], tuple[int, Job]] = {}
+def run_on_processes(
+    launches: Iterable[Launch], code: bytes, workers: int, threads: int
+) -> Generator[tuple[Launch, list[Finished]], None, None]:
+    """In the order in which they finish."""
+    waiting = iter(launches)
+    pool = [_Worker(threads) for _ in range(workers)]
+    running: dict[Future[list[Finished]], tuple[int, Launch]] = {}
 
     def start(slot: int) -> None:
-        if (job := next(waiting, None)) is not None:
-            running[pool[slot].pool.submit(run_job, job)] = slot, job
+        if (launch := next(waiting, None)) is not None:
+            running[pool[slot].pool.submit(run_sent, launch, code)] = slot, launch
 
     try:
         for slot in range(workers):
             start(slot)
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                slot, job = running.pop(future)
+                slot, launch = running.pop(future)
                 try:
-                    found = future.result()
+                    cells = future.result()
                 except BrokenProcessPool:
-                    found = [failure(document, _KILLED) for document in job.documents]
+                    cells = failures(launch, _KILLED)
                     pool[slot].close()
-                    pool[slot] = _Worker()
+                    pool[slot] = _Worker(threads)
                 start(slot)  # first, so that the worker does not wait for the disk
-                yield job, found
+                yield launch, cells
     finally:
         for slot, _ in running.values():
             pool[slot].interrupt()

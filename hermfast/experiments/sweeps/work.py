@@ -1,17 +1,15 @@
 """What a worker does: settings in, and each cell's finished file out, as bytes."""
 
 import io
+import os
 import tempfile
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from threadpoolctl import ThreadpoolController
 
 from hermfast._version import __version__
 from hermfast.experiments import kinds
@@ -19,16 +17,39 @@ from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, t
 from hermfast.experiments.recipes.parts.networks import NetworkExperiment, run_together
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.inputs import Contents, digest, with_paths, write_contents
-from hermfast.experiments.sweeps import cell_warnings
+from hermfast.experiments.sweeps import cell_warnings, functions, users_code
+from hermfast.experiments.sweeps.cell_warnings import CellWarning
+from hermfast.experiments.sweeps.process_settings import ProcessSettings
 from hermfast.io.archive import write_archive
 from hermfast.learners.loop.checkpoint import EVERY, Checkpoint
-from hermfast.result import Result
+from hermfast.result import DivergenceWarning, Result, rows_of
 from hermfast.store import CODECS
 
-DONE, DIVERGED, FAILED = "done", "diverged", "failed"
+DONE = "done"
+DIVERGED = "diverged"
+FAILED = "failed"
+
+_UNSEEN_FOLDER = CellWarning(
+    UserWarning,
+    "a worker cannot write to the sweep's folder, so its cells keep no checkpoints and go on "
+    "from none; put the folder on a disk that the workers share",
+)
+_process_settings = ProcessSettings()
 
 
-class Job(NamedTuple):
+class Token(NamedTuple):
+    """A file of random text in the sweep's folder. A path alone may lead to another disk."""
+
+    path: Path
+    text: str
+
+    def is_within_reach(self) -> bool:
+        with suppress(OSError, ValueError):
+            return self.path.read_text() == self.text and os.access(self.path.parent, os.W_OK)
+        return False
+
+
+class Launch(NamedTuple):
     """Cells that run together."""
 
     name: str
@@ -37,6 +58,8 @@ class Job(NamedTuple):
     threads: int = 1
     checkpoints: Path | None = None
     every: float = EVERY
+    keep_checkpoints: bool = False
+    token: Token | None = None  # for a worker that may be on another machine
     version: str = __version__
 
 
@@ -45,64 +68,109 @@ class Finished(NamedTuple):
     problem: str
     file: bytes
     seconds: float = 0  # in the experiment itself
-    warnings: tuple[cell_warnings.CellWarning, ...] = ()  # of the whole job
+    warnings: tuple[CellWarning, ...] = ()  # of the whole launch
 
 
 class _CellCheckpoint(Checkpoint):
     _least_seconds = 5  # most cells are short, and their own file follows at once
 
 
-def run_job(job: Job, contents: Contents | None = None) -> list[Finished]:
+def run_sent(launch: Launch, code: bytes, contents: Contents | None = None) -> list[Finished]:
+    """``run_launch`` in another process than the driver's, with the user's code packed."""
+    try:
+        function = users_code.unpack(code)
+    except Exception as error:
+        return failures(launch, f"the worker cannot load your code: {_explained(error)}")
+    return run_launch(launch, function, contents)
+
+
+def run_launch(
+    launch: Launch, function: Callable[..., Any] | None = None, contents: Contents | None = None
+) -> list[Finished]:
     """``contents`` stand in for the files that the settings name, on a machine that lacks them."""
-    if job.version != __version__:
-        problem = f"the worker has hermfast {__version__}, and the sweep {job.version}"
-        return [failure(document, problem) for document in job.documents]
+    if launch.version != __version__:
+        problem = f"the worker has hermfast {__version__}, and the sweep {launch.version}"
+        return failures(launch, problem)
+    with _process_settings.applied(), cell_warnings.collected() as warned:
+        if function is None:
+            cells = _run_experiments(launch, contents, _context(launch, warned))
+        else:
+            cells = [_run_function(function, launch.documents[0], warned)]
+    news = tuple(w for w in warned if w.category is not DivergenceWarning)  # a status tells that
+    return [cell._replace(warnings=news) for cell in cells]
+
+
+def _context(launch: Launch, warned: list[CellWarning]) -> Context:
+    checkpoints = launch.checkpoints
+    if launch.token is not None and not launch.token.is_within_reach():
+        checkpoints = None
+        if launch.keep_checkpoints:
+            warned.append(_UNSEEN_FOLDER)
+    if checkpoints is not None:
+        checkpoints.mkdir(parents=True, exist_ok=True)
+    kind_of_checkpoint = Checkpoint if launch.keep_checkpoints else _CellCheckpoint
+    return Context(False, launch.threads, checkpoints, launch.every, kind_of_checkpoint)
+
+
+def _run_function(
+    function: Callable[..., Any], document: dict[str, Any], warned: list[CellWarning]
+) -> Finished:
+    began = time.perf_counter()
+    try:
+        result = functions.call(function, document)
+        seconds = time.perf_counter() - began
+        if isinstance(result, Result):
+            has_diverged = any_diverged(result)
+        else:
+            has_diverged = any(warning.category is DivergenceWarning for warning in warned)
+        status = DIVERGED if has_diverged else DONE
+        return _packed(document, status, "", Outcome(result))._replace(seconds=seconds)
+    except Exception as error:
+        return _failure(document, _explained(error))
+
+
+def _run_experiments(launch: Launch, contents: Contents | None, context: Context) -> list[Finished]:
     with ExitStack() as stack:
-        stack.enter_context(_calm.held())
-        warned = stack.enter_context(cell_warnings.collected())
-        moved = (
-            write_contents(contents, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            if contents
-            else {}
-        )
-        if job.checkpoints is not None:
-            job.checkpoints.mkdir(parents=True, exist_ok=True)
-        context = Context(False, job.threads, job.checkpoints, job.every, _CellCheckpoint)
-        if not (problem := _edited(job, moved)):
-            found = _run_cells(job.documents, moved, context)
-            problem = _edited(job, moved)
-        if problem:
-            found = [failure(document, problem) for document in job.documents]
-        return [cell._replace(warnings=tuple(warned)) for cell in found]
+        local_paths = {}
+        if contents:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory())
+            local_paths = write_contents(contents, Path(scratch))
+        if problem := _edited_input(launch, local_paths):
+            return failures(launch, problem)
+        cells = _run_cells(launch.documents, local_paths, context)
+        if problem := _edited_input(launch, local_paths):
+            return failures(launch, problem)
+        return cells
 
 
-def _edited(job: Job, moved: dict[str, str]) -> str:
-    for path, expected in job.inputs.items():
-        if not Path(local := moved.get(path, path)).exists() or digest(local) != expected:
+def _edited_input(launch: Launch, local_paths: dict[str, str]) -> str:
+    for path, expected in launch.inputs.items():
+        local = local_paths.get(path, path)
+        if not Path(local).exists() or digest(local) != expected:
             return f"{path} has changed since the sweep began"
     return ""
 
 
 def _run_cells(
-    documents: list[dict[str, Any]], moved: dict[str, str], context: Context
+    documents: list[dict[str, Any]], local_paths: dict[str, str], context: Context
 ) -> list[Finished]:
     try:
-        local = (with_paths(document, lambda path: moved.get(path, path)) for document in documents)
-        experiments, began = list(map(kinds.parse, local)), time.perf_counter()
+        experiments = [
+            kinds.parse(with_paths(document, lambda path: local_paths.get(path, path)))
+            for document in documents
+        ]
+        began = time.perf_counter()
         outcomes = _outcomes(experiments, context)
         each = (time.perf_counter() - began) / len(documents)
         return [cell._replace(seconds=each) for cell in map(_finished, documents, outcomes)]
     except Exception as error:
         if len(documents) == 1:
-            plain = isinstance(error, ValueError | TypeError)
-            return [
-                failure(documents[0], str(error) if plain else f"{type(error).__name__}: {error}")
-            ]
+            return [_failure(documents[0], _explained(error))]
     # Halving finds the cells that cannot share a launch, and keeps the rest together.
-    half, context = len(documents) // 2, replace(context, checkpoints=None)
-    return _run_cells(documents[:half], moved, context) + _run_cells(
-        documents[half:], moved, context
-    )
+    half = len(documents) // 2
+    context = replace(context, checkpoints=None)
+    first_half = _run_cells(documents[:half], local_paths, context)
+    return first_half + _run_cells(documents[half:], local_paths, context)
 
 
 def _outcomes(experiments: list[Experiment], context: Context) -> list[Outcome]:
@@ -111,13 +179,21 @@ def _outcomes(experiments: list[Experiment], context: Context) -> list[Outcome]:
     ]
     if networks:
         return run_together(networks, context)
-    # The replicas of one setting. Each keeps its lines of the table, which hold its numbers.
-    first, last = experiments[0].first_replica, experiments[-1].first_replica
+    # The replicas of one setting. Each keeps its rows of a Result, or its lines of a table.
+    first = experiments[0].first_replica
+    last = experiments[-1].first_replica
     if last - first >= 2 * len(experiments):
         raise ValueError("these replicas are too far apart to share a launch")
     whole = experiments[0].model_copy(update={"replicas": last + 1 - first}).run(context)
+    if isinstance(whole.result, Result):
+        return [_one_replica(whole, experiment.first_replica) for experiment in experiments]
     tables = dict(table_of(whole.result).groups("replica"))
     return [experiment.report(tables[experiment.first_replica]) for experiment in experiments]
+
+
+def _one_replica(whole: Outcome, replica: int) -> Outcome:
+    rows = whole.result.replica == replica
+    return Outcome(rows_of(whole.result, rows), list(compress(whole.networks, rows)))
 
 
 def _finished(document: dict[str, Any], outcome: Outcome) -> Finished:
@@ -126,39 +202,21 @@ def _finished(document: dict[str, Any], outcome: Outcome) -> Finished:
     return _packed(document, DIVERGED if any_diverged(result) else DONE, "", outcome)
 
 
-def failure(document: dict[str, Any], problem: str) -> Finished:
+def _explained(error: Exception) -> str:
+    speaks_for_itself = isinstance(error, ValueError | TypeError) and str(error)
+    return str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"
+
+
+def failures(launch: Launch, problem: str) -> list[Finished]:
+    return [_failure(document, problem) for document in launch.documents]
+
+
+def _failure(document: dict[str, Any], problem: str) -> Finished:
     return _packed(document, FAILED, " ".join(problem.split()), Outcome(None))
 
 
 def _packed(document: dict[str, Any], status: str, problem: str, outcome: Outcome) -> Finished:
     record = {"experiment": document, "status": status, "problem": problem, **outcome._asdict()}
-    write_archive(file := io.BytesIO(), record, CODECS)
+    file = io.BytesIO()
+    write_archive(file, record, CODECS)
     return Finished(status, problem, file.getvalue())
-
-
-class _Calm:
-    """One BLAS thread, since its bits depend on their number, and warnings kept for the driver.
-
-    Both belong to the process, so the first of a worker's threads sets them and the last restores.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._stack = threading.Lock(), 0, ExitStack()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._lock:
-            if self._users == 0:
-                self._stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
-                self._stack.enter_context(cell_warnings.diverted())
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._stack.close()
-
-
-_calm, _thread_pools = _Calm(), cache(ThreadpoolController)

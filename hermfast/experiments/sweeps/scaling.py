@@ -1,0 +1,116 @@
+"""How a sweep's times grow with one of its keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hermfast._core.checks import one_of
+from hermfast.experiments.sweeps.dataset import Cube, read_cube
+from hermfast.experiments.sweeps.grid import describe
+from hermfast.experiments.sweeps.selection import Selection, default_metric
+from hermfast.experiments.sweeps.times import RECOVERY, is_time
+from hermfast.io.files import PathLike
+from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
+
+
+def sweep_exponent(
+    path: PathLike,
+    metric: str | None = None,
+    *,
+    against: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    level: float | None = None,
+    reference: str | None = None,
+) -> PowerLaw:
+    """Fit median ``metric`` ≈ prefactor · key^exponent to a sweep, by ``recovery_exponent``.
+
+    Args:
+        metric: any variable of ``load_sweep``. By default the recovery time, or another time.
+        against: the key. By default the first swept one that has several values.
+        where: axis → a value, or a list of them. It must leave one curve.
+        level, reference: as in ``load_sweep``.
+
+    >>> import tempfile, hermfast as hf
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     report = hf.sweep(lambda rng, d: {"time": d**3}, {"d": [2, 4]}, out=out, workers=1)
+    ...     round(sweep_exponent(out).exponent, 9)
+    3.0
+    """
+    cube = read_cube(path, level, reference)
+    data = Selection(cube, metric or default_time(cube), where or {})
+    key = key_across(data, against)
+    others = [name for name in data.varying if name != key]
+    curves = [point for point in data.points(others) if has_cells(data, key, point)]
+    if len(curves) != 1:
+        raise ValueError(f"there is an exponent for each of {others}; choose one with where=")
+    return fitted_law(data, key, curves[0])
+
+
+def default_time(cube: Cube) -> str:
+    if RECOVERY in cube.variables:
+        return RECOVERY
+    times = [name for name in cube.variables if is_time(name)]
+    if times:
+        return times[0].partition(".")[0]
+    has_overlaps = any(name.startswith("overlap.") for name in cube.variables)
+    return RECOVERY if has_overlaps else default_metric(cube)  # which then asks for a level
+
+
+def key_across(data: Selection, against: str | None) -> str:
+    """The axis that goes along x."""
+    if against is not None:
+        return one_of("axis to plot against", against, data.axes)
+    numeric = [name for name in data.varying if are_numbers(data.axes[name])]
+    if not data.swept and not numeric:
+        raise ValueError(
+            "the sweep has neither steps nor a key with several values to plot against"
+        )
+    return [*data.swept, *numeric][0]
+
+
+def are_numbers(values: list[Any]) -> bool:
+    return not any(isinstance(value, str | bool) or np.isinf(value) for value in values)
+
+
+def has_cells(data: Selection, key: str, curve: Mapping[str, Any]) -> bool:
+    return any(len(data.finals({**curve, key: value})) for value in data.axes[key])
+
+
+def fitted_law(data: Selection, key: str, curve: Mapping[str, Any]) -> PowerLaw:
+    """A cell without a result is never left out, since the slowest are the likeliest to lack it."""
+    problem = f"cannot fit {data.name}{f' at {describe(curve)}' if curve else ''}"
+    if not are_numbers(data.axes[key]):
+        raise ValueError(f"{problem}: the values of {key} are not numbers; choose another key")
+    rows = {}
+    for value in data.axes[key]:
+        point = {**curve, key: value}
+        times = data.finals(point)
+        way_out = f"or list the other values of {key} in --where"
+        if data.lacking(point):
+            raise ValueError(
+                f"{problem}: cells at {key}={value} failed or are short; run them, {way_out}"
+            )
+        if np.isnan(times).any():
+            raise ValueError(
+                f"{problem}: it is NaN at {key}={value}, where a run diverged or was stopped "
+                f"below the level; change the settings, {way_out}"
+            )
+        if len(times):
+            rows[value] = times
+    if len({len(times) for times in rows.values()}) > 1:
+        raise ValueError(
+            f"{problem}: the values of {key} have different numbers of replicas; run the rest, "
+            "or list those that all have, as in --where replica=[0,1]"
+        )
+    try:
+        return recovery_exponent(list(rows), list(rows.values()))
+    except ValueError as error:
+        reason = str(error).replace("dims must", f"{key} must").replace("at dim ", f"at {key}=")
+        raise ValueError(f"{problem}: {reason}") from None
+
+
+def exponent_text(law: PowerLaw) -> str:
+    if np.isnan(law.se):
+        return f"{law.exponent:.2f} (no error from one replica)"
+    return f"{law.exponent:.2f} ± {law.se:.2f}"

@@ -1,0 +1,104 @@
+"""Taking a user's function and registered classes to the workers."""
+
+import pickle
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from hermfast.experiments.sweeps.functions import input_paths
+from hermfast.io.descriptions import leaves
+from hermfast.io.registry import users_classes
+from hermfast.store import register
+
+_OUR_PACKAGES = ("hermfast", "hermfast_kernels")
+
+
+class UsersCode(NamedTuple):
+    function: Callable[..., Any] | None
+    named_classes: list[type]  # which the settings name
+    other_classes: list[type]  # which a function or an input file may turn out to need
+
+    @classmethod
+    def needed_by(
+        cls, function: Callable[..., Any] | None, documents: Iterable[dict[str, Any]]
+    ) -> "UsersCode":
+        types: set[str] = set()
+        may_need_any = function is not None
+        for document in documents:
+            may_need_any |= bool(input_paths(document))
+            types |= {
+                str(value).partition(".")[0]  # it may name a class's method
+                for key, value in leaves(document, "")
+                if key.rpartition(".")[2] == "type"
+            }
+        classes = users_classes()
+        named = [classes[name] for name in classes if name in types and function is None]
+        others = [other for other in classes.values() if may_need_any and other not in named]
+        return cls(function, named, others)
+
+    def packed(self) -> bytes:
+        """For ``unpack`` in another process. Of the other classes, those that can be pickled."""
+        others = []
+        for other in self.other_classes:
+            with suppress(ValueError):
+                others.append(_pickles(other))
+        named = list(map(_pickles, self.named_classes))
+        return pickle.dumps((_pickles(self.function), named, others))
+
+
+def unpack(packed: bytes) -> Callable[..., Any] | None:
+    """Register the classes in this process, and return the function if there is one."""
+    function, named_classes, other_classes = pickle.loads(packed)
+    for pickles in other_classes:
+        with suppress(Exception):  # a cell that does need it will say so
+            register(_loaded(pickles))
+    for pickles in named_classes:
+        register(_loaded(pickles))
+    return _loaded(function)
+
+
+def _pickles(code: Any) -> list[bytes]:
+    """One that imports the user's modules, and then one that brings their code along."""
+    try:
+        by_reference = cloudpickle.dumps(code)
+    except Exception as error:
+        raise ValueError(
+            f"{getattr(code, '__name__', code)} cannot be sent to the workers ({error}); "
+            "make that object inside it, or run the sweep with one worker"
+        ) from None
+    with suppress(Exception), _users_modules_by_value():  # their globals may not pickle
+        return list(dict.fromkeys([by_reference, cloudpickle.dumps(code)]))
+    return [by_reference]
+
+
+def _loaded(pickles: list[bytes]) -> Any:
+    if len(pickles) > 1:
+        with suppress(ImportError, AttributeError):  # the module is absent, or is another one
+            return pickle.loads(pickles[0])
+    return pickle.loads(pickles[-1])
+
+
+@contextmanager
+def _users_modules_by_value() -> Iterator[None]:
+    """Those that are not installed."""
+    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+    by_value_already = cloudpickle.list_registry_pickle_by_value()
+    with ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            attributes = getattr(module, "__dict__", {})  # a lazy module loads on any other access
+            file = attributes.get("__file__") or ""
+            if (
+                file.endswith(".py")
+                and not file.startswith(installed)
+                and attributes.get("__name__") == name
+                and name.partition(".")[0] not in _OUR_PACKAGES
+                and name not in by_value_already
+            ):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
