@@ -56,4 +56,5 @@ def choose_backend(device: str | None, *arrays: object) -> Backend:
 
 
 def backend_of(*arrays: object) -> Backend:
-    return choose_backend(None, *arrays)
+    """The back end that the arrays are on. Every ``fill`` asks, so the CPU's answer is quick."""
+    return choose_backend("cuda") if any(map(gpu.on_gpu, arrays)) else CPU
