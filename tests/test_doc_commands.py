@@ -47,6 +47,8 @@ def test_every_command_succeeds(page, tmp_path, monkeypatch, capsysbinary, reque
     monkeypatch.chdir(tmp_path)
     rows = np.random.default_rng(0).gamma(9, size=(200, 3))
     np.savetxt("table.csv", rows, delimiter=",", header="mass,load,age", comments="")
+    trees = (f"{('oak', 'pine')[i % 2]},{mass}\n" for i, mass in enumerate(rows[:, 0]))
+    Path("trees.csv").write_text("kind,mass\n" + "".join(trees))
     Path("mine.toml").write_text(blocks("docs/cli.md", "toml")[0])
     for program, *words in commands(page):
         assert program == "hermfast"

@@ -33,7 +33,7 @@ def test_only_the_clones_with_the_covariance_teach_the_real_task(capsys):
     assert max(errors["gaussian"], errors["hermite"], errors["real"]) < 0.12
     assert min(errors["isotropic"], errors["marginal"]) > 0.25
     assert Path("out/figure.png").exists()
-    assert "gaussian: its covariance" in capsys.readouterr().out
+    assert "gaussian   its covariance" in capsys.readouterr().out
 
 
 def test_more_than_two_classes_need_a_choice(capsys):

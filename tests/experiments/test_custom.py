@@ -215,3 +215,11 @@ def test_tables_that_would_have_no_effect_are_refused():
         parsed(SPHERE, "network.width=3")
     with pytest.raises(ValueError, match='needs kind = "custom"'):
         parsed(SPHERE.replace('kind = "custom"', ""))
+
+
+def test_the_worked_example_of_adding_an_experiment():
+    assert command(blocks("docs/architecture.md", "toml")[0]) == 0
+    result = hf.load("out/result.npz")
+    assert result.values("variant") == ["fresh", "twice"]
+    assert np.abs(result.overlap[:, -1]).min() > 0.8
+    assert Path("out/figure.png").exists()

@@ -135,11 +135,12 @@ class Settings(NetworkExperiment):
         for name in result.error:
             errors = result.select(trained_on=name).error.values()
             lines.append([name, *(f"{error[:, -1].mean():.3f}" for error in errors)])
-        keeps = "; ".join(f"{kind}: {_KEEPS[kind]}" for kind in self.clones)
+        keeps = aligned([[f"  {kind}", _KEEPS[kind]] for kind in self.clones])
         return (
-            f"{aligned(lines)}\nMean final error, with a column for each test. The real test rows "
-            f"were held out.\nEach clone keeps a class's mean, and also {keeps}.\n"
-            "A clone whose line matches real's in the last column holds all that the network uses."
+            f"{aligned(lines)}\nMean final error, with a column for each test. "
+            f"Each clone keeps a class's mean, and:\n{keeps}\n"
+            "The last column is on n held-out real rows, and good to about sqrt(error / n). A "
+            "clone that\ndoes as well there as real data holds all that the network gains from."
         )
 
 
