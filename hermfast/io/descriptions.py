@@ -18,6 +18,7 @@ OWN = "a user's own"  # the type of an object that is not declared
 _LISTED = 8  # values; a larger array is described by this many projections
 _BLOCK = 1024  # values that share one set of the projections' weights
 _BLOCKS_AT_ONCE = 256
+_FAINTEST = 1e-9  # a column below this share of the largest may be mere rounding
 
 
 class Description(dict[str, Any]):
@@ -37,7 +38,7 @@ class Numbers(dict[str, Any]):
     def __init__(self, array: Array) -> None:
         flat = array.reshape(-1)
         is_short = len(flat) <= _LISTED
-        values = to_host(flat).astype(float) if is_short else _projections(flat)
+        values = to_host(flat).astype(float) if is_short else _sketch(array)
         super().__init__(shape=list(array.shape), values=values.tolist())
         self.is_uniform = bool((flat == flat[:1]).all())
         self.text = ""  # for a label, if it can be said in a few characters
@@ -117,13 +118,26 @@ def leaves(node: Any, place: str = "") -> Iterator[tuple[str, Any]]:
         yield from leaves(child, f"{place}.{key}" if place else str(key))
 
 
-def _projections(flat: Array) -> Array:
-    """On fixed random vectors, so that moving values changes them as much as editing does."""
+def _sketch(array: Array) -> Array:
+    """Each column of a matrix counts on its own scale, so that a large one hides no other."""
+    if array.ndim != 2 or array.dtype.kind != "f":
+        return _projections(array.reshape(-1), np.ones(1))
+    sizes = to_host(abs(array).max(axis=0)).astype(float)
+    with np.errstate(all="ignore"):
+        scales = np.maximum(sizes, _FAINTEST * sizes.max() or 1)
+        return _projections(array.reshape(-1), scales) + _projections(np.log(scales), np.ones(1))
+
+
+def _projections(flat: Array, scales: Array) -> Array:
+    """On fixed random vectors, so that moving values changes them as much as editing does.
+
+    The values are first divided by ``scales``, over and over.
+    """
     generator = np.random.RandomState(0)  # NumPy promises never to change this stream
     within_block = generator.standard_normal((_BLOCK, _LISTED))
     total = np.zeros(_LISTED)
     for span in spans(0, len(flat), _BLOCK * _BLOCKS_AT_ONCE):
-        values = to_host(flat[span]).astype(float)
+        values = to_host(flat[span]) / scales[np.arange(span.start, span.stop) % len(scales)]
         blocks = np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
         of_blocks = generator.standard_normal((len(blocks), _LISTED))
         with np.errstate(all="ignore"):

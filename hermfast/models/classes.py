@@ -10,6 +10,8 @@ from hermfast_kernels.types import Array
 
 Classes: TypeAlias = tuple[str, ...] | None  # None where the labels were given as numbers
 
+_ROWS_PER_CLASS = 10
+
 
 def class_numbers(count: int) -> Array:
     """−1 and +1 for two classes, and 0, 1, … for more."""
@@ -74,11 +76,17 @@ def _as_text(name: str, labels: Any) -> Array | None:
 
 
 def classes_among(labels: Array) -> Array | None:
-    """The distinct labels, if they can only be classes: two of them, or all whole numbers."""
+    """The distinct labels, if they can only be classes.
+
+    That is two of them, or all whole numbers, or a few that recur and share their sign.
+    """
     low, high = labels.min(), labels.max()
     if low < high and ((labels == low) | (labels == high)).all():
         return np.array([low, high])
     # From there on every float of that precision is whole, which then says nothing.
     if max(-low, high) < 2 ** np.finfo(labels.dtype).nmant and (labels == np.rint(labels)).all():
         return np.unique(labels)
-    return None
+    if low < 0 < high:
+        return None
+    distinct = np.unique(labels)
+    return distinct if len(distinct) * _ROWS_PER_CLASS <= len(labels) else None

@@ -162,3 +162,28 @@ def test_ordinary_tables_give_no_warning(read, table):
 )
 def test_words_that_only_look_like_leftovers_or_totals(read, text):
     assert read(text, columns="x" if text[-2].isalpha() else None)[0, 0] == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "centre"),
+    [([1, 2, 3], 100), ([0, 2, 3], 0), ([3], 100), ([0, 1, 0, 1], 100), ([400, 450, 550], 0)],
+)
+def test_a_header_of_other_whole_numbers(read, names, centre):
+    rows = centre + np.random.default_rng(0).normal(size=(50, len(names)))
+    text = pd.DataFrame(rows, columns=names).to_csv(index=False)
+    with pytest.warns(UserWarning, match="could name the columns"):
+        read(text)
+    np.testing.assert_array_equal(read(text, header=True), rows)
+
+
+def test_a_path_from_a_whole_numbered_start_is_no_header(read):
+    steps = 0.01 * np.random.default_rng(0).normal(size=(99, 3)) + 0.01
+    path = np.array([1, 2, 3]) + np.cumsum(steps, axis=0)
+    assert len(read("1,2,3\n" + pd.DataFrame(path).to_csv(index=False, header=False))) == 100
+
+
+@pytest.mark.parametrize("ending", ["Total,10.0\nSource: lab,\n", "B Total,8.5\n"])
+@pytest.mark.filterwarnings("ignore:.*dropped 1 of")
+def test_a_total_with_a_prefix_or_above_a_note(read, ending):
+    with pytest.warns(UserWarning, match="could be a summary"):
+        read("name,mass\na,1.5\nb,3.5\nc,5.0\n" + ending, columns=["mass"], drop_missing=True)

@@ -40,3 +40,12 @@ def test_more_than_two_classes_need_a_choice(capsys):
     assert main(["clones", "t.csv", "--labels", "0"]) == 2
     assert "two of the classes ['ash', 'oak', 'pine']" in capsys.readouterr().err
     assert not Path("results").exists()
+
+
+def test_an_outlier_does_not_hide_that_the_scales_differ(preset):
+    frame = pd.read_csv("t.csv")
+    frame.loc[[0, 3, 6], "age"] = 3000
+    frame.to_csv("t.csv", index=False)
+    data = "data={file='t.csv', label_column='kind', classes=['oak', 'pine']}"
+    with pytest.warns(UserWarning, match="scale_columns"):
+        preset("clones", data, "steps=1", "replicas=1")

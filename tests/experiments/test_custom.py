@@ -223,3 +223,8 @@ def test_the_worked_example_of_adding_an_experiment():
     assert result.values("variant") == ["fresh", "twice"]
     assert np.abs(result.overlap[:, -1]).min() > 0.8
     assert Path("out/figure.png").exists()
+
+
+def test_the_overlap_engine_refuses_a_measurement_of_the_weights():
+    with pytest.raises(ValueError, match="need the weights"):
+        outcome(SPHERE, "measurements=[{type='ipr'}]")

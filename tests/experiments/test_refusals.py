@@ -182,3 +182,12 @@ def test_a_folder_in_place_of_a_file(monkeypatch, capsys):
         hf.load("out")
     assert main(["plot", "out"]) == 2
     assert "has not finished; run its command again" in capsys.readouterr().err
+
+
+def test_a_stopped_overwrite_outlasts_the_old_command_and_takes_another_length(monkeypatch, capsys):
+    assert run() == 0
+    interrupted("--set lr=0.2 --set steps=4e12 --overwrite", monkeypatch)
+    assert run() == 0
+    capsys.readouterr()
+    assert run("--set lr=0.2 --set steps=1e5 --overwrite") == 0
+    assert "Going on from out/checkpoints/replacement" in capsys.readouterr().err

@@ -98,3 +98,12 @@ def test_a_contrast_that_differs_only_for_negative_values(tmp_path):
     hf.spherical_sgd(ROWS, contrast=lambda s: s**3, **options)
     with pytest.raises(ValueError, match="other values of the contrast"):
         hf.spherical_sgd(ROWS, contrast=lambda s: abs(s) ** 3, **options)
+
+
+def test_a_large_column_hides_no_change_in_a_small_one(tmp_path):
+    stamped = ROWS + 1.7e9 * np.eye(7)[0]
+    options = {"steps": 2, "whiten": True, "rng": 0, "checkpoint": tmp_path / "run.npz"}
+    hf.one_unit_ica(stamped, **options)
+    stamped[:, 1] = ROWS[::-1, 1]
+    with pytest.raises(ValueError, match="it had other source"):
+        hf.one_unit_ica(stamped, **options)

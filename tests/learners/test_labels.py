@@ -40,6 +40,7 @@ class OwnClasses(hf.Task):
         (99, labelled(1, 2, 3, 3), 0.5),
         (5.4, labelled(0, 0, 1, 10), 0.75),
         (1.2, OwnClasses(), 0.75),
+        (1.1, labelled(0.5, 1, 1.5), 2 / 3),
         (0.6, labelled(0, 0, 1), 2 / 3),
         (5, labelled(-0.5, 0.25, 1.5, 3), 0.25),  # a regression, by sign
         (5, hf.Dataset(ROWS, np.linspace(1e8, 2e8, 60, dtype="f4")), 0),  # whole only by rounding
@@ -57,6 +58,8 @@ def test_a_mixtures_labels_are_classes_even_if_not_whole():
 def test_a_test_of_some_classes_is_judged_among_all_that_were_trained_on():
     assert error_of_constant(7, labelled(*range(1, 11)), labelled(1, 2)) == 1
     assert error_of_constant(0.2, labelled(0, 1), labelled(0)) == 0
+    rows = labelled(-0.5, 0.5, 1.5)
+    assert error_of_constant(0.6, hf.clone(rows.x, rows.y, kind="gaussian"), rows) == 2 / 3
 
 
 def test_a_mixtures_equivalent_has_one_gaussian_for_each_label():
@@ -198,6 +201,14 @@ def test_tasks_that_differ_in_their_random_directions_are_replicas(tasks):
     result = trained(tasks, lr=0.01)
     assert result.labels == {}
     assert len(hf.plot(result).axes[0].get_lines()) == 1
+
+
+def test_initial_weights_of_another_size_are_another_setting():
+    nets = [hf.TwoLayerNet(3, 40, rng=seed) for seed in range(4)]
+    for net in nets[2:]:
+        net.W *= 0.01
+    first, second, third, fourth = hf.train(nets, TASK, steps=1, lr=0.1, rng=0).labels["network"]
+    assert first == second != third == fourth
 
 
 def test_rates_on_the_sphere_stay_apart():

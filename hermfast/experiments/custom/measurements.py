@@ -5,7 +5,7 @@ from typing import Any
 
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.objects import arguments_of, at_key
-from hermfast.learners.loop.recording import Callback
+from hermfast.learners.loop.recording import Callback, reads_weights
 
 _TASKS_PLACES = ("source", "directions", "task")  # arguments that are by default the task
 
@@ -34,7 +34,8 @@ def one_callback(tables: Sequence[Mapping[str, Any]], task: Any, seed: int) -> C
                 measured[name] = value
         return measured
 
-    return measure
+    # All of hermfast.measure does, and the overlap engine must know it.
+    return reads_weights(measure)
 
 
 def _callback(table: Mapping[str, Any], key: str, task: Any, seed: int) -> Callback:

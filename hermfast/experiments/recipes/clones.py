@@ -145,11 +145,13 @@ class Settings(NetworkExperiment):
 
 
 def _warn_of_mixed_scales(x: Array) -> None:
-    ranges = np.ptp(x, axis=0)
+    # Without outliers, except in a column that holds nothing else.
+    central = np.ptp(np.quantile(x, [0.01, 0.99], axis=0), axis=0)
+    ranges = np.where(central > 0, central, np.ptp(x, axis=0))
     narrowest = ranges[ranges > 0].min(initial=np.inf)
     if (shared := x.std()) > _SQUEEZE * narrowest:
         warnings.warn(
-            f"all columns are divided by one scale, {shared:.3g}, which hides one whose whole "
+            f"all columns are divided by one scale, {shared:.3g}, which hides one whose usual "
             f"range is {narrowest:.3g}; set data.scale_columns to true to scale each by itself, "
             "or to false to keep one scale",
             stacklevel=2,

@@ -50,7 +50,7 @@ class RunFolder:
         for name in FILES:
             checked_target(self.path / name)
         self._found = self._versions()
-        stopped = self.stopped_run()
+        stopped = self.stopped_run() or self._stopped_replacement()
         if stopped is not None and (stopped.is_sound() or not overwrite):
             self.work = stopped
         elif not (self._found or self._main.pieces()):
@@ -94,10 +94,18 @@ class RunFolder:
         with uninterrupted():
             if self.work is not self._main:
                 self._main.replace_with(self.work)
+                for replacement in self._replacements():
+                    replacement.clear()
             self._main.write_note(self._identity, finished=True)
-            for replacement in self._replacements():
-                replacement.clear()
         return folder
+
+    def _stopped_replacement(self) -> CheckpointFolder | None:
+        """One that differs from this run only in a length that it has not passed."""
+        for replacement in self._replacements():
+            with suppress(OSError, ValueError):  # damaged, and so of no use
+                if not replacement.mismatch(self._experiment, self._identity):
+                    return replacement
+        return None
 
     def _start_in(self, work: CheckpointFolder) -> None:
         self.work = work

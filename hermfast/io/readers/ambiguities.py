@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import dropwhile, islice, takewhile
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from hermfast_kernels.types import Array
 _WHOLE = re.compile(r"[-+]?\d+")
 _SUMMARY = re.compile(
     r"(?i:(grand |sub-?|column )?(total[se]?|sums?|means?|averages?|avg|median|overall|std(ev)?"
-    r"|summe|gesamt\w*|mittelwert|somme|moyenne|suma|promedio|Σ)\b[\s:.]*(\(.*\))?)|All"
+    r"|summe|gesamt\w*|mittelwert|somme|moyenne|suma|promedio|Σ)\b[\s:.]*(\(.*\))?|.+ total)|All"
 )
 _STATISTIC = re.compile(r"(?i)(min|max)(imum)?|count|n|sd|sem?|var(iance)?|\d+%")
 _INDEX_NAME = re.compile(r"(?i)(\w+[_ ])?(id|idx|index)|row|sample|obs")
@@ -64,10 +64,24 @@ def _names_the_columns(layout: Layout) -> bool:
         pairs = zip(table.T, written, strict=True)
         chances = [_chance_of_first(column, cells, len(numeric)) for column, cells in pairs]
         return bool(above_all or np.prod(chances) < _UNLIKELY)
+    if _stands_apart(table, written):
+        return True
     steps = np.unique(np.diff(table[0]))  # years and wavelengths go up evenly
     if len(steps) != 1 or steps[0] <= 0 or len(rest) < 2:
         return False
     return table[0, 0] >= 100 and all(map(_first_is_far_out, table.T))
+
+
+def _stands_apart(table: Array, written: list[list[str]]) -> bool:
+    """Whole numbers over decimals that do not follow on from them."""
+    below = [cell for cells in written for cell in cells[1:]]
+    if len(table) < 5 or sum(map(bool, map(_WHOLE.fullmatch, below))) > 0.02 * len(below):
+        return False
+    gaps = np.abs(np.diff(table, axis=0))
+    jumps = gaps[0] > 3 * gaps[1:].max(axis=0)
+    is_series = np.median(gaps[1:], axis=0) < 0.5 * table[1:].std(axis=0)
+    rises = table.shape[1] > 1 and bool((np.diff(table[0]) > 0).all())
+    return bool(jumps.mean() >= 0.5 or (rises and not is_series.any()))
 
 
 def _chance_of_first(column: Array, cells: list[str], width: int) -> float:
@@ -163,7 +177,9 @@ def about_the_end(text: str, layout: Layout, columns: list[int], values: Array) 
     lost_its_label = any(
         not last.cell(j) and all(layout.column(j)[: len(values) - 1]) for j in unread
     )
-    if summaries := _summary_rows(last_rows, layout, unread):
+    # Notes under a total have no numbers, and are dropped as missing.
+    numeric_rows = list(dropwhile(lambda row: not any(map(row.cell, columns)), last_rows))
+    if summaries := _summary_rows(numeric_rows, layout, unread):
         count, word = summaries
         yield _footer_warning(f"the row {word!r} was read as data, but could be a summary", count)
     elif count := _rows_that_sum_up(values, lost_its_label):

@@ -17,6 +17,7 @@ def log_steps(steps: int, points: int = 40, *, first: int = 1) -> Array:
     """
     steps = integer("steps", steps)
     points = integer("points", points, 1, MAX_POINTS)
+    points = min(points, 64 * steps + 1)  # which already meet every step
     check_memory(f"points {points:,}", 32 * points)
     spaced = np.geomspace(integer("first", first, 1), max(steps, 1), points)
     earlier = np.rint(spaced[:-1]).astype(np.int64)

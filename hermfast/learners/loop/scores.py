@@ -10,6 +10,8 @@ from hermfast._core.gpu import to_host
 from hermfast.models.base import Task, class_labels, strata
 from hermfast.models.classes import classes_among
 from hermfast.models.classification import OneClass
+from hermfast.models.dataset import Dataset
+from hermfast.models.repeated import unrepeated
 from hermfast_kernels.types import Array
 
 
@@ -58,11 +60,11 @@ def _classes(test: Task, training: Task) -> tuple[float, ...] | None:
     """A test that holds some of the classes that were trained on is judged among all of them."""
     tested = class_labels(test)
     trained = class_labels(training)
-    if tested is None:
-        return None
-    if trained is not None and np.isin(tested, trained).all():
+    rows = unrepeated(test)
+    present = to_host(rows.y) if tested is None and isinstance(rows, Dataset) else tested
+    if trained is not None and present is not None and np.isin(present, trained).all():
         return tuple(map(float, trained))
-    return tuple(map(float, tested))
+    return None if tested is None else tuple(map(float, tested))
 
 
 @np.errstate(all="ignore")  # a diverging network overflows, and one row has no variance

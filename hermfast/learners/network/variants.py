@@ -1,7 +1,8 @@
 """Labels for the rows of one call that are different experiments, and not replicas."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from hermfast.learners.records import network_settings
 from hermfast_kernels.types import Array
 
 _NAMED = 3  # settings in one label; rows that differ in more are numbered
+_WIDE_GAP = 3  # a factor in the size of weights that chance does not give to this many:
+_TELLING_WEIGHTS = 32
 _SEEDS = ("rng", "seed")
 _PLANTED = ("spike", "basis")
 _ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be aligned with
@@ -26,7 +29,7 @@ def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
     """``Result.labels`` for a call to ``train``."""
     labels = _labels(
         lr=_rate_column([dict(zip(PARAMETERS, r.rates, strict=True)) for r in replicas]),
-        network=_column("network", [_network(replica) for replica in replicas]),
+        network=_column("network", _networks(replicas)),
         **_data_columns(replicas),
     )
     # Rows that share their random numbers are there to be compared, as by their initial weights.
@@ -63,6 +66,31 @@ def _rate_column(rates: list[Any]) -> Array | None:
         return np.array(shared)
     trained = ([f"{name}={value}" for name, value in rate.items() if value] for rate in rates)
     return np.array([", ".join(terms) or "0" for terms in trained])
+
+
+def _networks(replicas: Sequence[Replica]) -> list[dict[str, Any]]:
+    """Their settings, and the size of their weights where that differs by more than chance."""
+    networks = [_network(replica) for replica in replicas]
+    alike = defaultdict(list)
+    for row, settings in enumerate(networks):
+        alike[repr(settings)].append(row)
+    for rows, name in product(alike.values(), "Wa"):
+        weights = [getattr(replicas[row].net, name) for row in rows]
+        if len(rows) > 1 and weights[0].size >= _TELLING_WEIGHTS:
+            sizes = _typical(np.array([float(abs(values).mean()) for values in weights]))
+            if len(set(sizes)) > 1:
+                for row, size in zip(rows, sizes, strict=True):
+                    networks[row][f"mean |{name}|"] = float(f"{size:.2g}")
+    return networks
+
+
+def _typical(sizes: Array) -> list[float]:
+    """Each size as the mean of those from which no wide gap parts it."""
+    ordered = np.sort(sizes)
+    starts = ordered[1:][ordered[1:] > _WIDE_GAP * ordered[:-1]]
+    groups = np.searchsorted(starts, sizes, side="right")
+    means = np.bincount(groups, sizes) / np.bincount(groups)
+    return means[groups].tolist()
 
 
 def _network(replica: Replica) -> dict[str, Any]:
