@@ -7,7 +7,8 @@ import numpy as np
 
 from hermfast.result import Result
 
-NON_GAUSSIAN, EQUIVALENT = "non-gaussian", "gaussian-equivalent"
+NON_GAUSSIAN = "non-gaussian"
+EQUIVALENT = "gaussian-equivalent"
 # Each rung is named for the last cumulant that it keeps.
 RUNGS = ("noise", "mean", "variance", "skewness", "kurtosis", "cumulant 5", "cumulant 6")
 

@@ -57,7 +57,8 @@ def test_every_command_succeeds(page, tmp_path, monkeypatch, capsysbinary, reque
         if "cuda" in words and sys.platform != "linux":
             continue
         words, target = (words[:-2], words[-1]) if ">" in words else (words, None)
-        status, printed = main(shrunk(words)), capsysbinary.readouterr()
+        status = main(shrunk(words))
+        printed = capsysbinary.readouterr()
         assert status == 0, (words, printed.err)
         if target:
             Path(target).write_bytes(printed.out)

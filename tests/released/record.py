@@ -23,7 +23,8 @@ def record_sweeps(folder):
 
 def record(folder):
     folder.mkdir(parents=True)
-    hf.save(folder / "objects.npz", made := objects())
+    made = objects()
+    hf.save(folder / "objects.npz", made)
     known = {name: numbers(item) for name, item in made.items()} | learners_draws()
     lines = (f"{json.dumps(name)}: {json.dumps(values.tolist())}" for name, values in known.items())
     (folder / "known.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
