@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.experiments.sweeps import work
+from hermfast.experiments.sweeps import grid, work
 from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.learners.loop.recording import Curves
 from tests.experiments.test_sweep_answers import SPHERE
@@ -123,3 +123,14 @@ def test_a_length_may_be_a_name_or_an_expression_on_which_nothing_else_depends()
     run("tied", **{"learner.lr": "= 0.001 / n"})
     with pytest.raises(ValueError, match=r"let\.n was 2, and is now 3\. Choose"):
         run("tied", **{"learner.lr": "= 0.001 / n", "let.n": 3})
+
+
+def test_cells_that_share_a_launch_go_on_together(monkeypatch):
+    monkeypatch.setattr(grid, "_launch_key", lambda cell: cell.experiment.launch())  # as on a GPU
+    sweep(100, keep_checkpoints=True)
+    assert sweep(200, replicas=3).ran == 6
+    assert len(list(Path("out/checkpoints").iterdir())) == 2
+    measured = np.isfinite(hf.load_sweep("out").loss.sel(step=100)).all(("lr", "test"))
+    assert measured.values.tolist() == [True, True, False]
+    with pytest.warns(UserWarning, match="start again from step 0"):
+        assert sweep(300, [0.1]).ok

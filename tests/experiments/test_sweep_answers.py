@@ -158,3 +158,11 @@ def test_curves_have_a_band_and_overlaps_no_sign():
     np.testing.assert_allclose(axes.lines[0].get_ydata(), sizes.mean(axis=0))
     top = sizes.mean(axis=0) + sizes.std(axis=0, ddof=1) / 2
     assert axes.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(top.max())
+
+
+def test_a_run_that_recorded_only_its_stop(capsys):
+    sweep(SPHERE, {"let.d": [8, 12]}, replicas=3, overrides={"learner.at": []})
+    assert main(["info", "out"]) == main(["plot", "out", "--fit"]) == 0
+    assert "recovery_time, median" in capsys.readouterr().out
+    assert main(["plot", "out", "--metric", "overlap"]) == 2
+    assert "measured at no step" in capsys.readouterr().err

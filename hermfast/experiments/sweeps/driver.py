@@ -1,10 +1,8 @@
 """``sweep``: run the cells of a grid that a folder does not hold yet."""
 
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +10,21 @@ from hermfast._core.checks import flag, integer, number
 from hermfast._core.progress import progress_bar
 from hermfast._core.signals import sigterm_as_exit
 from hermfast._core.threads import thread_count
-from hermfast.experiments.settings import toml_files
 from hermfast.experiments.sweeps import cluster, local
 from hermfast.experiments.sweeps.cell_warnings import Relay
 from hermfast.experiments.sweeps.estimate import try_out
 from hermfast.experiments.sweeps.extension import Extension, extensions_asked
 from hermfast.experiments.sweeps.folder import SweepFolder, is_sweep
-from hermfast.experiments.sweeps.functions import Call, Randomness, input_paths, parameter_names
+from hermfast.experiments.sweeps.functions import input_paths
 from hermfast.experiments.sweeps.grid import (
     Cell,
-    cells_of,
     distinct_experiments,
     launch_name,
     launches,
-    parsed_at,
     plain,
 )
 from hermfast.experiments.sweeps.manifest import Manifest
+from hermfast.experiments.sweeps.request import cells_asked
 from hermfast.experiments.sweeps.users_code import UsersCode
 from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Finished, Launch, run_launch
 from hermfast.io.files import PathLike
@@ -128,7 +124,7 @@ def sweep(
     function = experiment if callable(experiment) else None
     given = {"replicas": replicas, "seed": seed}
     randomness = {name: plain(value) for name, value in given.items() if value is not None}
-    all_cells = _cells(experiment, grid, overrides, randomness)
+    all_cells = cells_asked(experiment, grid, overrides, randomness)
     shard = _checked_shard(shard)
     cells = all_cells[shard[0] :: shard[1]]
     if scheduler is not None and workers is not None:
@@ -206,45 +202,6 @@ def sweep(
             folder.write_tables()
             folder.tidy_up()
     return replace(report, ran=len(pending), complete=complete, busy_seconds=busy_seconds)
-
-
-def _cells(
-    experiment: Any, grid: Any, overrides: Mapping[str, Any] | None, randomness: dict[str, Any]
-) -> list[Cell]:
-    if not isinstance(overrides, Mapping | None):
-        raise TypeError(f"overrides must be a mapping from keys to values, got {overrides!r}")
-    toml_files.check_values(overrides)
-    changes = plain(overrides or {})
-    if callable(experiment):
-        return _function_cells(experiment, grid, changes, randomness)
-    if "seed" in randomness and isinstance(grid, Mapping) and "seed" in grid:
-        raise ValueError("seed is given twice, by itself and in the grid; keep one")
-    document = _document(experiment)
-    for key, value in (changes | randomness).items():
-        toml_files.assign(document, key, value)
-    return cells_of(grid, partial(parsed_at, document))
-
-
-def _function_cells(
-    function: Callable[..., Any], grid: Any, overrides: dict[str, Any], randomness: dict[str, Any]
-) -> list[Cell]:
-    """Overrides are arguments, except a seed or replicas that the function has no name for."""
-    not_arguments = set(Randomness.model_fields) - set(parameter_names(function))
-    fixed = {key: value for key, value in overrides.items() if key not in not_arguments}
-    settings = {key: value for key, value in overrides.items() if key in not_arguments}
-    checked = Randomness.parse(settings | randomness)
-    return cells_of(grid, lambda point: Call.of(function, fixed | point, checked))
-
-
-def _document(experiment: Any) -> dict[str, Any]:
-    if isinstance(experiment, Mapping):
-        toml_files.check_values(experiment)
-        return plain(experiment)
-    if isinstance(experiment, str | os.PathLike):
-        return toml_files.read(toml_files.locate(os.fspath(experiment)))
-    raise TypeError(
-        f"experiment must be a preset's name, a path, a dict or a function, got {experiment!r}"
-    )
 
 
 def _manifest(

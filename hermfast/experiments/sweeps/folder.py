@@ -243,7 +243,8 @@ class SweepFolder:
 
     def sound(self, cell_id: str) -> Record:
         """``read``, refusing a damaged file."""
-        if (record := self.read(cell_id)) is None:
+        record = self.read(cell_id)
+        if record is None:
             raise ValueError(
                 f"{self._cells / cell_id}.npz is damaged; run its sweep again, or delete it"
             )

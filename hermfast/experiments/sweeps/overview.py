@@ -58,8 +58,9 @@ def _entry(data: Selection, point: dict[str, Any]) -> Any:
     middle = data.final(point)
     if not data.uses_medians:
         return middle
-    if diverged := np.isnan(values).sum():
-        return f"{diverged} of {len(values)} diverged"
+    unknown = np.isnan(values).sum()
+    if unknown:
+        return f"{unknown} of {len(values)} {'diverged' if data.any_diverged else 'NaN'}"
     text = f"{middle:.3g}" if middle < 100 else step_text(middle)
     unfinished = np.isposinf(values).sum()
     return f"{text} ({unfinished} of {len(values)} never)" if 0 < unfinished < len(values) else text

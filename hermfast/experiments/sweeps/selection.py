@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._core.checks import one_of
-from hermfast.experiments.sweeps.cell_tables import unused_name
+from hermfast.experiments.sweeps.cell_tables import FINAL, unused_name
 from hermfast.experiments.sweeps.dataset import MISSING, Cube, Variable
 from hermfast.experiments.sweeps.folder import SHORT
 from hermfast.experiments.sweeps.grid import label, plain
@@ -29,7 +29,9 @@ class Band(NamedTuple):
 def default_metric(cube: Cube) -> str:
     """The first that holds any number: a learner with no tests has no loss."""
     if not cube.variables:
-        problem = next(filter(None, cube.states["problem"].flat), "it gave no single number")
+        problem = next(filter(None, cube.states["problem"].flat), None)
+        if problem is None:
+            raise ValueError("the cells gave only arrays; read those with load_sweep")
         raise ValueError(f"every cell of the sweep failed, so there is nothing to show: {problem}")
     names = [name for name in cube.variables if name not in _NOT_METRICS] or list(cube.variables)
     filled = (name for name in names if not np.isnan(cube.variables[name].values).all())
@@ -57,14 +59,17 @@ class Selection:
         self.metric = metric
         self.axes = {name: axes[name] for name in variable.dims}
         values = variable.values
+        if not values.size:
+            raise ValueError(f"{metric} was measured at no step")
         if metric in EVENT_COLUMNS:
             values = np.where(np.isnan(values), np.inf, values)
         # The sign of an overlap is often chance, and would cancel between replicas.
-        self.is_size = "overlap" in metric.removeprefix("final.").split(".")[:1]
+        self.is_size = metric.removeprefix(f"{FINAL}.").partition(".")[0] == "overlap"
         if self.is_size:
             values = np.abs(values)
         self.uses_medians = is_time(metric) or bool(np.isposinf(values).any())
         self.note = trouble(cube)
+        self.any_diverged = DIVERGED in cube.states["status"]
 
         outer = [*cube.swept, "replica"]
         own_axes = tuple(i for i, name in enumerate(variable.dims) if name not in outer)
