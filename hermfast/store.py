@@ -33,7 +33,6 @@ def _build_result(**values: Any) -> Result:
 
 
 declare(*(field.name for field in fields(Result)), build=_build_result)(Result)
-CODECS = DECLARED
 
 
 def register(cls: _SourceClass) -> _SourceClass:

@@ -20,6 +20,7 @@ SMALL = [
     "measure.test_size=4",
     "measure.points=2",
 ]
+SMALL_CUSTOM = ["learner.steps=40", "learner.test_size=4", "replicas=1"]
 ALSO = {
     "hermite-fashion": ["generator.epochs=1", "generator.latents=2"],
     "cuda": ["data.dim=2", "steps=2"],
@@ -36,7 +37,8 @@ def commands(page):
 def shrunk(words):
     if words[0] not in ("run", "sweep"):
         return words
-    changes = SMALL + [change for word in words for change in ALSO.get(word, [])]
+    small = SMALL_CUSTOM if "own.toml" in words else SMALL
+    changes = small + [change for word in words for change in ALSO.get(word, [])]
     changes = (word for change in changes for word in ("--set", change))
     return [*words, *changes, *(["--workers", "1"] if words[0] == "sweep" else [])]
 

@@ -176,7 +176,7 @@ def _print_outcome(report: "SweepReport") -> None:
     print(f"{report} ({report.ran} run now)")
     out = report.folder
     if set(report.status.values()) == {FAILED}:
-        print("No cell gave a result. Correct the settings, and run it again with the same --out")
+        print("No cell gave a result. Mend the cause, and run it again with the same --out")
     elif report.complete:
         print(f"Wrote {out / CURVES} and {SUMMARY}. hermfast info {out} sums up, and plot draws it")
     else:

@@ -95,6 +95,7 @@ def _of_result(path: Path, metric: str | None) -> tuple["Figure", str]:
     from hermfast.experiments import kinds
     from hermfast.experiments.experiment import document_of
     from hermfast.plotting import curves
+    from hermfast.plotting.metrics import default_metrics
 
     loaded = load(path)
     document = document_of(loaded)
@@ -103,8 +104,8 @@ def _of_result(path: Path, metric: str | None) -> tuple["Figure", str]:
     if metric is None and document is not None:
         return kinds.recorded(document).draw(loaded), "figure"
     if isinstance(loaded, Result):
-        metric = metric or ("loss" if loaded.loss or not loaded.directions else "overlap")
-        return curves.plot(loaded, metric=metric), metric
+        figure = curves.plot(loaded, metric=metric)
+        return figure, metric or default_metrics(loaded)[0]
     if document is not None:
         raise ValueError(f"--metric needs learning curves, which {document['kind']} does not save")
     raise ValueError(f"{path} must hold a Result, got a {type(loaded).__name__}")

@@ -79,6 +79,9 @@ class Experiment(Table):
     def document(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
 
+    def non_defaults(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
     def identity(self) -> dict[str, Any]:
         """The settings as a folder records them: with the contents of files, not their paths."""
         return by_content(self.described())

@@ -228,3 +228,12 @@ def test_the_worked_example_of_adding_an_experiment():
 def test_the_overlap_engine_refuses_a_measurement_of_the_weights():
     with pytest.raises(ValueError, match="need the weights"):
         outcome(SPHERE, "measurements=[{type='ipr'}]")
+
+
+def test_a_key_that_was_left_at_its_default_can_be_swept_later():
+    small = {"learner.steps": 9, "learner.test_size": 9, "replicas": 1}
+    options = {"out": "out", "overrides": small, "workers": 1}
+    hf.sweep(tomllib.loads(FIRST), {"let.d": [2]}, **options)
+    grid = {"let.d": [2], "learner.batch_size": [1, 2], "task.positive.mean": [0]}
+    assert hf.sweep(tomllib.loads(FIRST), grid, **options).ran == 1
+    assert hf.load_sweep("out")["learner.batch_size"].values.tolist() == [1, 2]

@@ -43,7 +43,9 @@ def objects():
     named = hf.HermiteModel([0, 1, 0.2], dim=2)
     note_columns(named, ColumnNotes(["mass", "load, wet"], standardized=True))
     registered = hf.register(Stretched)(hf.Gaussian(dim=3), F[:, 0], ends=(-0.5, 2))
-    return our_objects() | {"registered": registered, "with column names": named}
+    trees = hf.Dataset(X, np.where(Y, "oak", "pine"), classes=["pine", "oak"])
+    later = {"registered": registered, "with column names": named, "with class names": trees}
+    return our_objects() | later
 
 
 def our_objects():

@@ -34,6 +34,8 @@ def record(folder):
         runs.run(preset, folder / preset, 150)
     runs.sweep(folder / "sweep", [0.1, 0.2])
     record_sweeps(folder)
+    runs.custom_run(folder / "custom", 150)
+    runs.custom_sweep(folder / "custom-sweep", [3, 4])
     for path in list(folder.rglob("*")):
         if path.is_file() and path.suffix not in (".npz", ".json"):  # figures, tables and locks
             path.unlink()

@@ -1,5 +1,7 @@
 """Small runs that leave checkpoints and folders, each of which a later call can extend."""
 
+import tomllib
+
 import numpy as np
 
 import hermfast as hf
@@ -59,6 +61,28 @@ def run(preset, folder, steps):
         return result.steps, result.loss["non-gaussian"][:, -1]
     table = result["table"]
     return np.unique(table["step"]), table["overlap.v"][table["step"] == steps]
+
+
+CUSTOM = """
+kind = "custom"
+let = { d = 3 }
+task = { type = "Teacher", dim = "= d", links = [[0, 1]] }
+network = { width = 4 }
+learner = { type = "train", steps = 1, lr = "= 0.03 / d", test_size = 10 }
+variants = { plain = {}, quiet = { init.a = 0 } }
+"""
+
+
+def custom_run(folder, steps):
+    file = folder.with_suffix(".toml")
+    file.write_text(CUSTOM)
+    assert main(["run", str(file), "--out", str(folder), "--set", f"learner.steps={steps}"]) == 0
+    return hf.load(folder / "result.npz")
+
+
+def custom_sweep(folder, dims):
+    options = {"overrides": {"learner.steps": 50}, "workers": 1}
+    return hf.sweep(tomllib.loads(CUSTOM), {"let.d": dims}, out=folder, **options)
 
 
 def sweep(folder, rates):

@@ -69,6 +69,7 @@ def test_saved_objects_open_whole(release):
     for name, item in hf.load(release / "objects.npz").items():
         assert type(item) is type(made[name])
         assert column_notes(item) == column_notes(made[name])
+        assert getattr(item, "classes", None) == getattr(made[name], "classes", None)
         assert_known(name, numbers(item), known(release))
     assert hf.load(release / "objects.npz")["Expansion"].truncation.error == pytest.approx(
         made["Expansion"].truncation.error

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.cli import main
 from hermfast.experiments.recipes import online_sgd
 from hermfast.experiments.recipes.parts.networks import Network
 from hermfast.experiments.settings.schema import Table
@@ -110,8 +109,8 @@ def test_a_checkpoint_with_lost_updates_says_so(old):
 
 
 def test_corrected_cells_open_but_get_no_company(old):
-    assert np.isfinite(hf.load_sweep(old / "sweep").loss).all()
-    assert main(["info", str(old / "sweep")]) == 0
+    with pytest.warns(UserWarning, match="rounded away"):
+        assert np.isfinite(hf.load_sweep(old / "sweep").loss).all()
     with pytest.warns(UserWarning, match="rounded away"):
         assert corrected.sweep(old / "sweep", [0]).ran == 0
     with pytest.raises(ValueError, match=r"rounded away .* choose another folder"):
@@ -128,3 +127,12 @@ def test_a_saved_result_of_two_rates_is_two_curves(old):
     result = hf.load(old / "two-rates.npz")
     assert result.values("lr") == [0.1, 0.2]
     assert len(hf.plot(result).axes[0].get_lines()) == 2
+
+
+def test_a_custom_run_and_sweep_go_on(tmp_path):
+    release = shutil.copytree(FILES / "0.1.1", tmp_path / "release")
+    longer = runs.custom_run(release / "custom", 400)
+    fresh = runs.custom_run(tmp_path / "fresh", 400)
+    assert 150 in set(longer.steps) - set(fresh.steps)
+    np.testing.assert_allclose(longer.loss["test"][:, -1], fresh.loss["test"][:, -1], atol=2e-5)
+    assert runs.custom_sweep(release / "custom-sweep", [3, 4, 5]).ran == 1

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from hermfast._core.checks import suggestion
 from hermfast.experiments.custom import arithmetic
+from hermfast.experiments.custom.defaults import with_defaults, without_defaults
 from hermfast.experiments.custom.joining import joined
 from hermfast.experiments.custom.objects import Sources, at_key
 from hermfast.experiments.custom.summary import summary
@@ -14,6 +15,7 @@ from hermfast.experiments.experiment import Experiment, Outcome
 from hermfast.experiments.runner import execute, network_plan
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Table
+from hermfast.io.descriptions import defaults_of
 from hermfast.result import Result
 
 if TYPE_CHECKING:
@@ -118,9 +120,15 @@ class Settings(Experiment):
     def summary(self, result: Result) -> str:
         return summary(result)
 
+    def document(self) -> dict[str, Any]:
+        return with_defaults(super().document())
+
+    def non_defaults(self) -> dict[str, Any]:
+        return without_defaults(super().non_defaults())
+
     def identity(self) -> dict[str, Any]:
-        """A finished run can be drawn anew."""
-        identity = super().identity()
+        """Without the figure, so that a finished run can be drawn anew."""
+        identity = with_defaults(super().identity())
         del identity["figure"]
         return identity
 
@@ -210,11 +218,13 @@ def _merged(base: Any, changes: Any) -> Any:
 
 def _check_comparable(variants: list[Variant]) -> None:
     first, *others = variants
+    defaults = defaults_of(first.function)
     for other in others:
         differing = [
             f"learner.{key}"
             for key in _SHARED_BY_VARIANTS
-            if first.learner.get(key) != other.learner.get(key)
+            if first.learner.get(key, defaults.get(key))
+            != other.learner.get(key, defaults.get(key))
         ]
         if list(first.test_tables) != list(other.test_tables):
             differing.append("the names of their tests")

@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 Contents: TypeAlias = dict[str, bytes | dict[str, bytes]]  # by path: a file's, or a folder's files'
 
-_PATH_KEYS = ("file", "files", "folder")
+PATH_KEYS = ("file", "files", "folder")
 
 
 def with_paths(node: Any, change: Callable[[str], str], is_path: bool = False) -> Any:
     """A copy of the settings, with ``change`` applied to every path."""
     if isinstance(node, dict):
         table = copy.copy(node)  # which keeps a Description's defaults
-        table.update({key: with_paths(node[key], change, key in _PATH_KEYS) for key in node})
+        table.update({key: with_paths(node[key], change, key in PATH_KEYS) for key in node})
         return table
     if isinstance(node, list):
         return [with_paths(item, change, is_path) for item in node]

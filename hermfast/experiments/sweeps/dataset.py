@@ -46,7 +46,9 @@ def read_cube(
     with_arrays: bool = False,
 ) -> Cube:
     folder = SweepFolder(path)
-    swept = folder.manifest().keys
+    manifest = folder.manifest()
+    folder.check_corrections(manifest, adding=False)
+    swept = manifest.keys
     level = None if level is None else number("level", level, 0, 1)
     tables: list[Tidy] = []
     blocks: dict[str, list[Block]] = defaultdict(list)

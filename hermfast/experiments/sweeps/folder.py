@@ -21,9 +21,10 @@ from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED, Token
 from hermfast.io.archive import ForeignFileError, read_archive
 from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, together
+from hermfast.io.registry import DECLARED
 from hermfast.io.tidy import write_csv
 from hermfast.learners.corrections import REVISION
-from hermfast.store import CODECS, load, save
+from hermfast.store import load, save
 
 SUMMARY = "summary.csv"
 SHORT = "short"  # the status of a cell that has not been given the steps that others have
@@ -153,7 +154,7 @@ class SweepFolder:
     def read(self, cell_id: str) -> Record | None:
         """None for a damaged file, which a rerun replaces."""
         try:
-            return Record(**read_archive(self._cells / f"{cell_id}.npz", CODECS, ["networks"]))
+            return Record(**read_archive(self._cells / f"{cell_id}.npz", DECLARED, ["networks"]))
         except ForeignFileError:
             raise
         except (ValueError, TypeError):

@@ -125,8 +125,8 @@ def _name(experiment: Experiment | Call) -> str:
     if isinstance(experiment, Call):
         settings = experiment.identity()
     else:
-        given = experiment.model_dump(exclude_defaults=True, exclude=set(NOT_SETTINGS))
-        settings = by_content(given)
+        given = experiment.non_defaults().items()
+        settings = by_content({key: value for key, value in given if key not in NOT_SETTINGS})
     text = json.dumps(_whole_numbers(settings), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 

@@ -21,9 +21,9 @@ from hermfast.experiments.sweeps import cell_warnings, functions, users_code
 from hermfast.experiments.sweeps.cell_warnings import CellWarning
 from hermfast.experiments.sweeps.process_settings import ProcessSettings
 from hermfast.io.archive import write_archive
+from hermfast.io.registry import DECLARED
 from hermfast.learners.loop.checkpoint import EVERY, Checkpoint
 from hermfast.result import DivergenceWarning, Result, rows_of
-from hermfast.store import CODECS
 
 DONE = "done"
 DIVERGED = "diverged"
@@ -218,5 +218,5 @@ def _failure(document: dict[str, Any], problem: str) -> Finished:
 def _packed(document: dict[str, Any], status: str, problem: str, outcome: Outcome) -> Finished:
     record = {"experiment": document, "status": status, "problem": problem, **outcome._asdict()}
     file = io.BytesIO()
-    write_archive(file, record, CODECS)
+    write_archive(file, record, DECLARED)
     return Finished(status, problem, file.getvalue())
