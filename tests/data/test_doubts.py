@@ -187,3 +187,10 @@ def test_a_path_from_a_whole_numbered_start_is_no_header(read):
 def test_a_total_with_a_prefix_or_above_a_note(read, ending):
     with pytest.warns(UserWarning, match="could be a summary"):
         read("name,mass\na,1.5\nb,3.5\nc,5.0\n" + ending, columns=["mass"], drop_missing=True)
+
+
+def test_a_first_row_that_holds_a_requested_name_is_the_header(read):
+    assert read("mass,400,410\n1.5,2,3\n2.5,4,5\n", columns=["mass", "410"]).tolist() == [
+        [1.5, 3],
+        [2.5, 5],
+    ]

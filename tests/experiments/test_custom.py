@@ -193,6 +193,12 @@ MISTAKES = {
     "learner.lr='= d ^ 2'": r"a power is written \*\*",
     "learner.lr='= 9 ** 9 ** 9 ** 9'": "learner.lr: .* has no value",
     "learner.lr='= 1e308 * 10'": "learner.lr: .* must be finite",
+    "tests.train_on={type='task'}": "train_on is no test",
+    "learner.seed=1": "seed, at the top of the file",
+    "learner.lr='1 / d'": 'start with =: "= 1 / d"',
+    "measurements.type=ipr": r"write \[\[measurements\]\]",
+    "d=4": "did you mean 'let.d'",
+    "figure.metric=los": "figure.metric 'los'; did you mean 'loss'",
     # None of these may run.
     "task={type='save', path='made', obj=1}": "task.type: unknown 'save'",
     "task={type='os.mkdir', path='made'}": "task.type: unknown 'os.mkdir'",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from hermfast._core.checks import suggestion
+from hermfast._core.checks import as_list, one_of, suggestion
 from hermfast.experiments.custom import arithmetic
 from hermfast.experiments.custom.defaults import with_defaults, without_defaults
 from hermfast.experiments.custom.joining import joined
@@ -50,6 +50,16 @@ class Settings(Experiment):
     variants: dict[str, Tables] = {}  # noqa: RUF012
     figure: FigureTable = FigureTable()
 
+    @classmethod
+    def parse(cls, document: dict[str, Any]) -> Self:
+        if isinstance(document.get("measurements"), dict):
+            raise ValueError("measurements must be a list; write [[measurements]] above each")
+        let = document.get("let")
+        for name in document.keys() - cls.model_fields.keys():
+            if isinstance(let, dict) and name in let:
+                raise ValueError(f"unknown key {name!r}; did you mean 'let.{name}'?")
+        return super().parse(document)
+
     def check(self) -> None:
         if len(self.variants) == 1:
             raise ValueError(
@@ -64,6 +74,9 @@ class Settings(Experiment):
                 variant.check(sources)
             unused_sources &= set(sources.unused())
         _check_comparable(variants)
+        if not any(variant.measurements for variant in variants):  # which would add their names
+            for metric in as_list(self.figure.metric or []):
+                one_of("figure.metric", metric, ("loss", "error", "overlap"))
         # A misspelt key of a grid would otherwise give equal cells under different labels.
         for name in sorted(self._let_names() - self._names_used()):
             used = sorted(self._names_used())

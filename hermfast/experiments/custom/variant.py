@@ -24,7 +24,7 @@ _ELSEWHERE = {
     "tests": "a table [tests.NAME] for each",
     "callback": "a table [[measurements]] for each",
     **dict.fromkeys(("replicas", "replica_ids"), "replicas, at the top of the file"),
-    "device": "device, at the top of the file",
+    **{key: f"{key}, at the top of the file" for key in ("device", "seed", "train_on")},
     **dict.fromkeys(("checkpoint", "progress", "threads"), "the flags of the command"),
 }
 _TASK = {"type": "task"}
@@ -73,6 +73,8 @@ class Variant(NamedTuple):
             if self.network is None:
                 raise ValueError("the table [network] is missing; train needs one, with a width")
             check_network(self.network, self.init)
+            if "train_on" in self.test_tables:
+                raise ValueError("train_on is no test; put it above the file's first [table]")
             sources.check(self.init, "init")
             for name, table in self.test_tables.items():
                 sources.check_source(table, f"tests.{name}")
@@ -86,6 +88,9 @@ class Variant(NamedTuple):
         for name in self.learner.keys() & _ELSEWHERE.keys():
             raise ValueError(f"learner.{name} is not given there; use {_ELSEWHERE[name]}")
         catalogue.check_keys(self.learner, "learner", function, reserved=_ELSEWHERE)
+        for name in ("steps", "lr"):
+            if isinstance(text := self.learner.get(name), str):
+                raise ValueError(f'learner.{name} must be a number, or start with =: "= {text}"')
         integer("learner.steps", self.learner["steps"], 0, MAX_STEPS)
         if isinstance(self.learner.get("lr"), list):
             raise ValueError("learner.lr cannot be a list; compare rates as variants, or sweep it")

@@ -33,6 +33,7 @@ class Cube(NamedTuple):
     axes: dict[str, list[Any]]  # the swept keys, and then the experiment's own
     variables: dict[str, Variable]
     states: dict[str, Array]  # "status" and "problem", with the swept axes and "replica"
+    planned: int = 0  # cells, which may lie outside these axes if none there has finished
 
     @property
     def step_axis(self) -> str:
@@ -85,7 +86,7 @@ def read_cube(
         index = tuple(layout.places[name][value] for name, value in zip(outer, place, strict=True))
         states["status"][index] = record.status
         states["problem"][index] = record.problem
-    return Cube(swept, layout.axes, variables, states)
+    return Cube(swept, layout.axes, variables, states, manifest.planned)
 
 
 def _numbers(name: str, table: Tidy) -> Array:

@@ -15,7 +15,7 @@ from hermfast.experiments.sweeps.cell_warnings import Relay
 from hermfast.experiments.sweeps.estimate import try_out
 from hermfast.experiments.sweeps.extension import Extension, extensions_asked
 from hermfast.experiments.sweeps.folder import SweepFolder, is_sweep
-from hermfast.experiments.sweeps.functions import input_paths
+from hermfast.experiments.sweeps.functions import closed_over, input_paths
 from hermfast.experiments.sweeps.grid import (
     Cell,
     distinct_experiments,
@@ -136,7 +136,10 @@ def sweep(
 
     folder = SweepFolder(out)
     manifest = _manifest(folder, all_cells, keep_checkpoints, level)
+    if function is not None:
+        manifest = manifest._replace(closed_over=closed_over(function))
     folder.check(manifest)
+    folder.warn_of_another_closure(manifest)
     extension = Extension(folder, manifest, cells)
     status = {str(cell): _status_before(folder, cell) for cell in cells}
     pending = [cell for cell in cells if status[str(cell)] == PENDING]

@@ -21,6 +21,7 @@ from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED, Token
 from hermfast.io.archive import ForeignFileError, read_archive
 from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, together
+from hermfast.io.identity import mismatch
 from hermfast.io.registry import DECLARED
 from hermfast.io.tidy import write_csv
 from hermfast.learners.corrections import REVISION
@@ -66,6 +67,16 @@ class SweepFolder:
                 )
         elif (changed := self.manifest().mismatch(new)) and self.holds_results():
             raise self.other_settings(changed)
+
+    def warn_of_another_closure(self, new: Manifest) -> None:
+        """Only a warning, since what a function holds need not change its results."""
+        old = self.manifest().closed_over if is_sweep(self.path) else None
+        if old is not None and (changed := mismatch(old, new.closed_over)) and self.holds_results():
+            warnings.warn(
+                f"the cells in {self.path} are kept, though the function holds other values: "
+                f"{changed}. If that changes its results, use another folder",
+                stacklevel=3,
+            )
 
     def check_corrections(self, new: Manifest, adding: bool) -> None:
         """Cells whose numbers have since been corrected can be read, but get no new company."""

@@ -5,6 +5,7 @@ import functools
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -88,6 +89,19 @@ class Call:
 
 def parameter_names(function: Callable[..., Any]) -> list[str]:
     return list(_signature(function).parameters)
+
+
+def closed_over(function: Callable[..., Any]) -> dict[str, Any]:
+    """The numbers and text that a closure holds."""
+    if isinstance(function, functools.partial):
+        return closed_over(function.func)
+    if not inspect.isfunction(function):
+        return {}
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a name that has no value yet
+            values[name] = cell.cell_contents
+    return {name: value for name, value in values.items() if isinstance(value, str | int | float)}
 
 
 def is_call(document: Mapping[str, Any]) -> bool:

@@ -19,13 +19,16 @@ class Manifest(NamedTuple):
     keeps_checkpoints: bool = False
     extensions: Sequence[dict[str, Any]] = ()  # such as {"steps": 200}, as they were asked for
     level: float | None = None  # the overlap that counts as recovery
+    planned: int = 0  # the most cells that one command asked for
+    closed_over: dict[str, Any] | None = None  # the numbers and text of its first function
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> "Manifest":
         documents = (experiment.document() for experiment in distinct_experiments(cells))
         paths = (path for document in documents for path in input_paths(document))
         inputs = {path: digest(path) for path in dict.fromkeys(paths)}
-        return cls(cells[0].experiment.identity(), list(cells[0].point), inputs, REVISION)
+        settings = cells[0].experiment.identity()
+        return cls(settings, list(cells[0].point), inputs, REVISION, planned=len(cells))
 
     def joined(self, new: "Manifest") -> "Manifest":
         earlier = [lengths for lengths in self.extensions if lengths not in new.extensions]
@@ -35,6 +38,7 @@ class Manifest(NamedTuple):
             keeps_checkpoints=self.keeps_checkpoints or new.keeps_checkpoints,
             extensions=[*earlier, *new.extensions],
             level=self.level if new.level is None else new.level,
+            planned=max(self.planned, new.planned),
         )
 
     def mismatch(self, new: "Manifest") -> str:

@@ -1,6 +1,7 @@
 """How a sweep's times grow with one of its keys."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from hermfast.experiments.sweeps.selection import Selection, default_metric
 from hermfast.experiments.sweeps.times import RECOVERY, is_time
 from hermfast.io.files import PathLike
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
+from hermfast_kernels.types import Array
 
 
 def sweep_exponent(
@@ -104,10 +106,26 @@ def fitted_law(data: Selection, key: str, curve: Mapping[str, Any]) -> PowerLaw:
             "or list those that all have, as in --where replica=[0,1]"
         )
     try:
-        return recovery_exponent(list(rows), list(rows.values()))
+        law = recovery_exponent(list(rows), list(rows.values()))
     except ValueError as error:
         reason = str(error).replace("dims must", f"{key} must").replace("at dim ", f"at {key}=")
         raise ValueError(f"{problem}: {reason}") from None
+    if not is_time(data.metric):
+        return law
+    widths = [_log_width(rows[value], data.measured_steps({**curve, key: value})) for value in rows]
+    centred = np.log(list(rows)) - np.log(list(rows)).mean()
+    # A time is uniform within its width, and moves the slope by centred / Σ centred².
+    from_spacing = np.linalg.norm(centred * widths) / np.sqrt(12) / (centred @ centred)
+    return replace(law, se=float(np.hypot(law.se, from_spacing)))
+
+
+def _log_width(times: Array, steps: Array) -> float:
+    """A time that was read off the curves lies somewhere after the measurement before it."""
+    if not np.isin(times[np.isfinite(times)], steps).all():
+        return 0  # exact, as that of ``stop_at`` is
+    after = np.searchsorted(steps, np.median(times))
+    before = steps[after - 1] if after else 0
+    return float(np.log(steps[after] / max(before, 1)))
 
 
 def exponent_text(law: PowerLaw) -> str:

@@ -14,6 +14,7 @@ from hermfast.experiments.sweeps.grid import label, plain
 from hermfast.experiments.sweeps.times import ONSET, PARTING, RECOVERY, is_time
 from hermfast.experiments.sweeps.work import DIVERGED, FAILED
 from hermfast.io.tidy import EVENT_COLUMNS
+from hermfast.ladder import RUNGS
 from hermfast_kernels.types import Array
 
 _NOT_METRICS = ("samples", "n", *EVENT_COLUMNS)
@@ -41,6 +42,7 @@ def default_metric(cube: Cube) -> str:
 def trouble(cube: Cube) -> str:
     """Such as "Of 8 cells, 2 diverged"; empty if all are done."""
     states = cube.states["status"].reshape(-1).tolist()
+    states += [MISSING] * (cube.planned - len(states))
     counts = [f"{states.count(s)} {s}" for s in (DIVERGED, FAILED, SHORT, MISSING) if s in states]
     return f"Of {len(states)} cells, {', '.join(counts)}" if counts else ""
 
@@ -75,6 +77,9 @@ class Selection:
         own_axes = tuple(i for i, name in enumerate(variable.dims) if name not in outer)
         lacking = np.expand_dims(np.isin(cube.states["status"], (FAILED, SHORT)), own_axes)
         arrays = [values, variable.measured, np.broadcast_to(lacking, values.shape)]
+        if _ignores_tests(metric, variable):
+            where = {"test": self.axes["test"][0], **where}
+        self._cube = cube
         for name, wanted in where.items():
             places = self._places(one_of("axis in --where", name, self.axes), wanted)
             self.axes[name] = [self.axes[name][place] for place in places]
@@ -117,6 +122,15 @@ class Selection:
         values, measured = self._present(point)
         from_the_end = measured[:, ::-1].argmax(axis=1)
         return values[np.arange(len(values)), -1 - from_the_end]
+
+    def measured_steps(self, point: Mapping[str, Any]) -> Array:
+        """Those at which the cells of a point were measured, if they have curves."""
+        if "samples" not in self._cube.variables:
+            return np.zeros(0)
+        schedule = Selection(self._cube, "samples", {})
+        place = {name: point.get(name, axis[0]) for name, axis in self.axes.items()}
+        shared = {name: place[name] for name in self._cube.swept if name in place}
+        return schedule.curves(shared)[0] if len(schedule.steps) else np.zeros(0)
 
     def lacking(self, point: Mapping[str, Any]) -> int:
         """How many of a point's cells failed, or are short."""
@@ -161,6 +175,14 @@ class Selection:
         return sorted({known.index(value) for value in labels})
 
 
+def _ignores_tests(metric: str, variable: Variable) -> bool:
+    """Whether the table only repeats it for each test, as it does a measurement or an overlap."""
+    if metric in ("loss", "loss_se", "error") or not {"test", "step"} <= set(variable.dims):
+        return False
+    by_test = np.moveaxis(variable.values, variable.dims.index("test"), 0)
+    return all(np.array_equal(values, by_test[0], equal_nan=True) for values in by_test)
+
+
 def _variable(cube: Cube, metric: str, member_axis: str) -> tuple[Variable, list[str]]:
     """The variable of that name, or else those with that prefix stacked, and their endings."""
     if metric in cube.variables:
@@ -174,6 +196,11 @@ def _variable(cube: Cube, metric: str, member_axis: str) -> tuple[Variable, list
         raise ValueError(
             f"{RECOVERY} needs overlaps, and stop_at or a level (--level); "
             f"the sweep has {', '.join(cube.variables)}"
+        )
+    if metric == ONSET and not members:
+        raise ValueError(
+            f"{ONSET} needs tests that are the equivalents of order 0, 1, …, named "
+            f"{', '.join(RUNGS[:5])}, with none left out"
         )
     if len({tuple(variable.dims) for variable in members.values()}) != 1:
         one_of("metric", metric, cube.variables)

@@ -83,7 +83,10 @@ def _position(column: str | int, names: list[str], what: str) -> int:
     if not isinstance(column, str):
         return integer(what, column, 0, len(names) - 1)
     if not any(names):
-        raise ValueError(f"it has no header, so column {column!r} must be given by position")
+        raise ValueError(
+            f"it has no header, so column {column!r} must be given by position; "
+            "if its first row does hold names, set header"
+        )
     if names.count(one_of("column", column, list(filter(None, names)))) > 1:
         raise ValueError(f"several columns are named {column!r}; choose by position")
     return names.index(column)

@@ -19,7 +19,11 @@ def read_table(text: str, options: ReadOptions) -> Contents:
         text = rows.without_footer(text, options.skip_footer)
     delimiter = options.delimiter or rows.guess_delimiter(text, options)
     all_rows = rows.rows(rows.lines(text, options.skip_rows), delimiter)
-    layout = find_layout(list(islice(all_rows, rows.SAMPLE_ROWS)), delimiter, options)
+    sample = list(islice(all_rows, rows.SAMPLE_ROWS))
+    layout = find_layout(sample, delimiter, options)
+    if options.header is None and _is_asked_for_by_name(layout, options):
+        options = options._replace(header=True)
+        layout = find_layout(sample, delimiter, options)
     columns, label_column = _columns(layout, options)
 
     body = Body(text, layout, columns, options.drop_missing)
@@ -34,6 +38,12 @@ def read_table(text: str, options: ReadOptions) -> Contents:
     if options.skip_footer is None:
         warnings += ambiguities.about_the_end(text, layout, columns, values)
     return Contents(values, [layout.names[j] for j in columns], labels, warnings)
+
+
+def _is_asked_for_by_name(layout: Layout, options: ReadOptions) -> bool:
+    """Whether a first row that passed for data, as "kind,400,410" does, holds a column's name."""
+    asked = [*(options.columns or ()), options.labels]
+    return not any(layout.names) and any(name in layout.body[0].cells for name in asked)
 
 
 def _columns(layout: Layout, options: ReadOptions) -> tuple[list[int], int | None]:
