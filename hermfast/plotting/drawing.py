@@ -130,5 +130,6 @@ def _mark_partings(axes: Axes, panel: Result, palette: list[str], look: dict[str
 
 
 def _mark(axes: Axes, result: Result, step: float, **look: Any) -> None:
+    left_edge = result.samples[result.samples > 0].min()  # step 0 has no place on a log axis
     for samples in result.samples[result.steps == step]:  # none if the step is NaN
-        axes.axvline(max(samples, 1), linestyle=":", linewidth=1.2, **look)
+        axes.axvline(max(samples, left_edge), linestyle=":", linewidth=1.2, **look)
