@@ -31,7 +31,7 @@ def test_our_iteration(record, units):
     step = fixed_point.fused_step(white(), Objective("logcosh"), threads=1)
     record(
         f"ica-hermfast-{units}",
-        lambda: fixed_point.symmetric(step, START[:units], 0, ITERATIONS),
+        lambda: fixed_point.symmetric(step, START[:units], 0, ITERATIONS, lambda _: None),
         ITERATIONS,
         3,
     )

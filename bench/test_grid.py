@@ -17,6 +17,7 @@ def steps_for(seconds, dim, width, batch, least_rows):
 
 
 @pytest.mark.parametrize(("dim", "width", "batch"), GRID)
+@pytest.mark.filterwarnings("ignore:float32 rounds away")  # true at this rate, for wide networks
 def test_ours(record_once, dim, width, batch):
     net, data = hf.TwoLayerNet(dim, width, rng=0), task(dim)
     steps = steps_for(0.1, dim, width, batch, 2048)

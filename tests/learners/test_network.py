@@ -59,7 +59,7 @@ def test_kernels_match_the_reference(
 
 @pytest.mark.parametrize(
     ("dim", "width", "batch_size"),
-    [(128, 512, 1), (784, 512, 1), (128, 512, 256), (1, 1, 1), (3000, 5, 7)],
+    [(128, 512, 1), (784, 512, 1), (128, 512, 256), (1, 1, 1), (3000, 5, 7), (700, 150, 40)],
 )
 def test_long_runs_across_tiles(dim, width, batch_size):
     net, x, y = problem(dim, width, 2500, dtype=np.float64)

@@ -24,7 +24,7 @@ from hermfast_kernels.cpu.narrow import MAX_WIDTH, narrow_sgd
 from hermfast_kernels.cpu.network import Activity, Network, activity
 from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.simd import lanes, load, splat, store, where_positive
-from hermfast_kernels.cpu.update import apply_step, update
+from hermfast_kernels.cpu.update import apply_step, step_scratch, update
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar.activations import RELU
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
@@ -39,7 +39,7 @@ class Workspace(NamedTuple):
     forward: Activity  # its hidden array is H, turned into D row by row
     gram: Array  # (CHUNK, CHUNK)
     vector_steps: Array  # (2, units): the unfinished batch's steps of b and a
-    matrix_step: Array  # the same for W, if a batch is longer than a chunk; zero between batches
+    matrix_step: Array  # the same for a slab of W, if a batch is longer than a chunk
     masks: Array  # (units,)
 
 
@@ -50,7 +50,7 @@ def workspace(net: Network, batch_size: int) -> Workspace:
         activity(net, block_rows(batch_size)),
         aligned_zeros((CHUNK, CHUNK), dtype),
         aligned_zeros((2, units), dtype),
-        aligned_zeros(net.W.shape if batch_size > CHUNK else (0, 0), dtype),
+        step_scratch(net.W) if batch_size > CHUNK else aligned_zeros((0, 0), dtype),
         aligned_zeros((units,), np.dtype(np.uint32)),
     )
 

@@ -7,7 +7,7 @@ same sum in the same order either way, so the choice changes no result.
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hermfast_kernels.cpu.matmul import panel_product
+from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product
 from hermfast_kernels.cpu.network import Activity, Network
 from hermfast_kernels.cpu.pointers import address, prefetch, shifted
 from hermfast_kernels.cpu.simd import bit_count, lanes, load, splat, store
@@ -18,6 +18,8 @@ from hermfast_kernels.types import Array, Pointer, Vector
 
 _MAX_DENSITY = 0.8  # of D; above it the dense product is faster
 _DENSE_UNITS = 6
+_SLAB_UNITS = 64
+_SLAB_BYTES = 1 << 18
 _AHEAD = 4  # rows of W; the processor does not foresee a walk down its columns
 
 
@@ -94,20 +96,25 @@ def apply_step(weights: Pointer, step: Pointer, count: int) -> None:
         store(step, i, zero)
 
 
-@routine
-def update(net: Network, work: Activity, masks: Array, step: Array, dim: int, rows: int) -> None:
-    """D is in ``work.hidden`` and X in ``work.samples``; ``masks`` is (units,) uint32 scratch.
+def step_scratch(W: Array) -> Array:
+    """Zeros for a slab of W's rows: few enough to stay in cache, and enough to repay reading X."""
+    units = max(_SLAB_UNITS, _SLAB_BYTES // W.strides[0] // _SLAB_UNITS * _SLAB_UNITS)
+    return aligned_zeros((min(units, len(W)), W.shape[1]), W.dtype)
 
-    More rows than a chunk are summed in ``step``, zeros shaped like W, so that W is rounded once.
-    """
+
+@routine
+def _add_rows(
+    W: Pointer, net: Network, work: Activity, masks: Array, first: int, dim: int, rows: int
+) -> None:
+    """Add the steps of ``len(masks)`` units from ``first`` on to the rows that start at W."""
     stride, d_row = net.W.shape[1], work.hidden.shape[1]
-    W = address(step) if rows > CHUNK else address(net.W)
+    units = min(len(masks), net.width - first)
     n = lanes(W)
     for row in range(0, rows, CHUNK):
-        size, d = min(CHUNK, rows - row), shifted(address(work.hidden), row * d_row)
+        size, d = min(CHUNK, rows - row), shifted(address(work.hidden), row * d_row + first)
         x = shifted(address(work.samples), row * stride)
         sparse = net.activation == RELU and dim > 3 * n
-        sparse = sparse and _flag_nonzero(masks, d, d_row, size) < _MAX_DENSITY * size * net.width
+        sparse = sparse and _flag_nonzero(masks, d, d_row, size) < _MAX_DENSITY * size * units
         # A few vectors of each sample at a time, so that they stay in L1 while W goes by.
         k = 0
         while k < dim:
@@ -119,7 +126,22 @@ def update(net: Network, work: Activity, masks: Array, step: Array, dim: int, ro
                 _add_sparse(4, w, stride, masks, d, d_row, columns)
                 k += 4 * n
             else:
-                _add_dense(w, stride, net.width, d, d_row, columns, size, min(8 * n, dim - k))
+                _add_dense(w, stride, units, d, d_row, columns, size, min(8 * n, dim - k))
                 k += 8 * n
-    if rows > CHUNK:
-        apply_step(address(net.W), address(step), net.width * stride)
+
+
+@routine
+def update(net: Network, work: Activity, masks: Array, step: Array, dim: int, rows: int) -> None:
+    """D is in ``work.hidden`` and X in ``work.samples``; ``masks`` is (units,) uint32 scratch.
+
+    More rows than a chunk are summed in ``step``, from ``step_scratch``, so that W is rounded once.
+    """
+    stride = net.W.shape[1]
+    is_summed = rows > CHUNK
+    slab = len(step) if is_summed else len(masks)
+    for first in range(0, net.width, slab):
+        weights = shifted(address(net.W), first * stride)
+        target = address(step) if is_summed else weights
+        _add_rows(target, net, work, masks[first : first + slab], first, dim, rows)
+        if is_summed:
+            apply_step(weights, target, min(slab, net.width - first) * stride)
