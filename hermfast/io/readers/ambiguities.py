@@ -134,6 +134,8 @@ def about_leftovers(layout: Layout, columns: list[int]) -> Iterator[str]:
     header = layout.above[-1].line if layout.above else ""
     for j in columns:
         name = layout.names[j]
+        if j > 0 and not name and not layout.has_row_labels:
+            continue
         cells = layout.column(j)
         if not all(map(_WHOLE.fullmatch, cells)):
             continue
