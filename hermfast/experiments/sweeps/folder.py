@@ -162,10 +162,12 @@ class SweepFolder:
             name.removesuffix(".npz") for name in names if name.endswith(".npz") and name[0] != "."
         }
 
-    def read(self, cell_id: str) -> Record | None:
+    def read(self, cell_id: str, with_result: bool = True) -> Record | None:
         """None for a damaged file, which a rerun replaces."""
+        unread = ["networks"] if with_result else ["networks", "result"]
         try:
-            return Record(**read_archive(self._cells / f"{cell_id}.npz", DECLARED, ["networks"]))
+            fields = read_archive(self._cells / f"{cell_id}.npz", DECLARED, unread)
+            return Record(**fields) if with_result else Record(**fields, result=None)
         except ForeignFileError:
             raise
         except (ValueError, TypeError):
@@ -235,7 +237,7 @@ class SweepFolder:
     def _in_order(self, manifest: Manifest) -> dict[str, str]:
         """id → why it is short, if it is. Of a cell and its extension, only one is listed."""
         entries = [
-            _entry(cell_id, self.sound(cell_id), manifest)
+            _entry(cell_id, self.sound(cell_id, with_result=False), manifest)
             for cell_id in self.ids()
             if (self._cells / f"{cell_id}.npz").exists()  # another shard may have replaced it
         ]
@@ -253,9 +255,9 @@ class SweepFolder:
             record = self.sound(cell_id)
             yield Record(record.experiment, SHORT, shortness, None) if shortness else record
 
-    def sound(self, cell_id: str) -> Record:
+    def sound(self, cell_id: str, with_result: bool = True) -> Record:
         """``read``, refusing a damaged file."""
-        record = self.read(cell_id)
+        record = self.read(cell_id, with_result)
         if record is None:
             raise ValueError(
                 f"{self._cells / cell_id}.npz is damaged; run its sweep again, or delete it"
