@@ -194,3 +194,12 @@ def test_a_first_row_that_holds_a_requested_name_is_the_header(read):
         [1.5, 3],
         [2.5, 5],
     ]
+
+
+@pytest.mark.parametrize("names", [range(784), range(1, 785), range(400, 1184), range(1, 11)])
+def test_a_wide_header_of_numbers_over_pixels(read, names):
+    rows = np.random.default_rng(0).integers(256, size=(30, len(names)))
+    text = pd.DataFrame(rows, columns=names).to_csv(index=False)
+    with pytest.warns(UserWarning, match="could name the columns"):
+        read(text)
+    np.testing.assert_array_equal(read(text, header=True), rows)

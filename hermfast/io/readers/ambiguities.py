@@ -20,6 +20,8 @@ _SUMMARY = re.compile(
 _STATISTIC = re.compile(r"(?i)(min|max)(imum)?|count|n|sd|sem?|var(iance)?|\d+%")
 _INDEX_NAME = re.compile(r"(?i)(\w+[_ ])?(id|idx|index)|row|sample|obs")
 _SUMS = "a row at the end was read as data, but holds the sums or means of those above"
+_FIRST_COLUMNS = 100  # searched for a header of numbers
+_LONG_COUNT = 10  # whole numbers that do not rise evenly by chance
 _LAST_ROWS = 20  # searched for summaries
 _UNLIKELY = 0.01  # the chance of a row of data that reads 0, 1, 2, …, below which we warn
 _TELLING_DIGITS = 5  # a row with fewer can equal the sums above it by chance
@@ -44,9 +46,13 @@ def about_the_top(layout: Layout, options: ReadOptions) -> Iterator[str]:
 
 def _names_the_columns(layout: Layout) -> bool:
     top, *rest = layout.body
-    numeric = [
-        j for j in range(len(layout.names)) if all(NUMBER.fullmatch(row.cell(j)) for row in rest)
-    ]
+    # Past the first columns, only one that is not headed by a whole number can tell us more.
+    telling = (
+        j
+        for j in range(len(layout.names))
+        if j < _FIRST_COLUMNS or not _WHOLE.fullmatch(top.cell(j))
+    )
+    numeric = [j for j in telling if all(NUMBER.fullmatch(row.cell(j)) for row in rest)]
     quoted = ([f'"{row.cell(j)}"' in row.line for j in numeric] for row in layout.body)
     if numeric and all(next(quoted)) and not any(map(any, quoted)):
         return True  # R quotes names, and not numbers
@@ -69,6 +75,8 @@ def _names_the_columns(layout: Layout) -> bool:
     steps = np.unique(np.diff(table[0]))  # years and wavelengths go up evenly
     if len(steps) != 1 or steps[0] <= 0 or len(rest) < 2:
         return False
+    if len(numeric) >= _LONG_COUNT and np.diff(table[1], n=2).any():
+        return True  # a long even count, which the next row is not
     return table[0, 0] >= 100 and all(map(_first_is_far_out, table.T))
 
 
