@@ -125,7 +125,8 @@ class Selection:
 
     def measured_steps(self, point: Mapping[str, Any]) -> Array:
         """Those at which the cells of a point were measured, if they have curves."""
-        if "samples" not in self._cube.variables:
+        samples = self._cube.variables.get("samples")
+        if samples is None or not samples.values.size:
             return np.zeros(0)
         schedule = Selection(self._cube, "samples", {})
         place = {name: point.get(name, axis[0]) for name, axis in self.axes.items()}
