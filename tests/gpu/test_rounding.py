@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast._core.backends import CUDA
 from hermfast.learners.network import rounding as network_rounding
+from tests.learners.small_steps import summed_and_moved
 from tests.reference.network import Network
 
 
@@ -24,3 +26,9 @@ def test_lost_steps_warn(monkeypatch):
     task = hf.Classification(hf.Gaussian(dim=2), hf.Gaussian(mean=[1, 1]))
     with pytest.warns(RuntimeWarning, match="training of a: .*float64"):
         hf.train(net, task, steps=64, lr={"a": 1e-10}, tests={}, at=[64], rng=0)
+
+
+@pytest.mark.parametrize(("momentum", "expected"), [(0, True), (0.5, False)])
+def test_the_warning_knows_which_steps_are_summed(trainer, momentum, expected):
+    summed, moved = summed_and_moved(CUDA.sgd, 2, None, 1, hf.SGD(momentum), "cuda")
+    assert summed == moved == expected

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast_kernels.cpu import sgd
+from tests.learners.small_steps import summed_and_moved
 from tests.reference.network import Network
 
 TASK = hf.Classification(hf.Gaussian(dim=16), hf.HermiteModel([0.4, 0.5, 0.3], dim=16))
@@ -129,3 +131,19 @@ def test_a_rate_for_a_c_that_is_never_trained(call, parametrization):
     call(net, 0.01)
     call(net, {"a": 0.01, "c": 0})
     call(hf.TwoLayerNet(16, 4, parametrization="torch", rng=0), {"c": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("width", "outputs", "batch_size", "momentum", "expected"),
+    [
+        (16, None, 1, 0, True),
+        (2, None, 1, 0, False),
+        (2, 2, 1, 0, True),
+        (2, None, 1, 0.5, False),
+        (16, None, 4, 0, False),
+        (16, None, 4, 0.5, True),
+    ],
+)
+def test_the_warning_knows_which_steps_are_summed(width, outputs, batch_size, momentum, expected):
+    summed, moved = summed_and_moved(sgd, width, outputs, batch_size, hf.SGD(momentum))
+    assert summed == moved == expected

@@ -23,12 +23,6 @@ class Cpu(Backend):
     xp: Any = np
     place = "cpu"
 
-    @cached_property
-    def narrow_width(self) -> int:
-        from hermfast_kernels.cpu.narrow import MAX_WIDTH
-
-        return MAX_WIDTH
-
     def check_room(self, what: str, values: int, dtype: Any) -> None:
         check_memory(what, values * np.dtype(dtype).itemsize)
 

@@ -22,7 +22,6 @@ class Cuda(Backend):
     uses_host_memory = False
     runs_user_functions = False
     stacks_replicas = True
-    narrow_width = 0
     dense = None
 
     @property

@@ -32,10 +32,6 @@ class Backend(Protocol):
     def place(self) -> object:
         """Equal for two calls if an array made by the first can be used by the second."""
 
-    @property
-    def narrow_width(self) -> int:
-        """The widest network that takes its steps one by one, not in blocks."""
-
     # Kernel modules. Each is imported when first asked for.
     @property
     def finite(self) -> kernels.FiniteKernels: ...

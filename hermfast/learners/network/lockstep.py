@@ -54,8 +54,8 @@ class Lockstep(NamedTuple):
             replica = self.replicas[r]
             net = replica.net
             packed, _ = self.learners[r]
-            is_tiny = _fewest_lanes(replica) <= panel_width(net.dtype)
-            if is_tiny and isinstance(sgd.workspace(packed, replica.training), Narrow):
+            way = sgd.way_for(net.dim, net.width, len(packed.a), replica.training)
+            if way is Narrow and _fewest_lanes(replica) <= panel_width(net.dtype):
                 form = net.W.shape, net.dtype, repr(packed.activation), replica.schedule.identity()
                 alike[form].append(r)
         groups = []

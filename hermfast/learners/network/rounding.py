@@ -16,12 +16,12 @@ from hermfast._core.gpu import to_host
 from hermfast._core.losses import NamedLoss
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import Key, Role, with_role
-from hermfast.learners.network.optimisers import SGD, Adam, Optimizer
+from hermfast.learners.network.optimisers import Adam, Optimizer
 from hermfast.learners.network.weights import Network
 from hermfast.learners.rounding import MIN_STEPS, Tally, warn_of_rounding
 from hermfast.models.base import Task, fill_in_place
-from hermfast_kernels.cpu import thin
 from hermfast_kernels.scalar.blocks import block_rows
+from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array, Rates
 
 _UNITS = 64  # about how many are looked at
@@ -39,7 +39,7 @@ class StepSizes(NamedTuple):
     loss: NamedLoss
     optimizer: Optimizer
     rates: Rates  # under a schedule, their means
-    batch_size: int
+    training: Training
 
     def of(self, descents: Array, rate: float) -> Array:
         """Typical steps from a parameter's descents, (steps, ...), once moments have settled."""
@@ -83,12 +83,10 @@ class _Probe:
 
     def add(self, net: Network, x: Array, y: Array, sizes: StepSizes) -> None:
         """Consecutive rows, on the device that trains on them."""
-        batch_size = sizes.batch_size
-        is_narrow = net.width <= backend_of(net._weights["W"], x).narrow_width and batch_size == 1
-        is_thin = net.dim <= thin.MAX_DIM and batch_size >= thin.MIN_BATCH
-        is_linear = isinstance(sizes.optimizer, SGD) and not sizes.optimizer.spherical
-        in_blocks = is_linear and not is_narrow and not is_thin
-        rows_per_addition = block_rows(batch_size) if in_blocks else batch_size
+        batch_size = sizes.training.batch_size
+        sgd = backend_of(net._weights["W"], x).sgd
+        shape = net.dim, net.width, net.outputs or 1
+        rows_per_addition = sgd.rows_per_addition(*shape, sizes.training)
         inputs = to_host(x).astype(net.dtype, copy=False)
         labels = to_host(y).astype(float)
         forces = sizes.loss.descents(to_host(net.predict(x, threads=1)), labels)
@@ -172,7 +170,7 @@ def losing_in_run(
     backend: Backend,
 ) -> list[str]:
     """The parameters that rounding held back while ``train`` took ``start`` to a finite ``net``."""
-    batch_size = sizes.batch_size
+    batch_size = sizes.training.batch_size
     rows = steps * batch_size
     if net.dtype != np.float32 or not _is_long(rows, steps):
         return []
@@ -204,7 +202,7 @@ class Watch:
 
     def losing(self, net: Network, x: Array, y: Array, sizes: StepSizes) -> list[str]:
         """The parameters that rounding has held back, after a pass that left ``net`` finite."""
-        batch_size = sizes.batch_size
+        batch_size = sizes.training.batch_size
         self._rows += len(x)
         self._steps += -(-len(x) // batch_size)
         is_due = self._rows >= min(self._judged_rows, _LONGEST_PAUSE)

@@ -270,7 +270,7 @@ def _losing(
         return []
     factors = replica.schedule.probed(clock.first_step, last_step).mean(axis=0)
     mean_rates = tuple(factors * replica.rates)
-    sizes = StepSizes(replica.tests.loss, replica.optimizer, mean_rates, clock.batch_size)
+    sizes = StepSizes(replica.tests.loss, replica.optimizer, mean_rates, replica.training)
     return losing_in_run(
         start, replica.net, replica.task, sizes, replica.key, clock.first_row, steps, backend
     )

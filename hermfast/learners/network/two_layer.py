@@ -252,7 +252,7 @@ class TwoLayerNet:
             message = f"the network diverged at step {step}; try a smaller lr"
             warnings.warn(message, DivergenceWarning, stacklevel=2)
         else:
-            sizes = StepSizes(named_loss, SGD(), training.rates, batch_size)
+            sizes = StepSizes(named_loss, SGD(), training.rates, training)
             warn_of_losing(watch.losing(self, rows, targets, sizes))
         return self
 

@@ -20,7 +20,15 @@ from hermfast_kernels.scalar.optimisers import Momentum, Plain
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
 
-__all__ = ["fresh_state", "sgd", "sgd_together", "useful_members", "workspace"]
+__all__ = [
+    "fresh_state",
+    "rows_per_addition",
+    "sgd",
+    "sgd_together",
+    "useful_members",
+    "way_for",
+    "workspace",
+]
 
 # What a member's share of a round must have, to repay meeting and copying the samples.
 _SHARE_UNITS = 128
@@ -43,38 +51,48 @@ class InRounds(NamedTuple):
 Workspace = Narrow | Thin | InRounds
 
 
-def workspace(net: Network, training: Training, members: int = 1) -> Workspace:
-    """Scratch for ``sgd``, which therefore allocates nothing. Holds no state between calls.
-
-    With more ``members``, at most ``useful_members``, it is for ``sgd_together``.
-    """
-    is_narrow = training.batch_size == 1 and net.width <= MAX_WIDTH
-    if is_narrow and _is_plain(training) and len(net.a) == 1:
-        return Narrow.of(net, training)
-    is_thin = net.dim <= MAX_DIM and training.batch_size >= MIN_BATCH
-    if is_thin and isinstance(training.rule, Plain) and not training.spherical:
-        return Thin.of(net, training)
-    return InRounds(_way(training, is_narrow).of(net, training, members))
-
-
-def _is_plain(training: Training) -> bool:
-    return isinstance(training.rule, Plain) and training.decay == 0 and not training.spherical
-
-
-def _way(training: Training, is_narrow: bool) -> type[Way]:
+def way_for(
+    dim: int, width: int, outputs: int, training: Training
+) -> type[Narrow | Thin] | type[Way]:
+    """The fastest way to take these steps."""
     batch_size = training.batch_size
+    is_narrow = batch_size == 1 and width <= MAX_WIDTH
+    is_thin = dim <= MAX_DIM and batch_size >= MIN_BATCH
     is_linear = isinstance(training.rule, Plain | Momentum) and not training.spherical
-    if training.rates[OF_W] == 0 or (_is_plain(training) and batch_size <= CHUNK):
+    has_no_moments = is_linear and isinstance(training.rule, Plain)
+    is_plain = has_no_moments and training.decay == 0
+    if is_narrow and is_plain and outputs == 1:
+        return Narrow
+    if is_thin and has_no_moments:
+        return Thin
+    if training.rates[OF_W] == 0 or (is_plain and batch_size <= CHUNK):
         return PlainBlocks
     if is_linear and not is_narrow and batch_size <= CHUNK // 2:
         return LinearBlocks
     return EachSample if batch_size == 1 else EachBatch
 
 
+def rows_per_addition(dim: int, width: int, outputs: int, training: Training) -> int:
+    """How many rows' steps are summed before they are added to W."""
+    if way_for(dim, width, outputs, training) in (PlainBlocks, LinearBlocks):
+        return block_rows(training.batch_size)
+    return training.batch_size
+
+
+def workspace(net: Network, training: Training, members: int = 1) -> Workspace:
+    """Scratch for ``sgd``, which therefore allocates nothing. Holds no state between calls.
+
+    With more ``members``, at most ``useful_members``, it is for ``sgd_together``.
+    """
+    way = way_for(net.dim, net.width, len(net.a), training)
+    if issubclass(way, Narrow | Thin):
+        return way.of(net, training)
+    return InRounds(way.of(net, training, members))
+
+
 def useful_members(net: Network, training: Training, threads: int) -> int:
     """How many of so many threads this one network can keep busy."""
-    takes_each_step = _way(training, is_narrow=False) in (EachSample, EachBatch)
-    rows = training.batch_size if takes_each_step else block_rows(training.batch_size)
+    rows = rows_per_addition(net.dim, net.width, len(net.a), training)
     products = net.W.size * (rows + _PRODUCTS_PER_MOMENT * training.rule.moment_count())
     copies = _COPIES_BYTES // (rows * net.W.strides[0])
     return max(1, min(threads, net.width // _SHARE_UNITS, products // _SHARE_PRODUCTS, copies))
