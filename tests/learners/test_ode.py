@@ -5,6 +5,7 @@ import pytest
 
 import hermfast as hf
 from hermfast._core.losses import SQUARED
+from hermfast._core.progress import _Tally
 from hermfast.learners.network.reduced.averages import Overlaps
 from hermfast.learners.network.reduced.closed_forms import erf_rule
 from hermfast.learners.network.reduced.quadrature import PointRule, points_of
@@ -152,3 +153,21 @@ def test_a_start_that_the_general_rule_cannot_resolve_warns():
     net.b = 0.1
     with pytest.warns(RuntimeWarning, match="a plateau may end too early"):
         hf.train(net, committee(10**9), steps=2, lr=1e-10, engine="ode", tests={})
+
+
+def test_progress_follows_the_solver_past_the_next_measurement(monkeypatch):
+    shares = []
+    monkeypatch.setattr(_Tally, "update", lambda bar, n: shares.append(n / bar.total))
+    task = committee(1000)
+    at_first_step = []
+
+    def note(*_):
+        at_first_step.append(sum(shares))
+
+    options = {"steps": 100_000, "at": [1, 100_000], "callback": note, "engine": "ode"}
+    hf.train(student(1000), task, lr={"W": 0.001}, rng=0, **options)
+    solved = shares[:-1]  # the loop's last update fills whatever is left
+    assert at_first_step[0] > 0.5
+    assert min(solved) >= 0
+    assert max(solved) < 0.25
+    assert sum(solved) == pytest.approx(1)

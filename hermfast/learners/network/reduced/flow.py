@@ -130,7 +130,7 @@ class Flow:
         return self.packing.unpacked(self._interpolants[bisect.bisect_left(self._ends, time)](time))
 
     @np.errstate(all="ignore")  # a trial step may overflow
-    def solve_leg(self) -> None:
+    def solve_leg(self, on_reach: Callable[[float], None]) -> None:
         if self._ends:
             self.restart(self._ends[-1], self._last)
         solver = self._solver()
@@ -143,6 +143,7 @@ class Flow:
             self._ends.append(solver.t)
             self._interpolants.append(solver.dense_output())
             self._last = solver.y.copy()
+            on_reach(solver.t)
             if solver.status == "finished" or solver.t >= self._timetable.steps:
                 return
 

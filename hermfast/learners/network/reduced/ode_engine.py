@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ class OdeEngine(ReducedEngine):
         super().__init__(replicas, clock, tests)
         self.test_work = 0
         self._points: dict[tuple[int, int, int], Points] = {}
-        steps = last_step - clock.first_step
+        self._steps = steps = last_step - clock.first_step
+        self._reported = [0] * len(replicas)  # steps, to the progress bar
         timetables = [Timetable(r.rates, r.schedule, clock.first_step, steps) for r in replicas]
         self._flows = list(map(self._flow, self.replicas, self.nets, timetables))
         if steps:
@@ -130,17 +132,20 @@ class OdeEngine(ReducedEngine):
         time = float(step - self.clock.first_step)
         for r in self.running():
             flow = self._flows[r]
-            reported = self.step - self.clock.first_step
+            report = partial(self._report, r, on_rows)
             while flow.reach < time and flow.diverged_at == math.inf:
-                flow.solve_leg()
-                solved = max(reported, math.floor(min(flow.reach, time)))
-                on_rows((solved - reported) * self.clock.batch_size)
-                reported = solved
+                flow.solve_leg(report)
             if flow.reach >= time:
                 self._publish(r, flow.at(time))
             else:
                 self.diverged_at[r] = self.clock.first_step + math.floor(flow.diverged_at) + 1
-            on_rows((step - self.clock.first_step - reported) * self.clock.batch_size)
+            report(time)
+
+    def _report(self, r: int, on_rows: OnWork, time: float) -> None:
+        """Progress follows the solver, whose leg may run far past the next measurement."""
+        before = max(self._reported[r], self.step - self.clock.first_step)
+        self._reported[r] = max(before, math.floor(min(time, self._steps)))
+        on_rows((self._reported[r] - before) * self.clock.batch_size)
 
     def _publish(self, r: int, overlaps: Overlaps) -> None:
         net = self.nets[r]

@@ -1,6 +1,7 @@
 """The ODE's general rule: averages over a fixed set of weighted Sobol points."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
@@ -29,6 +30,9 @@ _POINT_BITS = 13  # before the four reflections; the classes of a mixture share 
 _LEAST_POINT_BITS = 10
 _WIDENING = 0.7, 0.3  # of the task's normals and of the others, over the root of their number
 _ARRAYS = 8  # of a value for each point and unit, that exist at once
+# Those arrays stay in cache for a slice of the points, and the allocator reuses their pages.
+_SLICE_VALUES = 1 << 15
+_LEAST_SLICE = 2048  # points, or a wide network's products would be too thin
 
 
 class Points(NamedTuple):
@@ -39,6 +43,11 @@ class Points(NamedTuple):
     weights: Array  # (points,), with a sum of 1
     variances: Array  # (points,): of the rest
 
+    def slices(self, size: int) -> Iterator["Points"]:
+        for first in range(0, len(self.y), size):
+            span = slice(first, first + size)
+            yield Points(self.x[:, span], self.y[span], self.weights[span], self.variances[span])
+
 
 class PointRule(NamedTuple):
     points: Points
@@ -47,9 +56,15 @@ class PointRule(NamedTuple):
     loss: NamedLoss
 
     def averages(self, overlaps: Overlaps) -> Averages:
-        x, y, weights, variances = self.points
         root = root_of(overlaps.P)
-        values, slopes = self._hidden(overlaps, root)
+        size = max(_SLICE_VALUES // len(root), _LEAST_SLICE)
+        shares = [self._share(points, overlaps, root) for points in self.points.slices(size)]
+        return Averages._make(map(sum, zip(*shares, strict=True)))
+
+    def _share(self, points: Points, overlaps: Overlaps, root: Array) -> Averages:
+        """What these points add to the averages."""
+        x, y, weights, variances = points
+        values, slopes = self._hidden(x, overlaps, root)
         f = self._outputs(overlaps, values)
         descents = np.atleast_2d(self.loss.descents(f, y).T)
         delta = np.dot(self.scale * overlaps.a.T, descents) * slopes
@@ -67,11 +82,12 @@ class PointRule(NamedTuple):
 
     def predict(self, overlaps: Overlaps) -> Array:
         """f at each point: (points,) or (points, outputs)."""
-        return self._outputs(overlaps, self._hidden(overlaps, root_of(overlaps.P))[0])
+        values, _ = self._hidden(self.points.x, overlaps, root_of(overlaps.P))
+        return self._outputs(overlaps, values)
 
-    def _hidden(self, overlaps: Overlaps, root: Array) -> tuple[Array, Array]:
+    def _hidden(self, x: Array, overlaps: Overlaps, root: Array) -> tuple[Array, Array]:
         """The root is the symmetric one, which moves smoothly and favours no unit."""
-        fields = np.hstack([overlaps.R, root]) @ self.points.x
+        fields = np.hstack([overlaps.R, root]) @ x
         fields += overlaps.b[:, None]
         return values_and_slopes(self.activation, fields)
 
