@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import tempfile
+from typing import Any
 
 # target → Numba's settings, and a pattern for each sort of instruction
 TARGETS = {
@@ -54,22 +55,44 @@ def for_neon(code: str) -> str:
     return machine.emit_assembly(module)
 
 
-def assembly(target: str) -> dict[str, str]:
-    import numba
+def example_calls() -> dict[Any, tuple[Any, ...]]:
+    """Arguments for each kernel. A ``TwoLayerNet`` would run one, for the wrong processor."""
     import numpy as np
 
-    import hermfast as hf
-    from hermfast_kernels.cpu import denormals, sampling, sgd
+    from hermfast_kernels.cpu import network, sampling, sgd
+    from hermfast_kernels.scalar.activations import Erf
+    from hermfast_kernels.scalar.losses import Squared
+    from hermfast_kernels.scalar.optimisers import Plain
+    from hermfast_kernels.scalar.training import Training
+
+    x = np.zeros((64, 64), np.float32)
+    y = np.zeros(64, np.float32)
+    net = network.pack_network(W=x, b=y, a=y, c=y[:1], scale=1.0, activation=Erf())
+    training = Training(
+        loss=Squared(),
+        rule=Plain(),
+        rates=(0.1, 0.1, 0.1, 0.1),
+        decay=0.0,
+        decay_periods=(1, 1, 1, 1),
+        spherical=False,
+        batch_size=1,
+    )
+    state = sgd.fresh_state(net, training)
+    work = sgd.workspace(net, training)
+    return {
+        sampling.sample_units: (x, (0, 0, 0, 0), 0, x, np.zeros(0, bool)),
+        sgd.sgd: (net, state, x, y, training, np.ones((1, 4)), work),
+    }
+
+
+def assembly(target: str) -> dict[str, str]:
+    import numba
+
+    from hermfast_kernels.cpu import denormals
 
     denormals._X86 = target != "neon"
-    x, y = np.zeros((1, 1), np.float32), np.zeros(1, np.float32)
-    own = hf.embed.trainer(hf.TwoLayerNet(64, 64, activation="erf", rng=0), lr=0)
-    calls = {
-        sampling.sample_units: (x, (0, 0, 0, 0), 0, x, np.zeros(0, bool)),
-        sgd.sgd: (own.net, own.state, x, y, own.training, own.factors, own.work),
-    }
     found = {}
-    for kernel, arguments in calls.items():
+    for kernel, arguments in example_calls().items():
         kernel.compile(signature := tuple(map(numba.typeof, arguments)))
         neon = target == "neon"
         text = for_neon(kernel.inspect_llvm(signature)) if neon else kernel.inspect_asm(signature)
