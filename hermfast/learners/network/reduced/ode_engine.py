@@ -44,7 +44,8 @@ class OdeEngine(ReducedEngine):
         super().__init__(replicas, clock, tests)
         self.test_work = 0
         self._points: dict[tuple[int, int, int], Points] = {}
-        self._steps = steps = last_step - clock.first_step
+        steps = last_step - clock.first_step
+        self._steps = steps
         self._reported = [0] * len(replicas)  # steps, to the progress bar
         timetables = [Timetable(r.rates, r.schedule, clock.first_step, steps) for r in replicas]
         self._flows = list(map(self._flow, self.replicas, self.nets, timetables))

@@ -10,6 +10,7 @@ import numpy as np
 from hermfast._core.activations import values_and_slopes
 from hermfast._core.limits import check_memory
 from hermfast._core.losses import NamedLoss
+from hermfast._core.tiles import spans
 from hermfast.learners.network.reduced.averages import Averages, Overlaps
 from hermfast.learners.network.reduced.layer import root_of
 from hermfast.models.base import Model
@@ -44,8 +45,7 @@ class Points(NamedTuple):
     variances: Array  # (points,): of the rest
 
     def slices(self, size: int) -> Iterator["Points"]:
-        for first in range(0, len(self.y), size):
-            span = slice(first, first + size)
+        for span in spans(0, len(self.y), size):
             yield Points(self.x[:, span], self.y[span], self.weights[span], self.variances[span])
 
 
