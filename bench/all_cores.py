@@ -5,7 +5,6 @@ It is a process of its own, since JAX sizes its thread pool once, and the others
 
 import json
 import time
-import warnings
 
 from bench import grid
 from bench.ratios import GRID, WIDE
@@ -24,7 +23,6 @@ def best(run, rows):
 
 
 def main():
-    warnings.filterwarnings("ignore", grid.ROUNDING)
     seconds = {}
     for shape in [*GRID, *WIDE]:
         name = "{}-{}-{}".format(*shape)

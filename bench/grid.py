@@ -6,7 +6,6 @@ from bench.ratios import WIDE
 from bench.workload import task
 
 LR = 1e-4  # stable at every shape
-ROUNDING = "float32 rounds away"  # a true warning at this rate, for wide networks
 
 
 def _steps_for(seconds, dim, width, batch, least_rows):

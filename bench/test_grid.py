@@ -12,7 +12,6 @@ from bench.ratios import GRID
 
 
 @pytest.mark.parametrize("shape", GRID, ids=str)
-@pytest.mark.filterwarnings(f"ignore:{grid.ROUNDING}")
 def test_ours(record_once, shape):
     record_once("grid-us-{}-{}-{}".format(*shape), *grid.ours(*shape, threads=1), rounds=3)
 

@@ -73,9 +73,9 @@ def example_calls() -> dict[Any, tuple[Any, ...]]:
         rule=Plain(),
         rates=(0.1, 0.1, 0.1, 0.1),
         decay=0.0,
-        decay_periods=(1, 1, 1, 1),
         spherical=False,
         batch_size=1,
+        steps_before=0,
     )
     state = sgd.fresh_state(net, training)
     work = sgd.workspace(net, training)

@@ -68,7 +68,6 @@ def trainer(
     """A copy of the network on the CPU, with its optimiser's state, for ``sgd`` and ``predict``.
 
     The arguments are as in ``train``, and ``set_lr_factor`` stands in for a schedule.
-    Compiled code cannot warn of steps too small for float32; ``partial_fit`` on a copy does.
 
     >>> import hermfast as hf
     >>> net = hf.TwoLayerNet(2, 8, rng=0)
@@ -118,4 +117,5 @@ def read_weights(trainer: Any, net: TwoLayerNet) -> TwoLayerNet:
             "net must have the activation and the scale of the trainer's network, and its outputs"
         )
     unpack(net, CPU, trainer.net)
+    net.steps_taken = trainer.training.steps_before + int(trainer.state.step[0])
     return net

@@ -16,7 +16,6 @@ from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike, Keeper, RunIdentity
 from hermfast.learners.loop.fingerprints import digest
 from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.learners.rounding import MIN_STEPS, Tally, warn_of_rounding
 from hermfast.models.dataset import Dataset
 from hermfast.models.generator import TanhGenerator
 from hermfast_kernels.cpu import gan as kernels
@@ -34,7 +33,6 @@ class Player:
         self.matrix_gradient = self.gradient[: matrix.size].reshape(matrix.shape)
         self.vector_gradient = self.gradient[matrix.size :]
         self._steps = 0
-        self._start = self.weights.copy()
 
     def state(self) -> dict[str, Any]:
         arrays = {"weights": self.weights, "mean": self._mean, "square": self._square}
@@ -49,16 +47,6 @@ class Player:
     def step(self, lr: float) -> None:
         self._steps += 1
         kernels.adam(self.weights, self.gradient, self._mean, self._square, lr, self._steps)
-
-    def loses_steps(self, lr: float) -> bool:
-        """Whether rounding loses a material part of the steps, judged by one like the last."""
-        if self._steps < MIN_STEPS:
-            return False
-        step = np.zeros_like(self.weights)
-        kernels.adam(step, self.gradient, self._mean.copy(), self._square.copy(), lr, self._steps)
-        tally = Tally()
-        tally.add(self.weights, step[None].astype(float))
-        return tally.is_material(self.weights - self._start, self._steps)
 
 
 def generate(generator: Player, z: Array, out: Array) -> None:
@@ -162,8 +150,6 @@ def fit_gan(
                 keeper.update(
                     {"epochs": epoch + 1} | {name: p.state() for name, p in players.items()}
                 )
-    losing = [f"the {name}" for name, player in players.items() if player.loses_steps(lr)]
-    warn_of_rounding(losing, "raise lr, since fit_gan has no float64", stacklevel=2)
     return TanhGenerator(generator.matrix, generator.vector, offset=offset, scale=scale)
 
 

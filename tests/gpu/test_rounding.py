@@ -2,9 +2,6 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast._core.backends import CUDA
-from hermfast.learners.network import rounding as network_rounding
-from tests.learners.small_steps import summed_and_moved
 from tests.reference.network import Network
 
 
@@ -20,15 +17,20 @@ def test_a_batch_is_summed_before_it_is_applied(xp, trainer):
         assert step == pytest.approx(reference.weights[name].item() - 1.25, rel=0.1)
 
 
-def test_lost_steps_warn(monkeypatch):
-    monkeypatch.setattr(network_rounding, "_MIN_ROWS", 64)  # the simulator is slow
-    net = hf.TwoLayerNet(2, 2, device="cuda", rng=0)
-    task = hf.Classification(hf.Gaussian(dim=2), hf.Gaussian(mean=[1, 1]))
-    with pytest.warns(RuntimeWarning, match="training of a: .*float64"):
-        hf.train(net, task, steps=64, lr={"a": 1e-10}, tests={}, at=[64], rng=0)
-
-
-@pytest.mark.parametrize(("momentum", "expected"), [(0, True), (0.5, False)])
-def test_the_warning_knows_which_steps_are_summed(trainer, momentum, expected):
-    summed, moved = summed_and_moved(CUDA.sgd, 2, None, 1, hf.SGD(momentum), "cuda")
-    assert summed == moved == expected
+@pytest.mark.parametrize("optimizer", [None, hf.SGD(0.5), hf.SGD(spherical=True)])
+def test_small_steps_are_kept(runtime, trainer, optimizer):
+    """Even a block of them is below half the gap between weights near 1."""
+    steps, share = (96, 0.012) if runtime.SIMULATED else (6400, 0.002)
+    nets = [hf.TwoLayerNet(2, 1, device=device, rng=0) for device in ("cpu", "cuda")]
+    data = hf.Dataset([[1.0, -1.0]], [2.0])
+    for net in nets:
+        net.W, net.b, net.a = 1, 1, 1
+        lr = share * 2**-23 / 2
+        hf.train(net, data, steps=steps, lr=lr, optimizer=optimizer, tests={}, at=[], rng=0)
+    expected = share * steps * (2 if optimizer == hf.SGD(0.5) else 1)
+    for name in "Wba":
+        cpu, gpu = getattr(nets[0], name), getattr(nets[1], name).get()
+        gaps = np.abs(gpu - 1) * 2**23
+        assert gaps.all()
+        np.testing.assert_allclose(gaps, expected, atol=2)
+        np.testing.assert_allclose(gpu, cpu, rtol=2**-22)

@@ -102,7 +102,7 @@ def test_replicas_share_a_launch_whatever_their_optimisers_numbers(task, trainer
         reference.fit(x, y, batch_size=2, **own).assert_matches(nets[r], 1e-12)
 
 
-def test_a_decay_too_weak_for_one_step_is_saved_up(task):
+def test_a_decay_too_weak_for_one_step_still_acts(task):
     def shrunk(device):
         net = hf.TwoLayerNet(6, 1, rng=0)
         net.b = -100  # the unit is off, so only the decay acts

@@ -1,27 +1,132 @@
-"""Small steps in float32: they are kept, or else a warning says that they are not."""
+"""float32 keeps steps that are too small to change a weight one by one."""
 
 import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast_kernels.cpu import sgd
-from tests.learners.small_steps import summed_and_moved
-from tests.reference.network import Network
+from hermfast.learners.gan import Player
+from hermfast_kernels.scalar.dither import add_step, dither_at
 
 TASK = hf.Classification(hf.Gaussian(dim=16), hf.HermiteModel([0.4, 0.5, 0.3], dim=16))
-RATES = {"W": 0.1, "b": 0.1, "a": 0.001}
+CLASSES = hf.Mixture([TASK.negative, TASK.positive], [0, 1])
 
 
 def train(net, lr, steps, task=TASK, **options):
     return hf.train(net, task, steps=steps, lr=lr, tests={}, rng=0, **options)
 
 
-def named(caught):
-    """The parameters in the one warning that a call gave."""
-    (warning,) = caught
-    assert "float64" in str(warning.message)
-    assert warning.filename == __file__
-    return str(warning.message).split("training of ")[1].split(":")[0]
+def errors(fit, width=128, **form):
+    """For W, b and a: how far float32 ends from float64, next to how far that has moved."""
+    single = hf.TwoLayerNet(16, width, rng=0, **form)
+    single.b = np.linspace(-1, 1, width)
+    double = hf.TwoLayerNet(16, width, dtype=np.float64, rng=0, **form)
+    double.W, double.b, double.a = single.W, single.b, single.a
+    start = double.copy()
+    fit(single)
+    fit(double)
+    ends = ([getattr(net, name) for net in (single, double, start)] for name in "Wba")
+    return np.array([np.linalg.norm(s - d) / np.linalg.norm(d - first) for s, d, first in ends])
+
+
+@pytest.mark.parametrize("weight", [1, -1, 1 - 2**-24, 0.5, 1.25, -3e-20, 2**40])
+@pytest.mark.parametrize("share", [0, 0.003, -0.003, 0.2, -0.2])
+def test_the_mean_step_is_kept_on_both_sides_of_a_power_of_two(weight, share):
+    start = moved = np.float32(weight)
+    gap = abs(np.spacing(start))
+    step = np.float32(share * gap)
+    with np.errstate(over="ignore"):
+        for number in range(3000):
+            moved = add_step(moved, step, dither_at(number, start))
+    assert (moved - start) / gap == pytest.approx(3000 * share, abs=2 if share else 0)
+
+
+@pytest.mark.parametrize(
+    ("lr", "form", "options"),
+    [
+        (2.5e-7, {}, {}),
+        (1e-6, {"activation": "tanh"}, {}),
+        (2.5e-7, {"outputs": 2}, {"task": CLASSES}),
+        (2.5e-7, {}, {"optimizer": hf.SGD(weight_decay=0.01)}),
+        (2.5e-8, {}, {"optimizer": hf.SGD(momentum=0.9)}),
+        (2.5e-7, {}, {"optimizer": hf.SGD(spherical=True)}),
+        (2e-9, {}, {"optimizer": hf.Adam()}),
+        (1e-6, {}, {"batch_size": 4, "steps": 100_000}),
+        (4e-6, {}, {"batch_size": 40, "steps": 25_000, "optimizer": hf.SGD(momentum=0.1)}),
+        (1e-9, {"width": 4, "parametrization": "committee"}, {}),
+    ],
+)
+def test_train_follows_float64(lr, form, options):
+    """Rounded to nearest, most of a's change is lost in each of these."""
+    options = {"steps": 400_000, "at": []} | options
+    assert errors(lambda net: train(net, lr, **options), **form).max() < 0.05
+
+
+def by_partial_fit(net, x, y, lr):
+    net.partial_fit(x, y, lr=lr, batch_size=len(x))
+
+
+def by_train(net, x, y, lr):
+    train(net, lr, 1, hf.Dataset(x, y), batch_size=len(x), at=[])
+
+
+def by_embed(net, x, y, lr):
+    trainer = hf.embed.trainer(net, lr=lr, batch_size=len(x))
+    hf.embed.sgd(trainer, x.astype(net.dtype), y.astype(net.dtype))
+    hf.embed.read_weights(trainer, net)
+
+
+@pytest.mark.parametrize("step", [by_partial_fit, by_train, by_embed])
+def test_calls_of_one_step_each_keep_their_steps(step):
+    x, y = TASK.sample(8, rng=0)
+
+    def fit(net):
+        for _ in range(500):
+            step(net, x, y, 5e-8)
+        assert net.steps_taken == 500
+
+    assert errors(fit, width=16).max() < 0.15  # a moves by about 20 gaps in all
+
+
+def test_a_saved_network_goes_on_with_the_same_bits(tmp_path):
+    x, y = TASK.sample(128, rng=0)
+    whole = hf.TwoLayerNet(16, 128, rng=0)
+    hf.save(tmp_path / "net.npz", whole.copy().partial_fit(x[:64], y[:64], lr=1e-5))
+    halves = hf.load(tmp_path / "net.npz").partial_fit(x[64:], y[64:], lr=1e-5)
+    whole.partial_fit(x, y, lr=1e-5)
+    for name in "Wba":
+        np.testing.assert_array_equal(getattr(halves, name), getattr(whole, name))
+
+
+def test_tiny_networks_of_different_ages_get_their_own_bits():
+    nets = [hf.TwoLayerNet(16, 4, rng=r) for r in range(32)]
+    for net in nets[16:]:
+        net.steps_taken = 7
+    alone = nets[-1].copy()
+    train(nets, 1e-7, 5000, at=[], threads=1, replica_ids=[0] * 32)
+    train(alone, 1e-7, 5000, at=[])
+    np.testing.assert_array_equal(nets[-1].W, alone.W)
+
+
+@pytest.mark.parametrize("optimizer", [None, hf.SGD(spherical=True), hf.Adam()])
+@pytest.mark.parametrize("width", [4, 128])
+def test_a_rate_of_zero_changes_no_bit(optimizer, width):
+    net = hf.TwoLayerNet(16, width, parametrization="committee", rng=0)
+    net.W[0, :3] = 0.5, 0.0, -0.0
+    start = net.copy()
+    schedule = {"W": np.zeros_like}
+    train(net, {"W": 1, "b": 1e-4}, 500, optimizer=optimizer, schedule=schedule, at=[])
+    assert (net.b != 0).any()
+    np.testing.assert_array_equal(net.W, start.W)
+    np.testing.assert_array_equal(net.a, start.a)
+
+
+def test_the_gan_keeps_its_steps():
+    start = np.linspace(-2, 2, 33, dtype=np.float32)
+    player = Player(start[None, :30], start[30:])
+    player.gradient[:] = 1
+    for _ in range(20_000):
+        player.step(1e-9)
+    np.testing.assert_allclose(player.weights - start, -2e-5, rtol=0.05)
 
 
 @pytest.mark.parametrize(("batch_size", "steps"), [(256, 600), (4096, 40)])
@@ -36,82 +141,6 @@ def test_a_batch_keeps_steps_that_its_rows_would_lose(name, batch_size, steps):
         train(net, {name: 0.001}, steps, batch_size=batch_size, at=[steps])
     error = np.linalg.norm(getattr(single, name) - getattr(double, name))
     assert error < 0.02 * np.linalg.norm(getattr(double, name) - start)
-
-
-@pytest.mark.parametrize(
-    ("lr", "options", "expected"),
-    [
-        ({"a": 1e-6}, {}, "a"),
-        (1e-6, {}, "W, a"),
-        (RATES | {"a": 3e-5}, {}, "a"),
-        (1e-12, {"activation": "tanh"}, "W, a"),
-        (1e-8, {"width": 4, "activation": "erf"}, "W, a"),
-        ({"W": 1e-3, "c": 1e-10}, {"width": 32, "parametrization": "torch"}, "c"),
-    ],
-)
-def test_lost_steps_are_named_once(lr, options, expected):
-    nets = [hf.TwoLayerNet(**{"dim": 16, "width": 512, "rng": r} | options) for r in range(2)]
-    with pytest.warns(RuntimeWarning) as caught:
-        train(nets, lr, 20_000)
-    assert named(caught) == expected
-
-
-def test_large_weights_lose_ordinary_steps():
-    net = hf.TwoLayerNet(16, 512, rng=0)
-    net.W, net.a = net.W * 1000, net.a / 1000
-    with pytest.warns(RuntimeWarning) as caught:
-        train(net, {"W": 0.1}, 5000)
-    assert named(caught) == "W"
-
-
-@pytest.mark.parametrize("rows_per_call", [1, 50, 1500])
-def test_partial_fit_warns_however_the_rows_come(rows_per_call):
-    x, y = TASK.sample(1500, rng=0)
-
-    def fit(lr):
-        net = hf.TwoLayerNet(16, 512, rng=0)
-        for row in range(0, len(x), rows_per_call):
-            net.partial_fit(x[row : row + rows_per_call], y[row : row + rows_per_call], lr=lr)
-
-    fit(RATES)
-    with pytest.warns(RuntimeWarning) as caught:
-        fit({"a": 1e-6})
-    assert named(caught) == "a"
-
-
-@pytest.mark.parametrize(
-    ("lr", "steps", "options"),
-    [
-        (RATES, 100_000, {}),
-        ({"W": 0.1}, 5000, {}),
-        (1e-6, 100, {}),
-        (1e-6, 5000, {"dtype": np.float64}),
-    ],
-)
-def test_sound_runs_are_silent(lr, steps, options, recwarn):
-    train(hf.TwoLayerNet(16, 512, rng=0, **options), lr, steps)
-    assert not recwarn
-
-
-def test_a_converged_run_is_silent(recwarn):
-    net, task = hf.TwoLayerNet(4, 16, parametrization="ntk", rng=0), hf.Gaussian(dim=4)
-    teacher = Network(net)
-    teacher.weights["a"] += 0.3
-    x = task.sample(1000, rng=0)
-    data = hf.Dataset(x, teacher.predict(x))
-    for _ in range(2):
-        train(net, {"a": 0.2}, 200_000, data)
-    assert np.mean((net.predict(x) - data.y) ** 2) < 1e-8
-    assert not recwarn
-
-
-def test_the_gan_names_its_players():
-    x = np.random.default_rng(0).uniform(-1, 1, (200, 6))
-    options = {"latents": 4, "width": 8, "epochs": 4, "batch_size": 10, "rng": 0}
-    hf.fit_gan(x, **options)
-    with pytest.warns(RuntimeWarning) as caught:
-        hf.fit_gan(x, lr=1e-9, **options)
-    assert named(caught) == "the generator, the discriminator"
 
 
 @pytest.mark.parametrize(
@@ -131,19 +160,3 @@ def test_a_rate_for_a_c_that_is_never_trained(call, parametrization):
     call(net, 0.01)
     call(net, {"a": 0.01, "c": 0})
     call(hf.TwoLayerNet(16, 4, parametrization="torch", rng=0), {"c": 0.1})
-
-
-@pytest.mark.parametrize(
-    ("width", "outputs", "batch_size", "momentum", "expected"),
-    [
-        (16, None, 1, 0, True),
-        (2, None, 1, 0, False),
-        (2, 2, 1, 0, True),
-        (2, None, 1, 0.5, False),
-        (16, None, 4, 0, False),
-        (16, None, 4, 0.5, True),
-    ],
-)
-def test_the_warning_knows_which_steps_are_summed(width, outputs, batch_size, momentum, expected):
-    summed, moved = summed_and_moved(sgd, width, outputs, batch_size, hf.SGD(momentum))
-    assert summed == moved == expected

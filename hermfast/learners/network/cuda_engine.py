@@ -28,7 +28,7 @@ from hermfast.learners.network.weights import (
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array
 
-_STEP_CONSTANTS = 24  # the most numbers that an optimiser needs for one step
+_STEP_CONSTANTS = 28  # the most numbers that an optimiser needs for one step
 
 
 class CudaEngine(NetworkEngine):

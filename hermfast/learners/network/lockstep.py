@@ -57,7 +57,7 @@ class Lockstep(NamedTuple):
             way = sgd.way_for(net.dim, net.width, len(packed.a), replica.training)
             if way is Narrow and _fewest_lanes(replica) <= panel_width(net.dtype):
                 form = net.W.shape, net.dtype, repr(packed.activation), replica.schedule.identity()
-                alike[form].append(r)
+                alike[form, replica.training.steps_before].append(r)
         groups = []
         for members in alike.values():
             first = self.replicas[members[0]]
@@ -78,7 +78,8 @@ class Lockstep(NamedTuple):
         for span, feed in _feeds(running, rows):
             count = span.stop - span.start
             factors = first.schedule.between(clock.step(span.start), clock.step(span.stop))
-            lockstep.sgd(stack, feed, count, first.training.loss, factors, done)
+            taken = first.training.steps_before + clock.step(span.start) - clock.first_step
+            lockstep.sgd(stack, feed, count, first.training.loss, factors, taken, done)
             for lane in list(running):
                 if done[lane] < count:
                     self.diverged_at[group[lane]] = clock.step(span.start + done[lane])

@@ -1,6 +1,5 @@
 """The optimisers that ``train`` takes. They hold settings alone, so one can serve many runs."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,8 +15,6 @@ from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Rates
 
 _LEAST_EPS = 1e-30  # so that float32 keeps it
-_LEAST_DECAY_IN_ULPS = 16
-_LONGEST_PERIOD_BITS = 40
 
 
 @declare("momentum", "nesterov", "weight_decay", "spherical")
@@ -124,15 +121,14 @@ def training_of(
     spherical = isinstance(optimizer, SGD) and optimizer.spherical
     if spherical:
         _check_lengths(net)
-    of_w, of_b, of_a, of_c = (_decay_period(optimizer, rate, net.dtype) for rate in rates)
     return Training(
         loss=loss.kind,
         rule=_rule(optimizer),
         rates=rates,
         decay=optimizer.weight_decay,
-        decay_periods=(of_w, of_b, of_a, of_c),
         spherical=spherical,
         batch_size=batch_size,
+        steps_before=net.steps_taken,
     )
 
 
@@ -148,15 +144,3 @@ def _check_lengths(net: Network) -> None:
         raise ValueError(
             f"spherical keeps each row of W at its first length, and row {empty[0]} is zero"
         )
-
-
-def _decay_period(optimizer: Optimizer, rate: float, dtype: np.dtype) -> int:
-    """Steps over which a decay must be saved up if rounding is not to lose it; nearly always 1."""
-    if isinstance(optimizer, Adam):
-        shrink = rate * optimizer.weight_decay if optimizer.decoupled else 0
-    else:
-        shrink = rate * optimizer.weight_decay / (1 - optimizer.momentum)
-    least = _LEAST_DECAY_IN_ULPS * float(np.finfo(dtype).eps)
-    if shrink == 0 or shrink >= least:
-        return 1
-    return 2 ** min(math.ceil(math.log2(least) - math.log2(shrink)), _LONGEST_PERIOD_BITS)

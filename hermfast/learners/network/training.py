@@ -43,7 +43,6 @@ from hermfast.learners.network.reduced.choice import check_engine
 from hermfast.learners.network.reduced.cuda_overlap_engine import CudaOverlapEngine
 from hermfast.learners.network.reduced.ode_engine import OdeEngine
 from hermfast.learners.network.reduced.overlap_engine import OverlapEngine
-from hermfast.learners.network.rounding import StepSizes, losing_in_run, warn_of_losing
 from hermfast.learners.network.scheduling import ScheduleLike, Scheduling
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.variants import replica_labels
@@ -124,7 +123,6 @@ def train(
     in their random directions count as the same.
 
     A replica that diverges warns, and holds NaN from then on while the others continue.
-    A RuntimeWarning names the parameters whose steps are too small for float32.
     Data that are not finite, or labels that do not fit the loss, raise ValueError and leave every
     network as it was before the call.
 
@@ -203,15 +201,9 @@ def train(
             progress=progress,
             checkpoint=checkpoint,
         )
-    for net, names in zip(networks, classes, strict=True):
-        net.classes = names
-    rounded = runner.running() if engine == "full" else []  # the others work in float64
-    # One replica speaks for its setting, so that many short runs pay for one look.
-    by_setting = {tuple(column[r] for column in labels.values()): r for r in rounded}
-    losing: set[str] = set()
-    for r in by_setting.values():
-        losing.update(_losing(starts[r], replicas[r], clock, last_step, backend))
-    warn_of_losing([name for name in PARAMETERS if name in losing])
+    for replica, names in zip(replicas, classes, strict=True):
+        replica.net.classes = names
+        replica.net.steps_taken = replica.training.steps_before + last_step - clock.first_step
     if on_training_rows := tests_on_training_rows(tests, replicas):
         result.settings["on_training_rows"] = on_training_rows
     result = replace(result, labels=labels)
@@ -259,18 +251,3 @@ def _engine(
         return CudaEngine(replicas, clock, tests)
     check_training_room(replicas, clock.batch_size, test_size)
     return CpuEngine(replicas, clock, tests, threads)
-
-
-def _losing(
-    start: TwoLayerNet, replica: Replica, clock: Clock, last_step: int, backend: Backend
-) -> list[str]:
-    """The parameters of one replica that rounding held back."""
-    steps = last_step - clock.first_step
-    if steps == 0:
-        return []
-    factors = replica.schedule.probed(clock.first_step, last_step).mean(axis=0)
-    mean_rates = tuple(factors * replica.rates)
-    sizes = StepSizes(replica.tests.loss, replica.optimizer, mean_rates, replica.training)
-    return losing_in_run(
-        start, replica.net, replica.task, sizes, replica.key, clock.first_row, steps, backend
-    )

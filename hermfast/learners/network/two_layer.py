@@ -21,7 +21,6 @@ from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, stream, with_role
 from hermfast.learners.network.learning_rates import LearningRate, rates, warn_of_absent_c
 from hermfast.learners.network.optimisers import SGD, training_of
 from hermfast.learners.network.readout import fit_readout
-from hermfast.learners.network.rounding import StepSizes, warn_of_losing, watch_of
 from hermfast.learners.network.scheduling import Scheduling
 from hermfast.learners.network.weights import (
     PARAMETERS,
@@ -81,6 +80,7 @@ class TwoLayerNet:
 
     With ``device="cuda"`` the weights are CuPy arrays, and start from the same values.
     ``classes`` holds the names of the classes that it was trained on, if they had names.
+    ``steps_taken`` counts its updates, in all calls. It decides how float32 rounds the next ones.
 
     >>> net = TwoLayerNet(2, 64, parametrization="ntk", rng=0)
     >>> x = np.array([[1.0, 0.0], [-1.0, 0.0]] * 200)
@@ -92,6 +92,7 @@ class TwoLayerNet:
     b = _Weights()
     a = _Weights()
     classes: Classes = None
+    steps_taken: int = 0
 
     def __init__(
         self,
@@ -229,7 +230,6 @@ class TwoLayerNet:
         training = training_of(self, named_loss, SGD(), rates(self, lr), batch_size)
         check_finite(self)
         warn_of_absent_c([self], [lr])
-        watch = watch_of(self)
         backend = backend_of(self.W, rows, targets)
         backend.check_room(
             f"batch_size {batch_size} at width {self.width}", batch_size * self.width, self.dtype
@@ -246,14 +246,12 @@ class TwoLayerNet:
                 done += backend.sgd.sgd(packed, state, x_tile, y_tile, training, factors, work)
         unpack(self, backend, packed)
         self.classes = classes
+        self.steps_taken += int(state.step[0])
         if done < len(rows) or not is_finite(self):
             step = done // batch_size if done < len(rows) else -(-done // batch_size)
             mark_diverged(self)
             message = f"the network diverged at step {step}; try a smaller lr"
             warnings.warn(message, DivergenceWarning, stacklevel=2)
-        else:
-            sizes = StepSizes(named_loss, SGD(), training.rates, training)
-            warn_of_losing(watch.losing(self, rows, targets, sizes))
         return self
 
     @waits_for_foreign
@@ -294,6 +292,7 @@ def _from_fields(
     a: Array,
     c: float | Array,
     classes: list[str] | None = None,
+    steps_taken: int = 0,
 ) -> TwoLayerNet:
     width, dim = W.shape
     kind: dict[str, Any] = {"activation": activation, "parametrization": parametrization}
@@ -305,11 +304,12 @@ def _from_fields(
     net.a = a
     _assign(net, "c", c)  # NaN after a divergence, which the property refuses
     net.classes = None if classes is None else tuple(classes)
+    net.steps_taken = integer("steps_taken", steps_taken)
     return net
 
 
 _FORM = "activation", "parametrization", "scale"
-declare(*_FORM, *PARAMETERS, "classes", build=_from_fields)(TwoLayerNet)
+declare(*_FORM, *PARAMETERS, "classes", "steps_taken", build=_from_fields)(TwoLayerNet)
 
 
 def describe_network(net: TwoLayerNet) -> Description:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from hermfast._core.activations import ActivationName, activation_kind
 from hermfast._core.backends import Backend, backend_of
@@ -24,6 +23,7 @@ class Network(Protocol):
     activation: ActivationName
     parametrization: str
     scale: float
+    steps_taken: int
     _weights: dict[str, Array]  # by the names in PARAMETERS; c is (outputs or 1,)
 
     @property
@@ -34,7 +34,6 @@ class Network(Protocol):
     def outputs(self) -> int | None: ...
     @property
     def dtype(self) -> np.dtype: ...
-    def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array: ...
 
 
 def rows_per_tile(net: Network, batch_size: int = 1) -> int:

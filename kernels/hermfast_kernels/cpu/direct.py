@@ -10,12 +10,13 @@ from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.cpu.network import Network, one_activity
 from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.rounds import Job, Round, add_descents, coming_rows
-from hermfast_kernels.cpu.simd import copy, lane_sum, lanes, load, splat
+from hermfast_kernels.cpu.simd import copy, lane_sum, lanes, load, splat, store
 from hermfast_kernels.cpu.state import apply_descent, constants_of, moments_at, step_vector
-from hermfast_kernels.cpu.vectors import dot, multiply
+from hermfast_kernels.cpu.vectors import dot
 from hermfast_kernels.cpu.walk import Block, block_for, span_of
 from hermfast_kernels.jit import inline
-from hermfast_kernels.scalar.optimisers import Constants
+from hermfast_kernels.scalar.dither import needs_rescaling, rescaled
+from hermfast_kernels.scalar.optimisers import Constants, dither_in
 from hermfast_kernels.scalar.training import OF_W, Training, rates_at
 from hermfast_kernels.types import Array, Pointer, Real
 
@@ -24,11 +25,13 @@ _SLAB_BYTES = 1 << 18
 
 
 @inline
-def _restore_length(row: Pointer, size: int, length: float) -> None:
+def _restore_length(row: Pointer, size: int, length: float, constants: Constants) -> None:
     real = type(row[0])
     square = dot(row, row, size)
-    factor = length / math.sqrt(square) if square < real(np.inf) else np.nan
-    multiply(row, real(factor), size)
+    factor = real(length / math.sqrt(square) if square < real(np.inf) else np.nan)
+    if needs_rescaling(factor):
+        for k in range(0, size, lanes(row)):
+            store(row, k, rescaled(load(row, k), factor, dither_in(constants)))
 
 
 @inline
@@ -84,7 +87,7 @@ class EachSample(NamedTuple):
                 total = total + weights * load(coming, k)
             h[j] = lane_sum(total)
             if training.spherical:
-                _restore_length(row, size, job.state.lengths[j])
+                _restore_length(row, size, job.state.lengths[j], constants)
                 h[j] = _projection(row, coming, size)
 
     def before_walk(self, job: Job, round: Round) -> bool:
@@ -135,4 +138,4 @@ def _step_slabs(way: EachBatch, job: Job, round: Round, share: int) -> None:
             summed = shifted(slab, (j - first) * stride)
             apply_descent(job.training.rule, constants, weights, moments, summed, size)
             if job.training.spherical:
-                _restore_length(weights, size, job.state.lengths[j])
+                _restore_length(weights, size, job.state.lengths[j], constants)

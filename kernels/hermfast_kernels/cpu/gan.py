@@ -5,6 +5,7 @@ import math
 from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.jit import kernel
 from hermfast_kernels.scalar.activations import tanh
+from hermfast_kernels.scalar.optimisers import Adaptive, step_constants, take_step
 from hermfast_kernels.types import Array
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
@@ -58,12 +59,12 @@ def judge(hidden: Array, real_rows: int, batch: int, head: Array, head_gradient:
 @kernel
 def adam(weights: Array, gradient: Array, mean: Array, square: Array, lr: float, step: int) -> None:
     """Step number ``step``, from 1, of Kingma and Ba's Adam on flat vectors."""
-    real, mode = type(weights[0]), flush_denormals()  # a dead unit's averages decay through them
-    correction = math.sqrt(1 - _BETA_2**step)
-    rate, floor = real(lr * correction / (1 - _BETA_1**step)), real(_EPSILON * correction)
+    mode = flush_denormals()  # a dead unit's averages decay through them
+    rule = Adaptive(_BETA_1, _BETA_2, _EPSILON, False)
+    # The rule expects minus the gradient, so the rate changes its sign instead.
+    constants = step_constants(rule, weights[0], -lr, 0.0, step - 1, 0)
     for i in range(len(weights)):
-        m = mean[i] + real(1 - _BETA_1) * (gradient[i] - mean[i])
-        v = square[i] + real(1 - _BETA_2) * (gradient[i] * gradient[i] - square[i])
-        mean[i], square[i] = m, v
-        weights[i] -= rate * m / (real(math.sqrt(v)) + floor)
+        weights[i], mean[i], square[i] = take_step(
+            rule, constants, weights[i], gradient[i], mean[i], square[i]
+        )
     restore_denormals(mode)

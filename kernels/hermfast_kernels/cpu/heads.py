@@ -9,9 +9,10 @@ from hermfast_kernels.cpu.simd import at_least, lane_sum, lanes, load, splat, st
 from hermfast_kernels.cpu.vectors import dot
 from hermfast_kernels.jit import inline, is_kind, method, reduction
 from hermfast_kernels.scalar.activations import Activation, Relu, activate
+from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.scalar.losses import Loss, descent, is_in_range, to_descents
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W
-from hermfast_kernels.types import Array, Pointer, Rates, Real
+from hermfast_kernels.types import Array, Pointer, Rates, Real, Vector
 
 
 class Targets(NamedTuple):
@@ -20,12 +21,19 @@ class Targets(NamedTuple):
     b: Pointer
     a: Pointer
     c: Pointer
+    dither: Real  # 0 for sums
 
 
 @inline
 def targets_in(sums: Pointer, net: Network) -> Targets:
     """In a vector that holds a batch's sums for b, a and c, one after another."""
-    return Targets(sums, shifted(sums, net.b.size), shifted(sums, net.b.size + net.a.size))
+    a = shifted(sums, net.b.size)
+    return Targets(sums, a, shifted(a, net.a.size), type(sums[0])(0))
+
+
+@inline
+def _add_to(target: Pointer, offset: int, step: Vector, dither: Real) -> None:
+    store(target, offset, add_step(load(target, offset), step, dither))
 
 
 @method
@@ -119,9 +127,9 @@ class OneOutput(NamedTuple):
                 slope = load(h, j)
                 value = load(values, j)
             store(h, j, step_w * slope)
-            store(targets.b, j, load(targets.b, j) + step_b * slope)
-            store(targets.a, j, load(targets.a, j) + step_a * value)
-        targets.c[0] += real(rates[OF_C]) * force
+            _add_to(targets.b, j, step_b * slope, targets.dither)
+            _add_to(targets.a, j, step_a * value, targets.dither)
+        targets.c[0] = add_step(targets.c[0], real(rates[OF_C]) * force, targets.dither)
         return True
 
 
@@ -147,7 +155,8 @@ class SeveralOutputs(NamedTuple):
                 return False
         to_descents(self.loss, forces, outputs, y)
         for k in range(outputs):
-            targets.c[k] += real(rates[OF_C]) * (share * forces[k])
+            step_c = real(rates[OF_C]) * (share * forces[k])
+            targets.c[k] = add_step(targets.c[k], step_c, targets.dither)
             forces[k] *= share * real(net.scale)
         for j in range(0, units, lanes(h)):
             step_a = real(rates[OF_A]) * load(values, j)
@@ -155,10 +164,10 @@ class SeveralOutputs(NamedTuple):
             for k in range(outputs):
                 place = k * units + j
                 backward = backward + forces[k] * load(a, place)
-                store(targets.a, place, load(targets.a, place) + forces[k] * step_a)
+                _add_to(targets.a, place, forces[k] * step_a, targets.dither)
             slope = backward * load(h, j)
             store(h, j, real(rates[OF_W]) * slope)
-            store(targets.b, j, load(targets.b, j) + real(rates[OF_B]) * slope)
+            _add_to(targets.b, j, real(rates[OF_B]) * slope, targets.dither)
         return True
 
 

@@ -27,9 +27,10 @@ from hermfast_kernels.cpu.simd import (
 )
 from hermfast_kernels.jit import borrowing_kernel, inline
 from hermfast_kernels.scalar.activations import Activation
+from hermfast_kernels.scalar.dither import add_scaled, dither_at
 from hermfast_kernels.scalar.losses import Loss, descent, is_in_range
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, factors_at, scheduled
-from hermfast_kernels.types import Array, Pointer, Rates, Vector
+from hermfast_kernels.types import Array, Pointer, Rates, Real, Vector
 
 _CHAINS = 4  # of additions, which run side by side
 _UNITS = MAX_WIDTH * MAX_LANES
@@ -95,16 +96,17 @@ def _paired_weights(stack: Stack, lane: int, net: Network) -> list[tuple[Array, 
 
 
 @inline
-def _term(w: Pointer, k: int, d: Vector, old: Pointer, new: Pointer) -> Vector:
-    weight = load(w, k) + d * load(old, k)
+def _term(w: Pointer, k: int, d: Vector, old: Pointer, new: Pointer, dither: Real) -> Vector:
+    weight = add_scaled(load(w, k), d, load(old, k), dither)
     store(w, k, weight)
     return weight * load(new, k)
 
 
 @inline
 def _pass(
-    span: int, size: int, width: int, W: Pointer, d: Pointer, old: Pointer, new: Pointer, h: Pointer
-) -> None:
+    span: int, size: int, width: int, W: Pointer, d: Pointer, old: Pointer, new: Pointer,
+    h: Pointer, dither: Real,
+) -> None:  # fmt: skip
     """W += d oldᵀ and then h = W new, for a constant ``span`` that divides ``size``.
 
     The sums go as in a vector of ``span`` inputs: one such after another, and then by halves.
@@ -119,10 +121,10 @@ def _pass(
             h0 = h1 = h2 = h3 = splat(type(W[0])(0))
             k = first
             while k < size * n:
-                h0 = h0 + _term(w, k, step, old, new)
-                h1 = h1 + _term(w, k + gap, step, old, new)
-                h2 = h2 + _term(w, k + 2 * gap, step, old, new)
-                h3 = h3 + _term(w, k + 3 * gap, step, old, new)
+                h0 = h0 + _term(w, k, step, old, new, dither)
+                h1 = h1 + _term(w, k + gap, step, old, new, dither)
+                h2 = h2 + _term(w, k + 2 * gap, step, old, new, dither)
+                h3 = h3 + _term(w, k + 3 * gap, step, old, new, dither)
                 k += span * n
             store(parts, first, (h0 + h2) + (h1 + h3))
         half = gap // 2
@@ -136,7 +138,7 @@ def _pass(
 @inline
 def _descend_output(
     i: int, sizes: Pointer, taken: Pointer, c: Pointer, a: Pointer, values: Pointer, scale: Pointer,
-    loss: Loss, labels: Pointer, rates: Pointer, factors: Rates, row: int,
+    loss: Loss, labels: Pointer, rates: Pointer, factors: Rates, row: int, dither: Real,
 ) -> None:  # fmt: skip
     """Step lane i's c, and leave the sizes of its other steps. ``taken`` stops if it diverges."""
     n = lanes(c)
@@ -144,14 +146,17 @@ def _descend_output(
     taken[i] += (taken[i] == row) & is_in_range(f, labels[i])
     own = rates[OF_W * n + i], rates[OF_B * n + i], rates[OF_A * n + i], rates[OF_C * n + i]
     force = descent(loss, f, labels[i])
-    steps, c[i] = step_sizes(force, scale[i], c[i], scheduled(own, factors))
+    steps, c[i] = step_sizes(force, scale[i], c[i], scheduled(own, factors), dither)
     sizes[OF_W * n + i], sizes[OF_B * n + i], sizes[OF_A * n + i] = steps
 
 
 @borrowing_kernel
-def sgd(stack: Stack, feed: Feed, rows: int, loss: Loss, factors: Array, done: Array) -> None:
+def sgd(
+    stack: Stack, feed: Feed, rows: int, loss: Loss, factors: Array, first_step: int, done: Array
+) -> None:
     """A step on each of the feed's first ``rows``, with ``factors`` as in ``sgd.sgd``.
 
+    ``first_step`` counts all the steps that each of the networks has taken so far.
     ``done``, (lanes,), gets for each lane the row at which it diverged, or else ``rows``.
     """
     mode = flush_denormals()
@@ -176,26 +181,28 @@ def sgd(stack: Stack, feed: Feed, rows: int, loss: Loss, factors: Array, done: A
     copy(c, address(stack.c), n)
     for i in range(n):
         taken[i] = 0
+    dither = type(W[0])(0)
     for row in range(rows + 1):
         if row < rows:
             supply(feed, row, new, labels)
         if size == quarter:
-            _pass(quarter, quarter, width, W, d, old, new, h)
+            _pass(quarter, quarter, width, W, d, old, new, h, dither)
         elif size < n:
-            _pass(n // 2, n // 2, width, W, d, old, new, h)
+            _pass(n // 2, n // 2, width, W, d, old, new, h, dither)
         else:
-            _pass(n, size, width, W, d, old, new, h)
+            _pass(n, size, width, W, d, old, new, h, dither)
         if row == rows:
             break
         old, new = new, old
         activate_units(width * n, stack.activation, h, b, values, slopes)
         now = factors_at(factors, row)
-        arguments = sizes, taken, c, a, values, scale, loss, labels, rates, now, row
+        dither = dither_at(first_step + row, dither)
+        arguments = sizes, taken, c, a, values, scale, loss, labels, rates, now, row, dither
         wide_loop(half_lanes(W), _descend_output, count, arguments)
         steps = load(sizes, OF_W * n), load(sizes, OF_B * n), load(sizes, OF_A * n)
         for j in range(0, width * n, n):
             step, bias, weight = step_unit(
-                load(b, j), load(a, j), load(values, j), load(slopes, j), steps
+                load(b, j), load(a, j), load(values, j), load(slopes, j), steps, dither
             )
             store(d, j, step)
             store(b, j, bias)

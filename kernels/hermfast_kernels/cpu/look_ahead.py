@@ -16,13 +16,14 @@ import numpy as np
 from hermfast_kernels.cpu.forward import project
 from hermfast_kernels.cpu.network import Activity, Network, activities, aligned_copy, one_activity
 from hermfast_kernels.cpu.pointers import address, shifted
-from hermfast_kernels.cpu.rounds import Job, Round, add_descents, coming_rows
+from hermfast_kernels.cpu.rounds import Job, Round, add_descents, coming_rows, walked_dither
 from hermfast_kernels.cpu.simd import lanes, load, store
 from hermfast_kernels.cpu.state import constants_of
 from hermfast_kernels.cpu.vectors import multiply
 from hermfast_kernels.cpu.walk import Block, block_for, fill_gram, span_of
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
+from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.scalar.optimisers import moment_count, take_step
 from hermfast_kernels.scalar.training import OF_W, Training, rates_at
 from hermfast_kernels.types import Array, Pointer
@@ -149,6 +150,7 @@ def _end_block(way: LinearBlocks, job: Job, round: Round, share: int) -> None:
     V = shifted(address(job.state.matrix_moments), span[0] * stride)
     real = type(W[0])
     has_velocity = moment_count(job.training.rule) > 0
+    dither = walked_dither(job)
     change_w, change_v = real(p[_ON_W] - 1), real(p[_ON_V])
     keep_w, keep_v = real(q[_ON_W]), real(q[_ON_V])
     for j in range(span[1] - span[0]):
@@ -159,7 +161,7 @@ def _end_block(way: LinearBlocks, job: Job, round: Round, share: int) -> None:
                 velocity = load(V, i)
                 change = change + change_v * velocity
                 store(V, i, keep_w * weight + keep_v * velocity)
-            store(W, i, weight + change)
+            store(W, i, add_step(weight, change, dither))
     _weigh_samples(way.block.forward.samples[share], p, round.walked)
     add_descents(W, span, way.block.forward.samples[share], way.block, job, round, share)
     if has_velocity:

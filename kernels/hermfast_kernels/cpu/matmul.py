@@ -12,7 +12,8 @@ import numpy as np
 from hermfast_kernels.cpu.pointers import address, keep_alive, shifted
 from hermfast_kernels.cpu.simd import PANEL_BYTES, copy, lanes, load, panel_width, splat, store
 from hermfast_kernels.jit import inline, kernel
-from hermfast_kernels.types import Array, Pointer, Vector
+from hermfast_kernels.scalar.dither import add_step
+from hermfast_kernels.types import Array, Pointer, Real, Vector
 
 _ROW_BLOCK = 48  # rows that meet one panel before the next is fetched
 
@@ -47,15 +48,18 @@ def pack(matrix: Array, dtype: np.dtype) -> Array:
 
 
 @inline
-def _finish(c: Pointer, offset: int, total: Vector, accumulate: bool) -> None:
+def _finish(c: Pointer, offset: int, total: Vector, accumulate: bool, dither: Real | None) -> None:
     # Adding C last keeps its load off the critical path, and rounds small updates only once.
-    store(c, offset, load(c, offset) + total if accumulate else total)
+    if dither is None:
+        store(c, offset, load(c, offset) + total if accumulate else total)
+    else:
+        store(c, offset, add_step(load(c, offset), total, dither))
 
 
 @inline
 def _tile(
     rows: int, c: Pointer, c_row: int, a: Pointer, a_row: int, a_step: int,
-    b: Pointer, b_step: int, depth: int, accumulate: bool,
+    b: Pointer, b_step: int, depth: int, accumulate: bool, dither: Real | None,
 ) -> None:  # fmt: skip
     """``panel_product`` in registers, for 1, 4 or 6 rows: a constant, so the tests fold away."""
     c0 = c1 = c2 = c3 = c4 = c5 = splat(type(c[0])(0))
@@ -69,36 +73,37 @@ def _tile(
         if rows > 4:
             c4 = c4 + splat(column[4 * a_row]) * row
             c5 = c5 + splat(column[5 * a_row]) * row
-    _finish(c, 0, c0, accumulate)
+    _finish(c, 0, c0, accumulate, dither)
     if rows > 1:
-        _finish(c, c_row, c1, accumulate)
-        _finish(c, 2 * c_row, c2, accumulate)
-        _finish(c, 3 * c_row, c3, accumulate)
+        _finish(c, c_row, c1, accumulate, dither)
+        _finish(c, 2 * c_row, c2, accumulate, dither)
+        _finish(c, 3 * c_row, c3, accumulate, dither)
     if rows > 4:
-        _finish(c, 4 * c_row, c4, accumulate)
-        _finish(c, 5 * c_row, c5, accumulate)
+        _finish(c, 4 * c_row, c4, accumulate, dither)
+        _finish(c, 5 * c_row, c5, accumulate, dither)
 
 
 @inline
 def panel_product(
     rows: int, c: Pointer, c_row: int, a: Pointer, a_row: int, a_step: int,
-    b: Pointer, b_step: int, depth: int, accumulate: bool,
+    b: Pointer, b_step: int, depth: int, accumulate: bool, dither: Real | None = None,
 ) -> None:  # fmt: skip
     """C[i, :] (+)= Σ_{k < depth} A[i, k] B[k, :] for i < rows, one vector wide.
 
     C[i] is at c + i c_row, A[i, k] at a + i a_row + k a_step, and B[k] at b + k b_step.
+    With a ``dither``, C holds weights, and the product is their step.
     """
     # Tiles of four still run at full speed and single rows do not, so end on 4 + 4, not 6 + 2.
     while rows > 0:
         if rows >= 6 and rows != 8 and rows != 9:
             size = 6
-            _tile(6, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate)
+            _tile(6, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate, dither)
         elif rows >= 4:
             size = 4
-            _tile(4, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate)
+            _tile(4, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate, dither)
         else:
             size = 1
-            _tile(1, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate)
+            _tile(1, c, c_row, a, a_row, a_step, b, b_step, depth, accumulate, dither)
         rows, c, a = rows - size, shifted(c, size * c_row), shifted(a, size * a_row)
 
 

@@ -10,9 +10,10 @@ from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.cpu.network import Network
 from hermfast_kernels.cpu.pointers import address, on_stack, shifted
 from hermfast_kernels.cpu.simd import copy, lane_sum, lanes, load, splat, store, wide_loop
-from hermfast_kernels.cpu.state import State
+from hermfast_kernels.cpu.state import State, dither_of
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.activations import Activation, activate
+from hermfast_kernels.scalar.dither import add_scaled
 from hermfast_kernels.scalar.losses import Loss, descent, is_in_range
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, Training, rates_at
 from hermfast_kernels.types import Array, Pointer, Rates, Real
@@ -26,19 +27,20 @@ Steps = tuple[Real, Real, Real]  # of W, b and a
 @inline
 def _pass(
     units: int, W: Pointer, stride: int, size: int,
-    d: Pointer, old: Pointer, new: Pointer, h: Pointer,
+    d: Pointer, old: Pointer, new: Pointer, h: Pointer, dither: Real,
 ) -> None:  # fmt: skip
     """W += d oldᵀ and then h = W new, for 1 or 4 units: a constant."""
     h0 = h1 = h2 = h3 = splat(type(W[0])(0))
     d0, d1, d2, d3, k = splat(d[0]), splat(d[1]), splat(d[2]), splat(d[3]), 0
     while k < size:
         before, after, w = load(old, k), load(new, k), shifted(W, k)
-        w0 = load(w, 0) + d0 * before
+        w0 = add_scaled(load(w, 0), d0, before, dither)
         store(w, 0, w0)
         h0 = h0 + w0 * after
         if units > 1:
-            w1, w2 = load(w, stride) + d1 * before, load(w, 2 * stride) + d2 * before
-            w3 = load(w, 3 * stride) + d3 * before
+            w1 = add_scaled(load(w, stride), d1, before, dither)
+            w2 = add_scaled(load(w, 2 * stride), d2, before, dither)
+            w3 = add_scaled(load(w, 3 * stride), d3, before, dither)
             store(w, stride, w1)
             store(w, 2 * stride, w2)
             store(w, 3 * stride, w3)
@@ -76,19 +78,23 @@ def output(a: Pointer, values: Pointer, stride: int, scale: Real, c: Real) -> Re
 
 
 @inline
-def step_sizes(force: Real, scale: Real, c: Real, rates: Rates) -> tuple[Steps, Real]:
+def step_sizes(force: Real, scale: Real, c: Real, rates: Rates, dither: Real) -> tuple[Steps, Real]:
     """What multiplies the steps of W, b and a; and the next c."""
     real = type(force)
     signal = force * scale
     steps = real(rates[OF_W]) * signal, real(rates[OF_B]) * signal, real(rates[OF_A]) * signal
-    return steps, c + real(rates[OF_C]) * force
+    return steps, add_scaled(c, real(rates[OF_C]), force, dither)
 
 
 @inline
-def step_unit(b: Real, a: Real, value: Real, slope: Real, steps: Steps) -> tuple[Real, Real, Real]:
+def step_unit(
+    b: Real, a: Real, value: Real, slope: Real, steps: Steps, dither: Real
+) -> tuple[Real, Real, Real]:
     """The d for which the step of a unit's w is d x; and its next b and a."""
     backward = a * slope
-    return steps[OF_W] * backward, b + steps[OF_B] * backward, a + steps[OF_A] * value
+    next_b = add_scaled(b, steps[OF_B], backward, dither)
+    next_a = add_scaled(a, steps[OF_A], value, dither)
+    return steps[OF_W] * backward, next_b, next_a
 
 
 @inline
@@ -100,16 +106,16 @@ def _two_units(a: Pointer, values: Pointer, j: int, stride: int) -> Real:
 @inline
 def _descend(
     j: int, width: int, d: Pointer, b: Pointer, a: Pointer, values: Pointer, slopes: Pointer,
-    steps: Steps,
+    steps: Steps, dither: Real,
 ) -> None:  # fmt: skip
-    d[j], b[j], stepped = step_unit(b[j], a[j], values[j], slopes[j], steps)
+    d[j], b[j], stepped = step_unit(b[j], a[j], values[j], slopes[j], steps, dither)
     a[j] = stepped if j < width else type(stepped)(0)  # since σ(0) need not be 0
 
 
 @inline
 def _step(
     h: Pointer, d: Pointer, b: Pointer, a: Pointer, c: Pointer, activation: Activation,
-    scale: Real, width: int, loss: Loss, label: Real, rates: Rates,
+    scale: Real, width: int, loss: Loss, label: Real, rates: Rates, dither: Real,
 ) -> bool:  # fmt: skip
     """Step b, a and c, and leave W's step in d. False if training has diverged."""
     values = on_stack(h, MAX_WIDTH)
@@ -119,8 +125,8 @@ def _step(
     f = output(a, values, 1, scale, c[0])
     if not is_in_range(f, label):
         return False
-    steps, c[0] = step_sizes(descent(loss, f, label), scale, c[0], rates)
-    wide_loop(MAX_WIDTH, _descend, count, (width, d, b, a, values, slopes, steps))
+    steps, c[0] = step_sizes(descent(loss, f, label), scale, c[0], rates, dither)
+    wide_loop(MAX_WIDTH, _descend, count, (width, d, b, a, values, slopes, steps, dither))
     return True
 
 
@@ -155,16 +161,17 @@ class Narrow(NamedTuple):
         c[0] = net.c[0]
         scale = real(net.scale)
         done = 0
+        dither = real(0)
         copy(new, address(x), dim if rows else 0)
         while True:
             j = 0
             while j < width:
                 weights = shifted(W, j * stride)
                 if width - j > 2:
-                    _pass(4, weights, stride, size, shifted(d, j), old, new, shifted(h, j))
+                    _pass(4, weights, stride, size, shifted(d, j), old, new, shifted(h, j), dither)
                     j += 4
                 else:
-                    _pass(1, weights, stride, size, shifted(d, j), old, new, shifted(h, j))
+                    _pass(1, weights, stride, size, shifted(d, j), old, new, shifted(h, j), dither)
                     j += 1
             old, new = new, old
             if done == rows:
@@ -172,8 +179,9 @@ class Narrow(NamedTuple):
             if done + 1 < rows:  # early, so that the copy overlaps the step's chain of waits
                 copy(new, shifted(address(x), (done + 1) * dim), dim)
             rates = rates_at(training.rates, factors, done)
+            dither = dither_of(training, state.step[0] + done, scale)
             if not _step(
-                h, d, b, a, c, net.activation, scale, width, training.loss, y[done], rates
+                h, d, b, a, c, net.activation, scale, width, training.loss, y[done], rates, dither
             ):
                 break
             done += 1

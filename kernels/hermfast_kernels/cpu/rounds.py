@@ -12,13 +12,13 @@ import numpy as np
 from hermfast_kernels.cpu.atomics import acquire, give_way, release, replace
 from hermfast_kernels.cpu.network import Network
 from hermfast_kernels.cpu.pointers import address, shifted
-from hermfast_kernels.cpu.state import State
+from hermfast_kernels.cpu.state import State, dither_of
 from hermfast_kernels.cpu.update import add_product
 from hermfast_kernels.cpu.walk import Block, walk
 from hermfast_kernels.jit import inline, is_kind, method, routine
 from hermfast_kernels.scalar.activations import Relu
 from hermfast_kernels.scalar.training import Training
-from hermfast_kernels.types import Array, Pointer, Span
+from hermfast_kernels.types import Array, Pointer, Real, Span
 
 _ROUND, _ROW, _WALKED, _COMING = range(4)  # places in the leader's line of the board
 _CLAIMED, _FINISHED = range(2)  # and in each other's: the latest round of its share
@@ -50,13 +50,21 @@ def coming_rows(job: Job, round: Round) -> Pointer:
 
 
 @inline
+def walked_dither(job: Job) -> Real:
+    """That of the last step that the walk has taken."""
+    return dither_of(job.training, job.state.step[0] - 1, job.net.c[0])
+
+
+@inline
 def add_descents(
     target: Pointer, span: Span, samples: Array, block: Block, job: Job, round: Round, share: int
 ) -> None:
     """target += Dᵀ X, for the walked rows and these units."""
     has_zeros = is_kind(job.net.activation, Relu)
     masks = block.masks[share]
-    add_product(target, span, block.hidden, samples, masks, job.x.shape[1], round.walked, has_zeros)
+    dim = job.x.shape[1]
+    dither = walked_dither(job)
+    add_product(target, span, block.hidden, samples, masks, dim, round.walked, has_zeros, dither)
 
 
 @method

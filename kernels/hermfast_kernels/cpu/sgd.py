@@ -22,7 +22,6 @@ from hermfast_kernels.types import Array
 
 __all__ = [
     "fresh_state",
-    "rows_per_addition",
     "sgd",
     "sgd_together",
     "useful_members",
@@ -72,13 +71,6 @@ def way_for(
     return EachSample if batch_size == 1 else EachBatch
 
 
-def rows_per_addition(dim: int, width: int, outputs: int, training: Training) -> int:
-    """How many rows' steps are summed before they are added to W."""
-    if way_for(dim, width, outputs, training) in (PlainBlocks, LinearBlocks):
-        return block_rows(training.batch_size)
-    return training.batch_size
-
-
 def workspace(net: Network, training: Training, members: int = 1) -> Workspace:
     """Scratch for ``sgd``, which therefore allocates nothing. Holds no state between calls.
 
@@ -92,7 +84,8 @@ def workspace(net: Network, training: Training, members: int = 1) -> Workspace:
 
 def useful_members(net: Network, training: Training, threads: int) -> int:
     """How many of so many threads this one network can keep busy."""
-    rows = rows_per_addition(net.dim, net.width, len(net.a), training)
+    looks_ahead = way_for(net.dim, net.width, len(net.a), training) in (PlainBlocks, LinearBlocks)
+    rows = block_rows(training.batch_size) if looks_ahead else training.batch_size
     products = net.W.size * (rows + _PRODUCTS_PER_MOMENT * training.rule.moment_count())
     copies = _COPIES_BYTES // (rows * net.W.strides[0])
     return max(1, min(threads, net.width // _SHARE_UNITS, products // _SHARE_PRODUCTS, copies))

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, overload, register
 
 from hermfast_kernels.cpu.pointers import Typed
 from hermfast_kernels.jit import inline
+from hermfast_kernels.scalar import dither
 from hermfast_kernels.types import Pointer
 
 
@@ -269,6 +270,26 @@ _lower(operator.truediv, "fdiv")
 @overload(math.sqrt, jit_options={"forceinline": True}, strict=False)
 def _sqrt(vector: Any) -> Any:
     return (lambda vector: root(vector)) if isinstance(vector, VectorType) else None
+
+
+@intrinsic
+def _powers_after(_: Any, vector: Any, offset: Any) -> Typed:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = ir.VectorType(cgutils.int32_t, PANEL_BYTES // 4)
+        bits = builder.add(
+            builder.bitcast(args[0], words), broadcast(builder, args[1], words.count)
+        )
+        kept = builder.and_(bits, words([dither.SIGN_AND_EXPONENT] * words.count))
+        return builder.bitcast(kept, args[0].type)
+
+    return vector(vector, types.int32), generate
+
+
+@overload(dither.power_after, jit_options={"forceinline": True}, strict=False, target="cpu")
+def _power_after(vector: Any, offset: Any) -> Any:
+    if not isinstance(vector, VectorType):
+        return None
+    return lambda vector, offset: _powers_after(vector, offset)
 
 
 @inline

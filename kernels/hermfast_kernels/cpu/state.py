@@ -9,6 +9,7 @@ from hermfast_kernels.cpu.network import Network, aligned_copy, unpack_network
 from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.simd import lanes, load, splat, store
 from hermfast_kernels.jit import inline
+from hermfast_kernels.scalar.dither import dither_at
 from hermfast_kernels.scalar.optimisers import (
     Constants,
     StepRule,
@@ -16,7 +17,7 @@ from hermfast_kernels.scalar.optimisers import (
     step_constants,
     take_step,
 )
-from hermfast_kernels.scalar.training import Training, decay_at
+from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array, Pointer, Rates, Real, Vector
 
 
@@ -62,8 +63,13 @@ def unpack_moments(state: State, net: Network, dim: int) -> list[tuple[Array, ..
 def constants_of(
     training: Training, parameter: int, rates: Rates, step: int, like: Real
 ) -> Constants:
-    decay = decay_at(training.decay, training.decay_periods[parameter], step)
-    return step_constants(training.rule, like, rates[parameter], decay, step)
+    rate = rates[parameter]
+    return step_constants(training.rule, like, rate, training.decay, step, training.steps_before)
+
+
+@inline
+def dither_of(training: Training, step: int, like: Real) -> Real:
+    return dither_at(training.steps_before + step, like)
 
 
 @inline

@@ -13,6 +13,7 @@ from hermfast_kernels.cpu.pointers import address, prefetch, shifted
 from hermfast_kernels.cpu.simd import PANEL_BYTES, bit_count, lanes, load, splat, store
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.blocks import CHUNK
+from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.types import Array, Pointer, Real, Span, Vector, Word
 
 Four = tuple[Vector, Vector, Vector, Vector]
@@ -39,14 +40,14 @@ def _flag_nonzero(masks: Pointer, units: int, d: Pointer, stride: int, rows: int
 
 
 @inline
-def _add_to(w: Pointer, offset: int, total: Vector) -> None:
-    store(w, offset, load(w, offset) + total)
+def _add_to(w: Pointer, offset: int, total: Vector, dither: Real) -> None:
+    store(w, offset, add_step(load(w, offset), total, dither))
 
 
 @inline
 def _add_sparse(
     vectors: int, W: Pointer, stride: int, masks: Pointer, units: int,
-    d: Pointer, d_row: int, x: Pointer,
+    d: Pointer, d_row: int, x: Pointer, dither: Real,
 ) -> None:  # fmt: skip
     """W[j] += Σ d[s, j] x[s] over the set bits s of masks[j], 4 or 7 vectors wide: a constant."""
     n = lanes(W)
@@ -67,14 +68,14 @@ def _add_sparse(
             if vectors > 4:
                 w4, w5 = w4 + weight * load(sample, 4 * n), w5 + weight * load(sample, 5 * n)
                 w6 = w6 + weight * load(sample, 6 * n)
-        _add_to(w, 0, w0)
-        _add_to(w, n, w1)
-        _add_to(w, 2 * n, w2)
-        _add_to(w, 3 * n, w3)
+        _add_to(w, 0, w0, dither)
+        _add_to(w, n, w1, dither)
+        _add_to(w, 2 * n, w2, dither)
+        _add_to(w, 3 * n, w3, dither)
         if vectors > 4:
-            _add_to(w, 4 * n, w4)
-            _add_to(w, 5 * n, w5)
-            _add_to(w, 6 * n, w6)
+            _add_to(w, 4 * n, w4, dither)
+            _add_to(w, 5 * n, w5, dither)
+            _add_to(w, 6 * n, w6, dither)
 
 
 @inline
@@ -95,23 +96,25 @@ def _plus(sums: Four, weight: Real, sample: Four) -> Four:
 
 @inline
 def _finish_unit(
-    w: Pointer, sums: Four, rest: Word, column: Pointer, d_row: int, x: Pointer, stride: int
-) -> None:
+    w: Pointer, sums: Four, rest: Word, column: Pointer, d_row: int, x: Pointer, stride: int,
+    dither: Real,
+) -> None:  # fmt: skip
     """Add to w the sums, and the terms of the set bits of ``rest``."""
     while rest:
         s, rest = trailing_zeros(rest), rest & (rest - 1)
         sums = _plus(sums, column[s * d_row], _four_vectors(shifted(x, s * stride)))
     n = lanes(w)
-    _add_to(w, 0, sums[0])
-    _add_to(w, n, sums[1])
-    _add_to(w, 2 * n, sums[2])
-    _add_to(w, 3 * n, sums[3])
+    _add_to(w, 0, sums[0], dither)
+    _add_to(w, n, sums[1], dither)
+    _add_to(w, 2 * n, sums[2], dither)
+    _add_to(w, 3 * n, sums[3], dither)
 
 
 @inline
 def _add_pairs(
-    W: Pointer, stride: int, masks: Pointer, units: int, d: Pointer, d_row: int, x: Pointer
-) -> None:
+    W: Pointer, stride: int, masks: Pointer, units: int, d: Pointer, d_row: int, x: Pointer,
+    dither: Real,
+) -> None:  # fmt: skip
     """As ``_add_sparse``, four vectors wide, which waits for its loads. Two units share some."""
     zero = splat(type(W[0])(0))
     for j in range(0, units, 2):
@@ -128,23 +131,22 @@ def _add_pairs(
             sample = _four_vectors(shifted(x, s * stride))
             of_left = _plus(of_left, column[s * d_row], sample)
             of_right = _plus(of_right, column[s * d_row + 1], sample)
-        _finish_unit(w, of_left, left & ~right, column, d_row, x, stride)
-        _finish_unit(
-            shifted(w, stride), of_right, right & ~left, shifted(column, 1), d_row, x, stride
-        )
+        _finish_unit(w, of_left, left & ~right, column, d_row, x, stride, dither)
+        w = shifted(w, stride)
+        _finish_unit(w, of_right, right & ~left, shifted(column, 1), d_row, x, stride, dither)
 
 
 @inline
 def _in_pairs(
     W: Pointer, stride: int, masks: Pointer, units: int,
-    d: Pointer, d_row: int, x: Pointer, rows: int, dim: int,
+    d: Pointer, d_row: int, x: Pointer, rows: int, dim: int, dither: Real,
 ) -> int:  # fmt: skip
     """Update as many of W's first columns as suit it, and return their number."""
     n = lanes(W)
     _flag_nonzero(masks, units + units % 2, d, d_row, rows)  # a unit that pads W has only zeros
     k = 0
     while dim - k > 3 * n:
-        _add_pairs(shifted(W, k), stride, masks, units, d, d_row, shifted(x, k))
+        _add_pairs(shifted(W, k), stride, masks, units, d, d_row, shifted(x, k), dither)
         k += 4 * n
     return k
 
@@ -152,7 +154,7 @@ def _in_pairs(
 @inline
 def _one_by_one(
     W: Pointer, stride: int, masks: Pointer, units: int,
-    d: Pointer, d_row: int, x: Pointer, rows: int, dim: int,
+    d: Pointer, d_row: int, x: Pointer, rows: int, dim: int, dither: Real,
 ) -> int:  # fmt: skip
     """As ``_in_pairs``."""
     n = lanes(W)
@@ -160,10 +162,10 @@ def _one_by_one(
         return 0
     k = 0
     while dim - k > 6 * n:
-        _add_sparse(7, shifted(W, k), stride, masks, units, d, d_row, shifted(x, k))
+        _add_sparse(7, shifted(W, k), stride, masks, units, d, d_row, shifted(x, k), dither)
         k += 7 * n
     if dim - k > 3 * n:
-        _add_sparse(4, shifted(W, k), stride, masks, units, d, d_row, shifted(x, k))
+        _add_sparse(4, shifted(W, k), stride, masks, units, d, d_row, shifted(x, k), dither)
         k += 4 * n
     return k
 
@@ -173,20 +175,22 @@ _skip_zeros = _in_pairs if _IN_PAIRS else _one_by_one
 
 @routine
 def _add_dense(
-    W: Pointer, stride: int, units: int, d: Pointer, d_row: int, x: Pointer, rows: int, columns: int
-) -> None:
+    W: Pointer, stride: int, units: int, d: Pointer, d_row: int, x: Pointer, rows: int,
+    columns: int, dither: Real,
+) -> None:  # fmt: skip
     """Update the first ``columns`` of every row of W."""
     for j in range(0, units, _DENSE_UNITS):
         count, column = min(_DENSE_UNITS, units - j), shifted(d, j)
         for k in range(0, columns, lanes(W)):
             w = shifted(W, j * stride + k)
-            panel_product(count, w, stride, column, 1, d_row, shifted(x, k), stride, rows, True)
+            panel = shifted(x, k)
+            panel_product(count, w, stride, column, 1, d_row, panel, stride, rows, True, dither)
 
 
 @routine
 def add_product(
     W: Pointer, span: Span, D: Array, X: Array, scratch: Array, dim: int, rows: int,
-    has_zeros: bool,
+    has_zeros: bool, dither: Real,
 ) -> None:  # fmt: skip
     """Add Dᵀ X, for these units, to the rows that start at W. ``scratch`` has a uint32 each."""
     first, last = span
@@ -202,7 +206,7 @@ def add_product(
         # A few vectors of each sample at a time, so that they stay in L1 while W goes by.
         done = 0
         if has_zeros and dim > 3 * n:
-            done = _skip_zeros(W, stride, masks, units, d, d_row, x, size, dim)
+            done = _skip_zeros(W, stride, masks, units, d, d_row, x, size, dim, dither)
         for k in range(done, dim, 8 * n):
             columns = min(8 * n, dim - k)
-            _add_dense(shifted(W, k), stride, units, d, d_row, shifted(x, k), size, columns)
+            _add_dense(shifted(W, k), stride, units, d, d_row, shifted(x, k), size, columns, dither)

@@ -6,8 +6,7 @@ vector D[s] over the units, so sample t really sees
 
     H[t] + Σ_s G[t, s] D[s],    s over the earlier batches of the block.
 
-A batch's step is summed from zero and then applied. Added to a weight row by row, each row's
-share could be too small to change it.
+A batch's step is summed from zero and then applied, so that a weight is rounded once a step.
 """
 
 from typing import Any, NamedTuple
@@ -19,10 +18,17 @@ from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_prod
 from hermfast_kernels.cpu.network import Activity, Network, activities
 from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.simd import lanes, load, panel_width, splat, store
-from hermfast_kernels.cpu.state import State, apply_descent, constants_of, moments_at, vector_size
-from hermfast_kernels.jit import inline, routine
+from hermfast_kernels.cpu.state import (
+    State,
+    apply_descent,
+    constants_of,
+    dither_of,
+    moments_at,
+    vector_size,
+)
+from hermfast_kernels.jit import inline, is_kind, routine
 from hermfast_kernels.scalar.blocks import CHUNK
-from hermfast_kernels.scalar.optimisers import moment_count
+from hermfast_kernels.scalar.optimisers import Plain
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, Training, rates_at
 from hermfast_kernels.types import Array, Pointer, Rates, Span
 
@@ -145,12 +151,10 @@ def walk(
     units = len(net.b)
     gram = address(block.gram)
     sums = address(block.sums)
-    is_plain = moment_count(training.rule) == 0 and training.decay == 0
+    is_plain = is_kind(training.rule, Plain) and training.decay == 0
     in_place = is_plain and training.batch_size == 1
-    if in_place:
-        targets = Targets(address(net.b), address(net.a), address(net.c))
-    else:
-        targets = targets_in(sums, net)
+    targets = targets_in(sums, net)
+    if not in_place:
         for j in range(0, len(block.sums), lanes(sums)):  # a divergence leaves some behind
             store(sums, j, splat(real(0)))
     corrected = 0  # how many of the block's rows the current tile has been corrected for
@@ -158,6 +162,9 @@ def walk(
         size = min(training.batch_size, rows - first)
         share = real(1 / size)
         rates = rates_at(training.rates, factors, index)
+        if in_place:
+            dither = dither_of(training, state.step[0], share)
+            targets = Targets(address(net.b), address(net.a), address(net.c), dither)
         row_rates = rates if in_place else (1.0, 1.0, 1.0, 1.0)
         rate_w = rates[OF_W] if with_rate else 1.0
         row_rates = rate_w, row_rates[OF_B], row_rates[OF_A], row_rates[OF_C]

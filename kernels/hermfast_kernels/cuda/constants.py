@@ -22,8 +22,9 @@ from hermfast_kernels.cuda.runtime import (
     xp,
 )
 from hermfast_kernels.cuda.state import Way
+from hermfast_kernels.scalar.elementary import is_single
 from hermfast_kernels.scalar.optimisers import Momentum, Plain, step_constants
-from hermfast_kernels.scalar.training import OF_W, Training, decay_at
+from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer
 
 PARAMETERS = 4
@@ -38,7 +39,7 @@ def step_of(table: Pointer, steps: int, r: int, step: int, count: int) -> Pointe
 @Kernel
 def fill_constants(
     table: Reals, steps: Int, members: Ints, count: Int, rule: Kind, rates: Doubles,
-    decays: Doubles, periods: Ints, schedule_of: Ints, factors: Doubles, scheduled_steps: Int,
+    decays: Doubles, steps_before: Ints, schedule_of: Ints, factors: Doubles, scheduled_steps: Int,
     first_step: Int, looks_ahead: Int,
 ) -> None:  # fmt: skip
     like = zero_of(table)
@@ -49,8 +50,7 @@ def fill_constants(
         r = members[member]
         row = schedule_of[r] * scheduled_steps + min(step, scheduled_steps - 1)
         rate = rates[r * PARAMETERS + parameter] * factors[row * PARAMETERS + parameter]
-        decay = decay_at(decays[r], periods[r * PARAMETERS + parameter], first_step + step)
-        constants = step_constants(rule, like, rate, decay, first_step + step)
+        constants = step_constants(rule, like, rate, decays[r], first_step + step, steps_before[r])
         target = shifted(step_of(table, steps, r, step, len(constants)), parameter * len(constants))
         for k in range(len(constants)):
             target[k] = constants[k]
@@ -65,9 +65,9 @@ class Settings(NamedTuple):
     rules: list[tuple[Any, Array]]  # each with the replicas that follow it
     rates: Array  # (replicas, 4)
     decays: Array  # (replicas,)
-    periods: Array  # (replicas, 4)
+    steps_before: Array  # (replicas,)
     schedule_of: Array  # (replicas,)
-    is_steady: bool  # without a schedule, every step has the same constants
+    is_steady: bool  # without a schedule, every step has the same coefficients
     looks_ahead: bool
 
     @classmethod
@@ -76,27 +76,28 @@ class Settings(NamedTuple):
         followers = defaultdict(list)
         for r, training in enumerate(trainings):
             followers[training.rule].append(r)
-        periods = np.array([training.decay_periods for training in trainings])
         return cls(
             [(rule, upload(np.array(members), np.int64)) for rule, members in followers.items()],
             upload(np.array([training.rates for training in trainings]), np.float64),
             upload(np.array([training.decay for training in trainings]), np.float64),
-            upload(periods, np.int64),
+            upload(np.array([training.steps_before for training in trainings]), np.int64),
             upload(np.array(schedule_of), np.int64),
-            isinstance(trainings[0].rule, Plain | Momentum) and bool((periods == 1).all()),
+            isinstance(trainings[0].rule, Plain | Momentum),
             Way.of(trainings[0]).looks_ahead,
         )
 
     def table(self, factors: Array, first_step: int, steps: int, like: tuple[Any, ...]) -> Array:
         """(replicas, steps or 1, 4, constants), from host factors (schedules, steps or 1, 4)."""
         scheduled_steps = factors.shape[1]
-        if self.is_steady and scheduled_steps == 1:
+        has_dither = is_single(like[0])
+        if self.is_steady and scheduled_steps == 1 and not has_dither:
             steps = 1
         table = xp.empty((len(self.rates), steps, PARAMETERS, len(like)), like[0].dtype)
         schedules = self.schedule_of, upload(factors, np.float64), scheduled_steps
         for rule, members in self.rules:
             fill_constants.over(
                 len(members) * steps * PARAMETERS, table, steps, members, len(members), rule,
-                self.rates, self.decays, self.periods, *schedules, first_step, self.looks_ahead,
+                self.rates, self.decays, self.steps_before, *schedules, first_step,
+                self.looks_ahead,
             )  # fmt: skip
         return table

@@ -208,7 +208,7 @@ def _compress_layer(form: Form, W: Weights, width: int, layout: Layout, batch: _
 def _restore_lengths(W: Weights, width: int, live: int, lengths: Pointer) -> None:
     j = cuda.threadIdx.x
     while j < width:
-        restore_length(shifted(W.values, j), live, width, lengths[j])
+        restore_length(shifted(W.values, j), live, width, lengths[j], 0.0)
         j += cuda.blockDim.x
 
 

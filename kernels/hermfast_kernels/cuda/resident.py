@@ -55,7 +55,8 @@ from hermfast_kernels.cuda.runtime import (
 )
 from hermfast_kernels.cuda.state import State, Way
 from hermfast_kernels.scalar.blocks import CHUNK
-from hermfast_kernels.scalar.optimisers import Constants, moment_count, take_step
+from hermfast_kernels.scalar.dither import add_step
+from hermfast_kernels.scalar.optimisers import Constants, dither_in, moment_count, take_step
 from hermfast_kernels.scalar.training import OF_W
 from hermfast_kernels.types import Array, Pointer, Real
 
@@ -152,7 +153,7 @@ def _stepped(
     i, exists = place
     value = fetched[_VALUE]
     if shape.looks_ahead:  # D has the rate in it
-        value += descent
+        value = add_step(value, descent, dither_in(sweep.constants))
         if exists:
             W.values[i] = value
         return value
@@ -291,7 +292,8 @@ def _train(
         _sweep(form, shape, sweep, gram, batch_size)
         j = cuda.threadIdx.x
         while rescales and j < shape.width:
-            restore_length(shifted(W.values, j), shape.dim, shape.width, lengths[j])
+            column = shifted(W.values, j)
+            restore_length(column, shape.dim, shape.width, lengths[j], dither_in(sweep.constants))
             j += cuda.blockDim.x
         if row == rows:
             return rows

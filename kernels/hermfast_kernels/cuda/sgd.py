@@ -18,7 +18,6 @@ __all__ = [
     "fresh_state",
     "is_resident",
     "map_state",
-    "rows_per_addition",
     "sgd",
     "sgd_replicas",
     "stacked_workspace",
@@ -38,11 +37,6 @@ class Workspace(NamedTuple):
 def way_of(training: Training) -> Way:
     """Equal for trainings that can share a launch."""
     return Way.of(training)
-
-
-def rows_per_addition(dim: int, width: int, outputs: int, training: Training) -> int:
-    """How many rows' steps are summed before they are added to W. The shape does not matter."""
-    return Way.of(training).block
 
 
 def stacked_workspace(

@@ -9,7 +9,7 @@ from hermfast_kernels.cuda.heads import Form, OneOutput
 from hermfast_kernels.cuda.network import Network, one_network, unpack_network
 from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
-from hermfast_kernels.scalar.optimisers import Plain
+from hermfast_kernels.scalar.optimisers import Plain, step_constants
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
 
@@ -38,7 +38,7 @@ class Way(NamedTuple):
 
 def form_of(net: Network, training: Training) -> Form:
     loss = OneOutput(training.loss) if net.outputs == 1 else training.loss
-    constants = training.rule.step_constants(net.W.dtype.type(0), 0.0, 0.0, 0)
+    constants = step_constants(training.rule, net.W.dtype.type(0), 0.0, 0.0, 0, 0)
     return Form(net.activation, loss, training.rule, constants)
 
 

@@ -40,9 +40,10 @@ from hermfast_kernels.cuda.runtime import (
 )
 from hermfast_kernels.cuda.state import State, Way
 from hermfast_kernels.scalar.blocks import CHUNK
+from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.scalar.optimisers import moment_count
 from hermfast_kernels.scalar.training import OF_B, OF_W
-from hermfast_kernels.types import Array, Pointer
+from hermfast_kernels.types import Array, Pointer, Real
 
 _WALKERS = 512  # threads in a block of ``walk``
 _BUSY_BLOCKS = 256  # enough to fill a GPU
@@ -174,12 +175,36 @@ def step_weights(
         item += cuda.gridsize(1)
 
 
+@device
+def _dither(table: Pointer, steps: int, r: int, step: int, count: int) -> Real:
+    """The last of a step's ``count`` constants for W."""
+    return step_of(table, steps, r, step, count)[count - 1]
+
+
 @Kernel
-def restore_lengths(W: Reals, lengths: Reals, replicas: Int, dim: Int, width: Int) -> None:
+def add_steps(
+    W: Reals, descents: Reals, table: Reals, replicas: Int, area: Int, steps: Int, step: Int,
+    count: Int,
+) -> None:  # fmt: skip
+    """W += descents, both (replicas, area), with the dither of this step."""
+    for r in range(replicas):
+        dither = _dither(table, steps, r, step, count)
+        i = r * area + cuda.grid(1)
+        while i < (r + 1) * area:
+            W[i] = add_step(W[i], descents[i], dither)
+            i += cuda.gridsize(1)
+
+
+@Kernel
+def restore_lengths(
+    W: Reals, lengths: Reals, table: Reals, replicas: Int, dim: Int, width: Int, steps: Int,
+    step: Int, count: Int,
+) -> None:  # fmt: skip
     item = cuda.grid(1)
     while item < replicas * width:
         r, j = divmod(item, width)
-        restore_length(shifted(W, r * dim * width + j), dim, width, lengths[item])
+        dither = _dither(table, steps, r, step, count)
+        restore_length(shifted(W, r * dim * width + j), dim, width, lengths[item], dither)
         item += cuda.gridsize(1)
 
 
@@ -233,13 +258,15 @@ class Wide(NamedTuple):
                 net.outputs, way.batch_size, table.shape[1], *fixed.values(),
             )  # fmt: skip
             descents = xp.ascontiguousarray(samples.transpose(0, 2, 1) @ hidden)
+            last_step = (row + samples.shape[1] - 1) // way.batch_size
+            when = table.shape[1], last_step, table.shape[3]
             if way.looks_ahead:  # D has the rate in it
-                xp.add(net.W, descents, out=net.W)
+                add_steps.over(dim * width, net.W, descents, table, replicas, dim * width, *when)
             else:
-                self._end_batch(net, state, descents, table, row // way.batch_size)
+                self._end_batch(net, state, descents, table, last_step)
             del descents  # before the next one is allocated
             if way.spherical:
-                restore_lengths.over(lengths.size, net.W, lengths, replicas, dim, width)
+                restore_lengths.over(lengths.size, net.W, lengths, table, *net.W.shape, *when)
         stopped = stops.min(axis=1)
         failed[...] = xp.where((failed < 0) & (stopped < _NEVER), start + stopped, failed)
 

@@ -1,25 +1,26 @@
 """One weight's step under each optimiser, as in ``torch.optim``.
 
 A *descent* is minus the gradient of a batch's loss, so the running means, or *moments*, have the
-opposite sign to PyTorch's. ``take_step`` uses only arithmetic and ``math.sqrt``, and so also
+opposite sign to PyTorch's. ``change`` uses only arithmetic and ``math.sqrt``, and so also
 serves for the CPU's vectors.
 """
 
 import math
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from hermfast_kernels.jit import method
+from hermfast_kernels.jit import inline, method
+from hermfast_kernels.scalar.dither import add_step, dither_at
 from hermfast_kernels.types import Real
 
 Constants: TypeAlias = tuple[Real, ...]
-Stepped: TypeAlias = tuple[Any, Any, Any]  # a weight and its two moments
+Stepped: TypeAlias = tuple[Any, Any, Any]  # a weight or its change, and its two moments
 
 
 class StepRule(Protocol):
     def moment_count(self) -> int: ...
-    def step_constants(self, like: Real, rate: float, decay: float, step: int) -> Constants: ...
-    def take_step(
-        self, constants: Constants, weight: Any, descent: Any, first: Any, second: Any
+    def coefficients(self, like: Real, rate: float, decay: float, step: int) -> Constants: ...
+    def change(
+        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
     ) -> Stepped: ...
 
 
@@ -30,32 +31,55 @@ def moment_count(rule: StepRule) -> int:
 
 
 @method
-def step_constants(rule: StepRule, like: Real, rate: float, decay: float, step: int) -> Constants:
-    """What all weights of a parameter share in a step, counted from 0, in the type of ``like``."""
-    return rule.step_constants(like, rate, decay, step)
+def coefficients(rule: StepRule, like: Real, rate: float, decay: float, step: int) -> Constants:
+    """The rule's numbers for a step, counted from 0, in the type of ``like``."""
+    return rule.coefficients(like, rate, decay, step)
 
 
 @method
+def change(
+    rule: StepRule, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
+) -> Stepped:
+    """What is to be added to the weight, and the new moments."""
+    return rule.change(coefficients, weight, descent, first, second)
+
+
+@inline
+def step_constants(
+    rule: StepRule, like: Real, rate: float, decay: float, step: int, steps_before: int
+) -> Constants:
+    """What all weights of a parameter share in a step: the rule's coefficients, and a dither."""
+    dither = dither_at(steps_before + step, like)
+    return coefficients(rule, like, rate, decay, step) + (dither,)  # noqa: RUF005 (Numba has no *)
+
+
+@inline
+def dither_in(constants: Constants) -> Real:
+    return constants[-1]
+
+
+@inline
 def take_step(
     rule: StepRule, constants: Constants, weight: Any, descent: Any, first: Any, second: Any
 ) -> Stepped:
     """The new weight and moments. The change is summed first, so the weight is rounded once."""
-    return rule.take_step(constants, weight, descent, first, second)
+    step, first, second = change(rule, constants[:-1], weight, descent, first, second)
+    return add_step(weight, step, dither_in(constants)), first, second
 
 
 class Plain(NamedTuple):
     def moment_count(self) -> int:
         return 0
 
-    def step_constants(self, like: Real, rate: float, decay: float, step: int) -> Constants:
+    def coefficients(self, like: Real, rate: float, decay: float, step: int) -> Constants:
         real = type(like)
         return real(rate), real(rate * decay)
 
-    def take_step(
-        self, constants: Constants, weight: Any, descent: Any, first: Any, second: Any
+    def change(
+        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
     ) -> Stepped:
-        rate, shrink = constants
-        return weight + (rate * descent - shrink * weight), first, second
+        rate, shrink = coefficients
+        return rate * descent - shrink * weight, first, second
 
 
 class Momentum(NamedTuple):
@@ -65,19 +89,19 @@ class Momentum(NamedTuple):
     def moment_count(self) -> int:
         return 1
 
-    def step_constants(self, like: Real, rate: float, decay: float, step: int) -> Constants:
+    def coefficients(self, like: Real, rate: float, decay: float, step: int) -> Constants:
         real = type(like)
         on_force = rate if self.nesterov else 0.0
         on_velocity = rate * self.momentum if self.nesterov else rate
         return real(decay), real(self.momentum), real(on_force), real(on_velocity)
 
-    def take_step(
-        self, constants: Constants, weight: Any, descent: Any, first: Any, second: Any
+    def change(
+        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
     ) -> Stepped:
-        decay, momentum, on_force, on_velocity = constants
+        decay, momentum, on_force, on_velocity = coefficients
         force = descent - decay * weight
         velocity = momentum * first + force
-        return weight + (on_force * force + on_velocity * velocity), velocity, second
+        return on_force * force + on_velocity * velocity, velocity, second
 
 
 class Adaptive(NamedTuple):
@@ -91,7 +115,7 @@ class Adaptive(NamedTuple):
     def moment_count(self) -> int:
         return 2
 
-    def step_constants(self, like: Real, rate: float, decay: float, step: int) -> Constants:
+    def coefficients(self, like: Real, rate: float, decay: float, step: int) -> Constants:
         real = type(like)
         # Both corrections for the moments' start at zero go into the step's size and eps.
         root = math.sqrt(1 - self.beta2 ** (step + 1.0))
@@ -101,12 +125,12 @@ class Adaptive(NamedTuple):
         gains = real(1 - self.beta1), real(1 - self.beta2)
         return gains[0], gains[1], real(size), real(self.eps * root), real(in_force), real(shrink)
 
-    def take_step(
-        self, constants: Constants, weight: Any, descent: Any, first: Any, second: Any
+    def change(
+        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
     ) -> Stepped:
-        first_gain, second_gain, size, eps, decay, shrink = constants
+        first_gain, second_gain, size, eps, decay, shrink = coefficients
         force = descent - decay * weight
         mean = first + first_gain * (force - first)
         mean_square = second + second_gain * (force * force - second)
         direction = mean / (math.sqrt(mean_square) + eps)
-        return weight + (size * direction - shrink * weight), mean, mean_square
+        return size * direction - shrink * weight, mean, mean_square

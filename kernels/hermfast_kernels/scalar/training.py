@@ -15,9 +15,9 @@ class Training(NamedTuple):
     rule: StepRule
     rates: Rates
     decay: float
-    decay_periods: tuple[int, int, int, int]  # powers of two; see ``decay_at``
     spherical: bool  # each row of W goes back to its first length after each step
     batch_size: int
+    steps_before: int  # that the network took in earlier calls, so that no dither comes twice
 
 
 @inline
@@ -40,9 +40,3 @@ def scheduled(rates: Rates, factors: Rates) -> Rates:
 @inline
 def rates_at(rates: Rates, factors: Array, index: int) -> Rates:
     return scheduled(rates, factors_at(factors, index))
-
-
-@inline
-def decay_at(decay: float, period: int, step: int) -> float:
-    """A decay too weak to change a rounded weight is saved up, and acts once in each period."""
-    return decay * period if (step + 1) & (period - 1) == 0 else 0.0

@@ -1,0 +1,75 @@
+"""Adding steps to float32 weights so that none is lost, however small.
+
+Rounding to nearest drops every step below half the gap to the next float. So a *dither*, uniform
+within ± half that gap, is added to the step first. The weight then moves by a whole gap just often
+enough to keep the mean step. One dither, which follows from the step's number, serves all weights.
+A step of zero changes nothing, and float64 is rounded to nearest.
+
+A weight or a step may also be one of the CPU's vectors.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from hermfast_kernels.jit import inline
+from hermfast_kernels.scalar.elementary import is_single
+from hermfast_kernels.types import Real, Word
+
+SIGN_AND_EXPONENT = -(1 << 23)  # of a float32
+
+_ONE_IN_EXPONENT = 1 << 23
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fraction, whose multiples spread evenly
+_LEAST_RESCALING = 2.0**-21  # a smaller one may be only the rounding of a float32 length
+
+
+@inline
+def dither_at(step: int, like: Real) -> Real:
+    """2⁻²⁴ u, with u strictly between −½ and ½, in the type of ``like``."""
+    real = type(like)
+    turn = np.int64(np.uint64(step) * _GOLDEN_RATIO)
+    odd = np.int32(turn >> 40 | 1)
+    return real(odd) * real(2.0**-48) if is_single(like) else real(0)
+
+
+@inline
+def power_after(weight: Any, offset: Word) -> Any:
+    """The sign and exponent of a float32, once ``offset`` has been added to its bits."""
+    bits = np.int32(np.float32(weight).view(np.int32) + offset)
+    return type(weight)(np.int32(bits & SIGN_AND_EXPONENT).view(np.float32))
+
+
+@inline
+def add_step(weight: Any, step: Any, dither: Real) -> Any:
+    if not is_single(dither):
+        return weight + step
+    # The gap halves below a power of two, so a dither towards zero takes the gap on that side.
+    # Otherwise no small step could pass 1. Doubling the power keeps a zero's bits from wrapping.
+    offset = np.int32(_ONE_IN_EXPONENT - 1 if dither < 0 else _ONE_IN_EXPONENT)
+    return weight + (step + dither * power_after(weight, offset))
+
+
+@inline
+def add_scaled(weight: Any, factor: Any, value: Any, dither: Real) -> Any:
+    """``add_step`` of factor · value, with the same bits wherever it is compiled."""
+    if not is_single(dither):
+        return weight + factor * value
+    # With two products in one sum, the compiler could fuse either.
+    return add_step(weight, type(dither)(0) + factor * value, dither)
+
+
+@inline
+def needs_rescaling(factor: Real) -> bool:
+    real = type(factor)
+    return not (is_single(factor) and abs(factor - real(1)) < real(_LEAST_RESCALING))
+
+
+@inline
+def rescaled(weight: Any, factor: Real, dither: Real) -> Any:
+    """factor · weight, after a step that was taken with this dither."""
+    real = type(factor)
+    if not is_single(factor) or factor < real(0.5):
+        return factor * weight
+    # The factor depends on how that step was rounded, so it needs an unrelated dither.
+    bits = np.int64(np.float32(dither).view(np.int32))
+    return add_scaled(weight, factor - real(1), weight, dither_at(bits * bits, dither))
