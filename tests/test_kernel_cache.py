@@ -75,6 +75,24 @@ def test_the_code_of_another_signature_is_not_run(call, tmp_path):
     assert [call(21), call(0.25), call(21), call(0.25)] == [False, False, True, True]
 
 
+def test_an_edit_to_a_users_activation_is_never_missed(python, tmp_path):
+    module = """
+from typing import NamedTuple
+class Leaky(NamedTuple):
+    def activate(self, h):
+        return (h, type(h)(1)) if h > 0 else (type(h)(SLOPE) * h, type(h)(SLOPE))
+"""
+    code = """
+import numpy as np, own
+from hermfast._core.activations import ACTIVATIONS, values_and_slopes
+ACTIVATIONS["leaky"] = own.Leaky()
+print(values_and_slopes("leaky", np.array([-1.0]))[0])
+"""
+    for slope in ("0.1", "0.25"):
+        (tmp_path / "own.py").write_text(module.replace("SLOPE", slope))
+        assert python(code, NUMBA_CACHE_DIR=tmp_path / "cache") == f"[-{slope}]"
+
+
 def test_a_file_that_cannot_be_replaced_costs_only_the_cache(call, tmp_path):
     call()
     (index,) = tmp_path.rglob("*.nbi")

@@ -93,13 +93,24 @@ class _KernelCache(FunctionCache):
             return super().load_overload(*arguments, **options)
         return None
 
-    def save_overload(self, *arguments: Any, **options: Any) -> None:
+    def save_overload(self, signature: Any, *arguments: Any, **options: Any) -> None:
         try:
-            super().save_overload(*arguments, **options)
+            if not any(map(_has_outside_code, signature)):
+                super().save_overload(signature, *arguments, **options)
         except Warning:  # made an error, as the tests do to find a kernel that cannot be cached
             raise
         except Exception:
             return
+
+
+def _has_outside_code(kind: Any) -> bool:
+    """Whether a type holds a class from outside the kernels, whose edits the stamp would miss."""
+    if not isinstance(kind, numba.types.BaseTuple):
+        return False
+    is_named = isinstance(kind, numba.types.BaseNamedTuple)
+    if is_named and kind.instance_class.__module__.partition(".")[0] != __package__:
+        return True
+    return any(map(_has_outside_code, kind))
 
 
 def _replace(owner: Any, name: str, value: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hermfast._core.activations import ActivationName, activation_kind
 from hermfast._core.backends import Backend, backend_of
@@ -34,6 +35,7 @@ class Network(Protocol):
     def outputs(self) -> int | None: ...
     @property
     def dtype(self) -> np.dtype: ...
+    def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array: ...
 
 
 def rows_per_tile(net: Network, batch_size: int = 1) -> int:

@@ -24,7 +24,7 @@ _LEAST_RESCALING = 2.0**-21  # a smaller one may be only the rounding of a float
 
 
 @inline
-def dither_at(step: int, like: Real) -> Real:
+def dither_at(step: Word, like: Real) -> Real:
     """2⁻²⁴ u, with u strictly between −½ and ½, in the type of ``like``."""
     real = type(like)
     turn = np.int64(np.uint64(step) * _GOLDEN_RATIO)
