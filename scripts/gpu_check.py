@@ -39,12 +39,22 @@ PREFLIGHT = """
 import sys
 try:
     from hermfast._core import gpu
-    gpu.runtime()
+    xp = gpu.runtime().xp
     import hypothesis, pytest, xdist
+    import hermfast as hf
     from hermfast.cli import main
     from hermfast.experiments import kinds
 except (ImportError, RuntimeError) as error:
     sys.exit(f"error: {error}")
+for compiler, launch in {
+    "CuPy, which needs NVRTC": lambda: xp.arange(2) + 1,
+    "numba-cuda, which needs NVVM and nvJitLink": lambda: hf.Key(0).fill_words(xp.empty(2, "u4")),
+}.items():
+    try:
+        launch()
+        xp.cuda.get_current_stream().synchronize()
+    except Exception as error:
+        sys.exit(f"error: a first kernel could not be run by {compiler}: {error!r}")
 sys.exit(main(["info"]))
 """
 

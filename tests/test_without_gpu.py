@@ -204,6 +204,20 @@ def test_the_check_keeps_a_log_of_each_stage_and_stops_in_time(tmp_path):
     assert check("benchmarks").returncode == 2
 
 
+def test_the_check_first_runs_a_kernel_and_names_what_is_missing(python):
+    code = """
+from unittest import mock
+from hermfast._core import gpu
+from scripts.gpu_check import PREFLIGHT
+with mock.patch.object(gpu.runtime().Kernel, "__call__", side_effect=OSError("no libnvvm")):
+    try:
+        exec(PREFLIGHT)
+    except SystemExit as refusal:
+        print(refusal)
+"""
+    assert re.search("first kernel.*numba-cuda.*NVVM.*no libnvvm", python(code, PYTHONPATH=PATHS))
+
+
 def test_a_stage_that_hangs_is_stopped_and_its_output_kept(tmp_path):
     from scripts.gpu_check import run_logged
 

@@ -52,6 +52,10 @@ class Source(ABC):
         """name → a planted direction, (dim,). Learners report their overlaps with these."""
         return {}
 
+    def _stays_finite(self, dtype: np.dtype) -> bool:
+        """Whether it is known that no sample can overflow."""
+        return False
+
 
 class Immutable:
     """Public attributes are set once, since samplers keep tables that were built from them."""
@@ -382,6 +386,8 @@ def check_tile(dim: int, x: Array, y: Array | None = None) -> None:
 def _check_range(source: Source, start: int, **samples: Array) -> None:
     """Our own sources never mean an infinity or a NaN. A user's may."""
     for name, values in samples.items():
+        if on_gpu(values) and source._stays_finite(values.dtype):
+            continue  # to look at them, the host would have to wait for the GPU
         if isinstance(source, Immutable) and near_overflow(values):
             refuse_overflow(f"the sampled {name}", values, start)
 

@@ -76,6 +76,10 @@ class Classification(Immutable, Task):
         )
         return Classification(*classes)
 
+    def _stays_finite(self, dtype: np.dtype) -> bool:
+        models = self.negative, self.positive
+        return is_two_classes(self) and all(model._stays_finite(dtype) for model in models)
+
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         if not is_two_classes(self):
             return [(self, 2 * size)]

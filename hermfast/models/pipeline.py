@@ -1,6 +1,7 @@
 """The sampler behind Gaussian and Hermite models: normals, a matrix, a series, a matrix."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -12,9 +13,12 @@ from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, str
 from hermfast.models.base import Model
 from hermfast.models.capabilities import Capability, has
 from hermfast.models.row_sampler import RowSampler
+from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.types import Array
 
 IDENTITY_SERIES = np.array([0.0, 1.0])
+
+_LARGEST_NORMAL = 6.8  # √(−2 ln 2⁻³³), rounded up
 
 
 class _Prepared(NamedTuple):
@@ -46,6 +50,20 @@ class Pipeline:
         """x = mean + factor · ξ."""
         coef = np.tile(IDENTITY_SERIES, (len(mean), 1))
         return cls(factor, mean, coef, np.ones(len(mean)), private_latents)
+
+    @cached_property
+    def bound(self) -> float:
+        """No number that sampling meets is larger, whatever the normals."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            field = _largest_product(self.mix, _LARGEST_NORMAL) + np.abs(self.shift)
+            value = before = np.zeros_like(field)
+            largest = field
+            for k in reversed(range(self.coef.shape[1])):  # with every term positive
+                coef = np.abs(self.coef[:, k])
+                value, before = clenshaw_step(field, coef, -(k + 1), value, before), value
+                largest = np.maximum(largest, (k + 1) * value)
+            read = _largest_product(self.readout, largest)
+        return float(np.max([largest.max(), read.max(), abs(self.erf_scale)]))
 
     def fused_table(self, backend: Backend, dtype: np.dtype) -> Array | None:
         """The unit table, if the fused sampling kernel can do all the work."""
@@ -145,6 +163,12 @@ class Pipeline:
         )
 
 
+def _largest_product(matrix: Array, sizes: Array | float) -> Array:
+    """A bound on matrix · v, where |v| ≤ sizes. A vector stands for a diagonal matrix."""
+    terms = np.abs(matrix) * sizes
+    return terms if matrix.ndim == 1 else terms.sum(axis=1)
+
+
 def significant_weights(mix: Array, dtype: np.dtype) -> Array:
     """Drop weights that rounding would lose in their row's sum, so that bands stay narrow."""
     sizes = np.abs(mix)
@@ -159,6 +183,9 @@ class PipelineModel(RowSampler):
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         self._pipeline.fill(x, key, start, where)
+
+    def _stays_finite(self, dtype: np.dtype) -> bool:
+        return samples_by_pipeline(self) and self._pipeline.bound < float(np.finfo(dtype).max) / 2
 
 
 def samples_by_pipeline(source: object) -> TypeGuard[PipelineModel]:

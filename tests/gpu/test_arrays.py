@@ -57,6 +57,29 @@ def test_a_call_waits_only_for_another_librarys_array(runtime, xp, task, monkeyp
         assert len(waits) == expected
 
 
+def test_sampling_a_bounded_series_never_waits_for_the_gpu(runtime, xp, task, monkeypatch):
+    """A copy to the host would stall the queue, and cannot be captured in a graph."""
+    if not runtime.SIMULATED:
+        pytest.skip("replaces the arrays' methods")
+    for method in ("get", "__float__", "__int__", "__bool__"):
+        monkeypatch.setattr(xp.ndarray, method, lambda _: pytest.fail("copied to the host"))
+    for source in (task, task.positive, hf.HermiteModel([0, 1, 2], F=np.ones((2, 3)))):
+        source.sample(4, rng=0, device="cuda")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        hf.HermiteModel([0, 0, 0, 3e38], dim=4),
+        hf.HermiteModel([0, 0, 1], F=np.full((2, 2), 1e20)),
+        hf.HermiteModel([0, 1e30], W=np.full((2, 2), 1e20)),
+    ],
+)
+def test_samples_that_overflow_are_refused(model):
+    with pytest.raises(ValueError, match="float64"):
+        model.sample(8, rng=0, device="cuda")
+
+
 def test_strided_integer_and_host_inputs(xp, layout):
     x = np.arange(-6.0, 6).reshape(4, 3)
     net = hf.TwoLayerNet(3, 2, device="cuda", rng=0)

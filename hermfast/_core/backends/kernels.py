@@ -131,7 +131,6 @@ class StackedSamplingKernels(SamplingKernels, Protocol):
         self, out: Array, streams: Sequence[Stream], ids: Array, start: int, tables: Array,
         labels: Array,
     ) -> None: ...  # fmt: skip
-    def stays_finite(self, tables: Array) -> bool: ...
     def words_replicas(self, out: Array, stream: Stream, ids: Array, start: int) -> None: ...
 
 

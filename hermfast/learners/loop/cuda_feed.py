@@ -109,7 +109,8 @@ class Feed:
             return None
         stacked = CUDA.sampling.stack_tables(fused)
         by_class = stacked.reshape(len(labels), len(models), *stacked.shape[1:])
-        return _Classes(labels, by_class, CUDA.sampling.stays_finite(stacked))
+        stay_finite = all(model._stays_finite(dtype) for own in models for model in own.values())
+        return _Classes(labels, by_class, stay_finite)
 
 
 def _classes(task: Any) -> dict[int, Model]:

@@ -38,7 +38,6 @@ _QUAD_ROUNDS = 64  # the same in ``sample_quads``, which also loads its coeffici
 _BUSY_THREADS = 1 << 17  # a smaller job takes fewer rounds, so that it still fills the GPU
 _MAX_HELD_DEGREE = 7
 _MAX_HELD = 4 * (_MAX_HELD_DEGREE + 3)  # numbers: the tables of a counter's four units
-_LARGEST_NORMAL = 6.8  # √(−2 ln 2⁻³³), rounded up
 
 
 def unit_table(scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Array:
@@ -262,19 +261,6 @@ def sample_classes(
         return
     sample_replicas(out, streams[0], ids, start, tables[0], labels < 0)
     sample_replicas(out, streams[1], ids, start, tables[1], labels > 0)
-
-
-def stays_finite(tables: Array) -> bool:
-    """Whether no normal can make these units overflow, so that their samples need no check."""
-    scale, shift, *coef = np.abs(np.moveaxis(tables.get(), -2, 0)).astype(float)  # type: ignore[attr-defined]
-    x = scale * _LARGEST_NORMAL + shift
-    b1 = b2 = np.zeros_like(x)
-    largest = x
-    with np.errstate(over="ignore", invalid="ignore"):
-        for k in reversed(range(len(coef))):  # with every term of the recurrence positive
-            b1, b2 = clenshaw_step(x, coef[k], -(k + 1), b1, b2), b1
-            largest = np.maximum(largest, (k + 1) * b1)
-    return bool((largest < np.finfo(tables.dtype).max / 2).all())
 
 
 def sample_units(out: Array, stream: Stream, start: int, table: Array, where: Array) -> None:
