@@ -9,10 +9,10 @@ from hermfast_kernels.cpu.simd import at_least, lane_sum, lanes, load, splat, st
 from hermfast_kernels.cpu.vectors import dot
 from hermfast_kernels.jit import inline, is_kind, method, reduction
 from hermfast_kernels.scalar.activations import Activation, Relu, activate
-from hermfast_kernels.scalar.dither import add_step
+from hermfast_kernels.scalar.dither import add_scaled, dither_at
 from hermfast_kernels.scalar.losses import Loss, descent, is_in_range, to_descents
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W
-from hermfast_kernels.types import Array, Pointer, Rates, Real, Vector
+from hermfast_kernels.types import Array, Pointer, Rates, Real
 
 
 class Targets(NamedTuple):
@@ -21,19 +21,14 @@ class Targets(NamedTuple):
     b: Pointer
     a: Pointer
     c: Pointer
-    dither: Real  # 0 for sums
+    dither: Real  # a sum needs none, but to tell it from a weight would cost more
 
 
 @inline
 def targets_in(sums: Pointer, net: Network) -> Targets:
     """In a vector that holds a batch's sums for b, a and c, one after another."""
     a = shifted(sums, net.b.size)
-    return Targets(sums, a, shifted(a, net.a.size), type(sums[0])(0))
-
-
-@inline
-def _add_to(target: Pointer, offset: int, step: Vector, dither: Real) -> None:
-    store(target, offset, add_step(load(target, offset), step, dither))
+    return Targets(sums, a, shifted(a, net.a.size), dither_at(0, sums[0]))
 
 
 @method
@@ -100,6 +95,7 @@ class OneOutput(NamedTuple):
         self, net: Network, h: Pointer, y: Real, share: Real, rates: Rates, targets: Targets
     ) -> bool:
         real = type(y)
+        dither = targets.dither
         units = len(net.b)
         b, a = address(net.b), address(net.a)
         values = address(self.values)
@@ -127,9 +123,9 @@ class OneOutput(NamedTuple):
                 slope = load(h, j)
                 value = load(values, j)
             store(h, j, step_w * slope)
-            _add_to(targets.b, j, step_b * slope, targets.dither)
-            _add_to(targets.a, j, step_a * value, targets.dither)
-        targets.c[0] = add_step(targets.c[0], real(rates[OF_C]) * force, targets.dither)
+            store(targets.b, j, add_scaled(load(targets.b, j), step_b, slope, dither))
+            store(targets.a, j, add_scaled(load(targets.a, j), step_a, value, dither))
+        targets.c[0] = add_scaled(targets.c[0], real(rates[OF_C]), force, dither)
         return True
 
 
@@ -142,6 +138,7 @@ class SeveralOutputs(NamedTuple):
         self, net: Network, h: Pointer, y: Real, share: Real, rates: Rates, targets: Targets
     ) -> bool:
         real = type(y)
+        dither = targets.dither
         outputs, units = net.a.shape
         b, a = address(net.b), address(net.a)
         values = address(self.values)
@@ -155,8 +152,7 @@ class SeveralOutputs(NamedTuple):
                 return False
         to_descents(self.loss, forces, outputs, y)
         for k in range(outputs):
-            step_c = real(rates[OF_C]) * (share * forces[k])
-            targets.c[k] = add_step(targets.c[k], step_c, targets.dither)
+            targets.c[k] = add_scaled(targets.c[k], real(rates[OF_C]), share * forces[k], dither)
             forces[k] *= share * real(net.scale)
         for j in range(0, units, lanes(h)):
             step_a = real(rates[OF_A]) * load(values, j)
@@ -164,10 +160,12 @@ class SeveralOutputs(NamedTuple):
             for k in range(outputs):
                 place = k * units + j
                 backward = backward + forces[k] * load(a, place)
-                _add_to(targets.a, place, forces[k] * step_a, targets.dither)
+                store(
+                    targets.a, place, add_scaled(load(targets.a, place), forces[k], step_a, dither)
+                )
             slope = backward * load(h, j)
             store(h, j, real(rates[OF_W]) * slope)
-            _add_to(targets.b, j, real(rates[OF_B]) * slope, targets.dither)
+            store(targets.b, j, add_scaled(load(targets.b, j), real(rates[OF_B]), slope, dither))
         return True
 
 

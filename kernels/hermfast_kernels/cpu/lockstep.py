@@ -181,7 +181,7 @@ def sgd(
     copy(c, address(stack.c), n)
     for i in range(n):
         taken[i] = 0
-    dither = type(W[0])(0)
+    dither = dither_at(first_step, W[0])  # any will do, for a step of zero
     for row in range(rows + 1):
         if row < rows:
             supply(feed, row, new, labels)

@@ -12,7 +12,7 @@ import numpy as np
 from hermfast_kernels.cpu.pointers import address, keep_alive, shifted
 from hermfast_kernels.cpu.simd import PANEL_BYTES, copy, lanes, load, panel_width, splat, store
 from hermfast_kernels.jit import inline, kernel
-from hermfast_kernels.scalar.dither import add_step
+from hermfast_kernels.scalar.dither import dithered
 from hermfast_kernels.types import Array, Pointer, Real, Vector
 
 _ROW_BLOCK = 48  # rows that meet one panel before the next is fetched
@@ -48,12 +48,18 @@ def pack(matrix: Array, dtype: np.dtype) -> Array:
 
 
 @inline
-def _finish(c: Pointer, offset: int, total: Vector, accumulate: bool, dither: Real | None) -> None:
-    # Adding C last keeps its load off the critical path, and rounds small updates only once.
+def empty_sum(c: Pointer, offset: int, dither: Real | None) -> Vector:
+    """Zero, or the dither of these weights, which costs less before their step than after."""
+    zero = splat(type(c[0])(0))
     if dither is None:
-        store(c, offset, load(c, offset) + total if accumulate else total)
-    else:
-        store(c, offset, add_step(load(c, offset), total, dither))
+        return zero
+    return dithered(zero, load(c, offset), dither)
+
+
+@inline
+def _finish(c: Pointer, offset: int, total: Vector, accumulate: bool) -> None:
+    # Adding C last keeps its load off the critical path, and rounds small updates only once.
+    store(c, offset, load(c, offset) + total if accumulate else total)
 
 
 @inline
@@ -62,7 +68,14 @@ def _tile(
     b: Pointer, b_step: int, depth: int, accumulate: bool, dither: Real | None,
 ) -> None:  # fmt: skip
     """``panel_product`` in registers, for 1, 4 or 6 rows: a constant, so the tests fold away."""
-    c0 = c1 = c2 = c3 = c4 = c5 = splat(type(c[0])(0))
+    c0 = c1 = c2 = c3 = c4 = c5 = empty_sum(c, 0, dither)
+    if rows > 1:
+        c1 = empty_sum(c, c_row, dither)
+        c2 = empty_sum(c, 2 * c_row, dither)
+        c3 = empty_sum(c, 3 * c_row, dither)
+    if rows > 4:
+        c4 = empty_sum(c, 4 * c_row, dither)
+        c5 = empty_sum(c, 5 * c_row, dither)
     for k in range(depth):
         column, row = shifted(a, k * a_step), load(b, k * b_step)
         c0 = c0 + splat(column[0]) * row
@@ -73,14 +86,14 @@ def _tile(
         if rows > 4:
             c4 = c4 + splat(column[4 * a_row]) * row
             c5 = c5 + splat(column[5 * a_row]) * row
-    _finish(c, 0, c0, accumulate, dither)
+    _finish(c, 0, c0, accumulate)
     if rows > 1:
-        _finish(c, c_row, c1, accumulate, dither)
-        _finish(c, 2 * c_row, c2, accumulate, dither)
-        _finish(c, 3 * c_row, c3, accumulate, dither)
+        _finish(c, c_row, c1, accumulate)
+        _finish(c, 2 * c_row, c2, accumulate)
+        _finish(c, 3 * c_row, c3, accumulate)
     if rows > 4:
-        _finish(c, 4 * c_row, c4, accumulate, dither)
-        _finish(c, 5 * c_row, c5, accumulate, dither)
+        _finish(c, 4 * c_row, c4, accumulate)
+        _finish(c, 5 * c_row, c5, accumulate)
 
 
 @inline

@@ -161,7 +161,7 @@ class Narrow(NamedTuple):
         c[0] = net.c[0]
         scale = real(net.scale)
         done = 0
-        dither = real(0)
+        dither = dither_of(training, state.step[0], scale)  # any will do, for a step of zero
         copy(new, address(x), dim if rows else 0)
         while True:
             j = 0

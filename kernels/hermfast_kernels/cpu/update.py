@@ -8,12 +8,11 @@ two units go together, in an order of their own, and then always.
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from hermfast_kernels.cpu.matmul import panel_product
+from hermfast_kernels.cpu.matmul import empty_sum, panel_product
 from hermfast_kernels.cpu.pointers import address, prefetch, shifted
 from hermfast_kernels.cpu.simd import PANEL_BYTES, bit_count, lanes, load, splat, store
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.blocks import CHUNK
-from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.types import Array, Pointer, Real, Span, Vector, Word
 
 Four = tuple[Vector, Vector, Vector, Vector]
@@ -40,8 +39,19 @@ def _flag_nonzero(masks: Pointer, units: int, d: Pointer, stride: int, rows: int
 
 
 @inline
-def _add_to(w: Pointer, offset: int, total: Vector, dither: Real) -> None:
-    store(w, offset, add_step(load(w, offset), total, dither))
+def _add_to(w: Pointer, offset: int, total: Vector) -> None:
+    store(w, offset, load(w, offset) + total)
+
+
+@inline
+def _empty_sums(w: Pointer, dither: Real) -> Four:
+    n = lanes(w)
+    return (
+        empty_sum(w, 0, dither),
+        empty_sum(w, n, dither),
+        empty_sum(w, 2 * n, dither),
+        empty_sum(w, 3 * n, dither),
+    )
 
 
 @inline
@@ -52,7 +62,6 @@ def _add_sparse(
     """W[j] += Σ d[s, j] x[s] over the set bits s of masks[j], 4 or 7 vectors wide: a constant."""
     n = lanes(W)
     for j in range(units):
-        w0 = w1 = w2 = w3 = w4 = w5 = w6 = splat(type(W[0])(0))
         rest = np.int64(masks[j])
         column = shifted(d, j)
         w = shifted(W, j * stride)
@@ -60,6 +69,10 @@ def _add_sparse(
             prefetch(shifted(w, _AHEAD * stride + k))
         if not rest:
             continue
+        w0, w1, w2, w3 = _empty_sums(w, dither)
+        w4 = w5 = w6 = w3
+        if vectors > 4:
+            _, w4, w5, w6 = _empty_sums(shifted(w, 3 * n), dither)
         while rest:
             s, rest = trailing_zeros(rest), rest & (rest - 1)
             weight, sample = splat(column[s * d_row]), shifted(x, s * stride)
@@ -68,14 +81,14 @@ def _add_sparse(
             if vectors > 4:
                 w4, w5 = w4 + weight * load(sample, 4 * n), w5 + weight * load(sample, 5 * n)
                 w6 = w6 + weight * load(sample, 6 * n)
-        _add_to(w, 0, w0, dither)
-        _add_to(w, n, w1, dither)
-        _add_to(w, 2 * n, w2, dither)
-        _add_to(w, 3 * n, w3, dither)
+        _add_to(w, 0, w0)
+        _add_to(w, n, w1)
+        _add_to(w, 2 * n, w2)
+        _add_to(w, 3 * n, w3)
         if vectors > 4:
-            _add_to(w, 4 * n, w4, dither)
-            _add_to(w, 5 * n, w5, dither)
-            _add_to(w, 6 * n, w6, dither)
+            _add_to(w, 4 * n, w4)
+            _add_to(w, 5 * n, w5)
+            _add_to(w, 6 * n, w6)
 
 
 @inline
@@ -96,18 +109,17 @@ def _plus(sums: Four, weight: Real, sample: Four) -> Four:
 
 @inline
 def _finish_unit(
-    w: Pointer, sums: Four, rest: Word, column: Pointer, d_row: int, x: Pointer, stride: int,
-    dither: Real,
-) -> None:  # fmt: skip
+    w: Pointer, sums: Four, rest: Word, column: Pointer, d_row: int, x: Pointer, stride: int
+) -> None:
     """Add to w the sums, and the terms of the set bits of ``rest``."""
     while rest:
         s, rest = trailing_zeros(rest), rest & (rest - 1)
         sums = _plus(sums, column[s * d_row], _four_vectors(shifted(x, s * stride)))
     n = lanes(w)
-    _add_to(w, 0, sums[0], dither)
-    _add_to(w, n, sums[1], dither)
-    _add_to(w, 2 * n, sums[2], dither)
-    _add_to(w, 3 * n, sums[3], dither)
+    _add_to(w, 0, sums[0])
+    _add_to(w, n, sums[1])
+    _add_to(w, 2 * n, sums[2])
+    _add_to(w, 3 * n, sums[3])
 
 
 @inline
@@ -116,7 +128,6 @@ def _add_pairs(
     dither: Real,
 ) -> None:  # fmt: skip
     """As ``_add_sparse``, four vectors wide, which waits for its loads. Two units share some."""
-    zero = splat(type(W[0])(0))
     for j in range(0, units, 2):
         left, right = np.int64(masks[j]), np.int64(masks[j + 1])
         column = shifted(d, j)
@@ -124,16 +135,18 @@ def _add_pairs(
         for k in range(0, 4 * lanes(W), lanes(W)):
             prefetch(shifted(w, _AHEAD * stride + k))
             prefetch(shifted(w, (_AHEAD + 1) * stride + k))
-        of_left = of_right = zero, zero, zero, zero
+        of_left = _empty_sums(w, dither)
+        of_right = _empty_sums(shifted(w, stride), dither)
         rest = left & right
         while rest:
             s, rest = trailing_zeros(rest), rest & (rest - 1)
             sample = _four_vectors(shifted(x, s * stride))
             of_left = _plus(of_left, column[s * d_row], sample)
             of_right = _plus(of_right, column[s * d_row + 1], sample)
-        _finish_unit(w, of_left, left & ~right, column, d_row, x, stride, dither)
-        w = shifted(w, stride)
-        _finish_unit(w, of_right, right & ~left, shifted(column, 1), d_row, x, stride, dither)
+        _finish_unit(w, of_left, left & ~right, column, d_row, x, stride)
+        _finish_unit(
+            shifted(w, stride), of_right, right & ~left, shifted(column, 1), d_row, x, stride
+        )
 
 
 @inline

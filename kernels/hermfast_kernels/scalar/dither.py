@@ -40,22 +40,35 @@ def power_after(weight: Any, offset: Word) -> Any:
 
 
 @inline
+def _gap(weight: Any, dither: Real) -> Any:
+    """2²⁴ times the signed gap from the weight to its neighbour, on the side of the dither."""
+    # The gap halves below a power of two. With one gap for both sides, no small step could pass 1.
+    # The exponent goes up by one, so that a zero's bits cannot wrap around.
+    return power_after(weight, np.int32(_ONE_IN_EXPONENT - 1 if dither < 0 else _ONE_IN_EXPONENT))
+
+
+@inline
+def dithered(step: Any, weight: Any, dither: Real) -> Any:
+    """The step, ready to be added to the weight."""
+    return step + dither * _gap(weight, dither) if is_single(dither) else step
+
+
+@inline
 def add_step(weight: Any, step: Any, dither: Real) -> Any:
-    if not is_single(dither):
-        return weight + step
-    # The gap halves below a power of two, so a dither towards zero takes the gap on that side.
-    # Otherwise no small step could pass 1. Doubling the power keeps a zero's bits from wrapping.
-    offset = np.int32(_ONE_IN_EXPONENT - 1 if dither < 0 else _ONE_IN_EXPONENT)
-    return weight + (step + dither * power_after(weight, offset))
+    return weight + dithered(step, weight, dither)
 
 
 @inline
 def add_scaled(weight: Any, factor: Any, value: Any, dither: Real) -> Any:
-    """``add_step`` of factor · value, with the same bits wherever it is compiled."""
+    """``add_step`` of factor · value, in two multiply-adds.
+
+    No sum has two products, of which the compiler might fuse either. So the bits are the same
+    wherever it is compiled.
+    """
     if not is_single(dither):
         return weight + factor * value
-    # With two products in one sum, the compiler could fuse either.
-    return add_step(weight, type(dither)(0) + factor * value, dither)
+    in_dithers = factor * (type(dither)(1) / dither)
+    return weight + dither * (_gap(weight, dither) + in_dithers * value)
 
 
 @inline
