@@ -170,9 +170,9 @@ class StackedOverlapKernels(Protocol):
         layout: Layout,
     ) -> Scratch: ...  # fmt: skip
     def sgd_replicas(
-        self, net: PackedNetwork, state: OptimiserState, given: Array, spreads: Array, y: Array,
-        first_row: int, normals: Stream, words: Stream, ids: Array, factors: Array, work: Scratch,
-        failed: Array,
+        self, net: PackedNetwork, state: OptimiserState, frames: Array, given: Array,
+        spreads: Array, y: Array, first_row: int, normals: Stream, words: Stream, ids: Array,
+        factors: Array, work: Scratch, failed: Array,
     ) -> None: ...  # fmt: skip
 
 

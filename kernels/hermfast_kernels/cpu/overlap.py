@@ -7,6 +7,9 @@ Outside the live coordinates a batch's descent is Dᵀ Z, for white noise Z that
 Its law depends only on DᵀD, so a long batch is first compressed to one row for each unit. Time and
 memory therefore stay linear in the batch.
 
+A frame of the start's rows can ride along. It is rotated with the weights and never stepped, so it
+loses what leaves the kept coordinates, and the rest says how much of the start is still in W.
+
 W is held transposed, so that no step needs a sum across lanes, which a few units would wait for.
 """
 
@@ -39,10 +42,15 @@ _TINY = float(np.finfo(float).tiny)
 class FirstLayer(NamedTuple):
     """It stands in for a ``Network``'s own W, and for that W's part of a ``State``."""
 
-    columns: Array  # (layout.most, units or twice that): the weights, then any velocities
+    columns: Array  # (layout.most, whole panels): the weights, any velocities, and any frame
     lengths: Array  # (units,): what spherical rows go back to
-    pivots: Array  # the places in a column that are not padding
+    pivots: Array  # the places of the weights and velocities in a column
+    riders: int  # the vectors of the frame, which end a column
     layout: Layout
+
+    def frame(self) -> Array:
+        """A view, (layout.most, riders)."""
+        return self.columns[:, self.columns.shape[1] - self.riders :]
 
 
 class Workspace(NamedTuple):
@@ -59,30 +67,38 @@ class Workspace(NamedTuple):
     units: int  # with the padding
 
 
-def first_layer(W: Array, net: Network, training: Training, layout: Layout) -> FirstLayer:
-    """At rest, from W of shape (width, at most ``layout.kept``)."""
+def first_layer(
+    W: Array, frame: Array, net: Network, training: Training, layout: Layout
+) -> FirstLayer:
+    """At rest, from W of shape (width, at most ``layout.kept``).
+
+    ``frame`` has at most as many rows, in W's coordinates from ``layout.fixed`` on.
+    """
     width, count = W.shape
     units = len(net.b)
     parts = 1 + training.rule.moment_count()
-    columns = aligned_zeros((layout.most, parts * units), W.dtype)
+    columns = aligned_zeros((layout.most, (parts + bool(len(frame))) * units), W.dtype)
     columns[:count, :width] = W.T
     pivots = (units * np.arange(parts)[:, None] + np.arange(width)).reshape(-1)
-    return FirstLayer(columns, np.linalg.norm(columns[:, :units], axis=0), pivots, layout)
+    lengths = np.linalg.norm(columns[:, :units], axis=0)
+    layer = FirstLayer(columns, lengths, pivots, len(frame), layout)
+    layer.frame()[layout.fixed : count] = frame.T
+    return layer
 
 
-def workspace(net: Network, training: Training, layout: Layout) -> Workspace:
+def workspace(net: Network, training: Training, layer: FirstLayer) -> Workspace:
+    layout = layer.layout
     batch_size = training.batch_size
     rows = batch_size * max(1, _DRAWN_ROWS // batch_size)
     units = len(net.b)
     dtype = net.b.dtype
     width = panel_width(dtype)
-    parts = 1 + training.rule.moment_count()
     return Workspace(
         head_for(net, training.loss),
         np.zeros((rows, layout.most)),
         np.zeros(rows),
         aligned_zeros((batch_size, padded_stride(units, dtype)), dtype),
-        aligned_zeros((parts * units // width, layout.most, width), dtype),
+        aligned_zeros((layer.columns.shape[1] // width, layout.most, width), dtype),
         aligned_zeros((layout.most, width), dtype),
         aligned_zeros((vector_size(net),), dtype),
         np.zeros(max(rows, layout.most)),

@@ -2,6 +2,7 @@
 
 It draws the same samples, and takes the same steps and rotations. A stack's W holds the
 coordinates, as (replicas, layout.most, width). A thread owns units, with their velocities.
+The frames that ride along are laid out as W is.
 """
 
 from __future__ import annotations
@@ -76,11 +77,17 @@ def place_samples(
 
 
 class _Vectors(NamedTuple):
-    """``total`` vectors side by side: those of ``first``, (rows, width), and then of ``second``."""
+    """``total`` vectors side by side, from matrices of shape (rows, width).
+
+    The ``pivots`` are those of ``first`` and then of ``second``. The others, of ``riders``, only
+    follow the rotation.
+    """
 
     first: Pointer
     second: Pointer
+    riders: Pointer
     width: int
+    pivots: int
     total: int
 
 
@@ -89,7 +96,9 @@ def _vector(vectors: _Vectors, number: int, row: int) -> Pointer:
     """Its entry in this row. The next ones are ``width`` apart."""
     if number < vectors.width:
         return shifted(vectors.first, row * vectors.width + number)
-    return shifted(vectors.second, (row - 1) * vectors.width + number)
+    if number < vectors.pivots:
+        return shifted(vectors.second, (row - 1) * vectors.width + number)
+    return shifted(vectors.riders, row * vectors.width + number - vectors.pivots)
 
 
 @device
@@ -125,12 +134,12 @@ def _reflect(vectors: _Vectors, pivot: int, rows: int, normal: Pointer) -> None:
 
 @device
 def _compress(vectors: _Vectors, rows: int, normal: Pointer) -> None:
-    """Rotate the vectors into as many rows, and clear the others. Any thread may then use them."""
-    for pivot in range(min(vectors.total, rows)):
+    """Rotate the pivots into as many rows, and clear the others. Any thread may then use them."""
+    for pivot in range(min(vectors.pivots, rows)):
         _reflect(vectors, pivot, rows - pivot, normal)
     number = cuda.threadIdx.x
     while number < vectors.total:
-        for c in range(vectors.total, rows):
+        for c in range(vectors.pivots, rows):
             _vector(vectors, number, c)[0] = 0.0
         number += cuda.blockDim.x
     cuda.syncthreads()
@@ -190,17 +199,22 @@ def _step_layer(
             batch.hidden[t * width + j] *= batch.spreads[t]
         j += cuda.blockDim.x
     if batch.rows > layout.growth:
-        _compress(_Vectors(batch.hidden, batch.hidden, width, width), batch.rows, batch.normal)
+        D = batch.hidden
+        _compress(_Vectors(D, D, D, width, width, width), batch.rows, batch.normal)
     _step_coordinates(
         form, constants, W, width, layout, batch, batch.live, batch.grown, layout.growth
     )
 
 
 @device
-def _compress_layer(form: Form, W: Weights, width: int, layout: Layout, batch: _Batch) -> None:
+def _compress_layer(
+    form: Form, W: Weights, frame: Pointer, riders: int, width: int, layout: Layout, batch: _Batch
+) -> None:
     weights = shifted(W.values, layout.fixed * width)
     velocities = shifted(W.moments, layout.fixed * width)
-    vectors = _Vectors(weights, velocities, width, (1 + moment_count(form.rule)) * width)
+    riding = shifted(frame, layout.fixed * width)
+    pivots = (1 + moment_count(form.rule)) * width
+    vectors = _Vectors(weights, velocities, riding, width, pivots, pivots + riders)
     _compress(vectors, batch.grown - layout.fixed, batch.normal)
 
 
@@ -230,11 +244,11 @@ def _backpropagate(
 
 @Kernel.tuned(alone=THREADS)
 def descend_overlaps(
-    W: Doubles, W_moments: Doubles, heads: Doubles, head_moments: Doubles, scale: Doubles,
-    lengths: Doubles, scratch: Doubles, x: Doubles, spreads: Doubles, y: Doubles, table: Doubles,
-    failed: Ints, replicas: Int, rows: Int, room: Int, steps: Int, first_row: Int, first_step: Int,
-    trains_layer: Int, spherical: Int, layout: Kind, form: Kind, width: Fixed, threads: Fixed,
-    outputs: Fixed, batch_size: Fixed,
+    W: Doubles, W_moments: Doubles, frames: Doubles, heads: Doubles, head_moments: Doubles,
+    scale: Doubles, lengths: Doubles, scratch: Doubles, x: Doubles, spreads: Doubles, y: Doubles,
+    table: Doubles, failed: Ints, replicas: Int, rows: Int, room: Int, steps: Int, first_row: Int,
+    first_step: Int, riders: Int, trains_layer: Int, spherical: Int, layout: Kind, form: Kind,
+    width: Fixed, threads: Fixed, outputs: Fixed, batch_size: Fixed,
 ) -> None:  # fmt: skip
     """``scratch`` is (replicas, room), as ``workspace`` lays it out. It starts as zeros."""
     own_force = address(cuda.local.array(1, np.float64))
@@ -281,7 +295,8 @@ def descend_overlaps(
                 if spherical:
                     _restore_lengths(layer, width, batch.grown, shifted(lengths, r * width))
                 if age == 0 and batch.grown > layout.kept:
-                    _compress_layer(form, layer, width, layout, batch)
+                    frame = shifted(frames, r * layout.most * riders)
+                    _compress_layer(form, layer, frame, riders, width, layout, batch)
             row += batch_size
         r += cuda.gridDim.x
 
@@ -325,16 +340,19 @@ def workspace(
 
 
 def sgd_replicas(
-    net: Network, state: State, given: Array, spreads: Array, y: Array, first_row: int,
-    normals: Stream, words: Stream, ids: Array, factors: Array, work: Workspace, failed: Array,
+    net: Network, state: State, frames: Array, given: Array, spreads: Array, y: Array,
+    first_row: int, normals: Stream, words: Stream, ids: Array, factors: Array, work: Workspace,
+    failed: Array,
 ) -> None:  # fmt: skip
     """As the ordinary ``sgd_replicas``, on whole batches from row ``first_row`` of the streams.
 
     ``given`` is (replicas, rows, layout.given), and ``spreads`` and ``y`` are (replicas, rows).
+    ``frames`` has the shape of W, or no vectors.
     """
     layout, training, form, settings, scratch = work
     replicas, rows = y.shape
     width = net.W.shape[2]
+    riders = frames.shape[2]
     batch_size = training.batch_size
     first_step = int(state.step[0])
     x = xp.empty((replicas, rows, layout.most), np.float64)
@@ -348,10 +366,10 @@ def sgd_replicas(
     table = settings.table(factors, first_step, rows // batch_size, form.constants)
     fixed = variant(layout, form, width, net.outputs, batch_size)
     descend_overlaps(
-        replicas, fixed["threads"], net.W, state.matrix_moments, net.head, state.head_moments,
-        net.scale, state.lengths, scratch, x, spreads, y, table, failed,
+        replicas, fixed["threads"], net.W, state.matrix_moments, frames, net.head,
+        state.head_moments, net.scale, state.lengths, scratch, x, spreads, y, table, failed,
         replicas, rows, scratch.shape[1], table.shape[1],
-        first_row, first_step, training.rates[OF_W] != 0, Way.of(training).spherical,
+        first_row, first_step, riders, training.rates[OF_W] != 0, Way.of(training).spherical,
         *fixed.values(),
     )  # fmt: skip
     state.step[0] += rows // batch_size

@@ -5,7 +5,7 @@ After each advance the CPU engine's learners get a copy, and serve measurements 
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,14 @@ _PER_ROW = 24  # numbers beside a row's coordinates: its label, spread and step'
 _NAMES = "columns", *PARAMETERS[1:]
 
 
+class _Stack(NamedTuple):
+    """Some replicas, on the GPU."""
+
+    packed: Any
+    state: Any
+    frames: Array  # (replicas, layout.most, width or 0)
+
+
 class CudaOverlapEngine(OverlapEngine):
     backend = CUDA
 
@@ -41,8 +49,9 @@ class CudaOverlapEngine(OverlapEngine):
         alike: dict[Hashable, list[int]] = defaultdict(list)
         for r, replica in enumerate(self.replicas):
             net = replica.net
-            layout = self._learners[r].layer.layout
-            form = net.width, net.outputs, checked_activation(net.activation), layout
+            layer = self._learners[r].layer
+            shape = net.width, net.outputs, layer.layout, layer.riders
+            form = shape, checked_activation(net.activation)
             training = replica.training
             alike[form, CUDA.sgd.way_of(training), training.rates[OF_W] == 0].append(r)
         self._groups = list(alike.values())
@@ -55,8 +64,7 @@ class CudaOverlapEngine(OverlapEngine):
     def _upload(self) -> None:
         self._stacks = [self._stacked(rows) for rows in self._groups]
 
-    def _stacked(self, rows: list[int]) -> tuple[Any, Any]:
-        """The networks and the optimisers' state of some replicas, on the GPU."""
+    def _stacked(self, rows: list[int]) -> _Stack:
         learners = [self._learners[r] for r in rows]
         views = [learner.views() for learner in learners]
         packed = CUDA.network.stack_networks([
@@ -67,17 +75,20 @@ class CudaOverlapEngine(OverlapEngine):
         ])  # fmt: skip
         state = CUDA.sgd.fresh_state(packed, self.replicas[rows[0]].training)
         state.step[0] = max(own["steps"][0] for own in views)  # a diverged replica's has stopped
+        frames = np.array([own["frame"] for own in views])
         for place, own in enumerate(views):
             for name, view in _views(packed, state, place).items():
                 CUDA.assign(view, own[name])
-        return packed, state
+        return _Stack(packed, state, CUDA.xp.asarray(frames))
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
-        for rows, (packed, state) in zip(self._groups, self._stacks, strict=True):
+        for rows, stack in zip(self._groups, self._stacks, strict=True):
             running = self.diverged_at[rows] < 0
             if not running.any():
                 continue
-            failed = self._train_stack(rows, packed, state, step, on_rows)
+            failed = self._train_stack(rows, stack, step, on_rows)
+            packed, state, frames = stack
+            frames = gpu.to_host(frames)
             on_host = (
                 CUDA.network.map_network(gpu.to_host, packed),
                 CUDA.sgd.map_state(gpu.to_host, state),
@@ -89,15 +100,14 @@ class CudaOverlapEngine(OverlapEngine):
                     continue
                 own = self._learners[r].views()
                 own["steps"][...] = state.step
+                own["frame"][...] = frames[place]
                 for name, view in _views(*on_host, place).items():
                     own[name][...] = view
                 self._publish(r)
                 if not is_finite(self.nets[r]):
                     self.diverged_at[r] = step
 
-    def _train_stack(
-        self, rows: list[int], packed: Any, state: Any, step: int, on_rows: OnWork
-    ) -> Array:
+    def _train_stack(self, rows: list[int], stack: _Stack, step: int, on_rows: OnWork) -> Array:
         """Returns the row at which each replica diverged, or −1."""
         clock = self.clock
         replicas = [self.replicas[r] for r in rows]
@@ -107,7 +117,7 @@ class CudaOverlapEngine(OverlapEngine):
         feed = Feed("task", [one.task for one in reduced], keys, DOUBLE)
         schedules = StackedSchedules([replica.schedule for replica in replicas])
         trainings = [replica.training for replica in replicas]
-        work = CUDA.overlap.workspace(packed, trainings, schedules.number_of, layout)
+        work = CUDA.overlap.workspace(stack.packed, trainings, schedules.number_of, layout)
         alive = self.diverged_at[rows] < 0
         failed = CUDA.xp.asarray(np.where(alive, -1, 0).astype(np.int64))
         by_memory = launch_rows(len(rows), 2 * (layout.most + layout.given + _PER_ROW))
@@ -121,7 +131,7 @@ class CudaOverlapEngine(OverlapEngine):
             replicas[0].tests.loss.check_labels("task", y)
             factors = schedules.between(clock.step(span.start), clock.step(span.stop))
             CUDA.overlap.sgd_replicas(
-                packed, state, given, spreads, y, span.start, *own_streams(keys[0]), feed.ids,
+                *stack, given, spreads, y, span.start, *own_streams(keys[0]), feed.ids,
                 factors, work, failed,
             )  # fmt: skip
             alive[:] = gpu.to_host(failed) < 0

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.backends import CPU, Backend
+from hermfast._core.gpu import to_host
 from hermfast.key import OWN_SUBSTREAMS, Role, with_role
 from hermfast.learners.loop.fingerprints import digest, task_digest
 from hermfast.learners.network.clock import Clock
 from hermfast.learners.network.engine import BAD_DATA, NetworkEngine, Replica
 from hermfast.learners.network.reduced.layer import numbered_key
 from hermfast.learners.network.reduced.overlap_net import OverlapNet, seen_from
+from hermfast.learners.network.reduced.remainder import frame_outside, whole_weights
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.weights import (
     PARAMETERS,
@@ -39,6 +41,11 @@ class ReducedEngine(NetworkEngine):
     """Its replicas hold stand-ins for the user's networks, which are filled only at the end.
 
     A stand-in knows the directions of its task first, and then those of its tests.
+
+    Beside each stand-in a subclass keeps ``along_start`` up to date: W's overlaps with an
+    orthonormal frame of the start's rows outside those directions. They have no effect on training.
+    They are (width, width), of which columns beyond the frame's rank mean nothing; or (width, 0),
+    where no W will be filled.
     """
 
     backend: Backend = CPU
@@ -57,8 +64,23 @@ class ReducedEngine(NetworkEngine):
             if same not in frames:
                 frames[same] = orthonormal(stacked(*bases))
             self.nets.append(seen_from(replica.net, frames[same]))
+        self._frames: list[Array] = []
+        self.along_start: list[Array] = []
+        for replica, net in zip(replicas, self.nets, strict=True):
+            self._note_start(replica, net._basis)
         pairs = zip(replicas, self.nets, strict=True)
         super().__init__([replica._replace(net=net) for replica, net in pairs], clock, tests)
+
+    def _note_start(self, replica: Replica, basis: Array) -> None:
+        """An OverlapNet needs no frame, since all that it ever knew is among the directions."""
+        if isinstance(replica.net, OverlapNet) or not replica.rates[OF_W]:
+            self._frames.append(np.zeros((0, 0)))
+            self.along_start.append(np.zeros((replica.net.width, 0)))
+            return
+        W = to_host(replica.net.W).astype(float)
+        frame = frame_outside(basis, W)
+        self._frames.append(frame)
+        self.along_start.append(np.pad(dots(W, frame), ((0, 0), (0, len(W) - len(frame)))))
 
     def _reduce(self, replica: Replica, tests: Sequence[str]) -> list[ReducedTask]:
         plan = replica.tests
@@ -97,21 +119,36 @@ class ReducedEngine(NetworkEngine):
         self._write_back()
 
     def _write_back(self) -> None:
-        for user, net, replica in zip(self._users, self.nets, self.replicas, strict=True):
+        for r, (user, net) in enumerate(zip(self._users, self.nets, strict=True)):
             if not is_finite(net):
                 mark_diverged(user)
             elif self.step > self.clock.first_step or isinstance(user, OverlapNet):
                 assign_weights(user, {name: net._weights[name] for name in PARAMETERS[1:]})
-                self._write_layer(user, net, replica)
+                self._write_layer(r)
 
-    def _write_layer(self, user: Any, net: OverlapNet, replica: Replica) -> None:
+    def _write_layer(self, r: int) -> None:
+        user = self._users[r]
+        layer = self.nets[r]._layer
+        replica = self.replicas[r]
         if isinstance(user, OverlapNet):
-            user._take(net._layer)
+            user._take(layer)
         elif replica.rates[OF_W]:
             key = with_role(replica.key, Role.WEIGHTS).substream(_REMAINDER)
-            user.W = net._layer.weights(numbered_key(key, self.step))
+            key = numbered_key(key, self.step)
+            frame = self._frames[r]
+            user.W = whole_weights(layer, frame, self.along_start[r][:, : len(frame)], key)
+
+    def state(self) -> list[dict[str, Any]]:
+        """With the frames, since a run can go on with the networks that it left."""
+        state = super().state()
+        for entries, frame in zip(state, self._frames, strict=True):
+            entries["start frame"] = frame
+        return state
 
     def _load(self, state: list[dict[str, Any]]) -> None:
+        for r, entries in enumerate(state):
+            # Version 0.2 kept no frame, so its runs end with a remainder that is all random.
+            self._frames[r] = entries.get("start frame", self._frames[r][:0])
         self._repack(state)  # which holds no W
 
     def _directions_of(self, task: Task) -> dict[str, Array]:

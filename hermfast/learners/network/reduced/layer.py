@@ -60,16 +60,11 @@ class Layer(NamedTuple):
         basis = orthonormal(stacked(self.basis, rows))
         new = len(basis) - len(self.basis)
         count = self.outside.shape[1]
-        normals = _normals(count, new, key.substream(OWN_SUBSTREAMS))
+        along = normals(count, new, key.substream(OWN_SUBSTREAMS))
         rest = bartlett(count, self.dim - len(basis), key.substream(OWN_SUBSTREAMS + 1))
-        revealed = combined(self.outside, orthonormal(np.hstack([normals, rest])))
+        revealed = combined(self.outside, orthonormal(np.hstack([along, rest])))
         inside = np.hstack([self.inside, revealed[:, :new]])
         return Layer(self.dim, basis, inside, revealed[:, new:])
-
-    def weights(self, key: Key) -> Array:
-        """W, (width, dim), with a uniformly random O."""
-        normals = _normals(self.outside.shape[1], self.dim, key)
-        return combined(self.coordinates(), orthonormal(stacked(self.basis, normals)))
 
 
 def triangular_factor(rows: Array) -> Array:
@@ -103,7 +98,7 @@ def bartlett(count: int, freedom: int, key: Key) -> Array:
     from scipy.special import chdtri
 
     size = min(count, freedom)
-    factor = np.tril(_normals(count, size, key.substream(OWN_SUBSTREAMS)))
+    factor = np.tril(normals(count, size, key.substream(OWN_SUBSTREAMS)))
     words = np.empty(size, np.uint32)
     key.substream(OWN_SUBSTREAMS + 1).fill_words(words)
     squares = chdtri(float(freedom) - np.arange(size), (words + 0.5) / 2**32)
@@ -125,7 +120,7 @@ def numbered_key(key: Key, number: int) -> Key:
     return Key(low | high << 32, key.replica)
 
 
-def _normals(rows: int, columns: int, key: Key) -> Array:
+def normals(rows: int, columns: int, key: Key) -> Array:
     values = np.empty(rows * columns)
     key.fill_normal(values)
     return values.reshape(rows, columns)

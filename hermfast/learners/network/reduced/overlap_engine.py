@@ -27,6 +27,7 @@ from hermfast.learners.network.engine import Replica
 from hermfast.learners.network.reduced.engine import ReducedEngine
 from hermfast.learners.network.reduced.layer import DOUBLE, triangular_factor
 from hermfast.learners.network.reduced.overlap_net import OverlapNet, seen_from
+from hermfast.learners.network.reduced.remainder import nearest_rotation
 from hermfast.learners.network.weights import (
     PARAMETERS,
     assign_weights,
@@ -36,6 +37,7 @@ from hermfast.learners.network.weights import (
 )
 from hermfast.models.base import Task
 from hermfast.models.classification import OneClass
+from hermfast.models.frames import combined
 from hermfast_kernels.cpu import network, overlap
 from hermfast_kernels.cpu.state import State, fresh_state, unpack_moments
 from hermfast_kernels.scalar.bartlett import Layout
@@ -52,9 +54,12 @@ class _Learner(NamedTuple):
     layer: overlap.FirstLayer
 
     @classmethod
-    def at_rest(cls, net: OverlapNet, replica: Replica, layout: Layout) -> "_Learner":
+    def at_rest(
+        cls, net: OverlapNet, along_start: Array, replica: Replica, layout: Layout
+    ) -> "_Learner":
         packed = pack(net, CPU)
-        layer = overlap.first_layer(net._weights["W"], packed, replica.training, layout)
+        frame = nearest_rotation(net._layer.outside, along_start).T
+        layer = overlap.first_layer(net._weights["W"], frame, packed, replica.training, layout)
         packed = packed._replace(W=np.zeros((len(packed.b), 1)))  # the layer stands in for it
         return cls(packed, fresh_state(packed, replica.training), layer)
 
@@ -65,6 +70,7 @@ class _Learner(NamedTuple):
         units = len(self.net.b)
         views = {"columns": self.layer.columns[:, :width], "b": b, "a": a, "c": c}
         views |= {"lengths": self.layer.lengths[:width], "steps": self.state.step}
+        views["frame"] = self.layer.frame()
         for moment in unpack_moments(self.state, self.net, 0):
             views["velocity of columns"] = self.layer.columns[:, units : units + width]
             views |= {
@@ -83,7 +89,8 @@ class OverlapEngine(ReducedEngine):
         self._threads = threads
         layouts = list(map(self._layout, self.replicas, self.nets))
         self._check_room(layouts)
-        self._learners = list(map(_Learner.at_rest, self.nets, self.replicas, layouts))
+        parts = self.nets, self.along_start, self.replicas, layouts
+        self._learners = list(map(_Learner.at_rest, *parts))
 
     def _layout(self, replica: Replica, net: OverlapNet) -> Layout:
         given = self.reduced(replica.task).task.dim
@@ -95,7 +102,7 @@ class OverlapEngine(ReducedEngine):
         most = max(layout.most for layout in layouts)
         batch_size = self.clock.batch_size
         check_memory(
-            f"{len(layouts):,} replicas of width {width:,}", 32 * len(layouts) * most * width
+            f"{len(layouts):,} replicas of width {width:,}", 48 * len(layouts) * most * width
         )
         what = f"batch_size {batch_size:,} at width {width:,}"
         check_memory(what, 8 * batch_size * (most + width + _PADDING))
@@ -109,7 +116,7 @@ class OverlapEngine(ReducedEngine):
     def _repack(self, state: list[dict[str, Any]]) -> None:
         for learner, entries in zip(self._learners, state, strict=True):
             for name, view in learner.views().items():
-                view[...] = entries[name]
+                view[...] = entries.get(name, 0) if name == "frame" else entries[name]
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
         run_jobs([self._train(r, step) for r in self.running()], self._threads, on_rows)
@@ -125,7 +132,7 @@ class OverlapEngine(ReducedEngine):
         normals, words = own_streams(key)
         first = clock.row(self.step)
         last = checked_start(clock.row(step), 0, layout.most)
-        work = overlap.workspace(learner.net, training, layout)
+        work = overlap.workspace(learner.net, training, learner.layer)
         tile = rows_per_tile(replica.net, layout.most, clock.batch_size)
         for span, given, drawn in tiles("task", reduced.task, key, DOUBLE, first, last, tile):
             spreads, y = reduced.decoded(drawn)
@@ -148,6 +155,7 @@ class OverlapEngine(ReducedEngine):
         inside, outside = np.hsplit(views["columns"].T, [len(net._basis)])
         W = np.hstack([inside, triangular_factor(outside)])
         assign_weights(net, {"W": W} | {name: views[name] for name in PARAMETERS[1:]})
+        self.along_start[r] = combined(views["columns"].T, views["frame"])
 
     def test(self, on_work: OnWork) -> Scores:
         scores = Scores.unknown((len(self.replicas),), len(self.tests))
