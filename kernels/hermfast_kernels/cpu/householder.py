@@ -44,14 +44,23 @@ def _reflect(vectors: Vectors, first: int, rows: int, pivot: int, normal: Pointe
     length = math.copysign(math.sqrt(square), normal[0])
     normal[0] += length
     gain = 1 / (length * normal[0])
-    for j in range(0, vectors.size, lanes(own)):
-        panel = _place(vectors, first, j)
-        along = splat(0.0)
+    width = lanes(own)
+    # Two panels at a time, since one's sum would wait for itself. An odd one is its own partner.
+    for j in range(0, vectors.size, 2 * width):
+        left = _place(vectors, first, j)
+        right = _place(vectors, first, min(j + width, vectors.size - width))
+        along_left = splat(0.0)
+        along_right = splat(0.0)
         for c in range(rows):
-            along = along + normal[c] * load(panel, c * stride)
-        along = along * gain
+            along_left = along_left + normal[c] * load(left, c * stride)
+            along_right = along_right + normal[c] * load(right, c * stride)
+        along_left = along_left * gain
+        along_right = along_right * gain
         for c in range(rows):
-            store(panel, c * stride, load(panel, c * stride) - normal[c] * along)
+            new_left = load(left, c * stride) - normal[c] * along_left
+            new_right = load(right, c * stride) - normal[c] * along_right
+            store(left, c * stride, new_left)
+            store(right, c * stride, new_right)
 
 
 @routine
