@@ -96,8 +96,8 @@ def train(
             the dimension. "ode" is its deterministic limit for rates of order 1/dim, without
             momentum; its test losses are expectations. These two take SGD on teachers with white
             inputs, planted models, mixtures of isotropic Gaussians and ``Padded`` tasks. They work
-            in float64, lend callbacks an ``OverlapNet``, and leave W with the right overlaps and a
-            random remainder.
+            in float64, lend callbacks an ``OverlapNet``, and leave W with the right overlaps,
+            those with its own start among them.
         tests: name → task. A replica draws all of them with one key, fixed over time and apart
             from its training data, so their rows are paired. The default is the training task,
             named "test", or "train" if it is a ``Dataset``.
