@@ -55,16 +55,17 @@ def test_a_billion_dimensions():
         np.testing.assert_allclose(gpu.measured[name], cpu.measured[name], rtol=1e-12)
 
 
-def test_a_checkpoint_keeps_the_velocity_and_a_divergence(tmp_path):
+def test_a_checkpoint_keeps_the_velocity_the_start_and_a_divergence(tmp_path):
     options = {"optimizer": hf.SGD(0.5), "lr": [0.05, 1e100], "tests": {}}
     path = tmp_path / "run.npz"
     with pytest.warns(hf.DivergenceWarning, match="replica 1"):
-        cpu, whole, _, resumed = [
-            run("cpu", TEACHER, steps=12, at=[5, 12], **options)[0],
-            run("cuda", TEACHER, steps=12, at=[5, 12], **options)[0],
-            run("cuda", TEACHER, steps=5, at=[5], checkpoint=path, **options)[0],
-            run("cuda", TEACHER, steps=12, at=[12], checkpoint=path, **options)[0],
+        (cpu, _), (whole, whole_nets), _, (resumed, resumed_nets) = [
+            run("cpu", TEACHER, steps=12, at=[9, 12], **options),
+            run("cuda", TEACHER, steps=12, at=[9, 12], **options),
+            run("cuda", TEACHER, steps=9, at=[9], checkpoint=path, **options),
+            run("cuda", TEACHER, steps=12, at=[12], checkpoint=path, **options),
         ]
+    np.testing.assert_array_equal(resumed_nets[0].W.get(), whole_nets[0].W.get())
     assert whole.diverged_at.tolist() == cpu.diverged_at.tolist()
     np.testing.assert_equal(asdict(resumed), asdict(whole))
 

@@ -98,7 +98,7 @@ def test_sgd_on_the_sphere_has_no_races(detector, engine):
 @pytest.mark.parametrize(("batch_size", "steps"), [(1, 9), (5, 3)])
 def test_the_networks_overlap_engine_has_no_races(detector, batch_size, steps):
     task = hf.Padded(hf.Mixture([hf.Gaussian(mean=[k]) for k in range(2)], [0, 1]), 30)
-    nets = [hf.OverlapNet(30, 4, outputs=2, rng=r) for r in range(2)]
+    nets = [hf.TwoLayerNet(30, 4, outputs=2, rng=r) for r in range(2)]
     options = {"optimizer": hf.SGD(0.5, spherical=True), "batch_size": batch_size, "tests": {}}
     hf.train(nets, task, steps=steps, lr=0.1, at=[], engine="overlap", device="cuda", **options)
     assert len(detector.accesses) > 1000

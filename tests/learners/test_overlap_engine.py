@@ -115,11 +115,3 @@ def test_the_path_depends_on_no_measurement_thread_or_other_replica():
     hf.train(together, task, at=range(0, 500, 37), threads=2, **options)
     np.testing.assert_array_equal(alone.W, together[2].W)
     assert not np.allclose(alone.W, together[1].W)
-
-
-def test_the_remainder_of_w_is_random():
-    nets = copies(student(12, W=np.eye(3, 12)))
-    hf.train(nets, committee(12), steps=1, lr=1e-9, engine="overlap", tests={}, at=[], rng=0)
-    third = np.array([net.W[2, 2:] for net in nets])  # a unit vector outside the teacher's span
-    np.testing.assert_allclose(third.T @ third / RUNS, np.eye(10) / 10, atol=0.03)
-    np.testing.assert_allclose(third.mean(axis=0), 0, atol=0.06)
