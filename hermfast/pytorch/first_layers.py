@@ -121,6 +121,11 @@ def _read(path: Path) -> Mapping[Any, Any]:
 
 
 def _read_torch(path: Path) -> Any:
+    if torch.__version__ < "2.10":  # which compares as a version
+        raise ValueError(
+            f"PyTorch {torch.__version__} could run code from {path.name}, even when it reads only "
+            "weights; upgrade to 2.10 or later, or give a .safetensors file"
+        )
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:

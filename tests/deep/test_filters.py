@@ -91,3 +91,10 @@ def test_a_model_that_cannot_be_had(tmp_path, monkeypatch):
 def test_images_that_cannot_be_used(images, message):
     with pytest.raises(ValueError, match=message):
         filter_kurtosis(images)(nn.Conv2d(3, 2, 3))
+
+
+def test_an_old_pytorch_reads_no_pickle(tmp_path, monkeypatch):
+    torch.save(nn.Conv2d(3, 2, 1).state_dict(), tmp_path / "net.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
+    with pytest.raises(ValueError, match=r"could run code.*upgrade to 2\.10"):
+        first_layer(tmp_path / "net.pt")
