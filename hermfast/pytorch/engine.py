@@ -75,7 +75,7 @@ class ModuleEngine(Engine):
         }
 
     def conflict(self, state: dict[str, Any], step: int) -> str:
-        """The call's optimiser and scheduler must be as the run began, or as it stopped.
+        """The numbers of the optimiser, scheduler and layers must be as it began or stopped.
 
         They cannot be part of the run's identity, since training changes them.
         """

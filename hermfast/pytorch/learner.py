@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from hermfast.io.descriptions import Description, describe
+from hermfast.pytorch.holdings import holdings, load, numbers, unchanged
 from hermfast.pytorch.randomness import random_state, set_random_state
 from hermfast.pytorch.states import from_plain, to_plain
 
@@ -27,6 +28,7 @@ class Learner:
         self.dtype = first.real.dtype if first.is_complex() else first.dtype
         closure = inspect.signature(type(optimizer).step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty  # L-BFGS
+        self._masked = self._count_infinite()
 
     def step(self, batch_loss: Callable[[], Tensor]) -> float:
         """One update. Returns the loss before it."""
@@ -56,20 +58,15 @@ class Learner:
 
     @contextmanager
     def observed(self) -> Iterator[nn.Module]:
-        """The module in evaluation mode. Its tensors and the random state are put back after."""
-        tensors = [*self.module.parameters(), *self.module.buffers()]
-        tensors = [tensor for tensor in tensors if not nn.parameter.is_lazy(tensor)]
-        copies = [tensor.detach().clone() for tensor in tensors]
+        """The module in evaluation mode. What it holds and the random state are put back after."""
         generators = random_state(self.device)
         torch.clear_autocast_cache()
         try:
-            with self._keeping_modes():
+            with unchanged(self.module), self._keeping_modes():
                 self.module.eval()
                 yield self.module
         finally:
             set_random_state(generators, self.device)
-            for tensor, copy in zip(tensors, copies, strict=True):
-                tensor.detach().copy_(copy)
 
     @contextmanager
     def _keeping_modes(self) -> Iterator[None]:
@@ -82,20 +79,30 @@ class Learner:
                     layer.train(mode)
 
     def is_finite(self) -> bool:
-        return all(parameter.isfinite().all() for parameter in self.module.parameters())
+        """Apart from infinities that it began with, which may mask classes."""
+        has_nan = any(parameter.isnan().any() for parameter in self.module.parameters())
+        return not has_nan and self._count_infinite() <= self._masked
+
+    def _count_infinite(self) -> int:
+        ready = [each for each in self.module.parameters() if not nn.parameter.is_lazy(each)]
+        return sum(int(parameter.isinf().sum()) for parameter in ready)
 
     def state(self) -> Any:
         states = {name: part.state_dict() for name, part in self._parts().items()}
-        return to_plain(states | {"random": random_state(self.device)})
+        held = holdings(self.module)
+        states["module"] = _without(states["module"], held)
+        return to_plain(states | {"holdings": held, "random": random_state(self.device)})
 
     def restore(self, state: Any) -> None:
         states = from_plain(state)
         # Into the module's own dict, which carries its layers' versions.
         weights = self.module.state_dict()
         weights.update(states["module"])
-        states["module"] = weights
-        for name, part in self._parts().items():
-            part.load_state_dict(states[name])
+        held = states.get("holdings", {})  # version 0.2 kept only the state_dict
+        load(self.module, _without(weights, held), held, self.device)
+        self.optimizer.load_state_dict(states["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(states["scheduler"])
         set_random_state(states["random"], self.device)
 
     def _parts(self) -> dict[str, Any]:
@@ -108,22 +115,38 @@ class Learner:
     def layers(self) -> dict[str, str]:
         """Each layer's class and arguments, by its name, without the addresses of objects."""
         return {
-            name: re.sub(r" at 0x\w+", "", f"{type(layer).__name__}({layer.extra_repr()})")
+            name: re.sub(r" at 0x\w+", "", f"{type(layer).__name__}({_arguments(layer)})")
             for name, layer in self.module.named_modules()
         }
 
     def hyperparameters(self) -> dict[str, Any]:
-        """As they stand, since a scheduler changes them."""
+        """As they stand, since a scheduler changes them, and a layer may change its own."""
         groups = [
             describe({name: value for name, value in group.items() if name != "params"})
             for group in self.optimizer.param_groups
         ]
         schedule = {} if self.scheduler is None else describe(self.scheduler.state_dict())
-        # Each is its own default, so that a key which a later PyTorch adds refuses no checkpoint.
-        return {
+        own = describe(numbers(self.module))
+        # Each is its own default, so that a key which a later version adds refuses no checkpoint.
+        parts = {
             "optimizer": [Description(group, defaults=group) for group in groups],
             "scheduler": Description(schedule, defaults=schedule),
+            "module": Description(own, defaults=own),
         }
+        return Description(parts, defaults=parts)
+
+
+def _without(state: dict[str, Any], names: dict[str, Any]) -> dict[str, Any]:
+    """In place, which keeps the versions that a module's state_dict carries."""
+    for name in names:
+        state.pop(name, None)
+    return state
+
+
+def _arguments(layer: nn.Module) -> str:
+    """None for the observers of quantisation, which show what they have seen so far."""
+    is_observer = type(layer).__module__.startswith("torch.ao.quantization.")
+    return "" if is_observer else layer.extra_repr()
 
 
 def _check_parts(module: Any, optimizer: Any, scheduler: Any) -> None:

@@ -7,9 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from hermfast._core.checks import one_of
-from hermfast._core.losses import LOSSES, checked_loss
+from hermfast._core.losses import LOSSES, UnfitError, checked_loss
+from hermfast.learners.loop.scores import mistakes
+from hermfast.models.classes import classes_among
 from hermfast.pytorch.engine import on_host
 from hermfast_kernels.types import Array
 
@@ -25,6 +28,26 @@ _OF_SEVERAL_OUTPUTS: dict[str, RowLosses] = {
     "squared": lambda f, y: ((f - functional.one_hot(y, f.shape[1])) ** 2).sum(dim=1),
     "cross-entropy": lambda f, y: functional.cross_entropy(f, y, reduction="none"),
 }
+
+
+class _BinaryCrossEntropy(TorchFunctionMode):
+    """Sees whether a user's loss takes one of logits, however it is wrapped or weighted."""
+
+    wrong: Tensor | None = None  # for each logit, whether its sign misses its target
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        of_logits = func is functional.binary_cross_entropy_with_logits
+        if of_logits or func is functional.binary_cross_entropy:
+            f, targets = args[:2]
+            if len(unfit := targets[(targets < 0) | (targets > 1)]):
+                raise UnfitError(
+                    f"a binary cross-entropy needs labels from 0 to 1, but got {unfit[0]:g}; for "
+                    'labels ±1 use loss="logistic", or number the classes 0 and 1, as in '
+                    "Mixture([negative, positive], [0, 1])"
+                )
+            if of_logits:
+                self.wrong = (f > 0) != (targets > 0.5)
+        return func(*args, **kwargs or {})
 
 
 class ModuleLoss:
@@ -53,12 +76,18 @@ class ModuleLoss:
         dtype = None if self.named.outputs is None else torch.int64
         return torch.tensor(y, dtype=dtype, device=self._device)
 
-    @np.errstate(all="ignore")  # a diverging module overflows
+    def check_labels(self, owner: str, y: Array) -> None:
+        self.named.check_labels(owner, y)
+        if self.is_own and self.named.outputs is None:
+            with _BinaryCrossEntropy():
+                self.probe(y)
+
     def values(self, f: Array, y: Array) -> Array:
         """Each test row's loss, in float64."""
-        if not self.is_own:
-            return self.named.values(f, y)
-        losses = self.of_rows(torch.tensor(f, device=self._device), self.labels(y))
+        if self.is_own:
+            losses = self.of_rows(torch.tensor(f, device=self._device), self.labels(y))
+        else:  # on the host, since not every device has float64
+            losses = self.of_rows(torch.tensor(f).double(), self.labels(y).cpu())
         if not isinstance(losses, Tensor) or losses.shape != y.shape:
             got = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else repr(losses)
             raise ValueError(
@@ -66,6 +95,32 @@ class ModuleLoss:
                 f"got {got} for {len(y)} rows"
             )
         return on_host(losses).astype(np.float64)
+
+    def error(self, pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None) -> float:
+        """Of one test, from (f, y) on each of its pieces."""
+        wrong = mistakes(pieces, classes)
+        if self.is_own and self.named.outputs is None:
+            labels = np.concatenate([y for _, y in pieces])
+            known = classes_among(labels) if classes is None else np.array(classes, labels.dtype)
+            pairs = zip(pieces, wrong, strict=True)
+            wrong = [self._own_mistakes(f, y, known, plain) for (f, y), plain in pairs]
+        return float(np.mean([rows.mean() for rows in wrong]))
+
+    def _own_mistakes(self, f: Array, y: Array, classes: Array | None, plain: Array) -> Array:
+        """Only the loss knows what f stands for: it is wrong if it suits the next class better.
+
+        ``plain`` takes f for an estimate of the label, and settles what the loss leaves open.
+        """
+        with _BinaryCrossEntropy() as seen:
+            own = self.values(f, y)
+        if seen.wrong is not None and seen.wrong.numel() == len(y):
+            return seen.wrong.cpu().numpy().reshape(-1)
+        if classes is None or len(classes) < 2:
+            return plain
+        neighbours = np.pad(classes, 1, mode="reflect")
+        place = np.searchsorted(classes, y)
+        rival = np.minimum(self.values(f, neighbours[place]), self.values(f, neighbours[place + 2]))
+        return np.where(rival == own, plain, rival < own)
 
     def probe(self, y: Array) -> Array:
         """Its values at fixed outputs between 0 and 1, by which a checkpoint knows it."""

@@ -1,13 +1,17 @@
-"""PyTorch's global generators, from which initial weights and dropout draw."""
+"""The generators from which initial weights, dropout and a user's layers draw."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hermfast.key import Key, Rng, Role, with_role
+
+GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
+_GLOBAL = {"cpu": torch.default_generator, "numpy": np.random, "python": random}
 
 
 @contextmanager
@@ -30,15 +34,32 @@ def seeded(rng: Rng) -> Iterator[None]:
         yield
 
 
-def random_state(device: torch.device) -> dict[str, Tensor]:
-    """Of the host's generator, and of the device's if it has its own."""
-    state = {"cpu": torch.get_rng_state()}
+def random_state(device: torch.device) -> dict[str, Any]:
+    """Of the host's global generators, and of the device's if it has its own."""
+    state = {name: generator_state(generator) for name, generator in _GLOBAL.items()}
     if device.type != "cpu":
         state[device.type] = getattr(torch, device.type).get_rng_state(device)
     return state
 
 
-def set_random_state(state: dict[str, Tensor], device: torch.device) -> None:
-    torch.set_rng_state(state["cpu"])
+def set_random_state(state: dict[str, Any], device: torch.device) -> None:
+    for name in _GLOBAL.keys() & state:  # version 0.2 kept only PyTorch's
+        set_generator_state(_GLOBAL[name], state[name])
     if device.type != "cpu":
         getattr(torch, device.type).set_rng_state(state[device.type], device)
+
+
+def generator_state(generator: Any) -> Any:
+    """Of one of ``GENERATORS``, or of a module that stands for one."""
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+
+
+def set_generator_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    elif hasattr(generator, "setstate"):
+        generator.setstate(state)
+    else:
+        generator.set_state(state)

@@ -15,7 +15,7 @@ from hermfast.key import Key, Role, with_role
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.fingerprints import described_tasks, task_digest
-from hermfast.learners.loop.scores import Scores, errors_of, plan_tests, summarised
+from hermfast.learners.loop.scores import Scores, plan_tests, summarised
 from hermfast.learners.loop.tasks import some_labels
 from hermfast.models.base import Task
 from hermfast.pytorch.engine import TEST_ROWS, ModuleEngine, on_host
@@ -50,11 +50,12 @@ class TaskEngine(ModuleEngine):
         self.tests = list(tests)
         self.test_work = sum(rows for _, rows in self._plan.pieces)
         check_memory(f"test_size {test_size:,}", 32 * self.test_work * (outputs or 1))
-        labels = self._checked_labels("task", task)
-        for name, test in tests.items():
-            self._checked_labels(f"tests[{name!r}]", test)
+        with learner.observed():  # since a user's loss may draw random numbers, or use the module
+            labels = self._checked_labels("task", task)
+            for name, test in tests.items():
+                self._checked_labels(f"tests[{name!r}]", test)
         with learner.observed():
-            self._loss_digest = self.loss.probe(np.resize(labels, _PROBE_ROWS).astype(self._dtype))
+            self._loss_digest = self.loss.probe(np.resize(labels, _PROBE_ROWS))
 
     def _count_outputs(self) -> int | None:
         """By a trial on a few rows. None stands for one."""
@@ -81,7 +82,8 @@ class TaskEngine(ModuleEngine):
 
     def _checked_labels(self, owner: str, task: Task) -> Array:
         labels = some_labels(task, self.key, self._dtype, CPU)
-        self.loss.named.check_labels(owner, labels)
+        labels = labels.astype(self._dtype)
+        self.loss.check_labels(owner, labels)
         return labels
 
     def _tiles(
@@ -112,7 +114,9 @@ class TaskEngine(ModuleEngine):
     def scores(self, on_work: OnWork) -> Scores:
         outputs = [self._predict(task, rows, on_work) for task, rows in self._plan.pieces]
         losses = [self.loss.values(f, y) for f, y in outputs]
-        return summarised(self._plan.tests, losses, errors_of(self._plan, outputs))
+        tests = zip(self._plan.tests, self._plan.classes, strict=True)
+        errors = [self.loss.error([outputs[p] for p in test], classes) for test, classes in tests]
+        return summarised(self._plan.tests, losses, list(np.array(errors)))
 
     def _predict(self, task: Task, rows: int, on_work: OnWork) -> tuple[Array, Array]:
         outputs = []

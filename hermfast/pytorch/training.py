@@ -57,15 +57,17 @@ def train(
             the class numbers 0 to C − 1.
         optimizer, scheduler: PyTorch's, built on this module.
         loss: a name that ``hermfast.train`` takes, or a function of the tensors (f, y) that gives
-            each row's loss, such as ``nn.CrossEntropyLoss(reduction="none")``.
+            each row's loss, such as ``nn.CrossEntropyLoss(reduction="none")``. With one output
+            it also decides the errors: logits are cut at 0, and otherwise a row is wrong if a
+            neighbouring class would have a lower loss.
         rng: the data's randomness. Dropout draws from PyTorch's generator; see ``seeded``.
         input_shape: a row's shape as the module takes it, such as (1, 28, 28).
         callback: ``callback(module, step, 0)``, or several, called at each measurement. A mapping
             of numbers, arrays or tensors that it returns goes to ``Result.measured``. Tests and
-            callbacks see the module in evaluation mode, and leave its parameters, its buffers and
-            PyTorch's generator as they were, so ``at`` has no effect on the training.
+            callbacks see the module in evaluation mode, and leave it and the generators of
+            PyTorch, NumPy and Python as they were, so ``at`` has no effect on the training.
         checkpoint: a path or a ``Checkpoint``. It keeps the module, the optimiser, the scheduler
-            and PyTorch's generator, without pickles.
+            and those generators, without pickles.
         threads: PyTorch's number of threads during the call, which can change the rounding.
 
     If the loss or a weight stops being finite, it warns and stops, and the curves hold NaN.

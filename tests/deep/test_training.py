@@ -1,4 +1,5 @@
 import copy
+import random
 import signal
 import subprocess
 import sys
@@ -110,6 +111,141 @@ def test_a_loss_of_the_users():
     np.testing.assert_allclose(own.loss["test"], named.loss["test"], 1e-6)
 
 
+def two_classes(*labels):
+    return hf.Mixture([hf.Gaussian(mean=[shift] * 6) for shift in (-0.2, 0.2)], labels)
+
+
+def weighted_logits(f, y):
+    weight = torch.tensor(3.0)
+    return functional.binary_cross_entropy_with_logits(
+        f, (y + 1) / 2, pos_weight=weight, reduction="none"
+    )
+
+
+@pytest.mark.parametrize(
+    ("loss", "labels", "cut"),
+    [
+        (nn.BCEWithLogitsLoss(reduction="none"), (0, 1), 0),
+        (weighted_logits, (-1, 1), 0),
+        (lambda f, y: functional.softplus(f) - y * f, (0, 1), 0),
+        (lambda f, y: functional.binary_cross_entropy(f.sigmoid(), y, reduction="none"), (0, 1), 0),
+        (nn.L1Loss(reduction="none"), (0, 1), 0.5),
+        (lambda f, y: (f - y).abs().clamp(max=0.3), (0, 1), 0.5),
+        (lambda f, y: (f.exp() - y) ** 2, (1, 3), np.log(2)),
+    ],
+)
+def test_the_loss_says_where_one_output_is_cut(loss, labels, cut):
+    task = two_classes(*labels)
+    x, y = task.sample(400, rng=9)
+    given = parts()
+    result = run(task, given, loss=loss, tests={"held": hf.Dataset(x, y)}, at=[30])
+    f = given["module"].eval()(torch.tensor(x)).detach().numpy()[:, 0]
+    right, other = (np.mean((f > border) != (y == labels[1])) for border in (cut, 0.5 - cut))
+    assert result.error["held"][0, 0] == right != other
+
+
+@pytest.mark.parametrize("mask", ["buffer", "parameter"])
+def test_minus_infinity_masks_a_class(mask):
+    class Masked(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + self.mask
+
+    module = Masked(6, 4)
+    hold = nn.Buffer if mask == "buffer" else nn.Parameter
+    module.mask = hold(torch.tensor([0, 0, 0, -np.inf]))
+    x, y = THREE.sample(50, rng=9)
+    given = {"module": module, "optimizer": torch.optim.SGD(module.parameters(), 0.1)}
+    result = run(THREE, given, loss="cross-entropy", tests={"held": hf.Dataset(x, y)}, at=[30])
+    expected = functional.cross_entropy(module(torch.tensor(x)), torch.tensor(y).long())
+    assert result.loss["held"][0, 0] == pytest.approx(expected.item())
+
+
+class Noisy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.own = np.random.default_rng(0)
+        self.legacy = np.random.RandomState(0)
+        self.python = random.Random(0)
+        self.torch = torch.Generator().manual_seed(0)
+
+    def forward(self, x):
+        sources = np.random, random, self.own, self.legacy, self.python
+        return x + sum(source.random() for source in sources) + torch.rand(1, generator=self.torch)
+
+
+class Remembering(nn.Module):
+    """In each way that a state_dict misses, or cannot load."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("in_place", torch.zeros(8), persistent=False)
+        self.register_buffer("rebound", torch.zeros(8), persistent=False)
+        self.register_buffer("growing", torch.zeros(0))
+        self.register_buffer("expanded", torch.ones(1).expand(8))
+        self.calls = 0
+        self.array = np.zeros(1)
+        self.pair = None
+        self.sizes = []
+
+    def get_extra_state(self):
+        return self.sizes
+
+    def set_extra_state(self, state):
+        self.sizes = state
+
+    def forward(self, x):
+        mean = x.detach().mean(0)
+        self.in_place += mean
+        self.rebound = self.rebound + mean
+        self.growing = torch.cat([self.growing, mean[:1]])
+        self.sizes.append(len(x))
+        self.calls += len(self.sizes) % 2
+        self.array += 1
+        self.pair = self.pair or (mean, 2)
+        self.late = getattr(self, "late", 0) + mean
+        past = self.in_place + self.rebound + self.growing.sum() + self.pair[0] + self.late
+        return x * self.expanded + (past + self.calls + self.array.item()) / 100
+
+
+def quantised(module):
+    quantization = pytest.importorskip("torch.ao.quantization")
+    module = quantization.QuantWrapper(module)
+    module.qconfig = quantization.get_default_qat_qconfig("x86")
+    return quantization.prepare_qat(module)
+
+
+UNUSUAL = {
+    "random": lambda: nn.Sequential(nn.Linear(6, 8), Noisy(), nn.Linear(8, 1)),
+    "stateful": lambda: nn.Sequential(nn.Linear(6, 8), Remembering(), nn.Linear(8, 1)),
+    "sharing": lambda: nn.utils.spectral_norm(nn.Linear(6, 1)),  # only until its first step
+    "scripted": lambda: torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 1))),
+    "quantised": lambda: quantised(nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 1))),
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL)
+@pytest.mark.filterwarnings("ignore:.*(deprecated|reduce_range)")
+def test_neither_measuring_nor_resuming_changes_a_bit(task, tmp_path, kind):
+    def fresh(seed=0):
+        torch.manual_seed(0)
+        module = UNUSUAL[kind]()
+        np.random.seed(seed)  # noqa: NPY002
+        random.seed(seed)
+        sgd = torch.optim.SGD(module.parameters(), 0.01)
+        return {"module": module, "optimizer": sgd, "scheduler": lr_scheduler.StepLR(sgd, 9)}
+
+    plain = fresh()
+    plain_loop(*plain.values(), *task.sample(240, rng=3), lambda f, y: ((f[:, 0] - y) ** 2).mean())
+    measured = fresh()
+    run(task, measured)
+    assert_same_weights(measured["module"], plain["module"])
+    run(task, fresh(), steps=12, checkpoint=tmp_path / "run.npz")
+    resumed = fresh(seed=1)
+    for steps in (17, 30):  # new objects, and then the same ones
+        run(task, resumed, steps=steps, checkpoint=tmp_path / "run.npz")
+    assert_same_weights(resumed["module"], plain["module"])
+
+
 def test_an_optimiser_that_needs_a_closure():
     module = nn.Linear(6, 1)
     optimizer = torch.optim.LBFGS(module.parameters())
@@ -195,7 +331,9 @@ def test_a_killed_run_ends_with_the_same_weights(tmp_path, pytestconfig):
 
 def test_a_checkpoint_refuses_another_run(task, tmp_path):
     def given(**changes):
-        return parts(scheduler="milestones", **changes)
+        made = parts(scheduler="milestones", **changes)
+        made["module"][2].gain = 1
+        return made
 
     options = {"steps": 12, "checkpoint": tmp_path / "run.npz"}
     run(task, given(), **options)
@@ -205,7 +343,10 @@ def test_a_checkpoint_refuses_another_run(task, tmp_path):
     other_weights["module"][0].weight.data += 0.1
     other_schedule = given()
     other_schedule["scheduler"].gamma = 0.5
+    other_number = given()
+    other_number["module"][2].gain = 2
     for other, reason in (
+        (other_number, "module.2.gain was 1, and is now 2"),
         (given(lr=0.02), "lr was 0.01, and is now 0.02"),
         (other_layer, "Dropout"),
         (other_weights, "other initial weights"),
@@ -223,6 +364,7 @@ def test_a_checkpoint_refuses_another_run(task, tmp_path):
         (1, {"loss": "cross-entropy"}, "does not fit a module with one output"),
         (3, {"loss": "hinge"}, "with 3 outputs"),
         (2, {"loss": "cross-entropy"}, "has the label -1"),
+        (1, {"loss": nn.BCEWithLogitsLoss(reduction="none")}, "labels from 0 to 1, but got -1"),
         (1, {"loss": "mse"}, "unknown loss"),
         (1, {"loss": nn.MSELoss()}, 'reduction="none"'),
         (1, {"optimizer": hf.Key(0)}, "one of PyTorch's"),
