@@ -1,11 +1,12 @@
 """The seam between data and learners: a source fills tiles from (key, first row)."""
 
+import copy
 import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -60,6 +61,14 @@ class Immutable:
         if not name.startswith("_") and (name in self.__dict__ or hasattr(type(self), name)):
             raise AttributeError(f"a source's {name} cannot be changed; build a new one")
         super().__setattr__(name, value)
+
+    def _with(self, **attributes: Any) -> Self:
+        """A copy with other attributes, from which no table was built; or itself, if none differs."""
+        if all(getattr(self, name) is value for name, value in attributes.items()):
+            return self
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
@@ -283,6 +292,10 @@ class Task(Source):
         _check_range(self, start, x=x, y=y)
         return x, y
 
+    def _in_batches(self, size: int) -> "Task":
+        """This task, for a learner that reads ``size`` rows a step."""
+        return self
+
     def _strata(self, size: int) -> list[tuple["Task", int]]:
         """The equally weighted pieces of a test set, each with its number of rows."""
         return [(self, size)]
@@ -354,6 +367,10 @@ def directions_of(source: Any, given: Any = None) -> dict[str, Array]:
         rows = np.atleast_2d(parameter("directions", named, (1, 2), "(dim,) or (count, dim)"))
         named = dict(enumerate(rows))
     return {str(k): unit_vector(f"directions[{k!r}]", v, source.dim) for k, v in named.items()}
+
+
+def in_batches(task: Task, size: int) -> Task:
+    return task._in_batches(size) if isinstance(task, Task) else task
 
 
 def strata(task: Task, size: int) -> list[tuple[Task, int]]:

@@ -1,6 +1,5 @@
 """Fixed data as a stream."""
 
-import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -91,9 +90,8 @@ class Dataset(Immutable, Task):
         return backend.kernel_input(self.x, dtype), backend.kernel_input(self.y, self.y.dtype)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
-        in_order = copy.copy(self)  # so that two data sets of one length are paired row by row
-        vars(in_order)["shuffle"] = False
-        return [(in_order, len(self))]
+        # In order, so that two data sets of one length are paired row by row.
+        return [(self._with(shuffle=False), len(self))]
 
     def _class_labels(self) -> Array | None:
         return self._labels_found

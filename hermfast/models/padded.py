@@ -21,6 +21,7 @@ from hermfast.models.base import (
     class_names,
     directions_of,
     fill_in_place,
+    in_batches,
     strata,
 )
 from hermfast.models.capabilities import Capability, has
@@ -94,6 +95,9 @@ class Padded(Immutable, Task):
         if not hasattr(self.task, method):
             raise NotImplementedError(f"a {type(self.task).__name__} has no {method}")
         return Padded(getattr(self.task, method)(**arguments), self.dim, variance=self.variance)
+
+    def _in_batches(self, size: int) -> Task:
+        return self._with(task=in_batches(self.task, size))
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, sum(rows for _, rows in strata(self.task, size)))]

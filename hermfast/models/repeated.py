@@ -20,6 +20,7 @@ from hermfast.models.base import (
     class_names,
     directions_of,
     fill_in_place,
+    in_batches,
     strata,
 )
 from hermfast.models.capabilities import Capability
@@ -32,7 +33,8 @@ from hermfast_kernels.types import Array
 class Repeated(Immutable, Task):
     """A task's rows, with each batch of ``batch_size`` given ``times`` in a row.
 
-    Train with the same ``batch_size``. As a test set it is the task itself, without repeats.
+    ``batch_size`` is by default that of the learner, and 1 in ``sample``. As a test set it is the
+    task itself, without repeats.
 
     >>> import hermfast as hf
     >>> data = hf.Dataset(np.arange(4)[:, None], np.arange(4), shuffle=False)
@@ -42,11 +44,13 @@ class Repeated(Immutable, Task):
 
     _capabilities = Capability.KNOWN_LABELS  # if its task has it
 
-    def __init__(self, task: Task, *, times: int, batch_size: int = 1) -> None:
+    def __init__(self, task: Task, *, times: int, batch_size: int | None = None) -> None:
         self.task = checked_task("task", task)
         self.dim = task.dim
         self.times = integer("times", times, 1, MAX_REPEATS)
-        self.batch_size = integer("batch_size", batch_size, 1, MAX_REPEATS)
+        self.batch_size = (
+            None if batch_size is None else integer("batch_size", batch_size, 1, MAX_REPEATS)
+        )
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
@@ -55,7 +59,7 @@ class Repeated(Immutable, Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
         backend = backend_of(x)
-        size = self.batch_size
+        size = self.batch_size or 1
         start = checked_start(start, len(x), 1)
         rows = np.arange(start, start + len(x))
         rows = rows // (size * self.times) * size + rows % size
@@ -70,6 +74,10 @@ class Repeated(Immutable, Task):
             )
         x[:] = inputs[backend.xp.asarray(order)]
         y[:] = labels[backend.xp.asarray(order)]
+
+    def _in_batches(self, size: int) -> Task:
+        own_size = self.batch_size or integer("batch_size", size, 1, MAX_REPEATS)
+        return self._with(task=in_batches(self.task, size), batch_size=own_size)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return strata(self.task, size)

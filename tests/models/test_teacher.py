@@ -58,3 +58,31 @@ def test_a_repeated_task_is_tested_without_repeats():
 def test_bad_input(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+@pytest.mark.parametrize("wrap", [lambda task: task, lambda task: hf.Padded(task, 9)])
+def test_the_batch_that_is_repeated_is_by_default_the_learners(wrap):
+    net = hf.TwoLayerNet(9, 4, dtype=float, rng=0)
+    expected = net.copy()
+    task = wrap(hf.Repeated(TEACHER, times=3))
+    result = hf.train(net, task, steps=6, batch_size=5, lr=0.01, tests={}, rng=0)
+    x, y = TEACHER.sample(10, rng=result.key, dtype=float)
+    for first in (0, 0, 0, 5, 5, 5):
+        expected.partial_fit(x[first : first + 5], y[first : first + 5], lr=0.01, batch_size=5)
+    np.testing.assert_allclose(net.W, expected.W, rtol=1e-12)
+
+
+def test_a_checkpoint_of_single_repeated_rows_does_not_go_on_in_batches(tmp_path):
+    def train(task, batch_size):
+        options = {"lr": 0.01, "test_size": 9, "checkpoint": tmp_path / f"{batch_size}.npz"}
+        hf.train(
+            hf.TwoLayerNet(9, 4, rng=0), task, steps=6, batch_size=batch_size, rng=0, **options
+        )
+
+    for batch_size in (1, 5):
+        train(hf.Repeated(TEACHER, times=3, batch_size=1), batch_size)
+    hf.save(tmp_path / "task.npz", hf.Repeated(TEACHER, times=3))
+    by_default = hf.load(tmp_path / "task.npz")
+    train(by_default, 1)
+    with pytest.raises(ValueError, match="batch_size was 1, and is now 5"):
+        train(by_default, 5)

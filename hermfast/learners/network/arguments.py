@@ -8,7 +8,7 @@ from hermfast._core.checks import agreed_size, as_list, per_replica
 from hermfast.learners.loop.tasks import is_training_set, some_labels
 from hermfast.learners.network.engine import Replica
 from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.models.base import Task, checked_task, class_names
+from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.classes import Classes, check_same_classes
 from hermfast.models.padded import unpadded
 
@@ -57,8 +57,11 @@ def checked_networks(nets: Any) -> list[TwoLayerNet]:
     return networks
 
 
-def checked_tasks(name: str, value: Any, networks: list[TwoLayerNet]) -> list[Task]:
+def checked_tasks(
+    name: str, value: Any, networks: list[TwoLayerNet], batch_size: int
+) -> list[Task]:
     tasks = [checked_task(name, task) for task in per_replica(name, value, len(networks))]
     for task, net in zip(tasks, networks, strict=True):
         agreed_size("the dimension", {name: task.dim, "nets": net.dim})
-    return tasks
+    batched = {id(task): in_batches(task, batch_size) for task in tasks}  # replicas go on sharing
+    return [batched[id(task)] for task in tasks]

@@ -145,9 +145,12 @@ def train(
     last_step = clock.first_step + integer("steps", steps, 0, MAX_STEPS)
     integer("steps × batch_size", clock.row(last_step), 0, MAX_STEPS)
     times = times_after(after, at, clock.first_step, last_step)
-    tasks = checked_tasks("task", task, networks)
+    tasks = checked_tasks("task", task, networks, batch_size)
     tests = named_tests(tests, tasks)
-    test_tasks = [checked_tasks(f"tests[{name!r}]", test, networks) for name, test in tests.items()]
+    test_tasks = [
+        checked_tasks(f"tests[{name!r}]", test, networks, batch_size)
+        for name, test in tests.items()
+    ]
     lrs = per_replica("lr", lr, count)
     optimizers = list(map(checked_optimizer, per_replica("optimizer", optimizer, count)))
     schedules = list(map(Scheduling, per_replica("schedule", schedule, count)))

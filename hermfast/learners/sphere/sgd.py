@@ -21,7 +21,7 @@ from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.network.variants import labels_from_settings
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.models.base import Model, Task, checked_task
+from hermfast.models.base import Model, Task, checked_task, in_batches
 from hermfast.models.classification import Unlabelled
 from hermfast.models.dataset import Dataset
 from hermfast.result import Result
@@ -94,6 +94,7 @@ def spherical_sgd(
         rows = inputs(source)
         source = Dataset(rows, np.full(len(rows), -1, np.float32))
     task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
+    task = in_batches(task, 1)
     space = Space.of(source, engine, directions)
     objective = Objective(contrast)
     steps = integer("steps", steps, 0, MAX_SPHERE_STEPS)
