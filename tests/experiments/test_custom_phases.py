@@ -228,3 +228,9 @@ def test_a_mistake_names_its_key_before_any_training(change):
     with pytest.raises(ValueError, match=MISTAKES[change]):
         parsed(PHASES, *SHORT, change).run(Context(checkpoints=Path()))
     assert [path.name for path in Path().iterdir()] == ["mine.toml"]
+
+
+def test_a_schedule_that_ends_before_a_later_phase_is_refused_before_the_first(monkeypatch):
+    monkeypatch.setattr(training, "_train_group", lambda *_: pytest.fail("it began to train"))
+    with pytest.raises(ValueError, match=r"phases\.0.*every rate 0 from step 40 to 70"):
+        outcome(PHASES, *SHORT, "learner.schedule={type='cosine', steps=40}")

@@ -118,3 +118,34 @@ def test_refusals(options, message):
     options = {"nets": net, "after": first_phase(net)} | options
     with pytest.raises((ValueError, TypeError), match=message):
         hf.train(task=SECOND, steps=50, lr=0.1, **options)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        hf.schedules.cosine(37),
+        {"W": hf.schedules.piecewise([37, 10_037], [1, 0, 1])},
+        lambda t: t < 37,
+    ],
+)
+def test_a_phase_whose_schedule_has_ended_is_refused(schedule):
+    net = network()
+    result = first_phase(net)
+    before = net.W.copy()
+    with pytest.raises(ValueError, match=r"every rate 0.*cosine\(10037, start=37\)"):
+        hf.train(net, FIRST, steps=10_000, lr={"W": 0.1}, schedule=schedule, after=result)
+    np.testing.assert_array_equal(net.W, before)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        hf.schedules.piecewise([5, 6], [0, 1, 0]),
+        lambda t: t == 5,
+        {"a": lambda t: 0 * t},
+    ],
+)
+def test_one_step_or_one_parameter_is_enough_for_a_phase(schedule):
+    net = network()
+    hf.train(net, FIRST, steps=1000, lr=0.1, schedule=schedule, tests={}, rng=0)
+    assert (network().W != net.W).any()

@@ -22,7 +22,9 @@ from hermfast.experiments.runs.context import Context
 from hermfast.io.descriptions import defaults_of
 from hermfast.key import Key
 from hermfast.learners.loop.schedule import measuring_steps
+from hermfast.learners.network.learning_rates import rates
 from hermfast.learners.network.phases import clock_after, with_fitting_step
+from hermfast.learners.network.scheduling import Scheduling
 from hermfast.learners.network.training import train
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.weights import assign_weights, is_finite
@@ -121,6 +123,8 @@ def _rehearse(stages: list[_Stage]) -> None:
                 stage.phase.readout.rows(run)  # which checks them
             with at_key("learner"):
                 execute(_plan([trial]), Context(progress=False, threads=1))
+                schedule = Scheduling(stage.arguments["schedule"])
+                schedule.check_trains(rates(net, stage.arguments["lr"]), stage.phase.steps)
 
 
 def _train_group(group: list[list[_Stage]], number: int, context: Context) -> Result:

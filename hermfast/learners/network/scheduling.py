@@ -1,6 +1,6 @@
 """From the ``schedule`` argument to factors on each parameter's rate."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,14 +8,17 @@ from numpy.typing import ArrayLike
 
 from hermfast._core.checks import one_of, real_array
 from hermfast._core.losses import UnfitError
+from hermfast._core.tiles import spans
 from hermfast.learners.network.weights import PARAMETERS
-from hermfast.schedules import Schedule
-from hermfast_kernels.types import Array
+from hermfast.schedules import Schedule, jumps_of
+from hermfast_kernels.types import Array, Rates
 
 Factors: TypeAlias = Callable[[Array], ArrayLike]
 ScheduleLike: TypeAlias = Factors | Mapping[str, Factors] | None
 
 _PROBES = 64
+_MAX_SEARCHED = 1 << 24  # steps of a user's function, in which to look for a factor above 0
+_SEARCHED_AT_ONCE = 1 << 16
 
 
 class Scheduling:
@@ -73,6 +76,30 @@ class Scheduling:
         gaps = max(count - 1, 1)
         steps = [first + (last - 1 - first) * i // gaps for i in range(count)]
         return self.factors(np.array(steps, np.int64))
+
+    def check_trains(self, rates: Rates, steps: range) -> None:
+        """Refuse a phase in which it turns every rate to 0, as one that ended before does."""
+        trained = np.array(rates) > 0
+        if not (self and steps and trained.any()):
+            return
+        if self.probed(steps.start, steps.stop)[:, trained].any():
+            return
+        functions = self._functions.values()
+        if all(isinstance(function, Schedule) for function in functions):
+            jumps = [t for function in functions for t in jumps_of(function) if t in steps]
+            searched: Iterable[Array] = [np.array(jumps, np.int64)]
+        elif len(steps) <= _MAX_SEARCHED:
+            pieces = spans(steps.start, steps.stop, _SEARCHED_AT_ONCE)
+            searched = (np.arange(piece.start, piece.stop) for piece in pieces)
+        else:
+            return
+        if not any(self.factors(piece)[:, trained].any() for piece in searched):
+            raise ValueError(
+                f"the schedule makes every rate 0 from step {steps.start} to {steps.stop}, so "
+                "nothing would be trained. A schedule counts from the start of the first phase: "
+                f"to fall over this one, use cosine({steps.stop}, start={steps.start}); "
+                "to train nothing, use lr=0"
+            )
 
 
 class StackedSchedules:

@@ -163,6 +163,7 @@ def train(
         named_loss = checked_loss(loss, net.outputs)
         plan = plan_tests([test[r] for test in test_tasks], test_size, tasks[r], named_loss)
         training = training_of(net, named_loss, optimizers[r], rates(net, lrs[r]), batch_size)
+        schedules[r].check_trains(training.rates, range(clock.first_step, last_step))
         own_key = key.for_replica(ids[r])
         replicas.append(
             Replica(net, tasks[r], own_key, plan, optimizers[r], schedules[r], training)
