@@ -2,9 +2,8 @@
 
 import copy
 import math
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -30,13 +29,11 @@ from hermfast.cumulants.series import MAX_ORDER
 from hermfast.io.registry import DECLARED
 from hermfast.io.reprs import described_repr
 from hermfast.key import Key, Rng, seekable_key
-from hermfast.models.capabilities import Capability, claimant_of, has
+from hermfast.models.capabilities import Capability, has
 from hermfast.models.classes import Classes
 from hermfast.models.densities import Density, NoDensityError
 from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast_kernels.types import Array
-
-_PROBE_ROWS = 16
 
 
 class Source(ABC):
@@ -44,6 +41,16 @@ class Source(ABC):
 
     dim: int
     _capabilities: ClassVar[Capability]
+    _of_its_rows: ClassVar[tuple[str, ...]] = ()  # methods that hold only for one ``fill``
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for name in cls._of_its_rows:
+            owner = next((base for base in cls.__mro__ if name in vars(base)), cls)
+            fill = getattr(owner, "fill", None)
+            is_written = fill is not None and not getattr(fill, "__isabstractmethod__", False)
+            if is_written and fill is not getattr(cls, "fill", None):
+                setattr(cls, name, _refusing_inherited(owner, name))
 
     def __repr__(self) -> str:
         return described_repr(self) or super().__repr__()
@@ -88,6 +95,8 @@ class Model(Source):
     >>> np.abs(Signs().sample(2, rng=0)).tolist()
     [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]
     """
+
+    _of_its_rows = "mean", "cov", "logpdf", "expand"
 
     @abstractmethod
     def fill(self, x: Array, key: Key, start: int) -> None:
@@ -151,7 +160,6 @@ class Model(Source):
 
     def gaussian_equivalent(self) -> "Model":
         """The Gaussian with this model's mean and covariance."""
-        warn_of_inherited_moments(self)
         return _gaussian(mean=self.mean(), cov=self.cov())
 
     def cumulants(self, order: int, direction: ArrayLike) -> Array:
@@ -170,7 +178,6 @@ class Model(Source):
             return self._exact_cumulants(order, vector)
         if order > 2:
             raise NotImplementedError(f"{type(self).__name__} has no exact cumulants above order 2")
-        warn_of_inherited_moments(self)
         return np.array([vector @ self.mean(), vector @ self.cov() @ vector])[:order]
 
     def _exact_cumulants(self, order: int, direction: Array) -> Array:
@@ -227,7 +234,6 @@ class Model(Source):
             return self.gaussian_equivalent()
         if order == 0:
             return _gaussian(dim=self.dim)
-        warn_of_inherited_moments(self)
         return _gaussian(dim=self.dim, mean=self.mean())
 
 
@@ -244,6 +250,8 @@ class Task(Source):
     >>> [part.shape for part in Product().sample(5, rng=0)]
     [(5, 2), (5,)]
     """
+
+    _of_its_rows = "gaussian_equivalent", "equivalent", "label_variance"
 
     @abstractmethod
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
@@ -313,26 +321,20 @@ def _gaussian(**arguments: Any) -> Model:
     return DECLARED["Gaussian"].build(**arguments)
 
 
-def warn_of_inherited_moments(model: Model) -> None:
-    """For a subclass of ours that changes the rows, and says nothing about their moments.
+def _refusing_inherited(owner: type, name: str) -> Callable[..., Any]:
+    """In place of ``owner``'s method, for a subclass with other rows. ``super()`` still gets it."""
 
-    It is no error, since the change may keep them, as flipping the signs of white noise does.
-    """
-    cls = type(model)
-    parent = claimant_of(model, Capability.EXACT_MOMENTS)
-    if parent is None or has(model, Capability.EXACT_MOMENTS):
-        return
-    if cls.mean is not parent.mean or cls.cov is not parent.cov:
-        return
-    rows, parents_rows = np.empty((2, _PROBE_ROWS, model.dim))
-    fill_in_place(model, rows, Key(0), 0)
-    parent.fill(model, parents_rows, Key(0), 0)
-    if not np.array_equal(rows, parents_rows):
-        warnings.warn(
-            f"{cls.__name__} changes the rows of {parent.__name__} but inherits its mean() and "
-            "cov(), so this result may be wrong; define them for the new rows",
-            stacklevel=3,
-        )
+    def method(self: Source, *arguments: Any, **keywords: Any) -> Any:
+        cls = type(self)
+        if getattr(cls, name) is method:
+            raise NotImplementedError(
+                f"{cls.__name__} overrides fill, so the {name}() of {owner.__name__} is that of "
+                f"other rows; define {name} in {cls.__name__}, returning super().{name}() if it "
+                "still holds"
+            )
+        return getattr(owner, name)(self, *arguments, **keywords)
+
+    return method
 
 
 def fill_in_place(source: Any, x: Array, *rest: Any) -> None:

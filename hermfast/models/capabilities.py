@@ -1,7 +1,6 @@
 """What a source is known to be able to do, beyond filling rows."""
 
 import enum
-from typing import Any
 
 
 class Capability(enum.Flag):
@@ -21,13 +20,11 @@ class Capability(enum.Flag):
 
 def has(source: object, capability: Capability) -> bool:
     """A subclass that overrides ``fill`` has other rows, and so inherits no capability."""
-    claimant = claimant_of(source, capability)
-    return claimant is not None and getattr(type(source), "fill", None) is claimant.fill
-
-
-def claimant_of(source: object, capability: Capability) -> Any:
-    """The nearest of its classes that lists capabilities, if this is among them; else None."""
     for cls in type(source).__mro__:
         if isinstance(listed := vars(cls).get("_capabilities"), Capability):
-            return cls if capability in listed else None
-    return None
+            return capability in listed and _fill_of(type(source)) is _fill_of(cls)
+    return False
+
+
+def _fill_of(cls: type) -> object:
+    return getattr(cls, "fill", None)

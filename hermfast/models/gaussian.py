@@ -1,7 +1,7 @@
 """Gaussian data."""
 
 from dataclasses import replace
-from operator import attrgetter, methodcaller
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,7 @@ from hermfast_kernels.types import Array
 
 
 @constructor
-@declare(computed={"mean": methodcaller("mean"), "cov": attrgetter("_cov")}, shown=["dim"])
+@declare(computed={"mean": attrgetter("_mean"), "cov": attrgetter("_cov")}, shown=["dim"])
 class Gaussian(PipelineModel):
     """x = mean + S ξ, with ξ standard normal and S the symmetric square root of ``cov``.
 

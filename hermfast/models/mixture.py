@@ -10,7 +10,7 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile, warn_of_inherited_moments
+from hermfast.models.base import Immutable, Model, Task, check_tile
 from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes, class_numbers, numbered
 from hermfast.models.gaussian import Gaussian
@@ -113,8 +113,6 @@ def _pooled(models: list[Model], weights: Array) -> Model:
     """The Gaussian with the mean and covariance of these models' mixture."""
     if np.count_nonzero(weights) <= 1:
         return models[weights.argmax()].gaussian_equivalent()
-    for model in models:
-        warn_of_inherited_moments(model)
     shares = weights / weights.sum()
     means = np.array([model.mean() for model in models])
     mean = shares @ means

@@ -39,28 +39,58 @@ def test_a_subclass_keeps_the_claims_unless_it_overrides_fill():
 @pytest.mark.parametrize(
     "use",
     [
+        lambda model: model.mean(),
+        lambda model: hf.fit_quality(model, np.eye(2)),
         lambda model: model.gaussian_equivalent(),
         lambda model: model.equivalent(1),
         lambda model: model.cumulants(2, [1, 0]),
         lambda model: hf.Mixture([model, model], [0, 0]).gaussian_equivalent(),
     ],
 )
-def test_moments_inherited_by_other_rows_are_not_used_silently(use):
-    with pytest.warns(UserWarning, match=r"Doubled changes the rows of Gaussian but inherits"):
+def test_moments_inherited_by_other_rows_are_refused(use):
+    with pytest.raises(NotImplementedError, match=r"Doubled overrides fill.*of Gaussian"):
         use(Doubled(dim=2))
 
 
-def test_moments_that_still_hold_are_used():
-    class Watched(hf.Gaussian):
-        def fill(self, x, key, start):
-            super().fill(x, key, start)
-
-    class Corrected(Doubled):
+def test_each_moment_is_used_once_it_is_defined_again():
+    class WithCov(Doubled):
         def cov(self):
             return 4 * super().cov()
 
-    np.testing.assert_array_equal(Watched(dim=2).gaussian_equivalent().cov(), np.eye(2))
-    np.testing.assert_array_equal(Corrected(dim=2).gaussian_equivalent().cov(), 4 * np.eye(2))
+    class WithBoth(WithCov):
+        def mean(self):
+            return 2 * super().mean()
+
+    class DoubledAgain(WithBoth):
+        def fill(self, x, key, start):
+            super().fill(x, key, start)
+            x *= 2
+
+    equivalent = WithBoth(mean=[1, 3]).gaussian_equivalent()
+    np.testing.assert_array_equal(equivalent.mean(), [2, 6])
+    np.testing.assert_array_equal(equivalent.cov(), 4 * np.eye(2))
+    for unfinished in (WithCov, DoubledAgain):
+        with pytest.raises(NotImplementedError, match="define mean"):
+            unfinished(mean=[1, 3]).gaussian_equivalent()
+
+
+def test_moments_from_a_base_without_rows_are_used():
+    class Centred(hf.Model):
+        dim = 2
+
+        def mean(self):
+            return np.zeros(2)
+
+    class Normals(Centred):
+        def fill(self, x, key, start):
+            key.fill_normal(x, start)
+
+    np.testing.assert_array_equal(Normals().equivalent(1).mean(), [0, 0])
+
+
+def test_a_task_with_other_rows_has_not_its_parents_equivalent(task):
+    with pytest.raises(NotImplementedError, match="define gaussian_equivalent"):
+        recast(task, Doubling).gaussian_equivalent()
 
 
 def test_a_repr_is_short_and_draws_nothing():
