@@ -32,6 +32,7 @@ from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.weights import unit_cosines
 from hermfast.models.base import Model, Source, Task, checked_task, directions_of, fill_in_place
 from hermfast.models.directional import class_cumulants
+from hermfast.models.narrowing import check_narrowing
 from hermfast.models.repeated import unrepeated
 from hermfast.theory import edgeworth
 from hermfast_kernels.cpu import matmul
@@ -174,6 +175,7 @@ def _test_rows(source: Any, n: int, rng: Rng) -> Array:
 
 def _labelled_test_rows(task: Task, n: int, rng: Rng) -> tuple[Array, Array]:
     x = np.empty((_checked_rows(task, n), task.dim), np.float32)
+    check_narrowing("the task", task, x.dtype, "leave this measurement out")
     y = np.empty(len(x), np.float32)
     fill_in_place(task, x, y, _test_key(rng), 0)
     return x, y

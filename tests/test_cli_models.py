@@ -50,3 +50,7 @@ def test_a_refused_solve_keeps_its_figure(refused, tmp_path):
     assert "--plot" in refused("solve --plot region.txt")
     (tmp_path / "region.png").write_text("earlier")
     assert "out of reach" in refused("solve --kurtosis -1.2 --plot region.png --overwrite")
+
+
+def test_samples_too_small_for_float32_are_refused(refused):
+    assert "dtype float64" in refused("sample --coef 0,1e-50")

@@ -17,6 +17,7 @@ from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.weights import PARAMETERS, check_finite, pack, unpack
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification, is_two_classes
+from hermfast.models.narrowing import check_narrowing
 from hermfast.models.nlgp import NLGP
 from hermfast.models.pipeline import samples_by_pipeline
 from hermfast.models.planted import is_planted
@@ -36,6 +37,7 @@ def sampler(source: Model | Classification, *, dtype: DTypeLike = np.float32) ->
     It takes the planted models, ``NLGP``, ``Gaussian``, and a ``HermiteModel`` with no dense W.
     """
     dtype = float_dtype(dtype)
+    check_narrowing("source", source, dtype, 'use dtype="float64"', each_column=True)
     if is_two_classes(source):
         classes = (sampler(model, dtype=dtype) for model in (source.negative, source.positive))
         return tiles.TwoClasses(source.dim, *classes)

@@ -32,6 +32,7 @@ from hermfast.key import Key, Rng, seekable_key
 from hermfast.models.capabilities import Capability, has
 from hermfast.models.classes import Classes
 from hermfast.models.densities import Density, NoDensityError
+from hermfast.models.narrowing import check_narrowing
 from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast_kernels.types import Array
 
@@ -70,7 +71,7 @@ class Immutable:
         super().__setattr__(name, value)
 
     def _with(self, **attributes: Any) -> Self:
-        """A copy with other attributes, from which no table was built; or itself, if none differs."""
+        """A copy with these attributes, on which no table may rest; or itself, if it has them."""
         if all(getattr(self, name) is value for name, value in attributes.items()):
             return self
         changed = copy.copy(self)
@@ -142,6 +143,7 @@ class Model(Source):
         start = integer("start", start)
         backend = choose_backend(device, out)
         x = _output("out", out, (n, self.dim), dtype, backend)
+        _check_dtype(self, x.dtype)
         key = seekable_key(rng, start)
         tile = tile_rows(self.dim, self.dim**2)
         backend.for_each_tile(
@@ -291,6 +293,7 @@ class Task(Source):
         backend = choose_backend(device, *(out or ()))
         x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, backend)
         y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, backend)
+        _check_dtype(self, x.dtype)
         key = seekable_key(rng, start)
 
         def fill(span: slice) -> None:
@@ -386,6 +389,10 @@ def class_labels(task: Task) -> Array | None:
 
 def class_names(task: Task) -> Classes:
     return task._class_names() if isinstance(task, Task) else None
+
+
+def _check_dtype(source: Source, dtype: np.dtype) -> None:
+    check_narrowing("the samples", source, dtype, "sample with dtype float64", each_column=True)
 
 
 def check_tile(dim: int, x: Array, y: Array | None = None) -> None:

@@ -13,6 +13,7 @@ from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile, fill_in_place
 from hermfast.models.capabilities import Capability, has
 from hermfast.models.classes import class_numbers
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
 
 
@@ -75,6 +76,10 @@ class Classification(Immutable, Task):
             model.equivalent(order, degree=degree) for model in (self.negative, self.positive)
         )
         return Classification(*classes)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.negative, self.positive)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         if not is_two_classes(self):

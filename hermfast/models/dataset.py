@@ -15,6 +15,7 @@ from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Immutable, Task, check_tile
 from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes, class_numbers, classes_among, numbered
+from hermfast.models.narrowing import Narrowing
 from hermfast_kernels.types import Array
 
 
@@ -88,6 +89,13 @@ class Dataset(Immutable, Task):
 
     def _uploaded(self, backend: Backend, dtype: np.dtype) -> tuple[Array, Array]:
         return backend.kernel_input(self.x, dtype), backend.kernel_input(self.y, self.y.dtype)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        of_x = Narrowing.of_values("x", self.x)
+        if (classes := self._labels_found) is not None:
+            return of_x, Narrowing.of_classes(classes)
+        return of_x, Narrowing.of_values("y", self.y)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         # In order, so that two data sets of one length are paired row by row.

@@ -1,6 +1,7 @@
 """Gaussian data."""
 
 from dataclasses import replace
+from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
@@ -20,6 +21,7 @@ from hermfast.models.covariance import (
     times,
 )
 from hermfast.models.densities import Density
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.pipeline import Pipeline, PipelineModel
 from hermfast_kernels.types import Array
 
@@ -87,6 +89,10 @@ class Gaussian(PipelineModel):
             return self
         lower = super().equivalent(order)
         return self if self._has_identity_cov() and (lower.mean() == self.mean()).all() else lower
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return (units.narrowing(self._pipeline),)
 
     def _has_identity_cov(self) -> bool:
         factors = self._pipeline.mix, self._pipeline.readout

@@ -1,6 +1,7 @@
 """The generator that a GAN trains."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +13,11 @@ from hermfast.io.registry import constructor, declare
 from hermfast.key import Key
 from hermfast.models.activation_moments import TERMS, correlation_of_rows, mehler_sum
 from hermfast.models.capabilities import Capability
+from hermfast.models.covariance import row_lengths
 from hermfast.models.densities import Density, Transformed, Units
 from hermfast.models.expansion import gaussian_grid
 from hermfast.models.hermite_model import Expansion, HermiteModel
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.pipeline import Pipeline, PipelineModel
 from hermfast.models.preimages import INCREASING
 from hermfast_kernels.types import Array
@@ -84,6 +87,11 @@ class TanhGenerator(PipelineModel):
         coef = unit.coef * self.scale[:, None]
         coef[:, 0] += self.offset
         return Expansion(coef, truncation=unit.truncation, F=unit.F, b=unit.b)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        spread = np.abs(self.scale) * np.minimum(row_lengths(self.F), 1)  # roughly
+        return (Narrowing.of_law("x", self.offset, spread),)
 
     def _density(self) -> Density:
         columns = Units(slice(None), INCREASING["tanh"])

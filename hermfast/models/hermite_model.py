@@ -1,6 +1,7 @@
 """The Hermite data model of Üre, Demir and Doğan."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from hermfast.models.expansion import Truncation, expansion
 from hermfast.models.fitting import fitted_arguments
 from hermfast.models.from_moments import model_arguments
 from hermfast.models.gaussian import Gaussian, equivalent_on_latents
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.pipeline import Pipeline, PipelineModel
 from hermfast_kernels.types import Array
 
@@ -219,6 +221,10 @@ class HermiteModel(PipelineModel):
             F = pipeline.mix / np.where(spread > 0, spread, 1)[:, None]
         shared = coef[0] if len(coef) == 1 else coef[which.reshape(-1)]
         return Rung(shared, order=order, dim=self.dim, F=F, W=self.W)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return (units.narrowing(self._pipeline),)
 
     def _density(self) -> Density:
         return units.density(self._pipeline)

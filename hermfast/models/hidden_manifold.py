@@ -24,6 +24,7 @@ from hermfast.models.densities import Density
 from hermfast.models.functions import FunctionLike, checked_function, probe_of, same_function
 from hermfast.models.gaussian import equivalent_on_latents
 from hermfast.models.hermite_model import Expansion, HermiteModel
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.pipeline import IDENTITY_SERIES, Pipeline
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
@@ -149,6 +150,10 @@ class HiddenManifold(RowSampler):
             overrides=overrides,
             **{name: getattr(self, name) for name in ("dim", "F", "b", "W")},
         )
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return (units.narrowing(self._first_layer),)
 
     def _density(self) -> Density:
         return activation_density(self._activation, self._layers)

@@ -19,6 +19,7 @@ from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import HermiteModel
 from hermfast.models.hidden_manifold import HiddenManifold
 from hermfast.models.multi_index import MultiIndex
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.nlgp import NLGP
 from hermfast_kernels.types import Array
 
@@ -136,6 +137,10 @@ class Labelled(Immutable, Task):
         """
         inputs = self.inputs.gaussian_equivalent()
         return Labelled(inputs, self.teacher, noise=self.noise, on=self.on, sign=self.sign)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.inputs)
 
     def _labels(self, values: Array, key: Key, start: int) -> Array:
         """From the teacher's own values."""

@@ -1,5 +1,7 @@
 """Data with the columns of a data set, and no dependence between them."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,6 +11,7 @@ from hermfast.cumulants.conversions import cumulants_of
 from hermfast.io.registry import declare
 from hermfast.key import Key
 from hermfast.models.capabilities import Capability
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
 
@@ -30,6 +33,10 @@ class Marginals(RowSampler):
 
     def cov(self) -> Array:
         return np.diag(self.x.var(axis=0, dtype=float))
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return (Narrowing.of_values("x", self.x),)
 
     def _exact_cumulants(self, order: int, direction: Array) -> Array:
         return self._by_column(order, direction).sum(axis=1)

@@ -14,6 +14,7 @@ from hermfast.models.base import Immutable, Model, Task, check_tile
 from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes, class_numbers, numbered
 from hermfast.models.gaussian import Gaussian
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
 
 
@@ -96,6 +97,10 @@ class Mixture(Immutable, Task):
         ]
         weights = [self.weights[group].sum() for group in members]
         return Mixture(models, labels, weights=weights, classes=self.classes)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return *narrowings(*self.models), Narrowing.of_classes(self.labels)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, size * len(self.models))]

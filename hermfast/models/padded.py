@@ -26,6 +26,7 @@ from hermfast.models.base import (
 )
 from hermfast.models.capabilities import Capability, has
 from hermfast.models.classes import Classes
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
 
 
@@ -98,6 +99,10 @@ class Padded(Immutable, Task):
 
     def _in_batches(self, size: int) -> Task:
         return self._with(task=in_batches(self.task, size))
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.task)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, sum(rows for _, rows in strata(self.task, size)))]

@@ -25,6 +25,7 @@ from hermfast.models.capabilities import Capability, has
 from hermfast.models.covariance import check_square
 from hermfast.models.densities import Density
 from hermfast.models.latents import Latent
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.planted_density import planted_logpdf
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.scalar import planted
@@ -144,6 +145,12 @@ class PlantedModel(RowSampler):
             return super().gaussian_equivalent()
         gaussian = self._law.latent.gaussian or not self._law.strength.any()
         return self if gaussian else PlantedEquivalent(self)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        """A strong spike hides the white noise, in columns that share it about equally."""
+        spike = np.hypot.reduce(np.append(self._law.mean, self._law.loadings))
+        return (Narrowing.of_law("x", spike / self.dim**0.5, 1.0),)
 
     def _density(self) -> Density:
         return partial(planted_logpdf, self._law, self._basis)

@@ -25,6 +25,7 @@ from hermfast.models.base import (
 )
 from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
 
 
@@ -78,6 +79,10 @@ class Repeated(Immutable, Task):
     def _in_batches(self, size: int) -> Task:
         own_size = self.batch_size or integer("batch_size", size, 1, MAX_REPEATS)
         return self._with(task=in_batches(self.task, size), batch_size=own_size)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.task)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return strata(self.task, size)

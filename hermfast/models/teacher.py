@@ -13,6 +13,7 @@ from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable, Task, check_tile
 from hermfast.models.capabilities import Capability
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.planted import checked_basis, random_basis, refuse_both
 from hermfast_kernels.types import Array
 
@@ -89,6 +90,10 @@ class Teacher(Immutable, Task):
             y *= self.noise
         for k in range(len(self.basis)):  # in a fixed order, whatever the tile
             y += terms[:, k]
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return (Narrowing.of_law("y", self._coef[:, 0].sum(), Teacher.label_variance(self) ** 0.5),)
 
     def _prepare(self, backend: Backend, dtype: np.dtype) -> tuple[Array, Array]:
         ones = np.ones(len(self.basis))

@@ -15,6 +15,7 @@ from hermfast.models.densities import (
     Units,
     flat_error,
 )
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.pipeline import Pipeline
 from hermfast.models.preimages import Piecewise
 from hermfast_kernels.types import Array
@@ -60,6 +61,23 @@ def standard_series(pipeline: Pipeline) -> Array:
     degree = pipeline.coef.shape[1] - 1
     scaled = derivatives(pipeline).T * scale[:, None] ** np.arange(degree + 1)
     return scaled / np.append(1, norms(degree))
+
+
+@np.errstate(all="ignore")
+def narrowing(pipeline: Pipeline) -> Narrowing:
+    """Of the columns, roughly: the units count as independent."""
+    means, *slopes = derivatives(pipeline)
+    scale = row_lengths(pipeline.mix)
+    spreads = np.zeros_like(means)
+    for k, slope in enumerate(slopes, 1):
+        spreads = np.hypot(spreads, slope * scale**k)
+    sizes = np.abs(means)
+    if slopes:  # a large shift is rounded, even if the series takes it away again
+        sizes = np.maximum(sizes, np.abs(slopes[0] * pipeline.shift))
+    readout = pipeline.readout
+    return Narrowing.of_law(
+        "x", applied(np.abs(readout), sizes), row_lengths(times(readout, spreads))
+    )
 
 
 def independent(pipeline: Pipeline) -> bool:

@@ -28,6 +28,7 @@ from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
 from hermfast.models.classification import Unlabelled
+from hermfast.models.narrowing import check_narrowing
 from hermfast.models.reduction import Projected
 from hermfast.result import Result
 from hermfast_kernels.scalar import contrasts
@@ -214,6 +215,7 @@ def one_unit_ica(
     if space.reduced:
         data = Projected(space.reduced.laws[0])
         dtype = np.dtype(float)
+    check_narrowing("source", data, dtype, 'use dtype="float64"', each_column=whiten)
     keys = replica_keys(key, replicas)
     states = space.starts(keys, init_overlap)
     if w_init is not None:

@@ -10,6 +10,7 @@ from hermfast.learners.network.engine import Replica
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.classes import Classes, check_same_classes
+from hermfast.models.narrowing import check_narrowing
 from hermfast.models.padded import unpadded
 
 
@@ -18,20 +19,35 @@ def check_labels(replicas: list[Replica], tests: Iterable[str], backend: Backend
     seen = set()
     for replica in replicas:
         loss = replica.tests.loss
-        owners = ["task", *(f"tests[{name!r}]" for name in tests)]
-        for owner, source in zip(owners, [replica.task, *replica.tests.sources], strict=True):
+        for owner, source in _named_sources(replica, tests):
             if not loss.takes_any_label and (id(source), loss) not in seen:
                 seen.add((id(source), loss))
                 labels = some_labels(unpadded(source), replica.key, replica.net.dtype, backend)
                 loss.check_labels(owner, labels)
 
 
+def check_dtypes(replicas: list[Replica], tests: Iterable[str]) -> None:
+    """For an engine that draws the rows in each network's dtype."""
+    seen = set()
+    for replica in replicas:
+        dtype = replica.net.dtype
+        for owner, source in _named_sources(replica, tests):
+            if (id(source), dtype) not in seen:
+                seen.add((id(source), dtype))
+                check_narrowing(owner, source, dtype, 'give the network dtype="float64"')
+
+
 def agreed_classes(replica: Replica, tests: Iterable[str]) -> Classes:
-    named = {"the network": replica.net.classes, "task": class_names(replica.task)}
-    for name, source in zip(tests, replica.tests.sources, strict=True):
-        named[f"tests[{name!r}]"] = class_names(source)
+    named = {"the network": replica.net.classes}
+    named |= {owner: class_names(source) for owner, source in _named_sources(replica, tests)}
     check_same_classes(named)
     return named["task"] or named["the network"]
+
+
+def _named_sources(replica: Replica, tests: Iterable[str]) -> list[tuple[str, Task]]:
+    """The task and the tests, each with the argument that gave it."""
+    owners = ["task", *(f"tests[{name!r}]" for name in tests)]
+    return list(zip(owners, [replica.task, *replica.tests.sources], strict=True))
 
 
 def tests_on_training_rows(tests: Iterable[str], replicas: list[Replica]) -> list[str]:

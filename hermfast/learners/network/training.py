@@ -20,6 +20,7 @@ from hermfast.learners.loop.scores import plan_tests
 from hermfast.learners.loop.tasks import named_tests
 from hermfast.learners.network.arguments import (
     agreed_classes,
+    check_dtypes,
     check_labels,
     checked_networks,
     checked_tasks,
@@ -177,6 +178,8 @@ def train(
     held = [*(net.b for net in networks), *held_rows] if engine == "full" or not device else []
     backend = choose_backend(device, *held)
     check_labels(replicas, tests, backend)
+    if engine == "full":
+        check_dtypes(replicas, tests)
     settings: dict[str, Any] = {
         "learner": "train",
         "steps": last_step,

@@ -24,6 +24,7 @@ from hermfast.learners.sphere.space import Space, replica_keys
 from hermfast.models.base import Model, Task, checked_task, in_batches
 from hermfast.models.classification import Unlabelled
 from hermfast.models.dataset import Dataset
+from hermfast.models.narrowing import check_narrowing
 from hermfast.result import Result
 from hermfast.smoothing import smoothing_nodes
 from hermfast_kernels.scalar.planted import MAX_STEPS
@@ -112,6 +113,8 @@ def spherical_sgd(
     request = SgdRequest(
         task, objective, rule, rates, float_dtype(dtype), backend, thread_count(threads)
     )
+    if space.reduced is None:
+        check_narrowing("source", source, request.dtype, 'use dtype="float64"')
     kind = FullEngine if space.reduced is None else OverlapEngine
     settings: dict[str, Any] = {
         "learner": "spherical_sgd",
