@@ -14,7 +14,8 @@ from hermfast._core.checks import float_dtype, integer
 from hermfast._core.limits import check_memory
 from hermfast._core.tiles import tile_rows
 from hermfast.key import Rng, seekable_key
-from hermfast.models.base import Model, Task, checked_task, fill_in_place
+from hermfast.models.base import Model, Task, checked_task, fill_in_place, in_batches
+from hermfast.models.narrowing import check_narrowing
 
 
 class SourceDataset(IterableDataset):
@@ -44,11 +45,14 @@ class SourceDataset(IterableDataset):
         dtype: DTypeLike = np.float32,
         rng: Rng = None,
     ) -> None:
-        self.source = source if isinstance(source, Model) else checked_task("source", source)
         self.n = None if n is None else integer("n", n)
         self.start = integer("start", start)
         self.batch_size = None if batch_size is None else integer("batch_size", batch_size, 1)
+        if not isinstance(source, Model):
+            source = in_batches(checked_task("source", source), self.batch_size or 1)
+        self.source = source
         self.dtype = float_dtype(dtype)
+        check_narrowing("source", source, self.dtype, 'use dtype="float64"', each_column=True)
         row_bytes = self.source.dim * self.dtype.itemsize
         rows = min(self.batch_size or 1, math.inf if self.n is None else self.n)
         check_memory(f"batch_size {self.batch_size} at dim {self.source.dim:,}", rows * row_bytes)

@@ -18,6 +18,7 @@ from hermfast.learners.loop.fingerprints import described_tasks, task_digest
 from hermfast.learners.loop.scores import Scores, errors_of, plan_tests, summarised
 from hermfast.learners.loop.tasks import some_labels
 from hermfast.models.base import Task
+from hermfast.models.narrowing import check_narrowing
 from hermfast.pytorch.engine import TEST_ROWS, ModuleEngine, on_host
 from hermfast.pytorch.learner import Learner
 from hermfast.pytorch.losses import ModuleLoss
@@ -80,6 +81,7 @@ class TaskEngine(ModuleEngine):
         return None if f.numel() == len(x) else f.shape[1]
 
     def _checked_labels(self, owner: str, task: Task) -> Array:
+        check_narrowing(owner, task, self._dtype, "use module.double()")
         labels = some_labels(task, self.key, self._dtype, CPU)
         self.loss.named.check_labels(owner, labels)
         return labels

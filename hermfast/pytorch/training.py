@@ -18,7 +18,7 @@ from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.loop.tasks import is_training_set, named_tests
-from hermfast.models.base import Task, checked_task, class_names
+from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.classes import check_same_classes
 from hermfast.pytorch.engine import on_host, using_threads
 from hermfast.pytorch.learner import Learner
@@ -79,8 +79,8 @@ def train(
     True
     """
     learner = Learner(module, optimizer, scheduler)
-    task = checked_task("task", task)
     batch_size = integer("batch_size", batch_size, 1)
+    task = in_batches(checked_task("task", task), batch_size)
     test_size = integer("test_size", test_size, 1)
     steps = integer("steps", steps, 0, MAX_STEPS)
     integer("steps × batch_size", steps * batch_size, 0, MAX_STEPS)
