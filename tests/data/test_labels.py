@@ -121,15 +121,10 @@ def test_clones_of_a_table_in_mixed_units(command):
         printed = command(f"run c.toml --out {name} {settings}")
         return printed, hf.load(f"{name}/result.npz").error["real"][:, -1]
 
-    printed, shared = run("unset")
-    assert "set data.scale_columns" in printed
+    printed, scaled = run("unset")
     assert "dropped 1 of 300 rows" in printed
-    printed, scaled = run("on", "--set data.scale_columns=true")
-    assert "scale_columns" not in printed
+    _, shared = run("off", "--set data.scale_columns=false")
     assert scaled.max() < 0.05 < 0.3 < shared.min()
-    printed, unscaled = run("off", "--set data.scale_columns=false")
-    assert "scale_columns" not in printed
-    np.testing.assert_array_equal(unscaled, shared)
 
 
 def test_numbered_classes_are_recorded_as_floats():

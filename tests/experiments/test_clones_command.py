@@ -42,10 +42,14 @@ def test_more_than_two_classes_need_a_choice(capsys):
     assert not Path("results").exists()
 
 
-def test_an_outlier_does_not_hide_that_the_scales_differ(preset):
-    frame = pd.read_csv("t.csv")
-    frame.loc[[0, 3, 6], "age"] = 3000
-    frame.to_csv("t.csv", index=False)
-    data = "data={file='t.csv', label_column='kind', classes=['oak', 'pine']}"
-    with pytest.warns(UserWarning, match="scale_columns"):
-        preset("clones", data, "steps=1", "replicas=1")
+@pytest.mark.parametrize(("shape", "scales_each"), [((4,), True), ((2, 2), False)])
+def test_a_tables_columns_are_each_scaled_and_an_images_are_not(preset, shape, scales_each):
+    x = np.random.default_rng(0).normal(size=(40, 4)) * [1, 10, 100, 1000]
+    np.save("x.npy", x.reshape(40, *shape))
+    np.save("y.npy", np.arange(40) % 2)
+    changes = "data={file='x.npy', labels.file='y.npy', classes=[0, 1]}", "steps=1", "replicas=1"
+    by_default, asked = (
+        preset("clones", *changes, "clones=['isotropic']", *more)[1].loss["real"]
+        for more in ([], [f"data.scale_columns={str(scales_each).lower()}"])
+    )
+    np.testing.assert_array_equal(by_default, asked)

@@ -1,6 +1,5 @@
 """Training on clones and testing on real data, and the reverse."""
 
-import warnings
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,7 +31,6 @@ _KEEPS = {
     "gaussian": "its covariance",
     "hermite": "roughly its covariance and each column's distribution",
 }
-_SQUEEZE = 5  # a column whose range is below a fifth of the shared scale is hardly seen
 
 
 class Labels(Table):
@@ -47,7 +45,7 @@ class Data(FileReading):
     labels: Labels | None = None
     label_column: str | int | None = None
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    scale_columns: bool | None = None  # unset is false, with a warning where that looks wrong
+    scale_columns: bool | None = None  # unset is true for a table, and false for images
 
 
 class Settings(NetworkExperiment):
@@ -91,10 +89,10 @@ class Settings(NetworkExperiment):
         x, y = self._pair(host_samples(values.reshape(len(values), -1)), classes)
         order = np.random.default_rng(self.seed).permutation(len(x))
         held, training = np.split(order, [max(1, round(data.test_share * len(x)))])
-        if data.scale_columns is None and values.ndim == 2:  # an image's pixels share their unit
-            _warn_of_mixed_scales(x[training])
+        is_table = values.ndim == 2  # an image's pixels share their unit
+        scales_each = is_table if data.scale_columns is None else data.scale_columns
         # Shifted and scaled, so that lr need not follow the data's units.
-        if data.scale_columns:
+        if scales_each:
             offset, scale = column_units(x[training])
             x = (x - offset) / scale
         else:
@@ -123,18 +121,4 @@ class Settings(NetworkExperiment):
             f"Each clone keeps a class's mean, and:\n{keeps}\n"
             "The last column is on n held-out real rows, and good to about sqrt(error / n). A "
             "clone that\ndoes as well there as real data holds all that the network gains from."
-        )
-
-
-def _warn_of_mixed_scales(x: Array) -> None:
-    # Without outliers, except in a column that holds nothing else.
-    central = np.ptp(np.quantile(x, [0.01, 0.99], axis=0), axis=0)
-    ranges = np.where(central > 0, central, np.ptp(x, axis=0))
-    narrowest = ranges[ranges > 0].min(initial=np.inf)
-    if (shared := x.std()) > _SQUEEZE * narrowest:
-        warnings.warn(
-            f"all columns are divided by one scale, {shared:.3g}, which hides one whose usual "
-            f"range is {narrowest:.3g}; set data.scale_columns to true to scale each by itself, "
-            "or to false to keep one scale",
-            stacklevel=2,
         )
