@@ -1,5 +1,7 @@
 """The experiment behind Figure 1: train on a task, and test on it and its equivalents."""
 
+import warnings
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,6 +22,7 @@ from hermfast.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
 from hermfast.learners.corrections import ERROR_RULE, MIXTURE_EQUIVALENT, judged_by_sign
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
+from hermfast.models.expansion import TruncationWarning
 from hermfast.models.gaussian import Gaussian
 from hermfast.models.generator import TanhGenerator
 from hermfast.models.hermite_model import HermiteModel
@@ -128,8 +131,16 @@ def _expanded(generator: TanhGenerator, data: dict[str, Any]) -> Model:
     if extra := sorted(set(data) - _EXPANSION_KEYS - {"degree"}):
         raise ValueError(f"generator gives the model, so {', '.join(extra)} cannot be set too")
     overrides = {int(k) if k.isdecimal() else k: c for k, c in data.get("overrides", {}).items()}
-    standardize = data.get("standardize", False)
-    return generator.expand(data.get("degree", 5), standardize=standardize, overrides=overrides)
+    expand = partial(generator.expand, data.get("degree", 5), overrides=overrides)
+    if "standardize" in data:
+        return expand(standardize=data["standardize"])
+    try:
+        with warnings.catch_warnings(action="error", category=TruncationWarning):
+            return expand(standardize=False)
+    except TruncationWarning as blow_up:
+        raise ValueError(
+            f"{blow_up}. Set data.standardize to true for that, or to false for the paper's series"
+        ) from None
 
 
 def _from_moments(data: dict[str, Any]) -> Model:
