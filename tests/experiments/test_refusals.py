@@ -191,3 +191,9 @@ def test_a_stopped_overwrite_outlasts_the_old_command_and_takes_another_length(m
     capsys.readouterr()
     assert run("--set lr=0.2 --set steps=1e5 --overwrite") == 0
     assert "Going on from out/checkpoints/replacement" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("key", ["cov_snr", "delta"])
+def test_a_drift_that_cannot_be_solved_is_refused_before_the_run(preset, key):
+    with pytest.raises(ValueError, match=f"{key} must be"):
+        preset("correlated-latents", f"{key}=1e300")

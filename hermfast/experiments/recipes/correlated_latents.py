@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hermfast import theory
+from hermfast._core.checks import number
 from hermfast._core.text import aligned
 from hermfast.experiments.experiment import (
     Findings,
@@ -27,6 +28,9 @@ from hermfast.plotting import figures
 from hermfast_kernels.types import Array
 
 _MEDIAN_NORMAL = 0.6745  # of |N(0, 1)|
+# Far beyond these the drift overflows, or is too stiff for its solver.
+_MAX_COV_SNR = 1e12
+_MAX_DELTA = 1e6
 
 
 class Settings(SteppedExperiment):
@@ -59,6 +63,8 @@ class Settings(SteppedExperiment):
         return self.steps or round(80 * self._unit)
 
     def run(self, context: Context) -> Outcome:
+        number("cov_snr", self.cov_snr, 0, _MAX_COV_SNR)
+        number("delta", self.delta, 0, _MAX_DELTA)
         steps = self.length()
         arguments = {
             "contrast": self.contrast,
