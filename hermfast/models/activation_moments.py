@@ -15,7 +15,7 @@ _TOLERANCE = 1e-7  # of a correlation between two units
 _AT_ONCE = 32  # units or pairs
 
 
-def mehler_sum(coef: Array, correlation: Array) -> Array:
+def _mehler_sum(coef: Array, correlation: Array) -> Array:
     """Σ_{k≥1} (c_k c_kᵀ) ∘ correlation^∘k, for normalised Hermite coefficients (units, terms)."""
     cov = np.zeros_like(correlation)
     for column in coef.T[:0:-1]:
@@ -57,7 +57,7 @@ class UnitMoments(NamedTuple):
 
     def covariance(self, correlation: Array) -> Array:
         """(units, units), where the z have this correlation matrix."""
-        cov = mehler_sum(self.coef, correlation)
+        cov = _mehler_sum(self.coef, correlation)
         # The terms that were left out add up to no more than this, which matters near ±1.
         left_out = np.sqrt(np.maximum(self.variance - (self.coef[:, 1:] ** 2).sum(axis=1), 0))
         bound = np.outer(left_out, left_out) * np.abs(correlation) ** (TERMS + 1)

@@ -40,7 +40,7 @@ class Truncation:
 
 
 @cache
-def gaussian_grid() -> tuple[Array, Array]:
+def _gaussian_grid() -> tuple[Array, Array]:
     """The trapezoid rule for N(0, 1), which needs no smoothness to be roughly right."""
     z = np.linspace(-12, 12, 2401)
     return z, np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
@@ -89,7 +89,7 @@ def _own_series(activation: Any, degree: int, mean: float, spread: float) -> Arr
 
 
 def _measure(activation: Any, coef: Array, means: Array, spreads: Array) -> Truncation:
-    z, weights = gaussian_grid()
+    z, weights = _gaussian_grid()
     degree = coef.shape[-1] - 1
     basis = hermite.vander(z, degree, normalized=True)
     common = np.abs(z) <= _TAIL

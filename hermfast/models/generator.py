@@ -6,16 +6,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast import hermite
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key
-from hermfast.models.activation_moments import TERMS, correlation_of_rows, mehler_sum
+from hermfast.models.activation_moments import UnitMoments, correlation_of_rows
 from hermfast.models.capabilities import Capability
 from hermfast.models.covariance import row_lengths
 from hermfast.models.densities import Density, Transformed, Units
-from hermfast.models.expansion import gaussian_grid
 from hermfast.models.hermite_model import Expansion, HermiteModel
 from hermfast.models.narrowing import Narrowing
 from hermfast.models.pipeline import Pipeline, PipelineModel
@@ -64,15 +62,11 @@ class TanhGenerator(PipelineModel):
 
     def mean(self) -> Array:
         """(dim,), by quadrature."""
-        return self.offset + self.scale * (self._on_grid() @ gaussian_grid()[1])
+        return self.offset + self.scale * self._moments.coef[:, 0]
 
     def cov(self) -> Array:
-        """(dim, dim). Variances are by quadrature, and covariances from 100 Hermite terms."""
-        z, weights = gaussian_grid()
-        values = self._on_grid()
-        coef = (values * weights) @ hermite.vander(z, TERMS, normalized=True)
-        cov = mehler_sum(coef, correlation_of_rows(self.F))
-        np.fill_diagonal(cov, (values - coef[:, :1]) ** 2 @ weights)
+        """(dim, dim), by quadrature and Mehler's series."""
+        cov = self._moments.covariance(correlation_of_rows(self.F))
         return cov * np.outer(self.scale, self.scale)
 
     def expand(
@@ -97,7 +91,6 @@ class TanhGenerator(PipelineModel):
         columns = Units(slice(None), INCREASING["tanh"])
         return Transformed(self.b, self.F, [columns], self.scale, self.offset)
 
-    def _on_grid(self) -> Array:
-        return np.tanh(
-            self.b[:, None] + np.linalg.norm(self.F, axis=1)[:, None] * gaussian_grid()[0]
-        )
+    @cached_property
+    def _moments(self) -> UnitMoments:
+        return UnitMoments.of(np.tanh, self.b, row_lengths(self.F))

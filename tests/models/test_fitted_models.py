@@ -126,3 +126,21 @@ def test_centred_data_have_no_relative_error_of_the_mean():
     x = np.random.default_rng(0).exponential(size=(999, 3))
     x -= x.mean(axis=0)
     assert hf.fit_quality(hf.Gaussian(dim=3), x).mean_error < 1e-14
+
+
+def test_a_generators_covariance_where_its_units_saturate_together():
+    correlation = 0.99
+    F = 1000 * np.array([[1, 0], [correlation, np.sqrt(1 - correlation**2)]])
+    of_signs = 2 / np.pi * np.arcsin(correlation)
+    assert hf.TanhGenerator(F, scale=2).cov()[0, 1] == pytest.approx(4 * of_signs, rel=1e-3)
+
+
+def test_an_experiment_gets_a_series_that_blows_up_only_by_name(preset, monkeypatch):
+    wide = hf.TanhGenerator([[2.0]])
+    monkeypatch.setattr("hermfast.experiments.recipes.online_sgd.trained", lambda *_: wide)
+    small = "steps=1", "replicas=1", "network.width=2", "measure.test_size=9", "panels=[]"
+    with pytest.raises(ValueError, match=r"blows up.*data\.standardize"):
+        preset("hermite-fashion", *small, "data={degree=5}")
+    with pytest.warns(hf.TruncationWarning):
+        preset("hermite-fashion", *small)
+    preset("hermite-fashion", *small, "data.standardize=true")
