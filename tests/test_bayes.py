@@ -43,6 +43,15 @@ def test_gaussians_of_different_sizes():
     assert_found(bayes(hf.Repeated(task, times=2), rng=0), error=expected)
 
 
+def test_saturated_nlgps_say_as_much_as_their_gaussians():
+    lengths = 0.5, 3
+    task = hf.Classification(*(hf.NLGP(2, xi, gain=30, power=1) for xi in lengths))
+    laws = [stats.multivariate_normal(cov=np.exp((np.eye(2) - 1) / xi)) for xi in lengths]
+    grid = np.stack(np.meshgrid(*[np.arange(-6, 6, 0.02)] * 2), axis=-1)
+    expected = np.minimum(*(law.pdf(grid) for law in laws)).sum() * 0.02**2 / 2
+    assert_found(bayes(task, rng=0), error=expected)
+
+
 def test_padding_changes_nothing():
     assert bayes(hf.Padded(SHIFTED, 10**9), rng=0) == bayes(SHIFTED, rng=0)
 

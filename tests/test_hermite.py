@@ -150,7 +150,7 @@ def test_an_activation_that_is_almost_always_zero():
 def test_single_precision_and_rough_activations():
     got = hermite.expand(lambda s: np.tanh(s.astype(np.float32)), 5)
     np.testing.assert_allclose(got, hermite.expand("tanh", 5), atol=1e-7)
-    with pytest.warns(RuntimeWarning, match="too rough"):
+    with pytest.raises(ValueError, match="too rough"):
         hermite.expand(lambda s: np.sin(1e9 * s), 3)
 
 

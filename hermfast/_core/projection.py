@@ -1,6 +1,5 @@
 """Gaussian averages of a function that may have kinks and jumps in unknown places."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -62,7 +61,9 @@ def gaussian_average(function: Callable[[Array], Array]) -> Array:
         if not len(left) or coarse.size * _NODES > _MAX_VALUES:
             break
     if len(left) and error > 1e-6 * size:
-        message = f"the activation is too rough to integrate well: error about {error:.1e}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        raise ValueError(
+            f"the activation is too rough to integrate: the error would be about {error:.1e}; "
+            "smooth it, or compute it in a higher precision"
+        )
     total += coarse.sum(axis=0)
     return np.where(np.abs(total) > 10 * _TOLERANCE * size, total, 0.0)

@@ -1,6 +1,5 @@
 """Undoing an activation: every h at which σ(h) is a given value, with the slope of σ there."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -150,11 +149,9 @@ class Increasing(NamedTuple):
         is_reached = (values >= low) & (values <= high)
         inside = np.clip(values, *(ends + inward))
         if (is_reached & (inside != values)).any():
-            warnings.warn(
-                "x has values that were rounded to an end of the activation's range, so their "
-                "density is approximate; fewer are in float64, or with a smaller gain",
-                RuntimeWarning,
-                stacklevel=2,
+            raise ValueError(
+                "x has values that were rounded to an end of the activation's range, where their "
+                "density is lost; sample with dtype float64, or use a smaller gain"
             )
         points = self.inverse(inside)
         log_slopes = np.where(is_reached, self.log_slope(points), np.inf)

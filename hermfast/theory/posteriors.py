@@ -16,6 +16,7 @@ from hermfast.models.covariance import is_one_to_one
 from hermfast.models.hidden_manifold import HiddenManifold
 from hermfast.models.labelled import Labelled
 from hermfast.models.mixture import Mixture
+from hermfast.models.nlgp import NLGP
 from hermfast.models.padded import is_padded
 from hermfast.models.reduced_task import NoReductionError, is_gaussian, reduced_task, sees_inputs
 from hermfast.models.repeated import unrepeated
@@ -139,6 +140,17 @@ def _without_noise_inputs(task: Task) -> Task:
     return small
 
 
+def _unsaturated(components: list[Component]) -> Mixture | None:
+    """NLGPs of one gain say as much as their z, and so as at gain 1, where erf loses no tail."""
+    models, labels, shares = zip(*components, strict=True)
+    if not all(isinstance(model, NLGP) and has(model, Capability.DENSITY) for model in models):
+        return None
+    if len({model.gain for model in models}) > 1 or models[0].gain <= 1:
+        return None
+    milder = [NLGP(m.shape, m.xi, 1, power=m.power, periodic=m.periodic) for m in models]
+    return Mixture(milder, labels, weights=shares)
+
+
 def _check_visible(task: Labelled) -> None:
     inputs = task.inputs
     if task.on == "inputs":
@@ -158,6 +170,8 @@ def posterior_of(task: Task) -> Classes | Regression:
     if is_padded(task):
         raise ValueError("the best predictor is not known if the padding differs by class")
     if components := components_of(task):
+        if (milder := _unsaturated(components)) is not None:
+            return posterior_of(milder)
         return _ByDensities(task, components)
     if not (isinstance(task, Labelled) and has(task, Capability.NOISY_TEACHER)):
         raise TypeError(

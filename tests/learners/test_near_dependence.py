@@ -1,4 +1,4 @@
-"""Whitening warns of columns that are dependent but for the rounding of a file."""
+"""Whitening refuses columns that are dependent but for the rounding of a file."""
 
 import numpy as np
 import pytest
@@ -27,16 +27,16 @@ def summing_to_zero():
 @pytest.mark.parametrize("offset", [0, 300])
 def test_channels_that_sum_to_zero(storage, offset):
     x = STORAGES[storage](summing_to_zero() + offset)
-    with pytest.warns(UserWarning, match="0, 1, 2, 3, 4, 5 are nearly linearly.*n_components=5"):
+    with pytest.raises(ValueError, match=r"0, 1, 2, 3, 4, 5 are nearly linearly.*n_components=5"):
         hf.FastICA(random_state=0).fit(x)
     assert np.abs(hf.FastICA(5, random_state=0).fit(x).components_).max() < 100
+    assert len(hf.FastICA(6, random_state=0).fit(x).components_) == 6
 
 
-def test_one_unit_warns_once():
+def test_one_unit_refuses_them():
     x = STORAGES["six digits"](summing_to_zero())
-    with pytest.warns(UserWarning, match="nearly linearly dependent") as caught:
+    with pytest.raises(ValueError, match="nearly linearly dependent"):
         hf.one_unit_ica(x, steps=3, whiten=True, replicas=2, rng=0)
-    assert len(caught) == 1
 
 
 def test_units_and_offsets_are_no_dependence(recwarn):

@@ -47,13 +47,17 @@ def test_the_objectives_gradient_vanishes():
     np.testing.assert_allclose([*gradient, residuals.mean()], 0, atol=1e-12)
 
 
-def test_nearly_dependent_units_are_fitted_in_float64_and_warn_in_float32():
+def test_nearly_dependent_units_are_fitted_in_float64_and_refused_in_float32():
     x = np.linspace(-1, 1, 2000)[:, None]
     y = np.sin(5 * x[:, 0])
     net = hf.TwoLayerNet(1, 40, activation="erf", dtype=float, rng=0).fit_readout(x, y, ridge=0)
     assert np.abs(net.scale * erf(x @ net.W.T) @ net.a - y).max() < 1e-5
-    with pytest.warns(RuntimeWarning, match="rounding in float32 spoils"):
-        hf.TwoLayerNet(1, 40, activation="erf", rng=0).fit_readout(x, np.sign(y), ridge=0)
+    single = hf.TwoLayerNet(1, 40, activation="erf", parametrization="torch", rng=0)
+    before = single.a.copy()
+    for labels, ridge in ((np.sign(y), 0), (1.7e9 + 10 * y, 0.01)):
+        with pytest.raises(ValueError, match="rounding in float32 would spoil"):
+            single.fit_readout(x, labels, ridge=ridge)
+    np.testing.assert_array_equal(single.a, before)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(100_000, 64), (20, 6000)])

@@ -146,6 +146,9 @@ def test_a_subclass_that_changes_its_rows_gets_its_own_equivalent():
         def mean(self):
             return super().mean() + 10
 
+        def cov(self):
+            return super().cov()
+
     x = Shifted([0, 1, 0.2], dim=2).gaussian_equivalent().sample(10_000, rng=0)
     assert x.mean() == pytest.approx(10, abs=0.05)
 

@@ -121,10 +121,10 @@ def test_a_row_that_is_very_far_out(name):
     assert MODELS[name].logpdf([[1e200, -1e200]]) == -np.inf
 
 
-def test_saturated_values_warn():
+def test_saturated_values_are_refused():
     model = hf.NLGP(4, 1, gain=30, power=1)
-    with pytest.warns(RuntimeWarning, match="rounded to an end"):
-        assert np.isfinite(model.logpdf(model.sample(9, rng=0))).all()
+    with pytest.raises(ValueError, match="rounded to an end"):
+        model.logpdf(model.sample(9, rng=0))
 
 
 @pytest.mark.parametrize("name", ["monotone", "nlgp", "correlated", "abs"])

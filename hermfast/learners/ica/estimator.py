@@ -40,7 +40,7 @@ class FastICA(conventions.Estimator):
 
     Args:
         n_components: whitening keeps this many principal axes; by default, the rank of the data.
-            Keeping one that is no wider than the rounding of float32 or of text gives a warning.
+            It must be given if an axis is no wider than the rounding of float32 or of text.
         algorithm: "parallel" (also "symmetric"), or "deflation".
         whiten: "unit-variance", "arbitrary-variance", or False for data that are white already.
         fun: "logcosh", "exp" or "cube"; "he3", "he4", Hermite coefficients or a ``Contrast``; or,
@@ -180,10 +180,11 @@ class FastICA(conventions.Estimator):
                 f"n_components must be at most {rank}, the rank of X after centring "
                 f"(n_samples={len(x)}, n_features={dim}), got {wanted}"
             )
-        dependence = near_dependence(axes)
-        if dependence is not None and dependence.axis < (wanted or rank):
-            way_out = f"pass n_components={dependence.axis}, or drop one of those columns"
-            warnings.warn(f"{dependence.description}; {way_out}", stacklevel=4)
+        if wanted is None and (dependence := near_dependence(axes)) is not None:
+            raise ValueError(
+                f"{dependence.description}; pass n_components={dependence.axis} to leave it out, "
+                f"or n_components={rank} if it is real"
+            )
         return Axes(axes.mean, axes.whitening[:wanted], axes.colouring[:wanted]), rank
 
     def _start(self, count: int) -> Array:

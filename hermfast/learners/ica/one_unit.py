@@ -1,6 +1,5 @@
 """The one-unit FastICA iteration, followed step by step."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from hermfast.contrast import ContrastLike, Objective
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Part, Rng, with_part
 from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
-from hermfast.learners.ica.whitening import Axes, Dependence, near_dependence, principal_axes
+from hermfast.learners.ica.whitening import Axes, near_dependence, principal_axes
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.fingerprints import digest, task_digest
@@ -56,15 +55,10 @@ class _OneUnitEngine(SphereEngine):
         self.step_work = request.n
         self._contrast = request.objective.for_kernels(request.backend, request.dtype)
         self._axes: dict[int, Axes] = {}
-        self._dependence: Dependence | None = None
 
     def advance(self, step: int, on_work: OnWork) -> None:
-        has_warned = self._dependence is not None
         threads = self._request.backend.useful_threads(self._request.threads)
         run_jobs([self._iterate(r, step) for r in self.running()], threads, on_work)
-        if self._dependence is not None and not has_warned:
-            message = f"{self._dependence.description}; drop one of those columns"
-            warnings.warn(message, stacklevel=4)
 
     def _iterate(self, r: int, last: int) -> Job:
         backend = self._request.backend
@@ -123,9 +117,11 @@ class _OneUnitEngine(SphereEngine):
         request = self._request
         slot = r if isinstance(data, Replayed) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
-            self._axes[slot] = principal_axes(tiles(data, request.backend, request.dtype), "eigh")
-            if (dependence := near_dependence(self._axes[slot])) is not None:
-                self._dependence = dependence
+            axes = principal_axes(tiles(data, request.backend, request.dtype), "eigh")
+            # A model's rows were never stored, and few of them can be nearly dependent by chance.
+            if not isinstance(data, Replayed) and (dependence := near_dependence(axes)):
+                raise ValueError(f"{dependence.description}; drop one of those columns")
+            self._axes[slot] = axes
         return self._axes.get(slot)
 
     def _unseen(self, r: int, step: int) -> float:

@@ -1,6 +1,6 @@
 """Ridge regression on a network's hidden units, in float64."""
 
-import warnings
+import copy
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _DOUBLE = np.dtype(np.float64)
 _EPSILON = float(np.finfo(float).eps)
 _LEAST_BLOCK = 1024  # rows
 _LEAST_PENALTY = 1e-9  # of a Gram matrix's trace. With less, its rounding would show in the answer
-_TOLERATED = 0.01  # rounding in the fitted network's outputs, as a share of the targets
+_TOLERATED = 0.01  # rounding in the fitted network's outputs, as a share of the targets' spread
 
 
 class _Regression(NamedTuple):
@@ -61,8 +61,9 @@ def fit_readout(net: Network, x: Array, y: Array, ridge: float) -> None:
     c = fixed_c + means[width:] - means[:width] @ a
     if not max(np.abs(a).max(), np.abs(c).max()) <= np.finfo(net.dtype).max:
         raise ValueError(f"the readout is too large for {net.dtype}; use a larger ridge")
-    assign_weights(net, {"a": a.T.reshape(net._weights["a"].shape), "c": c})
-    _warn_of_rounding(regression, a, c)
+    weights = {"a": a.T.reshape(net._weights["a"].shape), "c": c}
+    _check_rounding(regression, weights, a)
+    assign_weights(net, weights)
 
 
 def _by_gram_matrix(regression: _Regression, means: Array, penalty: float) -> Array | None:
@@ -108,17 +109,20 @@ def _compressed(blocks: Iterable[Array]) -> Array:
     return held[0]
 
 
-def _warn_of_rounding(regression: _Regression, a: Array, c: Array) -> None:
-    """Large weights that cancel fit well in the algebra, but not in the network's own precision."""
-    net = regression.net
-    first_rows = regression._replace(x=regression.x[:_LEAST_BLOCK], y=regression.y[:_LEAST_BLOCK])
-    features, targets = np.hsplit(next(first_rows.blocks()), [net.width])
-    found = to_host(net.predict(first_rows.x, threads=1)).reshape(targets.shape)
-    rounding = np.linalg.norm(found - (features @ a + c))
-    if not rounding <= _TOLERATED * (np.linalg.norm(targets + regression.c) or np.inf):
-        warnings.warn(
-            f"the readout's weights reach {np.abs(a).max():.1g}, and cancel so nearly that "
-            f"rounding in {net.dtype} spoils the predictions; use a larger ridge",
-            RuntimeWarning,
-            stacklevel=5,
+def _check_rounding(regression: _Regression, weights: dict[str, Array], a: Array) -> None:
+    """Large numbers that cancel fit well in the algebra, but not in the network's own precision."""
+    trial = copy.deepcopy(regression.net)
+    assign_weights(trial, weights)
+    stride = -(-len(regression.x) // _LEAST_BLOCK)
+    some_rows = regression._replace(x=regression.x[::stride], y=regression.y[::stride])
+    features, targets = np.hsplit(next(some_rows.blocks()), [trial.width])
+    found = to_host(trial.predict(some_rows.x, threads=1)).reshape(targets.shape)
+    rounding = np.linalg.norm(found - (features @ a + weights["c"]))
+    variation = np.linalg.norm(np.std(targets - targets[0], axis=0)) * np.sqrt(len(targets))
+    size = variation or np.linalg.norm(targets + regression.c) or np.inf
+    if not rounding <= _TOLERATED * size:
+        wider = 'give the network dtype="float64", ' if trial.dtype == np.float32 else ""
+        raise ValueError(
+            f"rounding in {trial.dtype} would spoil the predictions of this readout, whose weights "
+            f"reach {np.abs(a).max():.1g}; use a larger ridge, {wider}or centre and scale x and y"
         )
