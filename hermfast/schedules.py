@@ -119,11 +119,6 @@ def piecewise(at: ArrayLike, factors: ArrayLike) -> Schedule:
     return Schedule("piecewise", level, at=changes, factors=levels)
 
 
-def jumps_of(schedule: Any) -> list[int]:
-    """The steps at which one of these schedules jumps."""
-    return schedule.arguments.get("at", [])
-
-
 def _risen(t: Array, steps: int) -> Array:
     return np.minimum(1, (t + 1) / steps)
 

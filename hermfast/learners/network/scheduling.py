@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import one_of, real_array
+from hermfast._core.checks import as_list, one_of, real_array
 from hermfast._core.losses import UnfitError
 from hermfast._core.tiles import spans
 from hermfast.learners.network.weights import PARAMETERS
-from hermfast.schedules import Schedule, jumps_of
+from hermfast.schedules import Schedule
 from hermfast_kernels.types import Array, Rates
 
 Factors: TypeAlias = Callable[[Array], ArrayLike]
@@ -45,6 +45,19 @@ class Scheduling:
     def identity(self) -> tuple[tuple[str, int], ...]:
         """Equal for two that hold the very same functions."""
         return tuple((name, id(function)) for name, function in self._functions.items())
+
+    def is_built_in(self) -> bool:
+        return all(isinstance(function, Schedule) for function in self._functions.values())
+
+    def corners(self) -> list[int]:
+        """Steps between which the built-in ones are smooth."""
+        return [
+            step
+            for function in self._functions.values()
+            if isinstance(function, Schedule)
+            for name in ("at", "start", "warmup", "steps")
+            for step in as_list(function.arguments.get(name, []))
+        ]
 
     def text(self) -> str:
         """For settings. A user's function has no text that would tell it from another."""
@@ -84,10 +97,9 @@ class Scheduling:
             return
         if self.probed(steps.start, steps.stop)[:, trained].any():
             return
-        functions = self._functions.values()
-        if all(isinstance(function, Schedule) for function in functions):
-            jumps = [t for function in functions for t in jumps_of(function) if t in steps]
-            searched: Iterable[Array] = [np.array(jumps, np.int64)]
+        if self.is_built_in():
+            corners = [step for step in self.corners() if step in steps]
+            searched: Iterable[Array] = [np.array(corners, np.int64)]
         elif len(steps) <= _MAX_SEARCHED:
             pieces = spans(steps.start, steps.stop, _SEARCHED_AT_ONCE)
             searched = (np.arange(piece.start, piece.stop) for piece in pieces)
