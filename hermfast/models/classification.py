@@ -13,6 +13,7 @@ from hermfast.key import Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile, fill_in_place
 from hermfast.models.capabilities import Capability, has
 from hermfast.models.classes import class_numbers
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
 
 
@@ -79,6 +80,10 @@ class Classification(Immutable, Task):
     def _stays_finite(self, dtype: np.dtype) -> bool:
         models = self.negative, self.positive
         return is_two_classes(self) and all(model._stays_finite(dtype) for model in models)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.negative, self.positive)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         if not is_two_classes(self):

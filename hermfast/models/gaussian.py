@@ -1,7 +1,8 @@
 """Gaussian data."""
 
 from dataclasses import replace
-from operator import attrgetter, methodcaller
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,12 +21,13 @@ from hermfast.models.covariance import (
     times,
 )
 from hermfast.models.densities import Density
+from hermfast.models.narrowing import Narrowing
 from hermfast.models.pipeline import Pipeline, PipelineModel
 from hermfast_kernels.types import Array
 
 
 @constructor
-@declare(computed={"mean": methodcaller("mean"), "cov": attrgetter("_cov")}, shown=["dim"])
+@declare(computed={"mean": attrgetter("_mean"), "cov": attrgetter("_cov")}, shown=["dim"])
 class Gaussian(PipelineModel):
     """x = mean + S ξ, with ξ standard normal and S the symmetric square root of ``cov``.
 
@@ -87,6 +89,10 @@ class Gaussian(PipelineModel):
             return self
         lower = super().equivalent(order)
         return self if self._has_identity_cov() and (lower.mean() == self.mean()).all() else lower
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return (units.narrowing(self._pipeline),)
 
     def _has_identity_cov(self) -> bool:
         factors = self._pipeline.mix, self._pipeline.readout

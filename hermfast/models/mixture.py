@@ -10,10 +10,11 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile, warn_of_inherited_moments
+from hermfast.models.base import Immutable, Model, Task, check_tile
 from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes, class_numbers, numbered
 from hermfast.models.gaussian import Gaussian
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
 
 
@@ -97,6 +98,10 @@ class Mixture(Immutable, Task):
         weights = [self.weights[group].sum() for group in members]
         return Mixture(models, labels, weights=weights, classes=self.classes)
 
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return *narrowings(*self.models), Narrowing.of_classes(self.labels)
+
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, size * len(self.models))]
 
@@ -113,8 +118,6 @@ def _pooled(models: list[Model], weights: Array) -> Model:
     """The Gaussian with the mean and covariance of these models' mixture."""
     if np.count_nonzero(weights) <= 1:
         return models[weights.argmax()].gaussian_equivalent()
-    for model in models:
-        warn_of_inherited_moments(model)
     shares = weights / weights.sum()
     means = np.array([model.mean() for model in models])
     mean = shares @ means

@@ -21,10 +21,12 @@ from hermfast.models.base import (
     class_names,
     directions_of,
     fill_in_place,
+    in_batches,
     strata,
 )
 from hermfast.models.capabilities import Capability, has
 from hermfast.models.classes import Classes
+from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
 
 
@@ -94,6 +96,13 @@ class Padded(Immutable, Task):
         if not hasattr(self.task, method):
             raise NotImplementedError(f"a {type(self.task).__name__} has no {method}")
         return Padded(getattr(self.task, method)(**arguments), self.dim, variance=self.variance)
+
+    def _in_batches(self, size: int) -> Task:
+        return self._with(task=in_batches(self.task, size))
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.task)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, sum(rows for _, rows in strata(self.task, size)))]

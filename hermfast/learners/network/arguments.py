@@ -8,8 +8,9 @@ from hermfast._core.checks import agreed_size, as_list, per_replica
 from hermfast.learners.loop.tasks import is_training_set, some_labels
 from hermfast.learners.network.engine import Replica
 from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.models.base import Task, checked_task, class_names
+from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.classes import Classes, check_same_classes
+from hermfast.models.narrowing import check_narrowing
 from hermfast.models.padded import unpadded
 
 
@@ -18,20 +19,35 @@ def check_labels(replicas: list[Replica], tests: Iterable[str], backend: Backend
     seen = set()
     for replica in replicas:
         loss = replica.tests.loss
-        owners = ["task", *(f"tests[{name!r}]" for name in tests)]
-        for owner, source in zip(owners, [replica.task, *replica.tests.sources], strict=True):
+        for owner, source in _named_sources(replica, tests):
             if not loss.takes_any_label and (id(source), loss) not in seen:
                 seen.add((id(source), loss))
                 labels = some_labels(unpadded(source), replica.key, replica.net.dtype, backend)
                 loss.check_labels(owner, labels)
 
 
+def check_dtypes(replicas: list[Replica], tests: Iterable[str]) -> None:
+    """For an engine that draws the rows in each network's dtype."""
+    seen = set()
+    for replica in replicas:
+        dtype = replica.net.dtype
+        for owner, source in _named_sources(replica, tests):
+            if (id(source), dtype) not in seen:
+                seen.add((id(source), dtype))
+                check_narrowing(owner, source, dtype, 'give the network dtype="float64"')
+
+
 def agreed_classes(replica: Replica, tests: Iterable[str]) -> Classes:
-    named = {"the network": replica.net.classes, "task": class_names(replica.task)}
-    for name, source in zip(tests, replica.tests.sources, strict=True):
-        named[f"tests[{name!r}]"] = class_names(source)
+    named = {"the network": replica.net.classes}
+    named |= {owner: class_names(source) for owner, source in _named_sources(replica, tests)}
     check_same_classes(named)
     return named["task"] or named["the network"]
+
+
+def _named_sources(replica: Replica, tests: Iterable[str]) -> list[tuple[str, Task]]:
+    """The task and the tests, each with the argument that gave it."""
+    owners = ["task", *(f"tests[{name!r}]" for name in tests)]
+    return list(zip(owners, [replica.task, *replica.tests.sources], strict=True))
 
 
 def tests_on_training_rows(tests: Iterable[str], replicas: list[Replica]) -> list[str]:
@@ -57,8 +73,11 @@ def checked_networks(nets: Any) -> list[TwoLayerNet]:
     return networks
 
 
-def checked_tasks(name: str, value: Any, networks: list[TwoLayerNet]) -> list[Task]:
+def checked_tasks(
+    name: str, value: Any, networks: list[TwoLayerNet], batch_size: int
+) -> list[Task]:
     tasks = [checked_task(name, task) for task in per_replica(name, value, len(networks))]
     for task, net in zip(tasks, networks, strict=True):
         agreed_size("the dimension", {name: task.dim, "nets": net.dim})
-    return tasks
+    batched = {id(task): in_batches(task, batch_size) for task in tasks}  # replicas go on sharing
+    return [batched[id(task)] for task in tasks]

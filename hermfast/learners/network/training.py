@@ -20,6 +20,7 @@ from hermfast.learners.loop.scores import plan_tests
 from hermfast.learners.loop.tasks import named_tests
 from hermfast.learners.network.arguments import (
     agreed_classes,
+    check_dtypes,
     check_labels,
     checked_networks,
     checked_tasks,
@@ -143,9 +144,12 @@ def train(
     last_step = clock.first_step + integer("steps", steps, 0, MAX_STEPS)
     integer("steps × batch_size", clock.row(last_step), 0, MAX_STEPS)
     times = times_after(after, at, clock.first_step, last_step)
-    tasks = checked_tasks("task", task, networks)
+    tasks = checked_tasks("task", task, networks, batch_size)
     tests = named_tests(tests, tasks)
-    test_tasks = [checked_tasks(f"tests[{name!r}]", test, networks) for name, test in tests.items()]
+    test_tasks = [
+        checked_tasks(f"tests[{name!r}]", test, networks, batch_size)
+        for name, test in tests.items()
+    ]
     lrs = per_replica("lr", lr, count)
     optimizers = list(map(checked_optimizer, per_replica("optimizer", optimizer, count)))
     schedules = list(map(Scheduling, per_replica("schedule", schedule, count)))
@@ -158,6 +162,7 @@ def train(
         named_loss = checked_loss(loss, net.outputs)
         plan = plan_tests([test[r] for test in test_tasks], test_size, tasks[r], named_loss)
         training = training_of(net, named_loss, optimizers[r], rates(net, lrs[r]), batch_size)
+        schedules[r].check_trains(training.rates, range(clock.first_step, last_step))
         own_key = key.for_replica(ids[r])
         replicas.append(
             Replica(net, tasks[r], own_key, plan, optimizers[r], schedules[r], training)
@@ -171,6 +176,8 @@ def train(
     held = [*(net.b for net in networks), *held_rows] if engine == "full" or not device else []
     backend = choose_backend(device, *held)
     check_labels(replicas, tests, backend)
+    if engine == "full":
+        check_dtypes(replicas, tests)
     settings: dict[str, Any] = {
         "learner": "train",
         "steps": last_step,

@@ -21,9 +21,10 @@ from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.network.variants import labels_from_settings
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.models.base import Model, Task, checked_task
+from hermfast.models.base import Model, Task, checked_task, in_batches
 from hermfast.models.classification import Unlabelled
 from hermfast.models.dataset import Dataset
+from hermfast.models.narrowing import check_narrowing
 from hermfast.result import Result
 from hermfast.smoothing import smoothing_nodes
 from hermfast_kernels.scalar.planted import MAX_STEPS
@@ -94,6 +95,7 @@ def spherical_sgd(
         rows = inputs(source)
         source = Dataset(rows, np.full(len(rows), -1, np.float32))
     task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
+    task = in_batches(task, 1)
     space = Space.of(source, engine, directions)
     objective = Objective(contrast)
     steps = integer("steps", steps, 0, MAX_SPHERE_STEPS)
@@ -111,6 +113,8 @@ def spherical_sgd(
     request = SgdRequest(
         task, objective, rule, rates, float_dtype(dtype), backend, thread_count(threads)
     )
+    if space.reduced is None:
+        check_narrowing("source", source, request.dtype, 'use dtype="float64"')
     kind = FullEngine if space.reduced is None else OverlapEngine
     settings: dict[str, Any] = {
         "learner": "spherical_sgd",
