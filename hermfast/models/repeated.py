@@ -26,6 +26,7 @@ from hermfast.models.base import (
 from hermfast.models.capabilities import Capability
 from hermfast.models.classes import Classes
 from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.padded import Padded
 from hermfast_kernels.types import Array
 
 
@@ -44,6 +45,7 @@ class Repeated(Immutable, Task):
     """
 
     _capabilities = Capability.KNOWN_LABELS  # if its task has it
+    _first_row = 0  # where the repeats begin; earlier rows are the task's own
 
     def __init__(self, task: Task, *, times: int, batch_size: int | None = None) -> None:
         self.task = checked_task("task", task)
@@ -63,7 +65,9 @@ class Repeated(Immutable, Task):
         size = self.batch_size or 1
         start = checked_start(start, len(x), 1)
         rows = np.arange(start, start + len(x))
-        rows = rows // (size * self.times) * size + rows % size
+        since = rows - self._first_row
+        repeated = self._first_row + since // (size * self.times) * size + since % size
+        rows = np.where(since < 0, rows, repeated)
         needed, order = np.unique(rows, return_inverse=True)
         inputs = backend.empty((len(needed), self.dim), x.dtype)
         labels = backend.empty(needed.shape, y.dtype)
@@ -92,6 +96,24 @@ class Repeated(Immutable, Task):
 
     def _class_names(self) -> Classes:
         return class_names(self.task)
+
+
+def repeats_in(task: Task) -> list[list[int]]:
+    """``times`` and ``batch_size`` of each ``Repeated`` that the task is or wraps."""
+    if not isinstance(task, Repeated | Padded):
+        return []
+    own = [[task.times, task.batch_size or 1]] if isinstance(task, Repeated) else []
+    return own + repeats_in(task.task)
+
+
+def repeating_from(task: Task, row: int) -> Task:
+    """The task with repeats that begin at this row of the stream, and so on unread rows."""
+    if not (row and isinstance(task, Repeated | Padded)):
+        return task
+    inner = repeating_from(task.task, row)
+    if isinstance(task, Padded):
+        return task._with(task=inner)
+    return task._with(task=inner, _first_row=row)
 
 
 def unrepeated(task: Task) -> Task:

@@ -149,3 +149,19 @@ def test_one_step_or_one_parameter_is_enough_for_a_phase(schedule):
     net = network()
     hf.train(net, FIRST, steps=1000, lr=0.1, schedule=schedule, tests={}, rng=0)
     assert (network().W != net.W).any()
+
+
+@pytest.mark.parametrize("wrap", [lambda task: task, lambda task: hf.Padded(task, 2)])
+def test_repeats_begin_on_unread_rows_and_go_on_through_later_phases(wrap, tmp_path):
+    """The labels number the rows, and at this rate c becomes the mean label of the last batch."""
+    rows = hf.Dataset(np.zeros((100, 1)), np.arange(100.0), shuffle=False)
+    fresh, twice, thrice = map(wrap, (rows, *(hf.Repeated(rows, times=n) for n in (2, 3))))
+    net = hf.TwoLayerNet(fresh.dim, 1, parametrization="torch", rng=0)
+    net.a = 0
+    result, seen = None, []
+    for task in [fresh] * 3 + [thrice] * 4 + [twice] * 3:
+        options = {"lr": {"c": 0.5}, "batch_size": 2, "tests": {}, "after": result}
+        hf.save(tmp_path / "result.npz", hf.train(net, task, steps=1, rng=0, **options))
+        result = hf.load(tmp_path / "result.npz")
+        seen.append(round(net.c - 0.5))
+    assert seen == [0, 2, 4, 6, 6, 6, 8, 14, 14, 16]

@@ -7,6 +7,8 @@ import numpy as np
 
 from hermfast.learners.loop.schedule import log_steps, measuring_steps
 from hermfast.learners.network.clock import Clock
+from hermfast.models.base import Task
+from hermfast.models.repeated import repeats_in
 from hermfast.result import Result, training_tests
 from hermfast_kernels.types import Array
 
@@ -27,6 +29,21 @@ def clock_after(earlier: Any, batch_size: int, replicas: int) -> Clock:
     first_step, first_row = settings.get("first_step", 0), settings.get("first_row", 0)
     before = Clock(settings["batch_size"], first_step, first_row)
     return Clock(batch_size, settings["steps"], before.row(settings["steps"]))
+
+
+def repeats_after(earlier: Result | None, r: int, task: Task, clock: Clock) -> dict[str, Any]:
+    """How replica r's task repeats its rows, and from which row on; empty if it does not.
+
+    The same repeats as in the phase before go on. Others begin here, or they would show rows that
+    have been trained on.
+    """
+    pattern = repeats_in(task)
+    if not pattern:
+        return {}
+    before = {} if earlier is None else earlier.settings["replicas"][r].get("repeats", {})
+    if before.get("pattern") == pattern:
+        return before
+    return {"pattern": pattern, "first_row": clock.first_row}
 
 
 def with_fitting_step(earlier: Result, rows: int) -> Result:

@@ -39,7 +39,7 @@ from hermfast.learners.network.optimisers import (
     optimizer_text,
     training_of,
 )
-from hermfast.learners.network.phases import clock_after, joined_phases, times_after
+from hermfast.learners.network.phases import clock_after, joined_phases, repeats_after, times_after
 from hermfast.learners.network.reduced.choice import check_engine
 from hermfast.learners.network.reduced.cuda_overlap_engine import CudaOverlapEngine
 from hermfast.learners.network.reduced.ode_engine import OdeEngine
@@ -50,6 +50,7 @@ from hermfast.learners.network.variants import replica_labels
 from hermfast.learners.network.weights import PARAMETERS, check_finite
 from hermfast.models.base import Task
 from hermfast.models.dataset import Dataset
+from hermfast.models.repeated import repeating_from
 from hermfast.result import Result
 
 
@@ -150,6 +151,9 @@ def train(
         checked_tasks(f"tests[{name!r}]", test, networks, batch_size)
         for name, test in tests.items()
     ]
+    repeats = [repeats_after(after, r, own, clock) for r, own in enumerate(tasks)]
+    for r, own_repeats in enumerate(repeats):
+        tasks[r] = repeating_from(tasks[r], own_repeats.get("first_row", 0))
     lrs = per_replica("lr", lr, count)
     optimizers = list(map(checked_optimizer, per_replica("optimizer", optimizer, count)))
     schedules = list(map(Scheduling, per_replica("schedule", schedule, count)))
@@ -211,6 +215,9 @@ def train(
     for replica, names in zip(replicas, classes, strict=True):
         replica.net.classes = names
         replica.net.steps_taken = replica.training.steps_before + last_step - clock.first_step
+    for own_settings, own_repeats in zip(result.settings["replicas"], repeats, strict=True):
+        if own_repeats:
+            own_settings["repeats"] = own_repeats
     if on_training_rows := tests_on_training_rows(tests, replicas):
         result.settings["on_training_rows"] = on_training_rows
     result = replace(result, labels=labels)
