@@ -62,6 +62,7 @@ def clones(
     )
 
 
+@reading.advice_as_flags()
 def _from_the_file(
     file: Path, options: ReadOptions, labels: str, classes: str | None
 ) -> dict[str, Any]:

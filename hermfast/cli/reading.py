@@ -1,11 +1,14 @@
 """The options with which commands read a user's file."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from hermfast.io.readers.choices import ReadOptions
+from hermfast.io.readers.choices import NAMED_OPTION, ReadOptions
 from hermfast.io.readers.fashion import fashion_mnist
 from hermfast.io.readers.labelled import Samples, read_samples, rows_of_class, some_classes
 from hermfast_kernels.types import Array
@@ -51,6 +54,23 @@ def column_key(word: str) -> str | int:
     return int(word) if word.isdecimal() else word
 
 
+@contextmanager
+def advice_as_flags() -> Iterator[None]:
+    """A refusal names each option as a command takes it: skip_rows=2 is --skip-rows 2."""
+
+    def flag(option: re.Match[str]) -> str:
+        name = option[1].replace("_", "-")
+        if option[2] == "false":
+            return f"--no-{name}"
+        return f"--{name}" if option[2] in (None, "true") else f"--{name} {option[2]}"
+
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(NAMED_OPTION.sub(flag, str(error))) from None
+
+
+@advice_as_flags()
 def read_rows(
     file: Path, options: ReadOptions, label: str | None, labels: str | None
 ) -> tuple[Samples, Array | slice]:

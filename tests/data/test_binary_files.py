@@ -79,7 +79,7 @@ def test_cifar(read):
 def test_choosing_arrays_and_columns(read):
     both = saved(np.savez, x=SAMPLE, y=SAMPLE[0])
     np.testing.assert_array_equal(read(both, name="x", columns=[5, 0]), SAMPLE[:, [5, 0]])
-    with pytest.raises(ValueError, match="choose one with name: x, y"):
+    with pytest.raises(ValueError, match=r"x, y.* name="):
         read(both)
 
 

@@ -74,7 +74,7 @@ def test_matlab_variables(read, command, tmp_path):
     np.testing.assert_array_equal(read(content, name="images"), images, strict=True)
     np.testing.assert_array_equal(read(content, name="x", columns=[1]), x[:, 1:])
     np.testing.assert_array_equal(read(content, name="s"), np.eye(2))
-    for name, message in {None: "name: x, images", "z": "real numbers", "n": "drop_m"}.items():
+    for name, message in {None: "x, images.* name=", "z": "real numbers", "n": "drop_m"}.items():
         with pytest.raises(ValueError, match=message):
             read(content, name=name)
     (tmp_path / "t.mat").write_bytes(content)
@@ -89,9 +89,9 @@ def test_sheets_are_laid_out_as_text_tables_are(read):
     assert read(written(book.save), columns="mass", skip_footer=1).tolist() == [[4.5], [6]]
     other["C2"] = 1.234
     assert read(written(book.save), name="Other").tolist() == [[1.234]]
-    with pytest.raises(ValueError, match="choose one with name: Sheet, Other"):
+    with pytest.raises(ValueError, match=r"Sheet, Other.* name="):
         read(written(book.save))
-    with pytest.warns(UserWarning, match="'Total'"):
+    with pytest.raises(ValueError, match=r"'Total'.* skip_footer=1"):
         read(written(book.save), name="Sheet", columns="mass")
 
 
@@ -128,7 +128,7 @@ def test_a_matlab_file_that_crashes_scipy(read):
 @pytest.mark.parametrize(("form", "module"), [("xlsx", "openpyxl"), ("parquet", "pyarrow")])
 def test_a_missing_library_is_named(read, monkeypatch, form, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ValueError, match=rf"needs {module}: pip install 'hermfast\[formats\]'"):
+    with pytest.raises(ValueError, match=rf'needs {module}.* pip install "\.\[formats\]"'):
         read(FILES[form])
 
 

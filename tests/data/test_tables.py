@@ -55,7 +55,6 @@ def test_a_bad_cell_is_named_wherever_it_is(read, table, dialect, bad, data):
         read("\n".join(map(dialect[0].join, lines)))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(max_examples=500)
 @given(st.text('0123456789,;.\t \n\r"#-eax', max_size=40))
 def test_any_text_gives_our_error_or_a_finite_table(read, text):
@@ -90,7 +89,7 @@ def test_any_text_gives_our_error_or_a_finite_table(read, text):
         ("d,v,note\nMon,1,x\nTue,2,\nWed,3,\n", {"columns": "v"}, [[1], [2], [3]]),
         ("c,v\nred,2\n#ff0000,3\n", {"columns": "v"}, [[2], [3]]),
         ("t,a\ns,V\n1,2\n", {"columns": "a", "header": True}, [[2]]),
-        ("# made today\n400 500\n1 2\n", {"header": True}, [[1, 2]]),
+        ("# made today\n400 500\n1 2\n4 3\n", {"header": True}, [[1, 2], [4, 3]]),
         ('# a,"b,c\n1,2\n# end"\n5,6\n', {}, [[1, 2], [5, 6]]),
         ("My results\n1.5,2\n3,4\n", {}, [[1.5, 2], [3, 4]]),
         ('"a"\t"b"\n"1"\t1.5\t2.5\n"2"\t3.5\t4.5\n', {}, [[1.5, 2.5], [3.5, 4.5]]),
@@ -118,7 +117,7 @@ def test_known_tables(read, text, options, expected):
     [
         ("a,b\n1,2\n3\n4,5\n6,7\n", {}, "row 3, column 2: the row has 1 cells"),
         ("1,2\n" * 300 + "1,2,3\n", {}, "row 301, column 3: the row has 3 cells"),
-        ("1\n1,2\n3,4\n5,6\n", {}, "row 1, column 2"),
+        ("1\n1,2\n3,4\n5,6\n", {"delimiter": ","}, "row 1, column 2"),
         ("a,b\n\n1,\n3,4\n", {}, "row 3, column 2: the value is missing"),
         ("NA,NA\n1,2\n", {}, "row 1, column 1: the value is missing"),
         ("x\n1,5\n2,25\n", {}, "two columns or one with decimal commas"),
@@ -126,9 +125,9 @@ def test_known_tables(read, text, options, expected):
         ("1,234\t5\n", {}, "row 1, column 1: .* decimals or thousands"),
         ("a;b\n1.234;5\n", {}, "row 2, column 1: .* decimals or thousands"),
         ("1,5;2\n1.234;5\n", {}, "row 2, column 1: .* decimal mark"),
-        ("0,1\n0.5,2\n", {}, "column numbers or data"),
+        ("0,1\n0.5,2\n", {}, "names or data"),
         ("a,b\n1,2\n3,4\nTotal,6\n", {}, "row 4, column 1: 'Total'"),
-        ("d,v\nMon,NA\nTue,2\n", {"columns": "v"}, "row 2, column 1: .* under the header"),
+        ("d,v\nMon,NA\nTue,2\n", {"columns": "v"}, "row 2, column 2: the value is missing"),
         ("a;b\n1;2\n#NV;3\n4;5\n", {}, "row 3, column 1: '#NV'"),
         ("a b\n1 1.5 2.5\n2 3.5 4.5\n", {}, "2 names stand over 3 columns"),
         ("x\n1,5\n2,25\n", {"columns": "x"}, "two columns or one with decimal commas"),
@@ -142,7 +141,7 @@ def test_known_tables(read, text, options, expected):
         ("1.5;2\n" + "1;2\n" * 300 + "1,5;2\n", {}, "row 302, column 1: .* decimal mark"),
         ("v\n1,234.50\n2,345.60\n", {}, "thousands separators"),
         ('v\n1.5\n""\n2.5\n', {}, "row 3, column 1: the value is missing"),
-        (",0,1\n0,5.5,7\n", {}, "column numbers or data"),
+        (",0,1\n0,5.5,7\n", {}, "names or data"),
         ("a,b\n", {}, "no table of numbers"),
         ("mass,b\n1,2\n", {"columns": ["Mas"]}, "did you mean 'mass'"),
         ("a,a\n1,2\n", {"columns": ["a"]}, "several columns"),

@@ -8,6 +8,7 @@ import tokenize
 import warnings
 import zipfile
 import zlib
+from collections.abc import Collection
 from typing import IO
 
 import numpy as np
@@ -33,8 +34,17 @@ _DAMAGE = (
 def check_limit(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise ValueError(
-            f"{what} {size:,} bytes, above the limit of {limit:,}; raise it with max_bytes"
+            f"{what} {size:,} bytes, above the limit of {limit:,}; raise it with max_bytes="
         )
+
+
+def the_one(what: str, name: str | None, known: Collection[str]) -> str:
+    """The name of the part to read, in a file that may have several."""
+    if not known:
+        raise ValueError(f"it holds no {what} with data")
+    if name is None and len(known) > 1:
+        raise ValueError(f"it holds several {what} ({', '.join(known)}); choose one with name=")
+    return one_of("name", next(iter(known)) if name is None else name, known)
 
 
 def read_exactly(file: IO[bytes] | gzip.GzipFile, size: int) -> bytearray:
@@ -61,7 +71,7 @@ def gunzipped(packed: bytearray, limit: int) -> bytearray:
     except _DAMAGE as error:
         raise ValueError(f"its gzip data are damaged: {error}") from None
     raise ValueError(
-        f"it unpacks to more than the limit of {limit:,} bytes; raise it with max_bytes"
+        f"it unpacks to more than the limit of {limit:,} bytes; raise it with max_bytes="
     )
 
 
@@ -107,9 +117,7 @@ def npz(archive: zipfile.ZipFile, name: str | None, limit: int, words: bool) -> 
     members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
     if not members:
         raise ValueError("it is a zip archive with no .npy arrays; unpack it, or save it as CSV")
-    if name is None and len(members) > 1:
-        raise ValueError(f"it holds several arrays; choose one with name: {', '.join(members)}")
-    member = members[one_of("name", next(iter(members)) if name is None else name, members)]
+    member = members[the_one("arrays", name, members)]
     check_limit(f"its array {member.filename} unpacks to", member.file_size, limit)
     try:
         with archive.open(member) as file:

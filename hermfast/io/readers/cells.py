@@ -2,58 +2,60 @@
 
 import math
 import re
-
-import numpy as np
-
-from hermfast_kernels.types import Array
+from collections.abc import Iterable
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
+WHOLE = re.compile(r"[-+−]?\d+")
 MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "<na>", "null", "none", "-", "--", "?", "."}
 # Among words, "none", "-" and "Na" can be meant.
 MISSING_WORDS = {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL"}
-DROP_ADVICE = "drop_missing (--drop-missing) leaves such rows out"
-_TEXT_ADVICE = (
-    "leave text out by naming the columns you want, or see delimiter, decimal, header, skip_rows "
-    "and skip_footer"
-)
+DROP_ADVICE = "drop_missing=True leaves such rows out"
 
 
-def cell_error(row: int, column: int, problem: str) -> ValueError:
+class DecimalMarkError(ValueError):
+    """A number has a point where commas were expected, or the reverse."""
+
+
+def place(row: int, column: int = 0) -> str:
     """``column`` counts from 0, and the message from 1, as an editor does."""
-    return ValueError(f"row {row}, column {column + 1}: {problem}")
-
-
-def is_missing(cell: str) -> bool:
-    return cell.lower() in MISSING
+    return f"row {row}, column {column + 1}"
 
 
 def is_word(cell: str) -> bool:
-    return not is_missing(cell) and not NUMBER.fullmatch(cell)
+    return cell.lower() not in MISSING and not NUMBER.fullmatch(cell)
 
 
-def value_of(number: str) -> float:
-    return float(number.replace(",", ".").replace("−", "-"))
+def has_decimals(cells: Iterable[str]) -> bool:
+    return any(NUMBER.fullmatch(cell) and not WHOLE.fullmatch(cell) for cell in cells)
 
 
-def fault(cell: str, decimal: str) -> str:
-    """Why this is no number; empty if it is one."""
-    if is_missing(cell):
-        return f"the value is missing ({cell!r}); {DROP_ADVICE}"
-    if not NUMBER.fullmatch(cell) or not math.isfinite(value_of(cell)):
-        return f"{cell[:40]!r} is not a finite number; {_TEXT_ADVICE}"
-    if ("," if decimal == "." else ".") in cell:
-        return f"{cell!r} does not use this table's decimal mark, {decimal!r}"
-    return ""
+def value_of(cell: str) -> float:
+    """With either decimal mark. NaN if it is no number."""
+    return float(cell.replace(",", ".").replace("−", "-")) if NUMBER.fullmatch(cell) else math.nan
 
 
-def classes_of(labels: Array) -> Array:
-    """Numbers if all labels are, with NaN for a missing one; or else text, with ""."""
-    if labels.dtype.kind in "biuf":
-        return labels
-    distinct, places = np.unique(
-        labels.astype(str if labels.dtype.kind == "S" else object), return_inverse=True
-    )
-    words = [word.strip() for word in distinct]
-    if any(map(is_word, words)):
-        return np.array(["" if word in MISSING_WORDS else word for word in words], object)[places]
-    return np.array([math.nan if is_missing(word) else value_of(word) for word in words])[places]
+def checked_value(cell: str, row: int, column: int, decimal: str, may_be_missing: bool) -> float:
+    value = value_of(cell)
+    if math.isfinite(value):
+        if ("," if decimal == "." else ".") not in cell:
+            return value
+        raise DecimalMarkError(
+            f"{place(row, column)}: {cell!r} does not use this table's decimal mark, {decimal!r}"
+        )
+    if cell.lower() not in MISSING:
+        raise ValueError(
+            f"{place(row, column)}: {cell[:40]!r} is not a finite number; leave out a column of "
+            "text by listing the others in columns=, and rows of text with skip_rows= or "
+            "skip_footer=, or see header=, delimiter= and decimal="
+        )
+    if not may_be_missing:
+        raise ValueError(f"{place(row, column)}: the value is missing ({cell!r}); {DROP_ADVICE}")
+    return value
+
+
+def refuse_undecoded(words: Iterable[str], file: object = "it") -> None:
+    """Bytes that are no text in the file's encoding were kept, as lone surrogates."""
+    if re.search("[\udc80-\udcff]", "".join(words)):
+        raise ValueError(
+            f'{file} has words that are not in UTF-8; name their encoding, as in encoding="cp1252"'
+        )

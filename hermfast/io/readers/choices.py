@@ -1,14 +1,22 @@
 """What a reader is asked for, which columns that means, and what it gives back."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast._core.checks import flag, integer, one_of
+from hermfast.io.readers import margins
+from hermfast.io.readers.cells import refuse_undecoded
 from hermfast_kernels.types import Array
 
 MAX_BYTES = 1 << 31
+# An option as a message names it, with the value that it advises.
+NAMED_OPTION = re.compile(
+    r"(?<= )(columns|name|delimiter|decimal|header|skip_rows|skip_footer|drop_missing|encoding"
+    r'|max_bytes)=(\w+|"[^"]*")?'
+)
 
 
 class ReadOptions(NamedTuple):
@@ -58,21 +66,27 @@ class Contents(NamedTuple):
     values: Array
     names: list[str] | None = None  # None for an array; an unnamed column of a table has ""
     labels: Array | None = None
-    ambiguities: Sequence[str] = ()  # other ways to read it, for warnings
 
 
 def choose(
-    names: list[str], options: ReadOptions, row_labels: Collection[int] = ()
+    names: list[str],
+    options: ReadOptions,
+    column: Callable[[int], list[str]] = lambda _: [],
+    index: Collection[object] = (),
 ) -> tuple[list[int], int | None]:
-    """The positions of the numbers, and of the labels. ``row_labels`` are read only on request."""
+    """The positions of the numbers, and of the labels. Row labels are read only on request.
+
+    ``column(j)`` gives the first cells of a column, as text. ``index`` names known row labels.
+    """
     label = None
     absent = options.labels_may_be_absent and options.labels not in names
     if options.labels is not None and not absent:
         label = _position(options.labels, names, "the position of the labels")
     if options.columns is None:
-        wanted = [j for j in range(len(names)) if j not in row_labels]
+        row_labels = margins.row_labels(names, column)
+        wanted = [j for j in range(len(names)) if j not in row_labels and names[j] not in index]
     else:
-        wanted = [_position(column, names, "a position in columns") for column in options.columns]
+        wanted = [_position(key, names, "a position in columns") for key in options.columns]
     numbers = [j for j in wanted if j != label]
     if not numbers:
         raise ValueError("it has no column of numbers beside its labels")
@@ -85,8 +99,10 @@ def _position(column: str | int, names: list[str], what: str) -> int:
     if not any(names):
         raise ValueError(
             f"it has no header, so column {column!r} must be given by position; "
-            "if its first row does hold names, set header"
+            "if its first row does hold names, set header=True"
         )
+    if column not in names:
+        refuse_undecoded(names)
     if names.count(one_of("column", column, list(filter(None, names)))) > 1:
         raise ValueError(f"several columns are named {column!r}; choose by position")
     return names.index(column)

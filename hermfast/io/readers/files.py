@@ -13,11 +13,15 @@ from hermfast.io.files import PathLike
 from hermfast.io.readers import binary, foreign, formats
 from hermfast.io.readers.cells import DROP_ADVICE
 from hermfast.io.readers.choices import MAX_BYTES, Contents, ReadOptions, choose
-from hermfast.io.readers.tables import listed_words, read_table
+from hermfast.io.readers.tables import read_table
 from hermfast_kernels.types import Array
 
 _ZIP = b"PK\x03\x04", b"PK\x05\x06"
-_MATLAB = re.compile(rb"MATLAB 5\.0 MAT-file")
+# Version 5 ends its free text with a version and a byte order. Version 4 starts with five integers.
+_MATLAB = re.compile(
+    rb"(?s).{124}(\0\x01IM|\x01\0MI)|[\0-4]\0{3}.{8}[\0\1]\0{3}[\2-@]\0{3}[A-Za-z]"
+    rb"|\0\0[\3\4].{9}\0{3}[\0\1]\0{3}[\2-@][A-Za-z]"
+)
 _PARQUET = re.compile(rb"PAR1[\0-\x08\x0e-\x1f]")
 _HEAD = 1 << 16
 _CONTROL = re.compile(r"[\x01-\x08]")
@@ -41,8 +45,8 @@ def read_array(
 
     The content decides the format, not the file's name, and it may be gzipped. Arrays keep their
     shape and dtype; a table is (rows, columns) in float64. Whatever is damaged or missing raises
-    ValueError, with the row and column in a table. What could be read two ways gives an error or
-    a UserWarning, which names the option that settles it. Nothing is unpickled.
+    ValueError, with the row and column in a table. What could be read two ways is refused too,
+    with the option that settles it. Nothing is unpickled.
 
     Args:
         columns: names, or positions from 0, of the columns to keep.
@@ -74,16 +78,11 @@ def read_array(
         encoding=encoding,
         max_bytes=max_bytes,
     )
-    contents = read_contents(path, options)
-    for ambiguity in contents.ambiguities:
-        warnings.warn(f"{path}: {ambiguity}", stacklevel=2)
-    if not drop_missing:
-        return contents.values
-    missing = missing_rows(contents.values)
-    if not missing.any():
-        return contents.values
-    warnings.warn(dropped_rows(path, missing), stacklevel=2)
-    return contents.values[~missing]
+    values = read_contents(path, options).values
+    if drop_missing and (missing := missing_rows(values)).any():
+        warnings.warn(dropped_rows(path, missing), stacklevel=2)
+        return values[~missing]
+    return values
 
 
 def missing_rows(values: Array) -> Array:
@@ -95,7 +94,7 @@ def missing_rows(values: Array) -> Array:
 
 def dropped_rows(path: PathLike, missing: Array) -> str:
     if missing.all():
-        raise ValueError(f"{path}: every row has a missing value; choose other columns")
+        raise ValueError(f"{path}: every row has a missing value; choose others with columns=")
     return f"{path}: dropped {missing.sum():,} of {len(missing):,} rows for missing values"
 
 
@@ -136,21 +135,17 @@ def _binary(content: bytearray, options: ReadOptions) -> Contents | None:
     if content.startswith(_ZIP):
         archive = binary.opened_zip(content)
         if "xl/workbook.xml" in archive.namelist():
-            binary.check_limit(
-                "it unpacks to",
-                sum(part.file_size for part in archive.infolist()),
-                options.max_bytes,
-            )
-            return _table(formats.excel(content, options), options._replace(delimiter="\t"))
+            return formats.excel(content, archive, options)
         array = binary.npz(archive, options.name, options.max_bytes, options.words)
         return _from_array(array, options)
-    if _MATLAB.match(content):
+    is_npy = content.startswith(b"\x93NUMPY")
+    if _MATLAB.match(content) and not (is_npy or binary.is_idx(content)):
         array = formats.matlab(content, options)
         if not options.drop_missing and (missing := missing_rows(array)).any():
             raise ValueError(missing_value(missing, "a value"))
         return _from_array(array, options)
     _refuse_name(options)
-    if content.startswith(b"\x93NUMPY"):
+    if is_npy:
         return _from_array(binary.npy(content, options.words), options)
     return _from_array(binary.idx(content), options) if binary.is_idx(content) else None
 
@@ -158,8 +153,8 @@ def _binary(content: bytearray, options: ReadOptions) -> Contents | None:
 def _refuse_name(options: ReadOptions) -> None:
     if options.name is not None:
         raise ValueError(
-            "name is for .npz, MATLAB, Excel and CIFAR-10 files, and this is none of them; "
-            f"got {options.name!r}"
+            f"only .npz, MATLAB, Excel and CIFAR-10 files have a part to choose with name=, got "
+            f"{options.name!r}"
         )
 
 
@@ -172,18 +167,19 @@ def _from_array(array: Array, options: ReadOptions) -> Contents:
     if options.columns is None and options.labels is None:
         return Contents(array)
     if array.ndim != 2:
-        raise ValueError(f"columns needs a table, but its array has shape {array.shape}")
+        raise ValueError(f"its array has shape {array.shape}, and only a table has columns")
     numbers, label = choose([""] * array.shape[1], options)
     return Contents(array[:, numbers], labels=None if label is None else array[:, label])
 
 
 def _text(content: bytearray, encoding: str | None) -> str:
     """With line feeds for all line ends."""
+    encoding = encoding or json.detect_encoding(bytes(content[:4]))  # UTF-8, -16 or -32
     try:
-        # JSON's rule tells UTF-8, -16 and -32 apart. In other encodings only names can suffer.
-        text = content.decode(encoding or json.detect_encoding(bytes(content[:4])), "replace")
-    except LookupError:
-        raise ValueError(f"unknown encoding {encoding!r}") from None
+        # Other bytes are kept as they are, and refused if the words that they spell are needed.
+        text = content.decode(encoding, "surrogateescape")
+    except (LookupError, UnicodeError):
+        raise ValueError(f"it cannot be read as {encoding!r} text; see encoding=") from None
     if "\0" in text or _CONTROL.search(text, 0, _HEAD):
         raise ValueError("it is not text, nor a whole IDX, .npy, .npz or CIFAR-10 file")
     text = text.removeprefix("\ufeff").removesuffix("\x1a")
@@ -194,13 +190,7 @@ def _textual(text: str, options: ReadOptions) -> Contents:
     if not options.skip_rows and formats.is_arff(text):
         return formats.arff(text, options)
     try:
-        return _table(text, options)
+        return read_table(text, options)
     except ValueError:
         foreign.refuse_by_text(text)
         raise
-
-
-def _table(text: str, options: ReadOptions) -> Contents:
-    if options.words and (words := listed_words(text)) is not None:
-        return Contents(words, [""])
-    return read_table(text, options)

@@ -10,16 +10,17 @@ import re
 import subprocess
 import sys
 import warnings
+import zipfile
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
-from hermfast._core.checks import one_of
-from hermfast.io.readers import ambiguities
-from hermfast.io.readers.binary import check_limit
-from hermfast.io.readers.cells import cell_error, classes_of, fault, is_word
+from hermfast.io.readers import margins
+from hermfast.io.readers.binary import check_limit, the_one
+from hermfast.io.readers.cells import checked_value, place
 from hermfast.io.readers.choices import Contents, ReadOptions, choose
+from hermfast.io.readers.rows import SAMPLE_ROWS
 from hermfast.io.readers.tables import read_table
 from hermfast_kernels.types import Array
 
@@ -53,11 +54,11 @@ def arff(text: str, options: ReadOptions) -> Contents:
     with _reading("ARFF"):
         records, about = loadarff(io.StringIO(text))
     names = about.names()
-    # SciPy ignores what a row has too many.
-    too_long = re.compile(rf"^([^,\n'\"%]*,){{{len(names)}}} *[^\s%]", re.MULTILINE)
+    # SciPy ignores what a row has too many, which is right only for a weight in braces.
+    too_long = re.compile(rf"^([^,\n'\"%]*,){{{len(names)}}} *[^\s%{{]", re.MULTILINE)
     if row := too_long.search(text, start.end()):
         number = text.count("\n", 0, row.start()) + 1
-        raise cell_error(number, len(names), f"the row has more than {len(names)} values")
+        raise ValueError(f"{place(number, len(names))}: the row has more than {len(names)} values")
 
     def column(j: int) -> Array:
         values = records[names[j]]
@@ -74,7 +75,7 @@ def matlab(content: bytearray, options: ReadOptions) -> Array:
     with _reading("MATLAB"):
         listed = scipy_io.whosmat(io.BytesIO(content))
     variables = {title: (shape, kind) for title, shape, kind in listed if title[:2] != "__"}
-    name = _one("variables", options.name, variables)
+    name = the_one("variables", options.name, variables)
     shape, kind = variables[name]
     plain = kind in np.sctypeDict
     size = math.prod(shape) * (np.dtype(kind).itemsize if plain else 8)
@@ -105,34 +106,58 @@ def _matlab_variable(content: bytearray, name: str) -> Any:
     return pickle.loads(child.stdout)  # the child's own pickle, never the file's
 
 
-def excel(content: bytearray, options: ReadOptions) -> str:
-    """One sheet as text with tabs, since sheets are laid out as freely as text tables are."""
+def excel(content: bytearray, archive: zipfile.ZipFile, options: ReadOptions) -> Contents:
+    """One sheet, read as text with tabs, since sheets are laid out as freely as text tables are."""
     openpyxl = _library("openpyxl", "an Excel workbook")
-    with _reading("Excel"):
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        sheets = {sheet.title: sheet for sheet in book.worksheets}
-        for sheet in sheets.values():
+    unpacked = sum(part.file_size for part in archive.infolist())
+    check_limit("it unpacks to", unpacked, options.max_bytes)
+
+    def sheets(stored_values: bool) -> dict[str, Any]:
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=stored_values)
+        for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs state them wrongly
-        filled = [title for title, sheet in sheets.items() if any(map(_is_filled, sheet.values))]
-    title = _one("sheets", options.name, sheets if options.name else filled)
+        return {sheet.title: sheet for sheet in book.worksheets}
+
+    with _reading("Excel"):
+        written = sheets(False)
+        filled = [title for title, sheet in written.items() if any(map(_is_filled, sheet.values))]
+    title = the_one("sheets", options.name, written if options.name else filled)
     rows = []
+    has_formulas = False
     width = 1
     with _reading("Excel"):
-        for row in sheets[title].values:
-            rows.append(row)
+        for row in written[title].rows:
+            rows.append([cell.value for cell in row])
+            has_formulas |= any(cell.data_type == "f" for cell in row)
             width = max(width, len(row))
             if 8 * len(rows) * width > options.max_bytes:
                 break
     check_limit(f"its first {len(rows):,} rows take", 8 * len(rows) * width, options.max_bytes)
+    if has_formulas:
+        with _reading("Excel"):
+            stored = list(sheets(True)[title].rows)
+        # Programs that compute nothing store no value, or else 0 and a request to compute.
+        stale = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+        for values, cells in zip(rows, stored, strict=True):
+            for j, cell in enumerate(cells):
+                absent = (cell.value is None and cell.data_type == "n") or (
+                    stale and cell.value == 0
+                )
+                if absent and cell.value != values[j]:
+                    raise ValueError(
+                        f"it has formulas with no stored value, as in {cell.coordinate}; open it in "
+                        "a spreadsheet, recalculate it and save it"
+                    )
+                values[j] = cell.value
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
         [*map(_cell_text, row), *[""] * (width - len(row))] if width > 1 or _is_filled(row) else []
         for row in rows
     )
-    return text.getvalue()
+    return read_table(text.getvalue(), options._replace(delimiter="\t"))
 
 
-def _is_filled(row: tuple[Any, ...]) -> bool:
+def _is_filled(row: Any) -> bool:
     return any(value is not None for value in row)
 
 
@@ -162,14 +187,15 @@ def parquet(content: bytearray, options: ReadOptions) -> Contents:
         types = arrow.types
         kind = values.type
         if types.is_nested(kind):
-            raise ValueError(f"its column {names[j]!r} holds {kind}; leave it out with columns")
+            raise ValueError(f"its column {names[j]!r} holds {kind}; leave it out with columns=")
         with _reading("Parquet"):
+            if types.is_integer(kind) and not values.null_count:
+                return values.to_numpy()  # as floats, two long labels could become one
             if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
                 return values.cast(arrow.float64(), safe=False).to_numpy()
             return values.cast(arrow.string()).fill_null("").to_numpy()
 
-    row_labels = [j for j, name in enumerate(names) if name in index]
-    return _from_columns(names, column, table.num_rows, options, row_labels)
+    return _from_columns(names, column, table.num_rows, options, index)
 
 
 def _from_columns(
@@ -177,47 +203,32 @@ def _from_columns(
     column: Callable[[int], Array],
     count: int,
     options: ReadOptions,
-    row_labels: Collection[int] = (),
+    index: Collection[object] = (),
 ) -> Contents:
-    """``column(j)`` gives floats, with NaN for missing ones, or text."""
+    """``column(j)`` gives numbers, with NaN for missing ones, or text. ``index`` has names."""
     count -= options.skip_footer or 0
     if count < 1:
         raise ValueError("it has no rows")
-    chosen, label = choose(names, options, row_labels)
+
+    def first_cells(j: int) -> list[str]:
+        return [str(cell).removesuffix(".0") for cell in column(j)[:SAMPLE_ROWS]]
+
+    chosen, label = choose(names, options, first_cells, index)
     if options.words and len(chosen) == 1:
         return Contents(column(chosen[0]))
+    if options.skip_footer is None:
+        for j in (j for j, name in enumerate(names) if name in index or j == label):
+            last = map(str, column(j)[::-1][: margins.LAST_ROWS])
+            margins.refuse_summaries(dict(enumerate(last, 1)), first_cells(j))
     check_limit("its numbers take", 8 * count * len(chosen), options.max_bytes)
     values = np.empty((count, len(chosen)))
-    warnings = []
-    for place, j in enumerate(chosen):
+    for target, j in zip(values.T, chosen, strict=True):
         cells = column(j)[:count]
-        numbers = classes_of(cells)
-        if numbers.dtype.kind != "f":
-            row = next(i for i, cell in enumerate(cells) if is_word(cell.strip()))
-            raise cell_error(row + 1, j, fault(str(cells[row]), "."))
-        bad = np.isinf(numbers) if options.drop_missing else ~np.isfinite(numbers)
-        if bad.any():
-            raise cell_error(int(bad.argmax()) + 1, j, fault(str(numbers[bad.argmax()]), "."))
-        values[:, place] = numbers
-        whole = np.array_equal(numbers, numbers.round())
-        if (
-            options.columns is None
-            and whole
-            and ambiguities.is_leftover(names[j], numbers.tolist())
-        ):
-            warnings.append(ambiguities.leftover_warning(j, names[j]))
-    if options.skip_footer is None:
-        warnings += ambiguities.about_the_last_values(values)
+        target[:] = cells if cells.dtype.kind in "iuf" else np.nan
+        for i in np.flatnonzero(~np.isfinite(target)):
+            target[i] = checked_value(str(cells[i]).strip(), i + 1, j, ".", options.drop_missing)
     labels = None if label is None else column(label)[:count]
-    return Contents(values, [names[j] for j in chosen], labels, warnings)
-
-
-def _one(what: str, name: str | None, known: Collection[str]) -> str:
-    if not known:
-        raise ValueError(f"it holds no {what} with data")
-    if name is None and len(known) > 1:
-        raise ValueError(f"it holds several {what}; choose one with name: {', '.join(known)}")
-    return one_of("name", next(iter(known)) if name is None else name, known)
+    return Contents(values, [names[j] for j in chosen], labels)
 
 
 def _library(module: str, what: str) -> Any:
@@ -225,7 +236,8 @@ def _library(module: str, what: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise ValueError(
-            f"it is {what}, which needs {module}: pip install 'hermfast[formats]'"
+            f"it is {what}, which needs {module}; "
+            'run pip install ".[formats]" in the hermfast folder'
         ) from None
 
 

@@ -1,5 +1,6 @@
 """A file's samples with their classes, from one of its columns or from another file."""
 
+import re
 import unicodedata
 import warnings
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast.io.files import PathLike
-from hermfast.io.readers.cells import NUMBER, classes_of, value_of
-from hermfast.io.readers.choices import ReadOptions
+from hermfast.io.readers.cells import MISSING_WORDS, is_word, refuse_undecoded, value_of
+from hermfast.io.readers.choices import NAMED_OPTION, ReadOptions
 from hermfast.io.readers.files import dropped_rows, missing_rows, missing_value, read_contents
 from hermfast_kernels.types import Array
 
@@ -27,7 +28,15 @@ def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None =
 
     A row that is dropped for a missing value or label is dropped from both.
     """
-    values, names, labels, ambiguities = read_contents(path, options)
+    try:
+        return _samples(path, options, label_file)
+    except ValueError as error:  # experiment files spell truth as TOML does
+        advice = re.sub("(?<==)(True|False)", lambda word: word[0].lower(), str(error))
+        raise ValueError(advice) from None
+
+
+def _samples(path: PathLike, options: ReadOptions, label_file: Path | None) -> Samples:
+    values, names, labels = read_contents(path, options)
     if values.ndim == 0 or values.size == 0:
         raise ValueError(f"{path} must hold rows of numbers, got shape {values.shape}")
     if labels is None and label_file is not None:
@@ -39,7 +48,10 @@ def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None =
         except ValueError as error:
             problem = f"the labels {options.labels!r} are neither a file nor an array of {error}"
             raise ValueError(problem) from None
-    classes = None if labels is None else classes_of(labels)
+    classes = None if labels is None else _classes(labels)
+    refuse_undecoded(names or (), path)
+    if classes is not None and classes.dtype == object:
+        refuse_undecoded(classes, label_file or path)
 
     missing = missing_rows(values)
     if missing.any() and not options.drop_missing:
@@ -48,36 +60,46 @@ def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None =
         missing |= classes == "" if classes.dtype == object else missing_rows(classes)
     if missing.any() and not options.drop_missing:
         raise ValueError(f"{path}: {missing_value(missing, 'the label')}")
-    for ambiguity in ambiguities:
-        warnings.warn(f"{path}: {ambiguity}", stacklevel=2)
     if not missing.any():
         return Samples(values, names, classes)
     warnings.warn(dropped_rows(path, missing), stacklevel=2)
     return Samples(values[~missing], names, None if classes is None else classes[~missing])
 
 
+def _classes(labels: Array) -> Array:
+    """Numbers if all labels are, with NaN for a missing one; or else text, with ""."""
+    if labels.dtype.kind in "biuf":
+        return labels
+    spellings, places = np.unique(
+        labels.astype(str if labels.dtype.kind == "S" else object), return_inverse=True
+    )
+    words = [word.strip() for word in spellings]
+    numbers = np.array(list(map(value_of, words)))
+    # Codes such as 1.1 and 1.10, or 7 and 007, stay two classes. 1, +1 and 1.0 are one.
+    codes = {re.sub(r"^\+|[.,]0*$", "", word) for word in words if abs(value_of(word)) > 0}
+    if any(map(is_word, words)) or len(codes) > len(set(map(value_of, codes))):
+        return np.array(["" if word in MISSING_WORDS else word for word in words], object)[places]
+    return numbers[places]
+
+
 def rows_of_class(classes: Array, label: str | float) -> Array:
     """A mask, in which the label 1 and the label "1" are the same."""
-    if classes.dtype == object:
-        word = label if isinstance(label, str) else f"{label:g}"
-        _warn_of_other_spellings(set(classes), word)
-        return classes == word
-    if not isinstance(label, str):
+    if classes.dtype != object:
+        if isinstance(label, str):
+            label = int(label) if label.isdecimal() else value_of(label)
         return classes == label
-    return classes == (value_of(label) if NUMBER.fullmatch(label) else np.nan)
-
-
-def _warn_of_other_spellings(classes: set[str], word: str) -> None:
-    def folded(text: str) -> str:
-        return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-
-    alike = sorted(other for other in classes - {word} if folded(other) == folded(word))
-    if alike and word in classes and len(word) > 1:  # "a" and "A" can well be two letters
-        warnings.warn(
-            f"the class {word!r} leaves out the rows labelled {alike[0]!r}; if they are one class, "
-            "spell them alike",
-            stacklevel=3,
+    word = label if isinstance(label, str) else f"{label:.17g}" if label % 1 == 0 else str(label)
+    alike = sorted(other for other in set(classes) if _folded(other) == _folded(word))
+    if len(alike) > 1 and len(word) > 1:  # "a" and "A" can well be two letters
+        raise ValueError(
+            f"the labels {alike[0]!r} and {alike[1]!r} could be one class or two; spell them "
+            "alike, or let them differ by more than case"
         )
+    return classes == word
+
+
+def _folded(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold().rstrip(".")
 
 
 def some_classes(classes: Array) -> list[str | float]:
@@ -90,25 +112,33 @@ def _listed(path: Path, name: str | None, count: int, like: ReadOptions) -> Arra
     options = ReadOptions(
         name=name, encoding=like.encoding, max_bytes=like.max_bytes, drop_missing=True, words=True
     )
-    contents = read_contents(path, options)
+    try:
+        contents = read_contents(path, options)
+    except ValueError as error:
+        if {key for key, _ in NAMED_OPTION.findall(str(error))} <= {"encoding", "max_bytes"}:
+            raise
+        cause = str(error).rpartition("; ")[0]  # the other options are for the samples' file
+        raise ValueError(f"{cause}; save the labels alone, one on each line") from None
     labels = contents.values.reshape(-1)
-    may_have_header = contents.names == [""] and len(labels) > 1
-    is_text = labels.dtype == object
-    if may_have_header:
-        stands_alone = is_text and (not labels[0] or labels[0] not in labels[1:])
+    if contents.names == [""] and len(labels) > 1:
+        if any(map(is_word, labels[len(labels) // 2 :])):
+            named = not labels[0] or labels[0] not in labels[1:]
+            if named and len(labels) == count and labels[0] and _all_recur(labels[1:]):
+                raise ValueError(
+                    f"{path}: {labels[0]!r} could be the first label, or a name over one label "
+                    "too few; if it is a label, put a name above it"
+                )
+        else:  # titles and a name over numbers
+            labels = labels[next(i for i, label in enumerate(labels) if not is_word(label)) :]
+            named = False
         # pandas calls a column with no name 0.
-        default_name = labels[0] in (0, "0") and bool(like.header)
-        if len(labels) == count + 1 and (stands_alone or default_name):
-            return labels[1:]
-        if len(labels) == count and stands_alone and labels[0] and _all_recur(labels[1:]):
-            warnings.warn(
-                f"{path}: {labels[0]!r} was read as the first label, but if it names the column, "
-                "a label is lacking; if it does not, put a name above it",
-                stacklevel=3,
-            )
+        if len(labels) == count + 1 and (named or (labels[0] == "0" and like.header)):
+            labels = labels[1:]
     if len(labels) != count:
-        shape = contents.values.shape
-        raise ValueError(f"{path} must hold {count} labels, one for each row, got shape {shape}")
+        advice = "; if the first, 0, is a name, set header=True" * (labels[:1].tolist() == ["0"])
+        raise ValueError(
+            f"{path} must hold {count} labels, one for each row, but has {len(labels)}{advice}"
+        )
     return labels
 
 

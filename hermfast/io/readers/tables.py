@@ -1,11 +1,12 @@
 """Text tables as people save them."""
 
+import csv
 import re
-from itertools import islice
+from itertools import dropwhile, islice
 
 import numpy as np
 
-from hermfast.io.readers import ambiguities, rows
+from hermfast.io.readers import margins, rows
 from hermfast.io.readers.body import Body
 from hermfast.io.readers.cells import is_word
 from hermfast.io.readers.choices import Contents, ReadOptions, choose
@@ -15,65 +16,87 @@ from hermfast_kernels.types import Array
 
 def read_table(text: str, options: ReadOptions) -> Contents:
     """The numbers, (rows, columns) in float64, of a text whose lines end in line feeds."""
+    if options.words:
+        return Contents(_listed_labels(text), [""])
     if options.skip_footer:
-        text = rows.without_footer(text, options.skip_footer)
-    delimiter = options.delimiter or rows.guess_delimiter(text, options)
-    all_rows = rows.rows(rows.lines(text, options.skip_rows), delimiter)
-    sample = list(islice(all_rows, rows.SAMPLE_ROWS))
-    layout = find_layout(sample, delimiter, options)
-    if options.header is None and _is_asked_for_by_name(layout, options):
-        options = options._replace(header=True)
-        layout = find_layout(sample, delimiter, options)
-    columns, label_column = _columns(layout, options)
+        end, _ = next(islice(rows.lines_from_end(text), options.skip_footer - 1, None), (0, 0))
+        text = text[:end]
+    for_guess, source = (islice(rows.lines(text), options.skip_rows, None) for _ in range(2))
+    delimiter = options.delimiter or rows.guess_delimiter(for_guess, options.decimal)
+    filled = (row for row in rows.rows(source, delimiter) if row.cells)
+    layout = find_layout(list(islice(filled, rows.SAMPLE_ROWS)), delimiter, options)
 
-    body = Body(text, layout, columns, options.drop_missing)
-    decimal = options.decimal or body.decimal_mark()
-    values = body.numbers(decimal, options.max_bytes)
-    labels = None if label_column is None else body.words(label_column)
-
-    warnings = [*(layout.ambiguities or ambiguities.about_the_top(layout, options))]
-    warnings += ambiguities.about_decimal_commas(layout, decimal, options)
+    names = layout.names
+    empty = [j for j, name in enumerate(names) if not (name or any(r.cell(j) for r in layout.body))]
+    hidden = {0, *empty} if any(names) and not names[0] else set(empty)
+    offered = [j for j in range(len(names)) if j not in hidden]
     if options.columns is None:
-        warnings += ambiguities.about_leftovers(layout, columns)
+        _refuse_row_names(layout, options)
+    chosen, label = choose(
+        [names[j] for j in offered], options, lambda j: layout.column(offered[j])
+    )
+    columns = [offered[j] for j in chosen]
+    label = None if label is None else offered[label]
     if options.skip_footer is None:
-        warnings += ambiguities.about_the_end(text, layout, columns, values)
-    return Contents(values, [layout.names[j] for j in columns], labels, warnings)
+        _refuse_summaries(text, delimiter, layout, columns, label)
+    body = Body(text, layout.body[0], delimiter, len(names), empty, columns, label, options)
+    values, labels = body.read()
+    return Contents(
+        values, [names[j] for j in columns], None if label is None else np.array(labels, object)
+    )
 
 
-def _is_asked_for_by_name(layout: Layout, options: ReadOptions) -> bool:
-    """Whether a first row that passed for data, as "kind,400,410" does, holds a column's name."""
-    asked = [*(options.columns or ()), options.labels]
-    return not any(layout.names) and any(name in layout.body[0].cells for name in asked)
+def _refuse_row_names(layout: Layout, options: ReadOptions) -> None:
+    """R writes them with no header too, and calls them X once it has read them back."""
+    firsts = layout.column(0)
+    unnamed = not any(layout.names) and options.labels != 0 and layout.quotes_row_names()
+    read_back = layout.names[:2] == ["", "X"] and layout.column(1) == firsts
+    if (unnamed or read_back) and all(map(str.isdecimal, firsts)):
+        raise ValueError(
+            f"its column {1 + read_back} could be data or row labels; list those that you want in "
+            "columns="
+        )
 
 
-def _columns(layout: Layout, options: ReadOptions) -> tuple[list[int], int | None]:
-    """The places in the file of the numbers, and of the labels."""
-    hidden = set(layout.empty_columns())
-    if layout.has_row_labels:
-        hidden.add(0)
-    offered = [j for j in range(len(layout.names)) if j not in hidden]
-    names = [layout.names[j] for j in offered]
-    # The further levels of a pandas index have no names either.
-    levels = next(i for i, name in enumerate(names) if name) if layout.has_row_labels else 0
-    worded = [i for i in range(levels) if all(map(is_word, layout.column(offered[i])))]
-    numbers, label = choose(names, options, worded)
-    return [offered[i] for i in numbers], None if label is None else offered[label]
+def _refuse_summaries(
+    text: str, delimiter: str, layout: Layout, columns: list[int], label: int | None
+) -> None:
+    spans = islice(rows.lines_from_end(text), margins.LAST_ROWS)
+    lines = (text[start:end] for start, end in spans)
+    if delimiter == " ":
+        lines = (" ".join(line.split()) for line in lines)
+    last = {
+        count: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        for count, line in enumerate(lines, 1)
+        if not re.match(rows.COMMENT, line)
+    }
+    whole = [(count, cells) for count, cells in last.items() if len(cells) >= len(layout.names)]
+    # Notes under a total have no numbers, and would be dropped as missing.
+    ending = dict(dropwhile(lambda row: not any(row[1][j] for j in columns), whole))
+    for j in sorted(set(range(len(layout.names))) - set(columns)):
+        cells = {count: row[j].strip() for count, row in ending.items()}
+        margins.refuse_summaries(cells, layout.column(j))
+        labels = list(cells.values())
+        alone_unlabelled = labels[:1] == [""] and all(labels[1:]) and all(layout.column(j)[:-1])
+        if j == 0 != label and alone_unlabelled and len(layout.body) > 2:
+            raise margins.summary_error("the last row has no label, and", min(cells))
 
 
-def listed_words(text: str) -> Array | None:
-    """The entries of a list of words, perhaps under a name and beside row labels; else None."""
-    head = [line for _, line in islice(rows.lines(text, 0), rows.SAMPLE_ROWS) if line.strip()]
+def _listed_labels(text: str) -> Array:
+    """The entries of one row, or of a column that may have row labels beside it."""
+    head = [line[0] for _, line in islice(rows.lines(text), rows.SAMPLE_ROWS) if line[0].strip()]
     later = [line for line in head[len(head) // 2 :] if not line.startswith("#")]
-    cells = (cell for line in later for cell in re.split(r'[\s,;|"]+', line))
-    if not any(map(is_word, cells)):
-        return None
     bare = [re.sub(r'"[^"]*"', '""', line) for line in later]
-    dividers = (mark for mark in (";", "\t", ",", '" "') if all(mark in line for line in bare))
-    delimiter = next(dividers, "\t").strip('"')
-    listed = [row for row in rows.rows(rows.lines(text, 0), delimiter) if not row.comment]
+    has_words = any(is_word(cell) for line in later for cell in re.split(r'[\s,;|"]+', line))
+    marks = (";", "\t", ",", '" "' if has_words else " ")  # a label may be several words
+    delimiter = next((mark for mark in marks if all(mark in line for line in bare)), "\t")
+    source = rows.rows(rows.lines(text), delimiter.strip('"'))
+    listed = [row.cells for row in source if row.cells and not row.comment]
+    if listed and listed[0] == ["", "0"]:  # pandas' header for a column with no name
+        del listed[0]
     if len(listed) == 1:
-        return np.array(listed[0].cells, object)
-    width = max(len(row.cells) for row in listed)
-    if width > 2 or (width == 2 and len({row.cells[0] for row in listed}) < len(listed)):
+        return np.array(listed[0], object)
+    width = max(map(len, listed), default=0)
+    if width > 2 or (width == 2 and len({cells[0] for cells in listed}) < len(listed)):
         raise ValueError("it must list one label for each row, but has several columns")
-    return np.array([row.cell(width - 1) for row in listed], object)
+    return np.array([cells[-1] if len(cells) == width else "" for cells in listed], object)
