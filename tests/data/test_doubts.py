@@ -1,4 +1,4 @@
-"""Tables that can be read two ways. Warnings are errors, so a plain read must give none."""
+"""Tables that can be read two ways. Each is refused, with the options that settle it."""
 
 import io
 import itertools
@@ -24,23 +24,23 @@ def two_levels_of_names(**options):
     return FRAME.set_axis(names, axis=1).to_csv(**options)
 
 
-# the text; options; the warning; options that keep this reading; those for the other, and it
+# the text; options; the refusal; the options for one reading; those for the other, and it
 @pytest.mark.parametrize(
     ("text", "options", "message", "keep", "switch", "other"),
     [
         (
-            "1,2\n3,4\n5,6\n7\n", {}, "row 4 cut short; set decimal .* delimiter .* skip_footer",
+            "1,2\n3,4\n5,6\n7\n", {}, 'delimiter="," .* decimal=","',
             {"decimal": ","}, {"delimiter": ",", "skip_footer": 1}, [[1, 2], [3, 4], [5, 6]],
         ),
-        ("0\n100.5\n101.2\n", {}, "set header", PLAIN, NAMED, [[100.5], [101.2]]),
-        ("0\n0.5\n-1.2\n", {}, "set header", PLAIN, NAMED, [[0.5], [-1.2]]),
-        ("0,1\n70,35\n12,91\n", {}, "set header", PLAIN, NAMED, [[70, 35], [12, 91]]),
-        ("0,1,2\n0,1,1\n1,0,1\n", {}, "set header", PLAIN, NAMED, [[0, 1, 1], [1, 0, 1]]),
-        ("2020,2021\n1.5,2\n3,4\n", {}, "set header", PLAIN, NAMED, [[1.5, 2], [3, 4]]),
-        ('"7","3"\n1,2\n', {}, "set header", PLAIN, NAMED, [[1, 2]]),
-        ("k,5\n0,3\n1,4\n", {"columns": 1}, "set header", PLAIN, NAMED, [[3], [4]]),
+        ("0\n100.5\n101.2\n", {}, "header=True", PLAIN, NAMED, [[100.5], [101.2]]),
+        ("0\n0.5\n-1.2\n", {}, "header=True", PLAIN, NAMED, [[0.5], [-1.2]]),
+        ("0,1\n70,35\n12,91\n", {}, "header=True", PLAIN, NAMED, [[70, 35], [12, 91]]),
+        ("0,1,2\n0,1,1\n1,0,1\n", {}, "header=True", PLAIN, NAMED, [[0, 1, 1], [1, 0, 1]]),
+        ("2020,2021\n1.5,2\n3,4\n", {}, "header=True", PLAIN, NAMED, [[1.5, 2], [3, 4]]),
+        ('"7","3"\n1,2\n', {}, "header=True", PLAIN, NAMED, [[1, 2]]),
+        ("k,5\n0,3\n1,4\n", {"columns": 1}, "header=True", PLAIN, NAMED, [[3], [4]]),
         (
-            "a\tb\n1\t1.5\t2.5\n2\t3.5\t4.5\n", {}, "R writes them; set header .*rows to 1",
+            "a\tb\n1\t1.5\t2.5\n2\t3.5\t4.5\n", {}, "skip_rows=1 .* header=True",
             {"skip_rows": 1}, NAMED, [[1.5, 2.5], [3.5, 4.5]],
         ),
         (
@@ -48,55 +48,74 @@ def two_levels_of_names(**options):
             {"skip_rows": 1}, NAMED, [[2.5]],
         ),
         (
-            "# a b\n1.5 2\n3 4\n", NAMED, "leave header unset .* skip_rows to 1",
+            "# a b\n1.5 2\n3 4\n", NAMED, "skip_rows=1 .* leave out header=",
             {"skip_rows": 1}, {"header": None}, [[1.5, 2], [3, 4]],
         ),
-        (two_levels_of_names(), {}, "skip_rows to 1", NAMED, NAMED | {"skip_rows": 1}, ROWS),
+        (two_levels_of_names(), {}, "skip_rows=1", NAMED, NAMED | {"skip_rows": 1}, ROWS),
         (
-            two_levels_of_names(index=False), {}, "skip_rows to 1",
+            two_levels_of_names(index=False), {}, "skip_rows=1",
             NAMED, NAMED | {"skip_rows": 1}, ROWS,
         ),
         (
-            "name,mass\nA,4.0\nB,6.0\nTotal,10.0\n", {"columns": "mass"}, "'Total' .*footer to 1",
+            "name,mass\nA,4.0\nB,6.0\nTotal,10.0\n", {"columns": "mass"}, "'Total' .*footer=1",
             KEEP_END, {"skip_footer": 1}, [[4], [6]],
         ),
         (
-            "name,mass\nA,4\nB,6\n,10\n", {"columns": "mass"}, "sums or means",
+            "name,mass\nA,4\nB,6\n,10\n", {"columns": "mass"}, "no label.*footer=1",
             KEEP_END, {"skip_footer": 1}, [[4], [6]],
         ),
-        (with_rows("mean", "max").to_csv(), {}, "footer to 2", KEEP_END, {"skip_footer": 2}, ROWS),
-        (
-            with_rows("sum", "mean").to_csv(index=False), {}, "sums or means.*footer to 2",
-            KEEP_END, {"skip_footer": 2}, ROWS,
-        ),
-        (
-            FRAME.to_csv(float_format="%.4e") + "4,1.0000e+00,2.50", {}, "cut off",
-            KEEP_END, {"skip_footer": 1}, ROWS,
-        ),
+        (with_rows("mean", "max").to_csv(), {}, "footer=2", KEEP_END, {"skip_footer": 2}, ROWS),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )  # fmt: skip
 def test_a_doubt_is_named_and_its_options_settle_it(
     read, text, options, message, keep, switch, other
 ):
-    with pytest.warns(UserWarning, match=message) as caught:
-        first = read(text, **options).tolist()
-    assert len(caught) == 1
-    assert caught[0].filename.endswith("conftest.py")
-    assert first != other
-    assert read(text, **options | keep).tolist() == first
+    with pytest.raises(ValueError, match=message):
+        read(text, **options)
+    assert read(text, **options | keep).tolist() != other
     assert read(text, **options | switch).tolist() == other
 
 
 def test_a_short_row_in_the_middle(read):
-    with pytest.warns(UserWarning, match="row 3 cut short"):
-        assert read("1,2\n3,4\n5\n7,8\n").ravel().tolist() == [1.2, 3.4, 5, 7.8]
+    text = "1,2\n3,4\n5\n7,8\n9,1\n"
+    with pytest.raises(ValueError, match="decimal commas"):
+        read(text)
+    assert read(text, decimal=",").ravel().tolist() == [1.2, 3.4, 5, 7.8, 9.1]
     with pytest.raises(ValueError, match="row 3, column 2"):
-        read("1,2\n3,4\n5\n7,8\n9,1\n", delimiter=",")
+        read(text, delimiter=",")
+
+
+@pytest.mark.parametrize("header", ["a,b", "a,b,c,d,e", "a b c"])
+def test_a_header_of_the_wrong_length(read, header):
+    text = f"{header}\n1.5,2,3,4\n5,6,7,8\n".replace(",", header[1])
+    with pytest.raises(ValueError, match=r"names stand over 4 columns.* skip_rows=1"):
+        read(text)
+    assert read(text, skip_rows=1).shape == (2, 4)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a\n1.500\n2.250\n3.125\n4.625\n5.5", [[1.5], [2.25], [3.125], [4.625], [5.5]]),
+        (with_rows("sum").to_csv(index=False), with_rows("sum").to_numpy()),
+        (FRAME.rename_axis("id").to_csv(), FRAME.reset_index().to_numpy()),
+        ("level_1,x\n0.5,2\n1.5,3\n", [[0.5, 2], [1.5, 3]]),
+        ("index\n4\n9\n", [[4], [9]]),
+    ],
+    ids=["a short last number", "a sum", "id", "measured levels", "a lone index"],
+)
+def test_plain_data(read, text, expected):
+    np.testing.assert_allclose(read(text), expected)
+
+
+@pytest.mark.parametrize("header", ["mass,load,2020", "mass,2019,2020"])
+def test_a_header_of_words_and_numbers(read, header):
+    assert read(f"{header}\n1.5,2,3\n2.5,4,5\n").tolist() == [[1.5, 2, 3], [2.5, 4, 5]]
 
 
 def test_a_description_is_no_sample(read):
-    with pytest.warns(UserWarning, match="'count' .* summary"):
+    with pytest.raises(ValueError, match=r"'count' .* summary"):
         read(FRAME.describe().to_csv())
 
 
@@ -112,22 +131,28 @@ def test_a_description_is_no_sample(read):
 )
 def test_what_pandas_leaves_of_an_index(read, frame, index):
     text = frame.to_csv(index=index)
-    with pytest.warns(UserWarning, match="could be an index .* columns"):
-        assert read(text).tolist() == frame.to_numpy().tolist()
+    assert read(text).tolist() == ROWS
     assert read(text, **BOTH).tolist() == ROWS
+    assert read(text, columns=[0]).ravel().tolist() == frame.iloc[:, 0].tolist()
+    assert read(frame.to_parquet(index=index)).tolist() == ROWS
+
+
+def test_an_index_of_two_levels(read):
+    text = FRAME.set_axis(pd.MultiIndex.from_product([[0, 1], [0, 1]])).to_csv()
+    assert read(text).tolist() == ROWS
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        FRAME.set_axis(pd.MultiIndex.from_product([[0, 1], [0, 1]])).to_csv(),
-        FRAME.rename_axis("sample_id").to_csv(),
+        FRAME.assign(index=[4, 7, 1, 2]).to_csv(index=False),
+        FRAME.assign(level_0=[0, 0, 1, 0], level_1=[1, 1, 0, 1]).iloc[:, [2, 3, 0, 1]].to_csv(),
         '"","X","a","b"\n' + "".join(f'"{i}",{i},{a},{b}\n' for i, (a, b) in enumerate(ROWS, 1)),
     ],
 )
-def test_other_indexes(read, text):
-    with pytest.warns(UserWarning, match="could be an index"):
-        assert read(text).shape == (4, 3)
+def test_a_column_that_may_be_an_index(read, text):
+    with pytest.raises(ValueError, match=r"data or row labels.* columns="):
+        read(text)
     assert read(text, **BOTH).tolist() == ROWS
 
 
@@ -146,7 +171,7 @@ def test_other_indexes(read, text):
         [[12345, 7]] * 5,
     ],
 )
-def test_ordinary_tables_give_no_warning(read, table):
+def test_ordinary_tables_are_read(read, table):
     text = "".join(",".join(map(str, row)) + "\n" for row in table)
     np.testing.assert_array_equal(read(text), table)
 
@@ -171,7 +196,7 @@ def test_words_that_only_look_like_leftovers_or_totals(read, text):
 def test_a_header_of_other_whole_numbers(read, names, centre):
     rows = centre + np.random.default_rng(0).normal(size=(50, len(names)))
     text = pd.DataFrame(rows, columns=names).to_csv(index=False)
-    with pytest.warns(UserWarning, match="could name the columns"):
+    with pytest.raises(ValueError, match="names or data"):
         read(text)
     np.testing.assert_array_equal(read(text, header=True), rows)
 
@@ -183,9 +208,8 @@ def test_a_path_from_a_whole_numbered_start_is_no_header(read):
 
 
 @pytest.mark.parametrize("ending", ["Total,10.0\nSource: lab,\n", "B Total,8.5\n"])
-@pytest.mark.filterwarnings("ignore:.*dropped 1 of")
 def test_a_total_with_a_prefix_or_above_a_note(read, ending):
-    with pytest.warns(UserWarning, match="could be a summary"):
+    with pytest.raises(ValueError, match="could be a summary"):
         read("name,mass\na,1.5\nb,3.5\nc,5.0\n" + ending, columns=["mass"], drop_missing=True)
 
 
@@ -200,6 +224,6 @@ def test_a_first_row_that_holds_a_requested_name_is_the_header(read):
 def test_a_wide_header_of_numbers_over_pixels(read, names):
     rows = np.random.default_rng(0).integers(256, size=(30, len(names)))
     text = pd.DataFrame(rows, columns=names).to_csv(index=False)
-    with pytest.warns(UserWarning, match="could name the columns"):
+    with pytest.raises(ValueError, match="names or data"):
         read(text)
     np.testing.assert_array_equal(read(text, header=True), rows)

@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 import sys
 import zipfile
 
@@ -93,6 +94,56 @@ def test_sheets_are_laid_out_as_text_tables_are(read):
         read(written(book.save))
     with pytest.raises(ValueError, match=r"'Total'.* skip_footer=1"):
         read(written(book.save), name="Sheet", columns="mass")
+
+
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return written(book.save)
+
+
+def with_stored_value(content, value, recalculated):
+    """As a spreadsheet saves formulas, or else as XlsxWriter does."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as source, zipfile.ZipFile(file, "w") as target:
+        for name in source.namelist():
+            part = re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % value, source.read(name))
+            target.writestr(
+                name, part.replace(b'fullCalcOnLoad="1"', b"") if recalculated else part
+            )
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ([["a", "b"], [1, 2], ["=A2-1", "=B2-2"], [5, 6]], [[1, 2], [0, 0], [5, 6]]),
+        ([[1, "=A1-1"], [5, "=A2-5"]], [[1, 0], [5, 0]]),
+    ],
+)
+def test_formulas_need_stored_values(read, rows, expected):
+    content = workbook(*rows)
+    for uncomputed in (content, with_stored_value(content, 0, recalculated=False)):
+        with pytest.raises(ValueError, match="formulas with no stored value"):
+            read(uncomputed)
+    assert read(with_stored_value(content, 0, recalculated=True)).tolist() == expected
+
+
+def test_whatever_scipy_reads(read):
+    other_header = b"Written by another program".ljust(116) + FILES["mat"][116:]
+    version_4 = written(lambda file: scipy.io.savemat(file, {"x": NUMBERS}, format="4"))
+    for content in (other_header, version_4):
+        np.testing.assert_array_equal(read(content), NUMBERS)
+    weighted = FILES["arff"].replace(b",7\n", b",7,{0.5}\n").replace(b",5\n", b",5, {2}\n")
+    np.testing.assert_array_equal(read(weighted, columns=["a", "b"]), NUMBERS)
+
+
+def test_a_total_in_a_parquet_index(read):
+    content = FRAME[["a", "b"]].set_axis(["x", "y", "z", "Total"]).to_parquet()
+    with pytest.raises(ValueError, match=r"'Total'.* skip_footer=1"):
+        read(content)
+    np.testing.assert_array_equal(read(content, skip_footer=1), NUMBERS[:3])
 
 
 def test_arff_beyond_plain_rows(read):

@@ -61,7 +61,7 @@ def test_labels_that_do_not_line_up(command):
     Path("y").write_text("oak\n" * 9)
     assert "must hold 8 labels" in command("cumulants x.csv --labels y --label oak", 2)
     Path("y").write_text("kind\n" + "oak\n" * 7)
-    assert "'kind' was read as the first" in command("cumulants x.csv --labels y --label oak")
+    assert "'kind' could be the first" in command("cumulants x.csv --labels y --label oak", 2)
 
 
 def test_dropped_rows_take_their_labels_along(command):
@@ -81,7 +81,42 @@ def test_a_missing_label_is_no_class(command):
 
 def test_a_class_spelt_in_two_ways(command):
     TREES.assign(kind=KINDS.mask(TREES.mass == 9, "Oak")).to_csv("t.csv")
-    assert "rows labelled 'Oak'" in command("cumulants t.csv --labels kind --label oak")
+    assert "'Oak' and 'oak'" in command("cumulants t.csv --labels kind --label oak", 2)
+
+
+@pytest.mark.parametrize("labels", ["kind", "y.csv"])
+def test_classes_in_another_encoding_never_merge(command, labels):
+    table = TREES.replace({"oak": "дуб", "red pine": "ель"})
+    table.iloc[:, : 1 + (labels == "kind")].to_csv("t.csv", encoding="cp1251")
+    table.kind.to_csv("y.csv", encoding="cp1251")
+    line = f"cumulants t.csv --labels {labels} --label дуб"
+    assert "--encoding" in command(line, 2)
+    assert rows_and_mean(command(f"{line} --encoding cp1251")) == ["5", "4"]
+
+
+@pytest.mark.parametrize("labels", ["kind", "y.csv"])
+@pytest.mark.parametrize("codes", [("1.1", "1.10"), ("7", "007"), (str(2**53), str(2**53 + 1))])
+def test_codes_that_are_one_float_never_merge(command, codes, labels):
+    table = TREES.replace({"oak": codes[0], "red pine": codes[1]})
+    table.to_csv("t.csv")
+    table.kind.to_csv("y.csv")
+    line = f"cumulants t.csv --columns mass --labels {labels} --label {codes[0]}"
+    assert rows_and_mean(command(line)) == ["5", "4"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\n0\n1\n1\n0\n1\n0\n1\n",
+        "Trees\n\nkind\n1\n0\n1.0\n+1\n0\n1\n0\n1\n",
+        "1 0 1 1 0 1 0 1",
+        pd.Series([1, 0, 1, 1, 0, 1, 0, 1]).to_csv(),
+    ],
+)
+def test_a_file_of_numbered_labels(command, text):
+    TREES.mass.to_csv("x.csv")
+    Path("y").write_text(text)
+    assert rows_and_mean(command("cumulants x.csv --labels y --label 1")) == ["5", "4"]
 
 
 def test_classes_are_standardised_by_the_whole_table(command):

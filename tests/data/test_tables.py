@@ -155,6 +155,64 @@ def test_nothing_is_misread_silently(read, text, options, message):
         read(text, **options)
 
 
+CLEAN = "a,b\n1.5,-2\n3,4.25\n"
+PROMISED = {
+    "no header": CLEAN[4:],
+    "title rows": "Trees\nMeasured in 2024, by Ann, with care\n\n" + CLEAN,
+    "a padded title": "Trees,\n,\n" + CLEAN,
+    "a title and no header": "My trees\n" + CLEAN[4:],
+    "notes above the header": "Samples,2,\n\n,a,b\n0,1.5,-2\n1,3,4.25\n",
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,\n"),
+    "comments": "# made today\n" + CLEAN.replace("\n", "\n# so, 1\n"),
+    "a header in a comment": "# " + CLEAN,
+    "units": CLEAN.replace("b\n", "b\n[kg],(m)\n"),
+    "empty unnamed columns": ",a,,b,\n,1.5,,-2,\n,3,,4.25,\n",
+    "quotes": '"a","b"\n"1.5","-2"\n"3","4.25"\n',
+    "a byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "names in another encoding": CLEAN.replace("a", "é").encode("cp1252"),
+    "CR LF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN[:-1],
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", "   "),
+    "decimal commas and semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
+    "pandas' row labels": ",a,b\n0,1.5,-2\n1,3,4.25\n",
+    "R's row labels": '"a" "b"\n"1" 1.5 -2\n"2" 3 4.25\n',
+    "R's row names without quotes": "a b\noak 1.5 -2\nash 3 4.25\n",
+}
+
+
+@pytest.mark.parametrize("form", PROMISED)
+def test_what_the_docs_say_reads_as_the_clean_table(read, form):
+    assert read(PROMISED[form]).tolist() == [[1.5, -2], [3, 4.25]]
+    if "no header" not in form:
+        assert read(PROMISED[form], columns="b").tolist() == [[-2], [4.25]]
+
+
+@pytest.mark.parametrize("letters", [1, 20, 70])
+def test_blocks_change_nothing(read, monkeypatch, letters):
+    monkeypatch.setattr("hermfast.io.readers.body._BLOCK_LETTERS", letters)
+    forms = ['"two\nlines",{}\n', "# a note,9\nx,{}\n", ",\n\nx,{},\n", '5" disk,{}\n"6",0\n']
+    for form in forms:
+        text = "t,v\n" + "".join(map(form.format, range(1, 9)))
+        assert [v for v in read(text, columns="v").ravel() if v] == list(range(1, 9))
+        row = text.count("\n") + 1
+        with pytest.raises(ValueError, match=f"row {row}, column 2: 'True'"):
+            read(text + "x,True\n", columns="v")
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("7\n8,y\n", "row 302, column 2"), ('7,"x\n8,y\n', "row 302.* quote")]
+)
+def test_a_fault_in_a_column_that_is_not_read(read, last, message):
+    with pytest.raises(ValueError, match=message):
+        read("v,t\n" + "1,x\n2,\n" * 150 + last, columns="v")
+
+
 def test_values_are_correctly_rounded(read):
     """Among them exact halves between two floats, and what lies just beyond one."""
     rng = np.random.default_rng(0)

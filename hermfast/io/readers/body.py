@@ -6,6 +6,7 @@ A block that it does not take as a whole is read cell by cell, which also names 
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -71,49 +72,64 @@ class Body:
         labels = []
         number = self.first.number
         for block in self._blocks():
-            # pandas would take a column of True for ones.
-            self._by_cell(islice(self._rows(rows.lines(block, 0, number)), 1), decimal)
-            try:
-                values, words = self._at_once(block, decimal)
-            except ValueError:
-                values, words = self._by_cell(self._rows(rows.lines(block, 0, number)), decimal)
-            packed += values.tobytes()
+            values, words = self._converted(block, number, decimal)
+            packed += np.ascontiguousarray(values).data
             labels += words
             check_limit("its first rows of numbers take", len(packed), self.options.max_bytes)
             number += block.count("\n")
         return np.frombuffer(packed).reshape(-1, len(self.columns)), labels
 
+    def _converted(self, block: str, number: int, decimal: str) -> Block:
+        # pandas would take a column of True for ones.
+        self._by_cell(islice(self._rows(rows.lines(block, 0, number)), 1), decimal)
+        for tidy in (False, True):
+            with suppress(ValueError):
+                return self._at_once(block, decimal, tidy)
+        return self._by_cell(self._rows(rows.lines(block, 0, number)), decimal)
+
     def _blocks(self) -> Iterator[str]:
-        """Whole rows, up to the last line that holds anything."""
+        """Whole rows, up to the last that holds anything. Each later block starts with "\\n"."""
         text = self.text
         start = self.first.start
         _, last = next(rows.lines_from_end(text))
+
+        def line_end(offset: int) -> int:
+            return last if (found := text.find("\n", offset, last)) < 0 else found
+
         while start < last:
-            end = text.find("\n", start + _BLOCK_LETTERS, last) + 1 or last
+            end = line_end(start + _BLOCK_LETTERS)
             in_quote = text.find('"', start, end) >= 0 and text.count('"', start, end) % 2
             while in_quote and end < last:
-                previous, end = end, text.find("\n", end, last) + 1 or last
+                previous, end = end, line_end(end + 1)
                 in_quote ^= text.count('"', previous, end) % 2
             yield text[start:end]
             start = end
 
-    def _at_once(self, block: str, decimal: str) -> Block:
+    def _at_once(self, block: str, decimal: str, tidy: bool) -> Block:
         """Raises ValueError unless all rows are equally long, and all numbers sound."""
         import pandas
 
         delimiter = self.delimiter
         may_lack = self.options.drop_missing
-        blank = "" if may_lack else rf"|[ \t{delimiter}]+$"
-        block = re.sub(rf"(?m)\n(?:{rows.COMMENT}{blank})", "", "\n" + block)
+        if "#" in block:
+            block = re.sub(rf"(?m)\n{rows.COMMENT}", "", block)
+        if tidy and not may_lack:  # of empty cells that only pad a row
+            padding = delimiter if self.width - 1 in self.columns else ""
+            lines = (line for line in block.split("\n") if line.strip(delimiter))
+            block = "\n".join(line.rstrip(padding) for line in lines)
+        if tidy and self.label is None:
+            block = block.replace("−", "-")
         labelled = [] if self.label is None else [self.label]
+        types = dict.fromkeys(self.columns, float) | dict.fromkeys(labelled, object)
+        all_numbers = len(set(self.columns)) == self.width == self.first.slots
         missing = [*MISSING, *MISSING_WORDS, "None"]
         is_exact = np.lib.NumpyVersion(pandas.__version__) >= "3.1.0"  # without being asked to be
         frame = pandas.read_csv(
-            io.BytesIO(block.encode(errors="surrogateescape")),
+            io.BytesIO(block.encode(errors="strict" if labelled else "replace")),
             sep=r"\s+" if delimiter == " " else delimiter,
             decimal=decimal,
             header=None,
-            dtype=dict.fromkeys(self.columns, float) | dict.fromkeys(labelled, object),
+            dtype=float if all_numbers else types,
             skipinitialspace=True,
             na_filter=may_lack,
             na_values=dict.fromkeys(self.columns, missing) if may_lack else None,
@@ -127,7 +143,8 @@ class Body:
         if any((frame[j] != "").any() for j in [*self.empty, *range(self.width, slots)]):
             raise ValueError
         # pandas fills up a short row with empty cells, so only a count tells it from those.
-        if frame[slots - 1].isin(["", np.nan]).any():
+        ends = frame[slots - 1]
+        if ends.hasnans or (ends == "").any():
             bare = re.sub(r'"[^"]*"', "0", block)
             count = len(bare.split()) if delimiter == " " else bare.count(delimiter) + len(frame)
             if count != frame.size:

@@ -145,8 +145,8 @@ def excel(content: bytearray, archive: zipfile.ZipFile, options: ReadOptions) ->
                 )
                 if absent and cell.value != values[j]:
                     raise ValueError(
-                        f"it has formulas with no stored value, as in {cell.coordinate}; open it in "
-                        "a spreadsheet, recalculate it and save it"
+                        f"it has formulas with no stored value, as in {cell.coordinate}; open it "
+                        "in a spreadsheet, recalculate it and save it"
                     )
                 values[j] = cell.value
     text = io.StringIO()

@@ -1,8 +1,8 @@
 """Text tables as people save them."""
 
-import csv
 import re
-from itertools import dropwhile, islice
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
@@ -61,24 +61,19 @@ def _refuse_row_names(layout: Layout, options: ReadOptions) -> None:
 def _refuse_summaries(
     text: str, delimiter: str, layout: Layout, columns: list[int], label: int | None
 ) -> None:
-    spans = islice(rows.lines_from_end(text), margins.LAST_ROWS)
-    lines = (text[start:end] for start, end in spans)
-    if delimiter == " ":
-        lines = (" ".join(line.split()) for line in lines)
-    last = {
-        count: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        for count, line in enumerate(lines, 1)
-        if not re.match(rows.COMMENT, line)
-    }
-    whole = [(count, cells) for count, cells in last.items() if len(cells) >= len(layout.names)]
-    # Notes under a total have no numbers, and would be dropped as missing.
-    ending = dict(dropwhile(lambda row: not any(row[1][j] for j in columns), whole))
+    last = {}
+    for count, (start, end) in enumerate(islice(rows.lines_from_end(text), margins.LAST_ROWS), 1):
+        with suppress(ValueError):  # the line is part of a quoted cell
+            row = next(rows.rows(rows.lines(text[start:end]), delimiter))
+            # Notes under a total have no numbers, and would be dropped as missing.
+            if not row.comment and (last or any(map(row.cell, columns))):
+                last[count] = row
     for j in sorted(set(range(len(layout.names))) - set(columns)):
-        cells = {count: row[j].strip() for count, row in ending.items()}
+        cells = {count: row.cell(j) for count, row in last.items()}
         margins.refuse_summaries(cells, layout.column(j))
         labels = list(cells.values())
         alone_unlabelled = labels[:1] == [""] and all(labels[1:]) and all(layout.column(j)[:-1])
-        if j == 0 != label and alone_unlabelled and len(layout.body) > 2:
+        if j == 0 and j != label and alone_unlabelled and len(layout.body) > 2:
             raise margins.summary_error("the last row has no label, and", min(cells))
 
 
