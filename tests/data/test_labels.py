@@ -79,6 +79,11 @@ def test_a_missing_label_is_no_class(command):
     assert "label is missing in sample 8" in command("cumulants t.csv --labels kind --label oak", 2)
 
 
+def test_accents_after_their_letters(command):
+    TREES.replace("oak", "che\u0302ne").rename(columns={"kind": "espe\u0300ce"}).to_csv("t.csv")
+    assert rows_and_mean(command("cumulants t.csv --labels espèce --label chêne")) == ["5", "4"]
+
+
 def test_a_class_spelt_in_two_ways(command):
     TREES.assign(kind=KINDS.mask(TREES.mass == 9, "Oak")).to_csv("t.csv")
     assert "'Oak' and 'oak'" in command("cumulants t.csv --labels kind --label oak", 2)

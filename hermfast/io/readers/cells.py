@@ -40,7 +40,8 @@ def checked_value(cell: str, row: int, column: int, decimal: str, may_be_missing
         if ("," if decimal == "." else ".") not in cell:
             return value
         raise DecimalMarkError(
-            f"{place(row, column)}: {cell!r} does not use this table's decimal mark, {decimal!r}"
+            f"{place(row, column)}: {cell!r} does not use this table's decimal mark, {decimal!r}; "
+            "see decimal="
         )
     if cell.lower() not in MISSING:
         raise ValueError(
@@ -56,6 +57,4 @@ def checked_value(cell: str, row: int, column: int, decimal: str, may_be_missing
 def refuse_undecoded(words: Iterable[str], file: object = "it") -> None:
     """Bytes that are no text in the file's encoding were kept, as lone surrogates."""
     if re.search("[\udc80-\udcff]", "".join(words)):
-        raise ValueError(
-            f'{file} has words that are not in UTF-8; name their encoding, as in encoding="cp1252"'
-        )
+        raise ValueError(f'{file} has words in another encoding; name it, as in encoding="cp1252"')

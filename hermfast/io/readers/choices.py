@@ -1,6 +1,7 @@
 """What a reader is asked for, which columns that means, and what it gives back."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -78,6 +79,7 @@ def choose(
 
     ``column(j)`` gives the first cells of a column, as text. ``index`` names known row labels.
     """
+    names = [unicodedata.normalize("NFC", name) for name in names]  # accents have two spellings
     label = None
     absent = options.labels_may_be_absent and options.labels not in names
     if options.labels is not None and not absent:
@@ -101,6 +103,7 @@ def _position(column: str | int, names: list[str], what: str) -> int:
             f"it has no header, so column {column!r} must be given by position; "
             "if its first row does hold names, set header=True"
         )
+    column = unicodedata.normalize("NFC", column)
     if column not in names:
         refuse_undecoded(names)
     if names.count(one_of("column", column, list(filter(None, names)))) > 1:

@@ -221,12 +221,15 @@ def _from_columns(
             last = map(str, column(j)[::-1][: margins.LAST_ROWS])
             margins.refuse_summaries(dict(enumerate(last, 1)), first_cells(j))
     check_limit("its numbers take", 8 * count * len(chosen), options.max_bytes)
+    decimal = options.decimal or "."
     values = np.empty((count, len(chosen)))
     for target, j in zip(values.T, chosen, strict=True):
         cells = column(j)[:count]
         target[:] = cells if cells.dtype.kind in "iuf" else np.nan
         for i in np.flatnonzero(~np.isfinite(target)):
-            target[i] = checked_value(str(cells[i]).strip(), i + 1, j, ".", options.drop_missing)
+            target[i] = checked_value(
+                str(cells[i]).strip(), i + 1, j, decimal, options.drop_missing
+            )
     labels = None if label is None else column(label)[:count]
     return Contents(values, [names[j] for j in chosen], labels)
 

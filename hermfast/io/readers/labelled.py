@@ -73,11 +73,12 @@ def _classes(labels: Array) -> Array:
     spellings, places = np.unique(
         labels.astype(str if labels.dtype.kind == "S" else object), return_inverse=True
     )
-    words = [word.strip() for word in spellings]
+    words = [unicodedata.normalize("NFC", word.strip()) for word in spellings]
     numbers = np.array(list(map(value_of, words)))
     # Codes such as 1.1 and 1.10, or 7 and 007, stay two classes. 1, +1 and 1.0 are one.
-    codes = {re.sub(r"^\+|[.,]0*$", "", word) for word in words if abs(value_of(word)) > 0}
-    if any(map(is_word, words)) or len(codes) > len(set(map(value_of, codes))):
+    nonzero = {word: value for word, value in zip(words, numbers, strict=True) if abs(value) > 0}
+    codes = {re.sub(r"^\+|[.,]0*$", "", word) for word in nonzero}
+    if any(map(is_word, words)) or len(codes) > len(set(nonzero.values())):
         return np.array(["" if word in MISSING_WORDS else word for word in words], object)[places]
     return numbers[places]
 
@@ -88,7 +89,7 @@ def rows_of_class(classes: Array, label: str | float) -> Array:
         if isinstance(label, str):
             label = int(label) if label.isdecimal() else value_of(label)
         return classes == label
-    word = label if isinstance(label, str) else f"{label:.17g}" if label % 1 == 0 else str(label)
+    word = unicodedata.normalize("NFC", label) if isinstance(label, str) else f"{label:.15g}"
     alike = sorted(other for other in set(classes) if _folded(other) == _folded(word))
     if len(alike) > 1 and len(word) > 1:  # "a" and "A" can well be two letters
         raise ValueError(
@@ -135,7 +136,8 @@ def _listed(path: Path, name: str | None, count: int, like: ReadOptions) -> Arra
         if len(labels) == count + 1 and (named or (labels[0] == "0" and like.header)):
             labels = labels[1:]
     if len(labels) != count:
-        advice = "; if the first, 0, is a name, set header=True" * (labels[:1].tolist() == ["0"])
+        may_be_name = len(labels) == count + 1 and labels[0] == "0"
+        advice = "; if the first, 0, is a name, set header=True" if may_be_name else ""
         raise ValueError(
             f"{path} must hold {count} labels, one for each row, but has {len(labels)}{advice}"
         )
