@@ -33,6 +33,7 @@ def two_levels_of_names(**options):
             {"decimal": ","}, {"delimiter": ",", "skip_footer": 1}, [[1, 2], [3, 4], [5, 6]],
         ),
         ("0\n100.5\n101.2\n", {}, "header=True", PLAIN, NAMED, [[100.5], [101.2]]),
+        ("My run\n0,1\n8.5,2\n", {}, "header=True", PLAIN, NAMED, [[8.5, 2]]),
         ("0\n0.5\n-1.2\n", {}, "header=True", PLAIN, NAMED, [[0.5], [-1.2]]),
         ("0,1\n70,35\n12,91\n", {}, "header=True", PLAIN, NAMED, [[70, 35], [12, 91]]),
         ("0,1,2\n0,1,1\n1,0,1\n", {}, "header=True", PLAIN, NAMED, [[0, 1, 1], [1, 0, 1]]),

@@ -3,6 +3,7 @@
 A block that it does not take as a whole is read cell by cell, which also names any fault.
 """
 
+import csv
 import io
 import re
 from collections.abc import Iterator
@@ -99,7 +100,8 @@ class Body:
         while start < last:
             end = line_end(start + _BLOCK_LETTERS)
             in_quote = text.find('"', start, end) >= 0 and text.count('"', start, end) % 2
-            while in_quote and end < last:
+            limit = min(last, end + csv.field_size_limit())  # a lone quote may stand for inches
+            while in_quote and end < limit:
                 previous, end = end, line_end(end + 1)
                 in_quote ^= text.count('"', previous, end) % 2
             yield text[start:end]

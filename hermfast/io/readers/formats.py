@@ -226,7 +226,7 @@ def _from_columns(
     for target, j in zip(values.T, chosen, strict=True):
         cells = column(j)[:count]
         target[:] = cells if cells.dtype.kind in "iuf" else np.nan
-        for i in np.flatnonzero(~np.isfinite(target)):
+        for i in np.flatnonzero(~np.isfinite(target)).tolist():
             target[i] = checked_value(
                 str(cells[i]).strip(), i + 1, j, decimal, options.drop_missing
             )

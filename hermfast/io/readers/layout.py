@@ -47,21 +47,21 @@ def find_layout(sample: list[Row], delimiter: str, options: ReadOptions) -> Layo
     top, *rest = bare.body
     if delimiter in ", " and options.delimiter is None and options.decimal is None:
         _refuse_decimal_commas(above, bare.body)
-    if options.header is False:
-        return bare._replace(body=[row for row in sample if not row.comment])
 
     spanning = [row for row in above if width <= len(row.cells) <= max(width, top.slots)]
     if spanning and _is_sentence(spanning[-1], top, delimiter) and _does_not_fit(bare):
         spanning = []
-    if headers := [row for row in spanning if not row.comment]:
+    headers = [row for row in spanning if not row.comment]
+    if options.header is False:  # a row as wide as the table is then data, whatever it holds
+        start = sample.index(headers[0]) if headers else first
+        return bare._replace(body=[row for row in sample[start:] if not row.comment])
+    if headers:
         return _under_header(headers, titles, bare, options)
-    adjacent = titles and top.number - titles[-1].number == first - sample.index(titles[-1])
-    if (
-        adjacent
-        and not spanning
-        and (named := _under_short_header(titles[-1], bare, delimiter, options))
-    ):
-        return named
+    if titles and not spanning:
+        title = titles[-1]
+        no_blank_between = top.number - title.number == first - sample.index(title)
+        if no_blank_between and (named := _under_short_header(title, bare, delimiter, options)):
+            return named
     if _is_header(bare, bool(spanning), options):
         if not rest:
             raise ValueError("it has a header and no rows")

@@ -61,7 +61,7 @@ def _refuse_row_names(layout: Layout, options: ReadOptions) -> None:
 def _refuse_summaries(
     text: str, delimiter: str, layout: Layout, columns: list[int], label: int | None
 ) -> None:
-    last = {}
+    last: dict[int, rows.Row] = {}
     for count, (start, end) in enumerate(islice(rows.lines_from_end(text), margins.LAST_ROWS), 1):
         with suppress(ValueError):  # the line is part of a quoted cell
             row = next(rows.rows(rows.lines(text[start:end]), delimiter))
