@@ -55,7 +55,6 @@ def test_a_bad_cell_is_named_wherever_it_is(read, table, dialect, bad, data):
         read("\n".join(map(dialect[0].join, lines)))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(max_examples=500)
 @given(st.text('0123456789,;.\t \n\r"#-eax', max_size=40))
 def test_any_text_gives_our_error_or_a_finite_table(read, text):
@@ -90,7 +89,7 @@ def test_any_text_gives_our_error_or_a_finite_table(read, text):
         ("d,v,note\nMon,1,x\nTue,2,\nWed,3,\n", {"columns": "v"}, [[1], [2], [3]]),
         ("c,v\nred,2\n#ff0000,3\n", {"columns": "v"}, [[2], [3]]),
         ("t,a\ns,V\n1,2\n", {"columns": "a", "header": True}, [[2]]),
-        ("# made today\n400 500\n1 2\n", {"header": True}, [[1, 2]]),
+        ("# made today\n400 500\n1 2\n4 3\n", {"header": True}, [[1, 2], [4, 3]]),
         ('# a,"b,c\n1,2\n# end"\n5,6\n', {}, [[1, 2], [5, 6]]),
         ("My results\n1.5,2\n3,4\n", {}, [[1.5, 2], [3, 4]]),
         ('"a"\t"b"\n"1"\t1.5\t2.5\n"2"\t3.5\t4.5\n', {}, [[1.5, 2.5], [3.5, 4.5]]),
@@ -118,7 +117,7 @@ def test_known_tables(read, text, options, expected):
     [
         ("a,b\n1,2\n3\n4,5\n6,7\n", {}, "row 3, column 2: the row has 1 cells"),
         ("1,2\n" * 300 + "1,2,3\n", {}, "row 301, column 3: the row has 3 cells"),
-        ("1\n1,2\n3,4\n5,6\n", {}, "row 1, column 2"),
+        ("1\n1,2\n3,4\n5,6\n", {"delimiter": ","}, "row 1, column 2"),
         ("a,b\n\n1,\n3,4\n", {}, "row 3, column 2: the value is missing"),
         ("NA,NA\n1,2\n", {}, "row 1, column 1: the value is missing"),
         ("x\n1,5\n2,25\n", {}, "two columns or one with decimal commas"),
@@ -126,9 +125,9 @@ def test_known_tables(read, text, options, expected):
         ("1,234\t5\n", {}, "row 1, column 1: .* decimals or thousands"),
         ("a;b\n1.234;5\n", {}, "row 2, column 1: .* decimals or thousands"),
         ("1,5;2\n1.234;5\n", {}, "row 2, column 1: .* decimal mark"),
-        ("0,1\n0.5,2\n", {}, "column numbers or data"),
+        ("0,1\n0.5,2\n", {}, "names or data"),
         ("a,b\n1,2\n3,4\nTotal,6\n", {}, "row 4, column 1: 'Total'"),
-        ("d,v\nMon,NA\nTue,2\n", {"columns": "v"}, "row 2, column 1: .* under the header"),
+        ("d,v\nMon,NA\nTue,2\n", {"columns": "v"}, "row 2, column 2: the value is missing"),
         ("a;b\n1;2\n#NV;3\n4;5\n", {}, "row 3, column 1: '#NV'"),
         ("a b\n1 1.5 2.5\n2 3.5 4.5\n", {}, "2 names stand over 3 columns"),
         ("x\n1,5\n2,25\n", {"columns": "x"}, "two columns or one with decimal commas"),
@@ -142,7 +141,7 @@ def test_known_tables(read, text, options, expected):
         ("1.5;2\n" + "1;2\n" * 300 + "1,5;2\n", {}, "row 302, column 1: .* decimal mark"),
         ("v\n1,234.50\n2,345.60\n", {}, "thousands separators"),
         ('v\n1.5\n""\n2.5\n', {}, "row 3, column 1: the value is missing"),
-        (",0,1\n0,5.5,7\n", {}, "column numbers or data"),
+        (",0,1\n0,5.5,7\n", {}, "names or data"),
         ("a,b\n", {}, "no table of numbers"),
         ("mass,b\n1,2\n", {"columns": ["Mas"]}, "did you mean 'mass'"),
         ("a,a\n1,2\n", {"columns": ["a"]}, "several columns"),
@@ -154,6 +153,64 @@ def test_known_tables(read, text, options, expected):
 def test_nothing_is_misread_silently(read, text, options, message):
     with pytest.raises(ValueError, match=message):
         read(text, **options)
+
+
+CLEAN = "a,b\n1.5,-2\n3,4.25\n"
+PROMISED = {
+    "no header": CLEAN[4:],
+    "title rows": "Trees\nMeasured in 2024, by Ann, with care\n\n" + CLEAN,
+    "a padded title": "Trees,\n,\n" + CLEAN,
+    "a title and no header": "My trees\n" + CLEAN[4:],
+    "notes above the header": "Samples,2,\n\n,a,b\n0,1.5,-2\n1,3,4.25\n",
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,\n"),
+    "comments": "# made today\n" + CLEAN.replace("\n", "\n# so, 1\n"),
+    "a header in a comment": "# " + CLEAN,
+    "units": CLEAN.replace("b\n", "b\n[kg],(m)\n"),
+    "empty unnamed columns": ",a,,b,\n,1.5,,-2,\n,3,,4.25,\n",
+    "quotes": '"a","b"\n"1.5","-2"\n"3","4.25"\n',
+    "a byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "names in another encoding": CLEAN.replace("a", "é").encode("cp1252"),
+    "CR LF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN[:-1],
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", "   "),
+    "decimal commas and semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
+    "pandas' row labels": ",a,b\n0,1.5,-2\n1,3,4.25\n",
+    "R's row labels": '"a" "b"\n"1" 1.5 -2\n"2" 3 4.25\n',
+    "R's row names without quotes": "a b\noak 1.5 -2\nash 3 4.25\n",
+}
+
+
+@pytest.mark.parametrize("form", PROMISED)
+def test_what_the_docs_say_reads_as_the_clean_table(read, form):
+    assert read(PROMISED[form]).tolist() == [[1.5, -2], [3, 4.25]]
+    if "no header" not in form:
+        assert read(PROMISED[form], columns="b").tolist() == [[-2], [4.25]]
+
+
+@pytest.mark.parametrize("letters", [1, 20, 70])
+def test_blocks_change_nothing(read, monkeypatch, letters):
+    monkeypatch.setattr("hermfast.io.readers.body._BLOCK_LETTERS", letters)
+    forms = ['"two\nlines",{}\n', "# a note,9\nx,{}\n", ",\n\nx,{},\n", '5" disk,{}\n"6",0\n']
+    for form in forms:
+        text = "t,v\n" + "".join(map(form.format, range(1, 9)))
+        assert [v for v in read(text, columns="v").ravel() if v] == list(range(1, 9))
+        row = text.count("\n") + 1
+        with pytest.raises(ValueError, match=f"row {row}, column 2: 'True'"):
+            read(text + "x,True\n", columns="v")
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("7\n8,y\n", "row 302, column 2"), ('7,"x\n8,y\n', "row 302.* quote")]
+)
+def test_a_fault_in_a_column_that_is_not_read(read, last, message):
+    with pytest.raises(ValueError, match=message):
+        read("v,t\n" + "1,x\n2,\n" * 150 + last, columns="v")
 
 
 def test_values_are_correctly_rounded(read):
