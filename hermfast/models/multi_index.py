@@ -47,7 +47,7 @@ class _Sum(NamedTuple):
         return total
 
 
-class _Products(NamedTuple):
+class Products(NamedTuple):
     """Σ coefficient · Π_k He_{degree k}(z_k)."""
 
     terms: dict[tuple[int, ...], float]
@@ -69,14 +69,14 @@ class _Products(NamedTuple):
         return total
 
 
-def _checked_link(link: Any) -> tuple[_Sum | _Products | Own, int | None]:
+def _checked_link(link: Any) -> tuple[_Sum | Products | Own, int | None]:
     """The link, and the number of indices if it says so."""
     if isinstance(link, Mapping):
         terms = {_degrees(key): number(f"link[{key!r}]", value) for key, value in link.items()}
         if not terms or len(terms) < len(link):
             raise ValueError(f"link must hold one or more terms, each once, got {link!r}")
         lengths = {f"link's term {degrees}": len(degrees) for degrees in terms}
-        return _Products(terms), agreed_size("the number of indices", dict(lengths))
+        return Products(terms), agreed_size("the number of indices", dict(lengths))
     if isinstance(link, list | tuple) and link and all(np.ndim(row) == 1 for row in link):
         longest = max(map(len, link))
         link = [np.pad(real_array("link", row), (0, longest - len(row))) for row in link]

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import one_of, real_array
+from hermfast._core.checks import as_list, one_of, real_array
 from hermfast._core.losses import UnfitError
 from hermfast.learners.network.weights import PARAMETERS
 from hermfast.schedules import Schedule
@@ -42,6 +42,19 @@ class Scheduling:
     def identity(self) -> tuple[tuple[str, int], ...]:
         """Equal for two that hold the very same functions."""
         return tuple((name, id(function)) for name, function in self._functions.items())
+
+    def is_built_in(self) -> bool:
+        return all(isinstance(function, Schedule) for function in self._functions.values())
+
+    def corners(self) -> list[int]:
+        """Steps between which the built-in ones are smooth."""
+        return [
+            step
+            for function in self._functions.values()
+            if isinstance(function, Schedule)
+            for name in ("at", "start", "warmup", "steps")
+            for step in as_list(function.arguments.get(name, []))
+        ]
 
     def text(self) -> str:
         """For settings. A user's function has no text that would tell it from another."""

@@ -1,4 +1,7 @@
-"""The averages over a task that drive the ODE, with δ = −∂loss/∂h for the fields h = W x + b."""
+"""The averages over a task that drive the ODE, with δ = −∂loss/∂h for the fields h = W x + b.
+
+They see the inputs only through the law of the fields, and know of no dimension or rate.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -14,12 +17,17 @@ class Overlaps(NamedTuple):
     a: Array  # (outputs, width)
     c: Array  # (outputs,)
 
+    def truncated(self, rank: int) -> "Overlaps":
+        """The same network, with only the first ``rank`` directions known."""
+        others = self.R[:, rank:]
+        return self._replace(R=self.R[:, :rank], P=self.P + others @ others.T)
+
 
 class Averages(NamedTuple):
-    inside: Array  # E[δ yᵀ], for x's coordinates y along the known directions
-    outside: Array  # E[δ λᵀ], for the part λ of W x that comes from the rest
-    squares: Array  # E[s² δ δᵀ], for the standard deviation s of the rest
-    b: Array  # the mean descents
+    inside: Array  # E[δ yᵀ], for x's coordinates y along the task's directions
+    feedback: Array  # A, (width, width): along any other direction v, E[δ v·x] = A W v
+    squares: Array  # E[s² δ δᵀ], for the standard deviation s of x along those
+    b: Array  # the mean negative gradients
     a: Array
     c: Array
 
@@ -28,3 +36,6 @@ class Rule(Protocol):
     """A way to take the averages, for one task and one form of network."""
 
     def averages(self, overlaps: Overlaps) -> Averages: ...
+
+    def is_accurate(self, overlaps: Overlaps) -> bool:
+        """False if it can tell that it is not."""

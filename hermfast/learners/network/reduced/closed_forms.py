@@ -34,17 +34,20 @@ class ErfRule(NamedTuple):
         slopes = erf_moments.slope_products(covariance, weights, self.noise**2, width)
         return Averages(
             inside=mixing @ rows,
-            outside=self.gain * mixing[:, :width] @ overlaps.P,
+            feedback=self.gain * mixing[:, :width],
             squares=backward * backward.T * slopes,
             b=np.zeros(width),
             a=2 * self.scale * erf_moments.value_products(covariance, weights)[None, :width],
             c=np.zeros(1),
         )
 
-    def loss(self, overlaps: Overlaps) -> float:
+    def mean_loss(self, overlaps: Overlaps) -> float:
         _, covariance, weights = self._joint_law(overlaps)
         square = float(weights @ erf_moments.value_products(covariance, weights))
         return max(square, 0) + self.noise**2  # rounding can take it below 0
+
+    def is_accurate(self, overlaps: Overlaps) -> bool:
+        return True
 
     def _joint_law(self, overlaps: Overlaps) -> tuple[Array, Array, Array]:
         """For the student's units and then the teacher's, with y − f = Σ weights · g(u) + noise."""
@@ -55,10 +58,10 @@ class ErfRule(NamedTuple):
         return rows, covariance, np.concatenate([-self.scale * overlaps.a[0], self.readout])
 
 
-def erf_rule(reduced: ReducedTask, net: TwoLayerNet, loss: NamedLoss, rank: int) -> ErfRule | None:
-    """None where it does not hold. The task's directions are the first of ``rank``."""
+def erf_rule(reduced: ReducedTask, net: TwoLayerNet, loss: NamedLoss, overlaps: Overlaps) -> ErfRule | None:
+    """None where it does not hold."""
     task = plain_form(reduced.task)
-    if loss != SQUARED or not _is_odd_erf(net) or not isinstance(task, Labelled) or task.sign:
+    if loss != SQUARED or not _is_odd_erf(net, overlaps) or not isinstance(task, Labelled) or task.sign:
         return None
     inputs = task.inputs
     is_white = is_gaussian(inputs) and inputs._has_identity_cov() and not inputs.mean().any()
@@ -67,7 +70,7 @@ def erf_rule(reduced: ReducedTask, net: TwoLayerNet, loss: NamedLoss, rank: int)
     teacher = task.teacher
     rows = task._teacher.basis
     if isinstance(teacher, TwoLayerNet):
-        if not _is_odd_erf(teacher):
+        if not _is_odd_erf(teacher, teacher):
             return None
         gain = _GAINS[str(teacher.activation)]
         readout = teacher.scale * teacher.a.astype(float)
@@ -78,9 +81,9 @@ def erf_rule(reduced: ReducedTask, net: TwoLayerNet, loss: NamedLoss, rank: int)
         return None
     if net.width + len(rows) > _MOST_UNITS:
         return None
-    padded = np.pad(gain * rows, ((0, 0), (0, rank - task.dim)))
-    return ErfRule(_GAINS[str(net.activation)], net.scale, padded, readout, task.noise)
+    return ErfRule(_GAINS[str(net.activation)], net.scale, gain * rows, readout, task.noise)
 
 
-def _is_odd_erf(net: TwoLayerNet) -> bool:
-    return net.activation in _GAINS and net.outputs is None and not net.b.any() and net.c == 0
+def _is_odd_erf(net: TwoLayerNet, biases: TwoLayerNet | Overlaps) -> bool:
+    is_erf = net.activation in _GAINS and net.outputs is None
+    return is_erf and not np.any(biases.b) and not np.any(biases.c)

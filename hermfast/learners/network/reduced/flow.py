@@ -9,36 +9,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast.learners.network.reduced.averages import Overlaps, Rule
-from hermfast.learners.network.reduced.layer import first_equal
-from hermfast.learners.network.reduced.timetable import Timetable
-from hermfast_kernels.scalar.training import Training
+from hermfast.learners.network.reduced.timetable import Stretch, Timetable
+from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
 
-_LARGEST_IMPLICIT = 200  # unknowns; each costs an implicit solver one average for its Jacobian
+_LARGEST_IMPLICIT = 500  # unknowns; each costs an implicit solver one average for its Jacobian
 _HELD_VALUES = 1 << 21  # of a leg's states
 _LEG_STEPS = 8, 512  # the least and the most of the solver's own steps
 _BLOWN_UP = 1e12  # times the start's size, or 1
+_BLOWING_UP = 1e3  # the same, if it also grows too fast for the solver
 _SHIFT = 1e-8  # for the Jacobian, next to the largest entry
 _FIRST_STEP = 1e-3  # over the largest rate
+_LEAST_STEPS = 8  # of the solver, where the rates change
 
 
 class Packing:
     """Overlaps as one vector, in which entries that symmetry keeps equal stand once.
 
-    Equal units stay equal under SGD, and a solver's rounding would part them.
+    Equal units stay equal under SGD, and a solver's rounding would part them. ``same`` has, for
+    each unit, the first that equals it.
     """
 
-    def __init__(self, start: Overlaps, W: Array) -> None:
+    def __init__(self, start: Overlaps, same: Array) -> None:
         ends = np.cumsum([part.size for part in start])
         self._parts = [
             (slice(end - part.size, end), part.shape) for part, end in zip(start, ends, strict=True)
         ]
         R, P, b, a, c = self._split(np.arange(ends[-1]))
-        same = first_equal(np.column_stack([W, start.b, start.a.T]))
         P = P[same][:, same]
         standing = _joined(Overlaps(R[same], np.minimum(P, P.T), b[same], a[:, same], c))
         self._kept, self._places = np.unique(standing, return_inverse=True)
-        self.same_units = same
 
     def packed(self, overlaps: Overlaps) -> Array:
         return _joined(overlaps)[self._kept]
@@ -54,120 +54,139 @@ def _joined(overlaps: Overlaps) -> Array:
     return np.concatenate(overlaps, axis=None)
 
 
-def velocity(overlaps: Overlaps, rule: Rule, training: Training, rates: Any, dim: int) -> Overlaps:
-    """The mean change in a step, to first order in the rates and in rate² · dim."""
-    R, P, b, a, c = overlaps
-    of_w, of_b, of_a, of_c = rates
-    mean = rule.averages(overlaps)
-    decay = training.decay
-    half = of_w * (mean.outside - decay * P)
-    dR = of_w * (mean.inside - decay * R)
-    dP = half + half.T + of_w**2 * dim / training.batch_size * mean.squares
-    if training.spherical:
-        growth = (R * dR).sum(axis=1) + np.diagonal(dP) / 2
-        shrink = (growth / ((R * R).sum(axis=1) + np.diagonal(P)))[:, None]
-        dR -= shrink * R
-        dP -= (shrink + shrink.T) * P
-    return Overlaps(
-        dR,
-        dP,
-        of_b * (mean.b - decay * b),
-        of_a * (mean.a - decay * a),
-        of_c * (mean.c - decay * c),
-    )
+def five_rates(training: Training, dim: int) -> Array:
+    """Those of W, b, a and c, and then the gain of E[δ δᵀ], which is lr² dim / batch_size."""
+    return np.array([*training.rates, training.rates[OF_W] ** 2 * dim / training.batch_size])
 
 
-class Accuracy(NamedTuple):
-    rtol: float
-    atol: float
-    is_smooth: bool  # so that an implicit solver can take long steps
+class Equation(NamedTuple):
+    rule: Rule
+    rank: int  # of the task, whose directions are the first
+    training: Training
+    rates: Array  # from ``five_rates``
+
+    def velocity(self, overlaps: Overlaps, rates: Array) -> Overlaps:
+        """The mean change in a step, to first order in each of the five rates."""
+        R, P, b, a, c = overlaps
+        of_w, of_b, of_a, of_c, of_squares = rates
+        mean = self.rule.averages(overlaps.truncated(self.rank))
+        decay = self.training.decay
+        dR = of_w * (np.hstack([mean.inside, mean.feedback @ R[:, self.rank :]]) - decay * R)
+        half = of_w * (mean.feedback @ P - decay * P)
+        dP = half + half.T + of_squares * mean.squares
+        if self.training.spherical:
+            growth = np.vecdot(R, dR) + dP.diagonal() / 2
+            shrink = (growth / (np.vecdot(R, R) + P.diagonal()))[:, None]
+            dR -= shrink * R
+            dP -= (shrink + shrink.T) * P
+        return Overlaps(
+            dR,
+            dP,
+            of_b * (mean.b - decay * b),
+            of_a * (mean.a - decay * a),
+            of_c * (mean.c - decay * c),
+        )
+
+
+class Leg(NamedTuple):
+    """The solution from step ``origin`` of a phase to step ``reach``."""
+
+    origin: int
+    vector: Array
+    reach: int
+    ends: tuple[float, ...] = ()  # of the solver's steps, from the origin
+    interpolants: tuple[Callable[[float], Array], ...] = ()
+    diverges: bool = False  # in the step after its reach
+
+    def at(self, step: float) -> Array:
+        if step == self.origin:
+            return self.vector
+        time = min(float(step - self.origin), self.ends[-1])
+        return self.interpolants[bisect.bisect_left(self.ends, time)](time)
+
+    def steps(self) -> list[int]:
+        """Those at which the solver's steps end."""
+        return sorted({min(self.origin + math.floor(end), self.reach) for end in self.ends})
 
 
 class Flow:
-    """Solves a *leg* at a time: a fixed number of the solver's steps, or up to a jump in a rate.
+    """Solves a *leg* at a time: a fixed number of the solver's steps, or up to a stretch's end.
 
     So where it is asked for values has no effect on them, and a leg's start is all its state.
     """
 
     def __init__(
         self,
-        packing: Packing,
-        rule: Rule,
-        accuracy: Accuracy,
-        training: Training,
+        equation: Equation,
         timetable: Timetable,
-        dim: int,
         start: Overlaps,
+        same_units: Array,
+        tolerance: float,
     ) -> None:
-        self.packing = packing
-        self.rule = rule
-        self._accuracy = accuracy
-        self._training = training
-        self._timetable = timetable
-        self._dim = dim
-        vector = packing.packed(start)
-        self._limit = _BLOWN_UP * max(1, np.abs(vector).max())
-        self.restart(0.0, vector)
-
-    def restart(self, time: float, vector: Array) -> None:
-        """Begin a leg, ``time`` steps into the phase."""
-        self.time = time
-        self.vector = vector
-        self.diverged_at = math.inf
-        self._ends: list[float] = []
-        self._interpolants: list[Callable[[float], Array]] = []
-        self._last = vector
-
-    @property
-    def reach(self) -> float:
-        """The time up to which it is solved."""
-        return self._ends[-1] if self._ends else self.time
-
-    def at(self, time: float) -> Overlaps:
-        """For a time in the current leg."""
-        if time == self.time:
-            return self.packing.unpacked(self.vector)
-        return self.packing.unpacked(self._interpolants[bisect.bisect_left(self._ends, time)](time))
+        self.equation = equation
+        self.timetable = timetable
+        self.packing = Packing(start, same_units)
+        self.first_leg = Leg(0, self.packing.packed(start), 0)
+        self._tolerance = tolerance
+        self._size = max(1, np.abs(self.first_leg.vector).max())
 
     @np.errstate(all="ignore")  # a trial step may overflow
-    def solve_leg(self, on_reach: Callable[[float], None]) -> None:
-        if self._ends:
-            self.restart(self._ends[-1], self._last)
-        solver = self._solver()
-        for _ in range(np.clip(_HELD_VALUES // len(self.vector), *_LEG_STEPS)):
-            before = solver.t
-            solver.step()
-            if solver.t == before or not np.abs(solver.y).max() < self._limit:
-                self.diverged_at = before
-                return
-            self._ends.append(solver.t)
-            self._interpolants.append(solver.dense_output())
-            self._last = solver.y.copy()
-            on_reach(solver.t)
-            if solver.status == "finished" or solver.t >= self._timetable.steps:
-                return
+    def next_leg(self, last: Leg, on_reach: Callable[[int], None] = lambda _: None) -> Leg:
+        origin = last.reach
+        vector = last.at(origin)
+        stretch = self.timetable.stretch_at(origin)
+        solver = self._solver(stretch, origin, vector)
+        count = np.clip(_HELD_VALUES // len(vector), *_LEG_STEPS)
+        ends: list[float] = []
+        interpolants = []
+        reach = origin
+        diverges = False
+        while reach < min(stretch.end, self.timetable.steps):
+            if len(ends) >= count and reach > origin:
+                break
+            if diverges := not self._step(solver, origin):
+                break
+            ends.append(solver.t)
+            interpolants.append(solver.dense_output())
+            reach = stretch.end if solver.status == "finished" else origin + math.floor(solver.t)
+            on_reach(reach)
+        return Leg(origin, vector, reach, tuple(ends), tuple(interpolants), diverges)
 
-    def _solver(self) -> Any:
+    def _step(self, solver: Any, origin: int) -> bool:
+        """False if the solution blows up."""
+        before = solver.t
+        size = np.abs(solver.y).max() / self._size
+        message = solver.step()
+        if solver.status != "failed" and solver.t > before and np.isfinite(solver.y).all():
+            return np.abs(solver.y).max() < _BLOWN_UP * self._size
+        if size > _BLOWING_UP:
+            return False
+        raise RuntimeError(
+            f"the ODE's solver failed {origin + math.floor(before):,} steps into this run, though "
+            f'the network has not diverged ({message or "it found no finite step"}); use '
+            'engine="overlap"'
+        )
+
+    def _solver(self, stretch: Stretch, origin: int, vector: Array) -> Any:
         from scipy.integrate import LSODA, RK45
 
-        stretch = self._timetable.stretch_at(self.time)
-
         def derivative(time: float, vector: Array) -> Array:
-            overlaps = self.packing.unpacked(vector)
-            rates = stretch.rates_at(time)
-            return self.packing.packed(
-                velocity(overlaps, self.rule, self._training, rates, self._dim)
-            )
+            rates = self.equation.rates * stretch.factors_at(origin, time)
+            return self.packing.packed(self.equation.velocity(self.packing.unpacked(vector), rates))
 
-        rtol, atol, is_smooth = self._accuracy
-        first_step = min(_FIRST_STEP / (max(self._training.rates) or 1), stretch.end - self.time)
-        limits = {"first_step": first_step, "max_step": self._timetable.longest_step}
-        problem = derivative, self.time, self.vector.copy(), stretch.end
-        if is_smooth and len(self.vector) <= _LARGEST_IMPLICIT:
-            return LSODA(
-                *problem, rtol=rtol, atol=atol, jac=partial(_jacobian, derivative), **limits
-            )
-        return RK45(*problem, rtol=rtol, atol=atol, **limits)
+        length = float(stretch.end - origin)
+        longest = length / _LEAST_STEPS if len(stretch.coefficients) > 1 else length
+        fastest = (self.equation.rates * stretch.peaks).max()
+        options = {
+            "rtol": self._tolerance,
+            "atol": self._tolerance / 100,
+            "first_step": min(_FIRST_STEP / fastest, longest) if fastest else longest,
+            "max_step": longest,
+        }
+        problem = derivative, 0.0, vector.copy(), length
+        if len(vector) <= _LARGEST_IMPLICIT:
+            return LSODA(*problem, jac=partial(_jacobian, derivative), **options)
+        return RK45(*problem, **options)
 
 
 def _jacobian(derivative: Callable[[float, Array], Array], time: float, vector: Array) -> Array:

@@ -1,9 +1,12 @@
-"""The ODE's general rule: averages over a fixed set of weighted Sobol points."""
+"""The ODE's general rule: averages over a fixed set of weighted Sobol points.
+
+Its errors are absolute, so near a saddle they can outweigh the true drift. See ``witness``.
+"""
 
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,41 +15,42 @@ from hermfast._core.limits import check_memory
 from hermfast._core.losses import NamedLoss
 from hermfast._core.tiles import spans
 from hermfast.learners.network.reduced.averages import Averages, Overlaps
+from hermfast.learners.network.reduced.components import laws_of
 from hermfast.learners.network.reduced.layer import root_of
-from hermfast.models.base import Model
 from hermfast.models.labelled import Labelled
-from hermfast.models.latents import Latent
-from hermfast.models.planted import Law, is_planted
-from hermfast.models.reduced_task import (
-    NoReductionError,
-    ReducedTask,
-    is_gaussian,
-    models_of,
-    plain_form,
-    sees_inputs,
-)
+from hermfast.models.reduced_task import ReducedTask, plain_form
+from hermfast_kernels.cpu.pair_sums import gated_products
 from hermfast_kernels.types import Array
 
-_POINT_BITS = 13  # before the four reflections; the classes of a mixture share that many
-_LEAST_POINT_BITS = 10
+_LEAST_BITS = 7  # of the number of Sobol points, before any reflection or copy
 _WIDENING = 0.7, 0.3  # of the task's normals and of the others, over the root of their number
 _ARRAYS = 8  # of a value for each point and unit, that exist at once
 # Those arrays stay in cache for a slice of the points, and the allocator reuses their pages.
 _SLICE_VALUES = 1 << 15
 _LEAST_SLICE = 2048  # points, or a wide network's products would be too thin
+_RAMP = 0.1  # half the width over which a kink is spread, next to its argument's spread
 
 
 class Points(NamedTuple):
     """Samples in few coordinates, which stand for a whole task."""
 
-    x: Array  # (rank + width, points): along the known directions, and then normals for the rest
+    x: Array  # (rank + width, points): along the task's directions, and then normals for the rest
     y: Array  # (points,)
     weights: Array  # (points,), with a sum of 1
     variances: Array  # (points,): of the rest
 
-    def slices(self, size: int) -> Iterator["Points"]:
-        for span in spans(0, len(self.y), size):
+    def slices(self) -> Iterator["Points"]:
+        for span in spans(0, len(self.y), max(_SLICE_VALUES // len(self.x), _LEAST_SLICE)):
             yield Points(self.x[:, span], self.y[span], self.weights[span], self.variances[span])
+
+
+class Pass(NamedTuple):
+    """The network at some points. δ = backward · slopes."""
+
+    values: Array  # (width, points)
+    slopes: Array  # (width, points)
+    errors: Array  # (outputs, points): the loss's negative gradient
+    backward: Array  # (width, points)
 
 
 class PointRule(NamedTuple):
@@ -56,68 +60,113 @@ class PointRule(NamedTuple):
     loss: NamedLoss
 
     def averages(self, overlaps: Overlaps) -> Averages:
-        root = root_of(overlaps.P)
-        size = max(_SLICE_VALUES // len(root), _LEAST_SLICE)
-        shares = [self._share(points, overlaps, root) for points in self.points.slices(size)]
-        return Averages._make(map(sum, zip(*shares, strict=True)))
+        root, inverse = _root_and_inverse(overlaps.P)
+        shares = [self._share(points, overlaps, root) for points in self.points.slices()]
+        mean = Averages._make(map(sum, zip(*shares, strict=True)))
+        return mean._replace(feedback=mean.feedback @ inverse)
 
-    def _share(self, points: Points, overlaps: Overlaps, root: Array) -> Averages:
-        """What these points add to the averages."""
-        x, y, weights, variances = points
-        values, slopes = self._hidden(x, overlaps, root)
-        f = self._outputs(overlaps, values)
-        descents = np.atleast_2d(self.loss.descents(f, y).T)
-        delta = np.dot(self.scale * overlaps.a.T, descents) * slopes
-        weighted = delta * weights
-        inside, across = np.hsplit(weighted @ x.T, [overlaps.R.shape[1]])
-        descents *= weights
-        return Averages(
-            inside=inside,
-            outside=across @ root,
-            squares=weighted * variances @ delta.T,
-            b=weighted.sum(axis=1),
-            a=self.scale * descents @ values.T,
-            c=descents.sum(axis=1),
-        )
+    def squares(self, overlaps: Overlaps) -> Array:
+        root = root_of(overlaps.P)
+        return sum(
+            self._squares(points, self.passed(points, overlaps, root))
+            for points in self.points.slices()
+        )  # type: ignore[return-value]
+
+    def is_accurate(self, overlaps: Overlaps) -> bool:
+        return True
 
     def predict(self, overlaps: Overlaps) -> Array:
         """f at each point: (points,) or (points, outputs)."""
-        values, _ = self._hidden(self.points.x, overlaps, root_of(overlaps.P))
-        return self._outputs(overlaps, values)
+        root = root_of(overlaps.P)
+        fields = (_fields(points, overlaps, root) for points in self.points.slices())
+        values = (values_and_slopes(self.activation, h)[0] for h in fields)
+        return np.concatenate([self._outputs(overlaps, hidden) for hidden in values])
 
-    def _hidden(self, x: Array, overlaps: Overlaps, root: Array) -> tuple[Array, Array]:
-        """The root is the symmetric one, which moves smoothly and favours no unit."""
-        fields = np.hstack([overlaps.R, root]) @ x
-        fields += overlaps.b[:, None]
-        return values_and_slopes(self.activation, fields)
+    def passed(self, points: Points, overlaps: Overlaps, root: Array) -> Pass:
+        """Kinks are spread a little, or each point that crossed one would jolt the solver."""
+        fields = _fields(points, overlaps, root)
+        values, slopes = values_and_slopes(self.activation, fields)
+        if self.activation == "relu":
+            lengths = np.vecdot(overlaps.R, overlaps.R) + np.abs(overlaps.P.diagonal())
+            spreads = np.sqrt(lengths * points.variances.min())[:, None]
+            slopes = np.where(spreads > 0, _ramp(fields / np.maximum(spreads, 1e-300)), slopes)
+        f = self._outputs(overlaps, values)
+        if self.loss.name == "hinge":
+            errors = points.y * _ramp(1 - points.y * f)[None]
+        else:
+            errors = np.atleast_2d(self.loss.descents(f, points.y).T)
+        return Pass(values, slopes, errors, np.dot(self.scale * overlaps.a.T, errors))
+
+    def _share(self, points: Points, overlaps: Overlaps, root: Array) -> Averages:
+        """What these points add to the averages, with the feedback still times the root."""
+        passed = self.passed(points, overlaps, root)
+        weighted = passed.backward * passed.slopes * points.weights
+        inside, across = np.hsplit(weighted @ points.x.T, [overlaps.R.shape[1]])
+        errors = passed.errors * points.weights
+        return Averages(
+            inside=inside,
+            feedback=across,
+            squares=self._squares(points, passed),
+            b=weighted.sum(axis=1),
+            a=self.scale * errors @ passed.values.T,
+            c=errors.sum(axis=1),
+        )
+
+    def _squares(self, points: Points, passed: Pass) -> Array:
+        backward = passed.backward * np.sqrt(points.weights * points.variances)
+        if self.activation == "relu":  # the product of two ramps would be too low where they meet
+            return gated_products(backward, passed.slopes)
+        delta = backward * passed.slopes
+        return delta @ delta.T
 
     def _outputs(self, overlaps: Overlaps, values: Array) -> Array:
         f = self.scale * overlaps.a @ values + overlaps.c[:, None]
         return f[0] if self.loss.outputs is None else f.T
 
 
-def laws_of(reduced: ReducedTask) -> list[Law]:
-    """One for each model of its inputs. Raises NoReductionError where there is none."""
-    try:
-        task = plain_form(reduced.task)
-    except NoReductionError:  # it is within a Padded task
-        _refuse(reduced.task)
-    if isinstance(task, Labelled) and not sees_inputs(task):
-        raise NoReductionError("its teacher sees latents that the inputs do not show")
-    return list(map(_law, models_of(task)))
+def _fields(points: Points, overlaps: Overlaps, root: Array) -> Array:
+    """The root is the symmetric one, which moves smoothly and favours no unit."""
+    fields = np.hstack([overlaps.R, root]) @ points.x
+    fields += overlaps.b[:, None]
+    return fields
 
 
-def points_of(reduced: ReducedTask, rank: int, width: int) -> Points:
-    """The task's directions are the first of ``rank``."""
+def _ramp(argument: Array) -> Array:
+    """A step at 0, spread evenly to both sides."""
+    x = np.clip(argument, -_RAMP, _RAMP) / _RAMP
+    return 0.5 + x * (0.75 - 0.25 * x * x)
+
+
+def _root_and_inverse(gram: Array) -> tuple[Array, Array]:
+    """The inverse fades out where the Gram matrix is singular to rounding."""
+    eigenvalues, vectors = np.linalg.eigh(gram)
+    roots = np.sqrt(np.maximum(eigenvalues, 0))
+    inverses = roots / (roots**2 + 1e-12 * roots[-1] ** 2 + 1e-300)
+    return vectors * roots @ vectors.T, vectors * inverses @ vectors.T
+
+
+class Design(NamedTuple):
+    """Which points."""
+
+    bits: int  # there are about 4 · 2^bits for each model of the inputs
+    seed: int = 0
+    is_cyclic: bool = False  # a shift of the units maps them to themselves
+
+
+def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
     task = plain_form(reduced.task)
     laws = laws_of(reduced)
     latents = max(law.latent_count for law in laws)
     noises = (task._outputs or 1) if isinstance(task, Labelled) and task.noise else 0
-    others = rank - task.dim + width
-    bits = max(_POINT_BITS - (len(laws) - 1).bit_length() // 2, _LEAST_POINT_BITS)
-    size = 4 * 2**bits * len(laws) * (rank + width + latents + noises)
-    check_memory(f'engine="ode" at width {width:,} and {rank:,} directions', 8 * _ARRAYS * size)
-    normals, weights = normal_points(task.dim + latents, noises + others, bits)
+    shifts = width if design.is_cyclic else 1
+    shared = (len(laws) - 1).bit_length() // 2 + shifts.bit_length() - 1
+    bits = max(design.bits - shared, _LEAST_BITS)
+    size = 4 * 2**bits * shifts * len(laws) * (task.dim + width + latents + noises)
+    check_memory(f'engine="ode" at width {width:,} and {task.dim:,} directions', 8 * _ARRAYS * size)
+    normals, weights = normal_points(task.dim + latents, noises + width, bits, design.seed)
+    shifted = (np.roll(normals[:, -width:], shift, axis=1) for shift in range(shifts))
+    normals = np.vstack([np.hstack([normals[:, :-width], units]) for units in shifted])
+    weights = np.tile(weights, shifts) / shifts
     own, latent, noise, rest = np.hsplit(normals, np.cumsum([task.dim, latents, noises]))
     given = np.concatenate([law.at(own, latent) for law in laws])
     if isinstance(task, Labelled):
@@ -139,8 +188,8 @@ def _labels(task: Labelled, seen: Array, noise: Array) -> Array:
     return task._read_off(values).astype(float)
 
 
-@lru_cache(maxsize=4)
-def normal_points(first: int, second: int, bits: int) -> tuple[Array, Array]:
+@lru_cache(maxsize=16)
+def normal_points(first: int, second: int, bits: int, seed: int) -> tuple[Array, Array]:
     """Points, (4 · 2^bits, first + second), and their weights, for independent standard normals.
 
     Either group of coordinates is also reflected, so that an average which vanishes by symmetry
@@ -152,7 +201,7 @@ def normal_points(first: int, second: int, bits: int) -> tuple[Array, Array]:
 
     counts = [first, second]
     widths = np.repeat(1 + np.divide(_WIDENING, np.sqrt(counts)), counts)
-    sobol = qmc.Sobol(first + second, seed=0)
+    sobol = qmc.Sobol(first + second, seed=seed)
     standard = ndtri(sobol.random_base2(bits) + 0.5 / 2**sobol.bits)
     exponents = (standard**2 * (1 - widths**2)).sum(axis=1) / 2
     weights = np.exp(exponents - exponents.max())
@@ -166,19 +215,3 @@ def _whitened(points: Array, weights: Array) -> Array:
     if points.shape[1] > math.isqrt(len(points)):  # too few points to tell the covariance
         return points / np.sqrt(weights @ points**2)
     return points @ np.linalg.inv(root_of(points.T * weights @ points))
-
-
-def _law(model: Model) -> Law:
-    if is_planted(model):
-        return model._law.embedded(model._basis, model._law.loadings.shape[1])
-    if not is_gaussian(model):
-        _refuse(model)
-    zeros = np.zeros(model.dim)
-    return Law(model.mean(), zeros, root_of(model.cov()), zeros[:, None], Latent("sign"))
-
-
-def _refuse(source: Any) -> NoReturn:
-    raise NoReductionError(
-        f"there is no rule to average over a {type(source).__name__}, though "
-        'engine="overlap" can sample it'
-    )

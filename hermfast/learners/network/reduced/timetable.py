@@ -1,78 +1,91 @@
-"""A schedule's rates as a function of continuous time, cut where they jump."""
+"""A schedule as a few polynomials in time, which have its integrals.
 
-import math
-from typing import Any, NamedTuple
+A step changes the network very little, so only the sums of the rates, and of the square of W's,
+matter over a run of steps. So a pulse counts in full, and fast switching enters by its mean.
+"""
+
+import bisect
+from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.legendre import leg2poly, leggauss, legvander
 
 from hermfast._core.limits import MAX_STEPS
+from hermfast.learners.network.reduced.schedule_cells import (
+    TOLERANCES,
+    Cells,
+    cells_of,
+    refuse_switching,
+)
 from hermfast.learners.network.scheduling import Scheduling
-from hermfast_kernels.types import Array, Rates
+from hermfast_kernels.types import Array
 
-_PROBES = 4096  # spaced evenly, and as many again spaced evenly in log
-_JUMP = 1e-2  # the change in one step, next to the factor itself, that ends a stretch
-_LEAST_SOLVER_STEPS = 256  # under a schedule, so that the solver cannot step over a bump
+_DEGREE = 5
+_CELLS_A_DEGREE = 4  # fewer could not show that the fit is poor
 
 
 class Stretch(NamedTuple):
-    """Steps ``start`` up to ``end`` of a phase, within which no rate jumps."""
+    """Steps ``start`` up to ``end`` of a phase. The five columns are those of ``Cells``."""
 
     start: int
     end: int
-    rates: Rates
-    schedule: Scheduling
-    first_step: int  # of the phase
+    coefficients: Array  # (degree + 1, 5), in a variable that goes from −1 to 1
+    peaks: Array  # (5,): the largest factors of any step
 
-    def rates_at(self, time: float) -> Any:
-        """Step t lasts from time t to t + 1. The rates go straight from one middle to the next."""
-        if not self.schedule:
-            return self.rates
-        step = math.floor(time - 0.5)
-        steps = np.clip([step, step + 1], self.start, self.end - 1)
-        before, after = self.schedule.factors(self.first_step + steps)
-        return (before + (time - 0.5 - step) * (after - before)) * self.rates
+    def factors_at(self, step: int, later: float) -> Array:
+        """Step t lasts from time t to t + 1. The time is in two parts, to keep its precision."""
+        x = 2 * (step - self.start + later) / (self.end - self.start) - 1
+        return np.maximum(x ** np.arange(len(self.coefficients)) @ self.coefficients, 0)
 
 
 class Timetable:
     """Time is counted from the phase's first step. The schedule is asked only about the phase."""
 
-    def __init__(self, rates: Rates, schedule: Scheduling, first_step: int, steps: int) -> None:
+    def __init__(self, schedule: Scheduling, first_step: int, steps: int, speeds: Array) -> None:
         self.steps = steps
-        self._stretch = Stretch(0, MAX_STEPS, rates, schedule, first_step)
-        self._edges = np.array([0, MAX_STEPS])
-        self.longest_step = math.inf
-        self.largest_rates = np.array(rates)
+        self._stretches = [Stretch(0, MAX_STEPS, np.ones((1, 5)), np.ones(5))]
         if schedule and steps:
-            probes = _probes(steps)
-            factors = schedule.factors(first_step + probes)
-            self._edges = np.unique([0, *self._jumps(probes, factors), steps])
-            self.longest_step = steps / _LEAST_SOLVER_STEPS
-            self.largest_rates *= factors.max(axis=0)
+            self._stretches = _stretches(cells_of(schedule, first_step, steps, speeds), speeds)
+        self.peaks = np.max([stretch.peaks for stretch in self._stretches], axis=0)
 
-    def stretch_at(self, time: float) -> Stretch:
-        place = np.searchsorted(self._edges.astype(float), time, side="right")
-        start, end = self._edges[place - 1 : place + 1].tolist()
-        return self._stretch._replace(start=start, end=end)
-
-    def _jumps(self, probes: Array, factors: Array) -> Array:
-        """Between each two probes, halve towards the larger change until one step is left."""
-        low, high = probes[:-1], probes[1:]
-        at_low, at_high = factors[:-1], factors[1:]
-        while (high - low > 1).any():
-            middle = low + (high - low) // 2
-            at_middle = self._stretch.schedule.factors(self._stretch.first_step + middle)
-            is_early = _change(at_low, at_middle) > _change(at_middle, at_high)
-            low = np.where(is_early, low, middle)
-            high = np.where(is_early, middle, high)
-            at_low = np.where(is_early[:, None], at_low, at_middle)
-            at_high = np.where(is_early[:, None], at_middle, at_high)
-        return high[_change(at_low, at_high) > _JUMP * np.maximum(at_low, at_high).max(axis=1)]
+    def stretch_at(self, step: int) -> Stretch:
+        place = bisect.bisect_right(self._stretches, step, key=lambda stretch: stretch.start)
+        return self._stretches[place - 1]
 
 
-def _probes(steps: int) -> Array:
-    spaced = np.append(np.linspace(0, steps - 1, _PROBES), np.geomspace(1, steps, _PROBES))
-    return np.unique(np.minimum(spaced.astype(np.int64), steps - 1))
+def _stretches(cells: Cells, speeds: Array) -> list[Stretch]:
+    """Cut wherever a polynomial's integral strays furthest from the schedule's."""
+    units = cells.units(speeds)
+    for tolerance, spare_steps, most in TOLERANCES:
+        stretches: list[Stretch] = []
+        waiting = [cells]
+        while waiting and len(stretches) + len(waiting) <= most:
+            part = waiting.pop()
+            stretch, strays = _fitted(part)
+            excess = (strays / (tolerance * units + spare_steps * stretch.peaks)).max(axis=1)
+            if len(excess) == 1 or excess.max() <= 1:
+                stretches.append(stretch)
+                continue
+            margin = len(excess) // 64  # so that each cut gets somewhere
+            cut = margin + 1 + int(excess[margin : -1 - margin].argmax())
+            waiting += [part.where(slice(cut, None)), part.where(slice(cut))]
+        if not waiting:
+            return stretches
+    refuse_switching()
 
 
-def _change(before: Array, after: Array) -> Array:
-    return np.abs(after - before).max(axis=1)
+def _fitted(cells: Cells) -> tuple[Stretch, Array]:
+    """By least squares, which keeps the whole integral; and how far it strays by each cell's end."""
+    start, end = int(cells.starts[0]), int(cells.starts[-1] + cells.widths[-1])
+    peaks = cells.peaks.max(axis=0)
+    degree = min(_DEGREE, len(cells.starts) // _CELLS_A_DEGREE)
+    if (cells.means == cells.means[0]).all():
+        return Stretch(start, end, cells.means[:1], peaks), 0 * cells.means
+    nodes, weights = leggauss(degree // 2 + 1)
+    shares = cells.widths / (end - start)
+    x = (2 * (cells.starts - start) / (end - start) - 1)[:, None] + shares[:, None] * (nodes + 1)
+    basis = weights / 2 @ legvander(x, degree)  # each polynomial's mean on each cell
+    series = (2 * np.arange(degree + 1) + 1)[:, None] * (basis.T * shares @ cells.means)
+    strays = np.abs(np.cumsum(cells.widths[:, None] * (cells.means - basis @ series), axis=0))
+    powers = [np.pad(leg2poly(np.eye(n + 1)[n]), (0, degree - n)) for n in range(degree + 1)]
+    return Stretch(start, end, np.transpose(powers) @ series, peaks), strays

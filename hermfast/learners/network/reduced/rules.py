@@ -1,0 +1,78 @@
+"""Which averages a replica gets: the most exact that hold for its task, network and loss."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast._core.losses import NamedLoss
+from hermfast.learners.network.reduced.averages import Overlaps, Rule
+from hermfast.learners.network.reduced.closed_forms import ErfRule, erf_rule
+from hermfast.learners.network.reduced.pair_rule import PairRule, parts_of
+from hermfast.learners.network.reduced.quadrature import Design, PointRule, Points, points_of
+from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.models.reduced_task import ReducedTask
+
+FINE = Design(bits=13)
+COARSE = Design(bits=8)
+
+_SQUARES_BITS = range(9, 14)
+_SQUARES_ERROR = 3e-3  # the standard deviation over sets of points, next to the largest entry
+_SEEDS = 3
+_MOST_CYCLIC = 64  # units, since each takes a copy of the points
+_KEPT_POINTS = 16  # sets, of a few megabytes each
+
+
+class Choice(NamedTuple):
+    rule: Rule
+    second: Rule | None  # with other points, if the first may be too coarse
+
+
+class Rules:
+    """Those of one task and loss, for networks of one width."""
+
+    def __init__(self, reduced: ReducedTask, loss: NamedLoss, width: int, owner: str) -> None:
+        self.rank = len(reduced.basis)
+        self._reduced = reduced
+        self._loss = loss
+        self._width = width
+        self._points: dict[Design, Points] = {}
+        loss.check_labels(owner, self._points_of(COARSE).y)
+        self._parts = parts_of(reduced, loss)
+
+    def on_points(self, net: TwoLayerNet, design: Design) -> PointRule:
+        return PointRule(self._points_of(design), net.activation, net.scale, self._loss)
+
+    def exact(self, net: TwoLayerNet, overlaps: Overlaps) -> ErfRule | PairRule | None:
+        """One whose loss needs no points, if there is any."""
+        if closed := erf_rule(self._reduced, net, self._loss, overlaps):
+            return closed
+        rule = self._parts and PairRule(self._parts, self.on_points(net, COARSE))
+        return rule if rule and rule.is_accurate(overlaps) else None
+
+    def for_training(self, net: TwoLayerNet, start: Overlaps) -> Choice:
+        """``net`` gives only the form."""
+        start = start.truncated(self.rank)
+        if closed := erf_rule(self._reduced, net, self._loss, start):
+            return Choice(closed, None)
+        # Units with one a and b meet on a plateau, and only their start may part them.
+        kinds = len(np.unique(np.column_stack([start.b, start.a.T]), axis=0))
+        is_cyclic = kinds == 1 and self._width <= _MOST_CYCLIC
+        fine = FINE._replace(is_cyclic=is_cyclic)
+        first, second = (self.on_points(net, fine._replace(seed=seed)) for seed in range(2))
+        if self._parts is None:
+            return Choice(first, second)
+        if is_cyclic or kinds == self._width:
+            for bits in _SQUARES_BITS:
+                designs = (Design(bits, seed, is_cyclic) for seed in range(_SEEDS))
+                rules = [self.on_points(net, design) for design in designs]
+                squares = np.array([rule.squares(start) for rule in rules])
+                if squares.std(axis=0, ddof=1).max() <= _SQUARES_ERROR * np.abs(squares).max():
+                    return Choice(PairRule(self._parts, rules[0]), None)
+        return Choice(PairRule(self._parts, first), PairRule(self._parts, second))
+
+    def _points_of(self, design: Design) -> Points:
+        if design not in self._points:
+            if len(self._points) == _KEPT_POINTS:
+                self._points.clear()
+            self._points[design] = points_of(self._reduced, self._width, design)
+        return self._points[design]

@@ -1,0 +1,98 @@
+"""One replica's ODE, solved as far as it is asked, and refused where it cannot be trusted."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hermfast._core.losses import UnfitError
+from hermfast.learners.network.reduced.averages import Overlaps, Rule
+from hermfast.learners.network.reduced.closed_forms import ErfRule
+from hermfast.learners.network.reduced.flow import Equation, Flow, Leg, five_rates
+from hermfast.learners.network.reduced.layer import first_equal
+from hermfast.learners.network.reduced.quadrature import PointRule
+from hermfast.learners.network.reduced.regime import check_steps
+from hermfast.learners.network.reduced.rules import COARSE, Rules
+from hermfast.learners.network.reduced.timetable import Timetable
+from hermfast.learners.network.reduced.witness import Witness
+from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast_kernels.scalar.training import Training
+from hermfast_kernels.types import Array
+
+_SEED_ERROR = 3e-5  # of a solver's step, next to the small overlaps that will end a plateau
+_TOLERANCES = 1e-12, 1e-6
+_CLOSED_TOLERANCE = 1e-9  # at most, since closed forms cost little
+_CHECKS = 8  # of each leg
+
+
+def speeds_of(training: Training, net: TwoLayerNet) -> Array:
+    """Roughly how much a step changes the network, by each of ``five_rates``."""
+    scale = abs(net.scale)
+    return five_rates(training, net.dim) * (scale, scale, scale, 1, scale**2)
+
+
+class Solution:
+    def __init__(
+        self,
+        rules: Rules,
+        net: TwoLayerNet,
+        start: Overlaps,
+        training: Training,
+        timetable: Timetable,
+    ) -> None:
+        """``net`` gives only the form."""
+        self.start = start
+        self.same_units = first_equal(np.column_stack([start.R, start.P, start.b, start.a.T]))
+        rule, second = rules.for_training(net, start)
+        tolerance = _tolerance(rule, start.R[:, : rules.rank], net.dim)
+
+        def flow(rule: Rule) -> Flow:
+            equation = Equation(rule, rules.rank, training, five_rates(training, net.dim))
+            return Flow(equation, timetable, start, self.same_units, tolerance)
+
+        self._flow = flow(rule)
+        self._witness = Witness(flow(second)) if second else None
+        self._coarse = rules.on_points(net, COARSE)
+        self.leg = self._flow.first_leg
+        if timetable.steps:
+            self._check(start, timetable.peaks, "at the start")
+
+    def at(self, step: int, on_reach: Callable[[int], None]) -> Overlaps | None:
+        """None if it has diverged by then. Steps count from the phase's first, and only rise."""
+        while self.leg.reach < step and not self.leg.diverges:
+            leg = self._flow.next_leg(self.leg, on_reach)
+            if not leg.diverges:
+                self._check_leg(leg)
+            self.leg = leg
+        return self._flow.packing.unpacked(self.leg.at(step)) if step <= self.leg.reach else None
+
+    def _check_leg(self, leg: Leg) -> None:
+        timetable = self._flow.timetable
+        peaks = timetable.stretch_at(leg.origin).peaks
+        steps = leg.steps()
+        for step in steps[:: -1 - len(steps) // _CHECKS][::-1]:
+            step = min(step, timetable.steps)
+            self._check(self._flow.packing.unpacked(leg.at(step)), peaks, f"after {step:,} steps")
+        if self._witness:
+            self._witness.confirm(leg)
+
+    @np.errstate(all="ignore")  # a diverging network overflows
+    def _check(self, overlaps: Overlaps, factors: Array, when: str) -> None:
+        rule, rank, training, rates = self._flow.equation
+        overlaps = overlaps.truncated(rank)
+        check_steps(self._coarse, overlaps, rates * factors, training, when)
+        if not rule.is_accurate(overlaps):
+            raise UnfitError(
+                f'engine="ode" cannot average over this network: {when} its fields spread so '
+                'widely that the activation is nearly a kink; use engine="overlap"'
+            )
+
+
+def _tolerance(rule: Rule, R: Array, dim: int) -> float:
+    """A plateau ends by differences of the size of the start's overlaps, which it must resolve."""
+    least, most = _TOLERANCES
+    if isinstance(rule, PointRule):
+        return most
+    if isinstance(rule, ErfRule):
+        most = _CLOSED_TOLERANCE
+    seed = min(dim**-0.5, np.abs(R).max() or 1)
+    return float(np.clip(_SEED_ERROR * seed, least, most))
