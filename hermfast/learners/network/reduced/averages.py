@@ -17,11 +17,6 @@ class Overlaps(NamedTuple):
     a: Array  # (outputs, width)
     c: Array  # (outputs,)
 
-    def truncated(self, rank: int) -> "Overlaps":
-        """The same network, with only the first ``rank`` directions known."""
-        others = self.R[:, rank:]
-        return self._replace(R=self.R[:, :rank], P=self.P + others @ others.T)
-
 
 class Averages(NamedTuple):
     inside: Array  # E[δ yᵀ], for x's coordinates y along the task's directions

@@ -2,13 +2,13 @@
 
 import bisect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast.learners.network.reduced.averages import Overlaps, Rule
+from hermfast.learners.network.reduced.averages import Averages, Overlaps, Rule
 from hermfast.learners.network.reduced.timetable import Stretch, Timetable
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
@@ -23,35 +23,54 @@ _FIRST_STEP = 1e-3  # over the largest rate
 _LEAST_STEPS = 8  # of the solver, where the rates change
 
 
+class State(NamedTuple):
+    """The fields of ``Overlaps`` for the task's directions alone, and then what follows them."""
+
+    R: Array
+    P: Array
+    b: Array
+    a: Array
+    c: Array
+    others: Array  # (width, any): W's coordinates along further directions, which P includes
+
+    @property
+    def overlaps(self) -> Overlaps:
+        return Overlaps._make(self[:-1])
+
+
 class Packing:
-    """Overlaps as one vector, in which entries that symmetry keeps equal stand once.
+    """A State as one vector, in which entries that symmetry keeps equal stand once.
 
     Equal units stay equal under SGD, and a solver's rounding would part them. ``same`` has, for
     each unit, the first that equals it.
     """
 
-    def __init__(self, start: Overlaps, same: Array) -> None:
+    def __init__(self, start: State, same: Array) -> None:
         ends = np.cumsum([part.size for part in start])
         self._parts = [
             (slice(end - part.size, end), part.shape) for part, end in zip(start, ends, strict=True)
         ]
-        R, P, b, a, c = self._split(np.arange(ends[-1]))
+        R, P, b, a, c, others = self._split(np.arange(ends[-1]))
         P = P[same][:, same]
-        standing = _joined(Overlaps(R[same], np.minimum(P, P.T), b[same], a[:, same], c))
-        self._kept, self._places = np.unique(standing, return_inverse=True)
+        standing = State(R[same], np.minimum(P, P.T), b[same], a[:, same], c, others[same])
+        self._kept, self._places = np.unique(_joined(standing), return_inverse=True)
 
-    def packed(self, overlaps: Overlaps) -> Array:
-        return _joined(overlaps)[self._kept]
+    def packed(self, state: State) -> Array:
+        return _joined(state)[self._kept]
 
-    def unpacked(self, vector: Array) -> Overlaps:
+    def unpacked(self, vector: Array) -> State:
         return self._split(vector[self._places])
 
-    def _split(self, values: Array) -> Overlaps:
-        return Overlaps._make([values[span].reshape(shape) for span, shape in self._parts])
+    def filled(self, values: Sequence[float]) -> Array:
+        """The vector with one value for each part of the State."""
+        return np.repeat(values, [math.prod(shape) for _, shape in self._parts])[self._kept]
+
+    def _split(self, values: Array) -> State:
+        return State._make([values[span].reshape(shape) for span, shape in self._parts])
 
 
-def _joined(overlaps: Overlaps) -> Array:
-    return np.concatenate(overlaps, axis=None)
+def _joined(state: State) -> Array:
+    return np.concatenate(state, axis=None)
 
 
 def five_rates(training: Training, dim: int) -> Array:
@@ -59,33 +78,28 @@ def five_rates(training: Training, dim: int) -> Array:
     return np.array([*training.rates, training.rates[OF_W] ** 2 * dim / training.batch_size])
 
 
-class Equation(NamedTuple):
-    rule: Rule
-    rank: int  # of the task, whose directions are the first
-    training: Training
-    rates: Array  # from ``five_rates``
-
-    def velocity(self, overlaps: Overlaps, rates: Array) -> Overlaps:
-        """The mean change in a step, to first order in each of the five rates."""
-        R, P, b, a, c = overlaps
-        of_w, of_b, of_a, of_c, of_squares = rates
-        mean = self.rule.averages(overlaps.truncated(self.rank))
-        decay = self.training.decay
-        dR = of_w * (np.hstack([mean.inside, mean.feedback @ R[:, self.rank :]]) - decay * R)
-        half = of_w * (mean.feedback @ P - decay * P)
-        dP = half + half.T + of_squares * mean.squares
-        if self.training.spherical:
-            growth = np.vecdot(R, dR) + dP.diagonal() / 2
-            shrink = (growth / (np.vecdot(R, R) + P.diagonal()))[:, None]
-            dR -= shrink * R
-            dP -= (shrink + shrink.T) * P
-        return Overlaps(
-            dR,
-            dP,
-            of_b * (mean.b - decay * b),
-            of_a * (mean.a - decay * a),
-            of_c * (mean.c - decay * c),
-        )
+def velocity(state: State, mean: Averages, rates: Array, training: Training) -> State:
+    """The mean change in a step, to first order in each of the five rates."""
+    R, P, b, a, c, others = state
+    of_w, of_b, of_a, of_c, of_squares = rates.tolist()
+    decay = training.decay
+    dR = of_w * (mean.inside - decay * R)
+    growth = of_w * (mean.feedback - decay * np.eye(len(P)))
+    noise = of_squares * mean.squares
+    if training.spherical:
+        lengthening = np.vecdot(R, dR) + np.vecdot(growth, P) + noise.diagonal() / 2
+        shrink = lengthening / (np.vecdot(R, R) + P.diagonal())
+        dR -= shrink[:, None] * R
+        growth -= np.diag(shrink)
+    half = growth @ P
+    return State(
+        dR,
+        half + half.T + noise,
+        of_b * (mean.b - decay * b),
+        of_a * (mean.a - decay * a),
+        of_c * (mean.c - decay * c),
+        growth @ others,
+    )
 
 
 class Leg(NamedTuple):
@@ -117,13 +131,17 @@ class Flow:
 
     def __init__(
         self,
-        equation: Equation,
+        rule: Rule,
+        training: Training,
+        dim: int,
         timetable: Timetable,
-        start: Overlaps,
+        start: State,
         same_units: Array,
         tolerance: float,
     ) -> None:
-        self.equation = equation
+        self.rule = rule
+        self.training = training
+        self.rates = five_rates(training, dim)
         self.timetable = timetable
         self.packing = Packing(start, same_units)
         self.first_leg = Leg(0, self.packing.packed(start), 0)
@@ -170,27 +188,36 @@ class Flow:
     def _solver(self, stretch: Stretch, origin: int, vector: Array) -> Any:
         from scipy.integrate import LSODA, RK45
 
-        def derivative(time: float, vector: Array) -> Array:
-            rates = self.equation.rates * stretch.factors_at(origin, time)
-            return self.packing.packed(self.equation.velocity(self.packing.unpacked(vector), rates))
-
         length = float(stretch.end - origin)
         longest = length / _LEAST_STEPS if len(stretch.coefficients) > 1 else length
-        fastest = (self.equation.rates * stretch.peaks).max()
+        fastest = (self.rates * stretch.peaks).max()
         options = {
             "rtol": self._tolerance,
-            "atol": self._tolerance / 100,
+            "atol": self._tolerance / 10,
             "first_step": min(_FIRST_STEP / fastest, longest) if fastest else longest,
             "max_step": longest,
         }
-        problem = derivative, 0.0, vector.copy(), length
+        problem = partial(self._derivative, stretch, origin), 0.0, vector.copy(), length
         if len(vector) <= _LARGEST_IMPLICIT:
-            return LSODA(*problem, jac=partial(_jacobian, derivative), **options)
+            return LSODA(*problem, jac=partial(self._jacobian, stretch, origin), **options)
         return RK45(*problem, **options)
 
+    def _derivative(
+        self, stretch: Stretch, origin: int, time: float, vector: Array, mean: Averages | None = None
+    ) -> Array:
+        state = self.packing.unpacked(vector)
+        rates = self.rates * stretch.factors_at(origin, time)
+        mean = mean or self.rule.averages(state.overlaps)
+        return self.packing.packed(velocity(state, mean, rates, self.training))
 
-def _jacobian(derivative: Callable[[float, Array], Array], time: float, vector: Array) -> Array:
-    """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
-    shift = _SHIFT * np.abs(vector).max() or _SHIFT
-    moved = [derivative(time, vector + move) for move in shift * np.eye(len(vector))]
-    return (np.array(moved) - derivative(time, vector)).T / shift
+    def _jacobian(self, stretch: Stretch, origin: int, time: float, vector: Array) -> Array:
+        """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
+        derivative = partial(self._derivative, stretch, origin, time)
+        mean = self.rule.averages(self.packing.unpacked(vector).overlaps)
+        of_w, of_b, of_a, of_c, _ = self.rates
+        # The other entries stay fixed, or have no effect on the averages.
+        matters = self.packing.filled([of_w, of_w, of_b, of_a, of_c, 0]) > 0
+        shift = _SHIFT * np.abs(vector).max() or _SHIFT
+        moves = zip(shift * np.eye(len(vector)), matters, strict=True)
+        moved = [derivative(vector + move, None if anew else mean) for move, anew in moves]
+        return (np.array(moved) - derivative(vector, mean)).T / shift

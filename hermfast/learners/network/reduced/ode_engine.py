@@ -13,7 +13,7 @@ from hermfast.learners.network.engine import Replica
 from hermfast.learners.network.reduced.averages import Overlaps
 from hermfast.learners.network.reduced.components import laws_of
 from hermfast.learners.network.reduced.engine import ReducedEngine
-from hermfast.learners.network.reduced.flow import Leg
+from hermfast.learners.network.reduced.flow import Leg, State
 from hermfast.learners.network.reduced.layer import root_of
 from hermfast.learners.network.reduced.overlap_net import OverlapNet, seen_from
 from hermfast.learners.network.reduced.regime import check_dim, check_width
@@ -30,8 +30,6 @@ _KEPT_RULES = 16  # of a few megabytes each: every replica may have its own task
 
 
 class OdeEngine(ReducedEngine):
-    """The start's rows outside the known directions are followed as further directions."""
-
     name = "ode"
 
     def __init__(
@@ -47,15 +45,20 @@ class OdeEngine(ReducedEngine):
         self._timetables: dict[tuple[Any, ...], Timetable] = {}
         for net in self.nets:
             check_dim(net.width, len(net._basis), net.dim)
-        starts = map(_overlaps_of, self.nets, self.along_start)
-        self._solutions = [self._solution(r, start) for r, start in enumerate(starts)]
+        self._solutions = [self._solution(r, self._start(r)) for r in range(len(replicas))]
 
     def _reduction(self, task: Task) -> ReducedTask:
         reduced = reduced_task(task)
         laws_of(reduced)  # which refuses inputs that it cannot average over
         return reduced
 
-    def _solution(self, r: int, start: Overlaps) -> Solution:
+    def _start(self, r: int) -> State:
+        R, P, b, a, c = _overlaps_of(self.nets[r])
+        R, of_tests = np.hsplit(R, [len(self.reduced(self.replicas[r].task).basis)])
+        others = np.hstack([of_tests, self.along_start[r]])
+        return State(R, P + dots(of_tests, of_tests), b, a, c, others)
+
+    def _solution(self, r: int, start: State) -> Solution:
         replica = self.replicas[r]
         speeds = speeds_of(replica.training, self.nets[r])
         same = replica.schedule.identity(), tuple(speeds)
@@ -82,7 +85,7 @@ class OdeEngine(ReducedEngine):
 
     def _repack(self, state: list[dict[str, Any]]) -> None:
         for r, entries in enumerate(state):
-            self._solutions[r] = self._solution(r, Overlaps(**entries["start"]))
+            self._solutions[r] = self._solution(r, State(**entries["start"]))
             self._solutions[r].leg = Leg(entries["origin"], entries["vector"], entries["origin"])
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
@@ -90,8 +93,8 @@ class OdeEngine(ReducedEngine):
         for r in self.running():
             solution = self._solutions[r]
             report = partial(self._report, r, on_rows)
-            if overlaps := solution.at(step, report):
-                self._publish(r, overlaps)
+            if state := solution.at(step, report):
+                self._publish(r, state)
             else:
                 self.diverged_at[r] = self.clock.first_step + solution.leg.reach + 1
             report(step)
@@ -102,12 +105,12 @@ class OdeEngine(ReducedEngine):
         self._reported[r] = max(before, min(step, self._steps))
         on_rows((self._reported[r] - before) * self.clock.batch_size)
 
-    def _publish(self, r: int, overlaps: Overlaps) -> None:
+    def _publish(self, r: int, state: State) -> None:
         net = self.nets[r]
-        rank = len(net._basis)
-        self.along_start[r] = overlaps.R[:, rank:]
-        R, P, b, a, c = overlaps.truncated(rank)
-        W = np.hstack([R, root_of(P)[self._solutions[r].same_units]])
+        R, P, b, a, c, others = state
+        of_tests, self.along_start[r] = np.hsplit(others, [len(net._basis) - R.shape[1]])
+        outside = root_of(P - of_tests @ of_tests.T)[self._solutions[r].same_units]
+        W = np.hstack([R, of_tests, outside])
         assign_weights(net, {"W": W, "b": b, "a": a.reshape(net.a.shape), "c": c})
 
     def test(self, on_work: OnWork) -> Scores:
@@ -125,7 +128,7 @@ class OdeEngine(ReducedEngine):
     def _expected(self, r: int, piece: Task, classes: Any) -> tuple[float, float]:
         """The loss and the error on one piece of a test."""
         net = seen_from(self.nets[r], self.reduced(piece).basis)
-        overlaps = _overlaps_of(net, np.zeros((net.width, 0)))
+        overlaps = _overlaps_of(net)
         rules = self._rules(self.replicas[r], piece, "a test")
         on_points = rules.on_points(net, FINE)
         _, y, weights, _ = on_points.points
@@ -135,8 +138,7 @@ class OdeEngine(ReducedEngine):
         return float(loss), float(weights @ mistakes([(f, y)], classes)[0])
 
 
-def _overlaps_of(net: OverlapNet, along_start: Array) -> Overlaps:
+def _overlaps_of(net: OverlapNet) -> Overlaps:
     layer = net._layer
-    rest = dots(layer.outside, layer.outside) - dots(along_start, along_start)
     b, a, c = (net._weights[name].copy() for name in "bac")
-    return Overlaps(np.hstack([layer.inside, along_start]), rest, b, np.atleast_2d(a), c)
+    return Overlaps(layer.inside.copy(), dots(layer.outside, layer.outside), b, np.atleast_2d(a), c)

@@ -21,7 +21,7 @@ from hermfast_kernels.types import Array
 RELU, STEP = 0, 1  # the kinks, as derivatives of max(u, 0)
 
 _DEGREES = {"linear": 1, "square": 2}
-_LEAST_TERMS, _MOST_TERMS = 32, 4096
+_LEAST_TERMS, _MOST_TERMS = 64, 4096
 _REACH = 9.5  # of a grid, in standard deviations
 _LEAST_SPREAD = 1e-6  # of a smooth function's field, since derivatives divide by it
 _LEAST_KINKED_SPREAD = 1e-100
@@ -71,7 +71,7 @@ def expanded_activation(activation: ActivationName, means: Array, variances: Arr
         values, slopes = values_and_slopes(activation, _fields(means, spreads, z))
         series = _projected(slopes, basis)
         # A long series is for wide fields, far from any saddle, and may leave out more.
-        tolerance = 1e-11 * (series.shape[-1] / 64) ** 4 + 1e-11
+        tolerance = 1e-11 * (series.shape[-1] / 64) ** 4
         is_converged = degree is not None or _tail(slopes, weights, series) < tolerance
         if is_converged:
             break

@@ -6,6 +6,7 @@ Its errors are absolute, so near a saddle they can outweigh the true drift. See 
 import math
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ class PointRule(NamedTuple):
     loss: NamedLoss
 
     def averages(self, overlaps: Overlaps) -> Averages:
-        root, inverse = _root_and_inverse(overlaps.P)
+        root, inverse = root_and_inverse(overlaps.P)
         shares = [self._share(points, overlaps, root) for points in self.points.slices()]
         mean = Averages._make(map(sum, zip(*shares, strict=True)))
         return mean._replace(feedback=mean.feedback @ inverse)
@@ -137,7 +138,7 @@ def _ramp(argument: Array) -> Array:
     return 0.5 + x * (0.75 - 0.25 * x * x)
 
 
-def _root_and_inverse(gram: Array) -> tuple[Array, Array]:
+def root_and_inverse(gram: Array) -> tuple[Array, Array]:
     """The inverse fades out where the Gram matrix is singular to rounding."""
     eigenvalues, vectors = np.linalg.eigh(gram)
     roots = np.sqrt(np.maximum(eigenvalues, 0))
@@ -148,7 +149,7 @@ def _root_and_inverse(gram: Array) -> tuple[Array, Array]:
 class Design(NamedTuple):
     """Which points."""
 
-    bits: int  # there are about 4 · 2^bits for each model of the inputs
+    bits: int  # there are about 2^bits, and their reflections
     seed: int = 0
     is_cyclic: bool = False  # a shift of the units maps them to themselves
 
@@ -158,15 +159,11 @@ def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
     laws = laws_of(reduced)
     latents = max(law.latent_count for law in laws)
     noises = (task._outputs or 1) if isinstance(task, Labelled) and task.noise else 0
-    shifts = width if design.is_cyclic else 1
-    shared = (len(laws) - 1).bit_length() // 2 + shifts.bit_length() - 1
-    bits = max(design.bits - shared, _LEAST_BITS)
-    size = 4 * 2**bits * shifts * len(laws) * (task.dim + width + latents + noises)
+    bits = design.bits - (len(laws) - 1).bit_length() // 2
+    size = 4 * 2**bits * len(laws) * (task.dim + width + latents + noises)
     check_memory(f'engine="ode" at width {width:,} and {task.dim:,} directions', 8 * _ARRAYS * size)
-    normals, weights = normal_points(task.dim + latents, noises + width, bits, design.seed)
-    shifted = (np.roll(normals[:, -width:], shift, axis=1) for shift in range(shifts))
-    normals = np.vstack([np.hstack([normals[:, :-width], units]) for units in shifted])
-    weights = np.tile(weights, shifts) / shifts
+    counts = task.dim + latents, noises + width
+    normals, weights = normal_points(counts, width, design._replace(bits=bits))
     own, latent, noise, rest = np.hsplit(normals, np.cumsum([task.dim, latents, noises]))
     given = np.concatenate([law.at(own, latent) for law in laws])
     if isinstance(task, Labelled):
@@ -189,26 +186,32 @@ def _labels(task: Labelled, seen: Array, noise: Array) -> Array:
 
 
 @lru_cache(maxsize=16)
-def normal_points(first: int, second: int, bits: int, seed: int) -> tuple[Array, Array]:
-    """Points, (4 · 2^bits, first + second), and their weights, for independent standard normals.
+def normal_points(counts: tuple[int, ...], width: int, design: Design) -> tuple[Array, Array]:
+    """Points, (points, Σ counts), and their weights, for one or two groups of standard normals.
 
-    Either group of coordinates is also reflected, so that an average which vanishes by symmetry
-    does so here, and cannot push a network off a saddle. The points are spread wider than the
-    normals, to reach the tails that polynomials weigh, and have the exact covariance.
+    Each group is also reflected, so that an average which vanishes by symmetry does so here. The
+    points are spread wider than the normals, to reach the tails that polynomials weigh, and have
+    the exact covariance. The last ``width`` coordinates are the units'.
     """
     from scipy.special import ndtri
     from scipy.stats import qmc
 
-    counts = [first, second]
-    widths = np.repeat(1 + np.divide(_WIDENING, np.sqrt(counts)), counts)
-    sobol = qmc.Sobol(first + second, seed=seed)
+    shifts = width if design.is_cyclic else 1
+    bits = max(design.bits - shifts.bit_length() + 1, _LEAST_BITS)
+    widths = np.repeat(1 + np.divide(_WIDENING[: len(counts)], np.sqrt(counts)), counts)
+    sobol = qmc.Sobol(sum(counts), seed=design.seed)
     standard = ndtri(sobol.random_base2(bits) + 0.5 / 2**sobol.bits)
     exponents = (standard**2 * (1 - widths**2)).sum(axis=1) / 2
     weights = np.exp(exponents - exponents.max())
     weights /= weights.sum()
-    left, right = (_whitened(group, weights) for group in np.hsplit(standard, [first]))
-    reflections = [np.hstack([i * left, j * right]) for i in (1, -1) for j in (1, -1)]
-    return np.vstack(reflections), np.tile(weights, 4) / 4
+    groups = [_whitened(group, weights) for group in np.hsplit(standard, counts[:-1])]
+    points = np.vstack(list(map(np.hstack, product(*((group, -group) for group in groups)))))
+    units = points[:, -width:]
+    points = np.vstack(
+        [np.hstack([points[:, :-width], np.roll(units, shift, axis=1)]) for shift in range(shifts)]
+    )
+    copies = len(points) // len(weights)
+    return points, np.tile(weights, copies) / copies
 
 
 def _whitened(points: Array, weights: Array) -> Array:

@@ -8,9 +8,12 @@ from hermfast._core.losses import NamedLoss
 from hermfast.learners.network.reduced.averages import Overlaps, Rule
 from hermfast.learners.network.reduced.closed_forms import ErfRule, erf_rule
 from hermfast.learners.network.reduced.pair_rule import PairRule, parts_of
-from hermfast.learners.network.reduced.quadrature import Design, PointRule, Points, points_of
+from hermfast.learners.network.reduced.quadrature import Design, PointRule, Points, normal_points, points_of
 from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.models.reduced_task import ReducedTask
+from hermfast.models.reduced_task import ReducedTask, plain_form
+from hermfast.models.labelled import Labelled
+from hermfast.learners.network.reduced.components import components_of
+from hermfast.learners.network.reduced.field_rule import FieldRule
 
 FINE = Design(bits=13)
 COARSE = Design(bits=8)
@@ -31,7 +34,6 @@ class Rules:
     """Those of one task and loss, for networks of one width."""
 
     def __init__(self, reduced: ReducedTask, loss: NamedLoss, width: int, owner: str) -> None:
-        self.rank = len(reduced.basis)
         self._reduced = reduced
         self._loss = loss
         self._width = width
@@ -51,16 +53,15 @@ class Rules:
 
     def for_training(self, net: TwoLayerNet, start: Overlaps) -> Choice:
         """``net`` gives only the form."""
-        start = start.truncated(self.rank)
         if closed := erf_rule(self._reduced, net, self._loss, start):
             return Choice(closed, None)
         # Units with one a and b meet on a plateau, and only their start may part them.
         kinds = len(np.unique(np.column_stack([start.b, start.a.T]), axis=0))
         is_cyclic = kinds == 1 and self._width <= _MOST_CYCLIC
         fine = FINE._replace(is_cyclic=is_cyclic)
-        first, second = (self.on_points(net, fine._replace(seed=seed)) for seed in range(2))
+        pair = fine, fine._replace(seed=1)
         if self._parts is None:
-            return Choice(first, second)
+            return Choice(*(self._general(net, design) for design in pair))
         if is_cyclic or kinds == self._width:
             for bits in _SQUARES_BITS:
                 designs = (Design(bits, seed, is_cyclic) for seed in range(_SEEDS))
@@ -68,7 +69,14 @@ class Rules:
                 squares = np.array([rule.squares(start) for rule in rules])
                 if squares.std(axis=0, ddof=1).max() <= _SQUARES_ERROR * np.abs(squares).max():
                     return Choice(PairRule(self._parts, rules[0]), None)
-        return Choice(PairRule(self._parts, first), PairRule(self._parts, second))
+        return Choice(*(PairRule(self._parts, self.on_points(net, design)) for design in pair))
+
+    def _general(self, net: TwoLayerNet, design: Design) -> FieldRule | PointRule:
+        if isinstance(plain_form(self._reduced.task), Labelled):
+            return self.on_points(net, design)
+        normals, weights = normal_points((self._width,), self._width, design)
+        form = self.on_points(net, COARSE)
+        return FieldRule(components_of(self._reduced), normals.T.copy(), weights, form)
 
     def _points_of(self, design: Design) -> Points:
         if design not in self._points:

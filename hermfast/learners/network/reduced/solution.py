@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from hermfast._core.losses import UnfitError
-from hermfast.learners.network.reduced.averages import Overlaps, Rule
+from hermfast.learners.network.reduced.averages import Rule
 from hermfast.learners.network.reduced.closed_forms import ErfRule
-from hermfast.learners.network.reduced.flow import Equation, Flow, Leg, five_rates
+from hermfast.learners.network.reduced.flow import Flow, Leg, State, five_rates
 from hermfast.learners.network.reduced.layer import first_equal
 from hermfast.learners.network.reduced.quadrature import PointRule
 from hermfast.learners.network.reduced.regime import check_steps
@@ -18,8 +18,8 @@ from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array
 
-_SEED_ERROR = 3e-5  # of a solver's step, next to the small overlaps that will end a plateau
-_TOLERANCES = 1e-12, 1e-6
+_SEED_ERROR = 1e-4  # of a solver's step, next to the small overlaps that will end a plateau
+_TOLERANCES = 1e-12, 1e-5
 _CLOSED_TOLERANCE = 1e-9  # at most, since closed forms cost little
 _CHECKS = 8  # of each leg
 
@@ -35,19 +35,18 @@ class Solution:
         self,
         rules: Rules,
         net: TwoLayerNet,
-        start: Overlaps,
+        start: State,
         training: Training,
         timetable: Timetable,
     ) -> None:
         """``net`` gives only the form."""
         self.start = start
-        self.same_units = first_equal(np.column_stack([start.R, start.P, start.b, start.a.T]))
-        rule, second = rules.for_training(net, start)
-        tolerance = _tolerance(rule, start.R[:, : rules.rank], net.dim)
+        self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
+        rule, second = rules.for_training(net, start.overlaps)
+        tolerance = _tolerance(rule, start.R, net.dim)
 
         def flow(rule: Rule) -> Flow:
-            equation = Equation(rule, rules.rank, training, five_rates(training, net.dim))
-            return Flow(equation, timetable, start, self.same_units, tolerance)
+            return Flow(rule, training, net.dim, timetable, start, self.same_units, tolerance)
 
         self._flow = flow(rule)
         self._witness = Witness(flow(second)) if second else None
@@ -56,7 +55,7 @@ class Solution:
         if timetable.steps:
             self._check(start, timetable.peaks, "at the start")
 
-    def at(self, step: int, on_reach: Callable[[int], None]) -> Overlaps | None:
+    def at(self, step: int, on_reach: Callable[[int], None]) -> State | None:
         """None if it has diverged by then. Steps count from the phase's first, and only rise."""
         while self.leg.reach < step and not self.leg.diverges:
             leg = self._flow.next_leg(self.leg, on_reach)
@@ -76,11 +75,10 @@ class Solution:
             self._witness.confirm(leg)
 
     @np.errstate(all="ignore")  # a diverging network overflows
-    def _check(self, overlaps: Overlaps, factors: Array, when: str) -> None:
-        rule, rank, training, rates = self._flow.equation
-        overlaps = overlaps.truncated(rank)
-        check_steps(self._coarse, overlaps, rates * factors, training, when)
-        if not rule.is_accurate(overlaps):
+    def _check(self, state: State, factors: Array, when: str) -> None:
+        flow = self._flow
+        check_steps(self._coarse, state.overlaps, flow.rates * factors, flow.training, when)
+        if not flow.rule.is_accurate(state.overlaps):
             raise UnfitError(
                 f'engine="ode" cannot average over this network: {when} its fields spread so '
                 'widely that the activation is nearly a kink; use engine="overlap"'

@@ -9,8 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from hermfast._core.losses import UnfitError
-from hermfast.learners.network.reduced.averages import Overlaps
-from hermfast.learners.network.reduced.flow import Flow, Leg
+from hermfast.learners.network.reduced.flow import Flow, Leg, State
 from hermfast_kernels.types import Array
 
 _DELAY = 0.01  # by which either may lag, next to the time
@@ -61,9 +60,8 @@ class Witness:
         """Each of the task's directions has its own, however small, since any may be a way out."""
         packing = self._flow.packing
         largest = packing.unpacked(self._largest)
-        scales = Overlaps._make(np.full_like(part, max(part.max(initial=0), 1)) for part in largest)
-        rank = self._flow.equation.rank
-        scales.R[:, :rank] = largest.R[:, :rank].max(axis=0) + 1e-12
+        scales = State._make(np.full_like(part, max(part.max(initial=0), 1)) for part in largest)
+        scales.R[:] = largest.R.max(axis=0) + 1e-12
         return packing.packed(scales)
 
 
