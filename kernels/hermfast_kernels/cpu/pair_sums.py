@@ -1,8 +1,8 @@
-"""Sums over each pair of units, for the ODE's averages."""
+"""Sums over pairs and quadruples of units, for the ODE's averages."""
 
 import numpy as np
 
-from hermfast_kernels.jit import kernel, reduction
+from hermfast_kernels.jit import kernel, reduction, routine
 from hermfast_kernels.types import Array
 
 _NEGLIGIBLE = 1e-30  # far above the denormals, which are slow
@@ -49,4 +49,47 @@ def gated_products(values: Array, gates: Array) -> Array:
     for i in range(len(values)):
         for j in range(i + 1):
             out[i, j] = out[j, i] = _sum_with_least(values[i], values[j], gates[i], gates[j])
+    return out
+
+
+@routine
+def _diagram_sum(p: Array, q: Array, r: Array, s: Array, lines: tuple[Array, ...]) -> float:
+    """Over the numbers of lines between each two of four polynomials."""
+    pq, pr, ps, qr, qs, rs = lines
+    total = 0.0
+    for i in range(len(p)):
+        for j in range(len(p) - i):
+            for k in range(len(p) - i - j):
+                first = p[i + j + k] * pq[i] * pr[j] * ps[k]
+                for m in range(min(len(q) - i, len(r) - j)):
+                    for n in range(min(len(q) - i - m, len(s) - k)):
+                        last = 0.0
+                        for o in range(min(len(r) - j - m, len(s) - k - n)):
+                            last += r[j + m + o] * s[k + n + o] * rs[o]
+                        total += first * q[i + m + n] * qr[m] * qs[n] * last
+    return total
+
+
+@kernel
+def quartic_sums(slopes: Array, values: Array, lines: Array, coupling: Array) -> Array:
+    """E[δ_i δ_j], for δ_i = slope_i(u_i) Σ_n coupling[i, n] value_n(u_n), by Wick's theorem.
+
+    The u are standard normals, and lines[i, n, k] is their correlation to the power k, over k!.
+    A row of ``slopes`` or ``values`` holds a polynomial's mean derivatives, of each order.
+    """
+    out = np.empty((len(slopes), len(slopes)))
+    for i in range(len(slopes)):
+        for j in range(i + 1):
+            total = 0.0
+            for n in range(len(values)):
+                for m in range(n + 1):
+                    weight = coupling[i, n] * coupling[j, m]
+                    if m < n:
+                        weight += coupling[i, m] * coupling[j, n]
+                    if weight != 0:
+                        of_i = lines[i, j], lines[i, n], lines[i, m]
+                        six = (*of_i, lines[j, n], lines[j, m], lines[n, m])
+                        mean = _diagram_sum(slopes[i], slopes[j], values[n], values[m], six)
+                        total += weight * mean
+            out[i, j] = out[j, i] = total
     return out

@@ -5,7 +5,7 @@ the node of a ``Component`` their fields u are Gaussian, so Stein's lemma gives
 E[δ xᵀ] = E[δ] E[x]ᵀ + E[∂δ/∂u] Cov(u, x), in which only pairs of units meet.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from hermfast.learners.network.reduced.averages import Averages, Overlaps
 from hermfast.learners.network.reduced.components import Component, components_of
 from hermfast.learners.network.reduced.pairs import (
     Expansion,
+    degree_of,
     expanded_activation,
     expanded_function,
     kinked,
     products,
+    quartic_products,
 )
 from hermfast.learners.network.reduced.quadrature import PointRule
 from hermfast.learners.network.reduced.teacher_units import Units, units_of
@@ -27,6 +29,7 @@ from hermfast_kernels.types import Array
 
 # The negative gradient of each of these losses is of_label · y − of_output · f.
 _GAINS = {"squared": (2, 2), "correlation": (1, 0)}
+_MOST_WORK = 4e9  # of the exact squares, which is some tens of milliseconds
 _ORDERS = (0, 0), (1, 0), (1, 1), (2, 0)
 
 
@@ -48,7 +51,8 @@ class Part(NamedTuple):
     component: Component
     target: Array  # (outputs,)
     teacher: list[Term]
-    label_square: float  # E|y|², times the component's share
+    degrees: list[Any]  # of the teacher's terms; None for one that is no polynomial
+    noise: float
 
 
 class PairRule(NamedTuple):
@@ -58,16 +62,30 @@ class PairRule(NamedTuple):
     def averages(self, overlaps: Overlaps) -> Averages:
         shares = [self._share(part, overlaps) for part in self.parts]
         inside, feedback, b, a, c = map(sum, zip(*shares, strict=True))
-        return Averages(inside, feedback, self.points.squares(overlaps), b, a, c)
+        if self.has_exact_squares():
+            squares: Any = sum(self._squares(part, overlaps) for part in self.parts)
+        else:
+            squares = self.points.squares(overlaps)
+        return Averages(inside, feedback, squares, b, a, c)
+
+    def has_exact_squares(self) -> bool:
+        """Whether all units are polynomials, whose tails points miss, and few enough for sums."""
+        degrees = [degree_of(self.points.activation), *self.parts[0].degrees]
+        if None in degrees:
+            return False
+        width = len(self.points.points.x) - self.parts[0].component.means.shape[1]
+        units = width + sum(len(term.factor) for term in self.parts[0].teacher)
+        nodes = sum(len(part.component.weights) for part in self.parts)
+        return nodes * (width * units) ** 2 * (max(degrees) + 2) ** 6 < _MOST_WORK
 
     def mean_loss(self, overlaps: Overlaps) -> float:
-        label_square = sum(part.label_square for part in self.parts)
-        cross = output_square = 0.0
+        label_square = cross = output_square = 0.0
         for part in self.parts:
             student, covariances = self._student(part.component, overlaps)
             weights = part.component.weights
             label = _Sum(part.target, part.teacher)
             output = _Sum(overlaps.c, [student])
+            label_square += _mean_product(label, label, weights) + part.noise**2
             cross += _mean_product(output, label, weights)
             output_square += _mean_product(output, output, weights, covariances)
         if self.points.loss.name == "correlation":
@@ -116,6 +134,27 @@ class PairRule(NamedTuple):
         feedback = component.spread**2 * (gradient + np.diag(curvature))  # the student came last
         return inside, feedback, delta.sum(axis=1), self.points.scale * a, c
 
+    def _squares(self, part: Part, overlaps: Overlaps) -> Array:
+        """The constant and the label's noise count as two more units, of independent fields."""
+        student, covariances = self._student(part.component, overlaps)
+        of_label, of_output = _GAINS[self.points.loss.name]
+        terms = [student, *part.teacher]
+        factor = np.vstack([term.factor for term in terms])
+        spreads = np.concatenate([term.expansion.spreads for term in terms])
+        joint = factor @ factor.T
+        joint[: len(covariances), : len(covariances)] = covariances
+        correlations = np.pad(joint / np.outer(spreads, spreads), (0, 2))
+        correlations[-1, -1] = 1
+        weights = [-of_output * student.weights, *(of_label * t.weights for t in part.teacher)]
+        constant = of_label * part.target - of_output * overlaps.c
+        noise = np.full_like(constant, of_label * part.noise)
+        coupling = student.weights.T @ np.column_stack([*weights, constant, noise])
+        nodes = len(part.component.weights)
+        series = [term.expansion.series[0] for term in terms]
+        series.append(np.eye(2)[:, None].repeat(nodes, axis=1))
+        squares = quartic_products(student.expansion.series[1], series, correlations, coupling)
+        return part.component.spread**2 * squares @ part.component.weights
+
 
 class _Sum(NamedTuple):
     constant: Array  # (outputs,)
@@ -154,9 +193,7 @@ def parts_of(reduced: ReducedTask, loss: NamedLoss) -> list[Part] | None:
         target = np.array([component.label], float)
         if loss.outputs is not None:
             target = (np.arange(loss.outputs) == component.label).astype(float)
-        label = _Sum(target, terms)
-        square = _mean_product(label, label, component.weights) + noise**2
-        parts.append(Part(component, target, terms, square))
+        parts.append(Part(component, target, terms, [units.degree for units in teacher], noise))
     return parts
 
 

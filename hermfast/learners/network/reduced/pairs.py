@@ -15,7 +15,7 @@ import numpy as np
 
 from hermfast import hermite
 from hermfast._core.activations import ActivationName, values_and_slopes
-from hermfast_kernels.cpu.pair_sums import mehler_sums
+from hermfast_kernels.cpu.pair_sums import mehler_sums, quartic_sums
 from hermfast_kernels.types import Array
 
 RELU, STEP = 0, 1  # the kinks, as derivatives of max(u, 0)
@@ -110,6 +110,26 @@ def products(
         mehler_sums(left.coefficients(i, terms), right.coefficients(j, terms), correlations)
         for i, j in orders
     ]
+
+
+def quartic_products(
+    slopes: Array, values: list[Array], correlations: Array, coupling: Array
+) -> Array:
+    """E[δ_i δ_j], (i, j, nodes), for δ_i = slope_i · Σ_n coupling[i, n] value_n.
+
+    The series are those of polynomials, and the slopes' fields are the first of the values'.
+    """
+    terms = max(series.shape[-1] for series in values)
+    roots = np.append(1, np.cumprod(_roots(terms - 1)))  # of the factorials
+    table = np.zeros((slopes.shape[1], len(correlations), terms))
+    first = 0
+    for series in values:
+        table[:, first : first + len(series), : series.shape[-1]] = series.swapaxes(0, 1)
+        first += len(series)
+    slopes = np.ascontiguousarray(slopes.swapaxes(0, 1) * roots[: slopes.shape[-1]])
+    lines = correlations[..., None] ** np.arange(terms) / roots**2
+    pairs = zip(slopes, table * roots, strict=True)
+    return np.stack([quartic_sums(*pair, lines, coupling) for pair in pairs], axis=-1)
 
 
 def _fields(means: Array, spreads: Array, z: Array) -> Array:

@@ -25,6 +25,7 @@ from hermfast_kernels.types import Array
 
 _LEAST_BITS = 7  # of the number of Sobol points, before any reflection or copy
 _WIDENING = 0.7, 0.3  # of the task's normals and of the others, over the root of their number
+_BENDS = 0.5, 0.2  # which give those two groups heavier tails, by a sinh
 _ARRAYS = 8  # of a value for each point and unit, that exist at once
 # Those arrays stay in cache for a slice of the points, and the allocator reuses their pages.
 _SLICE_VALUES = 1 << 15
@@ -199,12 +200,14 @@ def normal_points(counts: tuple[int, ...], width: int, design: Design) -> tuple[
     shifts = width if design.is_cyclic else 1
     bits = max(design.bits - shifts.bit_length() + 1, _LEAST_BITS)
     widths = np.repeat(1 + np.divide(_WIDENING[: len(counts)], np.sqrt(counts)), counts)
+    bends = np.repeat(_BENDS[: len(counts)], counts)
     sobol = qmc.Sobol(sum(counts), seed=design.seed)
     standard = ndtri(sobol.random_base2(bits) + 0.5 / 2**sobol.bits)
-    exponents = (standard**2 * (1 - widths**2)).sum(axis=1) / 2
+    spread = widths * np.sinh(bends * standard) / bends
+    exponents = (np.log(np.cosh(bends * standard)) + (standard**2 - spread**2) / 2).sum(axis=1)
     weights = np.exp(exponents - exponents.max())
     weights /= weights.sum()
-    groups = [_whitened(group, weights) for group in np.hsplit(standard, counts[:-1])]
+    groups = [_whitened(group, weights) for group in np.hsplit(spread, counts[:-1])]
     points = np.vstack(list(map(np.hstack, product(*((group, -group) for group in groups)))))
     units = points[:, -width:]
     points = np.vstack(

@@ -62,11 +62,14 @@ class Rules:
         pair = fine, fine._replace(seed=1)
         if self._parts is None:
             return Choice(*(self._general(net, design) for design in pair))
+        rule = PairRule(self._parts, self.on_points(net, COARSE))
+        if rule.has_exact_squares():
+            return Choice(rule, None)
         if is_cyclic or kinds == self._width:
             for bits in _SQUARES_BITS:
                 designs = (Design(bits, seed, is_cyclic) for seed in range(_SEEDS))
                 rules = [self.on_points(net, design) for design in designs]
-                squares = np.array([rule.squares(start) for rule in rules])
+                squares = np.array([each.squares(start) for each in rules])
                 if squares.std(axis=0, ddof=1).max() <= _SQUARES_ERROR * np.abs(squares).max():
                     return Choice(PairRule(self._parts, rules[0]), None)
         return Choice(*(PairRule(self._parts, self.on_points(net, design)) for design in pair))
