@@ -13,6 +13,7 @@ from hermfast.experiments.settings.inputs import by_content
 from hermfast.experiments.settings.schema import Count, Index, Replicas, Table
 from hermfast.io.tidy import Tidy
 from hermfast.key import Key
+from hermfast.learners.corrections import Correction
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.result import Result, tidy
 
@@ -56,8 +57,8 @@ class Experiment(Table):
         """The step to which it takes the piece of work that has this checkpoint file."""
         return math.inf
 
-    def corrections(self) -> list[str]:
-        """What version 0.1.0 got wrong with these settings."""
+    def corrections(self) -> list[Correction]:
+        """What earlier versions got wrong with these settings."""
         return []
 
     def length(self) -> int:

@@ -9,7 +9,7 @@ import hermfast as hf
 from hermfast.cli import main
 from tests.learners.committee import FORM, committee, labelled, student
 
-ENGINES = ["overlap"]
+ENGINES = ["overlap", "ode"]
 
 DIM = 400
 FIRST, SECOND = (hf.Padded(labelled([row]), DIM) for row in ([1, 0], [0, 1]))

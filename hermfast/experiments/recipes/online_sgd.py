@@ -17,7 +17,7 @@ from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Table
 from hermfast.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
-from hermfast.learners.corrections import ERROR_RULE, MIXTURE_EQUIVALENT, judged_by_sign
+from hermfast.learners.corrections import ERROR_RULE, MIXTURE_EQUIVALENT, Correction, judged_by_sign
 from hermfast.models.base import Model
 from hermfast.models.classification import Classification
 from hermfast.models.gaussian import Gaussian
@@ -79,7 +79,7 @@ class Settings(NetworkExperiment):
                 runs.append(Run(labels, r, self.new_network(task.dim, r), pair[data], tests))
         return runs
 
-    def corrections(self) -> list[str]:
+    def corrections(self) -> list[Correction]:
         found = super().corrections()
         for path in filter(None, (table.file for table in (self.data, *self.panels))):
             task = load(path) if Path(path).is_file() else None

@@ -16,6 +16,7 @@ from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from hermfast.experiments.runs.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
 from hermfast.experiments.settings.inputs import with_paths
 from hermfast.experiments.sweeps.cell_tables import CellTables, Record
+from hermfast.experiments.sweeps.functions import is_call
 from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED, Token
@@ -24,7 +25,8 @@ from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, tog
 from hermfast.io.identity import mismatch
 from hermfast.io.registry import DECLARED
 from hermfast.io.tidy import write_csv
-from hermfast.learners.corrections import REVISION
+from hermfast.learners.corrections import ODE_AVERAGES, REVISION, Correction, since
+from hermfast.result import Result
 from hermfast.store import load, save
 
 SUMMARY = "summary.csv"
@@ -44,6 +46,15 @@ class Entry(NamedTuple):
 
 def is_sweep(path: Path) -> bool:
     return (path / MANIFEST).is_file()
+
+
+def _corrections(record: Record, moved: dict[str, str]) -> list[Correction]:
+    """A function's cell is known only by what it returned."""
+    if is_call(record.experiment):
+        is_ode = isinstance(record.result, Result) and record.result.settings.get("engine") == "ode"
+        return [ODE_AVERAGES] if is_ode else []
+    document = with_paths(record.experiment, lambda path: moved.get(path, path))
+    return kinds.recorded(document).corrections()
 
 
 class SweepFolder:
@@ -89,9 +100,8 @@ class SweepFolder:
         moved = {path: today.get(digest, path) for path, digest in old.inputs.items()}
         one_of_each = {cell_id.split("-")[0]: cell_id for cell_id in self._result_ids()}
         for cell_id in one_of_each.values():
-            document = with_paths(self.sound(cell_id).experiment, lambda p: moved.get(p, p))
-            if corrections := kinds.recorded(document).corrections():
-                problem = f"{self.path} holds cells from hermfast 0.1.0, which {corrections[0]}"
+            if corrections := since(old.revision, _corrections(self.sound(cell_id), moved)):
+                problem = f"{self.path} holds cells from {corrections[0]}"
                 if adding:
                     raise ValueError(f"{problem}. New cells would not match; choose another folder")
                 warnings.warn(f"{problem}; run it again in another folder", stacklevel=3)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hermfast.learners.corrections import Correction
 from hermfast.learners.loop.scores import Scores
 from hermfast_kernels.types import Array
 
@@ -75,8 +76,8 @@ class Engine(ABC):
     def samples_at(self, steps: Array) -> Array:
         return steps * self.samples_per_step
 
-    def corrections(self) -> list[str]:
-        """What version 0.1.0 got wrong in this run, from ``corrections``."""
+    def corrections(self) -> list[Correction]:
+        """What earlier versions got wrong in this run."""
         return []
 
     def test(self, on_work: OnWork) -> Scores:

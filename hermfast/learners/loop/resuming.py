@@ -12,7 +12,7 @@ from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike
 from hermfast.io.identity import alike
 from hermfast.key import Key
-from hermfast.learners.corrections import ERROR_RULE, REVISION
+from hermfast.learners.corrections import ERROR_RULE, REVISION, Correction, since
 from hermfast.learners.loop.checkpoint import Checkpoint, Keeper, RunIdentity
 from hermfast.learners.loop.engine import Engine
 from hermfast.learners.loop.recording import Curves
@@ -48,22 +48,33 @@ class Resumable:
             self._keeper.refuse(f"it is at step {state['step']} already, and steps is {steps}")
         if why := self._engine.conflict(state["learners"], state["step"]):
             self._keeper.refuse(why)
+        times = np.union1d(state["curves"]["times"], times[times >= state["step"]])
+        curves = Curves(self._engine, times)
+        revision = self._keeper.revision
+        corrections = since(revision, self._engine.corrections() if revision < REVISION else [])
+        if repeated := [correction for correction in corrections if correction.repeats]:
+            self._start_again(state, repeated[0])
+            return curves
         self._start = state["start"]
-        earlier = state["curves"]["times"]
         self._restore(state)
-        curves = Curves(self._engine, np.union1d(earlier, times[times >= state["step"]]))
         curves.restore(state["curves"])
-        if self._keeper.revision < REVISION:
-            self._note_corrections(curves)
+        self._note_corrections(curves, corrections)
         return curves
 
-    def _note_corrections(self, curves: Curves) -> None:
-        corrections = self._engine.corrections()
+    def _start_again(self, state: dict[str, Any], correction: Correction) -> None:
+        if not alike(state["start"], self._start):
+            raise ValueError(
+                f"{self._keeper.path} is from {correction}. So its run must start again: give it "
+                "the networks as they were before it, or use another path"
+            )
+        self._keeper.state = None
+
+    def _note_corrections(self, curves: Curves, corrections: list[Correction]) -> None:
         if ERROR_RULE in corrections:  # so that no curve mixes two rules
             curves.scores.error[:] = np.nan
         for correction in corrections:
             warnings.warn(
-                f"{self._keeper.path} is from hermfast 0.1.0, which {correction}. The run goes on; "
+                f"{self._keeper.path} is from {correction}. The run goes on; "
                 f"to correct its first {self._engine.step:,} steps, start it afresh",
                 stacklevel=5,
             )

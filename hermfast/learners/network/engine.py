@@ -11,7 +11,7 @@ from hermfast._core.backends import Backend, NotFiniteError
 from hermfast._core.losses import UnfitError
 from hermfast.io.identity import alike
 from hermfast.key import Key
-from hermfast.learners.corrections import ERROR_RULE, LOST_UPDATES, judged_by_sign
+from hermfast.learners.corrections import ERROR_RULE, LOST_UPDATES, Correction, judged_by_sign
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import described_tasks, digest, task_digest
 from hermfast.learners.loop.scores import TestPlan
@@ -153,7 +153,7 @@ class NetworkEngine(Engine):
             objects |= described_tasks(f"tests.{name}", sources)
         return objects
 
-    def corrections(self) -> list[str]:
+    def corrections(self) -> list[Correction]:
         corrections = []
         if any(lost_updates(r.net, r.rates, self.samples_per_step) for r in self.replicas):
             corrections.append(LOST_UPDATES)

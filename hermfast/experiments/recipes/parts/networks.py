@@ -11,7 +11,7 @@ from hermfast.experiments.runner import Run, check_network_room, execute, networ
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Points, Table
 from hermfast.key import Key
-from hermfast.learners.corrections import LOST_UPDATES
+from hermfast.learners.corrections import LOST_UPDATES, Correction
 from hermfast.learners.loop.schedule import log_steps
 from hermfast.learners.network.corrections import lost_updates
 from hermfast.learners.network.learning_rates import rates
@@ -54,7 +54,7 @@ class NetworkExperiment(SteppedExperiment):
         key = self.key().for_replica(replica)
         return TwoLayerNet(dim, **shape, dtype=self.dtype, device=self.device, rng=key)
 
-    def corrections(self) -> list[str]:
+    def corrections(self) -> list[Correction]:
         net = self.model_copy(update={"device": "cpu", "replicas": 1}).new_network(1, 0)
         return [LOST_UPDATES] if lost_updates(net, rates(net, self.lr), self.batch_size) else []
 

@@ -58,10 +58,17 @@ class ErfRule(NamedTuple):
         return rows, covariance, np.concatenate([-self.scale * overlaps.a[0], self.readout])
 
 
-def erf_rule(reduced: ReducedTask, net: TwoLayerNet, loss: NamedLoss, overlaps: Overlaps) -> ErfRule | None:
+def erf_rule(
+    reduced: ReducedTask, net: TwoLayerNet, loss: NamedLoss, overlaps: Overlaps
+) -> ErfRule | None:
     """None where it does not hold."""
     task = plain_form(reduced.task)
-    if loss != SQUARED or not _is_odd_erf(net, overlaps) or not isinstance(task, Labelled) or task.sign:
+    if (
+        loss != SQUARED
+        or not _is_odd_erf(net, overlaps)
+        or not isinstance(task, Labelled)
+        or task.sign
+    ):
         return None
     inputs = task.inputs
     is_white = is_gaussian(inputs) and inputs._has_identity_cov() and not inputs.mean().any()

@@ -9,6 +9,7 @@ import numpy as np
 from hermfast._core.backends import CPU, Backend
 from hermfast._core.gpu import to_host
 from hermfast.key import OWN_SUBSTREAMS, Role, with_role
+from hermfast.learners.corrections import RANDOM_REMAINDER, Correction
 from hermfast.learners.loop.fingerprints import digest, task_digest
 from hermfast.learners.network.clock import Clock
 from hermfast.learners.network.engine import BAD_DATA, NetworkEngine, Replica
@@ -147,8 +148,7 @@ class ReducedEngine(NetworkEngine):
 
     def _load(self, state: list[dict[str, Any]]) -> None:
         for r, entries in enumerate(state):
-            # Version 0.2 kept no frame, so its runs end with a remainder that is all random.
-            self._frames[r] = entries.get("start frame", self._frames[r][:0])
+            self._frames[r] = entries["start frame"]
         self._repack(state)  # which holds no W
 
     def _directions_of(self, task: Task) -> dict[str, Array]:
@@ -170,5 +170,5 @@ class ReducedEngine(NetworkEngine):
         layer = self.nets[r]._layer
         return digest(np.hstack([layer.inside, layer.gram()]))
 
-    def corrections(self) -> list[str]:
-        return []
+    def corrections(self) -> list[Correction]:
+        return [RANDOM_REMAINDER] if any(along.size for along in self.along_start) else []

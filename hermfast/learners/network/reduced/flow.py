@@ -181,7 +181,7 @@ class Flow:
             return False
         raise RuntimeError(
             f"the ODE's solver failed {origin + math.floor(before):,} steps into this run, though "
-            f'the network has not diverged ({message or "it found no finite step"}); use '
+            f"the network has not diverged ({message or 'it found no finite step'}); use "
             'engine="overlap"'
         )
 
@@ -203,7 +203,12 @@ class Flow:
         return RK45(*problem, **options)
 
     def _derivative(
-        self, stretch: Stretch, origin: int, time: float, vector: Array, mean: Averages | None = None
+        self,
+        stretch: Stretch,
+        origin: int,
+        time: float,
+        vector: Array,
+        mean: Averages | None = None,
     ) -> Array:
         state = self.packing.unpacked(vector)
         rates = self.rates * stretch.factors_at(origin, time)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hermfast.learners.corrections import ODE_AVERAGES, Correction
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, mistakes
 from hermfast.learners.network.clock import Clock
@@ -24,7 +25,6 @@ from hermfast.learners.network.weights import assign_weights
 from hermfast.models.base import Task
 from hermfast.models.frames import dots
 from hermfast.models.reduced_task import ReducedTask, reduced_task
-from hermfast_kernels.types import Array
 
 _KEPT_RULES = 16  # of a few megabytes each: every replica may have its own tasks
 
@@ -87,6 +87,9 @@ class OdeEngine(ReducedEngine):
         for r, entries in enumerate(state):
             self._solutions[r] = self._solution(r, State(**entries["start"]))
             self._solutions[r].leg = Leg(entries["origin"], entries["vector"], entries["origin"])
+
+    def corrections(self) -> list[Correction]:
+        return [ODE_AVERAGES]
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
         step -= self.clock.first_step

@@ -161,7 +161,9 @@ class _Sum(NamedTuple):
     terms: list[Term]
 
 
-def _mean_product(left: _Sum, right: _Sum, weights: Array, covariances: Array | None = None) -> float:
+def _mean_product(
+    left: _Sum, right: _Sum, weights: Array, covariances: Array | None = None
+) -> float:
     """E[left · right]. Unless their covariances are given, the fields share only the normals."""
     total = left.constant @ right.constant * weights.sum()
     for one, other in ((left, right), (right, left)):

@@ -7,13 +7,19 @@ import numpy as np
 from hermfast._core.losses import NamedLoss
 from hermfast.learners.network.reduced.averages import Overlaps, Rule
 from hermfast.learners.network.reduced.closed_forms import ErfRule, erf_rule
-from hermfast.learners.network.reduced.pair_rule import PairRule, parts_of
-from hermfast.learners.network.reduced.quadrature import Design, PointRule, Points, normal_points, points_of
-from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.models.reduced_task import ReducedTask, plain_form
-from hermfast.models.labelled import Labelled
 from hermfast.learners.network.reduced.components import components_of
 from hermfast.learners.network.reduced.field_rule import FieldRule
+from hermfast.learners.network.reduced.pair_rule import PairRule, parts_of
+from hermfast.learners.network.reduced.quadrature import (
+    Design,
+    PointRule,
+    Points,
+    normal_points,
+    points_of,
+)
+from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.models.labelled import Labelled
+from hermfast.models.reduced_task import ReducedTask, plain_form
 
 FINE = Design(bits=13)
 COARSE = Design(bits=8)

@@ -75,7 +75,7 @@ def _stretches(cells: Cells, speeds: Array) -> list[Stretch]:
 
 
 def _fitted(cells: Cells) -> tuple[Stretch, Array]:
-    """By least squares, which keeps the whole integral; and how far it strays by each cell's end."""
+    """By least squares, which keeps the whole integral. Also how far it strays at each cell."""
     start, end = int(cells.starts[0]), int(cells.starts[-1] + cells.widths[-1])
     peaks = cells.peaks.max(axis=0)
     degree = min(_DEGREE, len(cells.starts) // _CELLS_A_DEGREE)

@@ -1,0 +1,58 @@
+"""Recognising, from a file's tables, the runs that version 0.2's reduced engines got wrong."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from hermfast.experiments.custom.phases import Phase
+from hermfast.experiments.custom.variant import Variant
+from hermfast.learners.corrections import ODE_AVERAGES, RANDOM_REMAINDER, Correction
+
+_ERFS = "erf", "scaled-erf"
+
+
+def corrections_of(phases: Sequence[Phase]) -> Iterator[Correction]:
+    """For one variant. Where the tables leave a doubt, it counts as wrong."""
+    variants = [phase.variant for phase in phases]
+    if not variants[0].trains_networks:
+        return
+    if any(_engine(each) == "ode" and not _had_closed_forms(each) for each in variants):
+        yield ODE_AVERAGES
+    if (variants[0].network or {}).get("type") != "OverlapNet":
+        for before, after in pairwise(variants):
+            if _engine(before) != "full" and _data(before) != _data(after):
+                yield RANDOM_REMAINDER
+
+
+def _engine(variant: Variant) -> Any:
+    return variant.learner.get("engine", "full")
+
+
+def _data(variant: Variant) -> tuple[Any, ...]:
+    """Equal for two phases that see only the same directions of W."""
+    return variant.task, variant.train_on, variant.test_tables, _engine(variant)
+
+
+def _had_closed_forms(variant: Variant) -> bool:
+    task = variant.task
+    if task.get("type") == "Padded" and task.get("variance", 1) == 1:
+        task = task.get("task", {})
+    inputs = task.get("inputs", {})
+    is_white = inputs.get("type") == "Gaussian" and inputs.keys() <= {"type", "dim"}
+    is_plain = not (task.get("sign") or variant.train_on or variant.learner.get("schedule"))
+    teacher = task.get("teacher", {})
+    return (
+        is_white
+        and is_plain
+        and variant.learner.get("loss", "squared") == "squared"
+        and _is_odd_erf((variant.network or {}) | {"init": variant.init})
+        and (teacher.get("link") in _ERFS or _is_odd_erf(teacher))
+    )
+
+
+def _is_odd_erf(network: dict[str, Any]) -> bool:
+    has_biases = network.get("parametrization") == "torch" or network.get("init", {}).keys() & {
+        "b",
+        "c",
+    }
+    return network.get("activation") in _ERFS and not has_biases and "learner" not in network
