@@ -6,6 +6,7 @@ from scipy.stats import binom
 
 import hermfast as hf
 from hermfast import theory
+from hermfast.theory import dynamics
 
 SPIKED = hf.SpikedCumulant(16, 15, rng=0)
 A2 = 15 / 16
@@ -133,6 +134,12 @@ def test_the_full_drift_predicts_the_path_and_its_plateau(
         source, contrast, list(start.values()), at * 1e3, lr=lr / 1e3, smoothing=smoothing
     )
     assert np.abs(small_steps - predicted).max() > 0.015  # so the term in lr² was needed
+
+
+def test_a_solver_that_fails_is_not_taken_for_leaving_the_sphere(monkeypatch):
+    monkeypatch.setattr(dynamics, "_gradient", lambda *given: np.where(given[2] < 0.4, -1, np.nan))
+    with pytest.raises(RuntimeError, match="solver failed"):
+        theory.trajectory(hf.SpikedCumulant(64, snr=15), "he4", 0.3, [0, 1e6], lr=1e-6)
 
 
 def test_the_expansion_holds_at_small_overlap_and_then_leaves_the_sphere():

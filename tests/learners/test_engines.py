@@ -117,9 +117,9 @@ def test_nothing_grows_with_the_dimension(engine, tmp_path):
 def test_divergence_is_reported_and_spares_the_others(engine):
     nets = [student(40, W=0.1) for _ in range(2)]
     lr = 50
-    if engine == "ode":  # whose mean step of a is stable at any rate
+    if engine == "ode":  # which refuses steps that are not small, so here noise feeds on itself
         nets[1].activation = "linear"
-        lr = {"W": 50}
+        lr = {"W": 0.02}
     with pytest.warns(RuntimeWarning) as caught:
         result = hf.train(nets, TASK, steps=5000, lr=[0.001, lr], engine=engine, rng=0)
     assert any("replica 1 diverged" in str(warning.message) for warning in caught)

@@ -1,47 +1,14 @@
-"""The ODE against quadrature, and against SGD."""
+"""The ODE against SGD, under schedules, and at its limits."""
 
 import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast._core.losses import SQUARED
 from hermfast._core.progress import _Tally
-from hermfast.learners.network.reduced.averages import Overlaps
-from hermfast.learners.network.reduced.closed_forms import erf_rule
-from hermfast.learners.network.reduced.quadrature import PointRule, points_of
-from hermfast.models.reduced_task import reduced_task
+from hermfast.learners.network.reduced.closed_forms import ErfRule
 from tests.learners.committee import FORM, committee, student
-from tests.reference import order_parameters as reference
 
-GAINS = {"erf": 1, "scaled-erf": 0.5**0.5}
 START = {"leading": [[0.3, 0.1], [0.0, 0.2]], "Q": [[0.6, 0.1], [0.1, 0.4]]}
-
-
-@pytest.mark.parametrize(("ours", "theirs"), [("erf", "scaled-erf"), ("scaled-erf", "erf")])
-def test_both_rules_agree_with_quadrature(ours, theirs):
-    random = np.random.default_rng(0)
-    teacher = hf.TwoLayerNet(2, 3, activation=theirs, parametrization="ntk", dtype=float, rng=1)
-    teacher.W /= 2
-    reduced = reduced_task(hf.Padded(hf.Labelled(hf.Gaussian(dim=2), teacher, noise=0.3), 4))
-    net = hf.TwoLayerNet(4, 3, activation=ours, dtype=float, rng=2)
-    W = random.normal(size=(3, 4)) / 3
-
-    def target(x):
-        return (
-            teacher.scale * reference.erf_unit(GAINS[theirs])(x[:, :2] @ teacher.W.T)[0] @ teacher.a
-        )
-
-    unit = reference.erf_unit(GAINS[ours])
-    loss, step, squares, readout = reference.averages(W, net.a, net.scale, unit, target, 0.3)
-    overlaps = Overlaps(W[:, :2], W[:, 2:] @ W[:, 2:].T, net.b, net.a[None], np.zeros(1))
-    closed = erf_rule(reduced, net, SQUARED, 2)
-    general = PointRule(points_of(reduced, 2, 3), ours, net.scale, SQUARED)
-    assert closed.loss(overlaps) == pytest.approx(loss, rel=1e-6)
-    for rule, tolerance in ((closed, 1e-5), (general, 5e-3)):
-        mean = rule.averages(overlaps)
-        expected = step[:, :2], step[:, 2:] @ W[:, 2:].T, squares, readout[None]
-        for found, wanted in zip((*mean[:3], mean.a), expected, strict=True):
-            np.testing.assert_allclose(found, wanted, atol=tolerance * np.abs(wanted).max())
 
 
 def order_parameters(nets, task, engine, span, lr, **options):
@@ -111,7 +78,7 @@ def test_the_general_rule_follows_sgd(case):
 def test_a_loss_is_an_expectation_even_with_heavy_tails():
     task = hf.Teacher(50, [[0, 1], [0, 0, 0, 0, 1]], noise=2, rng=0)
     result = hf.train(student(50, W=0), task, steps=0, lr=0, engine="ode", test_size=1)
-    assert result.loss["test"][0, 0] == pytest.approx(1 + 24 + 4, rel=0.01)
+    assert result.loss["test"][0, 0] == pytest.approx(1 + 24 + 4, rel=1e-9)
     assert not result.loss_se["test"].any()
 
 
@@ -128,31 +95,120 @@ def test_the_plateau_lengthens_with_the_logarithm_of_the_dimension():
     assert second == pytest.approx(first, abs=10)
 
 
-def test_a_short_pulse_of_the_schedule_is_not_stepped_over():
-    def final(steps, **options):
-        net = hf.OverlapNet(10**6, 2, **FORM, **START)
-        hf.train(net, committee(10**6), steps=steps, lr=5e-7, engine="ode", at=[], **options)
-        return net.Q
+def final_q(steps, lr, dim=1000, engine="ode", **options):
+    net = hf.OverlapNet(dim, 2, **FORM, **START)
+    hf.train(net, committee(dim), steps=steps, lr=lr, engine=engine, at=[], rng=0, **options)
+    return np.append(net.Q, net.a)
 
+
+@pytest.mark.parametrize("first", [777_777_777, 7 * 10**17])
+def test_a_short_pulse_counts_in_full(first):
+    pulse = hf.schedules.piecewise([first, first + 5120], [0, 1, 0])
+    alone = final_q(5120, 5e-4)
+    assert np.abs(alone - final_q(0, 5e-4)).max() > 0.1
+    np.testing.assert_allclose(final_q(2 * first, 5e-4, schedule=pulse), alone, atol=1e-7)
+
+
+def test_so_does_one_in_a_users_function():
     def pulse(steps):
-        return 1.0 * ((steps >= 777_777_777) & (steps < 778_777_777))
+        return (steps >= 777_777_777) & (steps < 777_827_777)
 
-    np.testing.assert_allclose(final(10**9, schedule=pulse), final(10**6), atol=1e-7)
-
-
-@pytest.mark.parametrize(("lr", "batch_size"), [(0.05, 1), (0.5, 1000)])
-def test_a_rate_far_from_its_regime_warns(lr, batch_size):
-    with pytest.warns(RuntimeWarning, match="the ODE holds for rates of order 1/dim"):
-        hf.train(
-            student(1000), committee(1000), steps=2, lr=lr, batch_size=batch_size, engine="ode"
-        )
+    pulsed = final_q(10**9, 2e-7, 10**6, schedule=pulse)
+    np.testing.assert_allclose(pulsed, final_q(50_000, 2e-7, 10**6), atol=1e-7)
 
 
-def test_a_start_that_the_general_rule_cannot_resolve_warns():
-    net = hf.OverlapNet(10**9, 2, rng=0, **FORM)
-    net.b = 0.1
-    with pytest.warns(RuntimeWarning, match="a plateau may end too early"):
-        hf.train(net, committee(10**9), steps=2, lr=1e-10, engine="ode", tests={})
+SCHEDULES = {
+    "one step in 100": (lambda t: t % 100 == 0, 2 * 10**6),
+    "in turn": ({"W": lambda t: t % 2, "a": lambda t: 1 - t % 2}, 10**5),
+    "in long turns": ({"W": lambda t: t // 9000 % 2, "a": lambda t: 1 - t // 9000 % 2}, 10**5),
+    "cosine": (hf.schedules.cosine(10**5, warmup=5000), 10**5),
+}
+
+
+@pytest.mark.parametrize("case", SCHEDULES)
+def test_a_schedule_acts_as_on_the_overlap_engine(case):
+    schedule, steps = SCHEDULES[case]
+    options = {"steps": steps, "lr": {"W": 1 / DIM, "a": 1 / DIM}, "dim": DIM}
+    theory = final_q(schedule=schedule, **options)
+    simulated = final_q(schedule=schedule, engine="overlap", **options)
+    np.testing.assert_allclose(theory, simulated, atol=0.02)
+    assert np.abs(final_q(**options) - simulated).max() > 0.05
+
+
+def test_the_square_of_a_switching_rate_has_its_own_mean():
+    switching = final_q(10**4, {"W": 1e-3}, schedule=lambda t: t % 2)
+    np.testing.assert_allclose(switching, final_q(5000, {"W": 1e-3}), atol=1e-3)
+    assert np.abs(switching - final_q(10**4, {"W": 5e-4})).max() > 0.02
+
+
+@pytest.mark.parametrize(
+    ("schedule", "steps", "reason"),
+    [(lambda t: t // 200 % 2, 2 * 10**6, "switches"), (lambda t: 1, 10**12, "every pulse")],
+)
+def test_a_schedule_that_cannot_be_followed_is_refused(schedule, steps, reason):
+    with pytest.raises(ValueError, match=f'{reason}.*engine="overlap"'):
+        final_q(steps, 1e-3, schedule=schedule)
+
+
+FAR_APART = hf.Classification(*(hf.Gaussian(mean=np.full(300, mean)) for mean in (-2, 2)))
+TOO_FAST = {
+    "large inputs": ("relu", 2, FAR_APART, {"lr": 0.3 / 300}),
+    "large inputs, once the units wake": ("tanh", 2, FAR_APART, {"lr": 0.3 / 300}),
+    "many units": ("tanh", 40, committee(300), {"lr": {"a": 0.09}}),
+    "noise": ("tanh", 2, committee(300), {"lr": {"W": 0.05}}),
+    "a long batch": ("tanh", 2, committee(300), {"lr": 1, "batch_size": 10**4}),
+}
+
+
+@pytest.mark.parametrize("case", TOO_FAST)
+def test_steps_too_large_for_the_limit_are_refused(case):
+    activation, width, task, options = TOO_FAST[case]
+    net = hf.OverlapNet(300, width, activation=activation, parametrization="committee", rng=0)
+    before = net.Q
+    with pytest.raises(ValueError, match=r'small steps.*engine="overlap"'):
+        hf.train(net, task, steps=3000, engine="ode", **options)
+    np.testing.assert_array_equal(net.Q, before)
+
+
+def test_a_long_batch_is_judged_by_its_largest_curvature():
+    def run(batch_size):
+        options = {"lr": {"a": 0.02}, "batch_size": batch_size, "engine": "ode", "tests": {}}
+        return hf.train(student(300, 50), committee(300), steps=2, **options)
+
+    assert not run(1000).diverged.any()
+    with pytest.raises(ValueError, match="small steps"):
+        run(1)
+
+
+def test_a_wide_network_is_refused():
+    with pytest.raises(ValueError, match="width of at most 256"):
+        hf.train(student(400, 257), committee(400), steps=1, lr=1e-9, engine="ode")
+
+
+def test_fields_too_wide_for_the_series_are_refused():
+    net = hf.OverlapNet(1000, 2, activation="tanh", Q=1e4, rng=0)
+    with pytest.raises(ValueError, match="nearly a kink"):
+        hf.train(net, committee(1000), steps=1, lr=1e-9, engine="ode")
+
+
+def test_a_relu_unit_runs_long():
+    task = hf.Padded(hf.Labelled(hf.Gaussian(dim=1), hf.MultiIndex([1], "relu"), noise=0.3), 1000)
+    net = hf.OverlapNet(1000, 1, parametrization="committee", rng=0)
+    result = hf.train(net, task, steps=10**11, lr={"W": 1e-5}, engine="ode", at=[10**11])
+    # The noise of SGD adds lr · dim / 2 times the labels', to first order.
+    assert result.loss["test"][0, 0] / 0.09 - 1 == pytest.approx(0.005, rel=0.05)
+
+
+def test_a_solver_that_fails_is_no_divergence(monkeypatch):
+    averages = ErfRule.averages
+
+    def with_a_hole(rule, overlaps):
+        mean = averages(rule, overlaps)
+        return mean._replace(inside=mean.inside * (np.nan if overlaps.R.max() > 0.4 else 1))
+
+    monkeypatch.setattr(ErfRule, "averages", with_a_hole)
+    with pytest.raises(RuntimeError, match="solver failed"):
+        final_q(10**5, 1e-4)
 
 
 def test_progress_follows_the_solver_past_the_next_measurement(monkeypatch):

@@ -1,4 +1,4 @@
-"""Files of 0.1.0 after settings have been added, and after numbers have been corrected."""
+"""Earlier files after settings have been added, and after numbers have been corrected."""
 
 import shutil
 
@@ -10,8 +10,9 @@ from hermfast.experiments.recipes import online_sgd
 from hermfast.experiments.recipes.parts.networks import Network
 from hermfast.experiments.settings.schema import Table
 from hermfast.io.descriptions import Description
+from hermfast.learners.loop import checkpoint
 from hermfast.learners.network import training
-from tests.released import corrected, runs
+from tests.released import corrected, corrected_engines, runs
 from tests.released.record import FILES
 
 
@@ -136,3 +137,34 @@ def test_a_custom_run_and_sweep_go_on(tmp_path):
     assert 150 in set(longer.steps) - set(fresh.steps)
     np.testing.assert_allclose(longer.loss["test"][:, -1], fresh.loss["test"][:, -1], atol=2e-5)
     assert runs.custom_sweep(release / "custom-sweep", [3, 4, 5]).ran == 1
+
+
+@pytest.mark.parametrize(("name", "fault"), [("points", "plateaus"), ("new-task", "rotated W")])
+def test_wrong_cells_of_a_reduced_engine_open_but_get_no_company(old, name, fault):
+    with pytest.warns(UserWarning, match=f"hermfast 0.2, .*{fault}"):
+        assert np.isfinite(hf.load_sweep(old / "engines" / name).loss).all()
+    with pytest.raises(ValueError, match=f"{fault}.* choose another folder"):
+        corrected_engines.sweep(name, old / "engines", [0, 1])
+
+
+@pytest.mark.parametrize("name", ["closed-forms", "new-rate"])
+def test_its_right_cells_do(old, name):
+    assert corrected_engines.sweep(name, old / "engines", [0, 1]).ran == 1
+
+
+@pytest.mark.parametrize("engine", ["ode", "overlap"])
+def test_its_checkpoint_starts_again(engine, tmp_path):
+    path = shutil.copy(FILES / "0.2.0" / f"checkpoint-{engine}.npz", tmp_path)
+    learner = runs.LEARNERS[engine]
+    np.testing.assert_array_equal(learner(3, checkpoint=path), learner(3))
+
+
+def test_but_not_from_the_network_that_it_left(tmp_path, monkeypatch):
+    task = hf.Teacher(12, [[0, 1]], rng=8)
+    net = hf.TwoLayerNet(12, 2, activation="tanh", rng=0)
+    options = {"lr": 0.01, "engine": "ode", "rng": 0, "checkpoint": tmp_path / "run.npz"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(checkpoint, "REVISION", 1)
+        hf.train(net, task, steps=9, **options)
+    with pytest.raises(ValueError, match=r"hermfast 0\.2, .* must start again"):
+        hf.train(net, task, steps=20, **options)

@@ -60,7 +60,7 @@ class FieldRule(NamedTuple):
             return np.ones(1), np.ones((1, 1))
         pulls = precision @ centres
         logs = pulls.T @ self.normals
-        logs += (np.log(chances) - np.vecdot(pulls, centres, axis=0) / 2)[:, None]
+        logs += (np.log(chances) - (pulls * centres).sum(axis=0) / 2)[:, None]
         largest = logs.max(axis=0)
         posterior = np.exp(logs - largest)
         total = posterior.sum(axis=0)

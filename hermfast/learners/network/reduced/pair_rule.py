@@ -61,7 +61,8 @@ class PairRule(NamedTuple):
 
     def averages(self, overlaps: Overlaps) -> Averages:
         shares = [self._share(part, overlaps) for part in self.parts]
-        inside, feedback, b, a, c = map(sum, zip(*shares, strict=True))
+        sums: list[Any] = list(map(sum, zip(*shares, strict=True)))
+        inside, feedback, b, a, c = sums
         if self.has_exact_squares():
             squares: Any = sum(self._squares(part, overlaps) for part in self.parts)
         else:
@@ -70,7 +71,7 @@ class PairRule(NamedTuple):
 
     def has_exact_squares(self) -> bool:
         """Whether all units are polynomials, whose tails points miss, and few enough for sums."""
-        degrees = [degree_of(self.points.activation), *self.parts[0].degrees]
+        degrees: list[Any] = [degree_of(self.points.activation), *self.parts[0].degrees]
         if None in degrees:
             return False
         width = len(self.points.points.x) - self.parts[0].component.means.shape[1]

@@ -115,8 +115,12 @@ class PointRule(NamedTuple):
         )
 
     def _squares(self, points: Points, passed: Pass) -> Array:
-        backward = passed.backward * np.sqrt(points.weights * points.variances)
-        if self.activation == "relu":  # the product of two ramps would be too low where they meet
+        """A step is its own square, but a ramp is not, so each ramp enters once."""
+        weights = points.weights * points.variances
+        if self.loss.name == "hinge":
+            weights /= np.maximum(np.abs(passed.errors[0]), 1e-300)
+        backward = passed.backward * np.sqrt(weights)
+        if self.activation == "relu":
             return gated_products(backward, passed.slopes)
         delta = backward * passed.slopes
         return delta @ delta.T

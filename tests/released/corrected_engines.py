@@ -1,0 +1,39 @@
+"""Sweeps on the reduced engines, of which version 0.2.0 got some wrong.
+
+They were recorded in ``corrected_files`` by running this module beside that release's code.
+"""
+
+from pathlib import Path
+
+import hermfast as hf
+
+FILES = Path(__file__).with_name("corrected_files") / "engines"
+
+
+def _task(link):
+    teacher = {"type": "MultiIndex.random", "link": link}
+    return {"type": "Labelled", "inputs": {"type": "Gaussian", "dim": 12}, "teacher": teacher}
+
+
+def _experiment(engine, link, **tables):
+    learner = {"type": "train", "engine": engine, "steps": 9, "at": [9], "lr": 0.01, "test_size": 9}
+    network = {"width": 1, "activation": "erf"}
+    return {"kind": "custom", "task": _task(link), "network": network, "learner": learner} | tables
+
+
+EXPERIMENTS = {
+    "points": _experiment("ode", "tanh"),
+    "closed-forms": _experiment("ode", "erf"),
+    "new-task": _experiment("overlap", "erf", phases=[{"task": {"teacher": {"rng": 5}}}]),
+    "new-rate": _experiment("overlap", "erf", phases=[{"learner": {"lr": 0.02}}]),
+}
+
+
+def sweep(name, folder, seeds):
+    return hf.sweep(EXPERIMENTS[name], {"seed": seeds}, out=folder / name, workers=1)
+
+
+if __name__ == "__main__":
+    assert hf.__version__ == "0.2.0"
+    for name in EXPERIMENTS:
+        assert sweep(name, FILES, [0]).complete
