@@ -92,10 +92,10 @@ def trajectory(
     span = (0, max(times.max(), 1))
     options = {"rtol": 1e-7, "atol": 1e-11, "dense_output": True}
     path = solve_ivp(lambda _, m: field(m), span, m.reshape(-1), "LSODA", events=outside, **options)
-    if not path.success:
+    if not (path.success and np.isfinite(path.y).all()):
         raise RuntimeError(
-            f"the solver failed at step {path.t[-1]:,.0f}, inside the sphere ({path.message}); "
-            'simulate it with spherical_sgd(engine="overlap")'
+            "the solver failed, though the overlaps have not left the sphere; simulate them with "
+            'spherical_sgd(engine="overlap")'
         )
     points = np.where(times <= path.t[-1], path.sol(np.minimum(times, path.t[-1])), np.nan).T
     return overlaps(reduced, points).reshape(len(times), -1)

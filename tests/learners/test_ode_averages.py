@@ -27,16 +27,15 @@ ROWS = np.array([[0.9, 0.3], [-0.2, 1.1]])
 
 
 def averages_of(task, net, loss):
-    """The rule that a run would get, its averages, and its loss if that is exact."""
+    """The rule that a run would get, its averages, and its loss."""
     reduced = reduced_task(task)
     inside, rest = np.hsplit(net.W, [task.task.dim])
     overlaps = Overlaps(inside, rest @ rest.T, net.b, net.a[None], np.array([float(net.c)]))
     choices = rules.Rules(reduced, loss, net.width, "task")
     rule = choices.for_training(net, overlaps).rule
-    exact = choices.exact(net, overlaps)
     mean = rule.averages(overlaps)
     step = np.hstack([mean.inside, mean.feedback @ rest])
-    return rule, step, mean, exact and exact.mean_loss(overlaps)
+    return rule, step, mean, choices.mean_loss(net, overlaps)
 
 
 @pytest.mark.parametrize(("bias", "kind"), [(0, ErfRule), (1e-300, PairRule)])
@@ -102,7 +101,7 @@ def test_the_averages_are_those_of_samples(case):
         task.dim, 2, activation=activation, parametrization="torch", dtype=float, rng=3
     )
     net.W *= 2
-    rule, step, mean, exact_loss = averages_of(task, net, NamedLoss(loss))
+    rule, step, mean, mean_loss = averages_of(task, net, NamedLoss(loss))
     assert isinstance(rule, kind)
 
     x, y = (values.astype(float) for values in task.sample(200_000, rng=0))
@@ -119,10 +118,32 @@ def test_the_averages_are_those_of_samples(case):
         (mean.b, delta),
         (mean.a[0], -gradients[:, None] * values),
         (mean.c[0], -gradients),
-        *([] if exact_loss is None else [(exact_loss, losses)]),
+        (mean_loss, losses),
     ]
     for found, rows in pairs:
         assert (np.abs(found - rows.mean(axis=0)) < 5 * rows.std(axis=0) / len(rows) ** 0.5).all()
+
+
+@pytest.mark.parametrize("activation", ["square", "relu"])
+def test_several_outputs_agree_with_points(activation):
+    clusters = [hf.Gaussian(mean=mean, cov=0.5) for mean in ([1, 0], [0, 1], [-1, -1])]
+    task = hf.Padded(hf.Mixture(clusters, range(3), weights=[1, 2, 1]), 4, variance=[0.5, 1, 2])
+    net = hf.TwoLayerNet(4, 2, outputs=3, activation=activation, parametrization="torch", rng=0)
+    W, b, a, c = (values.astype(float) for values in (net.W, net.b, net.a, net.c))
+    overlaps = Overlaps(W[:, :2], W[:, 2:] @ W[:, 2:].T, b, a, c)
+    choices = rules.Rules(reduced_task(task), NamedLoss("squared", 3), 2, "task")
+    pairs = choices.for_training(net, overlaps).rule
+    points = choices.on_points(net, rules.FINE)
+    assert isinstance(pairs, PairRule)
+    assert pairs.mean_loss(overlaps) == pytest.approx(points.mean_loss(overlaps), rel=1e-3)
+    for found, wanted in zip(pairs.averages(overlaps), points.averages(overlaps), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=0.02 * np.abs(wanted).max())
+
+
+def test_a_loss_that_points_cannot_take_is_refused():
+    task = hf.Padded(taught(lambda z: np.exp(z[:, 0] * z[:, 1] / 2)), 10)  # of infinite variance
+    with pytest.raises(ValueError, match=r'mean loss.*engine="overlap"'):
+        hf.train(hf.OverlapNet(10, 1, rng=0), task, steps=0, lr=0, engine="ode")
 
 
 def lateness(net, task, expected, level, **options):

@@ -135,10 +135,8 @@ class OdeEngine(ReducedEngine):
         rules = self._rules(self.replicas[r], piece, "a test")
         on_points = rules.on_points(net, FINE)
         _, y, weights, _ = on_points.points
-        f = on_points.predict(overlaps)
-        exact = rules.exact(net, overlaps)
-        loss = exact.mean_loss(overlaps) if exact else weights @ on_points.loss.values(f, y)
-        return float(loss), float(weights @ mistakes([(f, y)], classes)[0])
+        (wrong,) = mistakes([(on_points.predict(overlaps), y)], classes)
+        return rules.mean_loss(net, overlaps), float(weights @ wrong)
 
 
 def _overlaps_of(net: OverlapNet) -> Overlaps:

@@ -74,6 +74,9 @@ class PointRule(NamedTuple):
             for points in self.points.slices()
         )  # type: ignore[return-value]
 
+    def mean_loss(self, overlaps: Overlaps) -> float:
+        return float(self.points.weights @ self.loss.values(self.predict(overlaps), self.points.y))
+
     def is_accurate(self, overlaps: Overlaps) -> bool:
         return True
 

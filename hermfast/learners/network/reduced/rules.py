@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast._core.losses import NamedLoss
+from hermfast._core.losses import NamedLoss, UnfitError
 from hermfast.learners.network.reduced.averages import Overlaps, Rule
-from hermfast.learners.network.reduced.closed_forms import ErfRule, erf_rule
+from hermfast.learners.network.reduced.closed_forms import erf_rule
 from hermfast.learners.network.reduced.components import components_of
 from hermfast.learners.network.reduced.field_rule import FieldRule
 from hermfast.learners.network.reduced.pair_rule import PairRule, parts_of
@@ -26,6 +26,7 @@ COARSE = Design(bits=8)
 
 _SQUARES_BITS = range(9, 14)
 _SQUARES_ERROR = 3e-3  # the standard deviation over sets of points, next to the largest entry
+_LOSS_GAP = 0.02  # between two sets of points, whose mean is taken
 _SEEDS = 3
 _MOST_CYCLIC = 64  # units, since each takes a copy of the points
 _KEPT_POINTS = 16  # sets, of a few megabytes each
@@ -50,12 +51,21 @@ class Rules:
     def on_points(self, net: TwoLayerNet, design: Design) -> PointRule:
         return PointRule(self._points_of(design), net.activation, net.scale, self._loss)
 
-    def exact(self, net: TwoLayerNet, overlaps: Overlaps) -> ErfRule | PairRule | None:
-        """One whose loss needs no points, if there is any."""
+    def mean_loss(self, net: TwoLayerNet, overlaps: Overlaps) -> float:
         if closed := erf_rule(self._reduced, net, self._loss, overlaps):
-            return closed
-        rule = self._parts and PairRule(self._parts, self.on_points(net, COARSE))
-        return rule if rule and rule.is_accurate(overlaps) else None
+            return closed.mean_loss(overlaps)
+        if self._parts:
+            rule = PairRule(self._parts, self.on_points(net, COARSE))
+            if rule.is_accurate(overlaps):
+                return rule.mean_loss(overlaps)
+        designs = FINE, FINE._replace(seed=1)
+        first, second = (self.on_points(net, design).mean_loss(overlaps) for design in designs)
+        if abs(first - second) > _LOSS_GAP * max(abs(first), 0.1):
+            raise UnfitError(
+                'engine="ode" cannot take the mean loss to within 1%: two sets of points give '
+                f'{first:.4g} and {second:.4g}, as they do for heavy tails; use engine="overlap"'
+            )
+        return (first + second) / 2
 
     def for_training(self, net: TwoLayerNet, start: Overlaps) -> Choice:
         """``net`` gives only the form."""

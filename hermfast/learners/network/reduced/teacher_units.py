@@ -15,7 +15,7 @@ from hermfast.models.multi_index import MultiIndex, Products
 from hermfast_kernels.types import Array
 
 _MOST_RIDGES = 4096  # for one product of polynomials
-_SCAN = np.linspace(-12, 12, 24_000)  # for the sign's changes, in units of the field's length
+_SCAN = np.linspace(-12, 12, 24_000)  # for the sign's changes, in units of the inputs' size
 
 
 class Units(NamedTuple):
@@ -35,7 +35,8 @@ def units_of(task: Labelled) -> list[Units] | None:
     if task._outputs is not None:
         return None
     if task.sign:
-        return None if task.noise or rows.shape[1] > 1 < len(rows) else _sign_units(task)
+        has_one_field = min(rows.shape) == 1
+        return _sign_units(task) if has_one_field and not task.noise else None
     if not isinstance(teacher, MultiIndex):
         weights = teacher.scale * teacher.a.astype(float)
         hidden = _of_activation(teacher.activation, rows, teacher.b.astype(float), weights)
@@ -91,12 +92,9 @@ def _ridges(terms: dict[tuple[int, ...], float], rows: Array) -> Iterator[Units]
         lengths = np.linalg.norm(t, axis=1)
         weights = (-1) ** corners.sum(axis=1) * lengths**degree * counts / math.factorial(degree)
         kept = lengths > 0
-        ridges = _plain(Series(np.eye(degree + 1)[-1]), degree, (t / _or_1(lengths))[kept] @ rows)
+        directions = t[kept] / lengths[kept, None]
+        ridges = _plain(Series(np.eye(degree + 1)[-1]), degree, directions @ rows)
         yield ridges._replace(weights=coefficient * weights[kept])
-
-
-def _or_1(lengths: Array) -> Array:
-    return np.where(lengths > 0, lengths, 1)[:, None]
 
 
 def _sign_units(task: Labelled) -> list[Units]:
@@ -107,8 +105,8 @@ def _sign_units(task: Labelled) -> list[Units]:
     def signs(places: Array) -> Array:
         return task._read_off(task._teacher._of_tile(places[:, None] * direction)).astype(float)
 
-    reach = np.abs(task.inputs.mean()).sum() / 12 + np.sqrt(np.trace(task.inputs.cov()))
-    places = max(reach, 1) * _SCAN
+    size = np.linalg.norm(task.inputs.mean()) + np.sqrt(np.trace(task.inputs.cov()))
+    places = max(size, 1) * _SCAN
     scanned = signs(places)
     (changes,) = np.nonzero(np.diff(scanned))
     if not len(changes):
