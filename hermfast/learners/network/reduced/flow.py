@@ -132,6 +132,7 @@ class Flow:
     def __init__(
         self,
         rule: Rule,
+        rough: Rule,
         training: Training,
         dim: int,
         timetable: Timetable,
@@ -139,7 +140,9 @@ class Flow:
         same_units: Array,
         tolerance: float,
     ) -> None:
+        """``rough`` gives the Jacobian, which needs less accuracy."""
         self.rule = rule
+        self._rough = rough
         self.training = training
         self.rates = five_rates(training, dim)
         self.timetable = timetable
@@ -217,8 +220,12 @@ class Flow:
 
     def _jacobian(self, stretch: Stretch, origin: int, time: float, vector: Array) -> Array:
         """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
-        derivative = partial(self._derivative, stretch, origin, time)
-        mean = self.rule.averages(self.packing.unpacked(vector).overlaps)
+
+        def derivative(vector: Array, mean: Averages | None) -> Array:
+            mean = mean or self._rough.averages(self.packing.unpacked(vector).overlaps)
+            return self._derivative(stretch, origin, time, vector, mean)
+
+        mean = self._rough.averages(self.packing.unpacked(vector).overlaps)
         of_w, of_b, of_a, of_c, _ = self.rates
         # The other entries stay fixed, or have no effect on the averages.
         matters = self.packing.filled([of_w, of_w, of_b, of_a, of_c, 0]) > 0

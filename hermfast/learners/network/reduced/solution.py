@@ -9,6 +9,7 @@ from hermfast.learners.network.reduced.averages import Rule
 from hermfast.learners.network.reduced.closed_forms import ErfRule
 from hermfast.learners.network.reduced.flow import Flow, Leg, State, five_rates
 from hermfast.learners.network.reduced.layer import first_equal
+from hermfast.learners.network.reduced.pair_rule import PairRule
 from hermfast.learners.network.reduced.quadrature import PointRule
 from hermfast.learners.network.reduced.regime import check_steps
 from hermfast.learners.network.reduced.rules import COARSE, Rules
@@ -42,15 +43,18 @@ class Solution:
         """``net`` gives only the form."""
         self.start = start
         self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
+        self._coarse = rules.on_points(net, COARSE)
         rule, second = rules.for_training(net, start.overlaps)
         tolerance = _tolerance(rule, start.R, net.dim)
 
         def flow(rule: Rule) -> Flow:
-            return Flow(rule, training, net.dim, timetable, start, self.same_units, tolerance)
+            rough = rule._replace(points=self._coarse) if isinstance(rule, PairRule) else rule
+            return Flow(
+                rule, rough, training, net.dim, timetable, start, self.same_units, tolerance
+            )
 
         self._flow = flow(rule)
         self._witness = Witness(flow(second)) if second else None
-        self._coarse = rules.on_points(net, COARSE)
         self.leg = self._flow.first_leg
         if timetable.steps:
             self._check(start, timetable.peaks, "at the start")
