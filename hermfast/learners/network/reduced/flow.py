@@ -84,7 +84,8 @@ def velocity(state: State, mean: Averages, rates: Array, training: Training) -> 
     of_w, of_b, of_a, of_c, of_squares = rates.tolist()
     decay = training.decay
     dR = of_w * (mean.inside - decay * R)
-    growth = of_w * (mean.feedback - decay * np.eye(len(P)))
+    growth = of_w * mean.feedback  # of W along any direction but the task's
+    growth.flat[:: len(P) + 1] -= of_w * decay
     noise = of_squares * mean.squares
     if training.spherical:
         lengthening = np.vecdot(R, dR) + np.vecdot(growth, P) + noise.diagonal() / 2

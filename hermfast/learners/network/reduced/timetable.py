@@ -34,6 +34,8 @@ class Stretch(NamedTuple):
 
     def factors_at(self, step: int, later: float) -> Array:
         """Step t lasts from time t to t + 1. The time is in two parts, to keep its precision."""
+        if len(self.coefficients) == 1:
+            return self.coefficients[0]
         x = 2 * (step - self.start + later) / (self.end - self.start) - 1
         return np.maximum(x ** np.arange(len(self.coefficients)) @ self.coefficients, 0)
 
