@@ -258,12 +258,21 @@ def test_at_a_large_rate_the_series_leaves_it_with_the_closed_forms(rows):
         hf.OverlapNet(dim, 2, activation="scaled-erf", parametrization="committee", rng=0)
         for _ in range(2)
     )
-    series.b = 1e-300
+    series.b = [1e-300, 0]
     options = {"lr": {"W": 0.75 / dim}, "engine": "ode", "tests": {}}
     at = np.arange(600, 1000) * dim // 4
     overlaps = hf.train(closed, task, steps=at[-1], at=at, **options).overlap[0, :, 0]
     assert overlaps[0] < 0.9 < overlaps[-1]
     assert lateness(series, task, at[np.argmax(overlaps > 0.9)], 0.9, **options) == 0
+
+
+def test_units_that_differ_by_a_sign_are_not_parted_by_the_points():
+    dim = 10**9
+    net = hf.OverlapNet(dim, 2, activation="tanh", parametrization="committee", rng=0)
+    net.a = [1, -1]
+    task = hf.Padded(taught("tanh", rows=np.diag([1, 1.3])), dim)
+    with pytest.raises(ValueError, match="two sets of them disagree"):
+        hf.train(net, task, steps=400 * dim, lr={"W": 0.4 / dim}, engine="ode", tests={})
 
 
 @pytest.mark.slow

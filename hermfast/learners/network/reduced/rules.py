@@ -20,6 +20,7 @@ from hermfast.learners.network.reduced.quadrature import (
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.models.labelled import Labelled
 from hermfast.models.reduced_task import ReducedTask, plain_form
+from hermfast_kernels.types import Array
 
 FINE = Design(bits=13)
 COARSE = Design(bits=8)
@@ -29,6 +30,8 @@ _SQUARES_ERROR = 3e-3  # the standard deviation over sets of points, next to the
 _LOSS_GAP = 0.02  # between two sets of points, whose mean is taken
 _SEEDS = 3
 _MOST_CYCLIC = 64  # units, since each takes a copy of the points
+_ALIKE = 0.03  # a gap between units, next to their size, that the points' error could rival
+_NOISY_DIM = 1000  # up to which a random start parts units by more than that
 _KEPT_POINTS = 16  # sets, of a few megabytes each
 
 
@@ -71,9 +74,10 @@ class Rules:
         """``net`` gives only the form."""
         if closed := erf_rule(self._reduced, net, self._loss, start):
             return Choice(closed, None)
-        # Units with one a and b meet on a plateau, and only their start may part them.
-        kinds = len(np.unique(np.column_stack([start.b, start.a.T]), axis=0))
-        is_cyclic = kinds == 1 and self._width <= _MOST_CYCLIC
+        # Alike units meet on a plateau, where only their start may part them, and not the points.
+        traits = np.column_stack([start.b, start.a.T])
+        is_cyclic = self._width <= _MOST_CYCLIC and bool(_alike(traits).all())
+        has_twins = net.dim > _NOISY_DIM and _alike(np.abs(traits)).sum() > self._width
         fine = FINE._replace(is_cyclic=is_cyclic)
         pair = fine, fine._replace(seed=1)
         if self._parts is None:
@@ -81,7 +85,7 @@ class Rules:
         rule = PairRule(self._parts, self.on_points(net, COARSE))
         if rule.has_exact_squares():
             return Choice(rule, None)
-        if is_cyclic or kinds == self._width:
+        if is_cyclic or not has_twins:
             for bits in _SQUARES_BITS:
                 designs = (Design(bits, seed, is_cyclic) for seed in range(_SEEDS))
                 rules = [self.on_points(net, design) for design in designs]
@@ -103,3 +107,8 @@ class Rules:
                 self._points.clear()
             self._points[design] = points_of(self._reduced, self._width, design)
         return self._points[design]
+
+
+def _alike(traits: Array) -> Array:
+    """For each pair of rows."""
+    return np.abs(traits[:, None] - traits).max(axis=-1) <= _ALIKE * np.abs(traits).max()

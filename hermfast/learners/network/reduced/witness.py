@@ -30,9 +30,7 @@ class Witness:
             step = min(step, last)
             delay = int(_DELAY * step)
             window = self._between(step - delay, min(step + delay, last))
-            if window is None:  # it has diverged, and the other must follow
-                if leg.diverges:
-                    return
+            if window is None:  # it alone has diverged
                 _refuse(step)
             vector = leg.at(step)
             beyond = np.maximum(window.min(axis=0) - vector, vector - window.max(axis=0))
