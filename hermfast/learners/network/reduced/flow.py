@@ -2,176 +2,235 @@
 
 import bisect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast.learners.network.reduced.averages import Overlaps, Rule
-from hermfast.learners.network.reduced.layer import first_equal
-from hermfast.learners.network.reduced.timetable import Timetable
-from hermfast_kernels.scalar.training import Training
+from hermfast.learners.network.reduced.averages import Averages, Overlaps, Rule
+from hermfast.learners.network.reduced.timetable import Stretch, Timetable
+from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
 
-_LARGEST_IMPLICIT = 200  # unknowns; each costs an implicit solver one average for its Jacobian
+_LARGEST_IMPLICIT = 500  # unknowns; each costs an implicit solver one average for its Jacobian
 _HELD_VALUES = 1 << 21  # of a leg's states
 _LEG_STEPS = 8, 512  # the least and the most of the solver's own steps
 _BLOWN_UP = 1e12  # times the start's size, or 1
+_BLOWING_UP = 1e3  # the same, if it also grows too fast for the solver
 _SHIFT = 1e-8  # for the Jacobian, next to the largest entry
 _FIRST_STEP = 1e-3  # over the largest rate
+_LEAST_STEPS = 8  # of the solver, where the rates change
+
+
+class State(NamedTuple):
+    """The fields of ``Overlaps`` for the task's directions alone, and then what follows them."""
+
+    R: Array
+    P: Array
+    b: Array
+    a: Array
+    c: Array
+    others: Array  # (width, any): W's coordinates along further directions, which P includes
+
+    @property
+    def overlaps(self) -> Overlaps:
+        return Overlaps._make(self[:-1])
 
 
 class Packing:
-    """Overlaps as one vector, in which entries that symmetry keeps equal stand once.
+    """A State as one vector, in which entries that symmetry keeps equal stand once.
 
-    Equal units stay equal under SGD, and a solver's rounding would part them.
+    Equal units stay equal under SGD, and a solver's rounding would part them. ``same`` has, for
+    each unit, the first that equals it.
     """
 
-    def __init__(self, start: Overlaps, W: Array) -> None:
+    def __init__(self, start: State, same: Array) -> None:
         ends = np.cumsum([part.size for part in start])
         self._parts = [
             (slice(end - part.size, end), part.shape) for part, end in zip(start, ends, strict=True)
         ]
-        R, P, b, a, c = self._split(np.arange(ends[-1]))
-        same = first_equal(np.column_stack([W, start.b, start.a.T]))
+        R, P, b, a, c, others = self._split(np.arange(ends[-1]))
         P = P[same][:, same]
-        standing = _joined(Overlaps(R[same], np.minimum(P, P.T), b[same], a[:, same], c))
-        self._kept, self._places = np.unique(standing, return_inverse=True)
-        self.same_units = same
+        standing = State(R[same], np.minimum(P, P.T), b[same], a[:, same], c, others[same])
+        self._kept, self._places = np.unique(_joined(standing), return_inverse=True)
 
-    def packed(self, overlaps: Overlaps) -> Array:
-        return _joined(overlaps)[self._kept]
+    def packed(self, state: State) -> Array:
+        return _joined(state)[self._kept]
 
-    def unpacked(self, vector: Array) -> Overlaps:
+    def unpacked(self, vector: Array) -> State:
         return self._split(vector[self._places])
 
-    def _split(self, values: Array) -> Overlaps:
-        return Overlaps._make([values[span].reshape(shape) for span, shape in self._parts])
+    def filled(self, values: Sequence[float]) -> Array:
+        """The vector with one value for each part of the State."""
+        return np.repeat(values, [math.prod(shape) for _, shape in self._parts])[self._kept]
+
+    def _split(self, values: Array) -> State:
+        return State._make([values[span].reshape(shape) for span, shape in self._parts])
 
 
-def _joined(overlaps: Overlaps) -> Array:
-    return np.concatenate(overlaps, axis=None)
+def _joined(state: State) -> Array:
+    return np.concatenate(state, axis=None)
 
 
-def velocity(overlaps: Overlaps, rule: Rule, training: Training, rates: Any, dim: int) -> Overlaps:
-    """The mean change in a step, to first order in the rates and in rate² · dim."""
-    R, P, b, a, c = overlaps
-    of_w, of_b, of_a, of_c = rates
-    mean = rule.averages(overlaps)
+def five_rates(training: Training, dim: int) -> Array:
+    """Those of W, b, a and c, and then the gain of E[δ δᵀ], which is lr² dim / batch_size."""
+    return np.array([*training.rates, training.rates[OF_W] ** 2 * dim / training.batch_size])
+
+
+def velocity(state: State, mean: Averages, rates: Array, training: Training) -> State:
+    """The mean change in a step, to first order in each of the five rates."""
+    R, P, b, a, c, others = state
+    of_w, of_b, of_a, of_c, of_squares = rates.tolist()
     decay = training.decay
-    half = of_w * (mean.outside - decay * P)
     dR = of_w * (mean.inside - decay * R)
-    dP = half + half.T + of_w**2 * dim / training.batch_size * mean.squares
+    growth = of_w * mean.feedback  # of W along any direction but the task's
+    growth.flat[:: len(P) + 1] -= of_w * decay
+    noise = of_squares * mean.squares
     if training.spherical:
-        growth = (R * dR).sum(axis=1) + np.diagonal(dP) / 2
-        shrink = (growth / ((R * R).sum(axis=1) + np.diagonal(P)))[:, None]
-        dR -= shrink * R
-        dP -= (shrink + shrink.T) * P
-    return Overlaps(
+        lengthening = np.vecdot(R, dR) + np.vecdot(growth, P) + noise.diagonal() / 2
+        shrink = lengthening / (np.vecdot(R, R) + P.diagonal())
+        dR -= shrink[:, None] * R
+        growth -= np.diag(shrink)
+    half = growth @ P
+    return State(
         dR,
-        dP,
+        half + half.T + noise,
         of_b * (mean.b - decay * b),
         of_a * (mean.a - decay * a),
         of_c * (mean.c - decay * c),
+        growth @ others,
     )
 
 
-class Accuracy(NamedTuple):
-    rtol: float
-    atol: float
-    is_smooth: bool  # so that an implicit solver can take long steps
+class Leg(NamedTuple):
+    """The solution from step ``origin`` of a phase to step ``reach``."""
+
+    origin: int
+    vector: Array
+    reach: int
+    ends: tuple[float, ...] = ()  # of the solver's steps, from the origin
+    interpolants: tuple[Callable[[float], Array], ...] = ()
+    diverges: bool = False  # in the step after its reach
+
+    def at(self, step: float) -> Array:
+        if step == self.origin:
+            return self.vector
+        time = min(float(step - self.origin), self.ends[-1])
+        return self.interpolants[bisect.bisect_left(self.ends, time)](time)
+
+    def steps(self) -> list[int]:
+        """Those at which the solver's steps end."""
+        return sorted({min(self.origin + math.floor(end), self.reach) for end in self.ends})
 
 
 class Flow:
-    """Solves a *leg* at a time: a fixed number of the solver's steps, or up to a jump in a rate.
+    """Solves a *leg* at a time: a fixed number of the solver's steps, or up to a stretch's end.
 
     So where it is asked for values has no effect on them, and a leg's start is all its state.
     """
 
     def __init__(
         self,
-        packing: Packing,
         rule: Rule,
-        accuracy: Accuracy,
+        rough: Rule,
         training: Training,
-        timetable: Timetable,
         dim: int,
-        start: Overlaps,
+        timetable: Timetable,
+        start: State,
+        same_units: Array,
+        tolerance: float,
     ) -> None:
-        self.packing = packing
+        """``rough`` gives the Jacobian, which needs less accuracy."""
         self.rule = rule
-        self._accuracy = accuracy
-        self._training = training
-        self._timetable = timetable
-        self._dim = dim
-        vector = packing.packed(start)
-        self._limit = _BLOWN_UP * max(1, np.abs(vector).max())
-        self.restart(0.0, vector)
-
-    def restart(self, time: float, vector: Array) -> None:
-        """Begin a leg, ``time`` steps into the phase."""
-        self.time = time
-        self.vector = vector
-        self.diverged_at = math.inf
-        self._ends: list[float] = []
-        self._interpolants: list[Callable[[float], Array]] = []
-        self._last = vector
-
-    @property
-    def reach(self) -> float:
-        """The time up to which it is solved."""
-        return self._ends[-1] if self._ends else self.time
-
-    def at(self, time: float) -> Overlaps:
-        """For a time in the current leg."""
-        if time == self.time:
-            return self.packing.unpacked(self.vector)
-        return self.packing.unpacked(self._interpolants[bisect.bisect_left(self._ends, time)](time))
+        self._rough = rough
+        self.training = training
+        self.rates = five_rates(training, dim)
+        self.timetable = timetable
+        self.packing = Packing(start, same_units)
+        self.first_leg = Leg(0, self.packing.packed(start), 0)
+        self._tolerance = tolerance
+        self._size = max(1, np.abs(self.first_leg.vector).max())
 
     @np.errstate(all="ignore")  # a trial step may overflow
-    def solve_leg(self, on_reach: Callable[[float], None]) -> None:
-        if self._ends:
-            self.restart(self._ends[-1], self._last)
-        solver = self._solver()
-        for _ in range(np.clip(_HELD_VALUES // len(self.vector), *_LEG_STEPS)):
-            before = solver.t
-            solver.step()
-            if solver.t == before or not np.abs(solver.y).max() < self._limit:
-                self.diverged_at = before
-                return
-            self._ends.append(solver.t)
-            self._interpolants.append(solver.dense_output())
-            self._last = solver.y.copy()
-            on_reach(solver.t)
-            if solver.status == "finished" or solver.t >= self._timetable.steps:
-                return
+    def next_leg(self, last: Leg, on_reach: Callable[[int], None] = lambda _: None) -> Leg:
+        origin = last.reach
+        vector = last.at(origin)
+        stretch = self.timetable.stretch_at(origin)
+        solver = self._solver(stretch, origin, vector)
+        count = np.clip(_HELD_VALUES // len(vector), *_LEG_STEPS)
+        ends: list[float] = []
+        interpolants = []
+        reach = origin
+        diverges = False
+        while reach < min(stretch.end, self.timetable.steps):
+            if len(ends) >= count and reach > origin:
+                break
+            if diverges := not self._step(solver, origin):
+                break
+            ends.append(solver.t)
+            interpolants.append(solver.dense_output())
+            reach = stretch.end if solver.status == "finished" else origin + math.floor(solver.t)
+            on_reach(reach)
+        return Leg(origin, vector, reach, tuple(ends), tuple(interpolants), diverges)
 
-    def _solver(self) -> Any:
+    def _step(self, solver: Any, origin: int) -> bool:
+        """False if the solution blows up."""
+        before = solver.t
+        size = np.abs(solver.y).max() / self._size
+        message = solver.step()
+        if solver.status != "failed" and solver.t > before and np.isfinite(solver.y).all():
+            return np.abs(solver.y).max() < _BLOWN_UP * self._size
+        if size > _BLOWING_UP:
+            return False
+        raise RuntimeError(
+            f"the ODE's solver failed {origin + math.floor(before):,} steps into this run, though "
+            f"the network has not diverged ({message or 'it found no finite step'}); use "
+            'engine="overlap"'
+        )
+
+    def _solver(self, stretch: Stretch, origin: int, vector: Array) -> Any:
         from scipy.integrate import LSODA, RK45
 
-        stretch = self._timetable.stretch_at(self.time)
+        length = float(stretch.end - origin)
+        longest = length / _LEAST_STEPS if len(stretch.coefficients) > 1 else length
+        fastest = (self.rates * stretch.peaks).max()
+        options = {
+            "rtol": self._tolerance,
+            "atol": self._tolerance / 10,
+            "first_step": min(_FIRST_STEP / fastest, longest) if fastest else longest,
+            "max_step": longest,
+        }
+        problem = partial(self._derivative, stretch, origin), 0.0, vector.copy(), length
+        if len(vector) <= _LARGEST_IMPLICIT:
+            return LSODA(*problem, jac=partial(self._jacobian, stretch, origin), **options)
+        return RK45(*problem, **options)
 
-        def derivative(time: float, vector: Array) -> Array:
-            overlaps = self.packing.unpacked(vector)
-            rates = stretch.rates_at(time)
-            return self.packing.packed(
-                velocity(overlaps, self.rule, self._training, rates, self._dim)
-            )
+    def _derivative(
+        self,
+        stretch: Stretch,
+        origin: int,
+        time: float,
+        vector: Array,
+        mean: Averages | None = None,
+    ) -> Array:
+        state = self.packing.unpacked(vector)
+        rates = self.rates * stretch.factors_at(origin, time)
+        mean = mean or self.rule.averages(state.overlaps)
+        return self.packing.packed(velocity(state, mean, rates, self.training))
 
-        rtol, atol, is_smooth = self._accuracy
-        first_step = min(_FIRST_STEP / (max(self._training.rates) or 1), stretch.end - self.time)
-        limits = {"first_step": first_step, "max_step": self._timetable.longest_step}
-        problem = derivative, self.time, self.vector.copy(), stretch.end
-        if is_smooth and len(self.vector) <= _LARGEST_IMPLICIT:
-            return LSODA(
-                *problem, rtol=rtol, atol=atol, jac=partial(_jacobian, derivative), **limits
-            )
-        return RK45(*problem, rtol=rtol, atol=atol, **limits)
+    def _jacobian(self, stretch: Stretch, origin: int, time: float, vector: Array) -> Array:
+        """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
 
+        def derivative(vector: Array, mean: Averages | None) -> Array:
+            mean = mean or self._rough.averages(self.packing.unpacked(vector).overlaps)
+            return self._derivative(stretch, origin, time, vector, mean)
 
-def _jacobian(derivative: Callable[[float, Array], Array], time: float, vector: Array) -> Array:
-    """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
-    shift = _SHIFT * np.abs(vector).max() or _SHIFT
-    moved = [derivative(time, vector + move) for move in shift * np.eye(len(vector))]
-    return (np.array(moved) - derivative(time, vector)).T / shift
+        mean = self._rough.averages(self.packing.unpacked(vector).overlaps)
+        of_w, of_b, of_a, of_c, _ = self.rates
+        # The other entries stay fixed, or have no effect on the averages.
+        matters = self.packing.filled([of_w, of_w, of_b, of_a, of_c, 0]) > 0
+        shift = _SHIFT * np.abs(vector).max() or _SHIFT
+        moves = zip(shift * np.eye(len(vector)), matters, strict=True)
+        moved = [derivative(vector + move, None if anew else mean) for move, anew in moves]
+        return (np.array(moved) - derivative(vector, mean)).T / shift
