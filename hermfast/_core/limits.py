@@ -2,7 +2,9 @@
 
 import math
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 MAX_REPLICAS = 1_000_000
 MAX_STEPS = 2**62
@@ -14,6 +16,10 @@ MAX_NESTING = 32  # of lists and tables in settings
 ANY_DIM = "; to train at any dim, use a Padded task and an OverlapNet"
 
 _ALWAYS_FITS = 1 << 26  # bytes; so that small arrays cost no call to the system
+_OWN_GROUPS = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+# controller → the file of a group's quota, in the second and the first version of control groups
+_QUOTA_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 class TooLargeError(ValueError, MemoryError):
@@ -30,7 +36,7 @@ def check_memory(what: str, size: float, advice: str = "") -> None:
 
 
 def memory_limit() -> float:
-    """The machine's memory, or the process's own cap if that is lower."""
+    """The machine's memory, or the process's own cap or its container's quota if that is lower."""
     limit = math.inf
     with suppress(ImportError):  # Windows tells neither
         import resource
@@ -40,4 +46,17 @@ def memory_limit() -> float:
             cap = resource.getrlimit(kind)[0]
             if cap != resource.RLIM_INFINITY:
                 limit = min(limit, cap)
-    return limit
+    return min([limit, *_memory_quotas()])
+
+
+def _memory_quotas() -> Iterator[int]:
+    """Those of this process's control group and of the groups above it, as Docker and SLURM set."""
+    with suppress(OSError):  # only Linux has them
+        for line in _OWN_GROUPS.read_text().splitlines():
+            _, controller, name = line.split(":", 2)
+            group = Path(name.lstrip("/"))
+            for folder in (group, *group.parents) if controller in _QUOTA_FILES else ():
+                with suppress(OSError, ValueError):  # not visible from a container, or "max"
+                    yield int(
+                        (_GROUPS / controller / folder / _QUOTA_FILES[controller]).read_text()
+                    )

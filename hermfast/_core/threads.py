@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 from hermfast._core.checks import integer
 from hermfast._core.tiles import spans
@@ -17,7 +18,10 @@ _TILES_PER_THREAD = 4  # less work than this does not repay starting a thread
 
 
 def thread_count(threads: int | None = None) -> int:
-    """``threads``, else the HERMFAST_THREADS variable, else the cores this process may use."""
+    """``threads``, else the HERMFAST_THREADS variable, else the cores this process may use.
+
+    A container's quota counts.
+    """
     if threads is not None:
         return integer("threads", threads, 1)
     setting = os.environ.get("HERMFAST_THREADS", "").strip()
@@ -25,9 +29,16 @@ def thread_count(threads: int | None = None) -> int:
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"HERMFAST_THREADS must be a positive integer, got {setting!r}")
         return int(setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):  # which may be narrowed while the process runs
+        return min(len(os.sched_getaffinity(0)), _allowed_cores())
+    return _allowed_cores()
+
+
+@cache
+def _allowed_cores() -> int:
+    import loky
+
+    return loky.cpu_count()
 
 
 def run_jobs(
