@@ -62,7 +62,7 @@ def read_archive(
             raise ValueError(f"{path} is not a hermfast file: it is not an .npz archive")
         try:
             with zipfile.ZipFile(file) as archive:
-                content = _read_header(archive)["content"]
+                content = read_header(archive)["content"]
                 for name in without:
                     content["fields"].pop(name, None)
                 return _decode(content, archive, declared)
@@ -218,7 +218,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     return np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
 
 
-def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+def read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
     if f"{_HEADER}.npy" not in archive.namelist():
         raise ForeignFileError("is not a hermfast file: it has no header; try numpy.load")
     header = json.loads(_read_array(archive, _HEADER).item())

@@ -11,7 +11,8 @@ from hermfast._core.gpu import on_gpu
 
 _RECORD = "_hermfast_arguments"  # an instance's attribute, so that pickles and copies keep it
 _SHARED = "_hermfast_shared"  # the names of its attributes that are its caller's arrays or lists
-_MARK = "_records_arguments"  # on the constructor, which travels with a class pickled by value
+# On the recording constructor, which travels with a class pickled by value: the one it replaced.
+_MARK = "_records_arguments"
 
 
 def record_arguments(cls: type[Any]) -> None:
@@ -36,13 +37,21 @@ def record_arguments(cls: type[Any]) -> None:
             shared = [name for name, value in vars(self).items() if _is_among(value, given)]
             vars(self).update({_RECORD: record, _SHARED: shared})
 
-    setattr(recording_init, _MARK, True)
+    setattr(recording_init, _MARK, own_init)
     cls.__init__ = recording_init
 
 
 def records_arguments(cls: type) -> bool:
     """Whether this very class, and not just a parent, was registered here or in another process."""
     return hasattr(vars(cls).get("__init__"), _MARK)
+
+
+def without_recording(cls: type) -> dict[str, Any]:
+    """The members of a class as its author wrote them."""
+    members = dict(vars(cls))
+    if records_arguments(cls) and (own_init := getattr(members.pop("__init__"), _MARK)):
+        members["__init__"] = own_init
+    return members
 
 
 def arguments_of(obj: Any) -> dict[str, Any] | None:

@@ -20,6 +20,18 @@ class UnknownFunctionError(ValueError):
     """A name stands for no function here, or for another one than it did."""
 
 
+class RegisteredName(str):
+    """The name of a user's function, with that function, since the name may be given to another."""
+
+    function: Callable[..., Any]
+
+    @classmethod
+    def of(cls, name: str) -> "RegisteredName":
+        registered = cls(name)
+        registered.function = _users_functions[name]
+        return registered
+
+
 class Declaration(NamedTuple):
     """How one class becomes named fields, and how they become an instance again."""
 

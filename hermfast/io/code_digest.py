@@ -1,0 +1,359 @@
+"""One digest of a user's code and of all that it holds, which is the same in every process.
+
+It follows defaults, closures, attributes, and the globals that the code names, through the user's
+own modules. What an installed library defines counts by its name.
+
+Hashes of pickles, as in joblib and Dask, do not serve: they know an importable function by its name
+alone, and any other with its line numbers.
+"""
+
+import argparse
+import copyreg
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import random
+import re
+import secrets
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, MappingView
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from hermfast._core.samples import is_source
+from hermfast.io import bytecode
+from hermfast.io.arguments import without_recording
+from hermfast.io.registry import RegisteredName, declaration_of, is_declared, users_functions
+from hermfast.io.users_modules import is_ours, is_users, package_of
+
+CODE_OF = "the code of "  # begins the name of a part that is a function's own instructions
+
+_CACHE_NAME = re.compile("cache|memo(?!ry)", re.IGNORECASE)
+_BOOKKEEPING = re.compile(r"_abc_impl|_hermfast_\w+|__(?!pydantic_fields__)\w+__")
+_DRAWN_FIELDS = ("spike", "basis")
+_LOOK_UPS = {"globals", "eval"}
+# Those behind numpy.random.normal, random.gauss and their like.
+_GLOBAL_GENERATORS = vars(np.random.mtrand)["_rand"], vars(random)["_inst"]
+_MAX_PARTS = 500
+_PIECE = 1 << 20  # values of an array that are copied at once
+
+
+class CodeDigest(TypedDict):
+    digest: str
+    python: str  # whose minor versions compile the same source differently
+    parts: dict[str, Any]  # name → a number or a digest; only to say what has changed
+
+
+class _Attributes(NamedTuple):
+    """Those that some code reads of a module."""
+
+    owner: str
+    named: dict[str, Any]
+
+
+def code_digest(code: Any) -> CodeDigest:
+    """Of a function, a class or an object, or of a list of them.
+
+    >>> first, same, other = lambda x: 2 * x, lambda x: (2 * x), lambda x: 3 * x
+    >>> code_digest(first) == code_digest(same), code_digest(first) == code_digest(other)
+    (True, False)
+    """
+    roots = code if isinstance(code, list) else [code]
+    walk = _Walk({package_of(module) for root in roots if (module := _module_of(root))})
+    try:
+        digest = walk.digest(code)
+    except RecursionError:  # what cannot be read to its end is never taken for the same
+        digest = secrets.token_hex(16)
+        walk.parts["data nested too deep to compare"] = digest
+    return CodeDigest(digest=digest, python="{}.{}".format(*sys.version_info), parts=walk.parts)
+
+
+def part_for(value: Any) -> Any:
+    """How ``parts`` shows a number or a text. No text is kept, since it may be a password."""
+    return _hashed(repr(str(value))) if isinstance(value, str) else value + 0
+
+
+def _hashed(*texts: str) -> str:
+    return hashlib.sha256("\n".join(texts).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def _module_of(code: Any) -> str | None:
+    """That of a function, a class or a source. Another object may be a library's."""
+    if isinstance(code, partial | MethodType):
+        return _module_of(code.func if isinstance(code, partial) else code.__func__)
+    if isinstance(code, FunctionType):  # a decorator's wrapper claims another's __module__
+        return code.__globals__.get("__name__")
+    return code.__module__ if isinstance(code, type) or is_source(code) else None
+
+
+class _Walk:
+    def __init__(self, packages: set[str]) -> None:
+        """``packages`` are the user's even if they are installed."""
+        self.parts: dict[str, Any] = {}
+        self._packages = {name for name in packages - sys.stdlib_module_names if not is_ours(name)}
+        self._known: dict[int, tuple[Any, str]] = {}  # with the object, which keeps its id taken
+        self._depth = 0
+        self._is_users = cache(lambda name: package_of(name) in self._packages or is_users(name))
+        self._logs_of: Callable[[type], set[str]] = cache(self._logs_of_class)
+
+    def digest(self, value: Any) -> str:
+        if isinstance(value, RegisteredName):
+            return self.digest(value.function)
+        if type(value) is str and value in users_functions():
+            return self.digest(users_functions()[value])
+        if value is None or type(value) in (bool, float, complex, str, bytes):
+            return _hashed(repr(value))
+        if type(value) is int:
+            return hex(value)
+        if id(value) not in self._known:
+            self._known[id(value)] = value, f"a cycle to depth {self._depth}"
+            self._depth += 1
+            self._known[id(value)] = value, _hashed(*self._contents(value))
+            self._depth -= 1
+        return self._known[id(value)][1]
+
+    def _contents(self, value: Any) -> list[str]:
+        kind = type(value)
+        if kind in (list, tuple) or isinstance(value, MappingView):
+            return [kind.__name__, *map(self.digest, value)]
+        if kind in (set, frozenset):
+            return ["set", *sorted(map(self.digest, value))]
+        if kind in (dict, MappingProxyType):
+            return ["dict", *map(self.digest, list(value.items()))]
+        if kind in (np.ndarray, np.memmap):
+            return self._array(value)
+        if kind is CodeType:
+            return self._code(value)
+        if kind is FunctionType:
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, ModuleType):
+            if not self._is_users(value.__name__):
+                return [value.__name__]
+            return self._named(_without_bookkeeping(vars(value)), value.__name__)
+        if kind is _Attributes:
+            return self._named(value.named, value.owner)
+        if is_declared(kind):
+            return [kind.__name__, *self._named(_fields(value), kind.__name__)]
+        held = None if self._is_users(kind.__module__) else _held_by(value)
+        return [self.digest(kind), *(self._object(value) if held is None else [self.digest(held)])]
+
+    def _named(
+        self, values: Mapping[str, Any], owner: str, logs: Collection[str] = ()
+    ) -> list[str]:
+        digests = []
+        for name, value in sorted(values.items()):
+            is_log = name in logs and isinstance(value, list | set | deque | int | float)
+            if is_log or (isinstance(value, dict) and _CACHE_NAME.search(name)):
+                continue
+            digest = self.digest(value)
+            digests += [name, digest]
+            if isinstance(value, int | float | str):
+                self._note(f"{name} in {owner}", part_for(value))
+            elif not isinstance(value, FunctionType | type | ModuleType | _Attributes):
+                self._note(f"{name} in {owner}", digest)
+        return digests
+
+    def _note(self, name: str, part: Any) -> None:
+        if len(self.parts) < _MAX_PARTS:
+            self.parts.setdefault(name, part)
+
+    def _array(self, array: np.ndarray) -> list[str]:
+        if array.dtype.hasobject:
+            return ["objects", self.digest(array.tolist())]
+        contents = hashlib.sha256()
+        values = array.reshape(-1) if array.flags.c_contiguous else array.flat
+        for start in range(0, array.size, _PIECE):
+            contents.update(values[start : start + _PIECE].tobytes())
+        return [str(array.dtype), str(array.shape), contents.hexdigest()]
+
+    def _code(self, code: CodeType) -> list[str]:
+        kinds = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+        count = code.co_argcount + code.co_kwonlyargcount
+        digests = [repr((kinds, code.co_argcount, code.co_varnames[:count]))]
+        for operation, argument in bytecode.instructions(code):
+            is_name = isinstance(argument, str)  # which must not be taken for a registered link
+            digests += [operation, repr(argument) if is_name else self.digest(argument)]
+        return digests
+
+    def _function(self, function: FunctionType) -> list[str]:
+        variables = _closure(function)
+        has_name = function.__code__.co_name != "<lambda>"
+        if has_name and not self._is_users(_module_of(function)):
+            name = f"{package_of(_module_of(function))}.{function.__code__.co_qualname}"
+            wrapped = vars(function).get("__wrapped__")
+            return [name, self.digest([wrapped, *variables.values()])]
+        code = self.digest(function.__code__)
+        self._note(CODE_OF + function.__code__.co_qualname.rpartition("<locals>.")[2], code)
+        listing = list(bytecode.with_inner_functions(function.__code__))
+        variables = self._globals(function, listing) | variables
+        texts = [text for text in bytecode.operands("LOAD_CONST", listing) if type(text) is str]
+        variables |= {
+            repr(text): users_functions()[text] for text in texts if text in users_functions()
+        }
+        attributes = {each.argument for each in listing if isinstance(each.argument, str)}
+        for name in variables.keys() - bytecode.used_whole(listing):
+            variables[name] = self._narrowed(variables[name], attributes)
+        variables |= _without_bookkeeping(vars(function))
+        variables["the defaults"] = function.__defaults__, function.__kwdefaults__
+        return [code, *self._named(variables, function.__name__, bytecode.only_added_to(listing))]
+
+    def _globals(
+        self, function: FunctionType, listing: list[bytecode.Instruction]
+    ) -> dict[str, Any]:
+        """Those that it names, and the user's modules that it imports when it runs."""
+        names = set(bytecode.operands("LOAD_GLOBAL", listing))
+        may_call_any = bool(names & _LOOK_UPS)
+        found = {
+            name: value
+            for name, value in _without_bookkeeping(function.__globals__).items()
+            if name in names or (may_call_any and isinstance(value, FunctionType | type))
+        }
+        for name in bytecode.imports(listing):
+            with suppress(Exception):  # it is no module, or the function will fail likewise
+                module = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
+                if self._is_users(module):
+                    found[f"module {name}"] = importlib.import_module(module)
+        return found
+
+    def _narrowed(self, value: Any, names: set[str]) -> Any:
+        """Of a user's module, or of command-line options, only the attributes that are named."""
+        if isinstance(value, ModuleType) and self._is_users(value.__name__):
+            owner = value.__name__
+        elif type(value) in (argparse.Namespace, SimpleNamespace):
+            owner = type(value).__name__
+        else:
+            return value
+        if names & {"getattr", "vars", "__dict__"}:
+            return value
+        attributes = _without_bookkeeping(vars(value))
+        named = {name: attributes[name] for name in names & set(attributes)}
+        for name, attribute in named.items():
+            if isinstance(attribute, ModuleType):
+                named[name] = self._narrowed(attribute, names - {name})
+        return _Attributes(owner, named)
+
+    def _class(self, cls: type) -> list[str]:
+        if not self._is_users(cls.__module__):
+            return [f"{package_of(cls.__module__)}.{cls.__qualname__}"]
+        members = _without_bookkeeping(without_recording(cls))
+        named = self._named(members, cls.__name__, self._logs_of(cls))
+        return [cls.__name__, self.digest(cls.__bases__), *named]
+
+    def _logs_of_class(self, cls: type) -> set[str]:
+        """The attributes that its methods only add to, once the constructor has built them."""
+        if not {"__call__", "fill"} & set(dir(cls)):  # it may hold data for other code to read
+            return set()
+        own_classes = (base for base in cls.__mro__ if self._is_users(base.__module__))
+        members = (member for base in own_classes for member in vars(base).items())
+        methods = (member for name, member in members if name not in ("__init__", "__post_init__"))
+        functions = map(_getter_of, methods)
+        codes = (function.__code__ for function in functions if isinstance(function, FunctionType))
+        listing = (each for code in codes for each in bytecode.with_inner_functions(code))
+        return bytecode.only_added_to(listing)
+
+    def _object(self, value: Any) -> list[str]:
+        kind = type(value)
+        recipe = _recipe(value)
+        state = recipe.pop("state", None)
+        if self._is_users(kind.__module__):
+            slots = state[1:] if isinstance(state, tuple) else ()
+            named = self._named(_attributes(value), kind.__name__, self._logs_of(kind))
+            return [self.digest([recipe, slots]), *named]
+        if isinstance(state, dict):
+            state = {name: each for name, each in state.items() if not _is_cached(kind, name)}
+        return [self.digest([recipe, state])]
+
+
+def _getter_of(member: Any) -> Any:
+    """A property's function; any other member of a class as it is."""
+    if isinstance(member, cached_property):
+        return member.func
+    return member.fget if isinstance(member, property) else member
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a name that has no value yet
+            variables[name] = cell.cell_contents
+    return variables
+
+
+def _without_bookkeeping(members: Mapping[str, Any]) -> dict[str, Any]:
+    """Methods such as ``__call__`` stay."""
+    return {
+        name: value
+        for name, value in list(members.items())
+        if isinstance(value, FunctionType | staticmethod | classmethod)
+        or not _BOOKKEEPING.fullmatch(name)
+    }
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    own = _without_bookkeeping(vars(value)) if type(value).__dictoffset__ else {}
+    return {name: each for name, each in own.items() if not _is_cached(type(value), name)}
+
+
+def _is_cached(cls: type, name: Any) -> bool:
+    return isinstance(getattr(cls, str(name), None), cached_property)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Those of one of our classes. Directions that a key stands for may be too long to draw."""
+    declaration = declaration_of(type(value))
+    origin = getattr(value, "_origin", None)
+    is_drawn = is_declared(type(origin))
+    return {
+        name: (origin, value.dim) if is_drawn and name in _DRAWN_FIELDS else getter(value)
+        for name, getter in (declaration.getters if declaration else {}).items()
+    }
+
+
+def _held_by(value: Any) -> Any:
+    """All that counts of a library's object, if it would not pickle so; and otherwise None."""
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, cached_property):
+        return value.func
+    if any(value is generator for generator in _GLOBAL_GENERATORS):
+        return "seeded anew in each process"
+    if package_of(type(value).__module__) == "torch" and hasattr(value, "detach"):
+        # A tensor's pickle holds its address, and NumPy has no bfloat16.
+        dense = value.detach().to_dense()
+        wide = dense.double() if value.is_floating_point() else dense
+        return str(value.dtype), wide.numpy(force=True)
+    if not (callable(value) or isinstance(value, classmethod)) or not hasattr(value, "__wrapped__"):
+        return None
+    # Numba's functions pickle a random name. One that functools.cache wraps pickles only a name.
+    is_mere_wrapper = package_of(type(value).__module__) == "numba" or "build" not in _recipe(value)
+    return value.__wrapped__ if is_mere_wrapper else None
+
+
+def _recipe(value: Any) -> dict[str, Any]:
+    """How pickle would build it again. Empty for a lock, an open file or a connection."""
+    reduce = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))
+    try:
+        steps = reduce(value)
+    except Exception:
+        return {}
+    if isinstance(steps, str):
+        return {"name": repr((package_of(getattr(value, "__module__", "")), steps))}
+    recipe = dict(zip(("build", "arguments", "state", "items", "pairs"), steps, strict=False))
+    return {key: list(each) if isinstance(each, Iterator) else each for key, each in recipe.items()}
