@@ -12,7 +12,7 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import parameter, real_data, suggestion
 from hermfast._core.series import trimmed, working_dtype
 from hermfast.io.identity import alike
-from hermfast.io.registry import UnknownFunctionError, users_functions
+from hermfast.io.registry import RegisteredName, UnknownFunctionError, users_functions
 from hermfast_kernels.scalar.activations import ACTIVATIONS
 from hermfast_kernels.types import Array
 
@@ -89,11 +89,16 @@ def checked_function(argument: str, given: Any, *, reduces: bool) -> Named | Ser
     registered = users_functions()
     if callable(given):
         name = getattr(given, "__name__", "")
-        return Own(name if registered.get(name) is given else given, given, argument, reduces)
+        return Own(
+            RegisteredName.of(name) if registered.get(name) is given else given,
+            given,
+            argument,
+            reduces,
+        )
     if not isinstance(given, str):
         return Series(parameter(argument, given, (1,), "(degree + 1,)"))
     if given in registered:
-        return Own(given, registered[given], argument, reduces)
+        return Own(RegisteredName.of(given), registered[given], argument, reduces)
     if given not in NAMED:
         raise UnknownFunctionError(
             f"unknown {argument} {given!r}; {suggestion(given, [*NAMED, *registered])}. For one of "
