@@ -18,6 +18,7 @@ from hermfast.io.registry import (
     declare,
     is_declared,
 )
+from hermfast.learners.loop.checkpoint import is_checkpoint
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.variants import labels_from_settings
 from hermfast.models.base import Model, Task
@@ -107,8 +108,8 @@ def save(path: PathLike | IO[bytes], obj: object) -> None:
 def load(path: PathLike | IO[bytes], *, device: str = "cpu") -> Any:
     """Read what ``save`` wrote. A damaged, foreign or too new file raises ValueError.
 
-    A file belongs to no device: the networks in it are placed on ``device``. ``save`` has an
-    example.
+    A file belongs to no device: the networks in it are placed on ``device``. A learner's
+    checkpoint gives its Result so far. ``save`` has an example.
     """
     on_cpu = choose_backend(device).uses_host_memory
     if isinstance(path, str | os.PathLike) and Path(path).is_dir():
@@ -117,6 +118,8 @@ def load(path: PathLike | IO[bytes], *, device: str = "cpu") -> Any:
             f"{Path(path, 'result.npz')}; for a sweep, call load_sweep"
         )
     obj = read_archive(path, DECLARED)
+    if is_checkpoint(obj):
+        return obj.get("result", obj)
     return obj if on_cpu else _placed(obj, device)
 
 

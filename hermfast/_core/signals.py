@@ -2,8 +2,22 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+
+class _Terminated(SystemExit):
+    """By SIGTERM."""
+
+
+def is_from_signal(error: SystemExit) -> bool:
+    """Whether the process was asked to end, as opposed to some code in it calling ``sys.exit``."""
+    handlers = (signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM))
+    of_handlers = [getattr(handler, "__code__", None) for handler in handlers]
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, _Terminated) or any(frame.f_code in of_handlers for frame in frames)
 
 
 @contextmanager
@@ -12,16 +26,10 @@ def sigterm_as_exit() -> Iterator[None]:
 
     def leave(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_IGN)  # a second one must not cut the saving short
-        raise SystemExit(128 + number)
+        raise _Terminated(128 + number)
 
-    ours = _on_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if ours:
-        signal.signal(signal.SIGTERM, leave)
-    try:
+    with _handling(signal.SIGTERM, leave, usual=signal.SIG_DFL):
         yield
-    finally:
-        if ours:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @contextmanager
@@ -40,6 +48,34 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         for caught in received:
             signal.raise_signal(caught)
+
+
+@contextmanager
+def patient_interrupt() -> Iterator[None]:
+    """Put off a first Ctrl-C until the end of the block. A second one acts at once."""
+    pressed: list[int] = []
+
+    def wait(number: int, _: object) -> None:
+        pressed.append(number)
+        signal.signal(number, signal.default_int_handler)
+
+    with _handling(signal.SIGINT, wait, usual=signal.default_int_handler):
+        yield
+    if pressed:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _handling(number: int, handler: Callable[[int, Any], None], usual: Any) -> Iterator[None]:
+    """In place of the usual handler, but not of one that the program has set."""
+    ours = _on_main_thread() and signal.getsignal(number) == usual
+    if ours:
+        signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(number, usual)
 
 
 def _on_main_thread() -> bool:

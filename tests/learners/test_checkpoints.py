@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast.learners.loop.checkpoint import read_checkpoint
 
 MODEL = hf.SpikedCumulant(6, 15, rng=0)
 TASK = hf.Classification(hf.Gaussian(dim=6), MODEL)
@@ -93,10 +94,11 @@ def test_a_signal_saves_without_waiting_for_the_timer(number, raised, path, monk
         hf.train(net, Watched(2000, number), checkpoint=hf.Checkpoint(path, every=1e9), **options)
     assert signal.signal(signal.SIGTERM, previous[1]) == signal.SIG_DFL
     signal.signal(signal.SIGINT, previous[0])
-    assert 1000 < hf.load(path)["state"]["step"] < 9000
+    assert 1000 < hf.load(path).settings["steps"] < 9000
     if raised is SystemExit:
         net = hf.TwoLayerNet(6, 20, rng=0)
-    resumed = hf.train(net, Watched(), checkpoint=path, **options)
+    unarmed = hf.Checkpoint(path, allow_changed_code=True)
+    resumed = hf.train(net, Watched(), checkpoint=unarmed, **options)
     np.testing.assert_equal(
         resumed.loss, hf.train(hf.TwoLayerNet(6, 20, rng=0), Watched(), **options).loss
     )
@@ -146,7 +148,7 @@ def test_another_runs_checkpoint_is_refused_and_kept(changes, message, path):
 
 def test_damaged_newer_and_foreign_files(path):
     networks(40, rng=0, checkpoint=path)
-    whole, content = path.read_bytes(), hf.load(path)
+    whole, content = path.read_bytes(), read_checkpoint(path)
     with np.load(path) as archive:
         members = dict(archive)
 

@@ -58,7 +58,7 @@ def test_stops_threads_and_checkpoints_change_no_bit(optimizer, batch_size, tmp_
         ({"optimizer": None}, "optimizer was"),
         ({"loss": "correlation"}, "loss was 'squared'"),
         ({"schedule": None}, "schedule was"),
-        ({"schedule": lambda t: 1.0 * (t < 50)}, "schedule gave other factors"),
+        ({"schedule": lambda t: 1.0 * (t < 50)}, "the schedule has changed"),
     ],
 )
 def test_a_checkpoint_knows_its_options(change, message, tmp_path):

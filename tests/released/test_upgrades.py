@@ -103,8 +103,8 @@ def test_errors_by_the_old_rule_are_not_joined_to_new_ones(old):
 
 
 @pytest.mark.filterwarnings("ignore:.*float64")
-def test_a_checkpoint_with_lost_updates_says_so(old):
-    with pytest.warns(UserWarning, match="rounded away .* its first 2 steps"):
+def test_a_checkpoint_with_lost_updates_is_refused(old):
+    with pytest.raises(ValueError, match=r"rounded away .* start afresh"):
         corrected.small_steps(3, checkpoint=old / "small-steps.npz")
 
 

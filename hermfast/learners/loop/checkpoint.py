@@ -4,17 +4,18 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
-from hermfast._core.checks import number
+from hermfast._core.checks import flag, number
 from hermfast._core.signals import sigterm_as_exit
 from hermfast.io.archive import UnknownKindError, read_archive, write_archive
 from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike, atomic_writer, remove_leftovers
 from hermfast.io.identity import mismatch
+from hermfast.io.registry import DECLARED
 from hermfast.learners.corrections import REVISION
 from hermfast.learners.records import network_settings
 from hermfast_kernels.types import Array
@@ -31,6 +32,10 @@ class Checkpoint:
 
     If the file exists the run goes on from it, and ends bit for bit as an unbroken one would. The
     call must be the same, except that it may ask for more steps. Earlier measurements are kept.
+    ``load`` gives the Result so far.
+
+    It is refused once a source, link, schedule, contrast or measuring callback of your own has
+    changed, unless ``allow_changed_code`` says that the change does not matter.
 
     >>> import tempfile, hermfast as hf
     >>> task = hf.Teacher(4, [[0, 1]], rng=0)
@@ -44,18 +49,26 @@ class Checkpoint:
     """
 
     _least_seconds: ClassVar[float] = 0  # a finished run that took less is not saved
+    _in_folder: ClassVar[bool] = False  # which then checks the code, and holds the results
 
-    def __init__(self, path: PathLike, *, every: float = EVERY) -> None:
+    def __init__(
+        self, path: PathLike, *, every: float = EVERY, allow_changed_code: bool = False
+    ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"checkpoint must be a path or a Checkpoint, got {path!r}")
         self.path = Path(path)
         self.every = number("every", every, 0)
+        self.allow_changed_code = flag("allow_changed_code", allow_changed_code)
 
     def __repr__(self) -> str:
         return f"Checkpoint({str(self.path)!r}, every={self.every:g})"
 
 
 CheckpointLike: TypeAlias = Checkpoint | PathLike | None
+
+
+def as_checkpoint(given: Checkpoint | PathLike) -> Checkpoint:
+    return given if isinstance(given, Checkpoint) else Checkpoint(given)
 
 
 class RunIdentity(NamedTuple):
@@ -70,14 +83,13 @@ class Keeper:
     """Holds a run's last consistent state, and writes it when it is due."""
 
     def __init__(self, checkpoint: Checkpoint | PathLike, identity: RunIdentity) -> None:
-        self._checkpoint = (
-            checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
-        )
+        self._checkpoint = as_checkpoint(checkpoint)
         self._identity = identity
-        self.path = self._checkpoint.path
+        self.path = self._checkpoint.path.absolute()  # a callback may change the working folder
         self.every = self._checkpoint.every
         self.revision = REVISION  # of the code that wrote the state
         self._unsaved = False
+        self._result: Callable[[], Any] | None = None
         self.state: dict[str, Any] | None = self._resumed() if self.path.exists() else None
         try:
             tempfile.TemporaryFile(dir=self.path.parent).close()
@@ -88,9 +100,10 @@ class Keeper:
         remove_leftovers(self.path)
         self._began = self._written = time.monotonic()
 
-    def update(self, state: dict[str, Any]) -> None:
-        """``state`` must share no array that the run goes on changing."""
+    def update(self, state: dict[str, Any], result: Callable[[], Any] | None = None) -> None:
+        """``state`` must share no array that the run goes on changing. ``result`` gives its own."""
         self.state = state
+        self._result = result
         self._unsaved = True
         if time.monotonic() - self._written >= self.every:
             self._write()
@@ -139,9 +152,11 @@ class Keeper:
             "objects": self._identity.objects,
             "state": self.state,
         }
+        if self._result and not self._checkpoint._in_folder:
+            content["result"] = self._result()
         try:
             with atomic_writer(self.path) as file:
-                write_archive(file, content, {})
+                write_archive(file, content, DECLARED)
             self._unsaved = False
         except OSError as error:
             message = f"{self.path}: {error.strerror or error}; any earlier checkpoint stands"
@@ -149,20 +164,24 @@ class Keeper:
         self._written = time.monotonic()
 
 
+def is_checkpoint(saved: Any) -> bool:
+    entries = {"checkpoint", "identity", "fingerprint", "state"}
+    return isinstance(saved, dict) and saved.keys() >= entries
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Its entries as this version writes them."""
     if path.is_dir():
         raise ValueError(f"checkpoint must be a file, but {path} is a folder")
     try:
-        saved = read_archive(path, {})
+        saved = read_archive(path, DECLARED)
     except UnknownKindError:
         saved = None
     except ValueError as error:
         raise ValueError(
             f"cannot go on from the checkpoint: {error}. Delete that file to do its work again"
         ) from None
-    entries = {"checkpoint", "identity", "fingerprint", "state"}
-    if not isinstance(saved, dict) or not saved.keys() >= entries:
+    if not is_checkpoint(saved):
         raise ValueError(f"{path} exists, and is not a checkpoint; use another path")
     if saved["checkpoint"] != _LAYOUT:
         raise ValueError(f"{path} is a checkpoint of a newer format; upgrade hermfast")

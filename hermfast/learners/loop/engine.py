@@ -64,6 +64,10 @@ class Engine(ABC):
     def objects(self) -> dict[str, Any]:
         """Descriptions of those inputs, which see what a few rows of data cannot."""
 
+    def code(self) -> dict[str, Any]:
+        """name → the user's own functions and objects that the run calls, for their digests."""
+        return {}
+
     @abstractmethod
     def weight_digest(self) -> Array:
         """A digest of the learners as they stand."""

@@ -2,20 +2,22 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from hermfast.io.code_changes import Code, code_change
 from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike
 from hermfast.io.identity import alike
 from hermfast.key import Key
 from hermfast.learners.corrections import ERROR_RULE, REVISION
-from hermfast.learners.loop.checkpoint import Checkpoint, Keeper, RunIdentity
+from hermfast.learners.loop.checkpoint import Checkpoint, Keeper, RunIdentity, as_checkpoint
 from hermfast.learners.loop.engine import Engine
-from hermfast.learners.loop.recording import Curves
+from hermfast.learners.loop.recording import Callback, Curves
+from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 _SNAPSHOT_SECONDS = 1.0  # the state is copied this often, so an interruption loses no more
@@ -23,18 +25,29 @@ _TRAINING_PER_COPY = 50  # but training gets at least this many times the time o
 
 
 class Resumable:
-    """Stops a run about once a second, to hand the keeper a snapshot of its state.
+    """Hands the keeper a snapshot of a run's state about once a second.
 
-    An interruption can come at any point, so what is saved is the last such state.
+    A signal can come at any point, so what is saved is the last such state.
     """
 
     def __init__(
-        self, checkpoint: Checkpoint | PathLike, engine: Engine, key: Key, settings: Description
+        self,
+        checkpoint: Checkpoint | PathLike,
+        engine: Engine,
+        key: Key,
+        settings: Description,
+        callbacks: list[Callback],
+        result_so_far: Callable[[], Callable[[], Result]],
     ) -> None:
         self._engine = engine
+        self._result_so_far = result_so_far
+        checkpoint = as_checkpoint(checkpoint)
+        self._allow_changed_code = checkpoint.allow_changed_code
+        self._callbacks = {f"callback {n}": each for n, each in enumerate(callbacks, 1)}
+        self._code = Code({} if checkpoint._in_folder else engine.code() | self._callbacks)
         self._keeper = Keeper(checkpoint, _identity(engine, key, settings))
+        self.every = self._keeper.every
         self._start = engine.weight_digest()
-        self._stride = 1
         self._interval = min(_SNAPSHOT_SECONDS, self._keeper.every)
         self._remembered = time.monotonic()
 
@@ -48,45 +61,59 @@ class Resumable:
             self._keeper.refuse(f"it is at step {state['step']} already, and steps is {steps}")
         if why := self._engine.conflict(state["learners"], state["step"]):
             self._keeper.refuse(why)
+        changed = code_change(state.get("code"), self._code.digests)
+        if changed and not self._allow_changed_code:
+            raise ValueError(
+                f"{self._keeper.path} was made with other code: {changed}. Use another path or, if "
+                "that changes no result, Checkpoint(path, allow_changed_code=True)"
+            )
+        corrections = self._engine.corrections() if self._keeper.revision < REVISION else []
+        if wrong_steps := [each for each in corrections if each != ERROR_RULE]:
+            raise ValueError(
+                f"{self._keeper.path} is from an earlier hermfast, which {wrong_steps[0]}. Use "
+                "another path, or delete it, to start afresh"
+            )
         self._start = state["start"]
         earlier = state["curves"]["times"]
         self._restore(state)
         curves = Curves(self._engine, np.union1d(earlier, times[times >= state["step"]]))
         curves.restore(state["curves"])
-        if self._keeper.revision < REVISION:
-            self._note_corrections(curves)
-        return curves
-
-    def _note_corrections(self, curves: Curves) -> None:
-        corrections = self._engine.corrections()
         if ERROR_RULE in corrections:  # so that no curve mixes two rules
             curves.scores.error[:] = np.nan
-        for correction in corrections:
             warnings.warn(
-                f"{self._keeper.path} is from hermfast 0.1.0, which {correction}. The run goes on; "
-                f"to correct its first {self._engine.step:,} steps, start it afresh",
-                stacklevel=5,
+                f"{self._keeper.path} is from hermfast 0.1.0, which {ERROR_RULE}. The run goes on, "
+                f"with NaN for the errors of its first {self._engine.step:,} steps",
+                stacklevel=4,
             )
+        return curves
 
-    def stops(self, goal: int, curves: Curves) -> Iterator[int]:
-        """Steps up to ``goal``, one snapshot apart. The caller advances to each."""
-        while True:
-            if time.monotonic() - self._remembered >= self._interval / 2:
-                self.remember(curves)
-            first = self._engine.step
-            began = time.monotonic()
-            last = min(goal, first + self._stride)
-            yield last
-            pace = max(self._interval, 0.01) / max(time.monotonic() - began, 1e-6)
-            if pace < 1 or last - first == self._stride:
-                self._stride = max(1, int((last - first) * min(pace, 16)))
-            if last == goal:
-                return
+    def remember_if_due(self, curves: Curves) -> None:
+        if time.monotonic() - self._remembered >= self._interval / 2:
+            self.remember(curves)
 
     def remember(self, curves: Curves) -> None:
-        engine = self._engine
         began = time.monotonic()
-        state = {
+        self._latest = self._state(curves)
+        copying = _TRAINING_PER_COPY * (time.monotonic() - began)
+        self._interval = min(max(_SNAPSHOT_SECONDS, copying), self._keeper.every)
+        self._keeper.update(self._latest, self._result_so_far())
+        self._remembered = time.monotonic()
+
+    def go_back(self, curves: Curves) -> None:
+        """To the last snapshot, so that the same call, with the same networks, can go on."""
+        self._restore(self._latest)
+        curves.restore(self._latest["curves"])
+
+    @contextmanager
+    def guarding(self, curves: Curves) -> Iterator[None]:
+        self._latest = self._state(curves)
+        with self._code.running(), self._keeper.guarding():
+            yield
+
+    def _state(self, curves: Curves) -> dict[str, Any]:
+        engine = self._engine
+        unrecorded = () if curves.measured else self._callbacks  # they left nothing to mix with
+        return {
             "step": engine.step,
             "learners": engine.state(),
             "diverged_at": engine.diverged_at.copy(),
@@ -94,24 +121,8 @@ class Resumable:
             "curves": curves.state(),
             "start": self._start,
             "latest": engine.weight_digest(),
+            "code": {name: d for name, d in self._code.digests.items() if name not in unrecorded},
         }
-        copying = _TRAINING_PER_COPY * (time.monotonic() - began)
-        self._interval = min(max(_SNAPSHOT_SECONDS, copying), self._keeper.every)
-        self._keeper.update(state)
-        self._remembered = time.monotonic()
-
-    @contextmanager
-    def guarding(self) -> Iterator[None]:
-        first = {"step": self._engine.step, "learners": self._engine.state()}
-        first |= {
-            name: getattr(self._engine, name).copy() for name in ("diverged_at", "stopped_at")
-        }
-        try:
-            with self._keeper.guarding():
-                yield
-        except KeyboardInterrupt:  # so that the same call, with the same networks, can go on
-            self._restore(self._keeper.state or first)
-            raise
 
     def _restore(self, state: dict[str, Any]) -> None:
         engine = self._engine

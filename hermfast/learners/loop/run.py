@@ -1,20 +1,25 @@
 """The one training loop: advance, measure, report."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from hermfast._core.progress import progress_bar
+from hermfast._core.signals import patient_interrupt
 from hermfast.io.descriptions import Description
 from hermfast.key import Key
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import Engine
 from hermfast.learners.loop.recording import Callback, Curves
 from hermfast.learners.loop.resuming import Resumable
+from hermfast.learners.loop.strides import Strides
 from hermfast.result import DivergenceWarning, Result
 from hermfast_kernels.types import Array
+
+MID_STEP = "stopped_mid_step"  # a setting: the learners were left at no one step
 
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
 
@@ -29,64 +34,123 @@ def run_loop(
     callbacks: list[Callback],
     progress: bool | None,
     checkpoint: CheckpointLike,
+    finish: Callable[[Result], Result] = lambda result: result,
 ) -> Result:
-    """Train from the engine's step to ``steps``, stopping to measure at each of ``times``."""
+    """Train from the engine's step to ``steps``, stopping to measure at each of ``times``.
+
+    ``finish`` adds what only the learner knows to a Result. On Ctrl-C, the KeyboardInterrupt has
+    the Result so far as its attribute ``result``.
+    """
+
+    def result_so_far() -> Callable[[], Result]:
+        """It is put together only if it is called for, and may be once the run has gone on."""
+        measured = curves.state()
+        fields = _without_curves(engine, key, settings)
+        return lambda: finish(_result(engine, measured, fields))
+
     first_step = engine.step
     reported = engine.diverged_at >= 0  # in an earlier phase
-    resumable = None if checkpoint is None else Resumable(checkpoint, engine, key, settings)
+    resumable = None
+    if checkpoint is not None:
+        resumable = Resumable(checkpoint, engine, key, settings, callbacks, result_so_far)
     curves = resumable.resume(steps, times) if resumable else Curves(engine, times)
+    strides = Strides(resumable.every) if resumable else Strides()
     count = len(engine.replica_ids)
     step_work = engine.step_work * count
     total = step_work * (steps - first_step) + engine.test_work * len(curves.times)
     done = step_work * (engine.step - first_step) + engine.test_work * curves.count
+    is_mid_step = False
     with (
         progress_bar(progress, total=total, initial=done, bar_format=_BAR, smoothing=0.02) as bar,
-        resumable.guarding() if resumable else nullcontext(),
+        resumable.guarding(curves) if resumable else nullcontext(),
     ):
-        for goal in np.union1d(curves.times[curves.count :], [steps]).tolist():
-            for step in resumable.stops(goal, curves) if resumable else [goal]:
-                engine.advance(step, bar.update)
-                engine.step = step
-            for r in np.flatnonzero((engine.diverged_at >= 0) & ~reported).tolist():
-                reported[r] = True
-                message = f"{_name(engine, r)} diverged at step {engine.diverged_at[r]}"
-                warnings.warn(f"{message}; {engine.advice}", DivergenceWarning, stacklevel=3)
-            if curves.count < len(curves.times):
-                curves.measure(engine, callbacks, bar.update)
+        try:
+            for goal in np.union1d(curves.times[curves.count :], [steps]).tolist():
+                for step in strides.between(engine.step, goal):
+                    if resumable:
+                        resumable.remember_if_due(curves)
+                    with patient_interrupt():
+                        is_mid_step = True
+                        engine.advance(step, bar.update)
+                        engine.step = step
+                        is_mid_step = False
+                _report_divergence(engine, reported)
+                if curves.count < len(curves.times):
+                    curves.measure(engine, callbacks, bar.update)
+        except KeyboardInterrupt as interrupt:
+            if resumable and is_mid_step:
+                resumable.go_back(curves)
+            elif resumable:
+                resumable.remember(curves)
+            result = result_so_far()()
+            if is_mid_step and not resumable:
+                result.settings[MID_STEP] = True
+            _hand_over(result, interrupt)
+            raise
         if resumable:
             resumable.remember(curves)
         bar.update(total - bar.n)
-    lost = reported[:, None] & (curves.times >= engine.diverged_at[:, None])
-    for values in (*curves.scores, curves.overlap, *curves.measured.values()):
-        values[lost] = np.nan
-    for r, t in np.argwhere(~np.isfinite(curves.scores.loss).all(axis=2) & ~lost):
+    _report_losses_not_finite(engine, curves, reported)
+    return result_so_far()()
+
+
+def _hand_over(result: Result, interrupt: KeyboardInterrupt) -> None:
+    vars(interrupt)["result"] = result
+    interrupt.add_note(
+        f"The Result up to step {result.settings['steps']:,} is this exception's .result; "
+        "at a prompt or in a notebook, that is sys.last_value.result"
+    )
+
+
+def _report_divergence(engine: Engine, reported: Array) -> None:
+    for r in np.flatnonzero((engine.diverged_at >= 0) & ~reported).tolist():
+        reported[r] = True
+        message = f"{_name(engine, r)} diverged at step {engine.diverged_at[r]}"
+        warnings.warn(f"{message}; {engine.advice}", DivergenceWarning, stacklevel=4)
+
+
+def _report_losses_not_finite(engine: Engine, curves: Curves, reported: Array) -> None:
+    for r, t in np.argwhere(~np.isfinite(curves.scores.loss).all(axis=2) & ~reported[:, None]):
         if not reported[r]:
             reported[r] = True
             message = f"a test loss of {_name(engine, r)} is not finite at step {curves.times[t]}"
-            warnings.warn(message, DivergenceWarning, stacklevel=3)
-    return _result(engine, curves, key, dict(settings))
+            warnings.warn(message, DivergenceWarning, stacklevel=4)
 
 
-def _result(engine: Engine, curves: Curves, key: Key, settings: dict[str, Any]) -> Result:
+def _without_curves(engine: Engine, key: Key, settings: Description) -> dict[str, Any]:
+    """The fields of the Result of a run that ends here."""
+    return {
+        "directions": list(engine.directions),
+        "weights": np.where(engine.diverged_at[:, None] < 0, engine.weights(), np.nan),
+        "key": key,
+        "replica": engine.replica_ids,
+        "diverged_at": engine.diverged_at.copy(),
+        "stopped_at": engine.stopped_at.copy(),
+        "settings": {**settings, "steps": engine.step},
+    }
+
+
+def _result(engine: Engine, curves: dict[str, Any], fields: dict[str, Any]) -> Result:
+    """``curves`` is a state of ``Curves``. A replica holds NaN from the step of its divergence."""
+    scores = curves["scores"]
+    diverged_at = fields["diverged_at"][:, None]
+    lost = (diverged_at >= 0) & (curves["times"] >= diverged_at)
+    for values in (*scores.values(), curves["overlap"], *curves["measured"].values()):
+        values[lost] = np.nan
+
     def by_name(values: Array) -> dict[str, Array]:
         return {name: values[:, :, i].copy() for i, name in enumerate(engine.tests)}
 
     return Result(
-        steps=curves.times,
-        samples=engine.samples_at(curves.times),
-        loss=by_name(curves.scores.loss),
-        loss_se=by_name(curves.scores.loss_se),
-        error=by_name(curves.scores.error),
-        gap_se=curves.scores.gap_se,
-        overlap=curves.overlap,
-        directions=list(engine.directions),
-        measured=curves.measured,
-        weights=np.where(engine.diverged_at[:, None] < 0, engine.weights(), np.nan),
-        key=key,
-        replica=engine.replica_ids,
-        diverged_at=engine.diverged_at,
-        stopped_at=engine.stopped_at,
-        settings=settings,
+        steps=curves["times"],
+        samples=engine.samples_at(curves["times"]),
+        loss=by_name(scores["loss"]),
+        loss_se=by_name(scores["loss_se"]),
+        error=by_name(scores["error"]),
+        gap_se=scores["gap_se"],
+        overlap=curves["overlap"],
+        measured=curves["measured"],
+        **fields,
     )
 
 

@@ -1,0 +1,34 @@
+"""Cutting training into short strides, between which a run can be stopped or saved whole."""
+
+import math
+import time
+from collections.abc import Iterator
+
+_STRIDE_SECONDS = 0.5
+_LEAST_SECONDS = 0.01
+_WORK_PER_STOP = 50  # a stride takes at least this many times the cost of stopping
+
+
+class Strides:
+    def __init__(self, longest_seconds: float = math.inf) -> None:
+        self._longest = max(longest_seconds, _LEAST_SECONDS)
+        self._quickest = math.inf  # which bounds the cost of stopping
+        self._steps = 1
+
+    def between(self, first: int, goal: int) -> Iterator[int]:
+        """Steps up to ``goal``, which is the last. The caller advances to each."""
+        while True:
+            last = min(goal, first + self._steps)
+            began = time.monotonic()
+            yield last
+            if last > first:
+                self._adapt(last - first, max(time.monotonic() - began, 1e-6))
+            if last == goal:
+                return
+            first = last
+
+    def _adapt(self, steps: int, seconds: float) -> None:
+        self._quickest = min(self._quickest, seconds)
+        wanted = min(max(_STRIDE_SECONDS, _WORK_PER_STOP * self._quickest), self._longest)
+        fitting = max(1, int(steps * wanted / seconds))
+        self._steps = fitting if seconds > wanted else max(fitting, self._steps)
