@@ -48,6 +48,7 @@ class Contrast:
         self._value = _compiled("value", value)
         self._slope = _derivative("slope", slope, self._value)
         self._curvature = _derivative("curvature", curvature, self._slope)
+        self._written = [function for function in (value, slope, curvature) if function]
         self._callbacks: dict[np.dtype, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -144,8 +145,12 @@ class Objective:
         """None unless it is a polynomial."""
         return len(self._series) - 1 if self.kind == contrasts.SERIES else None
 
+    @property
+    def users_functions(self) -> list[Function]:
+        return self._given._written if self.kind == contrasts.COMPILED else []
+
     def fingerprint(self) -> dict[str, Array]:
-        """Values by which a checkpoint knows a user's function. Ours are known by name."""
+        """Values of a user's function, which are all that older checkpoints know it by."""
         if self.kind != contrasts.COMPILED:
             return {}
         with np.errstate(all="ignore"):

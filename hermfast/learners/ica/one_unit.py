@@ -109,6 +109,9 @@ class _OneUnitEngine(SphereEngine):
     def fingerprint(self) -> dict[str, Array]:
         return super().fingerprint() | self._request.objective.fingerprint()
 
+    def code(self) -> dict[str, Any]:
+        return super().code() | {"the contrast": self._request.objective.users_functions}
+
     def _source(self) -> Array | Model:
         return self._request.data
 

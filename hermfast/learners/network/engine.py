@@ -9,6 +9,7 @@ import numpy as np
 
 from hermfast._core.backends import Backend, NotFiniteError
 from hermfast._core.losses import UnfitError
+from hermfast.io.code_changes import users_code_in
 from hermfast.io.identity import alike
 from hermfast.key import Key
 from hermfast.learners.corrections import ERROR_RULE, LOST_UPDATES, judged_by_sign
@@ -97,20 +98,16 @@ class NetworkEngine(Engine):
 
     def state(self) -> list[dict[str, Any]]:
         """For each replica, its weights and its optimiser's state at the step's anchor."""
-        state = self._anchored_state()
-        for replica, entries in zip(self.replicas, state, strict=True):
-            if replica.schedule:
-                entries["factors"] = replica.schedule.probed(self.clock.first_step, self.step)
-        return state
+        return self._anchored_state()
 
     @abstractmethod
     def _anchored_state(self) -> list[dict[str, Any]]:
         """Host copies of W, b, a and c; and "moments", a list of such tables, and "lengths"."""
 
     def conflict(self, state: list[dict[str, Any]], step: int) -> str:
-        """A user's schedule is known by its factors so far, so its future may still change."""
+        """Version 0.2.0 kept some of a schedule's factors, and no digest of its code."""
         for replica, entries in zip(self.replicas, state, strict=True):
-            if replica.schedule:
+            if "factors" in entries:
                 factors = replica.schedule.probed(self.clock.first_step, step)
                 if not alike(entries["factors"], factors):
                     return f"its schedule gave other factors in the {step:,} steps so far"
@@ -152,6 +149,13 @@ class NetworkEngine(Engine):
             sources = [replica.tests.sources[t] for replica in self.replicas]
             objects |= described_tasks(f"tests.{name}", sources)
         return objects
+
+    def code(self) -> dict[str, Any]:
+        return {
+            "the task": users_code_in([replica.task for replica in self.replicas]),
+            "a test": users_code_in([replica.tests.sources for replica in self.replicas]),
+            "the schedule": users_code_in([r.schedule.functions for r in self.replicas]),
+        }
 
     def corrections(self) -> list[str]:
         corrections = []

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hermfast.learners.loop.run import MID_STEP
 from hermfast.learners.loop.schedule import log_steps, measuring_steps
 from hermfast.learners.network.clock import Clock
 from hermfast.result import Result, training_tests
@@ -24,6 +25,11 @@ def clock_after(earlier: Any, batch_size: int, replicas: int) -> Clock:
             "pass the same networks, or select() their rows"
         )
     settings = earlier.settings
+    if MID_STEP in settings:
+        raise ValueError(
+            "after was stopped in the middle of a step, so its networks are at no known one. "
+            "Train new networks; next time press Ctrl-C only once, or give a checkpoint"
+        )
     first_step, first_row = settings.get("first_step", 0), settings.get("first_row", 0)
     before = Clock(settings["batch_size"], first_step, first_row)
     return Clock(batch_size, settings["steps"], before.row(settings["steps"]))

@@ -39,6 +39,10 @@ class Scheduling:
     def __bool__(self) -> bool:
         return bool(self._functions)
 
+    @property
+    def functions(self) -> list[Factors]:
+        return list(self._functions.values())
+
     def identity(self) -> tuple[tuple[str, int], ...]:
         """Equal for two that hold the very same functions."""
         return tuple((name, id(function)) for name, function in self._functions.items())

@@ -125,6 +125,7 @@ def train(
 
     A replica that diverges warns, and holds NaN from then on while the others continue.
     A RuntimeWarning names the parameters whose steps are too small for float32.
+    On Ctrl-C the KeyboardInterrupt's ``result`` is the Result so far, which ``after`` takes.
     Data that are not finite, or labels that do not fit the loss, raise ValueError and leave every
     network as it was before the call.
 
@@ -165,7 +166,9 @@ def train(
             Replica(net, tasks[r], own_key, plan, optimizers[r], schedules[r], training)
         )
     classes = [agreed_classes(replica, tests) for replica in replicas]
-    labels = replica_labels(replicas, range(clock.first_step, last_step))
+    for each in schedules:
+        each.probed(clock.first_step, last_step)  # which refuses a faulty one before any work
+    labels = replica_labels(replicas)
     warn_of_absent_c(networks, lrs)
     sources = [source for replica in replicas for source in (replica.task, *replica.tests.sources)]
     held_rows = [source.x for source in sources if isinstance(source, Dataset)]
@@ -191,6 +194,15 @@ def train(
     )
     if after is not None:
         runner.diverged_at[after.diverged] = after.diverged_at[after.diverged]
+
+    def finish(result: Result) -> Result:
+        for net, names in zip(networks, classes, strict=True):
+            net.classes = names
+        if on_training_rows := tests_on_training_rows(tests, replicas):
+            result.settings["on_training_rows"] = on_training_rows
+        result = replace(result, labels=labels)
+        return result if after is None else joined_phases(after, result)
+
     starts = [net.copy() for net in networks]
     with runner.leaving_trained(starts):
         result = run_loop(
@@ -202,9 +214,8 @@ def train(
             callbacks=callbacks,
             progress=progress,
             checkpoint=checkpoint,
+            finish=finish,
         )
-    for net, names in zip(networks, classes, strict=True):
-        net.classes = names
     rounded = runner.running() if engine == "full" else []  # the others work in float64
     # One replica speaks for its setting, so that many short runs pay for one look.
     by_setting = {tuple(column[r] for column in labels.values()): r for r in rounded}
@@ -212,10 +223,7 @@ def train(
     for r in by_setting.values():
         losing.update(_losing(starts[r], replicas[r], clock, last_step, backend))
     warn_of_losing([name for name in PARAMETERS if name in losing])
-    if on_training_rows := tests_on_training_rows(tests, replicas):
-        result.settings["on_training_rows"] = on_training_rows
-    result = replace(result, labels=labels)
-    return result if after is None else joined_phases(after, result)
+    return result
 
 
 def _replica_numbers(given: Any, after: Result | None, key: Key, count: int) -> Sequence[int]:

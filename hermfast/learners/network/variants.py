@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hermfast.io.arguments import arguments_of
+from hermfast.io.code_digest import code_digest
 from hermfast.io.descriptions import Description, Numbers, describe, leaves
 from hermfast.io.registry import is_declared
 from hermfast.key import Key
@@ -26,12 +27,12 @@ _PLANTED = ("spike", "basis")
 _ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be aligned with
 
 
-def replica_labels(replicas: Sequence[Replica], steps: range) -> dict[str, Array]:
-    """``Result.labels`` for a call to ``train`` that takes these steps."""
+def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
+    """``Result.labels`` for a call to ``train``."""
     labels = _labels(
         lr=_rate_column([dict(zip(PARAMETERS, r.rates, strict=True)) for r in replicas]),
         optimizer=_text_column([optimizer_text(r.optimizer) for r in replicas]),
-        schedule=_schedule_column(replicas, steps),
+        schedule=_schedule_column(replicas),
         network=_column("network", _networks(replicas)),
         **_data_columns(replicas),
     )
@@ -60,14 +61,19 @@ def _text_column(texts: list[str]) -> Array | None:
     return np.array(texts) if len(set(texts)) > 1 else None
 
 
-def _schedule_column(replicas: Sequence[Replica], steps: range) -> Array | None:
-    """Users' functions, which have no text, are told apart by their factors."""
+def _schedule_column(replicas: Sequence[Replica]) -> Array | None:
+    """Users' functions, which have no text, are told apart by their code."""
     texts = [replica.schedule.text() or "constant" for replica in replicas]
-    factors = [replica.schedule.probed(steps.start, steps.stop).tobytes() for replica in replicas]
-    distinct = list(dict.fromkeys(zip(texts, factors, strict=True)))
+    schedules = {replica.schedule.identity(): replica.schedule for replica in replicas}
+    if len(schedules) == len(set(texts)):
+        return _text_column(texts)
+    digests = {key: code_digest(each.functions)["digest"] for key, each in schedules.items()}
+    pairs = [
+        (text, digests[r.schedule.identity()]) for text, r in zip(texts, replicas, strict=True)
+    ]
+    distinct = list(dict.fromkeys(pairs))
     if len(distinct) == len(set(texts)):
         return _text_column(texts)
-    pairs = zip(texts, factors, strict=True)
     return np.array([f"schedule {distinct.index(pair) + 1}" for pair in pairs])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.backends import CPU
+from hermfast.io.code_changes import users_code_in
 from hermfast.io.descriptions import describe, describe_arguments
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.loop.engine import Engine
@@ -62,6 +63,9 @@ class SphereEngine(Engine):
             return {}
         source = describe(self._source())
         return {"source": source, **describe_arguments("source", [source])}
+
+    def code(self) -> dict[str, Any]:
+        return {} if self.space.reduced else {"the source": users_code_in(self._source())}
 
     @abstractmethod
     def _source(self) -> Any:

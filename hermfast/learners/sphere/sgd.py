@@ -125,7 +125,7 @@ def spherical_sgd(
         "replicas": [{"lr": rate} for rate in lrs],
         "device": backend.name,
     }
-    result = run_loop(
+    return run_loop(
         kind(space, keys, space.starts(keys, init_overlap), request),
         steps=steps,
         times=measuring_steps(at, steps),
@@ -134,8 +134,8 @@ def spherical_sgd(
         callbacks=checked_callbacks(callback, has_weights=space.reduced is None),
         progress=progress,
         checkpoint=checkpoint,
+        finish=lambda result: replace(result, labels=labels_from_settings(settings)),
     )
-    return replace(result, labels=labels_from_settings(settings))
 
 
 def _stopping_rule(space: Space, stop_at: Any) -> tuple[Array, float]:

@@ -69,6 +69,9 @@ class SgdEngine(SphereEngine):
     def fingerprint(self) -> dict[str, Array]:
         return super().fingerprint() | self.request.objective.fingerprint()
 
+    def code(self) -> dict[str, Any]:
+        return super().code() | {"the contrast": self.request.objective.users_functions}
+
     def _source(self) -> Any:
         task = self.request.task
         return task.model if isinstance(task, Unlabelled) else task
