@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from hermfast._core.checks import integer
 from hermfast.io.identity import mismatch
+from hermfast.io.users_modules import is_users
 from hermfast.key import Key
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import digest
@@ -90,9 +91,22 @@ class ModuleEngine(Engine):
     def objects(self) -> dict[str, Any]:
         return {"layers": self.learner.layers()}
 
+    def code(self) -> dict[str, Any]:
+        kinds = dict.fromkeys(type(layer) for layer in self.learner.module.modules())
+        return {
+            "the module's class": [kind for kind in kinds if is_users(kind.__module__)],
+            "the scheduler's function": _functions_of(self.learner.scheduler),
+        }
+
     def weight_digest(self) -> Array:
         parameters = self.learner.module.parameters()
         return np.array([digest(on_host(parameter.real)) for parameter in parameters])
+
+
+def _functions_of(scheduler: Any) -> list[Any]:
+    """Those of a ``LambdaLR``, which may be one in a chain. No state dict holds them."""
+    inner = (each for part in getattr(scheduler, "_schedulers", []) for each in _functions_of(part))
+    return [*getattr(scheduler, "lr_lambdas", []), *inner]
 
 
 def on_host(tensor: Tensor) -> Array:

@@ -11,6 +11,7 @@ from torch import Tensor
 from hermfast._core.backends import CPU
 from hermfast._core.limits import check_memory
 from hermfast._core.tiles import tile_rows
+from hermfast.io.code_changes import users_code_in
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.engine import OnWork
@@ -40,6 +41,7 @@ class TaskEngine(ModuleEngine):
     ) -> None:
         super().__init__(learner, key, batch_size)
         self._task = task
+        self._given_loss = loss
         self._input_shape = input_shape
         self._dtype = np.dtype(np.float64 if learner.dtype == torch.float64 else np.float32)
         row_bytes = 2 * task.dim * self._dtype.itemsize
@@ -131,6 +133,14 @@ class TaskEngine(ModuleEngine):
             "test data": np.array([task_digest(piece, CPU) for piece, _ in self._plan.pieces]),
             "loss": self._loss_digest,
         }
+
+    def code(self) -> dict[str, Any]:
+        sources = {
+            "the task": self._task,
+            "a test": self._plan.sources,
+            "the loss": self._given_loss,
+        }
+        return super().code() | {name: users_code_in(held) for name, held in sources.items()}
 
     def objects(self) -> dict[str, Any]:
         objects = super().objects() | described_tasks("task", [self._task])
