@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import chdir
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,6 +33,10 @@ Every = Annotated[
     float, Option("--checkpoint-every", metavar="SECONDS", help="Time between checkpoints.")
 ]
 Progress = Annotated[bool | None, Option(help="A bar, or in a log a line every 30 s. Default: on.")]
+AllowChangedCode = Annotated[
+    bool,
+    Option("--allow-changed-code", help="Go on, since your edits to your code change no result."),
+]
 Level = Annotated[float | None, Option(help="For a sweep: the |overlap| that counts as recovery.")]
 Reference = Annotated[
     str | None, Option(metavar="TEST", help="For a sweep: the test from which the others part.")
@@ -57,6 +62,7 @@ def run(
     every: Every = EVERY,
     progress: Progress = None,
     overwrite: Overwrite = False,
+    allow_changed_code: AllowChangedCode = False,
     imports: Imports = None,
 ) -> None:
     """Run an experiment; write its result, networks, CSV and figure.
@@ -72,12 +78,15 @@ def run(
     path = toml_files.locate(experiment)
     every = number("--checkpoint-every", every, 0)
     settings = kinds.parse(toml_files.read(path, _changes(overrides, device)))
-    with sigterm_as_exit(), folders.claimed(out, path.stem, settings, overwrite) as folder:
+    claim = folders.claimed(out, path.stem, settings, overwrite, allow_changed_code)
+    with sigterm_as_exit(), claim as folder:
         if folder.resumed:
             print(f"Going on from {folder.work.path}", file=sys.stderr)
         try:
-            with folder.undoing_a_refusal(), whole_job(progress):
-                outcome = settings.run(Context(progress, threads, folder.work.path, every))
+            context = Context(progress, threads, folder.work.path.absolute(), every)
+            # The user's code may change the working folder.
+            with folder.undoing_a_refusal(), whole_job(progress), folder.code.running(), chdir("."):
+                outcome = settings.run(context)
             written = folder.write(outcome)
         except (KeyboardInterrupt, SystemExit):
             if folder.work.pieces():
@@ -111,6 +120,7 @@ def sweep(
     ] = False,
     level: Level = None,
     progress: Progress = None,
+    allow_changed_code: AllowChangedCode = False,
     imports: Imports = None,
 ) -> None:
     """Run an experiment over a grid of settings, times its replicas.
@@ -135,6 +145,7 @@ def sweep(
             keep_checkpoints=keep_checkpoints,
             level=level,
             progress=progress,
+            allow_changed_code=allow_changed_code,
         )
     except (KeyboardInterrupt, SystemExit):
         _say_stopped(out)

@@ -73,7 +73,7 @@ def test_no_work_is_repeated_and_failures_are_tried_again():
     assert sweep(counted, {"d": [1, 2]}).problems == {"d=2 replica=0": "KeyError: 'lost'"}
     broken.clear()
     calls.clear()
-    sweep(counted, {"d": [1, 2], "gain": [1, 3]})
+    sweep(counted, {"d": [1, 2], "gain": [1, 3]}, allow_changed_code=True)
     assert calls == [(1, 3, 0), (2, 1, 0), (2, 3, 0)]
     assert sweep(counted, {"d": [1, 2], "gain": [1, 3]}, replicas=2).ran == 4
     assert hf.load_sweep("out").y[:, :, 1].values.tolist() == [[1, 3], [2, 6]]

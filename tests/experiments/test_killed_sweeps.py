@@ -141,8 +141,8 @@ from hermfast.experiments.sweeps import local, work
 from hermfast.learners.loop.checkpoint import Keeper
 
 def grow_or_run(launch, code):
-    def update(keeper, state, real=Keeper.update):
-        real(keeper, state)
+    def update(keeper, state, *rest, real=Keeper.update):
+        real(keeper, state, *rest)
         if state["step"] > 2:
             pathlib.Path(f"{os.getpid()}.training").touch()
 

@@ -11,7 +11,7 @@ from filelock import FileLock
 import hermfast as hf
 from hermfast.cli import main
 from hermfast.experiments.runs.context import CHECKPOINT_NAMES
-from hermfast.io.files import together
+from hermfast.io.files import atomic_writer, together
 from hermfast.learners.network.cpu_engine import CpuEngine
 from hermfast.plotting import figures
 from tests.experiments.small import SMALL
@@ -110,17 +110,32 @@ def test_a_stopped_overwrite_keeps_the_old_run_and_goes_on(again, monkeypatch, c
     assert {1e5, 2e5} < set(hf.load("out/result.npz").steps)
 
 
+def full(*_, **__):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@pytest.mark.filterwarnings("default:the figure")
+def test_a_figure_that_cannot_be_written_costs_no_result(monkeypatch, capsys):
+    assert run() == 0
+    monkeypatch.setattr(figures.Figure, "savefig", full)
+    assert run("--set lr=0.2 --overwrite") == 0
+    assert "cannot be written (No space" in capsys.readouterr().err
+    assert hf.load("out/result.npz").settings["experiment"]["lr"] == 0.2
+    assert not list(Path("out").glob("figure.*"))
+
+
 def test_a_full_disk_is_named_and_mixes_no_files(monkeypatch, capsys):
     assert run() == 0
     before = contents()
 
-    def full(*_, **__):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    def write_in_vain(path):
+        with atomic_writer(path):
+            full()
 
     with monkeypatch.context() as patch:
-        patch.setattr(figures.Figure, "savefig", full)
+        patch.setattr("hermfast.io.tidy.Tidy.to_csv", lambda _, path: write_in_vain(path))
         assert run("--set lr=0.2 --overwrite") == 2
-    assert "out/figure.png: cannot be written (No space" in capsys.readouterr().err
+    assert "out/curves.csv: cannot be written (No space" in capsys.readouterr().err
     assert contents().items() > before.items()
     assert run("--set lr=0.2 --overwrite") == 0
     assert "Going on" in capsys.readouterr().err

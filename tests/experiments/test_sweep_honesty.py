@@ -20,16 +20,6 @@ def test_an_exponents_error_includes_the_spacing_of_the_measurements(tmp_path):
     assert law.se == pytest.approx(np.log(100) * np.sqrt(2 / 12) / np.log(4))
 
 
-def test_another_closure_of_the_same_name_is_warned_of(tmp_path):
-    def scaled(factor):
-        return lambda rng, x: {"y": factor * x}
-
-    for _ in range(2):
-        hf.sweep(scaled(15), {"x": [1]}, out=tmp_path, workers=1)
-    with pytest.warns(UserWarning, match="factor was 15, and is now 1"):
-        hf.sweep(scaled(1), {"x": [1]}, out=tmp_path, workers=1)
-
-
 def test_a_shard_that_never_ran_is_counted(tmp_path, capsys):
     options = {"out": tmp_path, "replicas": 4, "workers": 1, "shard": (0, 4)}
     hf.sweep(lambda rng, x: {"y": x}, {"x": [1, 2]}, **options)

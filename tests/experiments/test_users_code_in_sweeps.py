@@ -118,8 +118,8 @@ def test_a_cell_goes_on_after_its_worker_is_killed(cluster, tmp_path):
 
         from hermfast.learners.loop.checkpoint import Keeper
 
-        def update(keeper, state, real=Keeper.update):
-            real(keeper, state)
+        def update(keeper, state, *rest, real=Keeper.update):
+            real(keeper, state, *rest)
             if state["step"] >= 100:
                 (tmp_path / "stalled").touch()
                 time.sleep(100)

@@ -9,6 +9,7 @@ from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from hermfast.experiments.runs.file_names import NOTE
 from hermfast.experiments.settings.toml_files import look_up
+from hermfast.io.code_changes import CodeDigests, code_change
 from hermfast.io.files import remove_leftovers
 from hermfast.io.identity import mismatch
 from hermfast.learners.loop.checkpoint import read_checkpoint
@@ -25,8 +26,16 @@ class CheckpointFolder:
     def pieces(self) -> list[Path]:
         return sorted(self.path.glob(CHECKPOINT_NAMES))
 
-    def write_note(self, identity: dict[str, Any], finished: bool) -> None:
-        save(self.note, {"settings": identity, "finished": finished})
+    def write_note(self, identity: dict[str, Any], code: CodeDigests, finished: bool) -> None:
+        save(self.note, {"settings": identity, "code": code, "finished": finished})
+
+    def record_code(self, code: CodeDigests) -> None:
+        note = load(self.note)
+        if note.get("code", {}) != code:
+            save(self.note, note | {"code": code})
+
+    def code_change(self, code: CodeDigests) -> str:
+        return code_change(load(self.note).get("code"), code)
 
     def mismatch(self, experiment: Experiment, identity: dict[str, Any]) -> str:
         """Why this experiment cannot go on from what is here; empty if it can."""

@@ -18,6 +18,12 @@ def piece_file(*name: object) -> str:
     return f"{hashlib.sha256(repr(name).encode()).hexdigest()[:16]}.npz"
 
 
+class FolderCheckpoint(Checkpoint):
+    """One in a run's or a sweep's folder, which checks the user's code and has the results."""
+
+    _in_folder = True
+
+
 @dataclass(frozen=True)
 class Context:
     """Nothing here changes a result."""
@@ -26,7 +32,7 @@ class Context:
     threads: int | None = None
     checkpoints: Path | None = None  # a folder, which must be for these settings
     every: float = EVERY
-    kind_of_checkpoint: type[Checkpoint] = Checkpoint
+    kind_of_checkpoint: type[FolderCheckpoint] = FolderCheckpoint
 
     def checkpoint(self, *name: object) -> Checkpoint | None:
         """For the piece of work that has this name within the experiment."""

@@ -17,7 +17,10 @@ from hermfast._core.signals import uninterrupted
 from hermfast.experiments.experiment import Experiment, Outcome, table_of
 from hermfast.experiments.runs.checkpoint_folder import CheckpointFolder
 from hermfast.experiments.runs.file_names import CHECKPOINTS, CURVES, NETWORKS, RESULT
+from hermfast.experiments.settings.inputs import paths_in
+from hermfast.experiments.settings.named_code import named_code
 from hermfast.experiments.sweeps.folder import is_sweep
+from hermfast.io.code_changes import Code
 from hermfast.io.files import checked_target, remove, remove_leftovers, together
 from hermfast.store import save
 
@@ -30,10 +33,13 @@ _REPLACEMENT = "replacement-"
 class RunFolder:
     """A folder that this process alone is running an experiment in."""
 
-    def __init__(self, path: Path, experiment: Experiment) -> None:
+    def __init__(self, path: Path, experiment: Experiment, allow_changed_code: bool) -> None:
         self.path = path
         self._experiment = experiment
         self._identity = experiment.identity()  # now, since a file may be edited during the run
+        document = experiment.document()
+        self.code = Code(named_code([document], paths_in(document)))
+        self._allow_changed_code = allow_changed_code
         self._main = CheckpointFolder(path / CHECKPOINTS)
         self.work = self._main  # where this run keeps its checkpoints
         self.resumed = False
@@ -51,8 +57,8 @@ class RunFolder:
             checked_target(self.path / name)
         self._found = self._versions()
         stopped = self.stopped_run() or self._stopped_replacement()
-        if stopped is not None and (stopped.is_sound() or not overwrite):
-            self.work = stopped
+        if stopped is not None and (not overwrite or self._can_go_on(stopped)):
+            self._go_on_in(stopped)
         elif not (self._found or self._main.pieces()):
             self._start_in(self._main)
         elif overwrite:
@@ -60,6 +66,8 @@ class RunFolder:
             self._start_in(CheckpointFolder(aside))
         elif why := self._mismatch():
             raise ValueError(f"{self.path} {why}; choose another --out, or add --overwrite")
+        else:
+            self._go_on_in(self._main)
         self.resumed = bool(self.work.pieces())
 
     @contextmanager
@@ -74,7 +82,7 @@ class RunFolder:
             raise
 
     def write(self, outcome: Outcome) -> Path:
-        """Write the run's files, all or none, and return where they went.
+        """Write the run's numbers, all or none, then its figure, and return where they went.
 
         If something else has written there meanwhile, they go to a new folder beside it.
         """
@@ -90,13 +98,15 @@ class RunFolder:
             else:
                 remove(folder / NETWORKS)
             table_of(outcome.result).to_csv(folder / CURVES)
-            self._draw(outcome, folder)
+            for name in _FIGURES:  # so that the new numbers never stand beside an old figure
+                remove(folder / name)
         with uninterrupted():
             if self.work is not self._main:
                 self._main.replace_with(self.work)
                 for replacement in self._replacements():
                     replacement.clear()
-            self._main.write_note(self._identity, finished=True)
+            self._main.write_note(self._identity, self.code.digests, finished=True)
+        self._draw(outcome, folder)
         return folder
 
     def _stopped_replacement(self) -> CheckpointFolder | None:
@@ -107,12 +117,27 @@ class RunFolder:
                     return replacement
         return None
 
+    def _code_change(self, work: CheckpointFolder) -> str:
+        return "" if self._allow_changed_code else work.code_change(self.code.digests)
+
+    def _can_go_on(self, work: CheckpointFolder) -> bool:
+        return work.is_sound() and not self._code_change(work)
+
+    def _go_on_in(self, work: CheckpointFolder) -> None:
+        if changed := self._code_change(work):
+            raise ValueError(
+                f"{self.path} holds a run that was made with other code: {changed}. Choose another "
+                "--out, add --overwrite or, if that changes no result, add --allow-changed-code"
+            )
+        work.record_code(self.code.digests)
+        self.work = work
+
     def _start_in(self, work: CheckpointFolder) -> None:
         self.work = work
         self._is_new = True
         work.path.mkdir(exist_ok=True)
         with self.undoing_a_refusal():
-            work.write_note(self._identity, finished=False)
+            work.write_note(self._identity, self.code.digests, finished=False)
 
     def _mismatch(self) -> str:
         if not self._main.note.exists():
@@ -126,17 +151,15 @@ class RunFolder:
         return list(map(CheckpointFolder, self._main.path.glob(_REPLACEMENT + "[0-9a-f]" * 8)))
 
     def _draw(self, outcome: Outcome, folder: Path) -> None:
-        """Numbers that cannot be drawn are still kept, and beside no older figure."""
+        """Numbers that cannot be drawn, or whose figure cannot be written, are still kept."""
         from hermfast.plotting import figures
 
         try:
             figure = self._experiment.draw(outcome.result)
             for name in _FIGURES:
                 figures.write(figure, folder / name)
-        except (ValueError, ArithmeticError) as error:
+        except Exception as error:
             warnings.warn(f"the figure could not be drawn: {error}", stacklevel=2)
-            for name in _FIGURES:
-                remove(folder / name)
 
     def _versions(self) -> dict[str, int]:
         return {name: (self.path / name).stat().st_mtime_ns for name in files_in(self.path)}
@@ -144,7 +167,11 @@ class RunFolder:
 
 @contextmanager
 def claimed(
-    out: Path | None, name: str, experiment: Experiment, overwrite: bool
+    out: Path | None,
+    name: str,
+    experiment: Experiment,
+    overwrite: bool,
+    allow_changed_code: bool = False,
 ) -> Iterator[RunFolder]:
     """``out``; or else the folder of this very run, if it was stopped; or else a new one."""
     named = out is not None or overwrite
@@ -154,7 +181,7 @@ def claimed(
     if named and is_sweep(base):
         raise ValueError(f"{base} holds a sweep; choose another --out")
     for path in [base] if named else _numbered(base):
-        folder = RunFolder(path, experiment)
+        folder = RunFolder(path, experiment, allow_changed_code)
         with ExitStack() as stack:
             stack.enter_context(_leaving_no_empty_folder(path / CHECKPOINTS))
             if not (_created(path) or named or folder.stopped_run()):

@@ -10,23 +10,25 @@ from hermfast._core.checks import flag, integer, number
 from hermfast._core.progress import progress_bar
 from hermfast._core.signals import sigterm_as_exit
 from hermfast._core.threads import thread_count
+from hermfast.experiments.settings.named_code import named_code
 from hermfast.experiments.sweeps import cluster, local
 from hermfast.experiments.sweeps.cell_warnings import Relay
 from hermfast.experiments.sweeps.estimate import try_out
 from hermfast.experiments.sweeps.extension import Extension, extensions_asked
 from hermfast.experiments.sweeps.folder import SweepFolder, is_sweep
-from hermfast.experiments.sweeps.functions import closed_over, input_paths
+from hermfast.experiments.sweeps.functions import FUNCTION, Call, input_paths
 from hermfast.experiments.sweeps.grid import (
     Cell,
     distinct_experiments,
     launch_name,
     launches,
-    plain,
 )
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.request import cells_asked
-from hermfast.experiments.sweeps.users_code import UsersCode
+from hermfast.experiments.sweeps.users_code import packed
+from hermfast.experiments.sweeps.values import plain
 from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Finished, Launch, run_launch
+from hermfast.io.code_changes import Code
 from hermfast.io.files import PathLike
 from hermfast.learners.loop.checkpoint import EVERY
 
@@ -85,6 +87,7 @@ def sweep(
     keep_checkpoints: bool = False,
     level: float | None = None,
     progress: bool | None = None,
+    allow_changed_code: bool = False,
 ) -> SweepReport:
     """Run an experiment for every combination of the grid's values, and each of its replicas.
 
@@ -94,7 +97,7 @@ def sweep(
     Args:
         experiment: a preset's name, a TOML file, or its contents as a dict. Or a function, which
             is called as ``function(rng=key, **point)`` and returns a Result or a mapping of
-            numbers. It is known by its name: after changing what it does, use another folder.
+            numbers.
         grid: key → values, with dotted keys as in "network.width"; or argument → values.
         replicas, seed: replica r has the key ``Key.from_rng(seed).for_replica(r)``. By default
             the experiment's own; for a function, one replica and seed 0.
@@ -110,6 +113,8 @@ def sweep(
             steps. The folder remembers this.
         level: the |overlap| that counts as recovery, in place of ``stop_at``. The folder
             remembers it too, and it changes no cell.
+        allow_changed_code: keep the folder's cells though the function, a registered source or
+            link, or something that they use has changed. By default that is refused.
 
     >>> import tempfile
     >>> small = {"steps": 100, "replicas": 2, "data": {"dim": 4, "skewness": 0.5}}
@@ -125,7 +130,8 @@ def sweep(
     function = experiment if callable(experiment) else None
     given = {"replicas": replicas, "seed": seed}
     randomness = {name: plain(value) for name, value in given.items() if value is not None}
-    all_cells = cells_asked(experiment, grid, overrides, randomness)
+    folder = SweepFolder(out)
+    all_cells = cells_asked(experiment, grid, overrides, randomness, folder.values_of)
     shard = _checked_shard(shard)
     cells = all_cells[shard[0] :: shard[1]]
     if scheduler is not None and workers is not None:
@@ -135,19 +141,21 @@ def sweep(
     if flag("keep_checkpoints", keep_checkpoints) and function is not None:
         raise ValueError("a function's cell resumes whole, so it has no checkpoints to keep")
 
-    folder = SweepFolder(out)
     manifest = _manifest(folder, all_cells, keep_checkpoints, level)
-    if function is not None:
-        manifest = manifest._replace(closed_over=closed_over(function))
+    settings = [each.document() for each in distinct_experiments(all_cells)]
+    code = Code({FUNCTION: function} | named_code(settings, manifest.inputs))
+    manifest = manifest._replace(code=code.digests)
     folder.check(manifest)
-    folder.warn_of_another_closure(manifest)
+    if not flag("allow_changed_code", allow_changed_code):
+        folder.check_code(manifest)
     extension = Extension(folder, manifest, cells)
     status = {str(cell): _status_before(folder, cell) for cell in cells}
     pending = [cell for cell in cells if status[str(cell)] == PENDING]
     folder.check_corrections(manifest, adding=bool(pending))
-    report = SweepReport(folder=folder.path, status=status, problems={}, ran=0, complete=False)
+    report = SweepReport(folder=Path(out), status=status, problems={}, ran=0, complete=False)
     if flag("dry_run", dry_run):
-        seconds, problems = try_out(pending)
+        with code.running():
+            seconds, problems = try_out(pending)
         return replace(report, estimated_seconds=seconds, problems=problems)
 
     groups = _groups(pending, extension)
@@ -160,6 +168,7 @@ def sweep(
             extension.prepare(group)
             documents = [cell.document() for cell in group]
             paths = (path for document in documents for path in input_paths(document))
+            first = group[0].experiment
             yield Launch(
                 name,
                 documents,
@@ -169,6 +178,7 @@ def sweep(
                 every=every,
                 keep_checkpoints=manifest.keeps_checkpoints,
                 token=token,
+                arguments=first.given if isinstance(first, Call) else {},
             )
 
     busy_seconds = 0.0
@@ -176,13 +186,13 @@ def sweep(
         stack.enter_context(sigterm_as_exit())
         # Nothing starts until ``results`` is read, so what can be refused comes before any writing.
         if on_cluster:
-            code = _packed_code(function, pending)
+            sent = packed(code)
             connection = stack.enter_context(cluster.connected(scheduler))
-            results = cluster.run_on_cluster(prepared_launches(), code, connection)
+            results = cluster.run_on_cluster(prepared_launches(), sent, connection)
         elif processes > 1:
-            code = _packed_code(function, pending)
-            results = local.run_on_processes(prepared_launches(), code, processes, threads)
+            results = local.run_on_processes(prepared_launches(), packed(code), processes, threads)
         else:
+            stack.enter_context(code.running())
             results = ((launch, run_launch(launch, function)) for launch in prepared_launches())
         stack.enter_context(folder.joined_by(manifest, shard, adding=bool(pending)))
         if token is not None:
@@ -239,11 +249,6 @@ def _local_shape(workers: int | None, groups: Collection[list[Cell]]) -> tuple[i
     on_gpu = any(group[0].experiment.device == "cuda" for group in groups)
     processes = 1 if on_gpu and workers is None else max(1, min(cores, len(groups)))
     return processes, cores // processes
-
-
-def _packed_code(function: Callable[..., Any] | None, cells: list[Cell]) -> bytes:
-    documents = (experiment.document() for experiment in distinct_experiments(cells))
-    return UsersCode.needed_by(function, documents).packed()
 
 
 def _clear_up_after(

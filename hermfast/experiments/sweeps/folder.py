@@ -6,6 +6,7 @@ import shutil
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +16,14 @@ from hermfast.experiments import kinds
 from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from hermfast.experiments.runs.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
 from hermfast.experiments.settings.inputs import with_paths
+from hermfast.experiments.settings.toml_files import look_up
 from hermfast.experiments.sweeps.cell_tables import CellTables, Record
+from hermfast.experiments.sweeps.functions import ARGUMENTS, is_call
 from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED, Token
 from hermfast.io.archive import ForeignFileError, read_archive
 from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, together
-from hermfast.io.identity import mismatch
 from hermfast.io.registry import DECLARED
 from hermfast.io.tidy import write_csv
 from hermfast.learners.corrections import REVISION
@@ -48,7 +50,7 @@ def is_sweep(path: Path) -> bool:
 
 class SweepFolder:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = Path(path).absolute()  # a cell may change the working folder
         self._cells = self.path / "cells"
 
     def manifest(self) -> Manifest:
@@ -68,15 +70,31 @@ class SweepFolder:
         elif (changed := self.manifest().mismatch(new)) and self.holds_results():
             raise self.other_settings(changed)
 
-    def warn_of_another_closure(self, new: Manifest) -> None:
-        """Only a warning, since what a function holds need not change its results."""
-        old = self.manifest().closed_over if is_sweep(self.path) else None
-        if old is not None and (changed := mismatch(old, new.closed_over)) and self.holds_results():
-            warnings.warn(
-                f"the cells in {self.path} are kept, though the function holds other values: "
-                f"{changed}. If that changes its results, use another folder",
-                stacklevel=3,
+    def check_code(self, new: Manifest) -> None:
+        """Refuse to add to the work of other code."""
+        changed = self.manifest().code_change(new) if is_sweep(self.path) else ""
+        locks = self.path.glob("locks/*")
+        if changed and (
+            self.holds_results() or self.holds_checkpoints() or any(map(_is_held, locks))
+        ):
+            raise ValueError(
+                f"{self.path} holds cells that were made with other code: {changed}. Choose "
+                "another folder or, if that changes no result, pass allow_changed_code=True "
+                "(--allow-changed-code)"
             )
+
+    def values_of(self, key: str) -> list[Any]:
+        """Those that its cells have for this key."""
+        return [
+            document[ARGUMENTS].get(key) if is_call(document) else look_up(document, key)
+            for document in self._settings
+        ]
+
+    @cached_property
+    def _settings(self) -> list[dict[str, Any]]:
+        one_of_each = {cell_id.partition("-")[0]: cell_id for cell_id in sorted(self.ids())}
+        records = (self.read(cell_id, with_result=False) for cell_id in one_of_each.values())
+        return [record.experiment for record in records if record and record.status != FAILED]
 
     def check_corrections(self, new: Manifest, adding: bool) -> None:
         """Cells whose numbers have since been corrected can be read, but get no new company."""
@@ -125,7 +143,7 @@ class SweepFolder:
 
     def new_token(self, shard: tuple[int, int]) -> Token:
         """One that is not on the disk until ``showing`` it."""
-        path = self.path.absolute() / CHECKPOINTS / "token-{}-of-{}".format(*shard)
+        path = self.path / CHECKPOINTS / "token-{}-of-{}".format(*shard)
         return Token(path, secrets.token_hex(16))
 
     @contextmanager
@@ -170,7 +188,7 @@ class SweepFolder:
             return Record(**fields) if with_result else Record(**fields, result=None)
         except ForeignFileError:
             raise
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, FileNotFoundError):  # another shard may have replaced it
             return None
 
     def write(self, cell_id: str, file: bytes) -> None:
@@ -182,7 +200,7 @@ class SweepFolder:
         self.forget_checkpoints(cell_id)
 
     def checkpoints(self, launch: str) -> Path:
-        return self.path.absolute() / CHECKPOINTS / launch
+        return self.path / CHECKPOINTS / launch
 
     def holds_checkpoints(self, launch: str = "*") -> bool:
         return any((self.path / CHECKPOINTS).glob(f"{launch}/{CHECKPOINT_NAMES}"))

@@ -5,7 +5,6 @@ import functools
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,11 +13,13 @@ import numpy as np
 from hermfast._core.checks import real_array
 from hermfast.experiments.settings.inputs import paths_in
 from hermfast.experiments.settings.schema import Index, Replicas, Table
+from hermfast.experiments.sweeps.values import plain
 from hermfast.key import Key
 from hermfast.result import Result
 
 KIND = "function"
 ARGUMENTS = "arguments"  # the table that holds them in a cell's settings
+FUNCTION = "the function"  # its name among the digests of the user's code
 _RESERVED = ("rng", "replica", "status", "problem")  # the sweep's own argument and columns
 
 
@@ -37,14 +38,17 @@ class Call:
     function_name: str
     arguments: dict[str, Any]
     randomness: Randomness
+    given: dict[str, Any]  # the same with their tuples, arrays and paths, for the function itself
     device: ClassVar[str] = "cpu"
 
     @classmethod
     def of(
-        cls, function: Callable[..., Any], arguments: dict[str, Any], randomness: Randomness
+        cls, function: Callable[..., Any], given: dict[str, Any], randomness: Randomness
     ) -> "Call":
         """Defaults that are numbers or text count as given, so that a grid can take them up."""
         name = _name_of(function)
+        arguments = plain(given)
+        _check_keys(given, "")
         for key in _RESERVED:
             if key in arguments:
                 raise ValueError(f"a sweep uses the name {key} itself; rename that argument")
@@ -52,8 +56,8 @@ class Call:
         try:
             signature.bind(rng=None, **arguments)
         except TypeError as error:
-            given = ", ".join(f"{key}=…" for key in ("rng", *arguments))
-            raise TypeError(f"the sweep cannot call {name}({given}): {error}") from None
+            listed = ", ".join(f"{key}=…" for key in ("rng", *arguments))
+            raise TypeError(f"the sweep cannot call {name}({listed}): {error}") from None
         defaults = {
             key: parameter.default
             for key, parameter in signature.parameters.items()
@@ -61,7 +65,7 @@ class Call:
             and parameter.kind is not parameter.POSITIONAL_ONLY
             and key not in _RESERVED
         }
-        return cls(name, defaults | arguments, randomness)
+        return cls(name, defaults | arguments, randomness, given)
 
     @property
     def replicas(self) -> int:
@@ -87,21 +91,23 @@ class Call:
         return []
 
 
+def _check_keys(value: Any, place: str) -> None:
+    """A cell's file and its name hold keys as text, in which 1 and "1" would be one."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise TypeError(
+                    f"the keys of {place or 'overrides'} must be text, got {key!r}; write them as "
+                    "text, or give the function that table with functools.partial"
+                )
+            _check_keys(item, place or key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _check_keys(item, place)
+
+
 def parameter_names(function: Callable[..., Any]) -> list[str]:
     return list(_signature(function).parameters)
-
-
-def closed_over(function: Callable[..., Any]) -> dict[str, Any]:
-    """The numbers and text that a closure holds."""
-    if isinstance(function, functools.partial):
-        return closed_over(function.func)
-    if not inspect.isfunction(function):
-        return {}
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # a name that has no value yet
-            values[name] = cell.cell_contents
-    return {name: value for name, value in values.items() if isinstance(value, str | int | float)}
 
 
 def is_call(document: Mapping[str, Any]) -> bool:
@@ -113,10 +119,12 @@ def input_paths(document: dict[str, Any]) -> list[str]:
     return [] if is_call(document) else paths_in(document)
 
 
-def call(function: Callable[..., Any], document: dict[str, Any]) -> Result | dict[str, Any]:
+def call(
+    function: Callable[..., Any], document: dict[str, Any], given: dict[str, Any]
+) -> Result | dict[str, Any]:
     """Run a cell. A mapping comes back with a float, or an array of floats, for each name."""
     key = Key.from_rng(document["seed"]).for_replica(document["first_replica"])
-    returned = function(rng=key, **copy.deepcopy(document[ARGUMENTS]))
+    returned = function(rng=key, **copy.deepcopy(given))
     if isinstance(returned, Result):
         return returned
     has_names = isinstance(returned, Mapping) and all(isinstance(name, str) for name in returned)

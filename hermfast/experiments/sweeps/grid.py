@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from hermfast._core.checks import as_list
+import numpy as np
+
 from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.recipes.parts.networks import NetworkExperiment
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.inputs import by_content
 from hermfast.experiments.sweeps.functions import Call
+from hermfast.experiments.sweeps.values import label, on_axis, plain, unboxed, whole_numbers
 
 # Of a cell, whose replica stands apart.
 NOT_SETTINGS = ("title", "figure", "replicas", "first_replica")
@@ -44,40 +46,19 @@ def describe(point: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={label(value)}" for key, value in point.items())
 
 
-def label(value: Any) -> Any:
-    """A value as one entry of a table."""
-    return value if isinstance(value, str | int | float) else json.dumps(_whole_numbers(value))
-
-
-def plain(value: Any) -> Any:
-    """With NumPy's types and paths as TOML would give them."""
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if hasattr(value, "tolist"):  # NumPy's or pandas'
-        return value.tolist()
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return list(map(plain, value))
-    if isinstance(value, str | int | float | None):
-        return value
-    if hasattr(value, "__fspath__"):
-        return str(value)
-    raise TypeError(
-        f"settings must be numbers, strings, lists and dicts, got {type(value).__name__}; "
-        "for one of hermfast's models, save it and give its path as data.file. A swept function "
-        "can make such an object itself, or hold it in a closure"
-    )
-
-
 def cells_of(
-    grid: Mapping[str, Any], experiment_at: Callable[[dict[str, Any]], Experiment | Call]
+    grid: Mapping[str, Any],
+    experiment_at: Callable[[dict[str, Any]], Experiment | Call],
+    known: Callable[[str], list[Any]],
 ) -> list[Cell]:
+    """``known`` gives the values that a key has in the cells which these will join."""
     if not isinstance(grid, Mapping) or not all(isinstance(key, str) for key in grid):
         raise TypeError(f"grid must be a mapping from keys to lists of values, got {grid!r}")
     for key, values in grid.items():
         toml_files.check_values(values, key)
         if isinstance(values, range) and values[_MAX_CELLS:]:  # before it is spelt out
             raise ValueError(f"grid may give at most {_MAX_CELLS:,} values for {key}")
-    axes = {key: as_list(plain(values)) for key, values in grid.items()}
+    axes = {key: on_axis(key, _listed(values), known(key)) for key, values in grid.items()}
     for key, values in axes.items():
         if not values:
             raise ValueError(f"grid must give values for {key}, got none")
@@ -87,8 +68,9 @@ def cells_of(
     cells: list[Cell] = []
     seen: dict[str, dict[str, Any]] = {}
     for chosen in product(*axes.values()):
-        point = dict(zip(axes, chosen, strict=True))
-        experiment = experiment_at(point)
+        given = dict(zip(axes, chosen, strict=True))
+        point = plain(given)
+        experiment = experiment_at(given)
         if experiment.replicas * points > _MAX_CELLS:
             raise ValueError(f"a sweep may have at most {_MAX_CELLS:,} cells, replicas included")
         name = _name(experiment)
@@ -102,8 +84,19 @@ def cells_of(
     return cells
 
 
-def parsed_at(document: dict[str, Any], point: dict[str, Any]) -> Experiment:
+def _listed(values: Any) -> list[Any]:
+    """An array's entries become Python's numbers, and its rows stay arrays."""
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        return list(values)
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    is_sequence = isinstance(values, Sequence) and not isinstance(values, str)
+    return list(map(unboxed, values if is_sequence else [values]))
+
+
+def parsed_at(document: dict[str, Any], given: dict[str, Any]) -> Experiment:
     """The experiment that a file's settings give at a point of the grid."""
+    point = plain(given)
     for key in point:
         if key in ("kind", *NOT_SETTINGS):
             raise ValueError(f"grid cannot vary {key}; set it once for the whole sweep")
@@ -127,17 +120,8 @@ def _name(experiment: Experiment | Call) -> str:
     else:
         given = experiment.non_defaults().items()
         settings = by_content({key: value for key, value in given if key not in NOT_SETTINGS})
-    text = json.dumps(_whole_numbers(settings), sort_keys=True, default=str)
+    text = json.dumps(whole_numbers(settings), sort_keys=True, default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:20]
-
-
-def _whole_numbers(node: Any) -> Any:
-    """1.0 and 1 are one setting."""
-    if isinstance(node, dict):
-        return {key: _whole_numbers(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return list(map(_whole_numbers, node))
-    return int(node) if isinstance(node, float) and node.is_integer() else node
 
 
 def launches(cells: Sequence[Cell]) -> Iterator[list[Cell]]:

@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 
 from hermfast.experiments.settings.inputs import digest, with_paths
 from hermfast.experiments.settings.toml_files import look_up
-from hermfast.experiments.sweeps.functions import ARGUMENTS, input_paths, is_call
-from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell, distinct_experiments, label
+from hermfast.experiments.sweeps.functions import ARGUMENTS, FUNCTION, input_paths, is_call
+from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell, distinct_experiments
+from hermfast.experiments.sweeps.values import label
+from hermfast.io.code_changes import CodeDigests, changed_parts, code_change
+from hermfast.io.code_digest import part_for
 from hermfast.io.identity import mismatch
 from hermfast.learners.corrections import REVISION
 
@@ -20,7 +23,8 @@ class Manifest(NamedTuple):
     extensions: Sequence[dict[str, Any]] = ()  # such as {"steps": 200}, as they were asked for
     level: float | None = None  # the overlap that counts as recovery
     planned: int = 0  # the most cells that one command asked for
-    closed_over: dict[str, Any] | None = None  # the numbers and text of its first function
+    closed_over: dict[str, Any] | None = None  # its function's numbers and text, from version 0.2.0
+    code: CodeDigests | None = None  # of the user's code that its cells ran
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> "Manifest":
@@ -39,6 +43,8 @@ class Manifest(NamedTuple):
             extensions=[*earlier, *new.extensions],
             level=self.level if new.level is None else new.level,
             planned=max(self.planned, new.planned),
+            closed_over=None,
+            code=(self.code or {}) | (new.code or {}),
         )
 
     def mismatch(self, new: "Manifest") -> str:
@@ -50,6 +56,15 @@ class Manifest(NamedTuple):
         changed = mismatch(self.settings, new.settings, free)
         edited = (path for path, now in new.inputs.items() if self.inputs.get(path, now) != now)
         return changed or "; ".join(f"{path} had other contents" for path in edited)
+
+    def code_change(self, new: "Manifest") -> str:
+        """Empty if the new grid's cells would run the code that this one's ran."""
+        code = new.code or {}
+        if not self.closed_over or FUNCTION not in code:
+            return code_change(self.code, code)
+        function = self.settings["function"]
+        held = {f"{name} in {function}": part_for(v) for name, v in self.closed_over.items()}
+        return changed_parts(held, code[FUNCTION]["parts"])
 
     def is_swept(self, key: str) -> bool:
         """By itself, or as a part of a table that is."""

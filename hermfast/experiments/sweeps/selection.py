@@ -10,8 +10,8 @@ from hermfast._core.checks import one_of
 from hermfast.experiments.sweeps.cell_tables import FINAL, unused_name
 from hermfast.experiments.sweeps.dataset import MISSING, Cube, Variable
 from hermfast.experiments.sweeps.folder import SHORT
-from hermfast.experiments.sweeps.grid import label, plain
 from hermfast.experiments.sweeps.times import ONSET, PARTING, RECOVERY, is_time
+from hermfast.experiments.sweeps.values import label, plain, point_of
 from hermfast.experiments.sweeps.work import DIVERGED, FAILED
 from hermfast.io.tidy import EVENT_COLUMNS
 from hermfast.ladder import RUNGS
@@ -170,6 +170,10 @@ class Selection:
         wanted = plain(wanted)
         is_several = isinstance(wanted, list) and wanted and label(wanted) not in known
         labels = list(map(label, wanted if is_several else [wanted]))
+        rounded = {point_of(value): value for value in known}
+        labels = [
+            value if value in known else rounded.get(point_of(value), value) for value in labels
+        ]
         for value in labels:
             if value not in known:
                 raise ValueError(f"{name} is never {value!r}; its values are {known}")

@@ -1,65 +1,72 @@
 """Taking a user's function and registered classes and links to the workers."""
 
 import pickle
-import site
 import sys
-import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import cloudpickle
 
-from hermfast.experiments.sweeps.functions import input_paths
-from hermfast.io.descriptions import leaves
-from hermfast.io.registry import users_classes, users_functions
+from hermfast.experiments.settings.named_code import registered
+from hermfast.experiments.sweeps.functions import FUNCTION
+from hermfast.io.code_changes import Code, changed_parts, code_change
+from hermfast.io.code_digest import CODE_OF
+from hermfast.io.users_modules import is_users
 from hermfast.store import register
 
-_OUR_PACKAGES = ("hermfast", "hermfast_kernels")
+_IMPORTING = 0
+_BRINGING = -1
 
 
-class UsersCode(NamedTuple):
-    function: Callable[..., Any] | None
-    named: list[Any]  # registered classes and functions which the settings name
-    others: list[Any]  # which a function or an input file may turn out to need
-
-    @classmethod
-    def needed_by(
-        cls, function: Callable[..., Any] | None, documents: Iterable[dict[str, Any]]
-    ) -> "UsersCode":
-        names: set[str] = set()
-        may_need_any = function is not None
-        for document in documents:
-            may_need_any |= bool(input_paths(document))
-            names |= {
-                str(value).partition(".")[0]  # it may name a class's method
-                for key, value in leaves(document, "")
-                if key.rpartition(".")[2] in ("type", "link", "activation")
-            }
-        registered: list[Any] = [*users_classes().values(), *users_functions().values()]
-        named = [code for code in registered if code.__name__ in names and function is None]
-        others = [code for code in registered if may_need_any and code not in named]
-        return cls(function, named, others)
-
-    def packed(self) -> bytes:
-        """For ``unpack`` in another process. Of the others, those that can be pickled."""
-        others = []
-        for other in self.others:
+def packed(code: Code) -> bytes:
+    """For ``unpack`` in another process. A function may turn out to need any registered name."""
+    others = []
+    for name, other in registered().items():
+        if FUNCTION in code.pieces and name not in code.pieces:
             with suppress(ValueError):
                 others.append(_pickles(other))
-        named = list(map(_pickles, self.named))
-        return pickle.dumps((_pickles(self.function), named, others))
+    pieces = {name: _pickles(piece) for name, piece in code.pieces.items()}
+    return pickle.dumps((pieces, others, code.digests))
 
 
-def unpack(packed: bytes) -> Callable[..., Any] | None:
+def unpack(sent: bytes) -> Callable[..., Any] | None:
     """Register the user's code in this process, and return the swept function if there is one."""
-    function, named, others = pickle.loads(packed)
+    return _loaded(sent, _choice(sent)).get(FUNCTION)
+
+
+@lru_cache(1)
+def _choice(sent: bytes) -> int:
+    """Which pickles give the driver's code. Its modules may differ from the files by now."""
+    pieces, _, digests = pickle.loads(sent)
+    with suppress(Exception):  # the module is absent, or is another one
+        if not code_change(digests, Code(_loaded(sent, _IMPORTING)).digests):
+            return _IMPORTING
+    for name, found in Code(_loaded(sent, _BRINGING)).digests.items():
+        # Values that were brought along are the driver's, though a pickle may change their form.
+        is_brought = len(pieces[name]) > 1
+        parts = digests[name]["parts"].items()
+        expected = {key: part for key, part in parts if not is_brought or key.startswith(CODE_OF)}
+        if changed := changed_parts(expected, found["parts"]):
+            raise ValueError(
+                f"its files differ from what the sweep began with ({changed}); start Python "
+                "again, or run the sweep with one worker"
+            )
+    return _BRINGING
+
+
+def _loaded(sent: bytes, choice: int) -> dict[str, Any]:
+    pieces, others, _ = pickle.loads(sent)
     for pickles in others:
-        with suppress(Exception):  # a cell that does need it will say so
-            register(_loaded(pickles))
-    for pickles in named:
-        register(_loaded(pickles))
-    return _loaded(function)
+        for attempt in pickles[choice:]:
+            with suppress(Exception):  # a cell that does need it will say so
+                register(pickle.loads(attempt))
+                break
+    loaded = {name: pickle.loads(pickles[choice]) for name, pickles in pieces.items()}
+    for name in loaded.keys() - {FUNCTION}:
+        register(loaded[name])
+    return loaded
 
 
 def _pickles(code: Any) -> list[bytes]:
@@ -72,21 +79,13 @@ def _pickles(code: Any) -> list[bytes]:
             "make that object inside it, or run the sweep with one worker"
         ) from None
     with suppress(Exception), _users_modules_by_value():  # their globals may not pickle
-        return list(dict.fromkeys([by_reference, cloudpickle.dumps(code)]))
+        by_value = cloudpickle.dumps(code)
+        return [by_reference, by_reference if by_value == by_reference else by_value]  # sent once
     return [by_reference]
-
-
-def _loaded(pickles: list[bytes]) -> Any:
-    if len(pickles) > 1:
-        with suppress(ImportError, AttributeError):  # the module is absent, or is another one
-            return pickle.loads(pickles[0])
-    return pickle.loads(pickles[-1])
 
 
 @contextmanager
 def _users_modules_by_value() -> Iterator[None]:
-    """Those that are not installed."""
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
     by_value_already = cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as stack:
         for name, module in list(sys.modules.items()):
@@ -94,9 +93,8 @@ def _users_modules_by_value() -> Iterator[None]:
             file = attributes.get("__file__") or ""
             if (
                 file.endswith(".py")
-                and not file.startswith(installed)
                 and attributes.get("__name__") == name
-                and name.partition(".")[0] not in _OUR_PACKAGES
+                and is_users(name)
                 and name not in by_value_already
             ):
                 cloudpickle.register_pickle_by_value(module)

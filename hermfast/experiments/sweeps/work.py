@@ -4,25 +4,26 @@ import io
 import os
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hermfast._core.signals import is_from_signal
 from hermfast._version import __version__
 from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
 from hermfast.experiments.recipes.parts.networks import NetworkExperiment, run_together
-from hermfast.experiments.runs.context import Context
+from hermfast.experiments.runs.context import Context, FolderCheckpoint
 from hermfast.experiments.settings.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.sweeps import cell_warnings, functions, users_code
 from hermfast.experiments.sweeps.cell_warnings import CellWarning
 from hermfast.experiments.sweeps.process_settings import ProcessSettings
 from hermfast.io.archive import write_archive
 from hermfast.io.registry import DECLARED
-from hermfast.learners.loop.checkpoint import EVERY, Checkpoint
+from hermfast.learners.loop.checkpoint import EVERY
 from hermfast.result import DivergenceWarning, Result, rows_of
 
 DONE = "done"
@@ -61,6 +62,7 @@ class Launch(NamedTuple):
     keep_checkpoints: bool = False
     token: Token | None = None  # for a worker that may be on another machine
     version: str = __version__
+    arguments: Mapping[str, Any] = {}  # of a function, as they were given
 
 
 class Finished(NamedTuple):
@@ -71,7 +73,7 @@ class Finished(NamedTuple):
     warnings: tuple[CellWarning, ...] = ()  # of the whole launch
 
 
-class _CellCheckpoint(Checkpoint):
+class _CellCheckpoint(FolderCheckpoint):
     _least_seconds = 5  # most cells are short, and their own file follows at once
 
 
@@ -95,7 +97,7 @@ def run_launch(
         if function is None:
             cells = _run_experiments(launch, contents, _context(launch, warned))
         else:
-            cells = [_run_function(function, launch.documents[0], warned)]
+            cells = [_run_function(function, launch, warned)]
     news = tuple(w for w in warned if w.category is not DivergenceWarning)  # a status tells that
     return [cell._replace(warnings=news) for cell in cells]
 
@@ -108,16 +110,29 @@ def _context(launch: Launch, warned: list[CellWarning]) -> Context:
             warned.append(_UNSEEN_FOLDER)
     if checkpoints is not None:
         checkpoints.mkdir(parents=True, exist_ok=True)
-    kind_of_checkpoint = Checkpoint if launch.keep_checkpoints else _CellCheckpoint
+    kind_of_checkpoint = FolderCheckpoint if launch.keep_checkpoints else _CellCheckpoint
     return Context(False, launch.threads, checkpoints, launch.every, kind_of_checkpoint)
 
 
+@contextmanager
+def _exit_as_error() -> Iterator[None]:
+    """A cell that calls ``sys.exit`` ends only itself."""
+    try:
+        yield
+    except SystemExit as error:
+        if is_from_signal(error):
+            raise
+        raise ValueError(f"the cell called sys.exit({error.code!r})") from None
+
+
 def _run_function(
-    function: Callable[..., Any], document: dict[str, Any], warned: list[CellWarning]
+    function: Callable[..., Any], launch: Launch, warned: list[CellWarning]
 ) -> Finished:
+    (document,) = launch.documents
     began = time.perf_counter()
     try:
-        result = functions.call(function, document)
+        with _exit_as_error():
+            result = functions.call(function, document, dict(launch.arguments))
         seconds = time.perf_counter() - began
         if isinstance(result, Result):
             has_diverged = any_diverged(result)
@@ -160,7 +175,8 @@ def _run_cells(
             for document in documents
         ]
         began = time.perf_counter()
-        outcomes = _outcomes(experiments, context)
+        with _exit_as_error():
+            outcomes = _outcomes(experiments, context)
         each = (time.perf_counter() - began) / len(documents)
         return [cell._replace(seconds=each) for cell in map(_finished, documents, outcomes)]
     except Exception as error:
