@@ -83,7 +83,9 @@ def code_digest(code: Any) -> CodeDigest:
 
 def part_for(value: Any) -> Any:
     """How ``parts`` shows a number or a text. No text is kept, since it may be a password."""
-    return _hashed(repr(str(value))) if isinstance(value, str) else value + 0
+    if isinstance(value, str):
+        return _hashed(repr(str(value)))
+    return float(value) if isinstance(value, float) else int(value)
 
 
 def _hashed(*texts: str) -> str:

@@ -134,10 +134,10 @@ def test_a_folder_of_0_2_knows_what_its_closure_held():
     sweep(scaled(15), [1])
     manifest = hf.load("out/sweep.npz")
     del manifest["code"]
-    hf.save("out/sweep.npz", manifest | {"closed_over": {"factor": 15}})
-    with pytest.raises(ValueError, match="was 15, and is now 1"):
+    hf.save("out/sweep.npz", manifest | {"closed_over": {"factor": 15.0}})
+    with pytest.raises(ValueError, match=r"was 15\.0, and is now 1\b"):
         sweep(scaled(1), [1, 2])
-    assert sweep(scaled(15), [1, 2]).ran == 1
+    assert sweep(scaled(np.float64(15)), [1, 2]).ran == 1
 
 
 def test_a_folder_of_0_2_learns_its_functions_digest():
