@@ -21,6 +21,7 @@ class Engine(ABC):
     samples_per_step = 1
     step_work = 1  # what ``advance`` reports for one step of one replica
     test_work = 0  # what ``test`` reports in all
+    brief_steps = 1  # so many surely take only a moment, before any has been timed
     advice = "try a smaller lr"
 
     def __init__(self, replica_ids: Sequence[int]) -> None:

@@ -54,7 +54,7 @@ def run_loop(
     if checkpoint is not None:
         resumable = Resumable(checkpoint, engine, key, settings, callbacks, result_so_far)
     curves = resumable.resume(steps, times) if resumable else Curves(engine, times)
-    strides = Strides(resumable.every) if resumable else Strides()
+    strides = Strides(engine.brief_steps, resumable.every if resumable else np.inf)
     count = len(engine.replica_ids)
     step_work = engine.step_work * count
     total = step_work * (steps - first_step) + engine.test_work * len(curves.times)

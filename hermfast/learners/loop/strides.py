@@ -10,10 +10,10 @@ _WORK_PER_STOP = 50  # a stride takes at least this many times the cost of stopp
 
 
 class Strides:
-    def __init__(self, longest_seconds: float = math.inf) -> None:
+    def __init__(self, first_steps: int, longest_seconds: float) -> None:
         self._longest = max(longest_seconds, _LEAST_SECONDS)
         self._quickest = math.inf  # which bounds the cost of stopping
-        self._steps = 1
+        self._steps = first_steps
 
     def between(self, first: int, goal: int) -> Iterator[int]:
         """Steps up to ``goal``, which is the last. The caller advances to each."""

@@ -35,6 +35,8 @@ from hermfast_kernels.types import Array, Rates
 BAD_DATA = NotFiniteError, UnfitError
 
 _TRAINING_COST = 2  # of a row, in test rows: the update costs as much as the forward pass
+_BRIEF_PRODUCTS = 1 << 23  # of a weight and a sample, which take a few milliseconds
+_BRIEF_ROWS = 1024  # of a source, which may be slow
 
 
 class Replica(NamedTuple):
@@ -66,6 +68,8 @@ class NetworkEngine(Engine):
         self.step = clock.first_step
         self.samples_per_step = clock.batch_size
         self.step_work = _TRAINING_COST * clock.batch_size
+        weights = sum(replica.net.width * replica.net.dim for replica in replicas)
+        self.brief_steps = max(1, min(_BRIEF_PRODUCTS // weights, _BRIEF_ROWS) // clock.batch_size)
         self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
         self._planted = [self._directions_of(replica.task) for replica in replicas]
         self.directions = list(dict.fromkeys(name for named in self._planted for name in named))
