@@ -97,6 +97,16 @@ def test_a_saved_network_goes_on_with_the_same_bits(tmp_path):
         np.testing.assert_array_equal(getattr(halves, name), getattr(whole, name))
 
 
+def test_a_checkpoint_goes_on_from_the_network_that_it_left(tmp_path):
+    whole, halves = (hf.TwoLayerNet(16, 128, rng=0) for _ in range(2))
+    whole.steps_taken = halves.steps_taken = 7
+    train(whole, 1e-5, 200)
+    for steps in (100, 200):
+        train(halves, 1e-5, steps, checkpoint=tmp_path / "run.npz")
+    assert halves.steps_taken == whole.steps_taken == 207
+    np.testing.assert_array_equal(halves.a, whole.a)
+
+
 def test_tiny_networks_of_different_ages_get_their_own_bits():
     nets = [hf.TwoLayerNet(16, 4, rng=r) for r in range(32)]
     for net in nets[16:]:

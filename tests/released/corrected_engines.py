@@ -1,4 +1,4 @@
-"""Sweeps on the reduced engines, of which version 0.2.0 got some wrong.
+"""Sweeps on each engine, of which version 0.2.0 got some wrong.
 
 They were recorded in ``corrected_files`` by running this module beside that release's code.
 """
@@ -15,8 +15,8 @@ def _task(link):
     return {"type": "Labelled", "inputs": {"type": "Gaussian", "dim": 12}, "teacher": teacher}
 
 
-def _experiment(engine, link, **tables):
-    learner = {"type": "train", "engine": engine, "steps": 9, "at": [9], "lr": 0.01, "test_size": 9}
+def _experiment(engine, link, lr=0.01, **tables):
+    learner = {"type": "train", "engine": engine, "steps": 9, "at": [9], "lr": lr, "test_size": 9}
     network = {"width": 1, "activation": "erf"}
     return {"kind": "custom", "task": _task(link), "network": network, "learner": learner} | tables
 
@@ -26,6 +26,14 @@ EXPERIMENTS = {
     "closed-forms": _experiment("ode", "erf"),
     "new-task": _experiment("overlap", "erf", phases=[{"task": {"teacher": {"rng": 5}}}]),
     "new-rate": _experiment("overlap", "erf", phases=[{"learner": {"lr": 0.02}}]),
+    "small-steps": _experiment("full", "erf", 1e-8, phases=[{"learner": {"lr": 0.02}}]),
+    "small-in-float64": _experiment("overlap", "erf", 1e-8),
+    "repeats": _experiment(
+        "full",
+        "erf",
+        train_on={"type": "Repeated", "task": {"type": "task"}, "times": 2},
+        phases=[{"learner": {"batch_size": 2}}],
+    ),
 }
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast.experiments import kinds
 from hermfast.experiments.recipes import online_sgd
 from hermfast.experiments.recipes.parts.networks import Network
+from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.schema import Table
 from hermfast.io.descriptions import Description
 from hermfast.learners.loop import checkpoint
@@ -103,10 +105,12 @@ def test_errors_by_the_old_rule_are_not_joined_to_new_ones(old):
     np.testing.assert_equal(resumed.error["train"], [[np.nan, fresh.error["train"][0, 1]]])
 
 
-@pytest.mark.filterwarnings("ignore:.*float64")
-def test_a_checkpoint_with_lost_updates_says_so(old):
-    with pytest.warns(UserWarning, match="rounded away .* its first 2 steps"):
-        corrected.small_steps(3, checkpoint=old / "small-steps.npz")
+def test_a_checkpoint_with_lost_updates_starts_again(old, caplog):
+    again = corrected.small_steps(3, checkpoint=old / "small-steps.npz")
+    assert "rounded away" in caplog.text
+    np.testing.assert_array_equal(
+        again.loss["test"][:, -1], corrected.small_steps(3).loss["test"][:, -1]
+    )
 
 
 def test_corrected_cells_open_but_get_no_company(old):
@@ -118,7 +122,6 @@ def test_corrected_cells_open_but_get_no_company(old):
         corrected.sweep(old / "sweep", [0, 1])
 
 
-@pytest.mark.filterwarnings("ignore:.*float64")
 def test_todays_cells_of_the_same_settings_do(tmp_path):
     corrected.sweep(tmp_path, [0])
     assert corrected.sweep(tmp_path, [0, 1]).ran == 1
@@ -139,15 +142,23 @@ def test_a_custom_run_and_sweep_go_on(tmp_path):
     assert runs.custom_sweep(release / "custom-sweep", [3, 4, 5]).ran == 1
 
 
-@pytest.mark.parametrize(("name", "fault"), [("points", "plateaus"), ("new-task", "rotated W")])
-def test_wrong_cells_of_a_reduced_engine_open_but_get_no_company(old, name, fault):
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("points", "plateaus"),
+        ("new-task", "rotated W"),
+        ("small-steps", "float32"),
+        ("repeats", "single rows"),
+    ],
+)
+def test_wrong_cells_of_an_engine_open_but_get_no_company(old, name, fault):
     with pytest.warns(UserWarning, match=f"hermfast 0.2, .*{fault}"):
         assert np.isfinite(hf.load_sweep(old / "engines" / name).loss).all()
     with pytest.raises(ValueError, match=f"{fault}.* choose another folder"):
         corrected_engines.sweep(name, old / "engines", [0, 1])
 
 
-@pytest.mark.parametrize("name", ["closed-forms", "new-rate"])
+@pytest.mark.parametrize("name", ["closed-forms", "new-rate", "small-in-float64"])
 def test_its_right_cells_do(old, name):
     assert corrected_engines.sweep(name, old / "engines", [0, 1]).ran == 1
 
@@ -157,6 +168,14 @@ def test_its_checkpoint_starts_again(engine, tmp_path):
     path = shutil.copy(FILES / "0.2.0" / f"checkpoint-{engine}.npz", tmp_path)
     learner = runs.LEARNERS[engine]
     np.testing.assert_array_equal(learner(3, checkpoint=path), learner(3))
+
+
+@pytest.mark.parametrize(("shape", "count"), [((8, 4), 1), ((8, 2, 2), 0)])
+def test_clones_of_a_table_were_wrong_and_those_of_images_right(shape, count, tmp_path):
+    np.savez(tmp_path / "rows.npz", x=np.ones(shape), y=np.arange(8) % 2)
+    data = {"file": str(tmp_path / "rows.npz"), "name": "x", "label_column": "y"}
+    document = toml_files.read(toml_files.locate("clones"), [])
+    assert len(kinds.parse(document | {"data": data}).corrections()) == count
 
 
 def test_but_not_from_the_network_that_it_left(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Recognising, from a file's tables, the runs that version 0.2's reduced engines got wrong."""
+"""Recognising, from a file's tables, the runs that version 0.2 got wrong."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -6,7 +6,8 @@ from typing import Any
 
 from hermfast.experiments.custom.phases import Phase
 from hermfast.experiments.custom.variant import Variant
-from hermfast.learners.corrections import ODE_AVERAGES, RANDOM_REMAINDER, Correction
+from hermfast.io.descriptions import leaves
+from hermfast.learners.corrections import ODE_AVERAGES, RANDOM_REMAINDER, SINGLE_REPEATS, Correction
 
 _ERFS = "erf", "scaled-erf"
 
@@ -16,12 +17,21 @@ def corrections_of(phases: Sequence[Phase]) -> Iterator[Correction]:
     variants = [phase.variant for phase in phases]
     if not variants[0].trains_networks:
         return
+    if any(map(_repeated_single_rows, variants)):
+        yield SINGLE_REPEATS
     if any(_engine(each) == "ode" and not _had_closed_forms(each) for each in variants):
         yield ODE_AVERAGES
     if (variants[0].network or {}).get("type") != "OverlapNet":
         for before, after in pairwise(variants):
             if _engine(before) != "full" and _data(before) != _data(after):
                 yield RANDOM_REMAINDER
+
+
+def _repeated_single_rows(variant: Variant) -> bool:
+    keys = dict(leaves([variant.task, variant.train_on, variant.sources]))
+    tables = [key.removesuffix("type") for key, value in keys.items() if value == "Repeated"]
+    is_unset = any(f"{table}batch_size" not in keys for table in tables)
+    return is_unset and variant.learner.get("batch_size", 1) != 1
 
 
 def _engine(variant: Variant) -> Any:
@@ -51,8 +61,6 @@ def _had_closed_forms(variant: Variant) -> bool:
 
 
 def _is_odd_erf(network: dict[str, Any]) -> bool:
-    has_biases = network.get("parametrization") == "torch" or network.get("init", {}).keys() & {
-        "b",
-        "c",
-    }
+    sets_biases = network.get("init", {}).keys() & {"b", "c"}
+    has_biases = sets_biases or network.get("parametrization") == "torch"
     return network.get("activation") in _ERFS and not has_biases and "learner" not in network

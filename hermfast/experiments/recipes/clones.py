@@ -17,8 +17,9 @@ from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.file_reading import FileReading
 from hermfast.experiments.settings.schema import Count, Table, distinct
 from hermfast.io.readers.fashion import fashion_mnist
-from hermfast.io.readers.labelled import read_samples, rows_of_class, some_classes
+from hermfast.io.readers.labelled import Samples, read_samples, rows_of_class, some_classes
 from hermfast.io.readers.scales import column_units
+from hermfast.learners.corrections import SHARED_SCALE, Correction
 from hermfast.models.base import Task
 from hermfast.models.clones import CLONE_KINDS, clone
 from hermfast.models.dataset import Dataset
@@ -82,9 +83,7 @@ class Settings(NetworkExperiment):
             return [
                 self._pair(*fashion_mnist(split, folder=data.folder)) for split in ("train", "test")
             ]
-        options = data.read_options()._replace(labels=data.label_column)
-        label_file = None if data.labels is None else Path(data.labels.file)
-        values, _, classes = read_samples(data.file, options, label_file)
+        values, _, classes = self._read(data.file)
         assert classes is not None
         x, y = self._pair(host_samples(values.reshape(len(values), -1)), classes)
         order = np.random.default_rng(self.seed).permutation(len(x))
@@ -98,6 +97,19 @@ class Settings(NetworkExperiment):
         else:
             x = (x - x[training].mean()) / (x[training].std() or 1)
         return [(x[training], y[training]), (x[held], y[held])]
+
+    def corrections(self) -> list[Correction]:
+        found = super().corrections()
+        file = self.data.file
+        if file is not None and self.data.scale_columns is None:
+            may_be_table = not Path(file).is_file() or self._read(file).values.ndim == 2
+            found += [SHARED_SCALE] if may_be_table else []
+        return found
+
+    def _read(self, file: str) -> Samples:
+        data = self.data
+        options = data.read_options()._replace(labels=data.label_column)
+        return read_samples(file, options, None if data.labels is None else Path(data.labels.file))
 
     def _pair(self, x: Array, y: Array) -> tuple[Array, Array]:
         first, second = (rows_of_class(y, label) for label in self.data.classes)

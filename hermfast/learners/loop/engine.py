@@ -22,6 +22,7 @@ class Engine(ABC):
     samples_per_step = 1
     step_work = 1  # what ``advance`` reports for one step of one replica
     test_work = 0  # what ``test`` reports in all
+    brief_steps = 1  # so many surely take only a moment, before any has been timed
     advice = "try a smaller lr"
 
     def __init__(self, replica_ids: Sequence[int]) -> None:
@@ -64,6 +65,10 @@ class Engine(ABC):
     @abstractmethod
     def objects(self) -> dict[str, Any]:
         """Descriptions of those inputs, which see what a few rows of data cannot."""
+
+    def code(self) -> dict[str, Any]:
+        """name → the user's own functions and objects that the run calls, for their digests."""
+        return {}
 
     @abstractmethod
     def weight_digest(self) -> Array:

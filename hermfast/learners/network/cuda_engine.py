@@ -26,6 +26,7 @@ from hermfast.learners.network.weights import (
     unpacked,
 )
 from hermfast_kernels.scalar.blocks import block_rows
+from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array
 
 _STEP_CONSTANTS = 28  # the most numbers that an optimiser needs for one step
@@ -46,7 +47,8 @@ class CudaEngine(NetworkEngine):
 
     def _repack(self, state: list[dict[str, Any]]) -> None:
         for rows, stack in self._stacks:
-            stack.restore([state[r] for r in rows], self.step)
+            trainings = [self.replicas[r].training for r in rows]
+            stack.restore(trainings, [state[r] for r in rows], self.step)
 
     def _anchored_state(self) -> list[dict[str, Any]]:
         by_row = {
@@ -116,8 +118,9 @@ class _Stack:
         self._state = CUDA.sgd.fresh_state(self._packed, self._trainings[0])
         self._current = self._packed
 
-    def restore(self, state: list[dict[str, Any]], step: int) -> None:
+    def restore(self, trainings: list[Training], state: list[dict[str, Any]], step: int) -> None:
         """Take the networks' weights, and the optimisers' state at the anchor of ``step``."""
+        self._trainings = trainings
         self._start()
         clock = self._clock
         self._state.step[0] = clock.step(clock.anchor(step)) - clock.first_step

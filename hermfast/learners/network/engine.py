@@ -9,15 +9,22 @@ import numpy as np
 
 from hermfast._core.backends import Backend, NotFiniteError
 from hermfast._core.losses import UnfitError
+from hermfast.io.code_changes import users_code_in
 from hermfast.io.identity import alike
 from hermfast.key import Key
-from hermfast.learners.corrections import ERROR_RULE, LOST_UPDATES, Correction, judged_by_sign
+from hermfast.learners.corrections import (
+    ERROR_RULE,
+    LOST_UPDATES,
+    SMALL_STEPS,
+    Correction,
+    judged_by_sign,
+)
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import described_tasks, digest, task_digest
 from hermfast.learners.loop.scores import TestPlan
 from hermfast.learners.network.clock import Clock
-from hermfast.learners.network.corrections import lost_updates
-from hermfast.learners.network.optimisers import Optimizer
+from hermfast.learners.network.corrections import lost_small_steps, lost_updates
+from hermfast.learners.network.optimisers import SGD, Optimizer, optimizer_text
 from hermfast.learners.network.scheduling import Scheduling
 from hermfast.learners.network.two_layer import TwoLayerNet, describe_network
 from hermfast.learners.network.weights import (
@@ -34,6 +41,8 @@ from hermfast_kernels.types import Array, Rates
 BAD_DATA = NotFiniteError, UnfitError
 
 _TRAINING_COST = 2  # of a row, in test rows: the update costs as much as the forward pass
+_BRIEF_PRODUCTS = 1 << 23  # of a weight and a sample, which take a few milliseconds
+_BRIEF_ROWS = 1024  # of a source, which may be slow
 
 
 class Replica(NamedTuple):
@@ -51,6 +60,16 @@ class Replica(NamedTuple):
     def rates(self) -> Rates:
         return self.training.rates
 
+    def settings(self) -> dict[str, Any]:
+        """As a Result records them."""
+        rates_by_name = dict(zip(PARAMETERS, self.rates, strict=True))
+        settings: dict[str, Any] = {"network": repr(self.net), "lr": rates_by_name}
+        if self.optimizer != SGD():
+            settings["optimizer"] = optimizer_text(self.optimizer)
+        if self.schedule:
+            settings["schedule"] = self.schedule.text()
+        return settings
+
 
 class NetworkEngine(Engine):
     """Trains its own copies of the weights, and writes them into the networks when it stops."""
@@ -65,6 +84,8 @@ class NetworkEngine(Engine):
         self.step = clock.first_step
         self.samples_per_step = clock.batch_size
         self.step_work = _TRAINING_COST * clock.batch_size
+        weights = sum(replica.net.width * replica.net.dim for replica in replicas)
+        self.brief_steps = max(1, min(_BRIEF_PRODUCTS // weights, _BRIEF_ROWS) // clock.batch_size)
         self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
         self._planted = [self._directions_of(replica.task) for replica in replicas]
         self.directions = list(dict.fromkeys(name for named in self._planted for name in named))
@@ -75,8 +96,13 @@ class NetworkEngine(Engine):
     def advance(self, step: int, on_work: OnWork) -> None:
         running = self.running()
         self._advance(step, lambda rows: on_work(_TRAINING_COST * rows))
+        self._count_steps(step)
         for r in set(running) - set(self.running()):
             mark_diverged(self.replicas[r].net)
+
+    def _count_steps(self, step: int) -> None:
+        for replica in self.replicas:
+            replica.net.steps_taken = replica.training.steps_before + step - self.clock.first_step
 
     @abstractmethod
     def _advance(self, step: int, on_rows: OnWork) -> None:
@@ -97,28 +123,30 @@ class NetworkEngine(Engine):
 
     def state(self) -> list[dict[str, Any]]:
         """For each replica, its weights and its optimiser's state at the step's anchor."""
-        state = self._anchored_state()
-        for replica, entries in zip(self.replicas, state, strict=True):
-            if replica.schedule:
-                entries["factors"] = replica.schedule.probed(self.clock.first_step, self.step)
-        return state
+        pairs = zip(self.replicas, self._anchored_state(), strict=True)
+        return [own | {"steps_before": replica.training.steps_before} for replica, own in pairs]
 
     @abstractmethod
     def _anchored_state(self) -> list[dict[str, Any]]:
         """Host copies of W, b, a and c; and "moments", a list of such tables, and "lengths"."""
 
     def conflict(self, state: list[dict[str, Any]], step: int) -> str:
-        """A user's schedule is known by its factors so far, so its future may still change."""
+        """Version 0.2.0 kept some of a schedule's factors, and no digest of its code."""
         for replica, entries in zip(self.replicas, state, strict=True):
-            if replica.schedule:
+            if "factors" in entries:
                 factors = replica.schedule.probed(self.clock.first_step, step)
                 if not alike(entries["factors"], factors):
                     return f"its schedule gave other factors in the {step:,} steps so far"
         return ""
 
     def restore(self, state: list[dict[str, Any]]) -> None:
+        for r, (replica, entries) in enumerate(zip(self.replicas, state, strict=True)):
+            # The call may bring the networks that the run left, which have counted its steps.
+            training = replica.training._replace(steps_before=entries.get("steps_before", 0))
+            self.replicas[r] = replica._replace(training=training)
         self._load(state)
         self._advance(self.step, lambda _: None)
+        self._count_steps(self.step)
         for r in np.flatnonzero(self.diverged_at >= 0).tolist():
             mark_diverged(self.replicas[r].net)
 
@@ -153,10 +181,19 @@ class NetworkEngine(Engine):
             objects |= described_tasks(f"tests.{name}", sources)
         return objects
 
+    def code(self) -> dict[str, Any]:
+        return {
+            "the task": users_code_in([replica.task for replica in self.replicas]),
+            "a test": users_code_in([replica.tests.sources for replica in self.replicas]),
+            "the schedule": users_code_in([r.schedule.functions for r in self.replicas]),
+        }
+
     def corrections(self) -> list[Correction]:
         corrections = []
         if any(lost_updates(r.net, r.rates, self.samples_per_step) for r in self.replicas):
             corrections.append(LOST_UPDATES)
+        if any(lost_small_steps(replica.settings()) for replica in self.replicas):
+            corrections.append(SMALL_STEPS)
         if any(judged_by_sign(labels) for r in self.replicas for labels in r.tests.classes):
             corrections.append(ERROR_RULE)
         return corrections

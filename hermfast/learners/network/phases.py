@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hermfast.learners.loop.run import MID_STEP
 from hermfast.learners.loop.schedule import log_steps, measuring_steps
 from hermfast.learners.network.clock import Clock
 from hermfast.models.base import Task
@@ -26,13 +27,18 @@ def clock_after(earlier: Any, batch_size: int, replicas: int) -> Clock:
             "pass the same networks, or select() their rows"
         )
     settings = earlier.settings
+    if MID_STEP in settings:
+        raise ValueError(
+            "after was stopped in the middle of a step, so its networks are at no known one. "
+            "Train new networks; next time press Ctrl-C only once, or give a checkpoint"
+        )
     first_step, first_row = settings.get("first_step", 0), settings.get("first_row", 0)
     before = Clock(settings["batch_size"], first_step, first_row)
     return Clock(batch_size, settings["steps"], before.row(settings["steps"]))
 
 
 def repeats_after(earlier: Result | None, r: int, task: Task, clock: Clock) -> dict[str, Any]:
-    """How replica r's task repeats its rows, and from which row on; empty if it does not.
+    """Settings that say how replica r's task repeats its rows, if it does, and from which row.
 
     The same repeats as in the phase before go on. Others begin here, or they would show rows that
     have been trained on.
@@ -40,10 +46,12 @@ def repeats_after(earlier: Result | None, r: int, task: Task, clock: Clock) -> d
     pattern = repeats_in(task)
     if not pattern:
         return {}
-    before = {} if earlier is None else earlier.settings["replicas"][r].get("repeats", {})
-    if before.get("pattern") == pattern:
-        return before
-    return {"pattern": pattern, "first_row": clock.first_row}
+    before = {} if earlier is None else earlier.settings["replicas"][r]
+    goes_on = before.get("repeats") == pattern
+    return {
+        "repeats": pattern,
+        "repeats_from": before["repeats_from"] if goes_on else clock.first_row,
+    }
 
 
 def with_fitting_step(earlier: Result, rows: int) -> Result:

@@ -33,10 +33,8 @@ from hermfast.learners.network.engine import NetworkEngine, Replica
 from hermfast.learners.network.learning_rates import LearningRate, rates, warn_of_absent_c
 from hermfast.learners.network.memory import check_test_room, check_training_room
 from hermfast.learners.network.optimisers import (
-    SGD,
     Optimizer,
     checked_optimizer,
-    optimizer_text,
     training_of,
 )
 from hermfast.learners.network.phases import clock_after, joined_phases, repeats_after, times_after
@@ -47,7 +45,7 @@ from hermfast.learners.network.reduced.overlap_engine import OverlapEngine
 from hermfast.learners.network.scheduling import ScheduleLike, Scheduling
 from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.network.variants import replica_labels
-from hermfast.learners.network.weights import PARAMETERS, check_finite
+from hermfast.learners.network.weights import check_finite
 from hermfast.models.base import Task
 from hermfast.models.dataset import Dataset
 from hermfast.models.repeated import repeating_from
@@ -125,6 +123,7 @@ def train(
     in their random directions count as the same.
 
     A replica that diverges warns, and holds NaN from then on while the others continue.
+    On Ctrl-C the KeyboardInterrupt's ``result`` is the Result so far, which ``after`` takes.
     Data that are not finite, or labels that do not fit the loss, raise ValueError and leave every
     network as it was before the call.
 
@@ -152,8 +151,8 @@ def train(
         for name, test in tests.items()
     ]
     repeats = [repeats_after(after, r, own, clock) for r, own in enumerate(tasks)]
-    for r, own_repeats in enumerate(repeats):
-        tasks[r] = repeating_from(tasks[r], own_repeats.get("first_row", 0))
+    for r, own in enumerate(repeats):
+        tasks[r] = repeating_from(tasks[r], own.get("repeats_from", 0))
     lrs = per_replica("lr", lr, count)
     optimizers = list(map(checked_optimizer, per_replica("optimizer", optimizer, count)))
     schedules = list(map(Scheduling, per_replica("schedule", schedule, count)))
@@ -172,7 +171,9 @@ def train(
             Replica(net, tasks[r], own_key, plan, optimizers[r], schedules[r], training)
         )
     classes = [agreed_classes(replica, tests) for replica in replicas]
-    labels = replica_labels(replicas, range(clock.first_step, last_step))
+    for each in schedules:
+        each.probed(clock.first_step, last_step)  # which refuses a faulty one before any work
+    labels = replica_labels(replicas)
     warn_of_absent_c(networks, lrs)
     sources = [source for replica in replicas for source in (replica.task, *replica.tests.sources)]
     held_rows = [source.x for source in sources if isinstance(source, Dataset)]
@@ -189,7 +190,7 @@ def train(
         "loss": loss,
         "engine": engine,
         "test_size": test_size,
-        "replicas": list(map(_settings_of, replicas)),
+        "replicas": [replica.settings() for replica in replicas],
         "device": backend.name,
     }
     if after is not None:
@@ -200,9 +201,20 @@ def train(
     )
     if after is not None:
         runner.diverged_at[after.diverged] = after.diverged_at[after.diverged]
+
+    def finish(result: Result) -> Result:
+        for net, names in zip(networks, classes, strict=True):
+            net.classes = names
+        pairs = zip(settings["replicas"], repeats, strict=True)
+        result.settings["replicas"] = [own | more for own, more in pairs]
+        if on_training_rows := tests_on_training_rows(tests, replicas):
+            result.settings["on_training_rows"] = on_training_rows
+        result = replace(result, labels=labels)
+        return result if after is None else joined_phases(after, result)
+
     starts = [net.copy() for net in networks]
     with runner.leaving_trained(starts):
-        result = run_loop(
+        return run_loop(
             runner,
             steps=last_step,
             times=times,
@@ -211,17 +223,8 @@ def train(
             callbacks=callbacks,
             progress=progress,
             checkpoint=checkpoint,
+            finish=finish,
         )
-    for replica, names in zip(replicas, classes, strict=True):
-        replica.net.classes = names
-        replica.net.steps_taken = replica.training.steps_before + last_step - clock.first_step
-    for own_settings, own_repeats in zip(result.settings["replicas"], repeats, strict=True):
-        if own_repeats:
-            own_settings["repeats"] = own_repeats
-    if on_training_rows := tests_on_training_rows(tests, replicas):
-        result.settings["on_training_rows"] = on_training_rows
-    result = replace(result, labels=labels)
-    return result if after is None else joined_phases(after, result)
 
 
 def _replica_numbers(given: Any, after: Result | None, key: Key, count: int) -> Sequence[int]:
@@ -232,16 +235,6 @@ def _replica_numbers(given: Any, after: Result | None, key: Key, count: int) -> 
     if after is not None and numbers != after.replica.tolist():
         raise ValueError(f"replica_ids must be those of after, {after.replica}, got {numbers}")
     return numbers
-
-
-def _settings_of(replica: Replica) -> dict[str, Any]:
-    rates_by_name = dict(zip(PARAMETERS, replica.rates, strict=True))
-    settings: dict[str, Any] = {"network": repr(replica.net), "lr": rates_by_name}
-    if replica.optimizer != SGD():
-        settings["optimizer"] = optimizer_text(replica.optimizer)
-    if replica.schedule:
-        settings["schedule"] = replica.schedule.text()
-    return settings
 
 
 def _engine(

@@ -80,7 +80,7 @@ class TwoLayerNet:
 
     With ``device="cuda"`` the weights are CuPy arrays, and start from the same values.
     ``classes`` holds the names of the classes that it was trained on, if they had names.
-    ``steps_taken`` counts its updates, in all calls. It decides how float32 rounds the next ones.
+    ``steps_taken`` counts its updates by the full engine, and decides how float32 rounds the next.
 
     >>> net = TwoLayerNet(2, 64, parametrization="ntk", rng=0)
     >>> x = np.array([[1.0, 0.0], [-1.0, 0.0]] * 200)

@@ -86,6 +86,7 @@ def is_finite(net: Network) -> bool:
 
 def copy_weights(target: Network, source: Network) -> None:
     assign_weights(target, source._weights)
+    target.steps_taken = source.steps_taken
 
 
 def check_finite(net: Network) -> None:
