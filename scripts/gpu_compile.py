@@ -34,6 +34,7 @@ FLOAT64_ON_PURPOSE = {
     "mend_overflow": "redoes only the values that overflowed",
     "fill_basis": "the recurrence accumulates in float64",
     "fill_constants": "once for each step, not for each weight",
+    "restore_lengths": "float32 would lose a small change of length",
     "descend_sphere": "w is float64, whatever the samples are",
 }
 PRODUCTS = ("descend", "forward", "multiply")
@@ -184,7 +185,8 @@ def findings(variant: Variant, cubin: Cubin) -> Iterator[str]:
     if cubin.local:
         yield "FAILED: uses local memory"
     if cubin.code.float64 and variant.real == "float32":
-        yield FLOAT64_ON_PURPOSE.get(variant.kernel, "FAILED: does float64 arithmetic")
+        part = "restore_lengths" if variant.static.get("spherical") else variant.kernel
+        yield FLOAT64_ON_PURPOSE.get(part, "FAILED: does float64 arithmetic")
     if variant.kernel in PRODUCTS:
         loop = _product_loop(cubin)
         share = loop.multiply_adds / len(loop.opcodes)

@@ -37,7 +37,7 @@ def test_the_mean_step_is_kept_on_both_sides_of_a_power_of_two(weight, share):
     with np.errstate(over="ignore"):
         for number in range(3000):
             moved = add_step(moved, step, dither_at(number, start))
-    assert (moved - start) / gap == pytest.approx(3000 * share, abs=2 if share else 0)
+    assert (moved - start) / gap == pytest.approx(3000 * share, rel=0.01, abs=2 if share else 0)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,24 @@ def test_calls_of_one_step_each_keep_their_steps(step):
         assert net.steps_taken == 500
 
     assert errors(fit, width=16).max() < 0.15  # a moves by about 20 gaps in all
+
+
+@pytest.mark.parametrize("period", [233, 987, 6765])
+def test_no_period_of_the_data_resonates_with_the_dither(period):
+    """These are near multiples of the golden ratio's."""
+    data = hf.Dataset(*TASK.sample(period, rng=0), shuffle=False)
+    assert errors(lambda net: train(net, 1e-6, 400_000, data, at=[])).max() < 0.05
+
+
+def test_spherical_calls_of_one_step_each_keep_the_lengths():
+    data = hf.Dataset(*TASK.sample(8, rng=0))
+    options = {"batch_size": 8, "optimizer": hf.SGD(spherical=True), "at": []}
+    net = hf.TwoLayerNet(16, 4, parametrization="committee", rng=0)
+    start = net.W.astype(float)
+    for _ in range(500):
+        train(net, {"W": 2e-8}, 1, data, **options)
+    lengths = np.linalg.norm(net.W.astype(float), axis=1) - np.linalg.norm(start, axis=1)
+    assert np.abs(lengths).max() < 0.05 * np.linalg.norm(net.W - start, axis=1).max()
 
 
 def test_a_saved_network_goes_on_with_the_same_bits(tmp_path):

@@ -1,6 +1,5 @@
 """Steps that reach W one at a time: for Adam, spherical rows, and batches too long to look past."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,28 +9,38 @@ from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.cpu.network import Network, one_activity
 from hermfast_kernels.cpu.pointers import address, shifted
 from hermfast_kernels.cpu.rounds import Job, Round, add_descents, coming_rows
-from hermfast_kernels.cpu.simd import copy, lane_sum, lanes, load, splat, store
+from hermfast_kernels.cpu.simd import (
+    copy,
+    lane_sum,
+    lanes,
+    load,
+    load_doubles,
+    panel_width,
+    splat,
+    store,
+)
 from hermfast_kernels.cpu.state import apply_descent, constants_of, moments_at, step_vector
-from hermfast_kernels.cpu.vectors import dot
 from hermfast_kernels.cpu.walk import Block, block_for, span_of
 from hermfast_kernels.jit import inline
-from hermfast_kernels.scalar.dither import needs_rescaling, rescaled
+from hermfast_kernels.scalar.dither import rescaled, rescaling
 from hermfast_kernels.scalar.optimisers import Constants, dither_in
 from hermfast_kernels.scalar.training import OF_W, Training, rates_at
 from hermfast_kernels.types import Array, Pointer, Real
 
+_DOUBLE_LANES = panel_width(np.float64)
 _SLAB_UNITS = 64
 _SLAB_BYTES = 1 << 18
 
 
 @inline
 def _restore_length(row: Pointer, size: int, length: float, constants: Constants) -> None:
-    real = type(row[0])
-    square = dot(row, row, size)
-    factor = real(length / math.sqrt(square) if square < real(np.inf) else np.nan)
-    if needs_rescaling(factor):
-        for k in range(0, size, lanes(row)):
-            store(row, k, rescaled(load(row, k), factor, dither_in(constants)))
+    squares = splat(0.0)
+    for k in range(0, size, _DOUBLE_LANES):
+        weights = load_doubles(row, k)
+        squares = squares + weights * weights
+    factor = rescaling(lane_sum(squares), length, row[0])
+    for k in range(0, size, lanes(row)):
+        store(row, k, rescaled(load(row, k), factor, dither_in(constants)))
 
 
 @inline

@@ -4,7 +4,6 @@ A thread owns the units threadIdx + n · blockDim, with their b and a, and threa
 sums over units need the only barriers. All threads get the same sums, and take the same branches.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from hermfast_kernels.cuda.intrinsics import load_like, shifted
 from hermfast_kernels.cuda.reduce import block_sum
 from hermfast_kernels.cuda.runtime import cuda, device
 from hermfast_kernels.scalar.activations import Activation, activate
-from hermfast_kernels.scalar.dither import needs_rescaling, rescaled
+from hermfast_kernels.scalar.dither import rescaled, rescaling
 from hermfast_kernels.scalar.losses import descent, is_in_range, to_descents
 from hermfast_kernels.scalar.optimisers import Constants, StepRule, moment_count, take_step
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C
@@ -89,16 +88,15 @@ def step_weight(form: Form, constants: Constants, weights: Weights, i: int, forc
 
 
 @device
-def restore_length(column: Pointer, dim: int, width: int, length: Real, dither: Real) -> None:
+def restore_length(column: Pointer, dim: int, width: int, length: float, dither: Real) -> None:
     """Rescale one unit's weights. If their square overflows, they become NaN."""
-    real = type(length)
-    square = real(0)
+    square = 0.0
     for k in range(dim):
-        square += column[k * width] * column[k * width]
-    factor = length / real(math.sqrt(square)) if square < real(np.inf) else real(np.nan)
-    if needs_rescaling(factor):
-        for k in range(dim):
-            column[k * width] = rescaled(column[k * width], factor, dither)
+        weight = np.float64(column[k * width])
+        square += weight * weight
+    factor = rescaling(square, length, dither)
+    for k in range(dim):
+        column[k * width] = rescaled(column[k * width], factor, dither)
 
 
 @device

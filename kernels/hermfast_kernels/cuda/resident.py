@@ -42,6 +42,7 @@ from hermfast_kernels.cuda.matmul import (
 from hermfast_kernels.cuda.network import Network
 from hermfast_kernels.cuda.runtime import (
     THREADS,
+    Doubles,
     Fixed,
     Int,
     Ints,
@@ -321,7 +322,7 @@ def _train(
 @Kernel.tuned(alone=THREADS, fast_roots=True)
 def descend(
     W: Reals, W_moments: Reals, W_sums: Reals, heads: Reals, head_moments: Reals, head_sums: Reals,
-    scale: Reals, lengths: Reals, forces: Reals, x: Reals, y: Reals, table: Reals, failed: Ints,
+    scale: Reals, lengths: Doubles, forces: Reals, x: Reals, y: Reals, table: Reals, failed: Ints,
     replicas: Int, rows: Int, dim: Int, outputs: Int, batch_size: Int, block: Int, steps: Int,
     start: Int, form: Kind, width: Fixed, threads: Fixed, height: Fixed, group: Fixed,
     looks_ahead: Fixed, long_batches: Fixed, spherical: Fixed, in_place: Fixed, head_room: Fixed,
@@ -445,7 +446,7 @@ class Resident(NamedTuple):
             replicas, fixed["threads"],
             net.W, state.matrix_moments, self.matrix_sums,
             net.head, state.head_moments, self.head_sums,
-            net.scale, state.lengths.astype(dtype), self.forces, x, y, table, failed,
+            net.scale, state.lengths, self.forces, x, y, table, failed,
             replicas, x.shape[1], dim, net.outputs, self.way.batch_size, self.way.block,
             table.shape[1], start, *fixed.values(),
         )  # fmt: skip

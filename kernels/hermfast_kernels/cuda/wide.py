@@ -27,6 +27,7 @@ from hermfast_kernels.cuda.intrinsics import ALIGNMENT, address, shifted, zero_o
 from hermfast_kernels.cuda.matmul import DEPTH, GRAM_SIZE, STAGE_SIZE, add_gram, gram_place, stage
 from hermfast_kernels.cuda.network import Network
 from hermfast_kernels.cuda.runtime import (
+    Doubles,
     Fixed,
     Int,
     Ints,
@@ -197,7 +198,7 @@ def add_steps(
 
 @Kernel
 def restore_lengths(
-    W: Reals, lengths: Reals, table: Reals, replicas: Int, dim: Int, width: Int, steps: Int,
+    W: Reals, lengths: Doubles, table: Reals, replicas: Int, dim: Int, width: Int, steps: Int,
     step: Int, count: Int,
 ) -> None:  # fmt: skip
     item = cuda.grid(1)
@@ -245,7 +246,7 @@ class Wide(NamedTuple):
         way = self.way
         parts = self.values.shape[1]
         stops = xp.full((replicas, parts), _NEVER, np.int64)
-        lengths = state.lengths.astype(net.W.dtype)
+        lengths = state.lengths
         fixed = variant(way, self.form, width, net.outputs)
         for row in range(0, x.shape[1], way.block):
             # A copy, since cuBLAS may round differently at another alignment.

@@ -8,6 +8,7 @@ A step of zero changes nothing, and float64 is rounded to nearest.
 A weight or a step may also be one of the CPU's vectors.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,25 @@ SIGN_AND_EXPONENT = -(1 << 23)  # of a float32
 
 _ONE_IN_EXPONENT = 1 << 23
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # its fraction, whose multiples spread evenly
-_LEAST_RESCALING = 2.0**-21  # a smaller one may be only the rounding of a float32 length
+_SPREAD_STEPS = 512
+
+
+@inline
+def _scrambled(number: Word) -> Word:
+    mixed = number * _GOLDEN_RATIO
+    return (mixed ^ mixed >> np.uint64(32)) * _GOLDEN_RATIO
 
 
 @inline
 def dither_at(step: Word, like: Real) -> Real:
-    """2⁻²⁴ u, with u strictly between −½ and ½, in the type of ``like``."""
+    """2⁻²⁴ u, with u strictly between −½ and ½, in the type of ``like``.
+
+    Over a few hundred steps u is spread evenly, which keeps a steady drift well. Then it jumps at
+    random, or data of some periods would meet nearly the same u in every epoch.
+    """
     real = type(like)
-    turn = np.int64(np.uint64(step) * _GOLDEN_RATIO)
+    jump = _scrambled(np.uint64(step) // np.uint64(_SPREAD_STEPS))
+    turn = np.int64(np.uint64(step) * _GOLDEN_RATIO + jump)
     odd = np.int32(turn >> 40 | 1)
     return real(odd) * real(2.0**-48) if is_single(like) else real(0)
 
@@ -72,17 +84,17 @@ def add_scaled(weight: Any, factor: Any, value: Any, dither: Real) -> Any:
 
 
 @inline
-def needs_rescaling(factor: Real) -> bool:
-    real = type(factor)
-    return not (is_single(factor) and abs(factor - real(1)) < real(_LEAST_RESCALING))
+def rescaling(square: float, length: float, like: Real) -> float:
+    """The factor that gives a row this length. NaN if its square overflows the type of ``like``."""
+    return length / math.sqrt(square) if type(like)(square) < np.inf else np.nan
 
 
 @inline
-def rescaled(weight: Any, factor: Real, dither: Real) -> Any:
-    """factor · weight, after a step that was taken with this dither."""
-    real = type(factor)
-    if not is_single(factor) or factor < real(0.5):
-        return factor * weight
+def rescaled(weight: Any, factor: float, dither: Real) -> Any:
+    """factor · weight, after a step with this dither. float32 could round the factor to 1."""
+    real = type(dither)
+    if not is_single(dither) or factor < 0.5:
+        return real(factor) * weight
     # The factor depends on how that step was rounded, so it needs an unrelated dither.
-    bits = np.int64(np.float32(dither).view(np.int32))
-    return add_scaled(weight, factor - real(1), weight, dither_at(bits * bits, dither))
+    number = _scrambled(np.uint64(np.float32(dither).view(np.uint32)))
+    return add_scaled(weight, real(factor - 1), weight, dither_at(number, dither))
