@@ -214,10 +214,20 @@ def test_a_submodule_that_is_imported_late_counts(tmp_path, monkeypatch):
         "f = lambda: Rates().rates",
         "from types import SimpleNamespace as Table\n"
         "options = Table(net=Table(width={}))\nf = lambda: print(options.net)",
+        "GAIN = {}\nf = lambda: globals()['GA' + 'IN']",
+        "import argparse\nO = argparse.Namespace(gain={})\nf = lambda: eval('O.gain')",
+        "import dataclasses\n@dataclasses.dataclass(frozen=True, slots=True)\n"
+        "class Box:\n    gain: int\nf = Box({})",
+        "class Box:\n    __slots__ = ['gain']\n    def __getstate__(self): pass\n"
+        "f = Box()\nf.gain = {}",
+        "import io\nclass Box:\n    def __getstate__(self): return self.file.read()\n"
+        "f = Box()\nf.file = io.BufferedReader(io.BytesIO(b'{}'))",
+        "import io, numpy as np\nfile = io.BytesIO()\nnp.savez(file, a=[{}])\nfile.seek(0)\n"
+        "D = np.load(file)\nf = lambda: D['a']",
     ],
 )
 def test_what_is_read_elsewhere_counts(source):
-    assert digest(source.format(1)) != digest(source.format(2))
+    assert digest(source.format(1)) == digest(source.format(1)) != digest(source.format(2))
 
 
 @pytest.mark.parametrize(
@@ -243,6 +253,30 @@ def test_no_text_is_kept():
     assert "hunter2" not in repr(code_digest(run("TOKEN = 'hunter2'\nf = lambda: TOKEN")))
 
 
-def test_data_too_deep_to_read_never_count_as_the_same():
-    source = "x = []\nfor _ in range(5000):\n    x = [x]\nf = lambda: x"
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x = []\nfor _ in range(5000):\n    x = [x]",
+        "import numpy as np\nx = np.frompyfunc(lambda x: x, 1, 1)",
+        "import ctypes\nx = ctypes.CFUNCTYPE(None)(lambda: None)",
+        "class Shy:\n    def __getattribute__(self, name): raise KeyError\nx = Shy()",
+    ],
+)
+def test_what_cannot_be_read_never_counts_as_the_same(source):
+    source += "\nf = lambda: x"
     assert digest(source) != digest(source)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import io, tqdm\nx = tqdm.tqdm(total={}, file=io.StringIO()).update",
+        "from matplotlib.figure import Figure\nx = Figure(dpi=9{}).subplots()",
+        "from os import environ as x\nx['JOB'] = '{}'",
+        "import math, numpy, scipy.special\nx = math.sin, numpy.add.reduce, scipy.special.erf",
+    ],
+)
+def test_its_surroundings_and_a_librarys_functions_are_no_change(source, monkeypatch):
+    monkeypatch.setenv("JOB", "0")
+    source += "\nf = lambda: x"
+    assert digest(source.format(1)) == digest(source.format(2))

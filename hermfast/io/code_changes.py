@@ -76,6 +76,8 @@ def code_change(recorded: CodeDigests | None, current: CodeDigests) -> str:
                 f"that of {now['python']}"
             )
         details = changed_parts(before["parts"], now["parts"])
+        if "unread" in now and not details:
+            return f"{name} may have changed, since it holds {now['unread']}, which cannot be read"
         return f"{name} has changed" + (f" ({details})" if details else "")
     return ""
 

@@ -29,7 +29,7 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -43,7 +43,9 @@ CODE_OF = "the code of "  # begins the name of a part that is a function's own i
 
 _BOOKKEEPING = re.compile(r"_abc_impl|_hermfast_\w+|__(?!pydantic_fields__)\w+__")
 _DRAWN_FIELDS = ("spike", "basis")
-_LOOK_UPS = {"globals", "eval"}
+_LOOK_UPS = {"globals", "eval", "exec"}
+# These and their subclasses count by their type alone, as open files do.
+_SURROUNDINGS = {"tqdm.tqdm", "matplotlib.Artist", "os._Environ", "weakref.ReferenceType"}
 # Those behind numpy.random.normal, random.gauss and their like.
 _GLOBAL_GENERATORS = vars(np.random.mtrand)["_rand"], vars(random)["_inst"]
 _MAX_PARTS = 500
@@ -54,6 +56,7 @@ class CodeDigest(TypedDict):
     digest: str
     python: str  # whose minor versions compile the same source differently
     parts: dict[str, Any]  # name → a number or a digest; only to say what has changed
+    unread: NotRequired[str]  # what it holds that could not be read
 
 
 class _Attributes(NamedTuple):
@@ -74,10 +77,14 @@ def code_digest(code: Any) -> CodeDigest:
     walk = _Walk({package_of(module) for root in roots if (module := _module_of(root))})
     try:
         digest = walk.digest(code)
-    except RecursionError:  # what cannot be read to its end is never taken for the same
-        digest = secrets.token_hex(16)
-        walk.parts["data nested too deep to compare"] = digest
-    return CodeDigest(digest=digest, python="{}.{}".format(*sys.version_info), parts=walk.parts)
+    except Exception as error:  # from data nested too deep, or from any object's own methods
+        digest = ""
+        walk.unread = f"an object (it raised {type(error).__name__})"
+    found = CodeDigest(digest=digest, python="{}.{}".format(*sys.version_info), parts=walk.parts)
+    if walk.unread:  # what cannot be read to its end is never taken for the same
+        found["digest"] = secrets.token_hex(16)
+        found["unread"] = walk.unread
+    return found
 
 
 def part_for(value: Any) -> Any:
@@ -104,6 +111,7 @@ class _Walk:
     def __init__(self, packages: set[str]) -> None:
         """``packages`` are the user's even if they are installed."""
         self.parts: dict[str, Any] = {}
+        self.unread = ""
         self._packages = {name for name in packages - sys.stdlib_module_names if not is_ours(name)}
         self._known: dict[int, tuple[Any, str]] = {}  # with the object, which keeps its id taken
         self._depth = 0
@@ -206,7 +214,8 @@ class _Walk:
             repr(text): users_functions()[text] for text in texts if text in users_functions()
         }
         attributes = {each.argument for each in listing if isinstance(each.argument, str)}
-        for name in variables.keys() - bytecode.used_whole(listing):
+        whole = variables.keys() if _looks_up(listing) else bytecode.used_whole(listing)
+        for name in variables.keys() - whole:
             variables[name] = self._narrowed(variables[name], attributes)
         variables |= _without_bookkeeping(vars(function))
         variables["the defaults"] = function.__defaults__, function.__kwdefaults__
@@ -217,11 +226,11 @@ class _Walk:
     ) -> dict[str, Any]:
         """Those that it names, and the user's modules that it imports when it runs."""
         names = set(bytecode.operands("LOAD_GLOBAL", listing))
-        may_call_any = bool(names & _LOOK_UPS)
+        may_read_any = _looks_up(listing)
         found = {
             name: value
             for name, value in _without_bookkeeping(function.__globals__).items()
-            if name in names or (may_call_any and isinstance(value, FunctionType | type))
+            if name in names or may_read_any
         }
         for name in bytecode.imports(listing):
             with suppress(Exception):  # it is no module, or the function will fail likewise
@@ -249,7 +258,7 @@ class _Walk:
 
     def _class(self, cls: type) -> list[str]:
         if not self._is_users(cls.__module__):
-            return [f"{package_of(cls.__module__)}.{cls.__qualname__}"]
+            return [_library_name(cls)]
         members = _without_bookkeeping(without_recording(cls))
         named = self._named(members, cls.__name__, self._logs_of(cls))
         return [cls.__name__, self.digest(cls.__bases__), *named]
@@ -271,12 +280,31 @@ class _Walk:
         recipe = _recipe(value)
         state = recipe.pop("state", None)
         if self._is_users(kind.__module__):
-            slots = state[1:] if isinstance(state, tuple) else ()
-            named = self._named(_attributes(value), kind.__name__, self._logs_of(kind))
-            return [self.digest([recipe, slots]), *named]
-        if isinstance(state, dict):
-            state = {name: each for name, each in state.items() if not _is_cached(kind, name)}
-        return [self.digest([recipe, state])]
+            attributes = _attributes(value)
+            own = _uncached(kind, _without_bookkeeping(attributes))
+            named = self._named(own, kind.__name__, self._logs_of(kind))
+            return [self.digest([recipe, _beyond(attributes, state)]), *named]
+        if callable(value) and "build" not in recipe and not self._is_installed(value, recipe):
+            self.unread = f"a {_library_name(kind)}"
+        return [self.digest([recipe, _uncached(kind, state) if isinstance(state, dict) else state])]
+
+    def _is_installed(self, value: Any, recipe: dict[str, Any]) -> bool:
+        """Whether a library has it under its name. Many ufuncs do not say which library."""
+        if "name" in recipe and getattr(value, "__module__", None):
+            return not self._is_users(value.__module__)
+        name = getattr(value, "__name__", "")
+        return any(
+            getattr(module, "__dict__", {}).get(name) is value and not self._is_users(place)
+            for place, module in list(sys.modules.items())
+        )
+
+
+def _library_name(cls: type) -> str:
+    return f"{package_of(cls.__module__)}.{cls.__qualname__}"
+
+
+def _looks_up(listing: list[bytecode.Instruction]) -> bool:
+    return not _LOOK_UPS.isdisjoint(bytecode.operands("LOAD_GLOBAL", listing))
 
 
 def _getter_of(member: Any) -> Any:
@@ -305,8 +333,23 @@ def _without_bookkeeping(members: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    own = _without_bookkeeping(vars(value)) if type(value).__dictoffset__ else {}
-    return {name: each for name, each in own.items() if not _is_cached(type(value), name)}
+    """With its slots, whatever its own ``__getstate__`` leaves out."""
+    state: Any = object.__getstate__(value)
+    own, slots = state if isinstance(state, tuple) else (state, {})
+    return {**(own or {}), **slots}
+
+
+def _beyond(attributes: dict[str, Any], state: Any) -> Any:
+    """A pickle's state without the attributes, some of which must not count."""
+    if isinstance(state, tuple):
+        return [_beyond(attributes, part) for part in state]
+    if not isinstance(state, dict):
+        return state
+    return {name: each for name, each in state.items() if attributes.get(name) is not each} or None
+
+
+def _uncached(cls: type, attributes: dict[Any, Any]) -> dict[Any, Any]:
+    return {name: each for name, each in attributes.items() if not _is_cached(cls, name)}
 
 
 def _is_cached(cls: type, name: Any) -> bool:
@@ -326,6 +369,10 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def _held_by(value: Any) -> Any:
     """All that counts of a library's object, if it would not pickle so; and otherwise None."""
+    if _SURROUNDINGS.intersection(map(_library_name, type(value).__mro__)):
+        return ()
+    if isinstance(value, np.lib.npyio.NpzFile):
+        return dict(value)
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
     if isinstance(value, property):

@@ -49,3 +49,9 @@ def test_a_held_module_counts_by_its_weights(dtype):
 
     first, same, other = (code_digest(function) for function in list(map(holding, [0, 0, 1])))
     assert first == same != other
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_traced_function_is_not_taken_for_another():
+    double, triple = (torch.jit.trace(lambda x: k * x, torch.ones(1)) for k in (2, 3))  # noqa: B023
+    assert code_digest(double)["digest"] != code_digest(triple)["digest"]
