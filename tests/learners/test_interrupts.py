@@ -1,7 +1,8 @@
-"""Ctrl-C leaves a Result, and networks that stand at its last step."""
+"""Ctrl-C leaves a Result, and networks that stand at the step that it names."""
 
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -73,12 +74,29 @@ def test_it_includes_earlier_phases_and_no_half_made_measurement():
     def press(net, step, row):
         if (step, row) == (100, 1):
             signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
         return {"step": step}
 
     first = hf.train(nets := networks(), TEACHER, steps=10, at=[0], callback=press, **OPTIONS)
     so_far = interrupted(nets, TEACHER, after=first, callback=press)
     assert so_far.settings["steps"] == 100
     assert so_far.measured["step"].tolist() == [[0], [0]]
+
+
+def test_callbacks_finish_and_the_next_phase_follows_them():
+    def shrink(net, step, row, press=False):
+        if press and (step, row) == (100, 0):
+            signal.raise_signal(signal.SIGINT)
+        net.W[:] *= 0.5
+        return {"step": step}
+
+    so_far = interrupted(nets := networks(), TEACHER, callback=partial(shrink, press=True))
+    assert so_far.measured["step"].tolist() == [[0, 100]] * 2
+    whole = hf.train(nets, TEACHER, steps=50, at=[150], after=so_far, **OPTIONS)
+    unbroken = hf.train(
+        networks(), TEACHER, steps=150, at=[0, 100, 150], callback=shrink, **OPTIONS
+    )
+    np.testing.assert_allclose(whole.loss["test"], unbroken.loss["test"], rtol=1e-7)
 
 
 def test_a_callback_that_changes_folder_moves_no_checkpoint(tmp_path, monkeypatch):

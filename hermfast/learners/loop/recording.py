@@ -1,12 +1,14 @@
 """Gathering a run's measurements."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from hermfast._core.checks import as_list, real_array
 from hermfast._core.limits import check_memory
+from hermfast._core.signals import patient_interrupt
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.scores import Scores
 from hermfast_kernels.types import Array
@@ -52,11 +54,13 @@ class Curves:
         t = self.count
         self.scores.put((slice(None), t), engine.test(on_work))
         self.overlap[:, t] = engine.overlaps()
-        for r in np.flatnonzero(engine.diverged_at < 0).tolist():
-            for callback in callbacks:
-                with engine.lend(r) as learner:
-                    self._record(r, t, callback(learner, engine.step, r))
-        self.count += 1
+        # A callback may change its learner, so it must not be left half done, or be run again.
+        with patient_interrupt() if callbacks else nullcontext():
+            for r in np.flatnonzero(engine.diverged_at < 0).tolist():
+                for callback in callbacks:
+                    with engine.lend(r) as learner:
+                        self._record(r, t, callback(learner, engine.step, r))
+            self.count += 1
 
     def _check_room(self, what: str, values_each: int) -> None:
         replicas, times = self.shape
