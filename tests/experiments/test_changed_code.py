@@ -3,6 +3,7 @@
 import importlib
 import shutil
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -237,3 +238,82 @@ def test_schedules_that_differ_in_one_step_are_not_replicas():
 
     assert labels(1, 2)["schedule"].tolist() == ["schedule 1", "schedule 2"]
     assert labels(1, 1) == {}
+
+
+def test_a_function_that_cannot_be_read_runs_on_workers_and_is_refused_later(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "import numpy\nh = numpy.frompyfunc(abs, 1, 1)\ndef f(rng, x): return {'y': h(x)}"
+    Path("opaque.py").write_text(source)
+    function = importlib.import_module("opaque").f
+    assert sweep(function, [1, 2], workers=2).ok
+    with pytest.raises(ValueError, match=r"ufunc, which cannot be read.*allow_changed_code"):
+        sweep(function, [3])
+    del sys.modules["opaque"]
+
+
+def constant(rng, x):
+    return {"y": 1}
+
+
+@pytest.mark.parametrize(
+    ("first", "other"),
+    [
+        ([1.0, 2.0], np.array([1.0, 2.0])),
+        (np.ones(2, np.float16), np.ones(2)),
+        ({"a": (1, 2)}, {"a": [1, 2]}),
+        ("a", Path("a")),
+    ],
+)
+def test_a_value_of_other_types_is_refused_until_told(first, other):
+    sweep(constant, [first])
+    assert sweep(constant, [first, (7,)]).ran == 1
+    with pytest.raises(ValueError, match=r"got x as .*allow_changed_code"):
+        sweep(constant, [other])
+    sweep(constant, [other], allow_changed_code=True)
+    assert sweep(constant, [other]).ran == 0
+
+
+def test_a_folder_of_0_2_grows_by_lists_alone():
+    sweep(constant, [[1, 2]])
+    manifest = hf.load("out/sweep.npz")
+    del manifest["forms"]
+    hf.save("out/sweep.npz", manifest)
+    assert sweep(constant, [list(np.arange(3))]).ran == 1
+    with pytest.raises(ValueError, match="now as tuple"):
+        sweep(constant, [(5, 6)])
+
+
+@pytest.mark.parametrize("loss", ["logistic", "BCEWithLogitsLoss"])
+def test_errors_of_0_2_under_a_users_loss_get_no_company(loss):
+    def cell(rng, x):
+        task = hf.Classification(hf.Gaussian(dim=2), hf.Gaussian(dim=2))
+        return replace(train(1, None, task), settings={"learner": "pytorch.train", "loss": loss})
+
+    sweep(cell, [1])
+    hf.save("out/sweep.npz", hf.load("out/sweep.npz") | {"revision": 1, "code": None})
+    if loss == "logistic":
+        assert sweep(cell, [1, 2]).ran == 1
+    else:
+        with pytest.raises(ValueError, match="without regard to your loss"):
+            sweep(cell, [1, 2])
+
+
+def test_a_refused_run_keeps_the_folders_digest(capsys):
+    def run(gain, *words):
+        @hf.register
+        class Late(hf.Task):
+            dim = 2
+
+            def fill(self, x, y, key, start):
+                key.fill_normal(x, start)
+                y[:] = gain * x[:, 0]
+
+        return main(["run", "mine.toml", "--out", "out", *words])
+
+    Path("mine.toml").write_text(FILE + TASKS["Late"])
+    assert run(1) == 0
+    before = files()
+    assert run(2, "--set", "learner.steps=40", "--allow-changed-code") == 2
+    assert "training data" in capsys.readouterr().err
+    assert files() == before
+    assert run(1) == 0

@@ -21,7 +21,7 @@ from hermfast.experiments.settings.inputs import paths_in
 from hermfast.experiments.settings.named_code import named_code
 from hermfast.experiments.sweeps.folder import is_sweep
 from hermfast.io.code_changes import Code
-from hermfast.io.files import checked_target, remove, remove_leftovers, together
+from hermfast.io.files import atomic_writer, checked_target, remove, remove_leftovers, together
 from hermfast.store import save
 
 _FIGURES = ("figure.png", "figure.pdf")
@@ -44,6 +44,7 @@ class RunFolder:
         self.work = self._main  # where this run keeps its checkpoints
         self.resumed = False
         self._is_new = False  # whether this command made ``work``
+        self._earlier_note = b""  # of ``work``, before this command recorded its code there
         self._found: dict[str, int] = {}
 
     def stopped_run(self) -> CheckpointFolder | None:
@@ -79,6 +80,9 @@ class RunFolder:
             is_refusal = isinstance(error, ValueError | TypeError)
             if self._is_new and (is_refusal or not self.work.pieces()):
                 self.work.clear()
+            elif is_refusal:
+                with atomic_writer(self.work.note) as note:
+                    note.write(self._earlier_note)
             raise
 
     def write(self, outcome: Outcome) -> Path:
@@ -129,6 +133,7 @@ class RunFolder:
                 f"{self.path} holds a run that was made with other code: {changed}. Choose another "
                 "--out, add --overwrite or, if that changes no result, add --allow-changed-code"
             )
+        self._earlier_note = work.note.read_bytes()
         work.record_code(self.code.digests)
         self.work = work
 

@@ -71,7 +71,10 @@ class SweepFolder:
 
     def check_code(self, new: Manifest) -> None:
         """Refuse to add to the work of other code."""
-        changed = self.manifest().code_change(new) if is_sweep(self.path) else ""
+        if not is_sweep(self.path):
+            return
+        old = self.manifest()
+        changed = old.code_change(new) or old.form_change(new)
         locks = self.path.glob("locks/*")
         if changed and (
             self.holds_results() or self.holds_checkpoints() or any(map(_is_held, locks))

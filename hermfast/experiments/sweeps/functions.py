@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import hashlib
 import inspect
+import json
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,13 +15,14 @@ import numpy as np
 from hermfast._core.checks import real_array
 from hermfast.experiments.settings.inputs import paths_in
 from hermfast.experiments.settings.schema import Index, Replicas, Table
-from hermfast.experiments.sweeps.values import plain
+from hermfast.experiments.sweeps.values import form_of, plain, whole_numbers
 from hermfast.key import Key
 from hermfast.result import Result
 
 KIND = "function"
 ARGUMENTS = "arguments"  # the table that holds them in a cell's settings
 FUNCTION = "the function"  # its name among the digests of the user's code
+PLAIN = "plain lists, tables or text"  # the form in which version 0.2 gave every argument
 _RESERVED = ("rng", "replica", "status", "problem")  # the sweep's own argument and columns
 
 
@@ -86,6 +89,16 @@ class Call:
 
     def document(self) -> dict[str, Any]:
         return self.identity()
+
+    def forms(self) -> Iterator[tuple[str, str]]:
+        """For each argument but a number, its name with a digest of its value, and its types."""
+        for key, value in (self.arguments | self.given).items():
+            setting = self.arguments[key]
+            if not isinstance(setting, int | float | None):
+                text = json.dumps(whole_numbers(setting), sort_keys=True)
+                name = f"{key}={hashlib.sha256(text.encode()).hexdigest()[:20]}"
+                form = form_of(value)
+                yield name, PLAIN if form == form_of(setting) else form
 
     def length_keys(self) -> list[str]:
         return []

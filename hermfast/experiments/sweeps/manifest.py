@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 from hermfast.experiments.settings.inputs import digest, with_paths
 from hermfast.experiments.settings.toml_files import look_up
-from hermfast.experiments.sweeps.functions import ARGUMENTS, FUNCTION, input_paths, is_call
+from hermfast.experiments.sweeps.functions import (
+    ARGUMENTS,
+    FUNCTION,
+    PLAIN,
+    Call,
+    input_paths,
+    is_call,
+)
 from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell, distinct_experiments
 from hermfast.experiments.sweeps.values import label
 from hermfast.io.code_changes import CodeDigests, changed_parts, code_change
@@ -25,6 +32,7 @@ class Manifest(NamedTuple):
     planned: int = 0  # the most cells that one command asked for
     closed_over: dict[str, Any] | None = None  # its function's numbers and text, from version 0.2.0
     code: CodeDigests | None = None  # of the user's code that its cells ran
+    forms: dict[str, str] | None = None  # as in Call.forms; None if all are plain, as in 0.2
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> "Manifest":
@@ -32,10 +40,14 @@ class Manifest(NamedTuple):
         paths = (path for document in documents for path in input_paths(document))
         inputs = {path: digest(path) for path in dict.fromkeys(paths)}
         settings = cells[0].experiment.identity()
-        return cls(settings, list(cells[0].point), inputs, REVISION, planned=len(cells))
+        calls = (each for each in distinct_experiments(cells) if isinstance(each, Call))
+        forms = dict(pair for call in calls for pair in call.forms())
+        keys = list(cells[0].point)
+        return cls(settings, keys, inputs, REVISION, planned=len(cells), forms=forms)
 
     def joined(self, new: "Manifest") -> "Manifest":
         earlier = [lengths for lengths in self.extensions if lengths not in new.extensions]
+        stays_plain = self.forms is None and not self.form_change(new)
         return self._replace(
             keys=list(dict.fromkeys(self.keys + new.keys)),
             inputs=self.inputs | new.inputs,
@@ -45,6 +57,7 @@ class Manifest(NamedTuple):
             planned=max(self.planned, new.planned),
             closed_over=None,
             code=(self.code or {}) | (new.code or {}),
+            forms=None if stays_plain else (self.forms or {}) | (new.forms or {}),
         )
 
     def mismatch(self, new: "Manifest") -> str:
@@ -65,6 +78,14 @@ class Manifest(NamedTuple):
         function = self.settings["function"]
         held = {f"{name} in {function}": part_for(v) for name, v in self.closed_over.items()}
         return changed_parts(held, code[FUNCTION]["parts"])
+
+    def form_change(self, new: "Manifest") -> str:
+        """Empty if the function gets each value with the types that it had."""
+        for name, now in (new.forms or {}).items():
+            before = PLAIN if self.forms is None else self.forms.get(name, now)
+            if before != now:
+                return f"the function got {name.rpartition('=')[0]} as {before}, and now as {now}"
+        return ""
 
     def is_swept(self, key: str) -> bool:
         """By itself, or as a part of a table that is."""

@@ -34,8 +34,23 @@ def plain(value: Any) -> Any:
 
 
 def unboxed(value: Any) -> Any:
-    """One of NumPy's numbers as Python's, which cannot overflow."""
+    """With NumPy's numbers as Python's, which cannot overflow."""
+    if type(value) is dict:
+        return {key: unboxed(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(unboxed, value))
     return value.item() if isinstance(value, np.generic) else value
+
+
+def form_of(value: Any) -> str:
+    """What ``plain`` may lose, such as "tuple of (number, str)" or "ndarray of float16"."""
+    kind = type(value).__name__
+    if hasattr(value, "dtype"):
+        return f"{kind} of {value.dtype}"
+    if isinstance(value, str) or not isinstance(value, Mapping | Sequence):
+        return "number" if isinstance(value, int | float) else kind
+    items = map(value.get, sorted(value)) if isinstance(value, Mapping) else value
+    return f"{kind} of ({', '.join(dict.fromkeys(map(form_of, items)))})"
 
 
 def whole_numbers(node: Any) -> Any:
