@@ -78,6 +78,13 @@ class Engine(ABC):
         """Why a state from that step is another run's, if only the state can tell."""
         return ""
 
+    def edit(self, state: Any, is_trained: bool) -> str:
+        """A change since that state which may be harmless, and so counts as one of code.
+
+        ``is_trained`` says that the learners came with the state's weights, not their first ones.
+        """
+        return ""
+
     def samples_at(self, steps: Array) -> Array:
         return steps * self.samples_per_step
 

@@ -43,7 +43,7 @@ class Resumable:
         self._engine = engine
         self._result_so_far = result_so_far
         checkpoint = as_checkpoint(checkpoint)
-        self._allow_changed_code = checkpoint.allow_changed_code
+        self._allow_changed_code = checkpoint.allow_changed_code or checkpoint._in_folder
         self._callbacks = {f"callback {n}": each for n, each in enumerate(callbacks, 1)}
         self._code = Code({} if checkpoint._in_folder else engine.code() | self._callbacks)
         self._keeper = Keeper(checkpoint, _identity(engine, key, settings))
@@ -62,7 +62,8 @@ class Resumable:
             self._keeper.refuse(f"it is at step {state['step']} already, and steps is {steps}")
         if why := self._engine.conflict(state["learners"], state["step"]):
             self._keeper.refuse(why)
-        changed = code_change(state.get("code"), self._code.digests)
+        edit = self._engine.edit(state["learners"], not alike(state["start"], self._start))
+        changed = code_change(state.get("code"), self._code.digests) or edit
         if changed and not self._allow_changed_code:
             raise ValueError(
                 f"{self._keeper.path} was made with other code: {changed}. Use another path or, if "
