@@ -1,8 +1,9 @@
 """A PyTorch module as one replica in the training loop, whatever its batches are."""
 
+import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -18,6 +19,7 @@ from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import digest
 from hermfast.learners.loop.scores import Scores
 from hermfast.pytorch.learner import Learner
+from hermfast.pytorch.settings import edits
 from hermfast_kernels.types import Array
 
 TEST_ROWS = 256  # in one forward pass, unless a training batch has more
@@ -34,6 +36,8 @@ class ModuleEngine(Engine):
         self.samples_per_step = batch_size
         self.step_work = _TRAINING_COST * batch_size
         self._first_hyperparameters = learner.hyperparameters()
+        self._first_settings = learner.settings()
+        self._edited: dict[str, Any] = {}  # recorded anew, if the checkpoint allows it
 
     @abstractmethod
     def batch_losses(self, first: int, last: int) -> Iterator[Callable[[], Tensor]]:
@@ -73,10 +77,12 @@ class ModuleEngine(Engine):
             "tensors": self.learner.state(),
             "first_hyperparameters": self._first_hyperparameters,
             "hyperparameters": self.learner.hyperparameters(),
+            "first_settings": self._first_settings,
+            "settings": self.learner.settings(),
         }
 
     def conflict(self, state: dict[str, Any], step: int) -> str:
-        """The numbers of the optimiser, scheduler and layers must be as it began or stopped.
+        """The numbers of the optimiser and the scheduler must be as it began or stopped.
 
         They cannot be part of the run's identity, since training changes them.
         """
@@ -84,7 +90,15 @@ class ModuleEngine(Engine):
             return ""
         return mismatch(state["first_hyperparameters"], self._first_hyperparameters)
 
+    def edit(self, state: dict[str, Any], is_trained: bool) -> str:
+        if "settings" not in state:  # version 0.2 kept none
+            return ""
+        found = edits(state["first_settings"], state["settings"], self._first_settings, is_trained)
+        self._edited = {name: self._first_settings.get(name) for name in found}
+        return next(iter(found.values()), "")
+
     def restore(self, state: dict[str, Any]) -> None:
+        self._first_settings = state.get("first_settings", self._first_settings) | self._edited
         self._first_hyperparameters = state["first_hyperparameters"]
         self.learner.restore(state["tensors"])
 
@@ -92,10 +106,12 @@ class ModuleEngine(Engine):
         return {"layers": self.learner.layers()}
 
     def code(self) -> dict[str, Any]:
-        kinds = dict.fromkeys(type(layer) for layer in self.learner.module.modules())
+        schedulers = _chain(self.learner.scheduler)
         return {
-            "the module's class": [kind for kind in kinds if is_users(kind.__module__)],
-            "the scheduler's function": _functions_of(self.learner.scheduler),
+            "the module's class": _users_classes(self.learner.module.modules()),
+            "the optimiser's class": _users_classes([self.learner.optimizer]),
+            "the scheduler's class": _users_classes(schedulers),
+            "the scheduler's function": [f for each in schedulers for f in _functions_of(each)],
         }
 
     def weight_digest(self) -> Array:
@@ -103,10 +119,20 @@ class ModuleEngine(Engine):
         return np.array([digest(on_host(parameter.real)) for parameter in parameters])
 
 
+def _users_classes(objects: Iterable[Any]) -> list[type]:
+    return [kind for kind in dict.fromkeys(map(type, objects)) if is_users(kind.__module__)]
+
+
+def _chain(scheduler: Any) -> list[Any]:
+    """It, and the schedulers that it is made of."""
+    inner = (each for part in getattr(scheduler, "_schedulers", []) for each in _chain(part))
+    return [] if scheduler is None else [scheduler, *inner]
+
+
 def _functions_of(scheduler: Any) -> list[Any]:
-    """Those of a ``LambdaLR``, which may be one in a chain. No state dict holds them."""
-    inner = (each for part in getattr(scheduler, "_schedulers", []) for each in _functions_of(part))
-    return [*getattr(scheduler, "lr_lambdas", []), *inner]
+    """No state dict holds them. Its own methods are known by its class."""
+    held = [*getattr(scheduler, "lr_lambdas", []), *filter(callable, vars(scheduler).values())]
+    return [f for f in held if not (inspect.ismethod(f) and f.__self__ is scheduler)]
 
 
 def on_host(tensor: Tensor) -> Array:

@@ -30,15 +30,6 @@ def holdings(module: nn.Module) -> dict[str, Any]:
     }
 
 
-def numbers(module: nn.Module) -> dict[str, Any]:
-    """Those of the holdings that are single numbers, and public."""
-    return {
-        name: value
-        for name, value in holdings(module).items()
-        if isinstance(value, _NUMBERS) and "._" not in f".{name}"
-    }
-
-
 def load(
     module: nn.Module, weights: dict[str, Any], saved: dict[str, Any], device: torch.device
 ) -> None:
@@ -79,15 +70,19 @@ def _layers(module: nn.Module) -> dict[str, nn.Module]:
     return {f"{name}." if name else "": layer for name, layer in named}
 
 
-def _held_by(layer: nn.Module) -> dict[str, Any]:
-    """The private attributes of PyTorch's own layers are no part of it: they describe a process."""
+def attributes_of(layer: nn.Module) -> dict[str, Any]:
+    """With its buffers. The private ones of PyTorch's layers describe a process, so stay out."""
     is_builtin = type(layer).__module__.startswith("torch.")
     attributes = {
         name: value
         for name, value in vars(layer).items()
         if name not in _OF_EVERY_MODULE and not (is_builtin and name.startswith("_"))
     }
-    held = attributes | dict(layer._buffers.items())
+    return attributes | dict(layer._buffers.items())
+
+
+def _held_by(layer: nn.Module) -> dict[str, Any]:
+    held = attributes_of(layer)
     return {name: value for name, value in held.items() if _is_generator(value) or _is_plain(value)}
 
 
@@ -100,10 +95,10 @@ def _is_plain(value: Any) -> bool:
         return all(map(_is_plain, value))
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biuf"
-    return value is None or isinstance(value, _NUMBERS) or _is_dense(value)
+    return value is None or isinstance(value, _NUMBERS) or is_dense(value)
 
 
-def _is_dense(value: Any) -> bool:
+def is_dense(value: Any) -> bool:
     is_tensor = type(value) is Tensor  # so neither a parameter nor a lazy buffer
     return is_tensor and value.layout == torch.strided and not value.is_quantized
 
@@ -146,7 +141,7 @@ def _stored(tensor: Tensor) -> Tensor:
 
 
 def _fits(held: Any, value: Any) -> bool:
-    are_tensors = _is_dense(held) and _is_dense(value)
+    are_tensors = is_dense(held) and is_dense(value)
     return are_tensors and held.shape == value.shape and held.dtype == value.dtype
 
 

@@ -12,17 +12,21 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from hermfast.io.descriptions import Description, describe
-from hermfast.pytorch.holdings import holdings, load, numbers, unchanged
+from hermfast.pytorch.holdings import holdings, load, unchanged
 from hermfast.pytorch.randomness import random_state, set_random_state
+from hermfast.pytorch.settings import settings_of
 from hermfast.pytorch.states import from_plain, to_plain
 
 
 class Learner:
-    def __init__(self, module: Any, optimizer: Any, scheduler: Any = None) -> None:
+    def __init__(
+        self, module: Any, optimizer: Any, scheduler: Any = None, has_checkpoint: bool = False
+    ) -> None:
         _check_parts(module, optimizer, scheduler)
         self.module = module
         self.optimizer = optimizer
         self.scheduler = scheduler
+        self._has_checkpoint = has_checkpoint
         first = next(module.parameters())
         self.device = first.device
         self.dtype = first.real.dtype if first.is_complex() else first.dtype
@@ -119,19 +123,21 @@ class Learner:
             for name, layer in self.module.named_modules()
         }
 
+    def settings(self) -> dict[str, Any]:
+        """As they stand. Only a checkpoint needs them, and a layer may hold much to digest."""
+        return settings_of(self.module, self.optimizer) if self._has_checkpoint else {}
+
     def hyperparameters(self) -> dict[str, Any]:
-        """As they stand, since a scheduler changes them, and a layer may change its own."""
+        """As they stand, since a scheduler changes them."""
         groups = [
             describe({name: value for name, value in group.items() if name != "params"})
             for group in self.optimizer.param_groups
         ]
         schedule = {} if self.scheduler is None else describe(self.scheduler.state_dict())
-        own = describe(numbers(self.module))
         # Each is its own default, so that a key which a later version adds refuses no checkpoint.
         parts = {
             "optimizer": [Description(group, defaults=group) for group in groups],
             "scheduler": Description(schedule, defaults=schedule),
-            "module": Description(own, defaults=own),
         }
         return Description(parts, defaults=parts)
 

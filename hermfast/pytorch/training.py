@@ -80,7 +80,7 @@ def train(
     >>> bool(result.error["test"][0, -1] < 0.05)
     True
     """
-    learner = Learner(module, optimizer, scheduler)
+    learner = Learner(module, optimizer, scheduler, has_checkpoint=checkpoint is not None)
     batch_size = integer("batch_size", batch_size, 1)
     task = in_batches(checked_task("task", task), batch_size)
     test_size = integer("test_size", test_size, 1)

@@ -331,9 +331,7 @@ def test_a_killed_run_ends_with_the_same_weights(tmp_path, pytestconfig):
 
 def test_a_checkpoint_refuses_another_run(task, tmp_path):
     def given(**changes):
-        made = parts(scheduler="milestones", **changes)
-        made["module"][2].gain = 1
-        return made
+        return parts(scheduler="milestones", **changes)
 
     options = {"steps": 12, "checkpoint": tmp_path / "run.npz"}
     run(task, given(), **options)
@@ -343,10 +341,7 @@ def test_a_checkpoint_refuses_another_run(task, tmp_path):
     other_weights["module"][0].weight.data += 0.1
     other_schedule = given()
     other_schedule["scheduler"].gamma = 0.5
-    other_number = given()
-    other_number["module"][2].gain = 2
     for other, reason in (
-        (other_number, "module.2.gain was 1, and is now 2"),
         (given(lr=0.02), "lr was 0.01, and is now 0.02"),
         (other_layer, "Dropout"),
         (other_weights, "other initial weights"),
