@@ -103,8 +103,22 @@ def test_a_header_of_the_wrong_length(read, header):
         (FRAME.rename_axis("id").to_csv(), FRAME.reset_index().to_numpy()),
         ("level_1,x\n0.5,2\n1.5,3\n", [[0.5, 2], [1.5, 3]]),
         ("index\n4\n9\n", [[4], [9]]),
+        ("level_1,level_2,y\n1,1,3.5\n1,2,9.1\n", [[1, 1, 3.5], [1, 2, 9.1]]),
+        ("a,Unnamed: 1,index\n1.5,4,1.33\n2.5,7,1.52\n", [[1.5, 4, 1.33], [2.5, 7, 1.52]]),
+        ("a,b\n# note\n2,9\n4,6\n5,1\n", [[2, 9], [4, 6], [5, 1]]),
+        ("My data\n# a note\n5.1 3.2 4.3\n2.1 9.2 2.3\n", [[5.1, 3.2, 4.3], [2.1, 9.2, 2.3]]),
     ],
-    ids=["a short last number", "a sum", "id", "measured levels", "a lone index"],
+    ids=[
+        "a short last number",
+        "a sum",
+        "id",
+        "measured levels",
+        "a lone index",
+        "factors",
+        "later columns",
+        "a note under names",
+        "a note under a title",
+    ],
 )
 def test_plain_data(read, text, expected):
     np.testing.assert_allclose(read(text), expected)
@@ -127,7 +141,7 @@ def test_a_description_is_no_sample(read):
         pd.read_csv(io.StringIO(FRAME.to_csv())),
         FRAME.reset_index(),
         FRAME.reset_index().reset_index(),
-        FRAME.set_axis(pd.MultiIndex.from_product([[0, 1], [0, 1]])).reset_index(),
+        pd.read_csv(io.StringIO(FRAME.set_axis([0.5, 1.5, 2.5, 3.5]).to_csv())),
     ],
 )
 def test_what_pandas_leaves_of_an_index(read, frame, index):
@@ -147,6 +161,10 @@ def test_an_index_of_two_levels(read):
     "text",
     [
         FRAME.assign(index=[4, 7, 1, 2]).to_csv(index=False),
+        FRAME.set_axis([12, 7, 31, 5]).reset_index().to_csv(index=False),
+        FRAME.set_axis([0.5, 1.5, 2.5, 3.5]).reset_index().to_csv(index=False),
+        FRAME.set_axis(pd.MultiIndex.from_product([[0, 1], [0.1, 0.2]])).to_csv(),
+        FRAME.set_axis(pd.MultiIndex.from_product([range(4), [7]])).reset_index().to_csv(),
         FRAME.assign(level_0=[0, 0, 1, 0], level_1=[1, 1, 0, 1]).iloc[:, [2, 3, 0, 1]].to_csv(),
         '"","X","a","b"\n' + "".join(f'"{i}",{i},{a},{b}\n' for i, (a, b) in enumerate(ROWS, 1)),
     ],

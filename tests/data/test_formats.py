@@ -130,6 +130,22 @@ def test_formulas_need_stored_values(read, rows, expected):
     assert read(with_stored_value(content, 0, recalculated=True)).tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("rows", "options", "cell"),
+    [
+        ([["a", "b", "c"], [1, 2, "=A2"], [5, 6, "=A3"]], {"columns": ["a", "b"]}, "C2"),
+        ([["=TODAY()"], [], ["a", "b"], [1, 2], [5, 6]], {"skip_rows": 2}, "A1"),
+        ([["=A2", "=B2"], [1, 2], [5, 6]], {"skip_rows": 1}, "A1"),
+        ([["a", "b"], [1, 2], [5, 6], ["=A2+A3", "=B2+B3"]], {"skip_footer": 1}, "A4"),
+    ],
+)
+def test_formulas_that_are_left_out_need_no_values(read, rows, options, cell):
+    assert read(workbook(*rows), **options).tolist() == [[1, 2], [5, 6]]
+    for other in ({}, {"drop_missing": True}, {"header": True}):
+        with pytest.raises(ValueError, match=f"formulas with no stored value, as in {cell}"):
+            read(workbook(*rows), **other)
+
+
 def test_whatever_scipy_reads(read):
     other_header = b"Written by another program".ljust(116) + FILES["mat"][116:]
     version_4 = written(lambda file: scipy.io.savemat(file, {"x": NUMBERS}, format="4"))

@@ -133,6 +133,8 @@ def excel(content: bytearray, archive: zipfile.ZipFile, options: ReadOptions) ->
             if 8 * len(rows) * width > options.max_bytes:
                 break
     check_limit(f"its first {len(rows):,} rows take", 8 * len(rows) * width, options.max_bytes)
+    # A number that overflows stands for a formula with no value, so its row stays data, but fails.
+    uncomputed: dict[str, str] = {}
     if has_formulas:
         with _reading("Excel"):
             stored = list(sheets(True)[title].rows)
@@ -144,17 +146,41 @@ def excel(content: bytearray, archive: zipfile.ZipFile, options: ReadOptions) ->
                     stale and cell.value == 0
                 )
                 if absent and cell.value != values[j]:
-                    raise ValueError(
-                        f"it has formulas with no stored value, as in {cell.coordinate}; open it "
-                        "in a spreadsheet, recalculate it and save it"
-                    )
-                values[j] = cell.value
+                    values[j] = f"{len(uncomputed) + 1}e999"
+                    uncomputed[values[j]] = cell.coordinate
+                else:
+                    values[j] = cell.value
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(
         [*map(_cell_text, row), *[""] * (width - len(row))] if width > 1 or _is_filled(row) else []
         for row in rows
     )
-    return read_table(text.getvalue(), options._replace(delimiter="\t"))
+    return _read_sheet(text.getvalue(), options._replace(delimiter="\t"), uncomputed)
+
+
+def _read_sheet(text: str, options: ReadOptions, uncomputed: dict[str, str]) -> Contents:
+    """``uncomputed`` gives the cell of each stand-in for a formula. Only needed ones refuse."""
+
+    def refusal(stand_in: str) -> str:
+        return (
+            f"it has formulas with no stored value, as in {uncomputed[stand_in]}; open it in a "
+            "spreadsheet, recalculate it and save it"
+        )
+
+    try:
+        contents = read_table(text, options)
+    except ValueError as error:
+        if not uncomputed:
+            raise
+        words = re.findall(r"\w+", str(error))
+        if uncomputed.keys().isdisjoint(words):
+            raise ValueError(f"{error}. Also, {refusal(next(iter(uncomputed)))}") from None
+    else:
+        listed = contents.values if options.words else contents.labels
+        words = [*(contents.names or ()), *(() if listed is None else listed)]
+    if needed := next((word for word in words if word in uncomputed), None):
+        raise ValueError(refusal(needed))
+    return contents
 
 
 def _is_filled(row: Any) -> bool:

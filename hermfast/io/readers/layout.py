@@ -108,10 +108,10 @@ def _refuse_decimal_commas(above: list[Row], body: list[Row]) -> None:
     with_comma = [row for row in body if "," in row.line]
     if not with_comma or not all(_ONE_NUMBER.fullmatch(row.line) for row in body):
         return
-    if above and len(above[-1].cells) > 1 and "," in above[-1].line:
+    titles = [row for row in above if not row.comment]
+    if any(len(row.cells) > 1 and "," in row.line for row in above[-1:] + titles[-1:]):
         return
-    titled = not all(row.comment for row in above)
-    if titled or len(with_comma) < len(body) or any(re.search(r",0\d", row.line) for row in body):
+    if titles or len(with_comma) < len(body) or any(re.search(r",0\d", row.line) for row in body):
         raise ValueError(
             f"{place(with_comma[0].number)}: {with_comma[0].line!r} could be two columns or one "
             'with decimal commas; set delimiter="," for two or decimal="," for one, or else save '
@@ -160,7 +160,8 @@ def _under_short_header(
     if count == 1:
         is_title = not one_short or " " in title.cells[0]
     elif delimiter == " ":
-        is_title = abs(count - width) > 1
+        is_apart = bare.body[0].number > title.number + 1
+        is_title = abs(count - width) > 1 or (is_apart and not one_short)
     else:
         is_title = _is_sentence(title, bare.body[0], delimiter)
     # Positions may count the labels: surely if they reach the last column, and perhaps if not 0.

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 from itertools import takewhile
 
-from hermfast.io.readers.cells import has_decimals
+from hermfast.io.readers.cells import NUMBER, has_decimals
 
 LAST_ROWS = 20  # searched for summaries
 # As pandas, Arrow and readr call a column that had no name.
-_UNNAMED = re.compile(r"|Unnamed: [01](\.\d+)*|__index_level_\d+__|\.\.\.1")
-_RESET_INDEX = re.compile(r"index|level_\d")
+_UNNAMED = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
+_RESET_INDEX = ("index", "level_0")  # which a user's own columns may be called too
+_SECOND_LEVEL = ("", "Unnamed: 1")
 _SUMMARY = re.compile(
     r"(?i:(grand |sub-?|column )?(total[se]?|sums?|means?|averages?|avg|median|overall|std(ev)?"
     r"|summe|gesamt\w*|mittelwert|somme|moyenne|suma|promedio|итого|всего|合计|合計|Σ)\b[\s:.]*"
@@ -20,26 +21,35 @@ _STATISTIC = re.compile(r"(?i)(min|max)(imum)?|count|n|sd|sem?|var(iance)?|\d+%"
 
 def row_labels(names: list[str], column: Callable[[int], list[str]]) -> list[int]:
     """The columns that are left of an index. ``column(j)`` gives the first cells of one."""
-
-    def is_index(j: int) -> bool:
-        by_name = _UNNAMED.fullmatch(names[j]) or _RESET_INDEX.fullmatch(names[j])
-        return bool(by_name) and not has_decimals(column(j))
-
-    if not any(names):
+    unnamed = [j for j, name in enumerate(names) if _UNNAMED.fullmatch(name)]
+    maybe = (*_RESET_INDEX, *_SECOND_LEVEL)
+    leading = list(takewhile(lambda j: j in unnamed or names[j] in maybe, range(len(names))))
+    if len(leading) == len(names):
         return []
-    leading = list(takewhile(is_index, range(len(names))))
-    found = [j for j, name in enumerate(names) if (name or j in leading) and is_index(j)]
-    # A user's own columns may have these names, but would not both lead and tell the rows apart.
-    if reset := [j for j in found if _RESET_INDEX.fullmatch(names[j])]:
-        keys = list(zip(*map(column, reset), strict=True))
-        distinct = len(set(keys)) == len(keys)
-        if distinct != (reset[-1] in leading):
+    for j, name in enumerate(names):
+        if j in leading:
+            in_doubt = j not in unnamed and not _is_index(name, column(j), names)
+        else:  # pandas puts an index first, but it may have been moved
+            in_doubt = name in _RESET_INDEX and _could_number_rows(column(j))
+        if in_doubt:
             raise ValueError(
-                f"its column {names[reset[-1]]!r} could be data or row labels; list those that "
-                "you want in columns="
+                f"its column {repr(name) if name else 'with no name'} could be data or row labels; "
+                "list those that you want in columns="
             )
-        found = [j for j in found if distinct or j not in reset]
-    return found if len(found) < len(names) else []
+    return sorted({*leading, *unnamed})
+
+
+def _is_index(name: str, cells: list[str], names: list[str]) -> bool:
+    """Whether a leading column surely is one."""
+    if not any(map(NUMBER.fullmatch, cells)):
+        return True
+    if not name:
+        return not has_decimals(cells)
+    return cells == list(map(str, range(len(cells)))) and "level_1" not in names
+
+
+def _could_number_rows(cells: list[str]) -> bool:
+    return len(set(cells)) == len(cells) and not has_decimals(cells)
 
 
 def refuse_summaries(last: dict[int, str], first: list[str]) -> None:
