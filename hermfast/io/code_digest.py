@@ -383,7 +383,7 @@ def _held_by(value: Any) -> Any:
         return "seeded anew in each process"
     if package_of(type(value).__module__) == "torch" and hasattr(value, "detach"):
         # A tensor's pickle holds its address, and NumPy has no bfloat16.
-        dense = value.detach().to_dense()
+        dense = value.detach().to_dense().clone()  # once NumPy sees a tensor, it cannot grow
         wide = dense.double() if value.is_floating_point() else dense
         return str(value.dtype), wide.numpy(force=True)
     if not (callable(value) or isinstance(value, classmethod)) or not hasattr(value, "__wrapped__"):

@@ -21,6 +21,8 @@ def _experiment(engine, link, lr=0.01, **tables):
     return {"kind": "custom", "task": _task(link), "network": network, "learner": learner} | tables
 
 
+_TWICE = {"type": "Repeated", "task": {"type": "task"}, "times": 2}
+
 EXPERIMENTS = {
     "points": _experiment("ode", "tanh"),
     "closed-forms": _experiment("ode", "erf"),
@@ -28,12 +30,8 @@ EXPERIMENTS = {
     "new-rate": _experiment("overlap", "erf", phases=[{"learner": {"lr": 0.02}}]),
     "small-steps": _experiment("full", "erf", 1e-8, phases=[{"learner": {"lr": 0.02}}]),
     "small-in-float64": _experiment("overlap", "erf", 1e-8),
-    "repeats": _experiment(
-        "full",
-        "erf",
-        train_on={"type": "Repeated", "task": {"type": "task"}, "times": 2},
-        phases=[{"learner": {"batch_size": 2}}],
-    ),
+    "repeats": _experiment("full", "erf", train_on=_TWICE, phases=[{"learner": {"batch_size": 2}}]),
+    "single-repeats": _experiment("full", "erf", train_on=_TWICE),
 }
 
 

@@ -47,7 +47,16 @@ def known(release):
     return json.loads((release / "known.json").read_text())
 
 
+def overlaps_only(values):
+    """Version 0.2.0 turned the rest of that W at random, which was wrong."""
+    Q, W, losses = np.split(np.asarray(values), [4, 84])
+    rows = np.vstack([W.reshape(2, 40), hf.SpikedCumulant(40, 15, rng=3).spike])
+    return np.concatenate([Q, rows @ rows.T, losses], axis=None)
+
+
 def assert_known(name, values, expected):
+    if name == "network, overlap":
+        values, expected = overlaps_only(values), {name: overlaps_only(expected[name])}
     tolerance = 2e-5 if name in _SINGLE else 1e-9
     np.testing.assert_allclose(values, expected[name], tolerance, tolerance, err_msg=name)
 

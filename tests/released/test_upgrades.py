@@ -158,7 +158,7 @@ def test_wrong_cells_of_an_engine_open_but_get_no_company(old, name, fault):
         corrected_engines.sweep(name, old / "engines", [0, 1])
 
 
-@pytest.mark.parametrize("name", ["closed-forms", "new-rate", "small-in-float64"])
+@pytest.mark.parametrize("name", ["closed-forms", "new-rate", "small-in-float64", "single-repeats"])
 def test_its_right_cells_do(old, name):
     assert corrected_engines.sweep(name, old / "engines", [0, 1]).ran == 1
 
@@ -173,7 +173,7 @@ def test_its_checkpoint_starts_again(engine, tmp_path):
 @pytest.mark.parametrize(("shape", "count"), [((8, 4), 1), ((8, 2, 2), 0)])
 def test_clones_of_a_table_were_wrong_and_those_of_images_right(shape, count, tmp_path):
     np.savez(tmp_path / "rows.npz", x=np.ones(shape), y=np.arange(8) % 2)
-    data = {"file": str(tmp_path / "rows.npz"), "name": "x", "label_column": "y"}
+    data = {"file": str(tmp_path / "rows.npz"), "name": "x", "label_column": "y", "classes": [0, 1]}
     document = toml_files.read(toml_files.locate("clones"), [])
     assert len(kinds.parse(document | {"data": data}).corrections()) == count
 

@@ -30,8 +30,8 @@ def corrections_of(phases: Sequence[Phase]) -> Iterator[Correction]:
 def _repeated_single_rows(variant: Variant) -> bool:
     keys = dict(leaves([variant.task, variant.train_on, variant.sources]))
     tables = [key.removesuffix("type") for key, value in keys.items() if value == "Repeated"]
-    is_unset = any(f"{table}batch_size" not in keys for table in tables)
-    return is_unset and variant.learner.get("batch_size", 1) != 1
+    is_single = any(keys.get(f"{table}batch_size", 1) == 1 for table in tables)
+    return is_single and variant.learner.get("batch_size", 1) != 1
 
 
 def _engine(variant: Variant) -> Any:

@@ -12,6 +12,7 @@ from hermfast.experiments.settings.toml_files import look_up
 from hermfast.io.code_changes import CodeDigests, code_change
 from hermfast.io.files import remove_leftovers
 from hermfast.io.identity import mismatch
+from hermfast.io.migrations import without_repeats_default
 from hermfast.learners.loop.checkpoint import read_checkpoint
 from hermfast.store import load, save
 
@@ -29,17 +30,23 @@ class CheckpointFolder:
     def write_note(self, identity: dict[str, Any], code: CodeDigests, finished: bool) -> None:
         save(self.note, {"settings": identity, "code": code, "finished": finished})
 
-    def record_code(self, code: CodeDigests) -> None:
+    def _read_note(self) -> dict[str, Any]:
         note = load(self.note)
+        if "code" not in note:  # it is from 0.2.0 or before
+            note["settings"] = without_repeats_default(note["settings"])
+        return note
+
+    def record_code(self, code: CodeDigests) -> None:
+        note = self._read_note()
         if note.get("code", {}) != code:
             save(self.note, note | {"code": code})
 
     def code_change(self, code: CodeDigests) -> str:
-        return code_change(load(self.note).get("code"), code)
+        return code_change(self._read_note().get("code"), code)
 
     def mismatch(self, experiment: Experiment, identity: dict[str, Any]) -> str:
         """Why this experiment cannot go on from what is here; empty if it can."""
-        note = load(self.note)
+        note = self._read_note()
         free = ["title", *experiment.length_keys()]
         if changed := mismatch(note["settings"], identity, free):
             return f"holds a run with other settings: {changed}"
@@ -54,7 +61,7 @@ class CheckpointFolder:
     def holds_unfinished(self, identity: dict[str, Any]) -> bool:
         """Whether this very command was stopped here."""
         with suppress(OSError, ValueError):  # absent or damaged
-            note = load(self.note)
+            note = self._read_note()
             return not note["finished"] and not mismatch(note["settings"], identity)
         return False
 

@@ -23,9 +23,10 @@ from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED, Token
 from hermfast.io.archive import ForeignFileError, read_archive
 from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, together
+from hermfast.io.migrations import without_repeats_default
 from hermfast.io.registry import DECLARED
 from hermfast.io.tidy import write_csv
-from hermfast.learners.corrections import REVISION, since
+from hermfast.learners.corrections import REVISION, SINGLE_REPEATS, since
 from hermfast.store import load, save
 
 SUMMARY = "summary.csv"
@@ -55,7 +56,10 @@ class SweepFolder:
     def manifest(self) -> Manifest:
         if not is_sweep(self.path):
             raise ValueError(f"{self.path} is not a sweep's folder: it has no {MANIFEST}")
-        return Manifest(**load(self.path / MANIFEST))
+        manifest = Manifest(**load(self.path / MANIFEST))
+        if manifest.revision < SINGLE_REPEATS.revision:
+            return manifest._replace(settings=without_repeats_default(manifest.settings))
+        return manifest
 
     def check(self, new: Manifest) -> None:
         """Refuse a folder that holds anything but results that these belong with."""
