@@ -1,6 +1,7 @@
 """A schedule's mean factors on short runs of steps, found without visiting every step."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -47,16 +48,21 @@ class Cells(NamedTuple):
 
 def cells_of(schedule: Scheduling, first_step: int, steps: int, speeds: Array) -> Cells:
     """``speeds``, (5,), is the network's change in a step, for each column at the factor 1."""
-    gap = math.inf if schedule.is_built_in() else _gap(steps, speeds)
     spaced = np.append(np.linspace(0, steps, _CELLS), np.geomspace(1, steps, _CELLS))
     corners = np.array(schedule.corners(), np.int64) - first_step
     edges = np.unique(np.clip([*spaced.astype(np.int64), *corners, steps], 0, steps))
-    cells = _probed(schedule, first_step, edges[:-1], np.diff(edges), gap)
+    gaps = _gaps(schedule, first_step + edges, speeds)
+
+    def probed(starts: Array, widths: Array) -> Cells:
+        within = np.searchsorted(edges, starts, side="right") - 1
+        return _probed(schedule, first_step, starts, widths, gaps[within])
+
+    cells = probed(edges[:-1], np.diff(edges))
     while (is_rough := _rough(cells, speeds)).any():
         rough = cells.where(is_rough)
         cuts = _cuts(rough.widths, _PARTS)
         starts, widths = rough.starts[:, None] + cuts[:, :-1], np.diff(cuts)
-        parts = _probed(schedule, first_step, starts[widths > 0], widths[widths > 0], gap)
+        parts = probed(starts[widths > 0], widths[widths > 0])
         cells = _joined([cells.where(~is_rough), parts])
     return cells
 
@@ -68,8 +74,11 @@ def refuse_switching() -> NoReturn:
     )
 
 
-def _gap(steps: int, speeds: Array) -> float:
-    """Between probes, so short that a pulse within it would change nothing."""
+def _gaps(schedule: Scheduling, edges: Array, speeds: Array) -> Array:
+    """Between each cell's probes, so short that a pulse within it would change nothing."""
+    if schedule.is_built_in():
+        return np.full(len(edges) - 1, math.inf)
+    steps = int(edges[-1] - edges[0])
     least, most = _USERS_PROBES
     gap = max(min(steps / least, _LONGEST_GAP / (speeds.max() or 1e-300)), 1)
     if steps / gap > most:
@@ -77,7 +86,12 @@ def _gap(steps: int, speeds: Array) -> float:
             f'engine="ode" cannot find every pulse of your own schedule in {steps:,} steps at this '
             'rate; use one of hermfast.schedules, such as piecewise, or engine="overlap"'
         )
-    return gap
+    if gap == 1 or steps > most:  # in so long a run, no factor is taken to be above 1
+        return np.full(len(edges) - 1, gap)
+    # To find the largest factors at every step costs far less than to sum them.
+    peaks = np.array([schedule.peak(*cell) for cell in pairwise(edges.tolist())])
+    fastest = np.maximum(speeds[:-1].max() * peaks, speeds[-1] * peaks**2)
+    return np.clip(_LONGEST_GAP / np.maximum(fastest, 1e-300), 1, gap)
 
 
 def _rough(cells: Cells, speeds: Array) -> Array:
@@ -97,10 +111,10 @@ def _cuts(widths: Array, count: int) -> Array:
     return whole * places + rest * places // count
 
 
-def _probed(schedule: Scheduling, first: int, starts: Array, widths: Array, gap: float) -> Cells:
+def _probed(schedule: Scheduling, first: int, starts: Array, widths: Array, gaps: Array) -> Cells:
     """Each probe stands for the steps around it, at a random place that no period can follow."""
     random = np.random.default_rng(0)
-    needed = np.maximum(np.ceil(widths / gap), np.minimum(widths, _LEAST_PROBES))
+    needed = np.maximum(np.ceil(widths / gaps), np.minimum(widths, _LEAST_PROBES))
     counts = 2 ** (np.ceil(4 * np.log2(needed)) / 4)  # few different ones
     counts = np.ceil(counts).astype(np.int64)
     groups = []
@@ -110,7 +124,7 @@ def _probed(schedule: Scheduling, first: int, starts: Array, widths: Array, gap:
             chosen = alike[span]
             cuts = _cuts(widths[chosen], count)
             lengths = np.diff(cuts)
-            shares = 0.5 if gap == math.inf else random.random(lengths.shape)
+            shares = 0.5 if schedule.is_built_in() else random.random(lengths.shape)
             probes = starts[chosen, None] + cuts[:, :-1] + (shares * lengths).astype(np.int64)
             factors = schedule.factors(first + probes.reshape(-1)).T
             table = np.vstack([factors, factors[OF_W] ** 2]).reshape(-1, *probes.shape)
