@@ -35,6 +35,9 @@ class Engine(ABC):
     def running(self) -> list[int]:
         return np.flatnonzero((self.diverged_at < 0) & (self.stopped_at < 0)).tolist()
 
+    def prepare(self, step: int, on_work: OnWork) -> None:  # noqa: B027
+        """Do any long work for ``advance`` that changes no state, so that Ctrl-C may cut it."""
+
     @abstractmethod
     def advance(self, step: int, on_work: OnWork) -> None:
         """Train from ``self.step`` to ``step``, which the loop then assigns.

@@ -69,6 +69,7 @@ def run_loop(
                 for step in strides.between(engine.step, goal):
                     if resumable:
                         resumable.remember_if_due(curves)
+                    engine.prepare(step, bar.update)
                     with patient_interrupt():
                         is_mid_step = True
                         engine.advance(step, bar.update)

@@ -45,6 +45,11 @@ _BRIEF_PRODUCTS = 1 << 23  # of a weight and a sample, which take a few millisec
 _BRIEF_ROWS = 1024  # of a source, which may be slow
 
 
+def in_rows(on_work: OnWork) -> OnWork:
+    """The same report, for work that is counted in rows of training."""
+    return lambda rows: on_work(_TRAINING_COST * rows)
+
+
 class Replica(NamedTuple):
     """One checked training run."""
 
@@ -95,7 +100,7 @@ class NetworkEngine(Engine):
 
     def advance(self, step: int, on_work: OnWork) -> None:
         running = self.running()
-        self._advance(step, lambda rows: on_work(_TRAINING_COST * rows))
+        self._advance(step, in_rows(on_work))
         self._count_steps(step)
         for r in set(running) - set(self.running()):
             mark_diverged(self.replicas[r].net)
