@@ -1,5 +1,7 @@
 """The ODE against SGD, under schedules, and at its limits."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -117,6 +119,14 @@ def test_so_does_one_in_a_users_function():
     np.testing.assert_allclose(pulsed, final_q(50_000, 2e-7, 10**6), atol=1e-7)
 
 
+def test_so_does_a_tall_one_that_lasts_a_few_steps():
+    def pulse(steps):
+        return 3e6 * ((steps >= 77_777_777) & (steps < 77_777_780))
+
+    pulsed = final_q(10**8, 1e-9, schedule=pulse)
+    np.testing.assert_allclose(pulsed, final_q(3, 3e-3), atol=1e-6)
+
+
 SCHEDULES = {
     "one step in 100": (lambda t: t % 100 == 0, 2 * 10**6),
     "in turn": ({"W": lambda t: t % 2, "a": lambda t: 1 - t % 2}, 10**5),
@@ -151,7 +161,12 @@ def test_a_schedule_that_cannot_be_followed_is_refused(schedule, steps, reason):
 
 
 FAR_APART = hf.Classification(*(hf.Gaussian(mean=np.full(300, mean)) for mean in (-2, 2)))
+RARE = hf.Mixture(
+    [hf.Gaussian(dim=300), hf.Gaussian(mean=np.full(300, 2))], [-1, 1], weights=[99, 1]
+)
 TOO_FAST = {
+    "large inputs in a rare class": ("linear", 1, RARE, {"lr": {"W": 0.4 / 300}}),
+    "stable, but far from the limit": ("tanh", 4, committee(10**9), {"lr": {"a": 0.02}}),
     "large inputs": ("relu", 2, FAR_APART, {"lr": 0.3 / 300}),
     "large inputs, once the units wake": ("tanh", 2, FAR_APART, {"lr": 0.3 / 300}),
     "many units": ("tanh", 40, committee(300), {"lr": {"a": 0.09}}),
@@ -163,7 +178,7 @@ TOO_FAST = {
 @pytest.mark.parametrize("case", TOO_FAST)
 def test_steps_too_large_for_the_limit_are_refused(case):
     activation, width, task, options = TOO_FAST[case]
-    net = hf.OverlapNet(300, width, activation=activation, parametrization="committee", rng=0)
+    net = hf.OverlapNet(task.dim, width, activation=activation, parametrization="committee", rng=0)
     before = net.Q
     with pytest.raises(ValueError, match=r'small steps.*engine="overlap"'):
         hf.train(net, task, steps=3000, engine="ode", **options)
@@ -209,6 +224,33 @@ def test_a_solver_that_fails_is_no_divergence(monkeypatch):
     monkeypatch.setattr(ErfRule, "averages", with_a_hole)
     with pytest.raises(RuntimeError, match="solver failed"):
         final_q(10**5, 1e-4)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_ctrl_c_stops_the_solver_and_the_run_can_go_on(saved, monkeypatch, tmp_path):
+    averages = ErfRule.averages
+    late = []
+
+    def pressing(rule, overlaps):
+        if overlaps.R.max() > 0.4:  # only the second replica gets there
+            late.append(overlaps)
+            if len(late) == 1:
+                signal.raise_signal(signal.SIGINT)
+        return averages(rule, overlaps)
+
+    nets, whole = ([hf.OverlapNet(1000, 2, **FORM, **START) for _ in range(2)] for _ in range(2))
+    task = committee(1000)
+    options = {"lr": [1e-9, 1e-4], "engine": "ode", "at": [], "steps": 10**5}
+    kept = {"checkpoint": tmp_path / "run.npz"} if saved else {}
+    monkeypatch.setattr(ErfRule, "averages", pressing)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        hf.train(nets, task, rng=0, **options, **kept)
+    assert len(late) == 1
+    result = caught.value.result
+    rest = {"after": result, "steps": 10**5 - result.settings["steps"]}
+    hf.train(nets, task, **options | (kept | {"rng": 0} if saved else rest))
+    hf.train(whole, task, rng=0, **options)
+    np.testing.assert_allclose([net.Q for net in nets], [net.Q for net in whole], atol=1e-7)
 
 
 def test_progress_follows_the_solver_past_the_next_measurement(monkeypatch):

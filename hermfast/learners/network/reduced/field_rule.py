@@ -52,7 +52,8 @@ class FieldRule(NamedTuple):
         weights = self.weights * ratios
         ones = np.ones(len(weights))
         weights *= share / weights.sum()
-        return Points(x, component.label * ones, weights, component.spread**2 * ones)
+        models = np.zeros(len(weights), int)
+        return Points(x, component.label * ones, weights, component.spread**2 * ones, models)
 
     def _compared(self, chances: Array, centres: Array, precision: Array) -> tuple[Array, Array]:
         """The ratio of densities, up to a constant, and each node's chance at each point."""

@@ -10,7 +10,7 @@ from hermfast.learners.corrections import ODE_AVERAGES, Correction
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, mistakes
 from hermfast.learners.network.clock import Clock
-from hermfast.learners.network.engine import Replica
+from hermfast.learners.network.engine import Replica, in_rows
 from hermfast.learners.network.reduced.averages import Overlaps
 from hermfast.learners.network.reduced.components import laws_of
 from hermfast.learners.network.reduced.engine import ReducedEngine
@@ -91,6 +91,11 @@ class OdeEngine(ReducedEngine):
     def corrections(self) -> list[Correction]:
         return [ODE_AVERAGES]
 
+    def prepare(self, step: int, on_work: OnWork) -> None:
+        for r in self.running():
+            report = partial(self._report, r, in_rows(on_work))
+            self._solutions[r].look_ahead(step - self.clock.first_step, report)
+
     def _advance(self, step: int, on_rows: OnWork) -> None:
         step -= self.clock.first_step
         for r in self.running():
@@ -134,9 +139,9 @@ class OdeEngine(ReducedEngine):
         overlaps = _overlaps_of(net)
         rules = self._rules(self.replicas[r], piece, "a test")
         on_points = rules.on_points(net, FINE)
-        _, y, weights, _ = on_points.points
-        (wrong,) = mistakes([(on_points.predict(overlaps), y)], classes)
-        return rules.mean_loss(net, overlaps), float(weights @ wrong)
+        points = on_points.points
+        (wrong,) = mistakes([(on_points.predict(overlaps), points.y)], classes)
+        return rules.mean_loss(net, overlaps), float(points.weights @ wrong)
 
 
 def _overlaps_of(net: OverlapNet) -> Overlaps:

@@ -40,10 +40,11 @@ class Points(NamedTuple):
     y: Array  # (points,)
     weights: Array  # (points,), with a sum of 1
     variances: Array  # (points,): of the rest
+    models: Array  # (points,): which of a mixture's models each is from
 
     def slices(self) -> Iterator["Points"]:
         for span in spans(0, len(self.y), max(_SLICE_VALUES // len(self.x), _LEAST_SLICE)):
-            yield Points(self.x[:, span], self.y[span], self.weights[span], self.variances[span])
+            yield Points._make(values[..., span] for values in self)
 
 
 class Pass(NamedTuple):
@@ -183,7 +184,8 @@ def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
     x = np.vstack([given.T, np.tile(rest.T, len(laws)) * spreads])
     if not np.isfinite(y).all():
         raise ValueError("the task's y must be finite, and is not at some inputs")
-    return Points(np.ascontiguousarray(x), y, weights, spreads**2)
+    models = np.repeat(np.arange(len(laws)), len(normals))
+    return Points(np.ascontiguousarray(x), y, weights, spreads**2, models)
 
 
 def _labels(task: Labelled, seen: Array, noise: Array) -> Array:

@@ -42,6 +42,7 @@ class Solution:
     ) -> None:
         """``net`` gives only the form."""
         self.start = start
+        self._dim = net.dim
         self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
         self._coarse = rules.on_points(net, COARSE)
         rule, second = rules.for_training(net, start.overlaps)
@@ -56,16 +57,23 @@ class Solution:
         self._flow = flow(rule)
         self._witness = Witness(flow(second)) if second else None
         self.leg = self._flow.first_leg
+        self._ahead: Leg | None = None
         if timetable.steps:
             self._check(start, timetable.peaks, "at the start")
 
-    def at(self, step: int, on_reach: Callable[[int], None]) -> State | None:
-        """None if it has diverged by then. Steps count from the phase's first, and only rise."""
-        while self.leg.reach < step and not self.leg.diverges:
-            leg = self._flow.next_leg(self.leg, on_reach)
+    def look_ahead(self, step: int, on_reach: Callable[[int], None]) -> Leg:
+        """Solve up to that step, and leave ``leg``, which a checkpoint saves, as it is."""
+        leg = self._ahead or self.leg
+        while leg.reach < step and not leg.diverges:
+            leg = self._flow.next_leg(leg, on_reach)
             if not leg.diverges:
                 self._check_leg(leg)
-            self.leg = leg
+            self._ahead = leg
+        return leg
+
+    def at(self, step: int, on_reach: Callable[[int], None]) -> State | None:
+        """None if it has diverged by then. Steps count from the phase's first, and only rise."""
+        self.leg = self.look_ahead(step, on_reach)
         return self._flow.packing.unpacked(self.leg.at(step)) if step <= self.leg.reach else None
 
     def _check_leg(self, leg: Leg) -> None:
@@ -81,7 +89,8 @@ class Solution:
     @np.errstate(all="ignore")  # a diverging network overflows
     def _check(self, state: State, factors: Array, when: str) -> None:
         flow = self._flow
-        check_steps(self._coarse, state.overlaps, flow.rates * factors, flow.training, when)
+        rates = flow.rates * factors
+        check_steps(self._coarse, state.overlaps, rates, flow.training, self._dim, when)
         if not flow.rule.is_accurate(state.overlaps):
             raise UnfitError(
                 f'engine="ode" cannot average over this network: {when} its fields spread so '
