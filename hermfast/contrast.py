@@ -48,7 +48,9 @@ class Contrast:
         self._value = _compiled("value", value)
         self._slope = _derivative("slope", slope, self._value)
         self._curvature = _derivative("curvature", curvature, self._slope)
-        self._written = [function for function in (value, slope, curvature) if function]
+        # As compiled, since a lambda cannot be pickled.
+        pairs = (value, self._value), (slope, self._slope), (curvature, self._curvature)
+        self._written = [compiled for given, compiled in pairs if given is not None]
         self._callbacks: dict[np.dtype, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
