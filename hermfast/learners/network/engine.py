@@ -41,8 +41,9 @@ from hermfast_kernels.types import Array, Rates
 BAD_DATA = NotFiniteError, UnfitError
 
 _TRAINING_COST = 2  # of a row, in test rows: the update costs as much as the forward pass
-_BRIEF_PRODUCTS = 1 << 23  # of a weight and a sample, which take a few milliseconds
-_BRIEF_ROWS = 1024  # of a source, which may be slow
+_BRIEF_PRODUCTS = 1 << 30  # of a weight and a sample, which take at most about half a second
+_ROW_PRODUCTS = 2000  # what any row costs besides
+_BRIEF_ROWS = 1024  # of a user's source, which may be slow
 
 
 def in_rows(on_work: OnWork) -> OnWork:
@@ -76,6 +77,16 @@ class Replica(NamedTuple):
         return settings
 
 
+def _brief_rows(replicas: list[Replica]) -> int:
+    """As many as can be allowed, since each stop costs time. A source may have a dense matrix."""
+    nets = (replica.net for replica in replicas)
+    products = sum(net.dim * (net.width + net.dim // 8) + _ROW_PRODUCTS for net in nets)
+    rows = _BRIEF_PRODUCTS // products
+    if rows > _BRIEF_ROWS and users_code_in([replica.task for replica in replicas]):
+        return _BRIEF_ROWS
+    return rows
+
+
 class NetworkEngine(Engine):
     """Trains its own copies of the weights, and writes them into the networks when it stops."""
 
@@ -89,8 +100,7 @@ class NetworkEngine(Engine):
         self.step = clock.first_step
         self.samples_per_step = clock.batch_size
         self.step_work = _TRAINING_COST * clock.batch_size
-        weights = sum(replica.net.width * replica.net.dim for replica in replicas)
-        self.brief_steps = max(1, min(_BRIEF_PRODUCTS // weights, _BRIEF_ROWS) // clock.batch_size)
+        self.brief_steps = max(1, _brief_rows(replicas) // clock.batch_size)
         self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
         self._planted = [self._directions_of(replica.task) for replica in replicas]
         self.directions = list(dict.fromkeys(name for named in self._planted for name in named))

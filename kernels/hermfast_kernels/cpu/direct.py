@@ -23,6 +23,7 @@ from hermfast_kernels.cpu.state import apply_descent, constants_of, moments_at, 
 from hermfast_kernels.cpu.walk import Block, block_for, span_of
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import rescaled, rescaling
+from hermfast_kernels.scalar.elementary import is_single
 from hermfast_kernels.scalar.optimisers import Constants, dither_in
 from hermfast_kernels.scalar.training import OF_W, Training, rates_at
 from hermfast_kernels.types import Array, Pointer, Real
@@ -34,11 +35,14 @@ _SLAB_BYTES = 1 << 18
 
 @inline
 def _restore_length(row: Pointer, size: int, length: float, constants: Constants) -> None:
-    squares = splat(0.0)
-    for k in range(0, size, _DOUBLE_LANES):
+    low = high = splat(0.0)
+    for k in range(0, size, lanes(row)):
         weights = load_doubles(row, k)
-        squares = squares + weights * weights
-    factor = rescaling(lane_sum(squares), length, row[0])
+        low = low + weights * weights
+        if is_single(row[0]):  # whose vectors hold twice as many
+            weights = load_doubles(row, k + _DOUBLE_LANES)
+            high = high + weights * weights
+    factor = rescaling(lane_sum(low + high), length, row[0])
     for k in range(0, size, lanes(row)):
         store(row, k, rescaled(load(row, k), factor, dither_in(constants)))
 
