@@ -1,6 +1,5 @@
 """Cutting training into short strides, between which a run can be stopped or saved whole."""
 
-import math
 import time
 from collections.abc import Iterator
 
@@ -8,22 +7,21 @@ from hermfast_kernels.scalar.blocks import CHUNK
 
 _STRIDE_SECONDS = 0.5
 _LEAST_SECONDS = 0.01
-_WORK_PER_STOP = 50  # a stride takes at least this many times the cost of stopping
+_WORK_PER_STOP = 20  # a stride takes at least this many times the cost of stopping
+_TRIAL = 2  # the stride of one step that shows this cost; a short run has ended before it
 
 
 class Strides:
     def __init__(self, first_steps: int, longest_seconds: float) -> None:
         self._longest = max(longest_seconds, _LEAST_SECONDS)
-        self._quickest = math.inf  # which bounds the cost of stopping
         self._steps = max(1, int(first_steps * min(1, self._longest / _STRIDE_SECONDS)))
+        self._taken = 0
+        self._stop_seconds = 0.0
 
     def between(self, first: int, goal: int) -> Iterator[int]:
         """Steps up to ``goal``, which is the last. The caller advances to each."""
         while True:
-            last = first + self._steps
-            if self._steps > CHUNK:  # a stop within a block takes that block's steps twice
-                last -= last % CHUNK
-            last = min(last, goal)
+            last = min(self._end_after(first), goal)
             began = time.monotonic()
             yield last
             if last > first:
@@ -32,8 +30,17 @@ class Strides:
                 return
             first = last
 
+    def _end_after(self, first: int) -> int:
+        if self._taken == _TRIAL:
+            return first + 1
+        last = first + self._steps
+        # A stop within a block takes that block's steps twice.
+        return last - last % CHUNK if self._steps > CHUNK else last
+
     def _adapt(self, steps: int, seconds: float) -> None:
-        self._quickest = min(self._quickest, seconds)
-        wanted = min(max(_STRIDE_SECONDS, _WORK_PER_STOP * self._quickest), self._longest)
+        is_trial = self._taken == _TRIAL
+        self._stop_seconds = seconds if is_trial else min(self._stop_seconds, seconds)
+        self._taken += 1
+        wanted = min(max(_STRIDE_SECONDS, _WORK_PER_STOP * self._stop_seconds), self._longest)
         fitting = max(1, int(steps * wanted / seconds))
         self._steps = fitting if seconds > wanted else max(fitting, self._steps)
