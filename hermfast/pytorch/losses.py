@@ -33,7 +33,7 @@ _OF_SEVERAL_OUTPUTS: dict[str, RowLosses] = {
 class _BinaryCrossEntropy(TorchFunctionMode):
     """Sees whether a user's loss takes one of logits, however it is wrapped or weighted."""
 
-    wrong: Tensor | None = None  # for each logit, whether its sign misses its target
+    wrong: "Tensor | None" = None  # for each logit, whether its sign misses its target
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         of_logits = func is functional.binary_cross_entropy_with_logits
