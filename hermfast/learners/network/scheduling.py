@@ -103,9 +103,10 @@ class Scheduling:
     def check_trains(self, rates: Rates, steps: range) -> None:
         """Refuse a phase in which it turns every rate to 0, as one that ended before does."""
         trained = np.array(rates) > 0
+        probed = self.probed(steps.start, steps.stop)  # which refuses a faulty one before any work
         if not (self and steps and trained.any()):
             return
-        if self.probed(steps.start, steps.stop)[:, trained].any():
+        if probed[:, trained].any():
             return
         if self.is_built_in():
             corners = [step for step in self.corners() if step in steps]

@@ -171,8 +171,6 @@ def train(
             Replica(net, tasks[r], own_key, plan, optimizers[r], schedules[r], training)
         )
     classes = [agreed_classes(replica, tests) for replica in replicas]
-    for each in schedules:
-        each.probed(clock.first_step, last_step)  # which refuses a faulty one before any work
     labels = replica_labels(replicas)
     warn_of_absent_c(networks, lrs)
     sources = [source for replica in replicas for source in (replica.task, *replica.tests.sources)]
