@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from hermfast_kernels.cpu.intrinsics.pointers import address
+from hermfast_kernels.cpu.intrinsics.simd import lanes, load, panel_width, splat, store
 from hermfast_kernels.cpu.matmul import aligned_zeros
-from hermfast_kernels.cpu.pointers import address
-from hermfast_kernels.cpu.simd import lanes, load, panel_width, splat, store
 from hermfast_kernels.jit import kernel
 
 ROUNDS, BYTES = 10**7, 1 << 29  # far more than any cache holds

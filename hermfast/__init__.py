@@ -14,33 +14,33 @@ from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.loop.checkpoint import Checkpoint
 from hermfast.learners.loop.schedule import log_steps
-from hermfast.learners.network.optimisers import SGD, Adam
-from hermfast.learners.network.reduced.overlap_net import OverlapNet
-from hermfast.learners.network.training import train
-from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
 from hermfast.learners.sphere.sgd import spherical_sgd
+from hermfast.learners.training.train import train
 from hermfast.models.base import Model, Task
-from hermfast.models.classification import Classification
-from hermfast.models.clones import clone
-from hermfast.models.dataset import Dataset
-from hermfast.models.expansion import Truncation, TruncationWarning
-from hermfast.models.fitting import FitQuality, fit_quality
-from hermfast.models.gaussian import Gaussian
-from hermfast.models.generator import TanhGenerator
-from hermfast.models.hermite_model import HermiteModel
-from hermfast.models.hidden_manifold import HiddenManifold
-from hermfast.models.labelled import Labelled
-from hermfast.models.matrix_tensor import MatrixTensor
-from hermfast.models.mixed import MixedCumulant
-from hermfast.models.mixture import Mixture
-from hermfast.models.multi_index import MultiIndex
-from hermfast.models.nlgp import NLGP
-from hermfast.models.padded import Padded
-from hermfast.models.repeated import Repeated
-from hermfast.models.spiked import SpikedCumulant
-from hermfast.models.teacher import Teacher
+from hermfast.models.inputs.expansion import Truncation, TruncationWarning
+from hermfast.models.inputs.fitting import FitQuality, fit_quality
+from hermfast.models.inputs.gaussian import Gaussian
+from hermfast.models.inputs.generator import TanhGenerator
+from hermfast.models.inputs.hermite_model import HermiteModel
+from hermfast.models.inputs.hidden_manifold import HiddenManifold
+from hermfast.models.inputs.matrix_tensor import MatrixTensor
+from hermfast.models.inputs.mixed import MixedCumulant
+from hermfast.models.inputs.nlgp import NLGP
+from hermfast.models.inputs.spiked import SpikedCumulant
+from hermfast.models.tasks.classification import Classification
+from hermfast.models.tasks.clones import clone
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.labelled import Labelled
+from hermfast.models.tasks.mixture import Mixture
+from hermfast.models.tasks.multi_index import MultiIndex
+from hermfast.models.tasks.padded import Padded
+from hermfast.models.tasks.repeated import Repeated
+from hermfast.models.tasks.teacher import Teacher
+from hermfast.nets.optimisers import SGD, Adam
+from hermfast.nets.overlap_net import OverlapNet
+from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import DivergenceWarning, Gap, Result
 from hermfast.store import load, register, save
 

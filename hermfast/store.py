@@ -19,10 +19,10 @@ from hermfast.io.registry import (
     is_declared,
 )
 from hermfast.learners.loop.checkpoint import is_checkpoint
-from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.learners.network.variants import labels_from_settings
+from hermfast.learners.training.variants import labels_from_settings
 from hermfast.models.base import Model, Task
 from hermfast.models.functions import NAMED
+from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import Result
 
 _Registered = TypeVar("_Registered", bound=Callable[..., Any])

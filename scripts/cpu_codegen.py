@@ -59,7 +59,9 @@ def example_calls() -> dict[Any, tuple[Any, ...]]:
     """Arguments for each kernel. A ``TwoLayerNet`` would run one, for the wrong processor."""
     import numpy as np
 
-    from hermfast_kernels.cpu import network, sampling, sgd
+    from hermfast_kernels.cpu import sgd
+    from hermfast_kernels.cpu.heads import predict as network
+    from hermfast_kernels.cpu.sampling import fused as sampling
     from hermfast_kernels.scalar.activations import Erf
     from hermfast_kernels.scalar.losses import Squared
     from hermfast_kernels.scalar.optimisers import Plain
@@ -88,7 +90,7 @@ def example_calls() -> dict[Any, tuple[Any, ...]]:
 def assembly(target: str) -> dict[str, str]:
     import numba
 
-    from hermfast_kernels.cpu import denormals
+    from hermfast_kernels.cpu.intrinsics import denormals
 
     denormals._X86 = target != "neon"
     found = {}

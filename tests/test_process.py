@@ -22,7 +22,7 @@ def run(seed, steps=2000, **options):
 """
 FIRST_WORD = """
 import numpy as np, hermfast as hf
-from hermfast_kernels.cpu.sampling import random_words
+from hermfast_kernels.cpu.sampling.fused import random_words
 out = np.empty(1, np.uint32)
 hf.Key(0).fill_words(out)
 print(f"{out[0]:x}", len(random_words.stats.cache_hits), random_words.stats.cache_path is not None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hermfast_kernels.cpu.simd import PANEL_BYTES
+from hermfast_kernels.cpu.intrinsics.simd import PANEL_BYTES
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86-64")
@@ -24,7 +24,7 @@ AGAINST_REFERENCES = [
 ]
 RUN = f"""
 import sys, pytest
-from hermfast_kernels.cpu.simd import PANEL_BYTES
+from hermfast_kernels.cpu.intrinsics.simd import PANEL_BYTES
 tests = [{str(ROOT)!r} + "/" + name for name in {AGAINST_REFERENCES}]
 status = pytest.main(["-q", "-p", "no:cacheprovider", *tests])
 print(PANEL_BYTES, int(status))
@@ -41,7 +41,7 @@ def test_right_on_a_generic_x86_64(python):
 @pytest.mark.skipif(PANEL_BYTES == 128, reason="every other test runs at that width here")
 def test_right_at_the_vector_width_of_avx_512(python, own_kernels):
     """The compiler splits such vectors to suit this processor."""
-    simd = own_kernels / "cpu" / "simd.py"
+    simd = own_kernels / "cpu" / "intrinsics" / "simd.py"
     simd.write_text(simd.read_text().replace("PANEL_BYTES = _panel_bytes()", "PANEL_BYTES = 128"))
     printed = python(RUN)
     assert printed.endswith("\n128 0"), printed

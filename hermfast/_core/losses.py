@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._core.checks import one_of
-from hermfast_kernels.cpu import elementwise
+from hermfast_kernels.cpu.heads import elementwise
 from hermfast_kernels.scalar.losses import OF_ONE_OUTPUT, OF_SEVERAL_OUTPUTS, AnyNumber, Loss
 from hermfast_kernels.types import Array
 

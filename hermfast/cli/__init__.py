@@ -21,7 +21,7 @@ from hermfast.cli.options import Imports
 from hermfast.io.archive import FORMAT_VERSION, library_versions
 from hermfast.result import Result
 from hermfast.store import load
-from hermfast_kernels.cpu.simd import PANEL_BYTES
+from hermfast_kernels.cpu.intrinsics.simd import PANEL_BYTES
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 

@@ -38,8 +38,8 @@ from hermfast.io.readers.scales import column_units
 from hermfast.learners.gan import fit_gan
 from hermfast.models.base import Model
 from hermfast.models.column_notes import ColumnNotes, note_columns
-from hermfast.models.fitting import fit_quality
-from hermfast.models.hermite_model import HermiteModel
+from hermfast.models.inputs.fitting import fit_quality
+from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.store import save
 from hermfast_kernels.types import Array
 

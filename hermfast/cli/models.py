@@ -16,8 +16,8 @@ from hermfast.io.files import checked_target
 from hermfast.key import Key
 from hermfast.models.base import Model, Task
 from hermfast.models.column_notes import column_notes
-from hermfast.models.from_moments import cumulants_from_moments, in_own_units
-from hermfast.models.hermite_model import HermiteModel
+from hermfast.models.inputs.from_moments import cumulants_from_moments, in_own_units
+from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.store import load
 
 _MAX_ROWS = 10**12

@@ -9,7 +9,7 @@ from numpy.polynomial import Polynomial
 
 from hermfast.cumulants.errors import OutOfReachError
 from hermfast.cumulants.solver import norms
-from hermfast_kernels.cpu.correlation import latent_correlations
+from hermfast_kernels.cpu.statistics.correlation import latent_correlations
 from hermfast_kernels.types import Array
 
 

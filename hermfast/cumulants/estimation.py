@@ -12,7 +12,7 @@ from hermfast._core.gpu import on_gpu
 from hermfast._core.samples import precision_of
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.cumulants.conversions import cumulants_of
-from hermfast_kernels.cpu import power_sums
+from hermfast_kernels.cpu.statistics import power_sums
 from hermfast_kernels.types import Array
 
 _MAX_ORDER = 16

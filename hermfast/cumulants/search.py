@@ -13,7 +13,7 @@ import numpy as np
 
 from hermfast import hermite
 from hermfast.key import Key
-from hermfast_kernels.cpu.moment_roots import newton
+from hermfast_kernels.cpu.statistics.moment_roots import newton
 from hermfast_kernels.types import Array
 
 _STARTS = 256

@@ -10,9 +10,10 @@ from hermfast._core.checks import float_dtype
 from hermfast.embed.handles import sampler, stream
 from hermfast.key import Rng
 from hermfast.models.base import Model
-from hermfast.models.classification import Classification
-from hermfast_kernels.cpu import embedded, tiles
-from hermfast_kernels.cpu.pointers import by_reference, is_null
+from hermfast.models.tasks.classification import Classification
+from hermfast_kernels.cpu import embedded
+from hermfast_kernels.cpu.intrinsics.pointers import by_reference, is_null
+from hermfast_kernels.cpu.sampling import tiles
 from hermfast_kernels.scalar.streams import for_replica
 
 

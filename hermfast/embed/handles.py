@@ -10,19 +10,21 @@ from hermfast._core.activations import activation_kind
 from hermfast._core.backends import CPU
 from hermfast._core.checks import float_dtype, integer
 from hermfast._core.losses import checked_loss
-from hermfast.learners.network.learning_rates import LearningRate, rates, warn_of_absent_c
-from hermfast.learners.network.memory import check_batch_room
-from hermfast.learners.network.optimisers import Optimizer, checked_optimizer, training_of
-from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.learners.network.weights import PARAMETERS, check_finite, pack, unpack
+from hermfast.learners.training.memory import check_batch_room
 from hermfast.models.base import Model
-from hermfast.models.classification import Classification, is_two_classes
+from hermfast.models.inputs.nlgp import NLGP
+from hermfast.models.inputs.pipeline import samples_by_pipeline
+from hermfast.models.inputs.planted import is_planted
 from hermfast.models.narrowing import check_narrowing
-from hermfast.models.nlgp import NLGP
-from hermfast.models.pipeline import samples_by_pipeline
-from hermfast.models.planted import is_planted
-from hermfast_kernels.cpu import dense, network, sgd, tiles
+from hermfast.models.tasks.classification import Classification, is_two_classes
+from hermfast.nets.learning_rates import LearningRate, rates, warn_of_absent_c
+from hermfast.nets.optimisers import Optimizer, checked_optimizer, training_of
+from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.weights import PARAMETERS, check_finite, pack, unpack
+from hermfast_kernels.cpu import sgd
 from hermfast_kernels.cpu.embedded import Trainer
+from hermfast_kernels.cpu.heads import predict as network
+from hermfast_kernels.cpu.sampling import dense, tiles
 from hermfast_kernels.types import Stream
 
 

@@ -14,7 +14,7 @@ from hermfast.experiments.settings.schema import Count, Index, Replicas, Table
 from hermfast.io.tidy import Tidy
 from hermfast.key import Key
 from hermfast.learners.corrections import Correction
-from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import Result, tidy
 
 if TYPE_CHECKING:

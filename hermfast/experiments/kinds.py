@@ -5,15 +5,17 @@ Each has a module with a class ``Settings``, which is imported when it is first 
 
 import importlib
 import pkgutil
+from pathlib import Path
 from typing import Any
 
 from hermfast._core.checks import one_of
-from hermfast.experiments import recipes
 from hermfast.experiments.experiment import Experiment
 
+# The gallery is found by its place and not imported, so that nothing here depends on it.
+GALLERY = Path(__file__).parents[1] / "gallery"
 _MODULES = {"custom": "hermfast.experiments.custom.settings"} | {
-    module.name.replace("_", "-"): f"{recipes.__name__}.{module.name}"
-    for module in pkgutil.iter_modules(recipes.__path__)
+    module.name.replace("_", "-"): f"hermfast.gallery.{module.name}"
+    for module in pkgutil.iter_modules([str(GALLERY)])
     if not module.ispkg
 }
 KINDS = list(_MODULES)

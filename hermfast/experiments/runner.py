@@ -11,10 +11,10 @@ from hermfast._core.limits import check_memory
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import Context
 from hermfast.learners.loop.recording import Callback, reading_as
-from hermfast.learners.network.learning_rates import LearningRate
-from hermfast.learners.network.training import train
-from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.learners.training.train import train
 from hermfast.models.base import Task
+from hermfast.nets.learning_rates import LearningRate
+from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import Result
 
 

@@ -15,9 +15,9 @@ from hermfast.io.descriptions import Description, Numbers, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike, Keeper, RunIdentity
 from hermfast.learners.loop.fingerprints import digest
-from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.models.dataset import Dataset
-from hermfast.models.generator import TanhGenerator
+from hermfast.models.inputs.generator import TanhGenerator
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.nets.two_layer import TwoLayerNet
 from hermfast_kernels.cpu import gan as kernels
 from hermfast_kernels.types import Array
 

@@ -30,10 +30,10 @@ from hermfast.io.registry import DECLARED
 from hermfast.io.reprs import described_repr
 from hermfast.key import Key, Rng, seekable_key
 from hermfast.models.capabilities import Capability, has
-from hermfast.models.classes import Classes
-from hermfast.models.densities import Density, NoDensityError
+from hermfast.models.densities.normal import Density, NoDensityError
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.overflow import near_overflow, refuse_overflow
+from hermfast.models.tasks.classes import Classes
 from hermfast_kernels.types import Array
 
 

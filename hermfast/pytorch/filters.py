@@ -11,9 +11,9 @@ from hermfast._core.limits import check_memory
 from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.learners.loop.recording import Callback
-from hermfast.models.fitting import sample_moments
-from hermfast.models.gaussian import Gaussian
-from hermfast.models.patches import patches
+from hermfast.models.inputs.fitting import sample_moments
+from hermfast.models.inputs.gaussian import Gaussian
+from hermfast.models.inputs.patches import patches
 from hermfast.pytorch.engine import on_host
 from hermfast.pytorch.first_layers import first_layer
 from hermfast_kernels.types import Array

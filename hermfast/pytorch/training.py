@@ -19,7 +19,7 @@ from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.loop.tasks import is_training_set, named_tests
 from hermfast.models.base import Task, checked_task, class_names, in_batches
-from hermfast.models.classes import check_same_classes
+from hermfast.models.tasks.classes import check_same_classes
 from hermfast.pytorch.engine import on_host, using_threads
 from hermfast.pytorch.learner import Learner
 from hermfast.pytorch.losses import RowLosses

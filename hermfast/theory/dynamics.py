@@ -11,10 +11,10 @@ from hermfast import hermite
 from hermfast._core.checks import flag, number, parameter, real_array
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.models.base import Model, Task
-from hermfast.models.latents import split_rule
-from hermfast.models.mixed import MixedCumulant
-from hermfast.models.reduction import Reduction, reduction
-from hermfast.models.spiked import SpikedCumulant
+from hermfast.models.inputs.latents import split_rule
+from hermfast.models.inputs.mixed import MixedCumulant
+from hermfast.models.inputs.spiked import SpikedCumulant
+from hermfast.models.reductions.source import Reduction, reduction
 from hermfast.smoothing import smoothing_nodes
 from hermfast.theory.likelihood import likelihood_coefficients
 from hermfast.theory.losses import loss_coefficients, smoothed_points

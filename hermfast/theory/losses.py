@@ -10,9 +10,9 @@ from hermfast import hermite
 from hermfast._core.checks import integer, number
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.models.base import Model, Task
-from hermfast.models.latents import split_rule
-from hermfast.models.mixed import MixedCumulant
-from hermfast.models.reduction import Reduction, reduction
+from hermfast.models.inputs.latents import split_rule
+from hermfast.models.inputs.mixed import MixedCumulant
+from hermfast.models.reductions.source import Reduction, reduction
 from hermfast.smoothing import sphere_rule
 from hermfast.theory.projections import coordinates, projections
 from hermfast_kernels.types import Array

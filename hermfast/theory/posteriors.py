@@ -8,18 +8,18 @@ import numpy as np
 
 from hermfast._core.checks import real_array
 from hermfast.key import Key
-from hermfast.models.activation_density import keeps_latents
 from hermfast.models.base import Task, class_labels
 from hermfast.models.capabilities import Capability, has
-from hermfast.models.components import Component, components_of
-from hermfast.models.covariance import is_one_to_one
-from hermfast.models.hidden_manifold import HiddenManifold
-from hermfast.models.labelled import Labelled
-from hermfast.models.mixture import Mixture
-from hermfast.models.nlgp import NLGP
-from hermfast.models.padded import is_padded
-from hermfast.models.reduced_task import NoReductionError, is_gaussian, reduced_task, sees_inputs
-from hermfast.models.repeated import unrepeated
+from hermfast.models.densities.activation import keeps_latents
+from hermfast.models.inputs.hidden_manifold import HiddenManifold
+from hermfast.models.inputs.nlgp import NLGP
+from hermfast.models.moments.covariance import is_one_to_one
+from hermfast.models.reductions.task import NoReductionError, is_gaussian, reduced_task, sees_inputs
+from hermfast.models.tasks.components import Component, components_of
+from hermfast.models.tasks.labelled import Labelled
+from hermfast.models.tasks.mixture import Mixture
+from hermfast.models.tasks.padded import is_padded
+from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
 
 _GRID = np.linspace(-6, 6, 31)  # about the largest mean, where the largest noisy output falls

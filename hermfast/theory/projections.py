@@ -8,9 +8,9 @@ import numpy as np
 from numpy.polynomial.legendre import leggauss
 
 from hermfast._core.checks import real_array
-from hermfast.models.latents import split_rule
-from hermfast.models.planted import Law
-from hermfast.models.reduction import Reduction
+from hermfast.models.inputs.latents import split_rule
+from hermfast.models.inputs.planted import Law
+from hermfast.models.reductions.source import Reduction
 from hermfast_kernels.scalar.latents import SIGN
 from hermfast_kernels.types import Array
 

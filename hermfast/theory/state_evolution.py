@@ -4,7 +4,7 @@ import numpy as np
 
 from hermfast._core.checks import integer, number
 from hermfast._core.limits import MAX_POINTS
-from hermfast.models.matrix_tensor import checked_noises
+from hermfast.models.inputs.matrix_tensor import checked_noises
 from hermfast_kernels.types import Array
 
 

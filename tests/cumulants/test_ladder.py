@@ -4,9 +4,9 @@ import pytest
 import hermfast as hf
 from hermfast import ladder
 from hermfast.experiments import kinds
-from hermfast.experiments.recipes.parts import curve_summary
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings import toml_files
+from hermfast.gallery.parts import curve_summary
 from hermfast.plotting import curves
 from tests.reference import cumulants
 

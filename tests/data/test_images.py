@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 import hermfast as hf
-from hermfast.experiments.recipes.parts.photographs import Photographs
+from hermfast.gallery.parts.photographs import Photographs
 from hermfast.io.readers.images import read_image
-from hermfast.models.patches import patches
+from hermfast.models.inputs.patches import patches
 
 PIXELS = np.arange(0, 240, 20, dtype=np.uint8).reshape(3, 4)
 

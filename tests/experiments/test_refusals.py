@@ -12,7 +12,7 @@ import hermfast as hf
 from hermfast.cli import main
 from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from hermfast.io.files import atomic_writer, together
-from hermfast.learners.network.cpu_engine import CpuEngine
+from hermfast.learners.engines.cpu import CpuEngine
 from hermfast.plotting import figures
 from tests.experiments.small import SMALL
 

@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from hermfast_kernels.cpu import elementwise
+from hermfast_kernels.cpu.heads import elementwise
 from hermfast_kernels.scalar import activations
 from hermfast_kernels.scalar.normal import normal_pair
 from hermfast_kernels.scalar.philox import philox

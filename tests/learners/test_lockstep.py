@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.learners.network import lockstep
-from hermfast_kernels.cpu import lockstep as kernels
-from hermfast_kernels.cpu.lane_feeds import Tiles, TwoCubics
+from hermfast.learners.engines import lockstep
+from hermfast_kernels.cpu.first_layer import lockstep as kernels
+from hermfast_kernels.cpu.first_layer.lane_feeds import Tiles, TwoCubics
 from tests.reference.network import Network
 
 STEPS = 333

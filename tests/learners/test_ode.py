@@ -7,7 +7,7 @@ import pytest
 
 import hermfast as hf
 from hermfast._core.progress import _Tally
-from hermfast.learners.network.reduced.closed_forms import ErfRule
+from hermfast.learners.engines.ode.closed_forms import ErfRule
 from tests.learners.committee import FORM, committee, student
 
 START = {"leading": [[0.3, 0.1], [0.0, 0.2]], "Q": [[0.6, 0.1], [0.1, 0.4]]}

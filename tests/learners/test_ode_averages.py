@@ -10,13 +10,13 @@ from scipy.special import expit
 
 import hermfast as hf
 from hermfast._core.losses import SQUARED, NamedLoss
-from hermfast.learners.network.reduced import rules, solution
-from hermfast.learners.network.reduced.averages import Overlaps
-from hermfast.learners.network.reduced.closed_forms import ErfRule
-from hermfast.learners.network.reduced.field_rule import FieldRule
-from hermfast.learners.network.reduced.pair_rule import PairRule
-from hermfast.learners.network.reduced.quadrature import PointRule
-from hermfast.models.reduced_task import reduced_task
+from hermfast.learners.engines.ode import rules, solution
+from hermfast.learners.engines.ode.averages import Overlaps
+from hermfast.learners.engines.ode.closed_forms import ErfRule
+from hermfast.learners.engines.ode.field_rule import FieldRule
+from hermfast.learners.engines.ode.pair_rule import PairRule
+from hermfast.learners.engines.ode.quadrature import PointRule
+from hermfast.models.reductions.task import reduced_task
 from tests.reference import order_parameters as reference
 from tests.reference.network import ACTIVATIONS, LOSSES
 

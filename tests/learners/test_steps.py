@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast_kernels.cpu import rounds, sgd
+from hermfast_kernels.cpu import sgd
+from hermfast_kernels.cpu.first_layer import rounds
 from tests.reference.network import ACTIVATIONS, Network, problem
 
 RATES = {"W": 0.02, "b": 0.03, "a": 0.01, "c": 0.04}
@@ -118,7 +119,7 @@ class SignRule(NamedTuple):
 
 
 def test_a_rule_without_moments_takes_its_own_steps(monkeypatch):
-    monkeypatch.setattr("hermfast.learners.network.optimisers._rule", lambda _: SignRule())
+    monkeypatch.setattr("hermfast.nets.optimisers._rule", lambda _: SignRule())
     net = hf.TwoLayerNet(3, 20, activation="tanh", dtype=float, rng=0)
     start = net.copy()
     net.partial_fit([[1.0, 2.0, 3.0]], [1.0], lr=0.01)

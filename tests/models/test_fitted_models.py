@@ -104,9 +104,7 @@ def test_the_fashion_preset_keeps_its_generator(t_shirts, tmp_path, monkeypatch)
     ]
     command = ["run", "hermite-fashion", *(word for change in small for word in ("--set", change))]
     assert main([*command, "--out", str(tmp_path / "first")]) == 0
-    monkeypatch.setattr(
-        "hermfast.experiments.recipes.parts.generators.fit_gan", lambda *_, **__: 1 / 0
-    )
+    monkeypatch.setattr("hermfast.gallery.parts.generators.fit_gan", lambda *_, **__: 1 / 0)
     assert main([*command, "--out", str(tmp_path / "second")]) == 0
     first, second = (hf.load(tmp_path / name / "result.npz") for name in ("first", "second"))
     np.testing.assert_equal(first.loss, second.loss)
@@ -137,7 +135,7 @@ def test_a_generators_covariance_where_its_units_saturate_together():
 
 def test_an_experiment_gets_a_series_that_blows_up_only_by_name(preset, monkeypatch):
     wide = hf.TanhGenerator([[2.0]])
-    monkeypatch.setattr("hermfast.experiments.recipes.online_sgd.trained", lambda *_: wide)
+    monkeypatch.setattr("hermfast.gallery.online_sgd.trained", lambda *_: wide)
     small = "steps=1", "replicas=1", "network.width=2", "measure.test_size=9", "panels=[]"
     with pytest.raises(ValueError, match=r"blows up.*data\.standardize"):
         preset("hermite-fashion", *small, "data={degree=5}")

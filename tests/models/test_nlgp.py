@@ -7,7 +7,7 @@ from scipy.special import erf, erfinv
 from scipy.stats import multivariate_normal
 
 import hermfast as hf
-from hermfast.models.covariance import symmetric_root
+from hermfast.models.moments.covariance import symmetric_root
 from tests.reference import stream
 
 CASES = [

@@ -7,13 +7,13 @@ import pytest
 
 import hermfast as hf
 from hermfast.experiments import kinds
-from hermfast.experiments.recipes import online_sgd
-from hermfast.experiments.recipes.parts.networks import Network
+from hermfast.experiments.networks import Network
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.schema import Table
+from hermfast.gallery import online_sgd
 from hermfast.io.descriptions import Description
 from hermfast.learners.loop import checkpoint
-from hermfast.learners.network import training
+from hermfast.learners.training import train as training
 from tests.released import corrected, corrected_engines, runs
 from tests.released.record import FILES
 

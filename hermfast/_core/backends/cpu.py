@@ -40,7 +40,7 @@ class Cpu(Backend):
         return threads
 
     def chain_groups(self, replicas: int, threads: int) -> int:
-        from hermfast_kernels.cpu.chain import LANES
+        from hermfast_kernels.cpu.overlap.chain import LANES
 
         return max(-(-replicas // LANES), min(threads, replicas))
 
@@ -63,19 +63,19 @@ class Cpu(Backend):
 
     @cached_property
     def elementwise(self) -> kernels.ElementwiseKernels:
-        from hermfast_kernels.cpu import elementwise
+        from hermfast_kernels.cpu.heads import elementwise
 
         return elementwise
 
     @cached_property
     def sampling(self) -> kernels.SamplingKernels:
-        from hermfast_kernels.cpu import sampling
+        from hermfast_kernels.cpu.sampling import fused as sampling
 
         return sampling
 
     @cached_property
     def shuffle(self) -> kernels.ShuffleKernels:
-        from hermfast_kernels.cpu import shuffle
+        from hermfast_kernels.cpu.sampling import shuffle
 
         return shuffle
 
@@ -87,13 +87,13 @@ class Cpu(Backend):
 
     @cached_property
     def planted(self) -> kernels.PlantedKernels:
-        from hermfast_kernels.cpu import planted
+        from hermfast_kernels.cpu.sampling import planted
 
         return planted
 
     @cached_property
     def network(self) -> kernels.NetworkKernels:
-        from hermfast_kernels.cpu import network
+        from hermfast_kernels.cpu.heads import predict as network
 
         return network
 
@@ -105,19 +105,19 @@ class Cpu(Backend):
 
     @cached_property
     def ica(self) -> kernels.IcaKernels:
-        from hermfast_kernels.cpu import ica
+        from hermfast_kernels.cpu.statistics import ica
 
         return ica
 
     @cached_property
     def chain(self) -> kernels.ChainKernels:
-        from hermfast_kernels.cpu import chain
+        from hermfast_kernels.cpu.overlap import chain
 
         return chain
 
     @cached_property
     def dense(self) -> kernels.DenseKernels:
-        from hermfast_kernels.cpu import dense
+        from hermfast_kernels.cpu.sampling import dense
 
         return dense
 

@@ -12,15 +12,15 @@ from hermfast.io.registry import nameable
 from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.loop.schedule import log_steps
-from hermfast.learners.network.optimisers import SGD, Adam
-from hermfast.learners.network.reduced.overlap_net import OverlapNet
-from hermfast.learners.network.training import train
-from hermfast.learners.network.two_layer import TwoLayerNet
 from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.learners.sphere.sgd import spherical_sgd
+from hermfast.learners.training.train import train
 from hermfast.models.base import Model
-from hermfast.models.dataset import Dataset
-from hermfast.models.generator import TanhGenerator
+from hermfast.models.inputs.generator import TanhGenerator
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.nets.optimisers import SGD, Adam
+from hermfast.nets.overlap_net import OverlapNet
+from hermfast.nets.two_layer import TwoLayerNet
 
 Names = Mapping[str, Callable[..., Any]]
 

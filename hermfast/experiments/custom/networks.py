@@ -14,8 +14,8 @@ from hermfast.experiments.custom.weights import change_weights, check_init
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runner import check_network_room
 from hermfast.key import Key
-from hermfast.learners.network.reduced.overlap_net import OverlapNet
-from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.nets.overlap_net import OverlapNet
+from hermfast.nets.two_layer import TwoLayerNet
 
 
 def check_network(table: Mapping[str, Any], init: Mapping[str, Any]) -> None:

@@ -13,8 +13,8 @@ from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.inputs import by_content
 from hermfast.io.registry import RESERVED_NAMES, users_classes
 from hermfast.learners.gan import fit_gan
-from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.models.labelled import Labelled, seen_by_teacher
+from hermfast.models.tasks.labelled import Labelled, seen_by_teacher
+from hermfast.nets.two_layer import TwoLayerNet
 
 _RUNNERS_OWN = ("checkpoint", "progress")  # arguments of fit_gan
 _SIZED_TEACHERS = ("TwoLayerNet", "MultiIndex.random")

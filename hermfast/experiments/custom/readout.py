@@ -8,8 +8,8 @@ from hermfast._core.limits import check_memory
 from hermfast.experiments.runner import Run
 from hermfast.experiments.settings.schema import Count, Table
 from hermfast.key import Key
-from hermfast.models.dataset import Dataset
-from hermfast.models.repeated import unrepeated
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.repeated import unrepeated
 
 
 class Readout(Table):

@@ -6,7 +6,7 @@ from typing import Any
 from hermfast.experiments.custom.weights import change_weights
 from hermfast.io.descriptions import leaves
 from hermfast.key import Key
-from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.nets.two_layer import TwoLayerNet
 
 
 def build_teacher(arguments: Mapping[str, Any], seed: int) -> TwoLayerNet:

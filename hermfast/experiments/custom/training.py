@@ -21,13 +21,13 @@ from hermfast.experiments.runner import Plan, Run, execute, network_plan
 from hermfast.experiments.runs.context import Context
 from hermfast.io.descriptions import defaults_of
 from hermfast.key import Key
+from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.schedule import measuring_steps
-from hermfast.learners.network.learning_rates import rates
-from hermfast.learners.network.phases import clock_after, with_fitting_step
-from hermfast.learners.network.scheduling import Scheduling
-from hermfast.learners.network.training import train
-from hermfast.learners.network.two_layer import TwoLayerNet
-from hermfast.learners.network.weights import assign_weights, is_finite
+from hermfast.learners.training.phases import clock_after, with_fitting_step
+from hermfast.learners.training.train import train
+from hermfast.nets.learning_rates import rates
+from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.weights import assign_weights, is_finite
 from hermfast.plotting.floors import Floor, with_row_floors
 from hermfast.result import Result
 

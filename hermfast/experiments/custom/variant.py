@@ -15,9 +15,9 @@ from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runner import Plan, Run, vector_plan
 from hermfast.experiments.runs.context import Context
 from hermfast.key import Key
-from hermfast.learners.network.training import train
-from hermfast.learners.network.two_layer import TwoLayerNet
+from hermfast.learners.training.train import train
 from hermfast.models.base import Task, checked_task
+from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import Result
 
 # A learner's arguments that are given elsewhere.

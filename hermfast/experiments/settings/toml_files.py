@@ -12,7 +12,7 @@ from hermfast._core.checks import suggestion
 from hermfast._core.limits import MAX_NESTING
 from hermfast.experiments.settings.inputs import with_paths
 
-_PRESETS = Path(__file__).parents[1] / "presets"
+_PRESETS = Path(__file__).parents[2] / "gallery" / "presets"
 
 
 def presets() -> dict[str, Path]:

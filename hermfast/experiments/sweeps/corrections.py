@@ -11,7 +11,7 @@ from hermfast.experiments.settings.inputs import with_paths
 from hermfast.experiments.sweeps.cell_tables import Record
 from hermfast.experiments.sweeps.functions import is_call
 from hermfast.learners.corrections import ODE_AVERAGES, OWN_LOSS_ERRORS, SMALL_STEPS, Correction
-from hermfast.learners.network.corrections import lost_small_steps
+from hermfast.learners.engines.corrections import lost_small_steps
 from hermfast.result import Result
 
 

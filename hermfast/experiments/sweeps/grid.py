@@ -13,7 +13,7 @@ import numpy as np
 
 from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment
-from hermfast.experiments.recipes.parts.networks import NetworkExperiment
+from hermfast.experiments.networks import NetworkExperiment
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.inputs import by_content
 from hermfast.experiments.sweeps.functions import Call

@@ -15,7 +15,7 @@ from hermfast._core.signals import is_from_signal
 from hermfast._version import __version__
 from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
-from hermfast.experiments.recipes.parts.networks import NetworkExperiment, run_together
+from hermfast.experiments.networks import NetworkExperiment, run_together
 from hermfast.experiments.runs.context import Context, FolderCheckpoint
 from hermfast.experiments.settings.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.sweeps import cell_warnings, functions, users_code

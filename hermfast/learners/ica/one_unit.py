@@ -26,9 +26,9 @@ from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
-from hermfast.models.classification import Unlabelled
 from hermfast.models.narrowing import check_narrowing
-from hermfast.models.reduction import Projected
+from hermfast.models.reductions.source import Projected
+from hermfast.models.tasks.classification import Unlabelled
 from hermfast.result import Result
 from hermfast_kernels.scalar import contrasts
 from hermfast_kernels.types import Array

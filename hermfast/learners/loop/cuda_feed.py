@@ -9,13 +9,13 @@ from hermfast._core.backends import CUDA
 from hermfast._core.tiles import spans
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Model, Task, fill_in_place
-from hermfast.models.classification import (
+from hermfast.models.inputs.pipeline import fused_table
+from hermfast.models.tasks.classification import (
     OneClass,
     class_part,
     is_two_classes,
     write_labels,
 )
-from hermfast.models.pipeline import fused_table
 from hermfast_kernels.types import Array
 
 _TILE_VALUES = 1 << 27  # over all the replicas of a launch

@@ -8,7 +8,7 @@ from hermfast._core.backends import Backend
 from hermfast.io.descriptions import describe, describe_arguments
 from hermfast.key import Key
 from hermfast.models.base import Task
-from hermfast.models.dataset import Dataset
+from hermfast.models.tasks.dataset import Dataset
 from hermfast_kernels.types import Array
 
 _PROBE_ROWS = 16

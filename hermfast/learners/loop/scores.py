@@ -9,10 +9,10 @@ import numpy as np
 from hermfast._core.gpu import to_host
 from hermfast._core.losses import SQUARED, NamedLoss
 from hermfast.models.base import Task, class_labels, strata
-from hermfast.models.classes import classes_among
-from hermfast.models.classification import OneClass
-from hermfast.models.dataset import Dataset
-from hermfast.models.repeated import unrepeated
+from hermfast.models.tasks.classes import classes_among
+from hermfast.models.tasks.classification import OneClass
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
 
 

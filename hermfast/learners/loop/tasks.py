@@ -8,8 +8,8 @@ import numpy as np
 from hermfast._core.backends import Backend
 from hermfast.key import Key, Role, with_role
 from hermfast.models.base import Task, class_labels, fill_in_place
-from hermfast.models.dataset import Dataset, same_rows
-from hermfast.models.repeated import unrepeated
+from hermfast.models.tasks.dataset import Dataset, same_rows
+from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
 
 _PROBED_LABELS = 64

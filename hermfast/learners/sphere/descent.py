@@ -17,7 +17,7 @@ from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.models.matrix_tensor import MatrixTensor
+from hermfast.models.inputs.matrix_tensor import MatrixTensor
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 

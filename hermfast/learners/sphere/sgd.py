@@ -18,13 +18,13 @@ from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
-from hermfast.learners.network.variants import labels_from_settings
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
+from hermfast.learners.training.variants import labels_from_settings
 from hermfast.models.base import Model, Task, checked_task, in_batches
-from hermfast.models.classification import Unlabelled
-from hermfast.models.dataset import Dataset
 from hermfast.models.narrowing import check_narrowing
+from hermfast.models.tasks.classification import Unlabelled
+from hermfast.models.tasks.dataset import Dataset
 from hermfast.result import Result
 from hermfast.smoothing import smoothing_nodes
 from hermfast_kernels.scalar.planted import MAX_STEPS

@@ -17,7 +17,7 @@ from hermfast.learners.loop.fingerprints import task_digest
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space
 from hermfast.models.base import Task
-from hermfast.models.classification import Unlabelled
+from hermfast.models.tasks.classification import Unlabelled
 from hermfast_kernels.scalar.planted import Chain
 from hermfast_kernels.scalar.sphere import RUNNING, Rule
 from hermfast_kernels.types import Array
@@ -118,7 +118,7 @@ class FullEngine(SgdEngine):
 
 
 class OverlapEngine(SgdEngine):
-    """The planted coordinates alone; ``hermfast_kernels.cpu.chain`` explains why they suffice."""
+    """The planted coordinates alone; ``cpu/overlap/chain.py`` explains why they suffice."""
 
     def __init__(self, space: Space, keys: list[Key], states: Array, request: SgdRequest) -> None:
         super().__init__(space, keys, states, request)

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.extending import intrinsic
 
-from hermfast_kernels.cpu import network, tiles
 from hermfast_kernels.cpu import sgd as steps
-from hermfast_kernels.cpu.pointers import Typed, address
-from hermfast_kernels.cpu.sampling import fill_normals
+from hermfast_kernels.cpu.heads import predict as network
+from hermfast_kernels.cpu.intrinsics.pointers import Typed, address
+from hermfast_kernels.cpu.sampling import tiles
+from hermfast_kernels.cpu.sampling.fused import fill_normals
 from hermfast_kernels.cpu.state import State
 from hermfast_kernels.jit import inline, kernel
 from hermfast_kernels.scalar.losses import Labels, accepts

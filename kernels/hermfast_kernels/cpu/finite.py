@@ -2,8 +2,8 @@
 
 import math
 
-from hermfast_kernels.cpu.pointers import address
-from hermfast_kernels.cpu.simd import any_nan, lanes, load, splat
+from hermfast_kernels.cpu.intrinsics.pointers import address
+from hermfast_kernels.cpu.intrinsics.simd import any_nan, lanes, load, splat
 from hermfast_kernels.jit import kernel
 from hermfast_kernels.types import Array
 

@@ -2,7 +2,7 @@
 
 import math
 
-from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
+from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.jit import kernel
 from hermfast_kernels.scalar.activations import tanh
 from hermfast_kernels.scalar.optimisers import Adaptive, step_constants, take_step

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from hermfast_kernels.cpu.pointers import address
-from hermfast_kernels.cpu.simd import any_nan, lanes, load, splat, store
+from hermfast_kernels.cpu.intrinsics.pointers import address
+from hermfast_kernels.cpu.intrinsics.simd import any_nan, lanes, load, splat, store
 from hermfast_kernels.jit import kernel
 from hermfast_kernels.scalar.hermite import basis, clenshaw_step, series, wide_series
 from hermfast_kernels.types import Array

@@ -9,8 +9,16 @@ import math
 
 import numpy as np
 
-from hermfast_kernels.cpu.pointers import address, keep_alive, shifted
-from hermfast_kernels.cpu.simd import PANEL_BYTES, copy, lanes, load, panel_width, splat, store
+from hermfast_kernels.cpu.intrinsics.pointers import address, keep_alive, shifted
+from hermfast_kernels.cpu.intrinsics.simd import (
+    PANEL_BYTES,
+    copy,
+    lanes,
+    load,
+    panel_width,
+    splat,
+    store,
+)
 from hermfast_kernels.jit import inline, kernel
 from hermfast_kernels.scalar.dither import dithered
 from hermfast_kernels.types import Array, Pointer, Real, Vector

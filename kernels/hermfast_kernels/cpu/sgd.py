@@ -6,14 +6,14 @@ Each way is a class of scratch, so only the one in use is compiled.
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from hermfast_kernels.cpu.denormals import flush_denormals, restore_denormals
-from hermfast_kernels.cpu.direct import EachBatch, EachSample
-from hermfast_kernels.cpu.look_ahead import LinearBlocks, PlainBlocks
-from hermfast_kernels.cpu.narrow import MAX_WIDTH, Narrow
-from hermfast_kernels.cpu.network import Network
-from hermfast_kernels.cpu.rounds import Alone, Crew, Job, assist, run_rounds
+from hermfast_kernels.cpu.first_layer.direct import EachBatch, EachSample
+from hermfast_kernels.cpu.first_layer.look_ahead import LinearBlocks, PlainBlocks
+from hermfast_kernels.cpu.first_layer.narrow import MAX_WIDTH, Narrow
+from hermfast_kernels.cpu.first_layer.rounds import Alone, Crew, Job, assist, run_rounds
+from hermfast_kernels.cpu.first_layer.thin import MAX_DIM, MIN_BATCH, Thin
+from hermfast_kernels.cpu.heads.predict import Network
+from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.state import State, fresh_state
-from hermfast_kernels.cpu.thin import MAX_DIM, MIN_BATCH, Thin
 from hermfast_kernels.jit import borrowing_kernel, method
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.scalar.optimisers import Momentum, Plain

@@ -5,10 +5,10 @@ w is float64 whatever the data are, since a step of order 1/dim² is lost in flo
 
 import math
 
-from hermfast_kernels.cpu.contrasts import differentiate, unpacked
-from hermfast_kernels.cpu.pointers import address, on_stack, shifted
-from hermfast_kernels.cpu.simd import lane_sum, lanes, load, load_doubles, splat, store
-from hermfast_kernels.cpu.vectors import dot
+from hermfast_kernels.cpu.intrinsics.pointers import address, on_stack, shifted
+from hermfast_kernels.cpu.intrinsics.simd import lane_sum, lanes, load, load_doubles, splat, store
+from hermfast_kernels.cpu.intrinsics.vectors import dot
+from hermfast_kernels.cpu.statistics.contrasts import differentiate, unpacked
 from hermfast_kernels.jit import inline, kernel
 from hermfast_kernels.scalar.contrasts import COMPILED, derivatives
 from hermfast_kernels.scalar.sphere import (

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hermfast_kernels.cpu.heads.predict import Network, aligned_copy, unpack_network
+from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.intrinsics.simd import lanes, load, splat, store
 from hermfast_kernels.cpu.matmul import aligned_zeros
-from hermfast_kernels.cpu.network import Network, aligned_copy, unpack_network
-from hermfast_kernels.cpu.pointers import address, shifted
-from hermfast_kernels.cpu.simd import lanes, load, splat, store
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import dither_at
 from hermfast_kernels.scalar.optimisers import (

@@ -1,4 +1,4 @@
-"""The networks' overlap engine of ``cpu/overlap.py``, with a thread block per replica.
+"""The networks' overlap engine of ``cpu/overlap/network.py``, with a thread block per replica.
 
 It draws the same samples, and takes the same steps and rotations. A stack's W holds the
 coordinates, as (replicas, layout.most, width). A thread owns units, with their velocities.

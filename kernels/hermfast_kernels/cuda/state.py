@@ -19,7 +19,7 @@ class Way(NamedTuple):
 
     rule: type
     batch_size: int
-    looks_ahead: bool  # W takes the steps of a whole block at once, as in ``cpu/walk.py``
+    looks_ahead: bool  # W takes the steps of a whole block at once, as in ``cpu/first_layer/walk.py``
     spherical: bool
 
     @classmethod

@@ -1,1 +1,0 @@
-"""The released kinds of experiment: each one's keys, figure and summary."""

@@ -1,0 +1,1 @@
+"""The presets, and a recipe for each kind of experiment but "custom". Nothing imports it."""

@@ -1,0 +1,136 @@
+"""Training on clones and testing on real data, and the reverse."""
+
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from pydantic import Field
+
+from hermfast._core.samples import host_samples
+from hermfast._core.text import aligned
+from hermfast.experiments.networks import NetworkExperiment
+from hermfast.experiments.runner import Run
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings.file_reading import FileReading
+from hermfast.experiments.settings.schema import Count, Table, distinct
+from hermfast.gallery.parts.two_ways import REAL, both_ways
+from hermfast.io.readers.fashion import fashion_mnist
+from hermfast.io.readers.labelled import Samples, read_samples, rows_of_class, some_classes
+from hermfast.io.readers.scales import column_units
+from hermfast.learners.corrections import SHARED_SCALE, Correction
+from hermfast.models.base import Task
+from hermfast.models.tasks.clones import CLONE_KINDS, clone
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.result import Result
+from hermfast_kernels.types import Array
+
+_KEEPS = {
+    "isotropic": "its total variance",
+    "marginal": "each column's distribution",
+    "gaussian": "its covariance",
+    "hermite": "roughly its covariance and each column's distribution",
+}
+
+
+class Labels(Table):
+    file: str
+
+
+class Data(FileReading):
+    """Fashion-MNIST, or the rows of ``file`` with their ``labels`` or ``label_column``."""
+
+    classes: Annotated[list[float | str], Field(min_length=2, max_length=2)]
+    folder: str | None = None
+    labels: Labels | None = None
+    label_column: str | int | None = None
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    scale_columns: bool | None = None  # unset is true for a table, and false for images
+
+
+class Settings(NetworkExperiment):
+    data: Data
+    clones: list[str] = list(CLONE_KINDS)  # noqa: RUF012 (pydantic copies defaults)
+    clip: bool = False
+    degree: Count = 3
+
+    def runs(self, context: Context) -> list[Run]:
+        seen, unseen = self._splits()
+        clones: dict[str, Task] = {
+            kind: clone(*seen, kind=kind, clip=self.clip, degree=self.degree)
+            for kind in distinct("clones", self.clones)
+        }
+        tasks = clones | {REAL: Dataset(*seen)}
+        tests = clones | {REAL: Dataset(*unseen)}
+        return [
+            Run({"trained_on": name}, r, self.new_network(tasks[name].dim, r), tasks[name], tests)
+            for name, r in product(tasks, self.replica_ids)
+        ]
+
+    def _splits(self) -> list[tuple[Array, Array]]:
+        """Training and test rows of the two classes, labelled −1 and +1."""
+        data = self.data
+        sources = sum(source is not None for source in (data.labels, data.label_column))
+        if sources != (0 if data.file is None else 1):
+            raise ValueError(
+                "data.file must be given together with one of data.labels.file and "
+                "data.label_column"
+            )
+        if data.file is None:
+            if data.scale_columns:
+                raise ValueError("data.scale_columns needs data.file")
+            return [
+                self._pair(*fashion_mnist(split, folder=data.folder)) for split in ("train", "test")
+            ]
+        values, _, classes = self._read(data.file)
+        assert classes is not None
+        x, y = self._pair(host_samples(values.reshape(len(values), -1)), classes)
+        order = np.random.default_rng(self.seed).permutation(len(x))
+        held, training = np.split(order, [max(1, round(data.test_share * len(x)))])
+        is_table = values.ndim == 2  # an image's pixels share their unit
+        scales_each = is_table if data.scale_columns is None else data.scale_columns
+        # Shifted and scaled, so that lr need not follow the data's units.
+        if scales_each:
+            offset, scale = column_units(x[training])
+            x = (x - offset) / scale
+        else:
+            x = (x - x[training].mean()) / (x[training].std() or 1)
+        return [(x[training], y[training]), (x[held], y[held])]
+
+    def corrections(self) -> list[Correction]:
+        found = super().corrections()
+        file = self.data.file
+        if file is not None and self.data.scale_columns is None:
+            may_be_table = not Path(file).is_file() or self._read(file).values.ndim == 2
+            found += [SHARED_SCALE] if may_be_table else []
+        return found
+
+    def _read(self, file: str) -> Samples:
+        data = self.data
+        options = data.read_options()._replace(labels=data.label_column)
+        return read_samples(file, options, None if data.labels is None else Path(data.labels.file))
+
+    def _pair(self, x: Array, y: Array) -> tuple[Array, Array]:
+        first, second = (rows_of_class(y, label) for label in self.data.classes)
+        if not first.any() or not second.any() or (first & second).any():
+            raise ValueError(
+                f"data.classes must be two of the labels {some_classes(y)}, got {self.data.classes}"
+            )
+        return x[first | second], np.where(second[first | second], 1, -1)
+
+    def draw(self, result: Result) -> Figure:
+        return both_ways(result)
+
+    def summary(self, result: Result) -> str:
+        lines: list[list[Any]] = [["trained on", *result.error]]
+        for name in result.error:
+            errors = result.select(trained_on=name).error.values()
+            lines.append([name, *(f"{error[:, -1].mean():.3f}" for error in errors)])
+        keeps = aligned([[f"  {kind}", _KEEPS[kind]] for kind in self.clones])
+        return (
+            f"{aligned(lines)}\nMean final error, with a column for each test. "
+            f"Each clone keeps a class's mean, and:\n{keeps}\n"
+            "The last column is on n held-out real rows, and good to about sqrt(error / n). A "
+            "clone that\ndoes as well there as real data holds all that the network gains from."
+        )

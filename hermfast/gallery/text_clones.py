@@ -1,0 +1,185 @@
+"""A transformer trained on real text, and tested on clones of rising interaction order."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from pydantic import Field
+
+from hermfast._core.text import aligned
+from hermfast._core.threads import thread_count
+from hermfast.experiments.custom.joining import joined
+from hermfast.experiments.experiment import Outcome, SteppedExperiment
+from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings.schema import Count, Index, Points, Positive, Table, distinct
+from hermfast.gallery.parts.deep import loop_options, require_torch
+from hermfast.io.readers.text import king_james, letters_and_spaces, numbered_characters, read_text
+from hermfast.key import Key
+from hermfast.learners.loop.schedule import log_steps
+from hermfast.plotting import figures
+from hermfast.result import Result
+from hermfast_kernels.types import Array
+
+_REAL = "real"
+_STRETCH = 100_000  # characters; the end of each is held out, so that tests come from all over
+_Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Text(Table):
+    file: str | None = None
+    encoding: str = "utf-8-sig"  # with or without the mark that Windows puts first
+    letters_only: bool = True
+    test_share: _Share = 0.1
+
+    def splits(self, window: int) -> tuple[int, Array, Array]:
+        """The number of distinct characters, and the training and held-out text as numbers."""
+        text = king_james() if self.file is None else read_text(self.file, self.encoding)
+        alphabet, tokens = numbered_characters(
+            letters_and_spaces(text) if self.letters_only else text
+        )
+        stretch = len(tokens) // max(1, len(tokens) // _STRETCH) or 1
+        is_held = np.arange(len(tokens)) % stretch >= (1 - self.test_share) * stretch
+        if min(is_held.sum(), (~is_held).sum()) < window or len(alphabet) < 2:
+            raise ValueError(
+                f"the text has {len(tokens):,} characters of {len(alphabet)} kinds, too few to "
+                f"train and test on windows of {window}; use a longer text.file"
+            )
+        return len(alphabet), tokens[~is_held], tokens[is_held]
+
+
+class Clones(Table):
+    """All but ``layers`` are the arguments of ``clone_tokens``."""
+
+    layers: list[Index] = [0, 1, 2, 3]  # noqa: RUF012 (pydantic copies defaults)
+    width: Count = 48
+    heads: Count = 8
+    steps: Count = 3000
+    lr: Positive = 0.01
+    sweeps: Count = 20
+
+
+class Transformer(Table):
+    blocks: Count = 2
+    width: Count = 64
+    heads: Count = 4
+
+
+class Measure(Table):
+    test_size: Count = 2000
+    points: Points = 24
+    first: Count = 3
+
+
+class Settings(SteppedExperiment):
+    lr: Positive = 0.001
+    batch_size: Count = 64
+    window: Annotated[Count, Field(ge=2)] = 16
+    masked: _Share = 0.15
+    text: Text = Text()
+    clones: Clones = Clones()
+    transformer: Transformer = Transformer()
+    measure: Measure = Measure()
+
+    def check(self) -> None:
+        distinct("clones.layers", self.clones.layers)
+
+    def run(self, context: Context) -> Outcome:
+        require_torch(self.kind, self.device)
+        self._check_sizes()
+        splits = self.text.splits(self.window)
+        return self.outcome(joined([self._train(context, r, *splits) for r in self.replica_ids]))
+
+    def _check_sizes(self) -> None:
+        from hermfast.pytorch.token_models import check_sizes
+
+        for owner, depth, table in (
+            ("the transformer's", self.transformer.blocks, self.transformer),
+            ("a clone's", max(self.clones.layers), self.clones),
+        ):
+            check_sizes(owner, self.batch_size, self.window, depth, table.width, table.heads)
+
+    def _train(
+        self, context: Context, replica: int, vocabulary: int, seen: Array, unseen: Array
+    ) -> Result:
+        """Each replica has its own clones, so that the bands cover their variation too."""
+        import torch
+
+        from hermfast.pytorch import seeded, token_models
+        from hermfast.pytorch.learner import Learner
+        from hermfast.pytorch.masked import Masking, random_windows, train_on_masks
+
+        key = self.key().for_replica(replica)
+        shape = self.transformer.model_dump()
+        with seeded(key):
+            module = token_models.Transformer(vocabulary, self.window, **shape).to(self.device)
+        tests = {}
+        for layers in self.clones.layers:
+            cloning_key = self.key(1, layers).for_replica(replica)
+            work = partial(self._clone, context, layers, cloning_key, seen, unseen)
+            tests[_name(layers)] = context.stage(["clone", layers, replica], work)
+        test_key = self.key(2).for_replica(replica)
+        tests[_REAL] = random_windows(
+            unseen, self.window, test_key, slice(0, self.measure.test_size)
+        )
+        return train_on_masks(
+            Learner(module, torch.optim.Adam(module.parameters(), self.lr, fused=True)),
+            seen,
+            Masking(vocabulary, self.window, self.masked),
+            steps=self.steps,
+            batch_size=self.batch_size,
+            tests=tests,
+            times=log_steps(self.steps, self.measure.points, first=self.measure.first),
+            key=key,
+            **loop_options(context, "transformer", replica),
+        )
+
+    def _clone(self, context: Context, layers: int, key: Key, seen: Array, unseen: Array) -> Array:
+        from hermfast.pytorch import clone_tokens
+
+        return clone_tokens(
+            seen,
+            self.measure.test_size,
+            layers=layers,
+            window=self.window,
+            starts=unseen,
+            batch_size=self.batch_size,
+            masked=self.masked,
+            rng=key,
+            device=self.device,
+            progress=context.progress,
+            threads=thread_count(context.threads),
+            **self.clones.model_dump(exclude={"layers"}),
+        )
+
+    def draw(self, result: Result) -> Figure:
+        figure, (left, right) = figures.panels(2)
+        steps = result.steps[1:]
+        for i, (name, loss) in enumerate(result.loss.items()):
+            shade = "0.1" if name == _REAL else figures.colour(i)
+            figures.band(left, steps, loss[:, 1:], shade, name)
+            if name not in (_REAL, _name(0)):
+                figures.band(right, steps, result.gap(_REAL, name).value[:, 1:], shade)
+        right.axhline(0, color="0.1", linewidth=1.5)
+        left.set(xscale="log", xlabel="steps", ylabel="loss on masked characters")
+        right.set(xscale="log", xlabel="steps", ylabel="loss on a clone − loss on real text")
+        figures.title(left, "(a) trained on real text, tested on each")
+        figures.title(right, "(b) the gap to real text")
+        figures.legend(figure, 5)
+        return figure
+
+    def summary(self, result: Result) -> str:
+        lines: list[list[Any]] = [["tested on", "final loss", "least", "at step"]]
+        for name, loss in result.loss.items():
+            best = np.where(result.diverged, np.nan, result.steps[loss.argmin(axis=1)])
+            final = np.median(loss[:, -1])
+            least = np.median(loss.min(axis=1))
+            lines.append([name, f"{final:.2f}", f"{least:.2f}", f"{np.median(best):.0f}"])
+        return (
+            f"{aligned(lines)}\nCross-entropy of a masked character, in nats: medians over the "
+            "replicas. In a clone of\nL layers, up to 2^(L − 1) + 1 characters interact."
+        )
+
+
+def _name(layers: int) -> str:
+    return {0: "independent", 1: "1 layer"}.get(layers, f"{layers} layers")

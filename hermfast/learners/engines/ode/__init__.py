@@ -1,0 +1,1 @@
+"""``engine="ode"``: the limit of SGD for a large dimension."""

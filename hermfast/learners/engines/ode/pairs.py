@@ -1,0 +1,240 @@
+"""Averages of functions of two Gaussian fields, and of their derivatives.
+
+Mehler's formula gives E[p(u) q(v)] = Σ_k p_k q_k ρ^k, for the fields' correlation ρ and the
+functions' orthonormal Hermite coefficients. So each order in ρ has a small relative error, which
+is what keeps a plateau. The series is slow only if both functions have a kink, and those pairs have
+closed forms.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast import hermite
+from hermfast._core.activations import ActivationName, values_and_slopes
+from hermfast_kernels.cpu.statistics.pair_sums import mehler_sums, quartic_sums
+from hermfast_kernels.types import Array
+
+RELU, STEP = 0, 1  # the kinks, as derivatives of max(u, 0)
+
+_DEGREES = {"linear": 1, "square": 2}
+_LEAST_TERMS, _MOST_TERMS = 64, 4096
+_REACH = 9.5  # of a grid, in standard deviations
+_LEAST_SPREAD = 1e-6  # of a smooth function's field, since derivatives divide by it
+_LEAST_KINKED_SPREAD = 1e-100
+_LARGEST_SPREAD = 45  # beyond it, the finest grid could step over a slope's whole bump
+_FAR = 37.0  # standard deviations from a kink; the density is about to underflow
+_FIXED_TAIL = 1e-12  # the share of a teacher's square that its series may leave out
+
+
+class Expansion(NamedTuple):
+    """One function of several units' fields, whose means may differ among the nodes of a law."""
+
+    means: Array  # (units, nodes)
+    spreads: Array  # (units,): standard deviations
+    series: Sequence[Array] = ()  # (units, nodes, terms), of it and of its first two derivatives
+    kink: int | None = None  # in place of the series
+    is_converged: bool = True
+
+    def coefficients(self, order: int, terms: int) -> Array:
+        """Of that derivative. ``terms`` is for a kink, whose series has no end."""
+        if self.kink is None:
+            return self.series[order]
+        return _kink_series(self, self.kink + order, terms)
+
+    def mean(self, order: int) -> Array:
+        """Of that derivative, (units, nodes)."""
+        return self.coefficients(order, 1)[..., 0]
+
+
+def degree_of(activation: ActivationName) -> int | None:
+    return _DEGREES.get(activation) if isinstance(activation, str) else len(activation) - 1
+
+
+def kinked(kink: int, means: Array, variances: Array) -> Expansion:
+    spreads = np.sqrt(np.maximum(variances, _LEAST_KINKED_SPREAD**2))
+    # A field that is always 0 has the slope 0, as in SGD.
+    is_dead = (variances <= 0)[:, None] & (means == 0)
+    return Expansion(np.where(is_dead, -_FAR * _LEAST_KINKED_SPREAD, means), spreads, kink=kink)
+
+
+def expanded_activation(activation: ActivationName, means: Array, variances: Array) -> Expansion:
+    """With as many terms as its slope needs, by Parseval's identity."""
+    if activation == "relu":
+        return kinked(RELU, means, variances)
+    spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
+    degree = degree_of(activation)
+    for z, weights, basis in _rules(degree, spreads.max()):
+        values, slopes = values_and_slopes(activation, _fields(means, spreads, z))
+        series = _projected(slopes, basis)
+        # A long series is for wide fields, far from any saddle, and may leave out more.
+        tolerance = 1e-11 * (series.shape[-1] / 64) ** 4
+        is_converged = degree is not None or _tail(slopes, weights, series) < tolerance
+        if is_converged:
+            break
+    whole = _integral(series, spreads, values @ weights)
+    is_converged &= degree is not None or spreads.max() < _LARGEST_SPREAD
+    derivatives = whole, series, _derivative(series, spreads)
+    return Expansion(means, spreads, derivatives, is_converged=bool(is_converged))
+
+
+def expanded_function(
+    function: Callable[[Array], Array], degree: int | None, means: Array, variances: Array
+) -> Expansion:
+    """For a teacher, whose slope is not known. With a hidden kink it does not converge."""
+    spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
+    for z, weights, basis in _rules(degree, spreads.max()):
+        values = function(_fields(means, spreads, z))
+        series = _projected(values, basis)
+        is_converged = degree is not None or _tail(values, weights, series) < _FIXED_TAIL
+        if is_converged:
+            break
+    derivatives = series, _derivative(series, spreads)
+    return Expansion(means, spreads, derivatives, is_converged=is_converged)
+
+
+def products(
+    left: Expansion, right: Expansion, covariances: Array, orders: Sequence[tuple[int, int]]
+) -> list[Array]:
+    """E[p⁽ⁱ⁾(u) q⁽ʲ⁾(v)], (left's units, right's, nodes), for each (i, j) in ``orders``."""
+    correlations = covariances / (left.spreads[:, None] * right.spreads)
+    if left.kink is not None and right.kink is not None:
+        table = _kink_products(left, right, correlations)
+        return [table[left.kink + i, right.kink + j] for i, j in orders]
+    terms = (left.series or right.series)[0].shape[-1]
+    correlations = np.minimum(np.maximum(correlations, -1), 1)
+    return [
+        mehler_sums(left.coefficients(i, terms), right.coefficients(j, terms), correlations)
+        for i, j in orders
+    ]
+
+
+def quartic_products(
+    slopes: Array, values: list[Array], correlations: Array, coupling: Array
+) -> Array:
+    """E[δ_i δ_j], (i, j, nodes), for δ_i = slope_i · Σ_n coupling[i, n] value_n.
+
+    The series are those of polynomials, and the slopes' fields are the first of the values'.
+    """
+    terms = max(series.shape[-1] for series in values)
+    roots = np.append(1, np.cumprod(_roots(terms - 1)))  # of the factorials
+    table = np.zeros((slopes.shape[1], len(correlations), terms))
+    first = 0
+    for series in values:
+        table[:, first : first + len(series), : series.shape[-1]] = series.swapaxes(0, 1)
+        first += len(series)
+    slopes = np.ascontiguousarray(slopes.swapaxes(0, 1) * roots[: slopes.shape[-1]])
+    lines = correlations[..., None] ** np.arange(terms) / roots**2
+    pairs = zip(slopes, table * roots, strict=True)
+    return np.stack([quartic_sums(*pair, lines, coupling) for pair in pairs], axis=-1)
+
+
+def _fields(means: Array, spreads: Array, z: Array) -> Array:
+    return means[..., None] + (spreads[:, None] * z)[:, None]
+
+
+def _projected(values: Array, basis: Array) -> Array:
+    return (values.reshape(-1, len(basis)) @ basis).reshape(*values.shape[:2], -1)
+
+
+def _tail(values: Array, weights: Array, series: Array) -> float:
+    square = (values * values) @ weights
+    return float(((square - np.vecdot(series, series)) / (1 + square)).max())
+
+
+def _rules(degree: int | None, spread: float) -> Iterator[tuple[Array, Array, Array]]:
+    """Nodes, weights, and the matrix from values to coefficients; ever finer."""
+    if degree is not None:
+        yield _gauss_rule(max(degree, 1) + 1)
+        return
+    terms = _LEAST_TERMS
+    while terms < _MOST_TERMS:
+        if terms >= 8 * spread**2:  # or the grid could not tell its own error
+            yield _grid_rule(terms)
+        terms *= 2
+    yield _grid_rule(_MOST_TERMS)
+
+
+@cache
+def _gauss_rule(terms: int) -> tuple[Array, Array, Array]:
+    return _with_basis(*hermite.quadrature(terms), terms)
+
+
+@cache
+def _grid_rule(terms: int) -> tuple[Array, Array, Array]:
+    """Even steps converge faster than Gauss's nodes for a function with poles, such as tanh."""
+    step = 2 * math.pi / (3 * math.sqrt(terms))  # three nodes in the last polynomial's period
+    count = math.ceil(_REACH / step)
+    z = step * np.arange(-count, count + 1)
+    return _with_basis(z, step * _density(z), terms)
+
+
+def _with_basis(z: Array, weights: Array, terms: int) -> tuple[Array, Array, Array]:
+    return z, weights, weights[:, None] * hermite.vander(z, terms - 1, normalized=True)
+
+
+@cache
+def _roots(terms: int) -> Array:
+    return np.sqrt(np.arange(1.0, terms + 1))
+
+
+def _derivative(series: Array, spreads: Array) -> Array:
+    return series[..., 1:] * (_roots(series.shape[-1] - 1) / spreads[:, None, None])
+
+
+def _integral(series: Array, spreads: Array, mean: Array) -> Array:
+    higher = series * (spreads[:, None, None] / _roots(series.shape[-1]))
+    return np.concatenate([mean[..., None], higher], axis=-1)
+
+
+def _density(z: Array) -> Array:
+    return np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+
+
+def _kink_series(units: Expansion, order: int, terms: int) -> Array:
+    """That derivative of max(u, 0), by integrating the series of the second, a point mass."""
+    from scipy.special import ndtr
+
+    spreads = units.spreads[:, None]
+    t = np.clip(units.means / spreads, -_FAR, _FAR)
+    series = (_density(t) / spreads)[..., None]
+    if terms > 1:
+        series = series * hermite.vander(-t, terms - 1, normalized=True)
+    if order <= STEP:
+        series = _integral(series, units.spreads, ndtr(t))
+    if order == RELU:
+        series = _integral(series, units.spreads, units.means * ndtr(t) + spreads * _density(t))
+    return series
+
+
+def _kink_products(
+    left: Expansion, right: Expansion, correlations: Array
+) -> dict[tuple[int, int], Array]:
+    """By the orders of the two derivatives of max(·, 0). Without means they are arc-cosines."""
+    from scipy.special import ndtr, owens_t
+
+    rho = np.clip(correlations, -1 + 1e-15, 1 - 1e-15)[..., None]
+    sine = np.sqrt((1 - rho) * (1 + rho))
+    su = left.spreads[:, None, None]
+    sv = right.spreads[None, :, None]
+    # The means in standard deviations; Owen's formula divides by them.
+    u, v = (np.where(t == 0, 1e-100, t) for t in (left.means[:, None] / su, right.means / sv))
+    v_at_kink = (v - rho * u) / sine  # the same for v, given that u's field is 0
+    u_at_kink = (u - rho * v) / sine
+    both = (ndtr(u) + ndtr(v) - ((u < 0) != (v < 0))) / 2
+    both -= owens_t(u, v_at_kink / u) + owens_t(v, u_at_kink / v)
+    edge_u = _density(u) * ndtr(v_at_kink)
+    edge_v = _density(v) * ndtr(u_at_kink)
+    corner = sine * _density(u) * _density(v_at_kink)
+    return {
+        (0, 0): su * sv * ((u * v + rho) * both + u * edge_v + v * edge_u + corner),
+        (0, 1): su * (u * both + edge_u + rho * edge_v),
+        (1, 0): sv * (v * both + edge_v + rho * edge_u),
+        (1, 1): both,
+        (1, 2): edge_v / sv,
+        (2, 0): sv / su * (sine * v_at_kink * edge_u + corner),
+        (2, 1): edge_u / su,
+    }

@@ -1,0 +1,79 @@
+"""Whether SGD's steps are small enough for the ODE to describe them."""
+
+import numpy as np
+
+from hermfast._core.losses import UnfitError
+from hermfast.learners.engines.ode.averages import Overlaps
+from hermfast.learners.engines.ode.quadrature import PointRule
+from hermfast.nets.reduced_layer import root_of
+from hermfast_kernels.scalar.training import Training
+from hermfast_kernels.types import Array
+
+MAX_WIDTH = 256
+# The ODE is wrong by about half a step's size. That may be 1%, or the 1/√dim by which SGD strays
+# anyway. At 1 a step fits its own rows, and at 2 SGD diverges.
+_LARGEST_STEPS = 0.02, 0.5
+
+
+def check_width(width: int) -> None:
+    if width > MAX_WIDTH:
+        raise ValueError(
+            f'engine="ode" follows each pair of units, and takes a width of at most {MAX_WIDTH}, '
+            f'got {width:,}; use engine="overlap" or "full"'
+        )
+
+
+def check_dim(width: int, rank: int, dim: int) -> None:
+    if dim < rank + width:
+        raise ValueError(
+            f'engine="ode" needs a dim far above the width plus the number of directions, '
+            f'{width} + {rank}, got {dim}; use engine="overlap" or "full"'
+        )
+
+
+def check_steps(
+    rule: PointRule, overlaps: Overlaps, rates: Array, training: Training, dim: int, when: str
+) -> None:
+    """``rates`` are as from ``five_rates``."""
+    limit = float(np.clip(2 / np.sqrt(dim), *_LARGEST_STEPS))
+    gain = _gain(rule, overlaps, rates, training.batch_size, limit)
+    lengths = np.vecdot(overlaps.R, overlaps.R) + overlaps.P.diagonal()
+    noise = rates[-1] * rule.squares(overlaps).diagonal() / np.maximum(lengths, 1)
+    sizes = {
+        "changes the output by {:.2g} times the error": gain,
+        "adds {:.2g} times its own square to a row of W": noise.max(),
+        "decays a weight by {:.2g} times itself": training.decay * rates[:-1].max(),
+    }
+    for text, size in sizes.items():
+        if size > limit:
+            raise UnfitError(
+                f'engine="ode" holds for small steps, and {when} one step {text.format(size)}, '
+                f"where the limit at this dim is {limit:.2g}, so SGD does not follow it; use a "
+                'smaller lr, or engine="overlap", which is exact at any rate'
+            )
+
+
+def _gain(
+    rule: PointRule, overlaps: Overlaps, rates: Array, batch_size: int, limit: float
+) -> float:
+    """The rate times the loss's curvature, in b, a, c and W along the task's directions.
+
+    The ODE keeps the square of the rate only along all other directions. One row's curvature is
+    the trace of the Gauss–Newton matrix, and a long batch's is its largest eigenvalue. Rows are
+    judged by the worst class, since a rare one with large inputs is enough to make SGD diverge.
+    """
+    points = rule.points
+    passed = rule.passed(points, overlaps, root_of(overlaps.P))
+    of_w, of_b, of_a, of_c = np.sqrt(rates[:-1])
+    inputs = np.vstack([of_w * points.x[: overlaps.R.shape[1]], np.full_like(points.y, of_b)])
+    hidden = np.vstack([of_a * rule.scale * passed.values, np.full_like(points.y, of_c)])
+    slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * passed.slopes
+    curvature = 2 if rule.loss.name == "squared" else 1
+    squares = (inputs**2).sum(axis=0) * (slopes**2).sum(axis=0) + (hidden**2).sum(axis=0)
+    shares = np.maximum(np.bincount(points.models, points.weights), 1e-300)
+    trace = curvature * float((np.bincount(points.models, points.weights * squares) / shares).max())
+    share = 1 / batch_size
+    if share == 1 or not limit < trace < np.inf:  # the trace is a bound for any batch
+        return trace
+    gradients = np.vstack([*(slopes * row for row in inputs), hidden]) * np.sqrt(points.weights)
+    return share * trace + (1 - share) * curvature * float(np.linalg.norm(gradients, 2)) ** 2

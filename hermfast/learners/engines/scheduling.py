@@ -1,0 +1,165 @@
+"""From the ``schedule`` argument to factors on each parameter's rate."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._core.checks import as_list, one_of, real_array
+from hermfast._core.losses import UnfitError
+from hermfast._core.tiles import spans
+from hermfast.nets.weights import PARAMETERS
+from hermfast.schedules import Schedule
+from hermfast_kernels.types import Array, Rates
+
+Factors: TypeAlias = Callable[[Array], ArrayLike]
+ScheduleLike: TypeAlias = Factors | Mapping[str, Factors] | None
+
+_PROBES = 64
+_MAX_SEARCHED = 1 << 24  # steps of a user's function, in which to look for a factor above 0
+_SEARCHED_AT_ONCE = 1 << 16
+
+
+class Scheduling:
+    """A checked schedule. It is false if there is none."""
+
+    def __init__(self, schedule: Any = None) -> None:
+        self._by_parameter = isinstance(schedule, Mapping)
+        if self._by_parameter:
+            self._functions = {
+                one_of("parameter in schedule", name, PARAMETERS): function
+                for name, function in schedule.items()
+            }
+        else:
+            self._functions = {} if schedule is None else dict.fromkeys(PARAMETERS, schedule)
+        if not all(map(callable, self._functions.values())):
+            raise TypeError(
+                "schedule must be a function from an array of steps to factors, such as "
+                f"hermfast.schedules.cosine(steps), or a mapping of them; got {schedule!r}"
+            )
+
+    def __bool__(self) -> bool:
+        return bool(self._functions)
+
+    @property
+    def functions(self) -> list[Factors]:
+        return list(self._functions.values())
+
+    def identity(self) -> tuple[tuple[str, int], ...]:
+        """Equal for two that hold the very same functions."""
+        return tuple((name, id(function)) for name, function in self._functions.items())
+
+    def is_built_in(self) -> bool:
+        return all(isinstance(function, Schedule) for function in self._functions.values())
+
+    def corners(self) -> list[int]:
+        """Steps between which the built-in ones are smooth."""
+        return [
+            step
+            for function in self._functions.values()
+            if isinstance(function, Schedule)
+            for name in ("at", "start", "warmup", "steps")
+            for step in as_list(function.arguments.get(name, []))
+        ]
+
+    def text(self) -> str:
+        """For settings. A user's function has no text that would tell it from another."""
+        texts = {
+            name: repr(function) if isinstance(function, Schedule) else "a function"
+            for name, function in self._functions.items()
+        }
+        if self._by_parameter:
+            return ", ".join(f"{name}: {texts[name]}" for name in PARAMETERS if name in texts)
+        return texts.get("W", "")
+
+    def factors(self, steps: Array) -> Array:
+        """(steps, 4), for W, b, a and c; or a single row of ones if there is no schedule."""
+        table = np.ones((len(steps) if self else 1, len(PARAMETERS)))
+        if self._by_parameter:
+            for name, function in self._functions.items():
+                table[:, PARAMETERS.index(name)] = _called(f"schedule[{name!r}]", function, steps)
+        elif self:
+            table[:] = _called("schedule", self._functions["W"], steps)[:, None]
+        return table
+
+    def between(self, first: int, last: int) -> Array:
+        """``factors`` for the steps from ``first`` up to but without ``last``."""
+        return self.factors(np.arange(first, last if self else first))
+
+    def peak(self, first: int, last: int) -> float:
+        """The largest factor that any of its functions gives in the same range."""
+        different = {id(function): function for function in self.functions}.values()
+        steps = np.arange(first, last)
+        return max(_called("schedule", function, steps).max() for function in different)
+
+    def probed(self, first: int, last: int) -> Array:
+        """``factors`` at a few steps that are spread evenly over the same range."""
+        count = min(_PROBES, last - first)
+        gaps = max(count - 1, 1)
+        steps = [first + (last - 1 - first) * i // gaps for i in range(count)]
+        return self.factors(np.array(steps, np.int64))
+
+    def check_trains(self, rates: Rates, steps: range) -> None:
+        """Refuse a phase in which it turns every rate to 0, as one that ended before does."""
+        trained = np.array(rates) > 0
+        probed = self.probed(steps.start, steps.stop)  # which refuses a faulty one before any work
+        if not (self and steps and trained.any()):
+            return
+        if probed[:, trained].any():
+            return
+        if self.is_built_in():
+            corners = [step for step in self.corners() if step in steps]
+            searched: Iterable[Array] = [np.array(corners, np.int64)]
+        elif len(steps) <= _MAX_SEARCHED:
+            pieces = spans(steps.start, steps.stop, _SEARCHED_AT_ONCE)
+            searched = (np.arange(piece.start, piece.stop) for piece in pieces)
+        else:
+            return
+        if not any(self.factors(piece)[:, trained].any() for piece in searched):
+            raise ValueError(
+                f"the schedule makes every rate 0 from step {steps.start} to {steps.stop}, so "
+                "nothing would be trained. A schedule counts from the start of the first phase: "
+                f"to fall over this one, use cosine({steps.stop}, start={steps.start}); "
+                "to train nothing, use lr=0"
+            )
+
+
+class StackedSchedules:
+    """Those of many replicas, of which each different one is called once."""
+
+    def __init__(self, schedules: Sequence[Scheduling]) -> None:
+        different = {schedule.identity(): schedule for schedule in schedules}
+        numbers = {identity: number for number, identity in enumerate(different)}
+        self._different = list(different.values())
+        self.number_of = [numbers[schedule.identity()] for schedule in schedules]
+
+    def between(self, first: int, last: int) -> Array:
+        """(different schedules, steps or 1, 4)."""
+        tables = (schedule.between(first, last) for schedule in self._different)
+        return np.array(np.broadcast_arrays(*tables))
+
+
+def _called(name: str, function: Factors, steps: Array) -> Array:
+    if not len(steps):
+        return np.zeros(0)
+    try:
+        returned = function(steps.copy())
+    except (TypeError, ValueError) as error:
+        raise UnfitError(
+            f"{name} must take a whole array of steps, as with numpy.where in place of if, "
+            f"but it raised {type(error).__name__}: {error}"
+        ) from error
+    factors = real_array(f"what {name} returns", returned).astype(float)
+    if factors.shape not in (steps.shape, ()):
+        raise UnfitError(
+            f"{name} must return a factor for each step, as {steps.shape}, got {factors.shape}"
+        )
+    factors = np.broadcast_to(factors, steps.shape)
+    unfit = ~(np.isfinite(factors) & (factors >= 0))
+    if unfit.any():
+        raise UnfitError(
+            f"{name} must give finite factors that are not negative, "
+            f"got {factors[unfit][0]} at step {steps[unfit][0]}"
+        )
+    return factors

@@ -1,1 +1,0 @@
-"""The engines of ``train`` that follow a few overlaps in place of every weight."""

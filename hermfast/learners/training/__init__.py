@@ -1,0 +1,1 @@
+"""``train``: online SGD on a network."""

@@ -1,0 +1,238 @@
+"""Labels for the rows of one call that are different experiments, and not replicas."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from hermfast.io.arguments import arguments_of
+from hermfast.io.code_digest import code_digest
+from hermfast.io.descriptions import Description, Numbers, describe, leaves
+from hermfast.io.registry import is_declared
+from hermfast.key import Key
+from hermfast.learners.engines.base import Replica
+from hermfast.learners.records import network_settings
+from hermfast.nets.optimisers import optimizer_text
+from hermfast.nets.two_layer import SCALE_EXPONENTS, describe_network
+from hermfast.nets.weights import PARAMETERS
+from hermfast_kernels.types import Array
+
+_NAMED = 3  # settings in one label; rows that differ in more are numbered
+_WIDE_GAP = 3  # a factor in the size of weights that chance does not give to this many:
+_TELLING_WEIGHTS = 32
+_SEEDS = ("rng", "seed")
+_PLANTED = ("spike", "basis")
+_ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be aligned with
+
+
+def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
+    """``Result.labels`` for a call to ``train``."""
+    labels = _labels(
+        lr=_rate_column([dict(zip(PARAMETERS, r.rates, strict=True)) for r in replicas]),
+        optimizer=_text_column([optimizer_text(r.optimizer) for r in replicas]),
+        schedule=_schedule_column(replicas),
+        network=_column("network", _networks(replicas)),
+        **_data_columns(replicas),
+    )
+    # Rows that share their random numbers are there to be compared, as by their initial weights.
+    seen: Counter[tuple[Any, ...]] = Counter()
+    variants = []
+    for place in zip([replica.key.replica for replica in replicas], *labels.values(), strict=True):
+        variants.append(seen[place])
+        seen[place] += 1
+    return labels | _labels(variant=np.array(variants) if any(variants) else None)
+
+
+def labels_from_settings(settings: Mapping[str, Any]) -> dict[str, Array]:
+    """The labels that a Result's own settings can give: rates and networks, but no tasks."""
+    replicas = [entry for entry in settings.get("replicas", []) if isinstance(entry, dict)]
+    networks = [network_settings(entry["network"]) for entry in replicas if "network" in entry]
+    rates = [entry["lr"] for entry in replicas if "lr" in entry]
+    return _labels(lr=_rate_column(rates), network=_column("network", networks))
+
+
+def _labels(**columns: Array | None) -> dict[str, Array]:
+    return {name: column for name, column in columns.items() if column is not None}
+
+
+def _text_column(texts: list[str]) -> Array | None:
+    return np.array(texts) if len(set(texts)) > 1 else None
+
+
+def _schedule_column(replicas: Sequence[Replica]) -> Array | None:
+    """Users' functions, which have no text, are told apart by their code."""
+    texts = [replica.schedule.text() or "constant" for replica in replicas]
+    schedules = {replica.schedule.identity(): replica.schedule for replica in replicas}
+    if len(schedules) == len(set(texts)):
+        return _text_column(texts)
+    digests = {key: code_digest(each.functions)["digest"] for key, each in schedules.items()}
+    pairs = [
+        (text, digests[r.schedule.identity()]) for text, r in zip(texts, replicas, strict=True)
+    ]
+    distinct = list(dict.fromkeys(pairs))
+    if len(distinct) == len(set(texts)):
+        return _text_column(texts)
+    return np.array([f"schedule {distinct.index(pair) + 1}" for pair in pairs])
+
+
+def _rate_column(rates: list[Any]) -> Array | None:
+    """Numbers, if one number says all about each row."""
+    if all(rate == rates[0] for rate in rates):
+        return None
+    if not isinstance(rates[0], dict):
+        return np.array(rates)
+    shared = [rate["W"] for rate in rates]
+    is_single = all(r["W"] == r["b"] == r["a"] and r["c"] in (0, r["W"]) for r in rates)
+    if is_single and len({rate["c"] > 0 for rate in rates if rate["W"]}) == 1:
+        return np.array(shared)
+    trained = ([f"{name}={value}" for name, value in rate.items() if value] for rate in rates)
+    return np.array([", ".join(terms) or "0" for terms in trained])
+
+
+def _networks(replicas: Sequence[Replica]) -> list[dict[str, Any]]:
+    """Their settings, and the size of their weights where that differs by more than chance."""
+    networks = [_network(replica) for replica in replicas]
+    alike = defaultdict(list)
+    for row, settings in enumerate(networks):
+        alike[repr(settings)].append(row)
+    for rows, name in product(alike.values(), "Wa"):
+        weights = [replicas[row].net._weights[name] for row in rows]
+        if len(rows) > 1 and weights[0].size >= _TELLING_WEIGHTS:
+            sizes = _typical(np.array([float(abs(values).mean()) for values in weights]))
+            if len(set(sizes)) > 1:
+                for row, size in zip(rows, sizes, strict=True):
+                    networks[row][f"mean |{name}|"] = float(f"{size:.2g}")
+    return networks
+
+
+def _typical(sizes: Array) -> list[float]:
+    """Each size as the mean of those from which no wide gap parts it."""
+    ordered = np.sort(sizes)
+    starts = ordered[1:][ordered[1:] > _WIDE_GAP * ordered[:-1]]
+    groups = np.searchsorted(starts, sizes, side="right")
+    means = np.bincount(groups, sizes) / np.bincount(groups)
+    return means[groups].tolist()
+
+
+def _network(replica: Replica) -> dict[str, Any]:
+    net = replica.net
+    settings = dict(describe_network(net))
+    settings["activation"] = str(net.activation)  # coefficients are one setting
+    if net.scale == net.width ** SCALE_EXPONENTS[net.parametrization]:
+        del settings["scale"]  # it would only repeat the width
+    return settings
+
+
+def _data_columns(replicas: Sequence[Replica]) -> dict[str, Array | None]:
+    sources = [[replica.task, *replica.tests.sources] for replica in replicas]
+    places = [tuple(map(id, of_replica)) for of_replica in sources]
+    if len(set(places)) == 1:
+        return {}
+    distinct = dict(zip(places, sources, strict=True))
+    laws = {place: _laws(of_replica) for place, of_replica in distinct.items()}
+    tasks = _column("task", [laws[place][0] for place in places])
+    tests = _column("tests", [laws[place][1:] for place in places])
+    if tasks is not None and tests is not None:
+        follows_task = len(set(zip(tasks, tests, strict=True))) == len(set(tasks))
+        tests = None if follows_task else tests
+    return {"task": tasks, "tests": tests}
+
+
+def _laws(sources: list[Any]) -> list[Any]:
+    """One replica's task and tests, described so that a rotation of them all changes nothing."""
+    described = [describe(source) for source in sources]
+    tables = list(_tables(described))
+    planted = [(table, name) for table in tables for name in _PLANTED if name in table]
+    distinct = list(dict.fromkeys(repr(table[name]) for table, name in planted))
+    drawn = {repr(table[name]) for table, name in planted if _was_drawn(table.subject)}
+    arrays = (table.get(name) for table in tables for name in _ORIENTED)
+    is_oriented = any(isinstance(array, Numbers) and not array.is_uniform for array in arrays)
+    for table, name in planted:
+        directions = repr(table[name])
+        if directions in drawn or (len(distinct) == 1 and not is_oriented):
+            table[name] = distinct.index(directions)  # which tells shared ones from separate ones
+    for table in tables:
+        if arguments_of(table.subject) is not None:
+            table.clear()  # its base's fields would only repeat the arguments
+        if not is_declared(type(table.subject)):
+            table |= _users_settings(table.subject)
+    return described
+
+
+def _tables(node: Any) -> Iterator[Description]:
+    if isinstance(node, Description):
+        yield node
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _tables(child)
+
+
+def _was_drawn(source: Any) -> bool:
+    return isinstance(getattr(source, "_origin", None), Key)
+
+
+def _users_settings(source: Any) -> dict[str, Any]:
+    """Its class, and its arguments or else its attributes, without its directions."""
+    directions = getattr(source, "directions", {})
+    vectors = list(directions.values()) if isinstance(directions, Mapping) else []
+    values = arguments_of(source)
+    if values is None:
+        values = getattr(source, "__dict__", {"object": source})
+    elif vectors:  # as with our own sources, another draw of the directions is a replica
+        values = {name: value for name, value in values.items() if name not in _SEEDS}
+    settings = {"type": type(source).__name__, "class": _Address(type(source))}
+    for name, value in values.items():
+        is_array = isinstance(value, np.ndarray)
+        is_direction = is_array and any(np.array_equal(value, vector) for vector in vectors)
+        if name != "directions" and not is_direction:
+            settings[name] = _attribute(value)
+    return settings
+
+
+def _attribute(value: Any) -> Any:
+    if value is None or isinstance(value, int | float | str | np.number):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return Numbers(value)
+    if isinstance(value, list | tuple):
+        return list(map(_attribute, value))
+    if isinstance(value, dict):
+        return {str(name): _attribute(item) for name, item in value.items()}
+    is_described = is_declared(type(value)) or arguments_of(value) is not None
+    return _laws([value])[0] if is_described else _Address(value)
+
+
+class _Address:
+    """Stands for a value that is the same only if it is the very same object."""
+
+    text = ""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        return f"<{id(self._value)}>"
+
+
+def _column(name: str, descriptions: list[Any]) -> Array | None:
+    """For each row, the settings that set it apart; None if the rows are all alike."""
+    rows = [repr(description) for description in descriptions]
+    groups = {row: dict(leaves(tree)) for row, tree in zip(rows, descriptions, strict=True)}
+    if len(groups) <= 1:
+        return None
+    keys = dict.fromkeys(key for group in groups.values() for key in group)
+    differing = [key for key in keys if len({repr(g.get(key)) for g in groups.values()}) > 1]
+    texts = {row: _text(group, differing) for row, group in groups.items()}
+    if "" in texts.values() or len(set(texts.values())) < len(groups):
+        texts = {row: f"{name} {number}" for number, row in enumerate(groups, 1)}
+    return np.array([texts[row] for row in rows])
+
+
+def _text(settings: dict[str, Any], keys: list[str]) -> str:
+    """Empty if it cannot be said briefly."""
+    words = {key: getattr(settings[key], "text", settings[key]) for key in keys if key in settings}
+    if len(keys) > _NAMED or "" in words.values():
+        return ""
+    return ", ".join(f"{key}={word}" for key, word in words.items()) or "default"

@@ -1,0 +1,1 @@
+"""Models, which give inputs without labels."""

@@ -1,0 +1,1 @@
+"""The exact moments and cumulants of models."""

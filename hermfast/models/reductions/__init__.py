@@ -1,0 +1,1 @@
+"""Sources in the few coordinates outside which they are white noise."""

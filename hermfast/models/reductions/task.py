@@ -1,0 +1,183 @@
+"""A task in the few coordinates outside which its inputs are isotropic noise."""
+
+from typing import Any, NamedTuple, NoReturn, TypeGuard
+
+import numpy as np
+
+from hermfast._core.backends import backend_of
+from hermfast.io.registry import DECLARED
+from hermfast.models.base import Model, Task, class_labels, directions_of
+from hermfast.models.capabilities import Capability, has
+from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
+from hermfast.models.inputs.planted import Law, PlantedModel, is_planted
+from hermfast.models.reductions.frames import dots, orthonormal, stacked
+from hermfast.models.tasks.classification import OneClass, is_two_classes
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.labelled import Labelled
+from hermfast.models.tasks.mixture import Mixture
+from hermfast.models.tasks.multi_index import MultiIndex
+from hermfast.models.tasks.padded import is_padded, unpadded
+from hermfast.models.tasks.repeated import Repeated
+from hermfast.models.tasks.teacher import Teacher
+from hermfast_kernels.types import Array
+
+_ANY_DIRECTION = np.ones((1, 1))  # for a task that has none, since a task needs an input
+
+
+class NoReductionError(TypeError):
+    """Says why a task's overlaps do not form a closed system."""
+
+
+class ReducedTask(NamedTuple):
+    """x = basisᵀ y + spread · white noise outside ``basis``, where ``task`` draws y.
+
+    If the spread differs by class, each of that task's labels is a ``code`` for a class.
+    """
+
+    task: Task
+    basis: Array  # (task.dim, at most the whole dimension), orthonormal
+    spreads: Array  # (1,), or one for each code
+    codes: Array | None = None  # in rising order
+    labels: Array | None = None  # for each code
+
+    def decoded(self, y: Array) -> tuple[Array, Array]:
+        """The spread and the label of each row to which ``task`` gave y."""
+        xp = backend_of(y).xp
+        if self.codes is None or self.labels is None:
+            return xp.full(len(y), self.spreads[0]), y
+        places = xp.searchsorted(xp.asarray(self.codes), y)
+        return xp.asarray(self.spreads)[places], xp.asarray(self.labels)[places]
+
+
+def reduced_task(task: Task) -> ReducedTask:
+    """Raises NoReductionError for one that has none."""
+    if is_padded(task):
+        spreads = np.sqrt(np.atleast_1d(task.variance))
+        labels: Any = class_labels(task)
+        codes = labels.astype(float) if len(spreads) > 1 else None
+        return ReducedTask(task.task, np.eye(task.task.dim), spreads, codes, codes)
+    plain = plain_form(task)
+    models = models_of(plain)
+    spreads = np.array(list(map(_spread, models)))
+    rows = list(map(_special_rows, models))
+    if isinstance(plain, Labelled):
+        rows.insert(0, plain._teacher.basis)
+    basis = orthonormal(stacked(*rows))
+    if not len(basis):
+        basis = _ANY_DIRECTION
+    small = [_within(model, basis) for model in models]
+    if isinstance(plain, Labelled):
+        teacher = _with_rows(plain.teacher, dots(plain._teacher.basis, basis))
+        labelled = Labelled(small[0], teacher, noise=plain.noise, on=plain.on, sign=plain.sign)
+        return ReducedTask(labelled, basis, spreads)
+    codes = np.arange(float(len(small)))
+    mixture = Mixture(small, codes, weights=plain.weights)
+    return ReducedTask(mixture, basis, spreads, codes, plain.labels)
+
+
+def plain_form(task: Any) -> Labelled | Mixture:
+    """A task of the same law, in one of two forms. Raises NoReductionError if it has neither."""
+    if has(task, Capability.NOISY_TEACHER) and isinstance(task, Teacher):
+        return Labelled(
+            Gaussian(dim=task.dim), MultiIndex(task.basis, task._coef), noise=task.noise
+        )
+    if has(task, Capability.NOISY_TEACHER):
+        return task
+    if is_two_classes(task):
+        return Mixture([task.negative, task.positive], [-1, 1])
+    if isinstance(task, OneClass):
+        return Mixture([task.model], [task.label])
+    if has(task, Capability.KNOWN_LABELS) and isinstance(task, Mixture):
+        if task.bounds is not None:
+            raise NoReductionError("a Mixture with bounds is clipped coordinate by coordinate")
+        return task
+    if isinstance(task, Dataset | Repeated):
+        raise NoReductionError(
+            f"a {type(task).__name__} shows the same rows again, and a row that was seen before "
+            "is not independent of the weights"
+        )
+    _refuse_unknown(task)
+
+
+def named_directions(task: Task) -> dict[str, Array]:
+    """``task.directions``, as unit vectors that may be short."""
+    return directions_of(unpadded(task))
+
+
+def order_rows(task: Any) -> Array:
+    """The teacher's rows, else the planted directions, else the classes' means; may be short."""
+    inner = unpadded(task)
+    if isinstance(inner, Labelled) and sees_inputs(inner):
+        return inner._teacher.basis
+    if named := named_directions(task):
+        return np.array(list(named.values()))
+    models = [inner.negative, inner.positive] if is_two_classes(inner) else []
+    if isinstance(inner, Mixture):
+        models = list(inner.models)
+    if models and all(has(model, Capability.EXACT_MOMENTS) for model in models):
+        return np.array([model.mean() for model in models])
+    raise ValueError(
+        f"task must have a teacher, planted directions or classes with known means, and this "
+        f"{type(inner).__name__} has none"
+    )
+
+
+def models_of(task: Labelled | Mixture) -> tuple[Model, ...]:
+    return (task.inputs,) if isinstance(task, Labelled) else task.models
+
+
+def sees_inputs(task: Labelled) -> bool:
+    """Whether its teacher's rows are directions of the inputs, as a Gaussian's latents are."""
+    is_plain = is_gaussian(task.inputs) and not isinstance(task.inputs, GaussianEquivalent)
+    return task.on == "inputs" or is_plain
+
+
+def is_gaussian(model: Model) -> TypeGuard[Gaussian]:
+    return has(model, Capability.PIPELINE) and isinstance(model, Gaussian)
+
+
+class _Coordinates(PlantedModel):
+    """A law's own coordinates, and no others."""
+
+    def __init__(self, law: Law) -> None:
+        super().__init__(len(law.mean), law, {})
+
+    def _make_basis(self) -> Array:
+        return np.eye(self.dim)
+
+
+def _spread(model: Any) -> float:
+    """Its standard deviation outside its special rows."""
+    if is_planted(model):
+        return 1.0
+    if not is_gaussian(model):
+        _refuse_unknown(model)
+    mix = model._pipeline.mix
+    readout = model._pipeline.readout
+    if mix.ndim > 1 or readout.ndim > 1 or np.ptp(np.abs(mix * readout)) > 0:
+        raise NoReductionError("a Gaussian's covariance is not a multiple of the identity")
+    return float(abs(mix[0] * readout[0]))
+
+
+def _special_rows(model: Model) -> Array:
+    return model._basis if is_planted(model) else model.mean()[None]
+
+
+def _within(model: Model, basis: Array) -> Model:
+    inside = dots(_special_rows(model), basis)
+    if is_planted(model):
+        return _Coordinates(model._law.embedded(inside, model._law.loadings.shape[1]))
+    return Gaussian(mean=inside[0], cov=_spread(model) ** 2)
+
+
+def _with_rows(teacher: Any, rows: Array) -> Any:
+    if isinstance(teacher, MultiIndex):
+        return MultiIndex(rows, teacher.link)
+    network = DECLARED["TwoLayerNet"]  # by its declaration, since its module imports the models
+    return network.build(**network.fields(teacher) | {"W": rows})
+
+
+def _refuse_unknown(source: Any) -> NoReturn:
+    raise NoReductionError(
+        f"a {type(source).__name__} is not known to be isotropic noise outside a few directions"
+    )

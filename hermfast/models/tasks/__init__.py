@@ -1,0 +1,1 @@
+"""Tasks, which give labelled inputs."""

@@ -1,0 +1,126 @@
+"""Fixed data as a stream."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.checks import flag
+from hermfast._core.gpu import to_host
+from hermfast._core.samples import inputs, labels
+from hermfast.io.registry import constructor, declare
+from hermfast.key import Key, Part, checked_start, stream, with_part
+from hermfast.models.base import Immutable, Task, check_tile
+from hermfast.models.capabilities import Capability
+from hermfast.models.narrowing import Narrowing
+from hermfast.models.tasks.classes import Classes, class_numbers, classes_among, numbered
+from hermfast_kernels.types import Array
+
+
+@constructor
+@declare("x", "y", "shuffle", "classes")
+class Dataset(Immutable, Task):
+    """The rows of x, (n, dim), and y, (n,), epoch after epoch.
+
+    Each epoch holds every row once, in an order that the key decides, or in the given order
+    without ``shuffle``. The data are copied, in float64 if they need it and else in float32.
+    Data given on the GPU stay there. As a test set it is used whole.
+
+    y may name classes. Two become −1 and +1, and more become 0, 1, …, in the order of
+    ``classes``, which is by default alphabetical.
+
+    >>> data = Dataset([[0.0], [1.0], [2.0]], [-1, 1, 1])
+    >>> sorted(data.sample(3, rng=0, start=3)[0][:, 0].tolist())
+    [0.0, 1.0, 2.0]
+    >>> trees = Dataset([[0.0], [1.0]], ["pine", "oak"])
+    >>> trees.y.tolist(), trees.classes
+    ([1.0, -1.0], ('oak', 'pine'))
+    """
+
+    _capabilities = Capability.KNOWN_LABELS
+
+    def __init__(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        *,
+        shuffle: bool = True,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        rows = inputs(x)
+        if not len(rows):
+            raise ValueError(f"x must have at least one row, got shape {rows.shape}")
+        numbers, self.classes = numbered("y", y, classes)
+        targets = labels(numbers, len(rows))
+        backend = backend_of(rows, targets)
+        self.x = _owned(backend, "x", rows)
+        self.y = _owned(backend, "y", targets)
+        self._copies = DeviceCache()
+        self.dim = rows.shape[1]
+        self.shuffle = flag("shuffle", shuffle)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        start = checked_start(start, len(x), 8)
+        backend = backend_of(x)
+        inputs, targets = self._data_on(backend)
+        if self.shuffle:
+            order = backend.empty((len(x),), np.int64)
+            shuffling = stream(with_part(key, Part.SHUFFLE))
+            backend.shuffle.shuffled_rows(order, shuffling, start, len(self))
+        else:
+            order = backend.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
+        with np.errstate(over="ignore"):  # the learner reports an infinity with its row
+            x[:] = inputs[order]
+            y[:] = targets[order]
+
+    def _data_on(self, backend: Backend) -> tuple[Array, Array]:
+        """The data on that device, uploaded once if need be."""
+        if backend.uses_host_memory and not backend_of(self.x).uses_host_memory:
+            raise ValueError(
+                'this Dataset is on the GPU; use device="cuda", or build it from x.get()'
+            )
+        return self._copies.get(backend, self.x.dtype, self._uploaded)
+
+    def _uploaded(self, backend: Backend, dtype: np.dtype) -> tuple[Array, Array]:
+        return backend.kernel_input(self.x, dtype), backend.kernel_input(self.y, self.y.dtype)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        of_x = Narrowing.of_values("x", self.x)
+        if (classes := self._labels_found) is not None:
+            return of_x, Narrowing.of_classes(classes)
+        return of_x, Narrowing.of_values("y", self.y)
+
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
+        # In order, so that two data sets of one length are paired row by row.
+        return [(self._with(shuffle=False), len(self))]
+
+    def _class_labels(self) -> Array | None:
+        return self._labels_found
+
+    @cached_property
+    def _labels_found(self) -> Array | None:
+        if self.classes is not None:
+            return class_numbers(len(self.classes))
+        return classes_among(to_host(self.y))
+
+    def _class_names(self) -> Classes:
+        return self.classes
+
+
+def same_rows(first: Dataset, second: Dataset) -> bool:
+    if first.x.shape != second.x.shape:
+        return False
+    pairs = (first.y, second.y), (first.x, second.x)
+    return all(np.array_equal(to_host(one), to_host(other)) for one, other in pairs)
+
+
+def _owned(backend: Backend, name: str, array: Array) -> Array:
+    dtype = np.dtype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
+    return backend.finite_tile(name, array.astype(dtype, order="C"), dtype)

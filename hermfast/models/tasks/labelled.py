@@ -1,0 +1,213 @@
+"""Any inputs, labelled by a teacher."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.checks import agreed_size, flag, number, one_of
+from hermfast._core.tiles import spans, tile_rows
+from hermfast.io.registry import DECLARED, constructor, declare
+from hermfast.key import OWN_SUBSTREAMS, Key, Part, with_part
+from hermfast.models.base import Immutable, Model, Task, check_tile, directions_of, fill_in_place
+from hermfast.models.capabilities import Capability, has
+from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
+from hermfast.models.inputs.generator import TanhGenerator
+from hermfast.models.inputs.hermite_model import HermiteModel
+from hermfast.models.inputs.hidden_manifold import HiddenManifold
+from hermfast.models.inputs.nlgp import NLGP
+from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.tasks.multi_index import MultiIndex
+from hermfast_kernels.types import Array
+
+_MAX_DIRECTIONS = 32  # a wider teacher's would swamp every measurement
+
+
+class FrozenNetwork:
+    """A copy of a ``TwoLayerNet``, with what ``Labelled`` asks of a ``MultiIndex``.
+
+    The class is reached by its declaration, since its module imports the models.
+    """
+
+    def __init__(self, net: Any) -> None:
+        self._net = net.to("cpu")
+        if not all(np.isfinite(values).all() for values in self._net._weights.values()):
+            raise ValueError("teacher must have finite weights; has it diverged?")
+        self.dim = net.dim
+        self.basis = self._net.W.astype(float)
+        self._prepared = DeviceCache()
+
+    def read_only(self) -> Any:
+        for values in self._net._weights.values():
+            values.flags.writeable = False
+        return copy.copy(self._net)
+
+    def _of_tile(self, x: Array) -> Array:
+        return self._prepared.get(backend_of(x), x.dtype, self._converted).predict(x, threads=1)
+
+    def _converted(self, backend: Backend, dtype: np.dtype) -> Any:
+        declaration = DECLARED["TwoLayerNet"]
+        fields = declaration.fields(self._net) | {"W": self.basis.astype(dtype)}
+        return declaration.build(**fields).to(backend.name)
+
+
+@constructor
+@declare("inputs", "teacher", "noise", "on", "sign")
+class Labelled(Immutable, Task):
+    """x from the model ``inputs``, and y = teacher(x) + noise · N(0, 1).
+
+    ``teacher`` is a ``MultiIndex``, or a ``TwoLayerNet``, of which a frozen copy is kept. It is
+    evaluated in the precision of the samples. With ``sign`` the label is +1 where y > 0, and −1
+    elsewhere. A network with several outputs gives class numbers: that of the largest output,
+    after noise is added to each.
+
+    With ``on="latents"`` the teacher sees the z behind x, as the model's equation names it: for
+    ``HiddenManifold``, ``HermiteModel``, ``TanhGenerator`` and ``NLGP``, and ξ for ``Gaussian``.
+
+    ``directions`` holds the rows of a teacher of the inputs as "u1", "u2", …, if it has at most
+    32, and those of the inputs with "inputs." before their names.
+
+    >>> import hermfast as hf
+    >>> teacher = hf.TwoLayerNet(5, 2, activation="erf", rng=1)
+    >>> x, y = Labelled(hf.Gaussian(dim=5), teacher).sample(100, rng=0)
+    >>> bool((y == teacher.predict(x)).all())
+    True
+    """
+
+    _capabilities = Capability.KNOWN_LABELS | Capability.NOISY_TEACHER
+
+    def __init__(
+        self,
+        inputs: Model,
+        teacher: Any,
+        *,
+        noise: float = 0,
+        on: str = "inputs",
+        sign: bool = False,
+    ) -> None:
+        seen = seen_by_teacher(inputs, on)
+        self.inputs = inputs
+        self.dim = inputs.dim
+        self.noise = number("noise", noise, 0)
+        self.on = on
+        self.sign = flag("sign", sign)
+        self._teacher = _checked_teacher(teacher)
+        self._outputs: int | None = getattr(teacher, "outputs", None)
+        if self.sign and self._outputs is not None:
+            raise ValueError(
+                f"sign needs a teacher with one output, and this has outputs={self._outputs}, "
+                "which gives class numbers; leave sign out"
+            )
+        self._latents = seen if on == "latents" else None
+        agreed_size("the teacher's dimension", {f"the {on}": seen.dim, "teacher": teacher.dim})
+
+    @property
+    def teacher(self) -> Any:
+        """A network's weights are read-only; its ``copy()`` can be trained."""
+        held = self._teacher
+        return held.read_only() if isinstance(held, FrozenNetwork) else held
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        named = {f"inputs.{name}": vector for name, vector in self.inputs.directions.items()}
+        if self.on == "latents" or len(self._teacher.basis) > _MAX_DIRECTIONS:
+            return named
+        rows = {f"u{k}": row for k, row in enumerate(self._teacher.basis, 1) if row.any()}
+        return directions_of(self, rows) | named
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        fill_in_place(self.inputs, x, key, start)
+        backend = backend_of(x)
+        widest = max(self._teacher.dim, self._outputs or 1)
+        for span in spans(0, len(x), backend.tile_scale * tile_rows(widest)):
+            seen = x[span]
+            if self._latents is not None:
+                seen = backend.empty((len(seen), self._latents.dim), x.dtype)
+                self._latents.fill(seen, key, start + span.start)
+            y[span] = self._labels(self._teacher._of_tile(seen), key, start + span.start)
+
+    def gaussian_equivalent(self) -> "Labelled":
+        """The same teacher on the inputs' Gaussian equivalent.
+
+        On latents, that keeps the covariance of x with z, and needs an F that mixes them.
+        """
+        inputs = self.inputs.gaussian_equivalent()
+        return Labelled(inputs, self.teacher, noise=self.noise, on=self.on, sign=self.sign)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.inputs)
+
+    def _labels(self, values: Array, key: Key, start: int) -> Array:
+        """From the teacher's own values."""
+        if self.noise:
+            normals = backend_of(values).empty(values.shape, values.dtype)
+            with_part(key, Part.LABELS).substream(OWN_SUBSTREAMS).fill_normal(normals, start)
+            values = values + self.noise * normals
+        return self._read_off(values)
+
+    def _read_off(self, values: Array) -> Array:
+        """The labels, from values that have their noise."""
+        backend = backend_of(values)
+        # Adding 0 · values keeps an overflow or a NaN from passing for a class.
+        if self._outputs is not None:
+            return values.argmax(axis=1) + 0 * values.max(axis=1)
+        return backend.xp.where(values > 0, 1, -1) + 0 * values if self.sign else values
+
+    def _class_labels(self) -> Array | None:
+        if self._outputs is not None:
+            return np.arange(self._outputs, dtype=np.float32)
+        return np.array([-1, 1], np.float32) if self.sign else None
+
+
+def _checked_teacher(teacher: Any) -> MultiIndex | FrozenNetwork:
+    if isinstance(teacher, MultiIndex):
+        return teacher
+    if isinstance(teacher, DECLARED["TwoLayerNet"].cls):
+        return FrozenNetwork(teacher)
+    raise TypeError(
+        f"teacher must be a TwoLayerNet or a MultiIndex, got {type(teacher).__name__}; "
+        "for a function, use MultiIndex(basis, function)"
+    )
+
+
+def seen_by_teacher(inputs: Any, on: Any) -> Model:
+    """The inputs, or their latents."""
+    if not isinstance(inputs, Model):
+        raise TypeError(
+            f"inputs must be a hermfast.Model, such as Gaussian(dim=…), got {type(inputs).__name__}"
+        )
+    if one_of("value of on", on, ("inputs", "latents")) == "inputs":
+        return inputs
+    return _latent_model(inputs)
+
+
+def _latent_model(model: Model) -> Gaussian:
+    """The model whose rows, under the same key, are the latents of this one's."""
+    name = type(model).__name__
+    if isinstance(model, GaussianEquivalent) and has(model, Capability.PIPELINE):
+        if model._pipeline.private_latents:
+            return _latent_model(model.source)
+        raise ValueError(
+            'on="latents" does not suit the Gaussian equivalent of a model whose F is diagonal or '
+            "absent: it keeps the covariance of x, but not that of x with z"
+        )
+    if has(model, Capability.EXACT_MOMENTS):  # so its rows are those of its base
+        if isinstance(model, HermiteModel):
+            return Gaussian(dim=model.latents, mean=model.latent_mean, cov=model.latent_cov)
+        if isinstance(model, HiddenManifold):
+            return Gaussian(dim=model.latents)
+        if isinstance(model, TanhGenerator):
+            return Gaussian(dim=model.F.shape[1])
+        if isinstance(model, NLGP):
+            return Gaussian(cov=model._correlation())
+        if isinstance(model, Gaussian):
+            return Gaussian(dim=model.dim)
+    raise ValueError(
+        f'on="latents" needs inputs that are made from latents z, and {name} has none; use '
+        'on="inputs", or a HiddenManifold, HermiteModel, TanhGenerator, NLGP or Gaussian'
+    )

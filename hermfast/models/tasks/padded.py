@@ -1,0 +1,122 @@
+"""A small task among any number of noise inputs."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, TypeGuard
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._core.backends import backend_of
+from hermfast._core.checks import integer, parameter
+from hermfast._core.limits import check_memory
+from hermfast.io.registry import constructor, declare
+from hermfast.key import Key, Part, with_part
+from hermfast.models.base import (
+    Immutable,
+    Task,
+    check_tile,
+    checked_task,
+    class_labels,
+    class_names,
+    directions_of,
+    fill_in_place,
+    in_batches,
+    strata,
+)
+from hermfast.models.capabilities import Capability, has
+from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.tasks.classes import Classes
+from hermfast_kernels.types import Array
+
+
+@constructor
+@declare("task", "dim", "variance")
+class Padded(Immutable, Task):
+    """x = (the inputs of ``task``, then independent normals up to ``dim``), with its labels.
+
+    It holds nothing of size ``dim``, so with an ``OverlapNet`` the overlap engine and the ODE take
+    it at any dimension. The normals have mean 0 and this ``variance``: a number, or one for each
+    class in the order of their labels.
+
+    >>> import hermfast as hf
+    >>> teacher = hf.Teacher(2, [[0, 1], [0, 0, 1]], basis=np.eye(2))
+    >>> x, y = Padded(teacher, 100).sample(5, rng=0, dtype=float)
+    >>> x.shape, bool(np.allclose(y, x[:, 0] + x[:, 1] ** 2 - 1))
+    ((5, 100), True)
+    """
+
+    _capabilities = Capability.PADDED | Capability.KNOWN_LABELS
+
+    def __init__(self, task: Task, dim: int, *, variance: ArrayLike = 1) -> None:
+        self.task = checked_task("task", task)
+        if isinstance(task, Padded):
+            raise ValueError("task is padded already; pad its own task to the larger dim")
+        self.dim = integer("dim", dim, task.dim)
+        variances = parameter("variance", variance, (0, 1), "() or (classes,)")
+        if variances.min() < 0:
+            raise ValueError(f"variance must not be negative, got {variances}")
+        labels = class_labels(task)
+        count = 0 if labels is None else len(labels)
+        if variances.ndim and len(variances) != count:
+            raise ValueError(
+                f"variance must be one number, or one for each of the task's {count} classes, "
+                f"got {len(variances)}"
+            )
+        self.variance: Any = variances if variances.ndim else float(variances)
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        named = directions_of(self.task)
+        check_memory(f"the directions at dim {self.dim:,}", 8 * len(named) * self.dim)
+        return {name: np.pad(row, (0, self.dim - len(row))) for name, row in named.items()}
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        own = backend_of(x).empty((len(x), self.task.dim), x.dtype)
+        fill_in_place(self.task, own, y, key, start)
+        with_part(key, Part.PADDING).fill_normal(x, start)
+        if np.ndim(self.variance):
+            labels: Any = self._class_labels()
+            for label, variance in zip(labels.tolist(), self.variance.tolist(), strict=True):
+                x[y == label] *= variance**0.5
+        elif self.variance != 1:
+            x *= self.variance**0.5
+        x[:, : self.task.dim] = own
+
+    def gaussian_equivalent(self) -> "Padded":
+        """That of ``task``, with the same padding."""
+        return self._around("gaussian_equivalent")
+
+    def equivalent(self, order: int, *, degree: int | None = None) -> "Padded":
+        """That of ``task``, with the same padding."""
+        return self._around("equivalent", order=order, degree=degree)
+
+    def _around(self, method: str, **arguments: Any) -> "Padded":
+        if not hasattr(self.task, method):
+            raise NotImplementedError(f"a {type(self.task).__name__} has no {method}")
+        return Padded(getattr(self.task, method)(**arguments), self.dim, variance=self.variance)
+
+    def _in_batches(self, size: int) -> Task:
+        return self._with(task=in_batches(self.task, size))
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.task)
+
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
+        return [(self, sum(rows for _, rows in strata(self.task, size)))]
+
+    def _class_labels(self) -> Array | None:
+        return class_labels(self.task)
+
+    def _class_names(self) -> Classes:
+        return class_names(self.task)
+
+
+def is_padded(source: object) -> TypeGuard[Padded]:
+    return has(source, Capability.PADDED)
+
+
+def unpadded(task: Task) -> Task:
+    return task.task if is_padded(task) else task

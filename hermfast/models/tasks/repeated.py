@@ -1,0 +1,121 @@
+"""Showing each batch more than once."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from hermfast._core.backends import backend_of
+from hermfast._core.checks import integer
+from hermfast._core.limits import MAX_REPEATS
+from hermfast.io.registry import constructor, declare
+from hermfast.key import Key, checked_start
+from hermfast.models.base import (
+    Immutable,
+    Task,
+    check_tile,
+    checked_task,
+    class_labels,
+    class_names,
+    directions_of,
+    fill_in_place,
+    in_batches,
+    strata,
+)
+from hermfast.models.capabilities import Capability
+from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.tasks.classes import Classes
+from hermfast.models.tasks.padded import Padded
+from hermfast_kernels.types import Array
+
+
+@constructor
+@declare("task", "times", "batch_size")
+class Repeated(Immutable, Task):
+    """A task's rows, with each batch of ``batch_size`` given ``times`` in a row.
+
+    ``batch_size`` is by default that of the learner, and 1 in ``sample``. As a test set it is the
+    task itself, without repeats.
+
+    >>> import hermfast as hf
+    >>> data = hf.Dataset(np.arange(4)[:, None], np.arange(4), shuffle=False)
+    >>> Repeated(data, times=2, batch_size=2).sample(8, rng=0)[1]
+    array([0., 1., 0., 1., 2., 3., 2., 3.], dtype=float32)
+    """
+
+    _capabilities = Capability.KNOWN_LABELS  # if its task has it
+    _first_row = 0  # where the repeats begin; earlier rows are the task's own
+
+    def __init__(self, task: Task, *, times: int, batch_size: int | None = None) -> None:
+        self.task = checked_task("task", task)
+        self.dim = task.dim
+        self.times = integer("times", times, 1, MAX_REPEATS)
+        self.batch_size = (
+            None if batch_size is None else integer("batch_size", batch_size, 1, MAX_REPEATS)
+        )
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        return directions_of(self.task)
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y)
+        backend = backend_of(x)
+        size = self.batch_size or 1
+        start = checked_start(start, len(x), 1)
+        rows = np.arange(start, start + len(x))
+        since = rows - self._first_row
+        repeated = self._first_row + since // (size * self.times) * size + since % size
+        rows = np.where(since < 0, rows, repeated)
+        needed, order = np.unique(rows, return_inverse=True)
+        inputs = backend.empty((len(needed), self.dim), x.dtype)
+        labels = backend.empty(needed.shape, y.dtype)
+        # A tile that wraps around a large batch needs two stretches of it, not all between them.
+        edges = np.flatnonzero(np.diff(needed, prepend=-2, append=-2) != 1).tolist()
+        for first, last in pairwise(edges):
+            fill_in_place(
+                self.task, inputs[first:last], labels[first:last], key, int(needed[first])
+            )
+        x[:] = inputs[backend.xp.asarray(order)]
+        y[:] = labels[backend.xp.asarray(order)]
+
+    def _in_batches(self, size: int) -> Task:
+        own_size = self.batch_size or integer("batch_size", size, 1, MAX_REPEATS)
+        return self._with(task=in_batches(self.task, size), batch_size=own_size)
+
+    @cached_property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.task)
+
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
+        return strata(self.task, size)
+
+    def _class_labels(self) -> Array | None:
+        return class_labels(self.task)
+
+    def _class_names(self) -> Classes:
+        return class_names(self.task)
+
+
+def repeats_in(task: Task) -> list[list[int]]:
+    """``times`` and ``batch_size`` of each ``Repeated`` that the task is or wraps."""
+    if not isinstance(task, Repeated | Padded):
+        return []
+    own = [[task.times, task.batch_size or 1]] if isinstance(task, Repeated) else []
+    return own + repeats_in(task.task)
+
+
+def repeating_from(task: Task, row: int) -> Task:
+    """The task with repeats that begin at this row of the stream, and so on unread rows."""
+    if not (row and isinstance(task, Repeated | Padded)):
+        return task
+    inner = repeating_from(task.task, row)
+    if isinstance(task, Padded):
+        return task._with(task=inner)
+    return task._with(task=inner, _first_row=row)
+
+
+def unrepeated(task: Task) -> Task:
+    """The task that the rows come from."""
+    return unrepeated(task.task) if isinstance(task, Repeated) else task

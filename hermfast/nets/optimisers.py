@@ -1,0 +1,146 @@
+"""The optimisers that ``train`` takes. They hold settings alone, so one can serve many runs."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hermfast._core.checks import as_list, flag, number
+from hermfast._core.gpu import to_host
+from hermfast._core.losses import NamedLoss
+from hermfast.io.registry import declare
+from hermfast.nets.weights import Network
+from hermfast_kernels.scalar.optimisers import Adaptive, Momentum, Plain, StepRule
+from hermfast_kernels.scalar.training import Training
+from hermfast_kernels.types import Rates
+
+_LEAST_EPS = 1e-30  # so that float32 keeps it
+
+
+@declare("momentum", "nesterov", "weight_decay", "spherical")
+@dataclass(frozen=True)
+class SGD:
+    """The steps of ``torch.optim.SGD``, for every trained parameter θ with gradient g:
+
+        g ← g + weight_decay · θ;    v ← momentum · v + g;    θ ← θ − lr · v
+
+    With ``nesterov`` the last is θ ← θ − lr (g + momentum · v). With ``spherical`` each unit's row
+    of W is rescaled, after every step, to the length that it had when the call began.
+
+    >>> import hermfast as hf
+    >>> net = hf.TwoLayerNet(8, 2, activation="square", rng=0)
+    >>> before = np.linalg.norm(net.W, axis=1)
+    >>> task = hf.Teacher(8, [[1, 0, 1]], rng=0)
+    >>> _ = hf.train(net, task, steps=99, lr=0.001, optimizer=SGD(0.5, spherical=True), rng=0)
+    >>> bool(np.allclose(np.linalg.norm(net.W, axis=1), before))
+    True
+    """
+
+    momentum: float = 0
+    nesterov: bool = False
+    weight_decay: float = 0
+    spherical: bool = False
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            momentum=_below_one("momentum", self.momentum),
+            nesterov=flag("nesterov", self.nesterov),
+            weight_decay=number("weight_decay", self.weight_decay, 0),
+            spherical=flag("spherical", self.spherical),
+        )
+        if self.nesterov and not self.momentum:
+            raise ValueError("nesterov needs a momentum above 0")
+
+
+@declare("betas", "eps", "weight_decay", "decoupled")
+@dataclass(frozen=True)
+class Adam:
+    """The steps of ``torch.optim.Adam``, for every trained parameter θ with gradient g at step t:
+
+        g ← g + weight_decay · θ;    m ← β₁ m + (1 − β₁) g;    v ← β₂ v + (1 − β₂) g²
+        θ ← θ − lr · m / (1 − β₁ᵗ) / (√(v / (1 − β₂ᵗ)) + eps)
+
+    With ``decoupled`` it is AdamW: the decay leaves g alone, and θ ← (1 − lr · weight_decay) θ.
+
+    >>> import hermfast as hf
+    >>> net, task = hf.TwoLayerNet(4, 16, parametrization="torch", rng=0), hf.Teacher(4, [[0, 1]])
+    >>> result = hf.train(net, task, steps=500, lr=0.01, batch_size=32, optimizer=Adam())
+    >>> bool(result.loss["test"][0, -1] < 0.01)
+    True
+    """
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0
+    decoupled: bool = False
+
+    def __post_init__(self) -> None:
+        betas = as_list(self.betas)
+        if len(betas) != 2:
+            raise ValueError(f"betas must be two numbers, got {self.betas!r}")
+        vars(self).update(
+            betas=tuple(_below_one("each of betas", beta) for beta in betas),
+            eps=number("eps", self.eps, _LEAST_EPS),
+            weight_decay=number("weight_decay", self.weight_decay, 0),
+            decoupled=flag("decoupled", self.decoupled),
+        )
+
+
+Optimizer: TypeAlias = SGD | Adam
+
+
+def _below_one(name: str, value: Any) -> float:
+    checked = number(name, value, 0)
+    if checked >= 1:
+        raise ValueError(f"{name} must be below 1, got {value!r}")
+    return checked
+
+
+def checked_optimizer(optimizer: Any) -> Optimizer:
+    if optimizer is None:
+        return SGD()
+    if not isinstance(optimizer, SGD | Adam):
+        raise TypeError(
+            f"optimizer must be made by hermfast.SGD(…) or hermfast.Adam(…), got {optimizer!r}"
+        )
+    return optimizer
+
+
+def optimizer_text(optimizer: Optimizer) -> str:
+    """The shortest call that makes it."""
+    defaults = vars(type(optimizer)())
+    settings = vars(optimizer).items()
+    changed = (f"{name}={value}" for name, value in settings if value != defaults[name])
+    return f"{type(optimizer).__name__}({', '.join(changed)})"
+
+
+def training_of(
+    net: Network, loss: NamedLoss, optimizer: Optimizer, rates: Rates, batch_size: int
+) -> Training:
+    """Checked settings, as the kernels take them."""
+    spherical = isinstance(optimizer, SGD) and optimizer.spherical
+    if spherical:
+        _check_lengths(net)
+    return Training(
+        loss=loss.kind,
+        rule=_rule(optimizer),
+        rates=rates,
+        decay=optimizer.weight_decay,
+        spherical=spherical,
+        batch_size=batch_size,
+        steps_before=net.steps_taken,
+    )
+
+
+def _rule(optimizer: Optimizer) -> StepRule:
+    if isinstance(optimizer, Adam):
+        return Adaptive(*optimizer.betas, optimizer.eps, optimizer.decoupled)
+    return Momentum(optimizer.momentum, optimizer.nesterov) if optimizer.momentum else Plain()
+
+
+def _check_lengths(net: Network) -> None:
+    empty = np.flatnonzero(~to_host(net._weights["W"]).any(axis=1))
+    if len(empty):
+        raise ValueError(
+            f"spherical keeps each row of W at its first length, and row {empty[0]} is zero"
+        )

@@ -1,0 +1,205 @@
+"""A two-layer network that holds nothing of the size of its input."""
+
+from operator import attrgetter
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hermfast._core.checks import integer, parameter
+from hermfast._core.gpu import to_host
+from hermfast._core.limits import check_memory
+from hermfast.io.registry import DECLARED, declare
+from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
+from hermfast.models.reductions.frames import dots
+from hermfast.nets.reduced_layer import (
+    Layer,
+    bartlett,
+    first_equal,
+    numbered_key,
+    root_of,
+)
+from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.weights import PARAMETERS
+from hermfast_kernels.types import Array
+
+_REVEALING = OWN_SUBSTREAMS + len(PARAMETERS)  # the sub-stream for overlaps with new directions
+_ROUNDING = 1e-10  # of Q, next to its largest entry
+
+
+class OverlapNet(TwoLayerNet):
+    """A ``TwoLayerNet`` whose W is known only by its overlaps, for ``engine="overlap"`` or "ode".
+
+    It holds Q = W Wᵀ, b, a, c, and W's overlaps with the directions of the tasks that it has met.
+    Those with a new direction are drawn from ``rng`` when ``train`` first needs them, as for a W
+    that is turned at random outside the known ones. It has no ``W`` and cannot ``predict``.
+
+    The start has the law of a ``TwoLayerNet``'s, in float64, except that under "torch" W is normal
+    with the same variance. ``leading``, (width, count), sets the weights of the first inputs, which
+    are a ``Padded`` task's own. ``Q`` is (width, width), or a number for that multiple of I.
+
+    >>> import hermfast as hf
+    >>> task = hf.Padded(hf.Teacher(1, [[0, 1]], basis=[[1]]), dim=10**9)
+    >>> net = OverlapNet(10**9, 1, activation="linear", parametrization="committee", rng=0)
+    >>> result = hf.train(net, task, steps=10**11, lr={"W": 1e-10}, engine="ode")
+    >>> result.loss["test"][0, [0, -1]].round(3), net.Q.round(3)
+    (array([2., 0.]), array([[1.]]))
+    """
+
+    _dim: int
+    _basis: Array
+    _key: Key
+
+    def __init__(
+        self,
+        dim: int,
+        width: int,
+        *,
+        outputs: int | None = None,
+        activation: str | ArrayLike = "relu",
+        parametrization: str = "mean-field",
+        leading: ArrayLike | None = None,
+        Q: ArrayLike | None = None,
+        rng: Rng = None,
+    ) -> None:
+        dim = integer("dim", dim, 1)
+        width = integer("width", width, 1)
+        check_memory(f"the overlaps of width {width:,}", 48 * width * min(width, dim))
+        key = Key.from_rng(rng)
+        form: dict[str, Any] = {"activation": activation, "parametrization": parametrization}
+        super().__init__(1, width, outputs=outputs, dtype=np.float64, rng=key, **form)
+        self._key = with_role(key, Role.WEIGHTS)
+        variance = 1 / dim
+        if parametrization == "torch":
+            variance /= 3
+            self.b = self.b / np.sqrt(dim)
+        inside = _checked_leading(leading, width, dim)
+        rank = inside.shape[1]
+        if Q is None:
+            normals = bartlett(width, dim - rank, self._key.substream(OWN_SUBSTREAMS))
+            outside = np.sqrt(variance) * normals
+        else:
+            outside = _outside_of(Q, inside, dim)
+        self._take(Layer(dim, np.eye(rank), inside, outside))
+
+    def __repr__(self) -> str:
+        outputs = "" if self.outputs is None else f"outputs={self.outputs}, "
+        return (
+            f"OverlapNet({self.dim}, {self.width}, {outputs}activation={self.activation!r}, "
+            f"parametrization={self.parametrization!r})"
+        )
+
+    @property
+    def dim(self) -> int:
+        """The number of inputs."""
+        return self._dim
+
+    @property
+    def Q(self) -> Array:
+        """W Wᵀ, (width, width): a new array."""
+        return self._layer.gram()
+
+    @property
+    def W(self) -> NoReturn:
+        """Refused, since it has none."""
+        _refuse("W")
+
+    @W.setter
+    def W(self, value: Any) -> NoReturn:
+        raise ValueError("an OverlapNet has no W to set; start it from its arguments leading and Q")
+
+    def predict(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Refused, since it has no W."""
+        _refuse("predict")
+
+    def partial_fit(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Refused, since it has no W."""
+        _refuse("partial_fit")
+
+    def fit_readout(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Refused, since it has no W."""
+        _refuse("fit_readout")
+
+    def to(self, device: str) -> Self:
+        """A copy. It is small, and stays on "cpu"."""
+        if device != "cpu":
+            raise ValueError(f'an OverlapNet stays on "cpu", got device={device!r}')
+        return super().to(device)
+
+    @property
+    def _layer(self) -> Layer:
+        inside, outside = np.hsplit(self._weights["W"], [len(self._basis)])
+        return Layer(self.dim, self._basis, inside, outside)
+
+    def _take(self, layer: Layer) -> None:
+        """Its coordinates stand where W would, so that all that copies or checks weights works."""
+        self._dim = layer.dim
+        self._basis = layer.basis
+        self._weights["W"] = layer.coordinates()
+
+
+def seen_from(net: TwoLayerNet, basis: Array) -> OverlapNet:
+    """A copy in float64 whose known directions are just these orthonormal rows."""
+    seen = object.__new__(OverlapNet)
+    vars(seen).update(vars(net))
+    seen._weights = {name: to_host(values).astype(float) for name, values in net._weights.items()}
+    if isinstance(net, OverlapNet):
+        key = numbered_key(net._key.substream(_REVEALING), len(net._basis))
+        seen._take(net._layer.extended(basis, key).seen_from(basis))
+    else:
+        seen._key = Key(0)  # it stands in for a network that has every coordinate, so draws none
+        seen._take(Layer.of_weights(seen._weights["W"], basis))
+    return seen
+
+
+def _refuse(what: str) -> NoReturn:
+    raise ValueError(
+        f"{what} needs coordinates, and the overlap engine, the ODE and an OverlapNet keep only "
+        'overlaps; use measure.order_parameters, or a TwoLayerNet with engine="full"'
+    )
+
+
+def _checked_leading(leading: Any, width: int, dim: int) -> Array:
+    if leading is None:
+        return np.zeros((width, 0))
+    weights = parameter("leading", leading, (2,), "(width, count)")
+    if len(weights) != width or weights.shape[1] > dim:
+        raise ValueError(f"leading must be ({width}, at most dim), got shape {weights.shape}")
+    return weights
+
+
+def _outside_of(Q: Any, inside: Array, dim: int) -> Array:
+    width, rank = inside.shape
+    given = parameter("Q", Q, (0, 2), "(width, width) or ()")
+    gram = given if given.ndim else given * np.eye(width)
+    tolerance = _ROUNDING * np.abs(gram).max()
+    if gram.shape != (width, width) or np.abs(gram - gram.T).max() > tolerance:
+        raise ValueError(f"Q must be a number, or symmetric with shape {(width, width)}")
+    if dim < rank + width:
+        raise ValueError(f"Q needs a dim of at least {rank + width}, got {dim}")
+    rest = gram - dots(inside, inside)
+    least = np.linalg.eigvalsh(rest)[0]
+    if least < -tolerance:
+        what = "Q − leading leadingᵀ" if rank else "Q"
+        raise ValueError(f"no W has these overlaps: {what} has the eigenvalue {least:.3g}")
+    return root_of(rest)[first_equal(rest)]
+
+
+def _from_fields(dim: int, basis: Array, coordinates: Array, key: Key, **fields: Any) -> OverlapNet:
+    net = object.__new__(OverlapNet)
+    vars(net).update(vars(DECLARED["TwoLayerNet"].build(W=coordinates, **fields)))
+    net._dim = integer("dim", dim, coordinates.shape[1])
+    net._basis = basis
+    net._key = key
+    return net
+
+
+declare(
+    *("dim", "activation", "parametrization", "scale", "b", "a", "c", "classes"),
+    computed={
+        "basis": attrgetter("_basis"),
+        "coordinates": lambda net: net._weights["W"],
+        "key": attrgetter("_key"),
+    },
+    build=_from_fields,
+)(OverlapNet)

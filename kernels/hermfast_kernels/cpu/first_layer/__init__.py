@@ -1,0 +1,1 @@
+"""The strategies by which SGD steps W."""

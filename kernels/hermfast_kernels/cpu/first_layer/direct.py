@@ -1,0 +1,154 @@
+"""Steps that reach W one at a time: for Adam, spherical rows, and batches too long to look past."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast_kernels.cpu.first_layer.forward import project
+from hermfast_kernels.cpu.first_layer.rounds import Job, Round, add_descents, coming_rows
+from hermfast_kernels.cpu.first_layer.walk import Block, block_for, span_of
+from hermfast_kernels.cpu.heads.predict import Network, one_activity
+from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.intrinsics.simd import (
+    copy,
+    lane_sum,
+    lanes,
+    load,
+    load_doubles,
+    panel_width,
+    splat,
+    store,
+)
+from hermfast_kernels.cpu.matmul import aligned_zeros
+from hermfast_kernels.cpu.state import apply_descent, constants_of, moments_at, step_vector
+from hermfast_kernels.jit import inline
+from hermfast_kernels.scalar.dither import rescaled, rescaling
+from hermfast_kernels.scalar.elementary import is_single
+from hermfast_kernels.scalar.optimisers import Constants, dither_in
+from hermfast_kernels.scalar.training import OF_W, Training, rates_at
+from hermfast_kernels.types import Array, Pointer, Real
+
+_DOUBLE_LANES = panel_width(np.float64)
+_SLAB_UNITS = 64
+_SLAB_BYTES = 1 << 18
+
+
+@inline
+def _restore_length(row: Pointer, size: int, length: float, constants: Constants) -> None:
+    low = high = splat(0.0)
+    for k in range(0, size, lanes(row)):
+        weights = load_doubles(row, k)
+        low = low + weights * weights
+        if is_single(row[0]):  # whose vectors hold twice as many
+            weights = load_doubles(row, k + _DOUBLE_LANES)
+            high = high + weights * weights
+    factor = rescaling(lane_sum(low + high), length, row[0])
+    for k in range(0, size, lanes(row)):
+        store(row, k, rescaled(load(row, k), factor, dither_in(constants)))
+
+
+@inline
+def _projection(row: Pointer, x: Pointer, size: int) -> Real:
+    """Summed just as ``EachSample`` does on its way, so that it matters not where a call starts."""
+    total = splat(type(row[0])(0))
+    for k in range(0, size, lanes(row)):
+        total = total + load(row, k) * load(x, k)
+    return lane_sum(total)
+
+
+@inline
+def _walked_constants(job: Job, round: Round) -> Constants:
+    """Those of W, for the step that the last walk took."""
+    rates = rates_at(job.training.rates, job.factors, (round.row - 1) // job.training.batch_size)
+    return constants_of(job.training, OF_W, rates, job.state.step[0] - 1, job.net.c[0])
+
+
+class EachSample(NamedTuple):
+    """For batches of one. Each row of W takes its step and projects the next sample at once."""
+
+    block: Block
+
+    @classmethod
+    def of(cls, net: Network, training: Training, shares: int) -> "EachSample":
+        return cls(block_for(net, training, 1, shares))
+
+    def pass_over(self, job: Job, round: Round, share: int) -> None:
+        training = job.training
+        W = address(job.net.W)
+        stride = job.net.W.shape[1]
+        dim = job.x.shape[1]
+        size = dim + -dim % lanes(W)
+        h = address(self.block.hidden)
+        samples = address(self.block.forward.samples[share])
+        walked = shifted(samples, (1 - round.row % 2) * stride)
+        coming = shifted(samples, round.row % 2 * stride)
+        copy(coming, coming_rows(job, round), dim * round.coming)
+        first, last = span_of(self.block, share)
+        if not round.walked:
+            for j in range(first, last):
+                h[j] = _projection(shifted(W, j * stride), coming, size)
+            return
+        constants = _walked_constants(job, round)
+        for j in range(first, last):
+            row = shifted(W, j * stride)
+            moments = moments_at(job.state.matrix_moments, j * stride)
+            d = h[j]
+            total = splat(type(d)(0))
+            for k in range(0, size, lanes(W)):
+                descent = d * load(walked, k)
+                weights = step_vector(training.rule, constants, row, moments, k, descent)
+                total = total + weights * load(coming, k)
+            h[j] = lane_sum(total)
+            if training.spherical:
+                _restore_length(row, size, job.state.lengths[j], constants)
+                h[j] = _projection(row, coming, size)
+
+    def before_walk(self, job: Job, round: Round) -> bool:
+        return False
+
+
+class EachBatch(NamedTuple):
+    """A batch's descent is summed for a slab of W's rows, which then take their step."""
+
+    block: Block
+    slabs: Array  # for each share, few enough rows to stay in cache and enough to repay reading X
+
+    @classmethod
+    def of(cls, net: Network, training: Training, shares: int) -> "EachBatch":
+        units, stride = net.W.shape
+        fitting = _SLAB_BYTES // net.W.strides[0] // (1 + 2 * training.rule.moment_count())
+        rows = min(units, max(_SLAB_UNITS, fitting // _SLAB_UNITS * _SLAB_UNITS))
+        slabs = aligned_zeros((shares, rows, stride), net.W.dtype)
+        return cls(block_for(net, training, training.batch_size, shares), slabs)
+
+    def pass_over(self, job: Job, round: Round, share: int) -> None:
+        if round.walked:
+            _step_slabs(self, job, round, share)
+        span = span_of(self.block, share)
+        work = one_activity(self.block.forward, share)
+        x = coming_rows(job, round)
+        project(self.block.hidden, job.net.W, span, work, x, job.x.shape[1], round.coming)
+
+    def before_walk(self, job: Job, round: Round) -> bool:
+        return False
+
+
+@inline
+def _step_slabs(way: EachBatch, job: Job, round: Round, share: int) -> None:
+    _, slab_rows, stride = way.slabs.shape
+    slab = address(way.slabs[share])
+    dim = job.x.shape[1]
+    size = dim + -dim % lanes(slab)
+    samples = way.block.forward.samples[share]
+    constants = _walked_constants(job, round)
+    start, end = span_of(way.block, share)
+    for first in range(start, end, slab_rows):
+        last = min(first + slab_rows, end)
+        add_descents(slab, (first, last), samples, way.block, job, round, share)
+        for j in range(first, last):
+            weights = shifted(address(job.net.W), j * stride)
+            moments = moments_at(job.state.matrix_moments, j * stride)
+            summed = shifted(slab, (j - first) * stride)
+            apply_descent(job.training.rule, constants, weights, moments, summed, size)
+            if job.training.spherical:
+                _restore_length(weights, size, job.state.lengths[j], constants)

@@ -1,0 +1,181 @@
+"""Exact online SGD at matrix-product speed: project a block, walk through it, then W += Dᵀ X.
+
+The result equals one step at a time up to rounding, which depends on where blocks start.
+
+Weight decay and momentum are linear in W, its velocity V and each row's descent gₛ = D[s] xₛᵀ.
+So at any step of a block, W and V are sums of (g₀, g₁, …, W₀, V₀), whose coefficients p and q
+follow from the optimiser's own step and do not depend on the data. Sample t then sees
+
+    p[W] (W₀ xₜ) + p[V] (V₀ xₜ) + Σ_s p[s] G[t, s] D[s].
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast_kernels.cpu.first_layer.forward import project
+from hermfast_kernels.cpu.first_layer.rounds import (
+    Job,
+    Round,
+    add_descents,
+    coming_rows,
+    walked_dither,
+)
+from hermfast_kernels.cpu.first_layer.walk import Block, block_for, fill_gram, span_of
+from hermfast_kernels.cpu.heads.predict import (
+    Activity,
+    Network,
+    activities,
+    aligned_copy,
+    one_activity,
+)
+from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.intrinsics.simd import lanes, load, store
+from hermfast_kernels.cpu.intrinsics.vectors import multiply
+from hermfast_kernels.cpu.state import constants_of
+from hermfast_kernels.jit import inline
+from hermfast_kernels.scalar.blocks import CHUNK, block_rows
+from hermfast_kernels.scalar.dither import add_step
+from hermfast_kernels.scalar.optimisers import moment_count, take_step
+from hermfast_kernels.scalar.training import OF_W, Training, rates_at
+from hermfast_kernels.types import Array, Pointer
+
+_ON_W, _ON_V, _ON_ROWS = range(3)  # places in p and q
+_TERMS = _ON_ROWS + CHUNK
+
+
+@inline
+def _project_block(block: Block, job: Job, round: Round, share: int) -> None:
+    """H for one share of the units, and with the first share G."""
+    net = job.net
+    dim = job.x.shape[1]
+    work = one_activity(block.forward, share)
+    x = coming_rows(job, round)
+    project(block.hidden, net.W, span_of(block, share), work, x, dim, round.coming)
+    if share == 0 and job.training.rates[OF_W] != 0 and round.coming > job.training.batch_size:
+        fill_gram(address(block.gram), work, round.coming, dim)
+
+
+class PlainBlocks(NamedTuple):
+    """For plain SGD on batches of up to a chunk, and for any training that leaves W alone."""
+
+    block: Block
+
+    @classmethod
+    def of(cls, net: Network, training: Training, shares: int) -> "PlainBlocks":
+        return cls(block_for(net, training, block_rows(training.batch_size), shares))
+
+    def pass_over(self, job: Job, round: Round, share: int) -> None:
+        block = self.block
+        if job.training.rates[OF_W] != 0:
+            span = span_of(block, share)
+            W = shifted(address(job.net.W), span[0] * job.net.W.shape[1])
+            add_descents(W, span, block.forward.samples[share], block, job, round, share)
+        _project_block(block, job, round, share)
+
+    def before_walk(self, job: Job, round: Round) -> bool:
+        return True
+
+
+class LinearBlocks(NamedTuple):
+    """For weight decay and momentum, on batches of up to half a chunk."""
+
+    block: Block
+    hidden: Array  # V₀ xₜ
+    forward: Activity  # for those, one for each share
+    coefficients: Array  # (2, _TERMS): p and q, in float64 since 1 − lr decay could round to 1
+
+    @classmethod
+    def of(cls, net: Network, training: Training, shares: int) -> "LinearBlocks":
+        block = block_for(net, training, block_rows(training.batch_size), shares)
+        forward = activities(net, block.rows, shares)
+        return cls(block, aligned_copy(block.hidden), forward, np.zeros((2, _TERMS)))
+
+    def pass_over(self, job: Job, round: Round, share: int) -> None:
+        if round.walked:
+            _end_block(self, job, round, share)
+        _project_block(self.block, job, round, share)
+        if moment_count(job.training.rule) > 0:
+            V = job.state.matrix_moments[0]
+            span = span_of(self.block, share)
+            work = one_activity(self.forward, share)
+            x = coming_rows(job, round)
+            project(self.hidden, V, span, work, x, job.x.shape[1], round.coming)
+
+    def before_walk(self, job: Job, round: Round) -> bool:
+        """Put each sample's p into its rows of H and G, and leave the block's final p and q."""
+        training = job.training
+        p = address(self.coefficients)
+        q = shifted(p, _TERMS)
+        for k in range(_TERMS):
+            p[k] = q[k] = 0.0
+        p[_ON_W] = q[_ON_V] = 1.0
+        index = round.row // training.batch_size
+        step = job.state.step[0]
+        for first in range(0, round.coming, training.batch_size):
+            last = min(first + training.batch_size, round.coming)
+            for t in range(first, last):
+                _weigh_row(self, job, t, first)
+            rates = rates_at(training.rates, job.factors, index)
+            constants = constants_of(training, OF_W, rates, step, 0.0)
+            for k in range(_ON_ROWS + last):
+                descent = 1.0 if k >= _ON_ROWS + first else 0.0
+                p[k], q[k], _ = take_step(training.rule, constants, p[k], descent, q[k], 0.0)
+            index += 1
+            step += 1
+        return False
+
+
+@inline
+def _weigh_row(way: LinearBlocks, job: Job, t: int, earlier_rows: int) -> None:
+    p = address(way.coefficients)
+    h = shifted(address(way.block.hidden), t * way.hidden.shape[1])
+    of_velocity = shifted(address(way.hidden), t * way.hidden.shape[1])
+    real = type(h[0])
+    on_w, on_v = real(p[_ON_W]), real(p[_ON_V])
+    for j in range(0, len(job.net.b), lanes(h)):
+        field = on_w * load(h, j)
+        if moment_count(job.training.rule) > 0:
+            field = field + on_v * load(of_velocity, j)
+        store(h, j, field)
+    gram = shifted(address(way.block.gram), t * CHUNK)
+    for s in range(earlier_rows):
+        gram[s] *= real(p[_ON_ROWS + s])
+
+
+@inline
+def _weigh_samples(samples: Array, coefficients: Pointer, rows: int) -> None:
+    start = address(samples)
+    stride = samples.shape[1]
+    for s in range(rows):
+        multiply(shifted(start, s * stride), type(start[0])(coefficients[_ON_ROWS + s]), stride)
+
+
+@inline
+def _end_block(way: LinearBlocks, job: Job, round: Round, share: int) -> None:
+    """Make a share of W and V the sums that the final p and q describe."""
+    p = address(way.coefficients)
+    q = shifted(p, _TERMS)
+    span = span_of(way.block, share)
+    stride = job.net.W.shape[1]
+    W = shifted(address(job.net.W), span[0] * stride)
+    V = shifted(address(job.state.matrix_moments), span[0] * stride)
+    real = type(W[0])
+    has_velocity = moment_count(job.training.rule) > 0
+    dither = walked_dither(job)
+    change_w, change_v = real(p[_ON_W] - 1), real(p[_ON_V])
+    keep_w, keep_v = real(q[_ON_W]), real(q[_ON_V])
+    for j in range(span[1] - span[0]):
+        for i in range(j * stride, j * stride + job.x.shape[1], lanes(W)):
+            weight = load(W, i)
+            change = change_w * weight
+            if has_velocity:
+                velocity = load(V, i)
+                change = change + change_v * velocity
+                store(V, i, keep_w * weight + keep_v * velocity)
+            store(W, i, add_step(weight, change, dither))
+    _weigh_samples(way.block.forward.samples[share], p, round.walked)
+    add_descents(W, span, way.block.forward.samples[share], way.block, job, round, share)
+    if has_velocity:
+        _weigh_samples(way.forward.samples[share], q, round.walked)
+        add_descents(V, span, way.forward.samples[share], way.block, job, round, share)

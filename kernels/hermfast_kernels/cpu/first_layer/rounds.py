@@ -1,0 +1,176 @@
+"""Training in rounds: a pass over W, and then a walk through the block that it has projected.
+
+The pass ends one block's step and projects the next block. It is nearly all of a wide network's
+work, and each unit's part of it needs no other unit. So a *crew* of threads can share the units,
+and meet only once a round. A weight gets the same sums whoever does its share.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast_kernels.cpu.first_layer.update import add_product
+from hermfast_kernels.cpu.first_layer.walk import Block, walk
+from hermfast_kernels.cpu.heads.predict import Network
+from hermfast_kernels.cpu.intrinsics.atomics import acquire, give_way, release, replace
+from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.state import State, dither_of
+from hermfast_kernels.jit import inline, is_kind, method, routine
+from hermfast_kernels.scalar.activations import Relu
+from hermfast_kernels.scalar.training import Training
+from hermfast_kernels.types import Array, Pointer, Real, Span
+
+_ROUND, _ROW, _WALKED, _COMING = range(4)  # places in the leader's line of the board
+_CLAIMED, _FINISHED = range(2)  # and in each other's: the latest round of its share
+_LINE = 16  # so that no two members write to one cache line
+_DISMISSED = -1
+_SPINS = 2000  # between two offers of the core
+
+
+class Job(NamedTuple):
+    """The arguments of one call."""
+
+    net: Network
+    state: State
+    x: Array
+    y: Array
+    training: Training
+    factors: Array
+
+
+class Round(NamedTuple):
+    row: int  # of x, at which the walked block ends and the coming one begins
+    walked: int  # how many rows still owe W their step; 0 in the first round
+    coming: int  # how many to project; 0 in the last
+
+
+@inline
+def coming_rows(job: Job, round: Round) -> Pointer:
+    return shifted(address(job.x), round.row * job.x.shape[1])
+
+
+@inline
+def walked_dither(job: Job) -> Real:
+    """That of the last step that the walk has taken."""
+    return dither_of(job.training, job.state.step[0] - 1, job.net.c[0])
+
+
+@inline
+def add_descents(
+    target: Pointer, span: Span, samples: Array, block: Block, job: Job, round: Round, share: int
+) -> None:
+    """target += Dᵀ X, for the walked rows and these units."""
+    has_zeros = is_kind(job.net.activation, Relu)
+    masks = block.masks[share]
+    dim = job.x.shape[1]
+    dither = walked_dither(job)
+    add_product(target, span, block.hidden, samples, masks, dim, round.walked, has_zeros, dither)
+
+
+@method
+def pass_over(way: Any, job: Job, round: Round, share: int) -> None:
+    """One share of a round's pass. ``way`` is the scratch of one way of taking steps."""
+    way.pass_over(job, round, share)
+
+
+@method
+def before_walk(way: Any, job: Job, round: Round) -> bool:
+    """Make the projected block ready. Returns whether D is to include W's rate."""
+    return way.before_walk(job, round)
+
+
+@method
+def _whole_pass(crew: Any, way: Any, job: Job, round: Round) -> None:
+    crew._whole_pass(way, job, round)
+
+
+@inline
+def run_rounds(crew: Any, way: Any, job: Job) -> int:
+    """As ``sgd``."""
+    block = way.block
+    rows = len(job.x)
+    round = Round(0, 0, min(block.rows, rows))
+    while True:
+        _whole_pass(crew, way, job, round)
+        if round.coming == 0:
+            return rows
+        with_rate = before_walk(way, job, round)
+        labels = shifted(address(job.y), round.row)
+        index = round.row // job.training.batch_size
+        done = walk(
+            job.net, job.state, job.training, block, labels, round.coming, job.factors, index,
+            with_rate,
+        )  # fmt: skip
+        row = round.row + done
+        if done < round.coming:
+            return row
+        round = Round(row, done, min(block.rows, rows - row))
+
+
+class Alone(NamedTuple):
+    def _whole_pass(self, way: Any, job: Job, round: Round) -> None:
+        pass_over(way, job, round, 0)
+
+
+class Crew(NamedTuple):
+    """Member 0 leads: it walks, and does any share that its member has not yet begun.
+
+    So a member that starts late, or has lost its core between rounds, holds up nobody.
+    """
+
+    board: Array  # (members, _LINE) int64
+
+    @classmethod
+    def of(cls, members: int) -> "Crew":
+        """For one call."""
+        return cls(np.zeros((members, _LINE), np.int64))
+
+    def dismiss(self) -> None:
+        """Let the assistants return."""
+        self.board[0, _ROUND] = _DISMISSED
+
+    def _whole_pass(self, way: Any, job: Job, round: Round) -> None:
+        board = address(self.board)
+        number = board[_ROUND] + 1
+        board[_ROW], board[_WALKED], board[_COMING] = round
+        release(shifted(board, _ROUND), number)
+        _do_share(way, job, round, 0)
+        for share in range(1, len(self.board)):
+            _try_share(board, way, job, number, share)
+        for share in range(1, len(self.board)):
+            _wait_for_change(shifted(board, share * _LINE + _FINISHED), number - 1)
+
+
+@inline
+def assist(crew: Crew, way: Any, job: Job, member: int) -> None:
+    """Do that member's share of each round, until the crew is dismissed."""
+    board = address(crew.board)
+    number = _wait_for_change(shifted(board, _ROUND), 0)
+    while number != _DISMISSED:
+        _try_share(board, way, job, number, member)
+        number = _wait_for_change(shifted(board, _ROUND), number)
+
+
+@routine
+def _do_share(way: Any, job: Job, round: Round, share: int) -> None:
+    """One copy of the pass, for all its callers."""
+    pass_over(way, job, round, share)
+
+
+@inline
+def _try_share(board: Pointer, way: Any, job: Job, number: int, share: int) -> None:
+    """The round stays on the board until the share that is claimed here is finished."""
+    line = shifted(board, share * _LINE)
+    if replace(shifted(line, _CLAIMED), number - 1, number):
+        _do_share(way, job, Round(board[_ROW], board[_WALKED], board[_COMING]), share)
+        release(shifted(line, _FINISHED), number)
+
+
+@routine
+def _wait_for_change(signal: Pointer, old: int) -> int:
+    while True:
+        for _ in range(_SPINS):
+            value = acquire(signal)
+            if value != old:
+                return value
+        give_way()

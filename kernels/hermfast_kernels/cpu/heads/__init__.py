@@ -1,0 +1,1 @@
+"""From the fields h = Wx to the loss, and back."""

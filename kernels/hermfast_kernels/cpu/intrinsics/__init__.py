@@ -1,0 +1,1 @@
+"""Vectors, pointers and other instructions that Numba does not offer."""

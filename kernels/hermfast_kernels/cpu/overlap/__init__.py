@@ -1,0 +1,1 @@
+"""Training in a few coordinates, at a cost that is free of the dimension."""

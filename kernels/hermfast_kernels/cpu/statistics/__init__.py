@@ -1,0 +1,1 @@
+"""Moments, cumulants and Gaussian averages."""
