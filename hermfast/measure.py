@@ -30,12 +30,10 @@ from hermfast.learners.loop.recording import Callback, reads_weights
 from hermfast.models.base import Model, Source, Task, checked_task, directions_of, fill_in_place
 from hermfast.models.moments.directional import class_cumulants
 from hermfast.models.narrowing import check_narrowing
-from hermfast.models.reductions.frames import dots
 from hermfast.models.reductions.task import order_rows
 from hermfast.models.tasks.repeated import unrepeated
-from hermfast.nets.overlap_net import OverlapNet
+from hermfast.nets.network import Network, unit_cosines
 from hermfast.nets.two_layer import TwoLayerNet
-from hermfast.nets.weights import unit_cosines
 from hermfast.theory import edgeworth
 from hermfast_kernels.cpu import matmul
 from hermfast_kernels.types import Array
@@ -44,7 +42,7 @@ __all__ = ["cumulant_use", "ipr", "kurtosis", "order_parameters", "overlaps", "s
 
 
 @reads_weights
-def ipr(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+def ipr(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
     """Each unit's inverse participation ratio Σ w⁴ / (Σ w²)²: "ipr", (width,), and "mean_ipr".
 
     It is 1/n for weights spread evenly over n inputs, and about 3/dim for random ones.
@@ -59,11 +57,11 @@ def ipr(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, A
 
 
 @reads_weights
-def snapshot(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-    """Copies of "W", (width, dim), and for a network of "b" and "a", (width,)."""
+def snapshot(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+    """Copies of "W", (width, dim), and for a ``TwoLayerNet`` of "b" and "a", (width,)."""
     if isinstance(net, np.ndarray):
         return {"W": _first_layer(net).copy()}
-    return {name: np.array(to_host(getattr(net, name))) for name in "Wba"}
+    return _measured_parameters(net)
 
 
 def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callback:
@@ -81,10 +79,10 @@ def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callba
         )
 
     @reads_weights
-    def measure(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+    def measure(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
         W = _first_layer(net)
         vectors = directions_of(SimpleNamespace(dim=W.shape[1]), given)
-        return {"overlaps": unit_cosines(W, vectors)}
+        return {"overlaps": unit_cosines(W.astype(float), np.array(list(vectors.values())))}
 
     return measure
 
@@ -106,24 +104,22 @@ def order_parameters(task: Task) -> Callback:
     """
     rows = order_rows(checked_task("task", task))
 
-    def measure(net: TwoLayerNet, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-        if not isinstance(net, TwoLayerNet):
+    def measure(net: Network, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+        if not isinstance(net, Network):
             raise TypeError(
-                "order_parameters measures a network; on the sphere read Result.overlap"
+                f"order_parameters measures hermfast's own networks, got {type(net).__name__}. "
+                "For a unit vector, read Result.overlap; for a PyTorch module, write a callback"
             )
         agreed_size("the dimension", {"order_parameters' task": task.dim, "the network": net.dim})
-        vectors = {name: np.array(to_host(getattr(net, name))) for name in "ab"}
-        if not isinstance(net, OverlapNet):
-            W = to_host(net.W).astype(float)
-            return {"R": dots(W, rows), "Q": dots(W, W)} | vectors
-        if not net._layer.knows(rows):
-            raise ValueError(
-                "order_parameters needs the overlaps with its task's directions, and only those "
-                "of the tasks that are trained or tested on are kept; add that task to tests"
-            )
-        return {"R": net._layer.along(rows), "Q": net.Q} | vectors
+        R, Q = net._overlaps(rows)
+        return {"R": R, "Q": Q} | dict(sorted(_measured_parameters(net, "W").items()))
 
     return measure
+
+
+def _measured_parameters(net: Network, *skipped: str) -> dict[str, Array]:
+    names = (name for name in net.parameters if name not in (*skipped, *net._head.unmeasured))
+    return {name: np.array(to_host(net.parameters[name])) for name in names}
 
 
 def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0) -> Callback:
@@ -135,7 +131,7 @@ def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0)
     x = np.array(host_samples(rows), order="C")
 
     @reads_weights
-    def measure(net: TwoLayerNet | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+    def measure(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
         W = _first_layer(net)
         agreed_size("the dimension", {"the kurtosis's data": x.shape[1], "the network": W.shape[1]})
         hidden = np.empty((len(x), len(W)), x.dtype)

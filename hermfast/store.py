@@ -22,7 +22,7 @@ from hermfast.learners.loop.checkpoint import is_checkpoint
 from hermfast.learners.training.variants import labels_from_settings
 from hermfast.models.base import Model, Task
 from hermfast.models.functions import NAMED
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.network import Network
 from hermfast.result import Result
 
 _Registered = TypeVar("_Registered", bound=Callable[..., Any])
@@ -128,4 +128,4 @@ def _placed(obj: Any, device: str) -> Any:
         return [_placed(item, device) for item in obj]
     if isinstance(obj, dict):
         return {name: _placed(item, device) for name, item in obj.items()}
-    return obj.to(device) if isinstance(obj, TwoLayerNet) else obj
+    return obj.to(device) if isinstance(obj, Network) else obj

@@ -59,8 +59,8 @@ def example_calls() -> dict[Any, tuple[Any, ...]]:
     """Arguments for each kernel. A ``TwoLayerNet`` would run one, for the wrong processor."""
     import numpy as np
 
-    from hermfast_kernels.cpu import sgd
-    from hermfast_kernels.cpu.heads import predict as network
+    from hermfast_kernels.cpu import network, sgd
+    from hermfast_kernels.cpu.heads.two_layer import OneOutput
     from hermfast_kernels.cpu.sampling import fused as sampling
     from hermfast_kernels.scalar.activations import Erf
     from hermfast_kernels.scalar.losses import Squared
@@ -69,12 +69,12 @@ def example_calls() -> dict[Any, tuple[Any, ...]]:
 
     x = np.zeros((64, 64), np.float32)
     y = np.zeros(64, np.float32)
-    net = network.pack_network(W=x, b=y, a=y, c=y[:1], scale=1.0, activation=Erf())
+    net = network.pack_network([x, y, y, y[:1]], OneOutput(Erf(), 1.0))
     training = Training(
         loss=Squared(),
         rule=Plain(),
         rates=(0.1, 0.1, 0.1, 0.1),
-        decay=0.0,
+        decays=(0.0, 0.0, 0.0, 0.0),
         spherical=False,
         batch_size=1,
         steps_before=0,

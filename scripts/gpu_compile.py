@@ -69,7 +69,7 @@ class Run(NamedTuple):
         dtype = np.dtype(self.real)
         loss = (OF_ONE_OUTPUT if self.outputs == 1 else OF_SEVERAL_OUTPUTS)[self.loss]
         training = Training(
-            loss, RULES[self.rule], (1.0,) * 4, 0.0, self.spherical, self.batch_size, 0
+            loss, RULES[self.rule], (1.0,) * 4, (0.0,) * 4, self.spherical, self.batch_size, 0
         )
         activation = rounded(ACTIVATION_KINDS[self.activation], dtype.type)
         net = SimpleNamespace(W=np.zeros(0, dtype), activation=activation, outputs=self.outputs)

@@ -6,24 +6,22 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hermfast import key
-from hermfast._core.activations import activation_kind
 from hermfast._core.backends import CPU
 from hermfast._core.checks import float_dtype, integer
 from hermfast._core.losses import checked_loss
-from hermfast.learners.training.memory import check_batch_room
+from hermfast.learners.engines.memory import check_batch_room
 from hermfast.models.base import Model
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.inputs.pipeline import samples_by_pipeline
 from hermfast.models.inputs.planted import is_planted
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.tasks.classification import Classification, is_two_classes
-from hermfast.nets.learning_rates import LearningRate, rates, warn_of_absent_c
+from hermfast.nets.full_network import FullNetwork
+from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_parameters
 from hermfast.nets.optimisers import Optimizer, checked_optimizer, training_of
-from hermfast.nets.two_layer import TwoLayerNet
-from hermfast.nets.weights import PARAMETERS, check_finite, pack, unpack
-from hermfast_kernels.cpu import sgd
+from hermfast.nets.weights import check_finite, kernel_head, pack, unpack
+from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.cpu.embedded import Trainer
-from hermfast_kernels.cpu.heads import predict as network
 from hermfast_kernels.cpu.sampling import dense, tiles
 from hermfast_kernels.types import Stream
 
@@ -62,7 +60,7 @@ def sampler(source: Model | Classification, *, dtype: DTypeLike = np.float32) ->
 
 
 def trainer(
-    net: TwoLayerNet,
+    net: FullNetwork,
     *,
     lr: LearningRate,
     batch_size: int = 1,
@@ -81,9 +79,8 @@ def trainer(
     >>> read_weights(own, net) is net
     True
     """
-    if not isinstance(net, TwoLayerNet):
+    if not isinstance(net, FullNetwork):
         raise TypeError(f"net must be a TwoLayerNet, got {type(net).__name__}")
-    dim = net.W.shape[1]  # which an OverlapNet refuses
     check_finite(net)
     packed = pack(net.to("cpu"), CPU)
     batch_size = integer("batch_size", batch_size, 1)
@@ -92,31 +89,28 @@ def trainer(
     training = training_of(
         net, named_loss, checked_optimizer(optimizer), rates(net, lr), batch_size
     )
-    warn_of_absent_c([net], [lr])
+    warn_of_fixed_parameters([net], [lr])
     return Trainer(
-        dim=dim,
+        dim=net.dim,
+        outputs=net.outputs or 1,
         net=packed,
         state=sgd.fresh_state(packed, training),
         training=training,
         labels=named_loss.kind.labels,
-        factors=np.ones((1, len(PARAMETERS))),
+        factors=np.ones((1, len(training.rates))),
         work=sgd.workspace(packed, training),
-        forward=network.activity(packed),
+        forward=network.workspace(packed, net.outputs or 1),
     )
 
 
-def read_weights(trainer: Any, net: TwoLayerNet) -> TwoLayerNet:
+def read_weights(trainer: Any, net: FullNetwork) -> FullNetwork:
     """Copy a trainer's weights into a network of the same shape, and return that."""
-    if not isinstance(trainer, Trainer) or not isinstance(net, TwoLayerNet):
+    if not isinstance(trainer, Trainer) or not isinstance(net, FullNetwork):
         raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
     shape = trainer.net.width, trainer.dim
     if net.W.shape != shape:
         raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
-    forms = [
-        (repr(activation_kind(net.activation)), net.scale, net.outputs or 1),
-        (repr(trainer.net.activation), trainer.net.scale, len(trainer.net.a)),
-    ]
-    if forms[0] != forms[1]:
+    if repr(kernel_head(net, CPU)) != repr(trainer.net.head):
         raise ValueError(
             "net must have the activation and the scale of the trainer's network, and its outputs"
         )

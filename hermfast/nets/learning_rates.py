@@ -1,36 +1,42 @@
-"""From the ``lr`` argument to a rate for each parameter."""
+"""From an argument such as ``lr``, which is one number or a mapping, to a number by parameter."""
 
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from hermfast._core.checks import number, one_of
-from hermfast.nets.weights import PARAMETERS, Network
+from hermfast.nets.network import Network
 from hermfast_kernels.types import Rates
 
 LearningRate: TypeAlias = float | Mapping[str, float]
 
 
-def rates(net: Network, lr: Any) -> Rates:
-    """The learning rates of W, b, a and c."""
-    if isinstance(lr, Mapping):
-        if not lr:
-            raise ValueError("lr must give a rate for at least one of W, b, a and c, got none")
-        for name in lr:
-            one_of("parameter in lr", name, PARAMETERS)
-        W, b, a, c = (number(f"lr[{name!r}]", lr.get(name, 0), 0) for name in PARAMETERS)
+def by_parameter(argument: str, given: Any, net: Network) -> Rates:
+    """In the order of the network's parameters, with 0 for those that are absent or fixed."""
+    if isinstance(given, Mapping):
+        for name in given:
+            one_of(f"parameter in {argument}", name, net._weights)
+        values = {name: number(f"{argument}[{name!r}]", given[name], 0) for name in given}
     else:
-        W = b = a = c = number("lr", lr, 0)
-    return W, b, a, c if net.parametrization == "torch" else 0.0
+        values = dict.fromkeys(net._weights, number(argument, given, 0))
+    fixed = net._head.fixed()
+    return tuple(0.0 if name in fixed else values.get(name, 0.0) for name in net._weights)
 
 
-def warn_of_absent_c(nets: Sequence[Network], lrs: Sequence[LearningRate]) -> None:
-    """Once, from a public function, if a checked mapping gives a rate to a c that stays fixed."""
+def rates(net: Network, lr: Any) -> Rates:
+    if isinstance(lr, Mapping) and not lr:
+        raise ValueError(f"lr must give a rate for at least one of {', '.join(net._weights)}")
+    return by_parameter("lr", lr, net)
+
+
+def warn_of_fixed_parameters(nets: Sequence[Network], lrs: Sequence[LearningRate]) -> None:
+    """Once, from a public function, if a checked mapping gives a rate that cannot be used."""
     for net, lr in zip(nets, lrs, strict=True):
-        if isinstance(lr, Mapping) and lr.get("c", 0) > 0 and net.parametrization != "torch":
-            message = (
-                f"lr gives c a rate, but this {net.parametrization} network has no c to train; "
-                'leave c out of lr, or use parametrization="torch"'
-            )
-            warnings.warn(message, stacklevel=3)
-            return
+        for name in net._head.fixed():
+            if isinstance(lr, Mapping) and lr.get(name, 0) > 0:
+                message = (
+                    f"lr gives {name} a rate, but this network's parametrization never trains "
+                    f'{name}; leave {name} out of lr, or use parametrization="torch"'
+                )
+                warnings.warn(message, stacklevel=3)
+                return

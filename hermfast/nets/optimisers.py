@@ -1,7 +1,9 @@
 """The optimisers that ``train`` takes. They hold settings alone, so one can serve many runs."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +11,8 @@ from hermfast._core.checks import as_list, flag, number
 from hermfast._core.gpu import to_host
 from hermfast._core.losses import NamedLoss
 from hermfast.io.registry import declare
-from hermfast.nets.weights import Network
+from hermfast.nets.learning_rates import by_parameter
+from hermfast.nets.network import Network
 from hermfast_kernels.scalar.optimisers import Adaptive, Momentum, Plain, StepRule
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Rates
@@ -17,15 +20,27 @@ from hermfast_kernels.types import Rates
 _LEAST_EPS = 1e-30  # so that float32 keeps it
 
 
+class Optimizer(ABC):
+    weight_decay: float | Mapping[str, float]
+
+    @abstractmethod
+    def _rule(self) -> StepRule:
+        """One weight's step. The rule says which kernels and engines can take it."""
+
+    def _is_spherical(self) -> bool:
+        return False
+
+
 @declare("momentum", "nesterov", "weight_decay", "spherical")
 @dataclass(frozen=True)
-class SGD:
+class SGD(Optimizer):
     """The steps of ``torch.optim.SGD``, for every trained parameter θ with gradient g:
 
         g ← g + weight_decay · θ;    v ← momentum · v + g;    θ ← θ − lr · v
 
     With ``nesterov`` the last is θ ← θ − lr (g + momentum · v). With ``spherical`` each unit's row
     of W is rescaled, after every step, to the length that it had when the call began.
+    ``weight_decay`` is a number, or a mapping by parameter in which an absent one is 0.
 
     >>> import hermfast as hf
     >>> net = hf.TwoLayerNet(8, 2, activation="square", rng=0)
@@ -38,29 +53,36 @@ class SGD:
 
     momentum: float = 0
     nesterov: bool = False
-    weight_decay: float = 0
+    weight_decay: float | Mapping[str, float] = 0
     spherical: bool = False
 
     def __post_init__(self) -> None:
         vars(self).update(
             momentum=_below_one("momentum", self.momentum),
             nesterov=flag("nesterov", self.nesterov),
-            weight_decay=number("weight_decay", self.weight_decay, 0),
+            weight_decay=_checked_decay(self.weight_decay),
             spherical=flag("spherical", self.spherical),
         )
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov needs a momentum above 0")
 
+    def _rule(self) -> StepRule:
+        return Momentum(self.momentum, self.nesterov) if self.momentum else Plain()
+
+    def _is_spherical(self) -> bool:
+        return self.spherical
+
 
 @declare("betas", "eps", "weight_decay", "decoupled")
 @dataclass(frozen=True)
-class Adam:
+class Adam(Optimizer):
     """The steps of ``torch.optim.Adam``, for every trained parameter θ with gradient g at step t:
 
         g ← g + weight_decay · θ;    m ← β₁ m + (1 − β₁) g;    v ← β₂ v + (1 − β₂) g²
         θ ← θ − lr · m / (1 − β₁ᵗ) / (√(v / (1 − β₂ᵗ)) + eps)
 
     With ``decoupled`` it is AdamW: the decay leaves g alone, and θ ← (1 − lr · weight_decay) θ.
+    ``weight_decay`` may be a mapping, as in ``SGD``.
 
     >>> import hermfast as hf
     >>> net, task = hf.TwoLayerNet(4, 16, parametrization="torch", rng=0), hf.Teacher(4, [[0, 1]])
@@ -71,7 +93,7 @@ class Adam:
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
-    weight_decay: float = 0
+    weight_decay: float | Mapping[str, float] = 0
     decoupled: bool = False
 
     def __post_init__(self) -> None:
@@ -81,12 +103,19 @@ class Adam:
         vars(self).update(
             betas=tuple(_below_one("each of betas", beta) for beta in betas),
             eps=number("eps", self.eps, _LEAST_EPS),
-            weight_decay=number("weight_decay", self.weight_decay, 0),
+            weight_decay=_checked_decay(self.weight_decay),
             decoupled=flag("decoupled", self.decoupled),
         )
 
+    def _rule(self) -> StepRule:
+        return Adaptive(*self.betas, self.eps, self.decoupled)
 
-Optimizer: TypeAlias = SGD | Adam
+
+def _checked_decay(decay: Any) -> float | dict[str, float]:
+    """Its names are checked once the network is known."""
+    if not isinstance(decay, Mapping):
+        return number("weight_decay", decay, 0)
+    return {name: number(f"weight_decay[{name!r}]", value, 0) for name, value in decay.items()}
 
 
 def _below_one(name: str, value: Any) -> float:
@@ -99,7 +128,7 @@ def _below_one(name: str, value: Any) -> float:
 def checked_optimizer(optimizer: Any) -> Optimizer:
     if optimizer is None:
         return SGD()
-    if not isinstance(optimizer, SGD | Adam):
+    if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"optimizer must be made by hermfast.SGD(…) or hermfast.Adam(…), got {optimizer!r}"
         )
@@ -118,24 +147,18 @@ def training_of(
     net: Network, loss: NamedLoss, optimizer: Optimizer, rates: Rates, batch_size: int
 ) -> Training:
     """Checked settings, as the kernels take them."""
-    spherical = isinstance(optimizer, SGD) and optimizer.spherical
+    spherical = optimizer._is_spherical()
     if spherical:
         _check_lengths(net)
     return Training(
         loss=loss.kind,
-        rule=_rule(optimizer),
+        rule=optimizer._rule(),
         rates=rates,
-        decay=optimizer.weight_decay,
+        decays=by_parameter("weight_decay", optimizer.weight_decay, net),
         spherical=spherical,
         batch_size=batch_size,
         steps_before=net.steps_taken,
     )
-
-
-def _rule(optimizer: Optimizer) -> StepRule:
-    if isinstance(optimizer, Adam):
-        return Adaptive(*optimizer.betas, optimizer.eps, optimizer.decoupled)
-    return Momentum(optimizer.momentum, optimizer.nesterov) if optimizer.momentum else Plain()
 
 
 def _check_lengths(net: Network) -> None:

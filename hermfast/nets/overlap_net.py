@@ -1,38 +1,35 @@
-"""A two-layer network that holds nothing of the size of its input."""
+"""A network that holds nothing of the size of its input."""
 
-from operator import attrgetter
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import integer, parameter
+from hermfast._core.activations import ActivationName
+from hermfast._core.checks import integer, one_of, parameter
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
-from hermfast.io.registry import DECLARED, declare
+from hermfast.io.registry import declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.models.reductions.frames import dots
-from hermfast.nets.reduced_layer import (
-    Layer,
-    bartlett,
-    first_equal,
-    numbered_key,
-    root_of,
-)
+from hermfast.nets.head import HEADS
+from hermfast.nets.network import Network, Parameters, unit_cosines
+from hermfast.nets.reduced_layer import Layer, bartlett, first_equal, numbered_key, root_of
 from hermfast.nets.two_layer import TwoLayerNet
-from hermfast.nets.weights import PARAMETERS
 from hermfast_kernels.types import Array
 
-_REVEALING = OWN_SUBSTREAMS + len(PARAMETERS)  # the sub-stream for overlaps with new directions
+_REVEALING = OWN_SUBSTREAMS + 4  # the sub-stream for overlaps with new directions
+_NEEDS_W = "W", "predict", "gradient", "partial_fit", "fit_readout"
 _ROUNDING = 1e-10  # of Q, next to its largest entry
 
 
-class OverlapNet(TwoLayerNet):
-    """A ``TwoLayerNet`` whose W is known only by its overlaps, for ``engine="overlap"`` or "ode".
+class OverlapNet(Network):
+    """The head of a ``TwoLayerNet`` on a W that is known only by its overlaps.
 
+    It is for ``engine="overlap"`` or "ode".
     It holds Q = W Wᵀ, b, a, c, and W's overlaps with the directions of the tasks that it has met.
     Those with a new direction are drawn from ``rng`` when ``train`` first needs them, as for a W
-    that is turned at random outside the known ones. It has no ``W`` and cannot ``predict``.
+    that is rotated at random outside the known ones. It has no ``W`` and cannot ``predict``.
 
     The start has the law of a ``TwoLayerNet``'s, in float64, except that under "torch" W is normal
     with the same variance. ``leading``, (width, count), sets the weights of the first inputs, which
@@ -46,6 +43,12 @@ class OverlapNet(TwoLayerNet):
     (array([2., 0.]), array([[1.]]))
     """
 
+    b: Array
+    a: Array
+    c: Any
+    activation: ActivationName
+    parametrization: str
+    scale: float
     _dim: int
     _basis: Array
     _key: Key
@@ -67,7 +70,9 @@ class OverlapNet(TwoLayerNet):
         check_memory(f"the overlaps of width {width:,}", 48 * width * min(width, dim))
         key = Key.from_rng(rng)
         form: dict[str, Any] = {"activation": activation, "parametrization": parametrization}
-        super().__init__(1, width, outputs=outputs, dtype=np.float64, rng=key, **form)
+        vars(self).update(
+            vars(TwoLayerNet(1, width, outputs=outputs, dtype=float, rng=key, **form))
+        )
         self._key = with_role(key, Role.WEIGHTS)
         variance = 1 / dim
         if parametrization == "torch":
@@ -83,11 +88,9 @@ class OverlapNet(TwoLayerNet):
         self._take(Layer(dim, np.eye(rank), inside, outside))
 
     def __repr__(self) -> str:
-        outputs = "" if self.outputs is None else f"outputs={self.outputs}, "
-        return (
-            f"OverlapNet({self.dim}, {self.width}, {outputs}activation={self.activation!r}, "
-            f"parametrization={self.parametrization!r})"
-        )
+        settings = {"outputs": self.outputs, **vars(self._head), "scale": None}
+        shown = [f"{name}={value!r}" for name, value in settings.items() if value is not None]
+        return f"OverlapNet({', '.join([str(self.dim), str(self.width), *shown])})"
 
     @property
     def dim(self) -> int:
@@ -100,25 +103,22 @@ class OverlapNet(TwoLayerNet):
         return self._layer.gram()
 
     @property
-    def W(self) -> NoReturn:
-        """Refused, since it has none."""
-        _refuse("W")
+    def parameters(self) -> Parameters:
+        """As for any network, but without W."""
+        return Parameters({name: own for name, own in self._weights.items() if name != "W"})
 
-    @W.setter
-    def W(self, value: Any) -> NoReturn:
-        raise ValueError("an OverlapNet has no W to set; start it from its arguments leading and Q")
+    def __getattr__(self, name: str) -> Any:
+        if name in _NEEDS_W:
+            raise AttributeError(
+                f"{name} needs every weight, and the overlap engine, the ODE and an OverlapNet keep "
+                'only overlaps; use measure.order_parameters, or a TwoLayerNet with engine="full"'
+            )
+        return super().__getattr__(name)
 
-    def predict(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Refused, since it has no W."""
-        _refuse("predict")
-
-    def partial_fit(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Refused, since it has no W."""
-        _refuse("partial_fit")
-
-    def fit_readout(self, *arguments: Any, **options: Any) -> NoReturn:
-        """Refused, since it has no W."""
-        _refuse("fit_readout")
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "W":
+            raise ValueError("an OverlapNet has no W to set; give it the arguments leading and Q")
+        super().__setattr__(name, value)
 
     def to(self, device: str) -> Self:
         """A copy. It is small, and stays on "cpu"."""
@@ -137,9 +137,30 @@ class OverlapNet(TwoLayerNet):
         self._basis = layer.basis
         self._weights["W"] = layer.coordinates()
 
+    def _cosines(self, directions: Array) -> Array:
+        layer = self._layer
+        padding = (0, 0), (0, layer.outside.shape[1])
+        return unit_cosines(layer.coordinates(), np.pad(dots(directions, layer.basis), padding))
 
-def seen_from(net: TwoLayerNet, basis: Array) -> OverlapNet:
-    """A copy in float64 whose known directions are just these orthonormal rows."""
+    def _overlaps(self, rows: Array) -> tuple[Array, Array]:
+        if not self._layer.knows(rows):
+            raise ValueError(
+                "order_parameters needs the overlaps with its task's directions, and only those "
+                "of the tasks that are trained or tested on are kept; add that task to tests"
+            )
+        return self._layer.along(rows), self.Q
+
+    def _invariants(self) -> Array:
+        """No rotation changes them, so a run can resume with the networks that it left."""
+        return np.hstack([self._layer.inside, self.Q])
+
+    def _fields(self) -> dict[str, Any]:
+        layer = {"basis": self._basis, "coordinates": self._weights["W"], "key": self._key}
+        return {"dim": self.dim, "head": type(self._head).__name__, **super()._fields(), **layer}
+
+
+def seen_from(net: Network, basis: Array) -> OverlapNet:
+    """A copy of any network, in float64, whose known directions are just these orthonormal rows."""
     seen = object.__new__(OverlapNet)
     vars(seen).update(vars(net))
     seen._weights = {name: to_host(values).astype(float) for name, values in net._weights.items()}
@@ -150,13 +171,6 @@ def seen_from(net: TwoLayerNet, basis: Array) -> OverlapNet:
         seen._key = Key(0)  # it stands in for a network that has every coordinate, so draws none
         seen._take(Layer.of_weights(seen._weights["W"], basis))
     return seen
-
-
-def _refuse(what: str) -> NoReturn:
-    raise ValueError(
-        f"{what} needs coordinates, and the overlap engine, the ODE and an OverlapNet keep only "
-        'overlaps; use measure.order_parameters, or a TwoLayerNet with engine="full"'
-    )
 
 
 def _checked_leading(leading: Any, width: int, dim: int) -> Array:
@@ -185,21 +199,15 @@ def _outside_of(Q: Any, inside: Array, dim: int) -> Array:
     return root_of(rest)[first_equal(rest)]
 
 
-def _from_fields(dim: int, basis: Array, coordinates: Array, key: Key, **fields: Any) -> OverlapNet:
+def _from_fields(
+    dim: int, basis: Array, coordinates: Array, key: Key, head: str = "TwoLayerHead", **saved: Any
+) -> OverlapNet:
     net = object.__new__(OverlapNet)
-    vars(net).update(vars(DECLARED["TwoLayerNet"].build(W=coordinates, **fields)))
+    net._load(HEADS[one_of("head", head, HEADS)], saved | {"W": coordinates}, float)
     net._dim = integer("dim", dim, coordinates.shape[1])
     net._basis = basis
     net._key = key
     return net
 
 
-declare(
-    *("dim", "activation", "parametrization", "scale", "b", "a", "c", "classes"),
-    computed={
-        "basis": attrgetter("_basis"),
-        "coordinates": lambda net: net._weights["W"],
-        "key": attrgetter("_key"),
-    },
-    build=_from_fields,
-)(OverlapNet)
+declare(fields=OverlapNet._fields, build=_from_fields)(OverlapNet)

@@ -1,4 +1,4 @@
-"""Ridge regression on a network's hidden units, in float64."""
+"""Ridge regression on a two-layer network's hidden units, in float64."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,8 @@ from hermfast._core.backends import CPU
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
 from hermfast._core.tiles import spans
-from hermfast.nets.weights import Network, assign_weights
+from hermfast.nets.full_network import FullNetwork
+from hermfast.nets.weights import assign_weights
 from hermfast_kernels.types import Array
 
 _DOUBLE = np.dtype(np.float64)
@@ -24,14 +25,14 @@ _TOLERATED = 0.01  # rounding in the fitted network's outputs, as a share of the
 class _Regression(NamedTuple):
     """The rows [scale · σ(W x + b), targets − c], made a block at a time."""
 
-    net: Network
+    net: FullNetwork
     x: Array
     y: Array
     c: Array  # the part of the output bias that is not fitted
 
     def blocks(self) -> Iterator[Array]:
         net = self.net
-        W, b = (to_host(net._weights[name]).astype(float) for name in "Wb")
+        W, b = (to_host(net.parameters[name]).astype(float) for name in "Wb")
         for span in spans(0, len(self.x), max(net.width, _LEAST_BLOCK)):
             x = CPU.finite_tile("x", to_host(self.x[span]), _DOUBLE, span.start)
             y = CPU.finite_tile("y", to_host(self.y[span]), _DOUBLE, span.start)[:, None]
@@ -43,14 +44,14 @@ class _Regression(NamedTuple):
             yield block
 
 
-def fit_readout(net: Network, x: Array, y: Array, ridge: float) -> None:
+def fit_readout(net: FullNetwork, x: Array, y: Array, ridge: float) -> None:
     """For checked arguments. The weights change only once all has gone well."""
     rows = len(x)
     width = net.width
     held_rows = min(rows, max(width, _LEAST_BLOCK))
     check_memory(f"a readout of width {width:,} on {rows:,} rows", 64 * held_rows * width)
     fits_c = net.parametrization == "torch"
-    fixed_c = np.zeros(1) if fits_c else to_host(net._weights["c"]).astype(float)
+    fixed_c = np.zeros(1) if fits_c else to_host(net.parameters["c"]).astype(float).reshape(-1)
     regression = _Regression(net, x, y, fixed_c)
     means = np.zeros(width + (net.outputs or 1))
     if fits_c:  # which is not penalised, so centring takes it out of the problem
@@ -61,7 +62,7 @@ def fit_readout(net: Network, x: Array, y: Array, ridge: float) -> None:
     c = fixed_c + means[width:] - means[:width] @ a
     if not max(np.abs(a).max(), np.abs(c).max()) <= np.finfo(net.dtype).max:
         raise ValueError(f"the readout is too large for {net.dtype}; use a larger ridge")
-    weights = {"a": a.T.reshape(net._weights["a"].shape), "c": c}
+    weights = {"a": a.T.reshape(net.parameters["a"].shape), "c": c}
     _check_rounding(regression, weights, a)
     assign_weights(net, weights)
 

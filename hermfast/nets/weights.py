@@ -1,68 +1,49 @@
 """A network's weights: copying them, checking them, and laying them out for the kernels."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from hermfast._core.activations import ActivationName, activation_kind
 from hermfast._core.backends import Backend, backend_of
 from hermfast._core.backends.kernels import PackedNetwork
-from hermfast._core.checks import number, real_data
-from hermfast._core.gpu import to_host
 from hermfast._core.tiles import tile_rows
+from hermfast.nets.network import Network
 from hermfast_kernels.scalar.blocks import block_rows
-from hermfast_kernels.types import Array
-
-PARAMETERS = ("W", "b", "a", "c")
+from hermfast_kernels.types import Array, Shape
 
 
-class Network(Protocol):
-    """What the modules that ``TwoLayerNet`` is built from may ask of it."""
-
-    activation: ActivationName
-    parametrization: str
-    scale: float
-    steps_taken: int
-    _weights: dict[str, Array]  # by the names in PARAMETERS; c is (outputs or 1,)
-
-    @property
-    def dim(self) -> int: ...
-    @property
-    def width(self) -> int: ...
-    @property
-    def outputs(self) -> int | None: ...
-    @property
-    def dtype(self) -> np.dtype: ...
-    def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array: ...
+def head_size(net: Network) -> int:
+    return sum(values.size for name, values in net._weights.items() if name != "W")
 
 
 def rows_per_tile(net: Network, batch_size: int = 1) -> int:
-    return tile_rows(
-        net.dim, (net.dim + 16 + (net.outputs or 0)) * net.width, block_rows(batch_size)
-    )
+    products = (net.dim + 14) * net.width + head_size(net)
+    return tile_rows(net.dim, products, block_rows(batch_size))
 
 
-def output_shape(net: Network, rows: int) -> tuple[int, ...]:
+def output_shape(net: Network, rows: int) -> Shape:
     return (rows,) if net.outputs is None else (rows, net.outputs)
+
+
+def shapes_of(net: Network) -> dict[str, Shape]:
+    return {name: values.shape for name, values in net._weights.items()}
+
+
+def kernel_head(net: Network, backend: Backend) -> Any:
+    if not (backend.uses_host_memory or net._head.runs_on_cuda):
+        raise ValueError(f'this network has no CUDA kernels; use device="cpu": {net!r}')
+    return net._head.kernel(net.outputs)
 
 
 def pack(net: Network, backend: Backend) -> PackedNetwork:
     """A copy of the weights in the layout of a back end's kernels."""
-    activation = activation_kind(net.activation)
-    W, b, a, c = (real_data(name, net._weights[name]) for name in PARAMETERS)
-    return backend.network.pack_network(W, b, a, c, number("scale", net.scale), activation)
-
-
-def unpacked(net: Network, backend: Backend, packed: PackedNetwork) -> dict[str, Array]:
-    """Views of packed weights, in their public shapes."""
-    weights = backend.network.unpack_network(packed, net.width, net.dim)
-    return dict(zip(PARAMETERS, weights, strict=True))
+    return backend.network.pack_network(list(net._weights.values()), kernel_head(net, backend))
 
 
 def unpack(net: Network, backend: Backend, packed: PackedNetwork) -> None:
-    assign_weights(net, unpacked(net, backend, packed))
+    views = backend.network.unpack_network(packed, list(shapes_of(net).values()))
+    assign_weights(net, dict(zip(net._weights, views, strict=True)))
 
 
 def assign_weights(net: Network, weights: Mapping[str, Array]) -> None:
@@ -72,26 +53,19 @@ def assign_weights(net: Network, weights: Mapping[str, Array]) -> None:
         backend_of(target).assign(target, values)
 
 
-def unit_cosines(weights: Array, directions: Mapping[str, Array]) -> Array:
-    """(width, direction) on the host, for unit vectors; 0 for a unit with no weights."""
-    W = to_host(weights).astype(float)
-    vectors = np.array(list(directions.values()))
-    lengths = np.maximum(np.linalg.norm(W, axis=1, keepdims=True), np.finfo(float).tiny)
-    return np.einsum("ij,kj->ik", W, vectors) / lengths  # BLAS would start threads
-
-
 def is_finite(net: Network) -> bool:
     return all(np.isfinite(values).all() for values in net._weights.values())
 
 
 def copy_weights(target: Network, source: Network) -> None:
     assign_weights(target, source._weights)
+    target._head = source._head
     target.steps_taken = source.steps_taken
 
 
 def check_finite(net: Network) -> None:
     if not is_finite(net):
-        raise ValueError("the network's weights must be finite to train; has it diverged before?")
+        raise ValueError("the network's weights must be finite; has it diverged before?")
 
 
 def mark_diverged(net: Network) -> None:

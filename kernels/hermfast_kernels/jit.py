@@ -84,14 +84,14 @@ def inline(function: Function) -> Function:
 
 
 def method(function: Function) -> Function:
-    """Mark ``f(kind, …)``, whose body only calls the method of that name on a NamedTuple.
+    """Mark ``f(kind, …)``, which stands for the NamedTuple's method of that name, if it has one.
 
     Numba types a NamedTuple by its class, so compiled code holds that one method and no other.
     Beware that two such tuples without fields are equal, whatever their classes.
     """
 
     def choose(kind: Any, *arguments: Any) -> Any:
-        return getattr(kind.instance_class, function.__name__)
+        return getattr(kind.instance_class, function.__name__, function)
 
     return _helper(function, choose, forceinline=True)
 

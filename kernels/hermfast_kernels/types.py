@@ -10,5 +10,6 @@ Word: TypeAlias = Any  # an unsigned integer
 Pointer: TypeAlias = Any  # the address of an array element, indexed like a flat array
 Vector: TypeAlias = Any  # see cpu/intrinsics/simd.py
 Stream: TypeAlias = tuple[int, int, int, int]  # key word 0, key word 1, replica, purpose
-Rates: TypeAlias = tuple[float, float, float, float]  # learning rates of W, b, a and c
+Rates: TypeAlias = tuple[float, ...]  # one for each parameter, with W's first
+Shape: TypeAlias = tuple[int, ...]
 Span: TypeAlias = tuple[int, int]  # units, from the first up to but without the last

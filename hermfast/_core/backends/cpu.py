@@ -93,7 +93,7 @@ class Cpu(Backend):
 
     @cached_property
     def network(self) -> kernels.NetworkKernels:
-        from hermfast_kernels.cpu.heads import predict as network
+        from hermfast_kernels.cpu import network
 
         return network
 

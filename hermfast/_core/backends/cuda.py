@@ -47,7 +47,9 @@ class Cuda(Backend):
         return gpu.runtime().upload(CPU.kernel_input(array, dtype), dtype)
 
     def assign(self, target: Array, values: Array) -> None:
-        target[...] = values if gpu.on_gpu(values) else self.kernel_input(values, target.dtype)
+        if not gpu.on_gpu(values):
+            values = self.kernel_input(values, target.dtype)
+        target[None][...] = values  # so that one number may come with an axis or without
 
     def useful_threads(self, threads: int) -> int:
         return 1  # the current stream belongs to the calling thread

@@ -1,42 +1,22 @@
-"""What the two-layer network's engines share, whatever the device."""
+"""What the engines of ``train`` share, whatever the network and the device."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hermfast._core.backends import Backend, NotFiniteError
+from hermfast._core.backends import NotFiniteError
 from hermfast._core.losses import UnfitError
 from hermfast.io.code_changes import users_code_in
-from hermfast.io.identity import alike
-from hermfast.key import Key
-from hermfast.learners.corrections import (
-    ERROR_RULE,
-    LOST_UPDATES,
-    SMALL_STEPS,
-    Correction,
-    judged_by_sign,
-)
-from hermfast.learners.engines.clock import Clock
-from hermfast.learners.engines.corrections import lost_small_steps, lost_updates
-from hermfast.learners.engines.scheduling import Scheduling
+from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import Engine, OnWork
-from hermfast.learners.loop.fingerprints import described_tasks, digest, task_digest
-from hermfast.learners.loop.scores import TestPlan
+from hermfast.learners.loop.fingerprints import described_tasks, digest
 from hermfast.models.base import Task, directions_of
-from hermfast.nets.optimisers import SGD, Optimizer, optimizer_text
-from hermfast.nets.two_layer import TwoLayerNet, describe_network
-from hermfast.nets.weights import (
-    PARAMETERS,
-    assign_weights,
-    copy_weights,
-    mark_diverged,
-    unit_cosines,
-)
-from hermfast_kernels.scalar.training import Training
-from hermfast_kernels.types import Array, Rates
+from hermfast.nets.network import Network, describe_network
+from hermfast.nets.weights import copy_weights, mark_diverged
+from hermfast_kernels.types import Array
 
 BAD_DATA = NotFiniteError, UnfitError
 
@@ -49,32 +29,6 @@ _BRIEF_ROWS = 1024  # of a user's source, which may be slow
 def in_rows(on_work: OnWork) -> OnWork:
     """The same report, for work that is counted in rows of training."""
     return lambda rows: on_work(_TRAINING_COST * rows)
-
-
-class Replica(NamedTuple):
-    """One checked training run."""
-
-    net: TwoLayerNet
-    task: Task
-    key: Key
-    tests: TestPlan  # which also has the loss
-    optimizer: Optimizer
-    schedule: Scheduling
-    training: Training  # the loss, the optimiser and the rates, as the kernels take them
-
-    @property
-    def rates(self) -> Rates:
-        return self.training.rates
-
-    def settings(self) -> dict[str, Any]:
-        """As a Result records them."""
-        rates_by_name = dict(zip(PARAMETERS, self.rates, strict=True))
-        settings: dict[str, Any] = {"network": repr(self.net), "lr": rates_by_name}
-        if self.optimizer != SGD():
-            settings["optimizer"] = optimizer_text(self.optimizer)
-        if self.schedule:
-            settings["schedule"] = self.schedule.text()
-        return settings
 
 
 def _brief_rows(replicas: list[Replica]) -> int:
@@ -90,13 +44,11 @@ def _brief_rows(replicas: list[Replica]) -> int:
 class NetworkEngine(Engine):
     """Trains its own copies of the weights, and writes them into the networks when it stops."""
 
-    backend: Backend
-
-    def __init__(self, replicas: list[Replica], clock: Clock, tests: Sequence[str]) -> None:
+    def __init__(self, request: Request) -> None:
+        self.replicas = replicas = request.replicas
         super().__init__([replica.key.replica for replica in replicas])
-        self.replicas = replicas
-        self.tests = tests
-        self.clock = clock
+        self.tests = request.tests
+        self.clock = clock = request.clock
         self.step = clock.first_step
         self.samples_per_step = clock.batch_size
         self.step_work = _TRAINING_COST * clock.batch_size
@@ -109,23 +61,20 @@ class NetworkEngine(Engine):
         return directions_of(task)
 
     def advance(self, step: int, on_work: OnWork) -> None:
-        running = self.running()
         self._advance(step, in_rows(on_work))
-        self._count_steps(step)
-        for r in set(running) - set(self.running()):
-            mark_diverged(self.replicas[r].net)
-
-    def _count_steps(self, step: int) -> None:
-        for replica in self.replicas:
+        for replica, diverged_at in zip(self.replicas, self.diverged_at, strict=True):
             replica.net.steps_taken = replica.training.steps_before + step - self.clock.first_step
+            if diverged_at >= 0:
+                mark_diverged(replica.net)
 
     @abstractmethod
     def _advance(self, step: int, on_rows: OnWork) -> None:
         """Train, and fill the networks. Weights that are not finite count as a divergence."""
 
     @contextmanager
-    def leaving_trained(self, starts: list[TwoLayerNet]) -> Iterator[None]:
-        """Around a run. Bad data leave the user's networks as their ``starts`` instead."""
+    def write_back_weights(self) -> Iterator[None]:
+        """Around a run. Bad data leave the user's networks as they were before it."""
+        starts = [replica.net.copy() for replica in self.replicas]
         try:
             yield
         except BAD_DATA:
@@ -137,56 +86,23 @@ class NetworkEngine(Engine):
         return self.clock.row(steps)
 
     def state(self) -> list[dict[str, Any]]:
-        """For each replica, its weights and its optimiser's state at the step's anchor."""
-        pairs = zip(self.replicas, self._anchored_state(), strict=True)
+        pairs = zip(self.replicas, self._saved(), strict=True)
         return [own | {"steps_before": replica.training.steps_before} for replica, own in pairs]
 
-    @abstractmethod
-    def _anchored_state(self) -> list[dict[str, Any]]:
-        """Host copies of W, b, a and c; and "moments", a list of such tables, and "lengths"."""
-
-    def conflict(self, state: list[dict[str, Any]], step: int) -> str:
-        """Version 0.2.0 kept some of a schedule's factors, and no digest of its code."""
-        for replica, entries in zip(self.replicas, state, strict=True):
-            if "factors" in entries:
-                factors = replica.schedule.probed(self.clock.first_step, step)
-                if not alike(entries["factors"], factors):
-                    return f"its schedule gave other factors in the {step:,} steps so far"
-        return ""
-
     def restore(self, state: list[dict[str, Any]]) -> None:
-        for r, (replica, entries) in enumerate(zip(self.replicas, state, strict=True)):
-            # The call may bring the networks that the run left, which have counted its steps.
-            training = replica.training._replace(steps_before=entries.get("steps_before", 0))
-            self.replicas[r] = replica._replace(training=training)
-        self._load(state)
-        self._advance(self.step, lambda _: None)
-        self._count_steps(self.step)
-        for r in np.flatnonzero(self.diverged_at >= 0).tolist():
-            mark_diverged(self.replicas[r].net)
-
-    def _load(self, state: list[dict[str, Any]]) -> None:
         for replica, entries in zip(self.replicas, state, strict=True):
-            assign_weights(replica.net, {name: entries[name] for name in PARAMETERS})
-        self._repack(state)
+            # The call may bring the networks that the run left, which have counted its steps.
+            replica.training = replica.training._replace(steps_before=entries["steps_before"])
+        self._load(state)
+        self.advance(self.step, lambda _: None)
 
     @abstractmethod
-    def _repack(self, state: list[dict[str, Any]]) -> None:
-        """Take the networks' weights as the engine's own, and the optimisers' from the state."""
+    def _saved(self) -> list[dict[str, Any]]:
+        """Host copies of each replica's weights and optimiser's state."""
 
-    def fingerprint(self) -> dict[str, Array]:
-        tasks = [replica.task for replica in self.replicas]
-        tests = [piece for replica in self.replicas for piece, _ in replica.tests.pieces]
-        digests = {
-            id(task): self._task_digest(task) for task in {id(t): t for t in tasks + tests}.values()
-        }
-        return {
-            name: np.concatenate([[], *(digests[id(task)] for task in sources)])
-            for name, sources in (("training data", tasks), ("test data", tests))
-        }
-
-    def _task_digest(self, task: Task) -> Array:
-        return task_digest(task, self.backend)
+    @abstractmethod
+    def _load(self, state: list[dict[str, Any]]) -> None:
+        """Take what ``_saved`` gave as the engine's own."""
 
     def objects(self) -> dict[str, Any]:
         objects = {"networks": [describe_network(replica.net) for replica in self.replicas]}
@@ -203,28 +119,13 @@ class NetworkEngine(Engine):
             "the schedule": users_code_in([r.schedule.functions for r in self.replicas]),
         }
 
-    def corrections(self) -> list[Correction]:
-        corrections = []
-        if any(lost_updates(r.net, r.rates, self.samples_per_step) for r in self.replicas):
-            corrections.append(LOST_UPDATES)
-        if any(lost_small_steps(replica.settings()) for replica in self.replicas):
-            corrections.append(SMALL_STEPS)
-        if any(judged_by_sign(labels) for r in self.replicas for labels in r.tests.classes):
-            corrections.append(ERROR_RULE)
-        return corrections
-
     def weight_digest(self) -> Array:
-        digests = []
-        for r, replica in enumerate(self.replicas):
-            b, a, c = (replica.net._weights[name] for name in PARAMETERS[1:])
-            digests.append([self._layer_digest(r), digest(b), digest(a) + float(c.sum())])
-        return np.array(digests)
-
-    def _layer_digest(self, r: int) -> Array:
-        return digest(self.replicas[r].net.W)
+        nets = (replica.net for replica in self.replicas)
+        tables = (net._weights | {"W": net._invariants()} for net in nets)
+        return np.concatenate([digest(values) for table in tables for values in table.values()])
 
     @contextmanager
-    def lend(self, row: int) -> Iterator[TwoLayerNet]:
+    def lend(self, row: int) -> Iterator[Network]:
         """The user's own network, which a callback may know by its identity."""
         net = self.replicas[row].net
         before = net.copy()
@@ -232,18 +133,13 @@ class NetworkEngine(Engine):
             yield net
         finally:
             copy_weights(net, before)
-            net.scale = before.scale
-            net.activation = before.activation
 
     def overlaps(self) -> Array:
         """The cosine of the unit that is best aligned with each direction, sign included."""
         best = np.full((len(self.replicas), len(self.directions)), np.nan)
         for r in self.running():
-            if not self._planted[r]:
-                continue
-            for name, column in zip(self._planted[r], self._cosines(r).T, strict=True):
-                best[r, self.directions.index(name)] = column[np.abs(column).argmax()]
+            if planted := self._planted[r]:
+                cosines = self.replicas[r].net._cosines(np.array(list(planted.values())))
+                for name, column in zip(planted, cosines.T, strict=True):
+                    best[r, self.directions.index(name)] = column[np.abs(column).argmax()]
         return best
-
-    def _cosines(self, r: int) -> Array:
-        return unit_cosines(self.replicas[r].net.W, self._planted[r])

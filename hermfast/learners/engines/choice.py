@@ -1,39 +1,66 @@
-"""The ``engine`` argument of ``train``, and what each engine refuses."""
+"""The one table of engines, and of what each needs."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
-from hermfast._core.checks import one_of
-from hermfast._core.gpu import on_gpu
-from hermfast.nets.optimisers import SGD, Optimizer
-from hermfast.nets.overlap_net import OverlapNet
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.learners.engines.base import NetworkEngine
+from hermfast.learners.engines.cpu import CpuEngine
+from hermfast.learners.engines.cuda import CudaEngine
+from hermfast.learners.engines.cuda_overlap import CudaOverlapEngine
+from hermfast.learners.engines.ode.engine import OdeEngine
+from hermfast.learners.engines.overlap import OverlapEngine
+from hermfast.learners.engines.request import Replica, Request
+from hermfast.nets.full_network import FullNetwork
+from hermfast.nets.two_layer import TwoLayerHead
 
-ENGINES = ("full", "overlap", "ode")
+
+class Need(NamedTuple):
+    is_met: Callable[[Replica], bool]
+    refusal: str  # follows the engine's name
 
 
-def check_engine(
-    engine: Any, nets: Sequence[TwoLayerNet], optimizers: Sequence[Optimizer], device: str | None
-) -> None:
+class EngineKind(NamedTuple):
+    on_device: dict[str, Callable[[Request], NetworkEngine]]
+    keeps_weights: bool  # and trains them in their own dtype, on their own device
+    needs: tuple[Need, ...]
+
+
+_EVERY_WEIGHT = Need(
+    lambda replica: isinstance(replica.net, FullNetwork),
+    "trains every weight, and an OverlapNet holds only overlaps; "
+    'use engine="overlap" or "ode", or a TwoLayerNet',
+)
+_ISOTROPIC_RULE = Need(
+    lambda replica: replica.training.rule.is_isotropic,
+    "does not apply to {optimizer}, which scales each coordinate alone, so that the overlaps do "
+    'not form a closed system; use SGD, or engine="full"',
+)
+_NO_MOMENTS = Need(
+    lambda replica: not replica.training.rule.moment_count(),
+    'has no momentum, since it follows no velocity; use engine="overlap", '
+    "or plain SGD at lr / (1 − momentum), which has the same limit",
+)
+_TWO_LAYERS = Need(
+    lambda replica: isinstance(replica.net._head, TwoLayerHead),
+    'has equations only for two-layer networks; use engine="overlap"',
+)
+
+ENGINES = {
+    "full": EngineKind({"cpu": CpuEngine, "cuda": CudaEngine}, True, (_EVERY_WEIGHT,)),
+    "overlap": EngineKind(
+        {"cpu": OverlapEngine, "cuda": CudaOverlapEngine}, False, (_ISOTROPIC_RULE,)
+    ),
+    "ode": EngineKind({"cpu": OdeEngine}, False, (_ISOTROPIC_RULE, _NO_MOMENTS, _TWO_LAYERS)),
+}
+
+
+def check_engine(name: str, replicas: list[Replica], device: str) -> None:
     """The tasks are left to the engines, which find out as they reduce them."""
-    if one_of("engine", engine, ENGINES) == "full":
-        if any(isinstance(net, OverlapNet) for net in nets):
-            raise ValueError(
-                'engine="full" trains every weight, and an OverlapNet holds only overlaps; '
-                'use engine="overlap" or "ode", or a TwoLayerNet'
-            )
-        return
-    for optimizer in optimizers:
-        if not isinstance(optimizer, SGD):
-            raise ValueError(
-                f'engine="{engine}" does not apply to Adam, which scales each coordinate alone, '
-                'so that the overlaps do not form a closed system; use SGD, or engine="full"'
-            )
-        if engine == "ode" and optimizer.momentum:
-            raise ValueError(
-                'engine="ode" has no momentum, since it follows no velocity; use engine="overlap", '
-                "or plain SGD at lr / (1 − momentum), which has the same limit"
-            )
-    is_on_gpu = any(on_gpu(net._weights["W"]) for net in nets)
-    if engine == "ode" and (device == "cuda" or (device is None and is_on_gpu)):
-        raise ValueError('engine="ode" does not run on device="cuda"; use device="cpu"')
+    kind = ENGINES[name]
+    for replica in replicas:
+        for need in kind.needs:
+            if not need.is_met(replica):
+                refusal = need.refusal.format(optimizer=type(replica.optimizer).__name__)
+                raise ValueError(f'engine="{name}" {refusal}')
+    if device not in kind.on_device:
+        raise ValueError(f'engine="{name}" does not run on device="{device}"; use device="cpu"')

@@ -1,33 +1,26 @@
-"""Training two-layer networks on the GPU: replicas of one shape share each launch."""
+"""``engine="full"`` on the GPU: replicas of one shape share each launch."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from hermfast._core import gpu
-from hermfast._core.activations import checked_activation
 from hermfast._core.backends import CUDA
 from hermfast._core.backends.kernels import OptimiserState, PackedNetwork
 from hermfast.key import Role, with_role
-from hermfast.learners.engines.base import NetworkEngine, Replica
+from hermfast.learners.engines.base import NetworkEngine
 from hermfast.learners.engines.clock import Clock
+from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.scheduling import StackedSchedules
+from hermfast.learners.engines.views import fill, state_views
 from hermfast.learners.loop.cuda_feed import Feed, launch_rows
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, score
-from hermfast.nets.weights import (
-    PARAMETERS,
-    output_shape,
-    pack,
-    rows_per_tile,
-    unpack,
-    unpacked,
-)
+from hermfast.nets.weights import kernel_head, output_shape, pack, rows_per_tile, shapes_of, unpack
 from hermfast_kernels.scalar.blocks import block_rows
-from hermfast_kernels.scalar.training import Training
-from hermfast_kernels.types import Array
+from hermfast_kernels.types import Array, Shape
 
 _STEP_CONSTANTS = 28  # the most numbers that an optimiser needs for one step
 
@@ -35,22 +28,20 @@ _STEP_CONSTANTS = 28  # the most numbers that an optimiser needs for one step
 class CudaEngine(NetworkEngine):
     """The host waits for the device between tiles, never between steps."""
 
-    def __init__(self, replicas: list[Replica], clock: Clock, tests: Sequence[str]) -> None:
-        super().__init__(replicas, clock, tests)
-        self.backend = CUDA
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
         alike: dict[Hashable, list[int]] = defaultdict(list)
-        for r, replica in enumerate(replicas):
+        for r, replica in enumerate(self.replicas):
             alike[_launch_of(replica)].append(r)
         self._stacks = [
-            (rows, _Stack([replicas[r] for r in rows], clock)) for rows in alike.values()
+            (rows, _Stack([self.replicas[r] for r in rows], self.clock)) for rows in alike.values()
         ]
 
-    def _repack(self, state: list[dict[str, Any]]) -> None:
+    def _load(self, state: list[dict[str, Any]]) -> None:
         for rows, stack in self._stacks:
-            trainings = [self.replicas[r].training for r in rows]
-            stack.restore(trainings, [state[r] for r in rows], self.step)
+            stack.load([state[r] for r in rows], self.step)
 
-    def _anchored_state(self) -> list[dict[str, Any]]:
+    def _saved(self) -> list[dict[str, Any]]:
         by_row = {
             r: entries
             for rows, stack in self._stacks
@@ -70,11 +61,26 @@ class CudaEngine(NetworkEngine):
         return scores
 
 
+def on_host(packed: PackedNetwork, state: OptimiserState) -> tuple[PackedNetwork, OptimiserState]:
+    return CUDA.network.map_network(gpu.to_host, packed), CUDA.sgd.map_state(gpu.to_host, state)
+
+
+def stack_views(
+    packed: PackedNetwork, state: OptimiserState, shapes: dict[str, Shape]
+) -> list[dict[str, Any]]:
+    """``state_views`` for each replica of a stack."""
+    return [
+        state_views(CUDA, CUDA.network.one_network(packed, r), CUDA.sgd.one_state(state, r), shapes)
+        for r in range(len(packed.W))
+    ]
+
+
 def _launch_of(replica: Replica) -> Hashable:
     """Equal for replicas that can share launches."""
     net = replica.net
+    kernel_head(net, CUDA)  # which refuses a head without CUDA kernels
     plan = replica.tests
-    form = net.dim, net.width, net.outputs, net.dtype, checked_activation(net.activation)
+    form = net.dim, net.width, net.outputs, net.dtype, net.activation
     tests = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests)), *plan.classes
     return form, tests, CUDA.sgd.way_of(replica.training)
 
@@ -85,7 +91,7 @@ class _Stack:
     def __init__(self, replicas: list[Replica], clock: Clock) -> None:
         self._clock = clock
         self._nets = [replica.net for replica in replicas]
-        self._trainings = [replica.training for replica in replicas]
+        self._replicas = replicas
         self._plan = replicas[0].tests
         self._alive = np.ones(len(replicas), bool)
         self._schedules = StackedSchedules([replica.schedule for replica in replicas])
@@ -104,7 +110,9 @@ class _Stack:
             feed("test", [replica.tests.pieces[p][0] for replica in replicas], Role.TEST)
             for p in range(len(self._plan.pieces))
         ]
-        self._start()
+        self._packed = CUDA.network.stack_networks([pack(net, CUDA) for net in self._nets])
+        self._state = CUDA.sgd.fresh_state(self._packed, replicas[0].training)
+        self._current = self._packed
 
     def _rows_per_launch(self, batch_size: int, in_one_block: bool) -> int:
         net = self._nets[0]
@@ -113,37 +121,13 @@ class _Stack:
         by_memory = launch_rows(len(self._nets), net.dim + _STEP_CONSTANTS + (net.outputs or 0))
         return min(by_work, max(1, by_memory // block) * block)
 
-    def _start(self) -> None:
-        self._packed = CUDA.network.stack_networks([pack(net, CUDA) for net in self._nets])
-        self._state = CUDA.sgd.fresh_state(self._packed, self._trainings[0])
-        self._current = self._packed
-
-    def restore(self, trainings: list[Training], state: list[dict[str, Any]], step: int) -> None:
-        """Take the networks' weights, and the optimisers' state at the anchor of ``step``."""
-        self._trainings = trainings
-        self._start()
-        clock = self._clock
-        self._state.step[0] = clock.step(clock.anchor(step)) - clock.first_step
-        for r, entries in enumerate(state):
-            if self._state.lengths.size:
-                CUDA.assign(self._state.lengths[r], entries["lengths"])
-            moments = CUDA.sgd.unpack_moments(self._state, self._packed, r)
-            for views, saved in zip(moments, entries.get("moments", []), strict=True):
-                for name, view in zip(PARAMETERS, views, strict=True):
-                    CUDA.assign(view, saved[name])
+    def load(self, state: list[dict[str, Any]], step: int) -> None:
+        """Take what ``state`` gave at this step."""
+        self._state.step[0] = self._clock.step(self._clock.anchor(step)) - self._clock.first_step
+        fill(stack_views(self._packed, self._state, shapes_of(self._nets[0])), state)
 
     def state(self) -> list[dict[str, Any]]:
-        packed = CUDA.network.map_network(gpu.to_host, self._packed)
-        kept = CUDA.sgd.map_state(gpu.to_host, self._state)
-        state = []
-        for r, net in enumerate(self._nets):
-            entries: dict[str, Any] = unpacked(net, CUDA, CUDA.network.one_network(packed, r))
-            if moments := CUDA.sgd.unpack_moments(kept, packed, r):
-                entries["moments"] = [dict(zip(PARAMETERS, one, strict=True)) for one in moments]
-            if kept.lengths.size:
-                entries["lengths"] = kept.lengths[r]
-            state.append(entries)
-        return state
+        return stack_views(*on_host(self._packed, self._state), shapes_of(self._nets[0]))
 
     def advance(self, start: int, step: int, diverged_at: Array, on_work: OnWork) -> Array:
         """Returns the new ``diverged_at``."""
@@ -168,7 +152,7 @@ class _Stack:
     def test(self, on_work: OnWork) -> Scores:
         count = len(self._nets)
         net = self._nets[0]
-        work = CUDA.network.activity(self._current)
+        work = CUDA.network.workspace(self._current, net.outputs or 1)
         outputs = []
         for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
             f = CUDA.empty((count, *output_shape(net, rows)), net.dtype)
@@ -188,7 +172,8 @@ class _Stack:
     ) -> None:  # fmt: skip
         if first == last or not self._alive.any():
             return
-        work = CUDA.sgd.stacked_workspace(packed, self._trainings, self._schedules.number_of)
+        trainings = [replica.training for replica in self._replicas]
+        work = CUDA.sgd.stacked_workspace(packed, trainings, self._schedules.number_of)
         for span, x, y in self._training.tiles(first, last, self._tile, self._alive):
             self._plan.loss.check_labels("task", y)
             steps = self._clock.step(span.start), self._clock.step(span.stop)
@@ -206,7 +191,7 @@ class _Stack:
         outputs = net.outputs or 1
         test_rows = sum(rows for _, rows in self._plan.pieces)
         # The start and a batch's descent; and the run and the copy measured, with their moments.
-        copies = 2 + 2 * (1 + self._trainings[0].rule.moment_count())
+        copies = 2 + 2 * (1 + self._replicas[0].training.rule.moment_count())
         weights = copies * net.width * (net.dim + 1 + outputs)
         scratch = max(self._tile, self._test_tile) * (net.dim + _STEP_CONSTANTS + outputs)
         if not self._is_resident:

@@ -1,36 +1,45 @@
 """``engine="overlap"`` on the GPU: replicas of one shape share each launch.
 
-After each advance the CPU engine's learners get a copy, and serve measurements and checkpoints.
+After each advance the CPU's trainers get a copy, and serve measurements and checkpoints.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from hermfast._core import gpu
-from hermfast._core.activations import checked_activation
 from hermfast._core.backends import CUDA
-from hermfast.key import Key, Role, checked_start, with_role
-from hermfast.learners.engines.base import Replica
-from hermfast.learners.engines.clock import Clock
+from hermfast.key import Key, checked_start
+from hermfast.learners.engines.cuda import on_host, stack_views
 from hermfast.learners.engines.overlap import (
     OverlapEngine,
+    OverlapTrainer,
     own_streams,
     rows_per_tile,
 )
+from hermfast.learners.engines.request import Request
 from hermfast.learners.engines.scheduling import StackedSchedules
+from hermfast.learners.engines.views import fill
 from hermfast.learners.loop.cuda_feed import Feed, launch_rows
 from hermfast.learners.loop.engine import OnWork
 from hermfast.models.base import Task
 from hermfast.nets.reduced_layer import DOUBLE
-from hermfast.nets.weights import PARAMETERS, is_finite
-from hermfast_kernels.scalar.training import OF_W
+from hermfast.nets.weights import kernel_head, shapes_of
 from hermfast_kernels.types import Array
 
 _PER_ROW = 24  # numbers beside a row's coordinates: its label, spread and step's constants
-_NAMES = "columns", *PARAMETERS[1:]
+
+
+class _Trainer(OverlapTrainer):
+    backend = CUDA
+
+    def _test_tiles(
+        self, task: Task, key: Key, rows: int, tile: int
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        tiles = Feed("test", [task], [key], DOUBLE).tiles(0, rows, tile, np.ones(1, bool))
+        return ((span, x[0], y[0]) for span, x, y in tiles)
 
 
 class _Stack(NamedTuple):
@@ -42,78 +51,61 @@ class _Stack(NamedTuple):
 
 
 class CudaOverlapEngine(OverlapEngine):
-    backend = CUDA
+    trainer_class = _Trainer
 
-    def __init__(self, replicas: list[Replica], clock: Clock, tests: Sequence[str]) -> None:
-        super().__init__(replicas, clock, tests, threads=1)
+    def __init__(self, request: Request) -> None:
+        super().__init__(request._replace(threads=1))
+        self._own = cast(list[_Trainer], self.trainers)
         alike: dict[Hashable, list[int]] = defaultdict(list)
-        for r, replica in enumerate(self.replicas):
-            net = replica.net
-            layer = self._learners[r].layer
-            shape = net.width, net.outputs, layer.layout, layer.riders
-            form = shape, checked_activation(net.activation)
-            training = replica.training
-            alike[form, CUDA.sgd.way_of(training), training.rates[OF_W] == 0].append(r)
+        for r, trainer in enumerate(self._own):
+            net = trainer.replica.net
+            training = trainer.replica.training
+            shape = net.width, net.outputs, trainer.layer.layout, trainer.layer.riders
+            form = shape, repr(kernel_head(net, CUDA).activation)
+            alike[form, CUDA.sgd.way_of(training), trainer.replica.rates["W"] == 0].append(r)
         self._groups = list(alike.values())
-        self._upload()
+        self._stacks = list(map(self._uploaded, self._groups))
 
-    def _repack(self, state: list[dict[str, Any]]) -> None:
-        super()._repack(state)
-        self._upload()
+    def _load(self, state: list[dict[str, Any]]) -> None:
+        super()._load(state)
+        self._stacks = list(map(self._uploaded, self._groups))
 
-    def _upload(self) -> None:
-        self._stacks = [self._stacked(rows) for rows in self._groups]
-
-    def _stacked(self, rows: list[int]) -> _Stack:
-        learners = [self._learners[r] for r in rows]
-        views = [learner.views() for learner in learners]
+    def _uploaded(self, rows: list[int]) -> _Stack:
+        trainers = [self._own[r] for r in rows]
+        views = [trainer.views() for trainer in trainers]
+        names = trainers[0].replica.rates
         packed = CUDA.network.stack_networks([
-            CUDA.network.pack_network(
-                own["columns"].T, own["b"], own["a"], own["c"], net.scale, net.activation
-            )
-            for own, (net, _, _) in zip(views, learners, strict=True)
+            CUDA.network.pack_network([own[name] for name in names], trainer.packed.head)
+            for own, trainer in zip(views, trainers, strict=True)
         ])  # fmt: skip
-        state = CUDA.sgd.fresh_state(packed, self.replicas[rows[0]].training)
-        state.step[0] = max(own["steps"][0] for own in views)  # a diverged replica's has stopped
-        frames = np.array([own["frame"] for own in views])
-        for place, own in enumerate(views):
-            for name, view in _views(packed, state, place).items():
-                CUDA.assign(view, own[name])
-        return _Stack(packed, state, CUDA.xp.asarray(frames))
+        state = CUDA.sgd.fresh_state(packed, trainers[0].replica.training)
+        state.step[0] = self.step - self.clock.first_step
+        fill(stack_views(packed, state, shapes_of(trainers[0].replica.net)), views)
+        return _Stack(packed, state, CUDA.xp.asarray(np.array([own["frame"] for own in views])))
 
-    def _advance(self, step: int, on_rows: OnWork) -> None:
+    def _train_all(self, step: int, on_rows: OnWork) -> None:
         for rows, stack in zip(self._groups, self._stacks, strict=True):
             running = self.diverged_at[rows] < 0
             if not running.any():
                 continue
             failed = self._train_stack(rows, stack, step, on_rows)
-            packed, state, frames = stack
-            frames = gpu.to_host(frames)
-            on_host = (
-                CUDA.network.map_network(gpu.to_host, packed),
-                CUDA.sgd.map_state(gpu.to_host, state),
-            )
+            frames = gpu.to_host(stack.frames)
+            shapes = shapes_of(self.replicas[rows[0]].net)
+            trained = stack_views(*on_host(stack.packed, stack.state), shapes)
             for place in np.flatnonzero(running).tolist():
-                r = rows[place]
                 if failed[place] >= 0:
-                    self.diverged_at[r] = self.clock.step(failed[place])
-                    continue
-                own = self._learners[r].views()
-                own["steps"][...] = state.step
-                own["frame"][...] = frames[place]
-                for name, view in _views(*on_host, place).items():
-                    own[name][...] = view
-                self._publish(r)
-                if not is_finite(self.nets[r]):
-                    self.diverged_at[r] = step
+                    self.diverged_at[rows[place]] = self.clock.step(failed[place])
+                else:
+                    own = self._own[rows[place]].views()
+                    fill(own, own | trained[place] | {"frame": frames[place]})
 
     def _train_stack(self, rows: list[int], stack: _Stack, step: int, on_rows: OnWork) -> Array:
         """Returns the row at which each replica diverged, or −1."""
         clock = self.clock
         replicas = [self.replicas[r] for r in rows]
-        layout = self._learners[rows[0]].layer.layout
-        reduced = [self.reduced(replica.task) for replica in replicas]
-        keys = [with_role(replica.key, Role.DATA) for replica in replicas]
+        layout = self._own[rows[0]].layer.layout
+        reduced = [self._own[r].reduced for r in rows]
+        keys = [self._own[r].key for r in rows]
         feed = Feed("task", [one.task for one in reduced], keys, DOUBLE)
         schedules = StackedSchedules([replica.schedule for replica in replicas])
         trainings = [replica.training for replica in replicas]
@@ -139,20 +131,3 @@ class CudaOverlapEngine(OverlapEngine):
                 break
             on_rows(y.size)
         return gpu.to_host(failed)
-
-    def _test_tiles(
-        self, task: Task, key: Key, rows: int, tile: int
-    ) -> Iterator[tuple[slice, Array, Array]]:
-        tiles = Feed("test", [task], [key], DOUBLE).tiles(0, rows, tile, np.ones(1, bool))
-        return ((span, x[0], y[0]) for span, x, y in tiles)
-
-
-def _views(packed: Any, state: Any, place: int) -> dict[str, Array]:
-    """One replica of a stack, under the names of a learner's ``views``."""
-    _, most, width = packed.W.shape
-    weights = CUDA.network.unpack_network(CUDA.network.one_network(packed, place), width, most)
-    views = {"lengths": state.lengths[place]} if state.lengths.size else {}
-    parts = [weights, *CUDA.sgd.unpack_moments(state, packed, place)]
-    for prefix, (W, *head) in zip(("", "velocity of "), parts, strict=False):
-        views |= {prefix + name: view for name, view in zip(_NAMES, (W.T, *head), strict=True)}
-    return views

@@ -14,18 +14,15 @@ from hermfast._core.backends import CPU
 from hermfast._core.threads import Job
 from hermfast._core.tiles import spans
 from hermfast.key import Role, checked_start, stream, with_role
-from hermfast.learners.engines.base import Replica
 from hermfast.learners.engines.clock import Clock
+from hermfast.learners.engines.request import Replica
+from hermfast.learners.engines.trainer import Trainer
 from hermfast.learners.loop.cpu_feed import checked_tile
 from hermfast.models.inputs.pipeline import fused_table
 from hermfast.models.tasks.classification import is_two_classes
-from hermfast_kernels.cpu import sgd
 from hermfast_kernels.cpu.first_layer import lockstep
 from hermfast_kernels.cpu.first_layer.lane_feeds import Feed, Tiles, TwoCubics, two_cubics
-from hermfast_kernels.cpu.first_layer.narrow import Narrow
-from hermfast_kernels.cpu.heads.predict import Network
 from hermfast_kernels.cpu.intrinsics.simd import panel_width
-from hermfast_kernels.cpu.state import State
 from hermfast_kernels.types import Array
 
 _FEWEST_ROWS = 4096  # a shorter stretch hardly repays stacking, let alone compiling
@@ -36,8 +33,7 @@ _TILE_ROWS = 1 << 14  # at most
 class Lockstep(NamedTuple):
     """The parts of a CPU engine that training reads and writes."""
 
-    replicas: list[Replica]
-    learners: list[tuple[Network, State]]
+    trainers: list[Trainer]
     clock: Clock
     diverged_at: Array
 
@@ -52,16 +48,16 @@ class Lockstep(NamedTuple):
         """Groups are kept small enough that every thread has work."""
         alike = defaultdict(list)
         for r in running:
-            replica = self.replicas[r]
+            replica = self.trainers[r].replica
             net = replica.net
-            packed, _ = self.learners[r]
-            way = sgd.way_for(net.dim, net.width, len(packed.a), replica.training)
-            if way is Narrow and _fewest_lanes(replica) <= panel_width(net.dtype):
-                form = net.W.shape, net.dtype, repr(packed.activation), replica.schedule.identity()
+            if self.trainers[r].fits_lockstep() and _fewest_lanes(replica) <= panel_width(
+                net.dtype
+            ):
+                form = net.dim, net.width, net.dtype, net.activation, replica.schedule.identity()
                 alike[form, replica.training.steps_before].append(r)
         groups = []
         for members in alike.values():
-            first = self.replicas[members[0]]
+            first = self.trainers[members[0]].replica
             most = min(panel_width(first.net.dtype), math.ceil(len(running) / threads))
             for group in np.array_split(members, math.ceil(len(members) / most)):
                 if len(group) >= _fewest_lanes(first):
@@ -70,10 +66,10 @@ class Lockstep(NamedTuple):
 
     def _train(self, group: list[int], rows: range) -> Job:
         clock = self.clock
-        members = [self.replicas[r] for r in group]
+        members = [self.trainers[r].replica for r in group]
         first = members[0]
-        nets = [self.learners[r][0] for r in group]
-        stack = lockstep.stacked(nets, [member.rates for member in members])
+        nets = [self.trainers[r].packed for r in group]
+        stack = lockstep.stacked(nets, [member.training.rates for member in members])
         running = dict(enumerate(members))
         done = np.empty(len(stack.c), np.int64)
         for span, feed in _feeds(running, rows):
@@ -89,9 +85,9 @@ class Lockstep(NamedTuple):
                 return
             yield count * len(running)
         for lane in running:
-            packed, state = self.learners[group[lane]]
-            lockstep.unstack(stack, lane, packed)
-            state.step[0] += len(rows)
+            trainer = self.trainers[group[lane]]
+            lockstep.unstack(stack, lane, trainer.packed)
+            trainer.state.step[0] += len(rows)
 
 
 def _fewest_lanes(replica: Replica) -> int:

@@ -1,18 +1,16 @@
 """What the overlap engine and the ODE share: the frame of directions, and the way back to W."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hermfast._core.backends import CPU, Backend
 from hermfast._core.gpu import to_host
 from hermfast.key import OWN_SUBSTREAMS, Role, with_role
-from hermfast.learners.corrections import RANDOM_REMAINDER, Correction
-from hermfast.learners.engines.base import BAD_DATA, NetworkEngine, Replica
-from hermfast.learners.engines.clock import Clock
-from hermfast.learners.loop.fingerprints import digest, task_digest
+from hermfast.learners.engines.base import BAD_DATA, NetworkEngine
+from hermfast.learners.engines.request import Replica, Request
 from hermfast.models.base import Task
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.task import (
@@ -24,66 +22,78 @@ from hermfast.models.reductions.task import (
 from hermfast.nets.overlap_net import OverlapNet, seen_from
 from hermfast.nets.reduced_layer import numbered_key
 from hermfast.nets.remainder import frame_outside, whole_weights
-from hermfast.nets.two_layer import TwoLayerNet
-from hermfast.nets.weights import (
-    PARAMETERS,
-    assign_weights,
-    is_finite,
-    mark_diverged,
-    unit_cosines,
-)
-from hermfast_kernels.scalar.training import OF_W
+from hermfast.nets.weights import assign_weights, is_finite, mark_diverged
 from hermfast_kernels.types import Array
 
-_REMAINDER = OWN_SUBSTREAMS + len(PARAMETERS) + 1  # the sub-stream that turns a trained W
+_REMAINDER = OWN_SUBSTREAMS + 5  # the sub-stream that rotates a trained W
+
+
+class StandIn:
+    """An ``OverlapNet`` that is trained in place of the user's network.
+
+    It knows the directions of its task first, and then those of its tests.
+
+    The engine keeps ``along_start`` up to date: W's overlaps with ``frame``, the orthonormal rows
+    that span the start's W outside those directions. They have no effect on training. They are
+    (width, width), of which columns beyond the frame's rank mean nothing; or (width, 0), where no
+    W will be filled. An OverlapNet needs none, since all that it ever knew is among the directions.
+    """
+
+    def __init__(self, replica: Replica, basis: Array, tasks: dict[int, ReducedTask]) -> None:
+        self._user = replica.net
+        self._key = with_role(replica.key, Role.WEIGHTS).substream(_REMAINDER)
+        self._tasks = tasks
+        self._fills_W = not isinstance(self._user, OverlapNet) and replica.rates["W"] > 0
+        self.net = seen_from(self._user, basis)
+        self.frame = np.zeros((0, 0))
+        self.along_start = np.zeros((self.net.width, 0))
+        if self._fills_W:
+            W = to_host(self._user.W).astype(float)
+            self.frame = frame_outside(basis, W)
+            self.along_start = np.pad(dots(W, self.frame), ((0, 0), (0, len(W) - len(self.frame))))
+
+    def reduced(self, task: Task) -> ReducedTask:
+        """That of the replica's task, or of a piece of its tests."""
+        return self._tasks[id(task)]
+
+    def write_back(self, step: int, has_trained: bool) -> None:
+        user = self._user
+        if not is_finite(self.net):
+            mark_diverged(user)
+            return
+        if has_trained:
+            assign_weights(user, self.net.parameters)
+        if isinstance(user, OverlapNet):
+            user._take(self.net._layer)
+        elif has_trained and self._fills_W:
+            along = self.along_start[:, : len(self.frame)]
+            user.W = whole_weights(
+                self.net._layer, self.frame, along, numbered_key(self._key, step)
+            )
 
 
 class ReducedEngine(NetworkEngine):
-    """Its replicas hold stand-ins for the user's networks, which are filled only at the end.
+    """Its replicas hold stand-ins for the user's networks, which are filled only at the end."""
 
-    A stand-in knows the directions of its task first, and then those of its tests.
-
-    Beside each stand-in a subclass keeps ``along_start`` up to date: W's overlaps with an
-    orthonormal frame of the start's rows outside those directions. They have no effect on training.
-    They are (width, width), of which columns beyond the frame's rank mean nothing; or (width, 0),
-    where no W will be filled.
-    """
-
-    backend: Backend = CPU
     name: str
 
-    def __init__(self, replicas: list[Replica], clock: Clock, tests: Sequence[str]) -> None:
-        self._users = [replica.net for replica in replicas]
+    def __init__(self, request: Request) -> None:
         self._reduced: dict[int, ReducedTask] = {}
-        frames: dict[tuple[int, ...], Array] = {}
-        self.nets: list[OverlapNet] = []
-        for replica in replicas:
-            bases = [reduced.basis for reduced in self._reduce(replica, tests)]
+        shared_bases: dict[tuple[int, ...], Array] = {}
+        self.stand_ins = []
+        for replica in request.replicas:
+            bases = [reduced.basis for reduced in self._reduce(replica, request.tests)]
             if isinstance(replica.net, OverlapNet):
                 bases.append(replica.net._basis)
             same = tuple(map(id, bases))
-            if same not in frames:
-                frames[same] = orthonormal(stacked(*bases))
-            self.nets.append(seen_from(replica.net, frames[same]))
-        self._frames: list[Array] = []
-        self.along_start: list[Array] = []
-        for replica, net in zip(replicas, self.nets, strict=True):
-            self._note_start(replica, net._basis)
-        pairs = zip(replicas, self.nets, strict=True)
-        super().__init__([replica._replace(net=net) for replica, net in pairs], clock, tests)
+            if same not in shared_bases:
+                shared_bases[same] = orthonormal(stacked(*bases))
+            self.stand_ins.append(StandIn(replica, shared_bases[same], self._reduced))
+        pairs = zip(request.replicas, self.stand_ins, strict=True)
+        replicas = [replace(replica, net=stand_in.net) for replica, stand_in in pairs]
+        super().__init__(request._replace(replicas=replicas))
 
-    def _note_start(self, replica: Replica, basis: Array) -> None:
-        """An OverlapNet needs no frame, since all that it ever knew is among the directions."""
-        if isinstance(replica.net, OverlapNet) or not replica.rates[OF_W]:
-            self._frames.append(np.zeros((0, 0)))
-            self.along_start.append(np.zeros((replica.net.width, 0)))
-            return
-        W = to_host(replica.net.W).astype(float)
-        frame = frame_outside(basis, W)
-        self._frames.append(frame)
-        self.along_start.append(np.pad(dots(W, frame), ((0, 0), (0, len(W) - len(frame)))))
-
-    def _reduce(self, replica: Replica, tests: Sequence[str]) -> list[ReducedTask]:
+    def _reduce(self, replica: Replica, tests: list[str]) -> list[ReducedTask]:
         plan = replica.tests
         owners = [("the task", replica.task)]
         for name, pieces in zip(tests, plan.tests, strict=True):
@@ -98,77 +108,33 @@ class ReducedEngine(NetworkEngine):
                     "on white inputs, planted models and mixtures of isotropic Gaussians; "
                     'use engine="full"'
                 ) from None
-        return [self.reduced(task) for _, task in owners]
+        return [self._reduced[id(task)] for _, task in owners]
 
     def _reduction(self, task: Task) -> ReducedTask:
         return reduced_task(task)
 
-    def reduced(self, task: Task) -> ReducedTask:
-        """That of a replica's task, or of a piece of its tests."""
-        return self._reduced[id(task)]
-
-    @contextmanager
-    def leaving_trained(self, starts: list[TwoLayerNet]) -> Iterator[None]:
-        """Only once, since it takes time in proportion to the dimension."""
-        try:
-            yield
-        except BAD_DATA:
-            raise
-        except BaseException:
-            self._write_back()
-            raise
-        self._write_back()
-
-    def _write_back(self) -> None:
-        for r, (user, net) in enumerate(zip(self._users, self.nets, strict=True)):
-            if not is_finite(net):
-                mark_diverged(user)
-            elif self.step > self.clock.first_step or isinstance(user, OverlapNet):
-                assign_weights(user, {name: net._weights[name] for name in PARAMETERS[1:]})
-                self._write_layer(r)
-
-    def _write_layer(self, r: int) -> None:
-        user = self._users[r]
-        layer = self.nets[r]._layer
-        replica = self.replicas[r]
-        if isinstance(user, OverlapNet):
-            user._take(layer)
-        elif replica.rates[OF_W]:
-            key = with_role(replica.key, Role.WEIGHTS).substream(_REMAINDER)
-            key = numbered_key(key, self.step)
-            frame = self._frames[r]
-            user.W = whole_weights(layer, frame, self.along_start[r][:, : len(frame)], key)
-
-    def state(self) -> list[dict[str, Any]]:
-        """With the frames, since a run can go on with the networks that it left."""
-        state = super().state()
-        for entries, frame in zip(state, self._frames, strict=True):
-            entries["start frame"] = frame
-        return state
-
-    def _load(self, state: list[dict[str, Any]]) -> None:
-        for r, entries in enumerate(state):
-            self._frames[r] = entries["start frame"]
-        self._repack(state)  # which holds no W
-
     def _directions_of(self, task: Task) -> dict[str, Array]:
         return named_directions(task)
 
-    def _cosines(self, r: int) -> Array:
-        layer = self.nets[r]._layer
-        inside = dots(np.array(list(self._planted[r].values())), layer.basis)
-        directions = np.pad(inside, ((0, 0), (0, layer.outside.shape[1])))
-        return unit_cosines(
-            layer.coordinates(), dict(zip(self._planted[r], directions, strict=True))
-        )
+    @contextmanager
+    def write_back_weights(self) -> Iterator[None]:
+        """Only once, since it takes time in proportion to the dimension."""
+        is_bad_data = False
+        try:
+            yield
+        except BAD_DATA:
+            is_bad_data = True
+            raise
+        finally:
+            for stand_in in [] if is_bad_data else self.stand_ins:
+                stand_in.write_back(self.step, self.step > self.clock.first_step)
 
-    def _task_digest(self, task: Task) -> Array:
-        return task_digest(self.reduced(task).task, CPU)
+    def state(self) -> list[dict[str, Any]]:
+        """With the frames, since a run can resume with the networks that it left."""
+        pairs = zip(super().state(), self.stand_ins, strict=True)
+        return [entries | {"start frame": stand_in.frame} for entries, stand_in in pairs]
 
-    def _layer_digest(self, r: int) -> Array:
-        """No rotation changes it, so that the networks that a run leaves can go on with it."""
-        layer = self.nets[r]._layer
-        return digest(np.hstack([layer.inside, layer.gram()]))
-
-    def corrections(self) -> list[Correction]:
-        return [RANDOM_REMAINDER] if any(along.size for along in self.along_start) else []
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        for stand_in, entries in zip(self.stand_ins, state, strict=True):
+            stand_in.frame = entries["start frame"]
+        super().restore(state)

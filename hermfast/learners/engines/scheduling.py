@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from hermfast._core.checks import as_list, one_of, real_array
 from hermfast._core.losses import UnfitError
 from hermfast._core.tiles import spans
-from hermfast.nets.weights import PARAMETERS
 from hermfast.schedules import Schedule
 from hermfast_kernels.types import Array, Rates
 
@@ -24,15 +23,16 @@ _SEARCHED_AT_ONCE = 1 << 16
 class Scheduling:
     """A checked schedule. It is false if there is none."""
 
-    def __init__(self, schedule: Any = None) -> None:
+    def __init__(self, schedule: Any, parameters: Iterable[str]) -> None:
+        self._names = list(parameters)
         self._by_parameter = isinstance(schedule, Mapping)
         if self._by_parameter:
             self._functions = {
-                one_of("parameter in schedule", name, PARAMETERS): function
+                one_of("parameter in schedule", name, self._names): function
                 for name, function in schedule.items()
             }
         else:
-            self._functions = {} if schedule is None else dict.fromkeys(PARAMETERS, schedule)
+            self._functions = {} if schedule is None else dict.fromkeys(self._names, schedule)
         if not all(map(callable, self._functions.values())):
             raise TypeError(
                 "schedule must be a function from an array of steps to factors, such as "
@@ -48,7 +48,7 @@ class Scheduling:
 
     def identity(self) -> tuple[tuple[str, int], ...]:
         """Equal for two that hold the very same functions."""
-        return tuple((name, id(function)) for name, function in self._functions.items())
+        return tuple((name, id(self._functions.get(name))) for name in self._names)
 
     def is_built_in(self) -> bool:
         return all(isinstance(function, Schedule) for function in self._functions.values())
@@ -70,17 +70,17 @@ class Scheduling:
             for name, function in self._functions.items()
         }
         if self._by_parameter:
-            return ", ".join(f"{name}: {texts[name]}" for name in PARAMETERS if name in texts)
-        return texts.get("W", "")
+            return ", ".join(f"{name}: {texts[name]}" for name in self._names if name in texts)
+        return next(iter(texts.values()), "")
 
     def factors(self, steps: Array) -> Array:
-        """(steps, 4), for W, b, a and c; or a single row of ones if there is no schedule."""
-        table = np.ones((len(steps) if self else 1, len(PARAMETERS)))
+        """(steps, parameters); or a single row of ones if there is no schedule."""
+        table = np.ones((len(steps) if self else 1, len(self._names)))
         if self._by_parameter:
             for name, function in self._functions.items():
-                table[:, PARAMETERS.index(name)] = _called(f"schedule[{name!r}]", function, steps)
+                table[:, self._names.index(name)] = _called(f"schedule[{name!r}]", function, steps)
         elif self:
-            table[:] = _called("schedule", self._functions["W"], steps)[:, None]
+            table[:] = _called("schedule", self.functions[0], steps)[:, None]
         return table
 
     def between(self, first: int, last: int) -> Array:
@@ -135,7 +135,7 @@ class StackedSchedules:
         self.number_of = [numbers[schedule.identity()] for schedule in schedules]
 
     def between(self, first: int, last: int) -> Array:
-        """(different schedules, steps or 1, 4)."""
+        """(different schedules, steps or 1, parameters)."""
         tables = (schedule.between(first, last) for schedule in self._different)
         return np.array(np.broadcast_arrays(*tables))
 

@@ -1,83 +1,158 @@
-"""Checking the networks and tasks that ``train`` is given, and how they go together."""
+"""From the arguments of ``train`` to one checked request."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
-from hermfast._core.backends import Backend
-from hermfast._core.checks import agreed_size, as_list, per_replica
-from hermfast.learners.engines.base import Replica
-from hermfast.learners.loop.tasks import is_training_set, some_labels
+from hermfast._core.backends import DEVICES, Backend, backend_of, choose_backend
+from hermfast._core.checks import agreed_size, as_list, integer, one_of, per_replica
+from hermfast._core.limits import MAX_STEPS
+from hermfast._core.losses import checked_loss
+from hermfast._core.threads import thread_count
+from hermfast.key import Key
+from hermfast.learners.engines.choice import ENGINES, check_engine
+from hermfast.learners.engines.clock import Clock
+from hermfast.learners.engines.request import Replica, Request
+from hermfast.learners.engines.scheduling import Scheduling
+from hermfast.learners.loop.scores import plan_tests
+from hermfast.learners.loop.tasks import named_tests, some_labels
+from hermfast.learners.training.phases import clock_after, repeats_after
 from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.tasks.classes import Classes, check_same_classes
+from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.padded import unpadded
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.models.tasks.repeated import repeating_from
+from hermfast.nets.learning_rates import rates
+from hermfast.nets.network import Network
+from hermfast.nets.optimisers import checked_optimizer, training_of
+from hermfast.nets.weights import check_finite
 
 
-def check_labels(replicas: list[Replica], tests: Iterable[str], backend: Backend) -> None:
+def checked_request(given: SimpleNamespace) -> Request:
+    nets = _checked_networks(given.nets)
+    after = given.after
+    clock = clock_after(after, integer("batch_size", given.batch_size, 1), len(nets))
+    for r, net in enumerate(nets):
+        if after is None or not after.diverged[r]:
+            check_finite(net)
+    last_step = clock.first_step + integer("steps", given.steps, 0, MAX_STEPS)
+    integer("steps × batch_size", clock.row(last_step), 0, MAX_STEPS)
+    test_size = integer("test_size", given.test_size, 1)
+    key = after.key if after is not None and given.rng is None else Key.from_rng(given.rng)
+    tasks = _checked_tasks("task", given.task, nets, clock)
+    tests = {
+        name: _checked_tasks(f"tests[{name!r}]", test, nets, clock)
+        for name, test in named_tests(given.tests, tasks).items()
+    }
+    replicas = _replicas(given, nets, tasks, tests, test_size, key, clock)
+    for replica in replicas:
+        replica.schedule.check_trains(replica.training.rates, range(clock.first_step, last_step))
+    backend = _checked_backend(given.engine, given.device, replicas)
+    threads = thread_count(given.threads)
+    request = Request(replicas, key, clock, last_step, list(tests), test_size, backend, threads)
+    _check_sources(request, ENGINES[given.engine].keeps_weights)
+    return request
+
+
+def _replicas(
+    given: SimpleNamespace,
+    nets: list[Network],
+    tasks: list[Task],
+    tests: Mapping[str, list[Task]],
+    test_size: int,
+    key: Key,
+    clock: Clock,
+) -> list[Replica]:
+    lrs = per_replica("lr", given.lr, len(nets))
+    optimizers = per_replica("optimizer", given.optimizer, len(nets))
+    schedules = per_replica("schedule", given.schedule, len(nets))
+    numbers = _replica_numbers(given, key, len(nets))
+    replicas = []
+    for r, net in enumerate(nets):
+        repeats = repeats_after(given.after, r, tasks[r], clock)
+        task = repeating_from(tasks[r], repeats.get("repeats_from", 0))
+        loss = checked_loss(given.loss, net.outputs)
+        plan = plan_tests([test[r] for test in tests.values()], test_size, task, loss)
+        optimizer = checked_optimizer(optimizers[r])
+        schedule = Scheduling(schedules[r], net._weights)
+        training = training_of(net, loss, optimizer, rates(net, lrs[r]), clock.batch_size)
+        own_key = key.for_replica(numbers[r])
+        replicas.append(Replica(net, task, own_key, plan, optimizer, schedule, training, repeats))
+    return replicas
+
+
+def _checked_networks(nets: Any) -> list[Network]:
+    networks = as_list(nets)
+    if not networks:
+        raise ValueError("nets must hold at least one network, got none")
+    for net in networks:
+        if not isinstance(net, Network):
+            raise TypeError(
+                f"nets must be a TwoLayerNet or a list of them, got {type(net).__name__}. "
+                "A PyTorch module is trained by hermfast.pytorch.train"
+            )
+    if len({id(net._weights["W"]) for net in networks}) < len(networks):
+        raise ValueError("nets holds the same network twice; give each replica its own copy()")
+    return networks
+
+
+def _checked_tasks(name: str, value: Any, nets: list[Network], clock: Clock) -> list[Task]:
+    tasks = [checked_task(name, task) for task in per_replica(name, value, len(nets))]
+    for task, net in zip(tasks, nets, strict=True):
+        agreed_size("the dimension", {name: task.dim, "nets": net.dim})
+    batched = {id(task): in_batches(task, clock.batch_size) for task in tasks}  # still shared
+    return [batched[id(task)] for task in tasks]
+
+
+def _replica_numbers(given: SimpleNamespace, key: Key, count: int) -> Sequence[int]:
+    after = given.after
+    if given.replica_ids is None:
+        return range(key.replica, key.replica + count) if after is None else after.replica.tolist()
+    numbers = as_list(given.replica_ids)
+    agreed_size("the number of replicas", {"nets": count, "replica_ids": len(numbers)})
+    if after is not None and numbers != after.replica.tolist():
+        raise ValueError(f"replica_ids must be those of after, {after.replica}, got {numbers}")
+    return numbers
+
+
+def _checked_backend(engine: Any, device: Any, replicas: list[Replica]) -> Backend:
+    kind = ENGINES[one_of("engine", engine, ENGINES)]
+    sources = [source for replica in replicas for source in (replica.task, *replica.tests.sources)]
+    held = [replica.net._weights["W"] for replica in replicas]
+    held += [source.x for source in sources if isinstance(source, Dataset)]
+    device = backend_of(*held).name if device is None else one_of("device", device, DEVICES)
+    check_engine(engine, replicas, device)
+    # The other engines work on copies, so the CPU can serve networks that are on the GPU.
+    return choose_backend(device, *(held if kind.keeps_weights else []))
+
+
+def _check_sources(request: Request, in_own_dtype: bool) -> None:
     """Before any training: all labels where they are known, and else the first few."""
     seen = set()
-    for replica in replicas:
+    for replica in request.replicas:
         loss = replica.tests.loss
-        for owner, source in _named_sources(replica, tests):
-            if not loss.takes_any_label and (id(source), loss) not in seen:
-                seen.add((id(source), loss))
-                labels = some_labels(unpadded(source), replica.key, replica.net.dtype, backend)
-                loss.check_labels(owner, labels)
-
-
-def check_dtypes(replicas: list[Replica], tests: Iterable[str]) -> None:
-    """For an engine that draws the rows in each network's dtype."""
-    seen = set()
-    for replica in replicas:
         dtype = replica.net.dtype
-        for owner, source in _named_sources(replica, tests):
-            if (id(source), dtype) not in seen:
-                seen.add((id(source), dtype))
+        for owner, source in _named_sources(replica, request.tests).items():
+            if (id(source), loss, dtype) in seen:
+                continue
+            seen.add((id(source), loss, dtype))
+            if not loss.takes_any_label:
+                labels = some_labels(unpadded(source), replica.key, dtype, request.backend)
+                loss.check_labels(owner, labels)
+            if in_own_dtype:
                 check_narrowing(owner, source, dtype, 'give the network dtype="float64"')
 
 
 def agreed_classes(replica: Replica, tests: Iterable[str]) -> Classes:
     named = {"the network": replica.net.classes}
-    named |= {owner: class_names(source) for owner, source in _named_sources(replica, tests)}
+    for owner, source in _named_sources(replica, tests).items():
+        named[owner] = class_names(source)
     check_same_classes(named)
     return named["task"] or named["the network"]
 
 
-def _named_sources(replica: Replica, tests: Iterable[str]) -> list[tuple[str, Task]]:
-    """The task and the tests, each with the argument that gave it."""
+def _named_sources(replica: Replica, tests: Iterable[str]) -> dict[str, Task]:
+    """The task and the tests, by the arguments that gave them."""
     owners = ["task", *(f"tests[{name!r}]" for name in tests)]
-    return list(zip(owners, [replica.task, *replica.tests.sources], strict=True))
-
-
-def tests_on_training_rows(tests: Iterable[str], replicas: list[Replica]) -> list[str]:
-    """The tests that are the very data set that is trained on."""
-    return [
-        name
-        for t, name in enumerate(tests)
-        if all(is_training_set(r.tests.sources[t], r.task) for r in replicas)
-    ]
-
-
-def checked_networks(nets: Any) -> list[TwoLayerNet]:
-    networks = as_list(nets)
-    if not networks:
-        raise ValueError("nets must hold at least one network, got none")
-    for net in networks:
-        if not isinstance(net, TwoLayerNet):
-            raise TypeError(
-                f"nets must be a TwoLayerNet or a list of them, got {type(net).__name__}"
-            )
-    if len({id(net.b) for net in networks}) < len(networks):
-        raise ValueError("nets holds the same network twice; give each replica its own copy()")
-    return networks
-
-
-def checked_tasks(
-    name: str, value: Any, networks: list[TwoLayerNet], batch_size: int
-) -> list[Task]:
-    tasks = [checked_task(name, task) for task in per_replica(name, value, len(networks))]
-    for task, net in zip(tasks, networks, strict=True):
-        agreed_size("the dimension", {name: task.dim, "nets": net.dim})
-    batched = {id(task): in_batches(task, batch_size) for task in tasks}  # replicas go on sharing
-    return [batched[id(task)] for task in tasks]
+    return dict(zip(owners, [replica.task, *replica.tests.sources], strict=True))

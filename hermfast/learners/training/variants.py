@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,10 @@ from hermfast.io.code_digest import code_digest
 from hermfast.io.descriptions import Description, Numbers, describe, leaves
 from hermfast.io.registry import is_declared
 from hermfast.key import Key
-from hermfast.learners.engines.base import Replica
-from hermfast.learners.records import network_settings
+from hermfast.learners.engines.request import Replica
+from hermfast.nets.learning_rates import by_parameter
+from hermfast.nets.network import Network
 from hermfast.nets.optimisers import optimizer_text
-from hermfast.nets.two_layer import SCALE_EXPONENTS, describe_network
-from hermfast.nets.weights import PARAMETERS
 from hermfast_kernels.types import Array
 
 _NAMED = 3  # settings in one label; rows that differ in more are numbered
@@ -30,7 +28,7 @@ _ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be 
 def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
     """``Result.labels`` for a call to ``train``."""
     labels = _labels(
-        lr=_rate_column([dict(zip(PARAMETERS, r.rates, strict=True)) for r in replicas]),
+        lr=_rate_column(replicas),
         optimizer=_text_column([optimizer_text(r.optimizer) for r in replicas]),
         schedule=_schedule_column(replicas),
         network=_column("network", _networks(replicas)),
@@ -43,14 +41,6 @@ def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
         variants.append(seen[place])
         seen[place] += 1
     return labels | _labels(variant=np.array(variants) if any(variants) else None)
-
-
-def labels_from_settings(settings: Mapping[str, Any]) -> dict[str, Array]:
-    """The labels that a Result's own settings can give: rates and networks, but no tasks."""
-    replicas = [entry for entry in settings.get("replicas", []) if isinstance(entry, dict)]
-    networks = [network_settings(entry["network"]) for entry in replicas if "network" in entry]
-    rates = [entry["lr"] for entry in replicas if "lr" in entry]
-    return _labels(lr=_rate_column(rates), network=_column("network", networks))
 
 
 def _labels(**columns: Array | None) -> dict[str, Array]:
@@ -77,30 +67,32 @@ def _schedule_column(replicas: Sequence[Replica]) -> Array | None:
     return np.array([f"schedule {distinct.index(pair) + 1}" for pair in pairs])
 
 
-def _rate_column(rates: list[Any]) -> Array | None:
+def _rate_column(replicas: Sequence[Replica]) -> Array | None:
     """Numbers, if one number says all about each row."""
-    if all(rate == rates[0] for rate in rates):
+    trained = [{name: lr for name, lr in replica.rates.items() if lr} for replica in replicas]
+    if all(rates == trained[0] for rates in trained):
         return None
-    if not isinstance(rates[0], dict):
-        return np.array(rates)
-    shared = [rate["W"] for rate in rates]
-    is_single = all(r["W"] == r["b"] == r["a"] and r["c"] in (0, r["W"]) for r in rates)
-    if is_single and len({rate["c"] > 0 for rate in rates if rate["W"]}) == 1:
-        return np.array(shared)
-    trained = ([f"{name}={value}" for name, value in rate.items() if value] for rate in rates)
-    return np.array([", ".join(terms) or "0" for terms in trained])
+    numbers = [max(rates.values(), default=0.0) for rates in trained]
+    pairs = zip(replicas, numbers, strict=True)
+    is_single = all(r.training.rates == by_parameter("lr", lr, r.net) for r, lr in pairs)
+    if is_single and len({tuple(rates) for rates in trained if rates}) == 1:
+        return np.array(numbers)
+    terms = ([f"{name}={lr}" for name, lr in rates.items()] for rates in trained)
+    return np.array([", ".join(each) or "0" for each in terms])
 
 
 def _networks(replicas: Sequence[Replica]) -> list[dict[str, Any]]:
     """Their settings, and the size of their weights where that differs by more than chance."""
-    networks = [_network(replica) for replica in replicas]
+    networks = [_network(replica.net) for replica in replicas]
     alike = defaultdict(list)
     for row, settings in enumerate(networks):
         alike[repr(settings)].append(row)
-    for rows, name in product(alike.values(), "Wa"):
-        weights = [replicas[row].net._weights[name] for row in rows]
-        if len(rows) > 1 and weights[0].size >= _TELLING_WEIGHTS:
-            sizes = _typical(np.array([float(abs(values).mean()) for values in weights]))
+    for rows in alike.values():
+        nets = [replicas[row].net for row in rows]
+        for name, first in nets[0]._weights.items():
+            if len(rows) == 1 or name in nets[0]._head.biases or first.size < _TELLING_WEIGHTS:
+                continue
+            sizes = _typical(np.array([float(abs(net._weights[name]).mean()) for net in nets]))
             if len(set(sizes)) > 1:
                 for row, size in zip(rows, sizes, strict=True):
                     networks[row][f"mean |{name}|"] = float(f"{size:.2g}")
@@ -116,13 +108,10 @@ def _typical(sizes: Array) -> list[float]:
     return means[groups].tolist()
 
 
-def _network(replica: Replica) -> dict[str, Any]:
-    net = replica.net
-    settings = dict(describe_network(net))
-    settings["activation"] = str(net.activation)  # coefficients are one setting
-    if net.scale == net.width ** SCALE_EXPONENTS[net.parametrization]:
-        del settings["scale"]  # it would only repeat the width
-    return settings
+def _network(net: Network) -> dict[str, Any]:
+    settings = {"dim": net.dim, "width": net.width, "head": type(net._head).__name__}
+    outputs = {} if net.outputs is None else {"outputs": net.outputs}
+    return settings | net._head.label(net.width) | outputs | {"dtype": net.dtype.name}
 
 
 def _data_columns(replicas: Sequence[Replica]) -> dict[str, Array | None]:

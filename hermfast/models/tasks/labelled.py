@@ -34,14 +34,14 @@ class FrozenNetwork:
 
     def __init__(self, net: Any) -> None:
         self._net = net.to("cpu")
-        if not all(np.isfinite(values).all() for values in self._net._weights.values()):
+        if not all(np.isfinite(values).all() for values in self._net.parameters.values()):
             raise ValueError("teacher must have finite weights; has it diverged?")
         self.dim = net.dim
         self.basis = self._net.W.astype(float)
         self._prepared = DeviceCache()
 
     def read_only(self) -> Any:
-        for values in self._net._weights.values():
+        for values in self._net.parameters.values():
             values.flags.writeable = False
         return copy.copy(self._net)
 

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.extending import intrinsic
 
+from hermfast_kernels.cpu import network
 from hermfast_kernels.cpu import sgd as steps
-from hermfast_kernels.cpu.heads import predict as network
+from hermfast_kernels.cpu.heads.protocol import PredictScratch
 from hermfast_kernels.cpu.intrinsics.pointers import Typed, address
+from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.sampling import tiles
 from hermfast_kernels.cpu.sampling.fused import fill_normals
 from hermfast_kernels.cpu.state import State
@@ -23,13 +25,14 @@ from hermfast_kernels.types import Array, Stream
 
 class Trainer(NamedTuple):
     dim: int
-    net: network.Network
+    outputs: int
+    net: PackedNetwork
     state: State
     training: Training
     labels: Labels
-    factors: Array  # (1, 4), on the rates
+    factors: Array  # (1, parameters), on the rates
     work: steps.Workspace
-    forward: network.Activity
+    forward: PredictScratch
 
 
 def _first_array(kind: Any) -> Any:
@@ -111,7 +114,7 @@ def sgd(trainer: Trainer, x: Array, y: Array) -> int:
     _check_column(y, x)
     net = trainer.net
     for row in range(len(y)):
-        if not accepts(trainer.labels, y[row], len(net.a)):
+        if not accepts(trainer.labels, y[row], trainer.outputs):
             return row
     return steps.sgd(net, trainer.state, x, y, trainer.training, trainer.factors, trainer.work)
 
@@ -132,6 +135,6 @@ def predict(out: Array, trainer: Trainer, x: Array) -> None:
     _require(x, 2, trainer, False)
     _check_rows(x, trainer.dim, 0)
     _check_column(out, x)
-    if out.size != len(x) * len(trainer.net.a):
+    if out.size != len(x) * trainer.outputs:
         raise ValueError("out must have a column for each of the network's outputs")
     network.predict(out, x, trainer.net, trainer.forward)

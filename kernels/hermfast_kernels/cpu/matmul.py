@@ -34,6 +34,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     return raw[offset : offset + size].view(dtype).reshape(shape)
 
 
+def aligned_copy(array: Array) -> Array:
+    target = aligned_zeros(array.shape, array.dtype)
+    target[...] = array
+    return target
+
+
 def whole_panels(count: int, dtype: np.dtype) -> int:
     """``count`` rounded up to a multiple of the panel width."""
     return count + -count % panel_width(dtype)

@@ -1,4 +1,4 @@
-"""Training a two-layer network: the kernels, and the choice of the way that they take.
+"""Training a network: the kernels, and the choice of the way that they take.
 
 Each way is a class of scratch, so only the one in use is compiled.
 """
@@ -11,12 +11,12 @@ from hermfast_kernels.cpu.first_layer.look_ahead import LinearBlocks, PlainBlock
 from hermfast_kernels.cpu.first_layer.narrow import MAX_WIDTH, Narrow
 from hermfast_kernels.cpu.first_layer.rounds import Alone, Crew, Job, assist, run_rounds
 from hermfast_kernels.cpu.first_layer.thin import MAX_DIM, MIN_BATCH, Thin
-from hermfast_kernels.cpu.heads.predict import Network
+from hermfast_kernels.cpu.heads.two_layer import OneOutput
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
-from hermfast_kernels.cpu.state import State, fresh_state
+from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.state import State, fresh_state, unpack_moments
 from hermfast_kernels.jit import borrowing_kernel, method
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
-from hermfast_kernels.scalar.optimisers import Momentum, Plain
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
 
@@ -24,6 +24,7 @@ __all__ = [
     "fresh_state",
     "sgd",
     "sgd_together",
+    "unpack_moments",
     "useful_members",
     "way_for",
     "workspace",
@@ -42,7 +43,13 @@ class InRounds(NamedTuple):
     way: Way
 
     def descend(
-        self, net: Network, state: State, x: Array, y: Array, training: Training, factors: Array
+        self,
+        net: PackedNetwork,
+        state: State,
+        x: Array,
+        y: Array,
+        training: Training,
+        factors: Array,
     ) -> int:
         return run_rounds(Alone(), self.way, Job(net, state, x, y, training, factors))
 
@@ -50,17 +57,15 @@ class InRounds(NamedTuple):
 Workspace = Narrow | Thin | InRounds
 
 
-def way_for(
-    dim: int, width: int, outputs: int, training: Training
-) -> type[Narrow | Thin] | type[Way]:
+def way_for(net: PackedNetwork, training: Training) -> type[Narrow | Thin] | type[Way]:
     """The fastest way to take these steps."""
     batch_size = training.batch_size
-    is_narrow = batch_size == 1 and width <= MAX_WIDTH
-    is_thin = dim <= MAX_DIM and batch_size >= MIN_BATCH
-    is_linear = isinstance(training.rule, Plain | Momentum) and not training.spherical
-    has_no_moments = is_linear and isinstance(training.rule, Plain)
-    is_plain = has_no_moments and training.decay == 0
-    if is_narrow and is_plain and outputs == 1:
+    is_narrow = batch_size == 1 and net.width <= MAX_WIDTH
+    is_thin = net.dim <= MAX_DIM and batch_size >= MIN_BATCH
+    is_linear = training.rule.is_linear and not training.spherical
+    has_no_moments = is_linear and training.rule.moment_count() == 0
+    is_plain = has_no_moments and training.decays[OF_W] == 0
+    if is_narrow and is_plain and not any(training.decays) and isinstance(net.head, OneOutput):
         return Narrow
     if is_thin and has_no_moments:
         return Thin
@@ -71,20 +76,20 @@ def way_for(
     return EachSample if batch_size == 1 else EachBatch
 
 
-def workspace(net: Network, training: Training, members: int = 1) -> Workspace:
+def workspace(net: PackedNetwork, training: Training, members: int = 1) -> Workspace:
     """Scratch for ``sgd``, which therefore allocates nothing. Holds no state between calls.
 
     With more ``members``, at most ``useful_members``, it is for ``sgd_together``.
     """
-    way = way_for(net.dim, net.width, len(net.a), training)
+    way = way_for(net, training)
     if issubclass(way, Narrow | Thin):
         return way.of(net, training)
     return InRounds(way.of(net, training, members))
 
 
-def useful_members(net: Network, training: Training, threads: int) -> int:
+def useful_members(net: PackedNetwork, training: Training, threads: int) -> int:
     """How many of so many threads this one network can keep busy."""
-    looks_ahead = way_for(net.dim, net.width, len(net.a), training) in (PlainBlocks, LinearBlocks)
+    looks_ahead = way_for(net, training) in (PlainBlocks, LinearBlocks)
     rows = block_rows(training.batch_size) if looks_ahead else training.batch_size
     products = net.W.size * (rows + _PRODUCTS_PER_MOMENT * training.rule.moment_count())
     copies = _COPIES_BYTES // (rows * net.W.strides[0])
@@ -93,19 +98,25 @@ def useful_members(net: Network, training: Training, threads: int) -> int:
 
 @method
 def descend(
-    work: Any, net: Network, state: State, x: Array, y: Array, training: Training, factors: Array
+    work: Any,
+    net: PackedNetwork,
+    state: State,
+    x: Array,
+    y: Array,
+    training: Training,
+    factors: Array,
 ) -> int:
     return work.descend(net, state, x, y, training, factors)
 
 
 @borrowing_kernel
 def sgd(
-    net: Network, state: State, x: Array, y: Array, training: Training, factors: Array,
+    net: PackedNetwork, state: State, x: Array, y: Array, training: Training, factors: Array,
     work: Workspace,
 ) -> int:  # fmt: skip
     """One pass over x (rows, dim) and y (rows,), a step for each batch.
 
-    ``factors``, (steps, 4) float64, multiply the rates at each of these steps; its last row holds
+    ``factors``, (steps, parameters) float64, multiply the rates at each of these steps; its last row holds
     for the rest. Returns the index of the row at which training diverged, or else ``rows``.
     Calls that split the rows at multiples of ``block_rows`` agree bit for bit with one call.
     """
@@ -128,7 +139,7 @@ def _as_member(crew: Crew, way: Way, job: Job, member: int) -> int:
 
 
 def sgd_together(
-    net: Network, state: State, x: Array, y: Array, training: Training, factors: Array,
+    net: PackedNetwork, state: State, x: Array, y: Array, training: Training, factors: Array,
     work: Workspace,
 ) -> int:  # fmt: skip
     """As ``sgd``, with the same bits, on a thread for each of the workspace's members."""

@@ -1,13 +1,14 @@
 """What an optimiser remembers, and its step on whole vectors of weights."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hermfast_kernels.cpu.heads.predict import Network, aligned_copy, unpack_network
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes, load, splat, store
-from hermfast_kernels.cpu.matmul import aligned_zeros
+from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros
+from hermfast_kernels.cpu.packed import PackedNetwork, unpack_network
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import dither_at
 from hermfast_kernels.scalar.optimisers import (
@@ -17,8 +18,8 @@ from hermfast_kernels.scalar.optimisers import (
     step_constants,
     take_step,
 )
-from hermfast_kernels.scalar.training import Training
-from hermfast_kernels.types import Array, Pointer, Rates, Real, Vector
+from hermfast_kernels.scalar.training import OF_W, Training
+from hermfast_kernels.types import Array, Pointer, Rates, Real, Shape, Vector
 
 
 class State(NamedTuple):
@@ -26,21 +27,17 @@ class State(NamedTuple):
 
     step: Array  # (1,) int64: how many have been taken
     matrix_moments: Array  # (moments, *W.shape)
-    vector_moments: Array  # (moments, size): those of b, a and c, one after another
+    head_moments: Array  # (moments, len(weights))
     lengths: Array  # (width,) float64: of W's rows if they are spherical, and else (0,)
 
 
-def vector_size(net: Network) -> int:
-    return net.b.size + net.a.size + net.c.size
-
-
-def fresh_state(net: Network, training: Training) -> State:
+def fresh_state(net: PackedNetwork, training: Training) -> State:
     moments = training.rule.moment_count()
     rows = net.W[: net.width if training.spherical else 0]
     return State(
         np.zeros(1, np.int64),
         aligned_zeros((moments, *net.W.shape), net.W.dtype),
-        aligned_zeros((moments, vector_size(net)), net.W.dtype),
+        aligned_zeros((moments, len(net.weights)), net.W.dtype),
         np.linalg.norm(rows.astype(float), axis=1),
     )
 
@@ -49,14 +46,10 @@ def copy_state(state: State) -> State:
     return State._make(map(aligned_copy, state))
 
 
-def unpack_moments(state: State, net: Network, dim: int) -> list[tuple[Array, ...]]:
+def unpack_moments(state: State, net: PackedNetwork, shapes: Sequence[Shape]) -> list[list[Array]]:
     """For each moment, views as from ``unpack_network``."""
-    moments = []
-    for matrix, vectors in zip(state.matrix_moments, state.vector_moments, strict=True):
-        b, a, c = np.split(vectors, [net.b.size, net.b.size + net.a.size])
-        moment = net._replace(W=matrix, b=b, a=a.reshape(net.a.shape), c=c)
-        moments.append(unpack_network(moment, net.width, dim))
-    return moments
+    pairs = zip(state.matrix_moments, state.head_moments, strict=True)
+    return [unpack_network(net._replace(W=W, weights=weights), shapes) for W, weights in pairs]
 
 
 @inline
@@ -64,7 +57,9 @@ def constants_of(
     training: Training, parameter: int, rates: Rates, step: int, like: Real
 ) -> Constants:
     rate = rates[parameter]
-    return step_constants(training.rule, like, rate, training.decay, step, training.steps_before)
+    return step_constants(
+        training.rule, like, rate, training.decays[parameter], step, training.steps_before
+    )
 
 
 @inline
@@ -109,3 +104,18 @@ def apply_descent(
     for i in range(0, count, lanes(summed)):
         step_vector(rule, constants, weights, moments, i, load(summed, i))
         store(summed, i, zero)
+
+
+@inline
+def step_head(
+    net: PackedNetwork, state: State, training: Training, rates: Rates, sums: Pointer
+) -> None:
+    """End a batch: the optimiser's step for each parameter of the head."""
+    for number in range(OF_W + 1, len(rates)):
+        if training.rates[number] != 0:
+            start = net.ends[number - 1]
+            constants = constants_of(training, number, rates, state.step[0], sums[0])
+            weights = shifted(address(net.weights), start)
+            moments = moments_at(state.head_moments, start)
+            count = net.ends[number] - start
+            apply_descent(training.rule, constants, weights, moments, shifted(sums, start), count)

@@ -1,4 +1,4 @@
-"""The overlap chain of ``cpu/overlap/chain.py``: every thread draws, and then one per replica steps."""
+"""The CPU's overlap chain: every thread draws, and then one per replica steps."""
 
 from __future__ import annotations
 

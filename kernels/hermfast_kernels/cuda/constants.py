@@ -22,8 +22,7 @@ from hermfast_kernels.cuda.runtime import (
     xp,
 )
 from hermfast_kernels.cuda.state import Way
-from hermfast_kernels.scalar.elementary import is_single
-from hermfast_kernels.scalar.optimisers import Momentum, Plain, step_constants
+from hermfast_kernels.scalar.optimisers import step_constants
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer
 
@@ -49,8 +48,11 @@ def fill_constants(
         parameter = item % PARAMETERS
         r = members[member]
         row = schedule_of[r] * scheduled_steps + min(step, scheduled_steps - 1)
-        rate = rates[r * PARAMETERS + parameter] * factors[row * PARAMETERS + parameter]
-        constants = step_constants(rule, like, rate, decays[r], first_step + step, steps_before[r])
+        own = r * PARAMETERS + parameter
+        rate = rates[own] * factors[row * PARAMETERS + parameter]
+        constants = step_constants(
+            rule, like, rate, decays[own], first_step + step, steps_before[r]
+        )
         target = shifted(step_of(table, steps, r, step, len(constants)), parameter * len(constants))
         for k in range(len(constants)):
             target[k] = constants[k]
@@ -64,10 +66,9 @@ class Settings(NamedTuple):
 
     rules: list[tuple[Any, Array]]  # each with the replicas that follow it
     rates: Array  # (replicas, 4)
-    decays: Array  # (replicas,)
+    decays: Array  # (replicas, 4)
     steps_before: Array  # (replicas,)
     schedule_of: Array  # (replicas,)
-    is_steady: bool  # without a schedule, every step has the same coefficients
     looks_ahead: bool
 
     @classmethod
@@ -79,19 +80,15 @@ class Settings(NamedTuple):
         return cls(
             [(rule, upload(np.array(members), np.int64)) for rule, members in followers.items()],
             upload(np.array([training.rates for training in trainings]), np.float64),
-            upload(np.array([training.decay for training in trainings]), np.float64),
+            upload(np.array([training.decays for training in trainings]), np.float64),
             upload(np.array([training.steps_before for training in trainings]), np.int64),
             upload(np.array(schedule_of), np.int64),
-            isinstance(trainings[0].rule, Plain | Momentum),
             Way.of(trainings[0]).looks_ahead,
         )
 
     def table(self, factors: Array, first_step: int, steps: int, like: tuple[Any, ...]) -> Array:
-        """(replicas, steps or 1, 4, constants), from host factors (schedules, steps or 1, 4)."""
+        """(replicas, steps, 4, constants), from host factors (schedules, steps or 1, 4)."""
         scheduled_steps = factors.shape[1]
-        has_dither = is_single(like[0])
-        if self.is_steady and scheduled_steps == 1 and not has_dither:
-            steps = 1
         table = xp.empty((len(self.rates), steps, PARAMETERS, len(like)), like[0].dtype)
         schedules = self.schedule_of, upload(factors, np.float64), scheduled_steps
         for rule, members in self.rules:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from hermfast_kernels.cuda.reduce import block_sum
 from hermfast_kernels.cuda.runtime import Int, Kernel, Kind, Reals, cuda, xp
 from hermfast_kernels.scalar.activations import Activation, activate
 from hermfast_kernels.scalar.blocks import CHUNK
-from hermfast_kernels.types import Array
+from hermfast_kernels.types import Array, Shape
 
 _MAX_BLOCKS = 512
 _MAX_SCRATCH_VALUES = 1 << 26
@@ -27,14 +28,13 @@ class Network(NamedTuple):
     outputs: int
 
 
-def pack_network(
-    W: Array, b: Array, a: Array, c: Array, scale: float, activation: Activation
-) -> Network:
-    """Copy one network, with W as (width, dim) and c as (outputs,), into a stack of one."""
+def pack_network(parameters: Sequence[Array], head: Any) -> Network:
+    """Copy W, (width, dim), b, a and c into a stack of one. ``head`` has the scale and activation."""
+    W, *others = parameters
     matrix = xp.asarray(W.T[None]).copy(order="C")
-    head = xp.concatenate([xp.asarray(values).reshape(-1) for values in (b, a, c)])
-    kind = rounded(activation, W.dtype.type)
-    return Network(matrix, head[None], xp.full(1, scale, W.dtype), kind, len(c))
+    weights = xp.concatenate([xp.asarray(values).reshape(-1) for values in others])
+    kind = rounded(head.activation, W.dtype.type)
+    return Network(matrix, weights[None], xp.full(1, head.scale, W.dtype), kind, others[-1].size)
 
 
 def rounded(value: Any, real: type) -> Any:
@@ -45,13 +45,15 @@ def rounded(value: Any, real: type) -> Any:
     return value._make(fields) if hasattr(value, "_make") else tuple(fields)
 
 
-def unpack_network(net: Network, width: int, dim: int) -> tuple[Array, ...]:
-    """Views of W, b, a and c in their public shapes, from a stack of one."""
-    head = net.head[0]
-    a = head[width : -net.outputs]
-    if net.outputs > 1:
-        a = a.reshape(net.outputs, width)
-    return net.W[0].T, head[:width], a, head[-net.outputs :]
+def unpack_network(net: Network, shapes: Sequence[Shape]) -> list[Array]:
+    """Views of the parameters, from a stack of one."""
+    views = [net.W[0].T]
+    start = 0
+    for shape in shapes[1:]:
+        end = start + math.prod(shape)
+        views.append(net.head[0, start:end].reshape(shape))
+        start = end
+    return views
 
 
 def map_network(change: Callable[[Array], Array], net: Network) -> Network:
@@ -78,7 +80,7 @@ def are_finite(net: Network) -> Array:
     return xp.isfinite(net.W).all(axis=(1, 2)) & xp.isfinite(net.head).all(axis=1)
 
 
-def activity(net: Network) -> Array:
+def workspace(net: Network, outputs: int) -> Array:
     """Scratch for ``predict``: a chunk of pre-activations for each thread block."""
     width = net.W.shape[2]
     blocks = max(1, min(_MAX_BLOCKS, _MAX_SCRATCH_VALUES // (CHUNK * width)))

@@ -9,7 +9,15 @@ from hermfast_kernels.cuda.constants import Settings
 from hermfast_kernels.cuda.network import Network
 from hermfast_kernels.cuda.resident import Resident, is_resident
 from hermfast_kernels.cuda.runtime import xp
-from hermfast_kernels.cuda.state import State, Way, form_of, fresh_state, map_state, unpack_moments
+from hermfast_kernels.cuda.state import (
+    State,
+    Way,
+    form_of,
+    fresh_state,
+    map_state,
+    one_state,
+    unpack_moments,
+)
 from hermfast_kernels.cuda.wide import Wide
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array
@@ -18,6 +26,7 @@ __all__ = [
     "fresh_state",
     "is_resident",
     "map_state",
+    "one_state",
     "sgd",
     "sgd_replicas",
     "stacked_workspace",

@@ -1,6 +1,6 @@
 """What the optimisers of a stack of networks remember, and the way that their steps are taken."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.scalar.optimisers import Plain, step_constants
 from hermfast_kernels.scalar.training import OF_W, Training
-from hermfast_kernels.types import Array
+from hermfast_kernels.types import Array, Shape
 
 
 class Way(NamedTuple):
@@ -19,14 +19,14 @@ class Way(NamedTuple):
 
     rule: type
     batch_size: int
-    looks_ahead: bool  # W takes the steps of a whole block at once, as in ``cpu/first_layer/walk.py``
+    looks_ahead: bool  # W takes the steps of a whole block at once, as on the CPU
     spherical: bool
 
     @classmethod
     def of(cls, training: Training) -> Self:
         is_frozen = training.rates[OF_W] == 0
         spherical = training.spherical and not is_frozen
-        is_plain = isinstance(training.rule, Plain) and training.decay == 0 and not spherical
+        is_plain = isinstance(training.rule, Plain) and training.decays[OF_W] == 0 and not spherical
         looks_ahead = (is_plain or is_frozen) and 2 * training.batch_size <= CHUNK
         return cls(type(training.rule), training.batch_size, looks_ahead, spherical)
 
@@ -70,8 +70,12 @@ def map_state(change: Callable[[Array], Array], state: State) -> State:
     return State(state.step.copy(), *map(change, state[1:]))
 
 
-def unpack_moments(state: State, net: Network, replica: int) -> list[tuple[Array, ...]]:
-    """For each moment of one replica, views as from ``unpack_network``."""
-    _, dim, width = net.W.shape
-    moments = net._replace(W=state.matrix_moments[replica], head=state.head_moments[replica])
-    return [unpack_network(one_network(moments, m), width, dim) for m in range(len(moments.W))]
+def one_state(state: State, replica: int) -> State:
+    """A view of one replica's."""
+    return map_state(lambda values: values[replica : replica + 1], state)
+
+
+def unpack_moments(state: State, net: Network, shapes: Sequence[Shape]) -> list[list[Array]]:
+    """For each moment of a stack of one, views as from ``unpack_network``."""
+    moments = net._replace(W=state.matrix_moments[0], head=state.head_moments[0])
+    return [unpack_network(one_network(moments, m), shapes) for m in range(len(moments.W))]

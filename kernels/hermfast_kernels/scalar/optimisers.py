@@ -17,6 +17,14 @@ Stepped: TypeAlias = tuple[Any, Any, Any]  # a weight or its change, and its two
 
 
 class StepRule(Protocol):
+    @property
+    def is_linear(self) -> bool:
+        """In the gradient, the weight and the moments, which look-ahead blocks rest on."""
+
+    @property
+    def is_isotropic(self) -> bool:
+        """A rotation of the inputs only rotates its steps, which the overlap engine rests on."""
+
     def moment_count(self) -> int: ...
     def coefficients(self, like: Real, rate: float, decay: float, step: int) -> Constants: ...
     def change(
@@ -68,6 +76,8 @@ def take_step(
 
 
 class Plain(NamedTuple):
+    is_linear = is_isotropic = True  # type: ignore[misc]
+
     def moment_count(self) -> int:
         return 0
 
@@ -85,6 +95,8 @@ class Plain(NamedTuple):
 class Momentum(NamedTuple):
     momentum: float
     nesterov: bool
+
+    is_linear = is_isotropic = True  # type: ignore[misc]
 
     def moment_count(self) -> int:
         return 1
@@ -111,6 +123,8 @@ class Adaptive(NamedTuple):
     beta2: float
     eps: float
     decoupled: bool
+
+    is_linear = is_isotropic = False  # type: ignore[misc]
 
     def moment_count(self) -> int:
         return 2

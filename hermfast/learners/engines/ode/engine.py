@@ -1,14 +1,11 @@
 """``engine="ode"``: the limit of SGD for a large dimension and rates of order 1/dim."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hermfast.learners.corrections import ODE_AVERAGES, Correction
-from hermfast.learners.engines.base import Replica, in_rows
-from hermfast.learners.engines.clock import Clock
+from hermfast.learners.engines.base import in_rows
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.components import laws_of
 from hermfast.learners.engines.ode.flow import Leg, State
@@ -17,6 +14,7 @@ from hermfast.learners.engines.ode.rules import FINE, Rules
 from hermfast.learners.engines.ode.schedule_table import Timetable
 from hermfast.learners.engines.ode.solution import Solution, speeds_of
 from hermfast.learners.engines.reduced import ReducedEngine
+from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, mistakes
 from hermfast.models.base import Task
@@ -32,14 +30,14 @@ _KEPT_RULES = 16  # of a few megabytes each: every replica may have its own task
 class OdeEngine(ReducedEngine):
     name = "ode"
 
-    def __init__(
-        self, replicas: list[Replica], clock: Clock, tests: Sequence[str], last_step: int
-    ) -> None:
+    def __init__(self, request: Request) -> None:
+        replicas = request.replicas
         for replica in replicas:  # before any work of the width's size
             check_width(replica.net.width)
-        super().__init__(replicas, clock, tests)
+        super().__init__(request)
+        self.nets = [stand_in.net for stand_in in self.stand_ins]
         self.test_work = 0
-        self._steps = last_step - clock.first_step
+        self._steps = request.last_step - self.clock.first_step
         self._reported = [0] * len(replicas)  # steps, to the progress bar
         self._kept_rules: dict[tuple[Any, ...], Rules] = {}
         self._timetables: dict[tuple[Any, ...], Timetable] = {}
@@ -54,8 +52,8 @@ class OdeEngine(ReducedEngine):
 
     def _start(self, r: int) -> State:
         R, P, b, a, c = _overlaps_of(self.nets[r])
-        R, of_tests = np.hsplit(R, [len(self.reduced(self.replicas[r].task).basis)])
-        others = np.hstack([of_tests, self.along_start[r]])
+        R, of_tests = np.hsplit(R, [len(self._reduced[id(self.replicas[r].task)].basis)])
+        others = np.hstack([of_tests, self.stand_ins[r].along_start])
         return State(R, P + dots(of_tests, of_tests), b, a, c, others)
 
     def _solution(self, r: int, start: State) -> Solution:
@@ -73,23 +71,20 @@ class OdeEngine(ReducedEngine):
         if same not in self._kept_rules:
             if len(self._kept_rules) == _KEPT_RULES:
                 self._kept_rules.clear()
-            self._kept_rules[same] = Rules(self.reduced(task), *same[1:], owner)
+            self._kept_rules[same] = Rules(self._reduced[id(task)], *same[1:], owner)
         return self._kept_rules[same]
 
-    def _anchored_state(self) -> list[dict[str, Any]]:
+    def _saved(self) -> list[dict[str, Any]]:
         """With the start, which chose the averages and the solver's tolerance."""
         return [
             {"start": each.start._asdict(), "origin": each.leg.origin, "vector": each.leg.vector}
             for each in self._solutions
         ]
 
-    def _repack(self, state: list[dict[str, Any]]) -> None:
+    def _load(self, state: list[dict[str, Any]]) -> None:
         for r, entries in enumerate(state):
             self._solutions[r] = self._solution(r, State(**entries["start"]))
             self._solutions[r].leg = Leg(entries["origin"], entries["vector"], entries["origin"])
-
-    def corrections(self) -> list[Correction]:
-        return [ODE_AVERAGES]
 
     def prepare(self, step: int, on_work: OnWork) -> None:
         for r in self.running():
@@ -116,7 +111,7 @@ class OdeEngine(ReducedEngine):
     def _publish(self, r: int, state: State) -> None:
         net = self.nets[r]
         R, P, b, a, c, others = state
-        of_tests, self.along_start[r] = np.hsplit(others, [len(net._basis) - R.shape[1]])
+        of_tests, self.stand_ins[r].along_start = np.hsplit(others, [len(net._basis) - R.shape[1]])
         outside = root_of(P - of_tests @ of_tests.T)[self._solutions[r].same_units]
         W = np.hstack([R, of_tests, outside])
         assign_weights(net, {"W": W, "b": b, "a": a.reshape(net.a.shape), "c": c})
@@ -135,7 +130,7 @@ class OdeEngine(ReducedEngine):
     @np.errstate(all="ignore")  # a diverging network overflows
     def _expected(self, r: int, piece: Task, classes: Any) -> tuple[float, float]:
         """The loss and the error on one piece of a test."""
-        net = seen_from(self.nets[r], self.reduced(piece).basis)
+        net = seen_from(self.nets[r], self._reduced[id(piece)].basis)
         overlaps = _overlaps_of(net)
         rules = self._rules(self.replicas[r], piece, "a test")
         on_points = rules.on_points(net, FINE)
@@ -146,5 +141,5 @@ class OdeEngine(ReducedEngine):
 
 def _overlaps_of(net: OverlapNet) -> Overlaps:
     layer = net._layer
-    b, a, c = (net._weights[name].copy() for name in "bac")
+    b, a, c = (np.array(values, ndmin=1) for values in net.parameters.values())
     return Overlaps(layer.inside.copy(), dots(layer.outside, layer.outside), b, np.atleast_2d(a), c)

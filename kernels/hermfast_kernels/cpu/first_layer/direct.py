@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast_kernels.cpu.first_layer.forward import project
+from hermfast_kernels.cpu.first_layer.forward import one_share, project
 from hermfast_kernels.cpu.first_layer.rounds import Job, Round, add_descents, coming_rows
 from hermfast_kernels.cpu.first_layer.walk import Block, block_for, span_of
-from hermfast_kernels.cpu.heads.predict import Network, one_activity
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
     copy,
@@ -20,12 +19,14 @@ from hermfast_kernels.cpu.intrinsics.simd import (
     store,
 )
 from hermfast_kernels.cpu.matmul import aligned_zeros
+from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.cpu.state import apply_descent, constants_of, moments_at, step_vector
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import rescaled, rescaling
 from hermfast_kernels.scalar.elementary import is_single
 from hermfast_kernels.scalar.optimisers import Constants, dither_in
-from hermfast_kernels.scalar.training import OF_W, Training, rates_at
+from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer, Real
 
 _DOUBLE_LANES = panel_width(np.float64)
@@ -60,7 +61,7 @@ def _projection(row: Pointer, x: Pointer, size: int) -> Real:
 def _walked_constants(job: Job, round: Round) -> Constants:
     """Those of W, for the step that the last walk took."""
     rates = rates_at(job.training.rates, job.factors, (round.row - 1) // job.training.batch_size)
-    return constants_of(job.training, OF_W, rates, job.state.step[0] - 1, job.net.c[0])
+    return constants_of(job.training, OF_W, rates, job.state.step[0] - 1, job.net.W[0, 0])
 
 
 class EachSample(NamedTuple):
@@ -69,8 +70,8 @@ class EachSample(NamedTuple):
     block: Block
 
     @classmethod
-    def of(cls, net: Network, training: Training, shares: int) -> "EachSample":
-        return cls(block_for(net, training, 1, shares))
+    def of(cls, net: PackedNetwork, training: Training, shares: int) -> "EachSample":
+        return cls(block_for(net, 1, shares))
 
     def pass_over(self, job: Job, round: Round, share: int) -> None:
         training = job.training
@@ -114,18 +115,18 @@ class EachBatch(NamedTuple):
     slabs: Array  # for each share, few enough rows to stay in cache and enough to repay reading X
 
     @classmethod
-    def of(cls, net: Network, training: Training, shares: int) -> "EachBatch":
+    def of(cls, net: PackedNetwork, training: Training, shares: int) -> "EachBatch":
         units, stride = net.W.shape
         fitting = _SLAB_BYTES // net.W.strides[0] // (1 + 2 * training.rule.moment_count())
         rows = min(units, max(_SLAB_UNITS, fitting // _SLAB_UNITS * _SLAB_UNITS))
         slabs = aligned_zeros((shares, rows, stride), net.W.dtype)
-        return cls(block_for(net, training, training.batch_size, shares), slabs)
+        return cls(block_for(net, training.batch_size, shares), slabs)
 
     def pass_over(self, job: Job, round: Round, share: int) -> None:
         if round.walked:
             _step_slabs(self, job, round, share)
         span = span_of(self.block, share)
-        work = one_activity(self.block.forward, share)
+        work = one_share(self.block.forward, share)
         x = coming_rows(job, round)
         project(self.block.hidden, job.net.W, span, work, x, job.x.shape[1], round.coming)
 

@@ -1,14 +1,77 @@
-"""The first layer as SGD needs it: a row of pre-activations for each sample."""
+"""The forward pass of the first layer: the fields h = W x of a block of samples."""
 
-from hermfast_kernels.cpu.heads.predict import Activity, project_group, stage
+from typing import NamedTuple
+
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
-from hermfast_kernels.cpu.intrinsics.simd import lane_sum, lanes, load, splat, store
+from hermfast_kernels.cpu.intrinsics.simd import (
+    copy,
+    lane_sum,
+    lanes,
+    load,
+    panel_width,
+    splat,
+    store,
+)
 from hermfast_kernels.cpu.intrinsics.transpose import transpose
-from hermfast_kernels.jit import routine
+from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product, whole_panels
+from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.types import Array, Pointer, Span
 
+_GROUP_PANELS = 3  # units are handled this many vectors at a time, a whole number of tiles too
 _SUM_COST = 4  # of adding up a vector's lanes, in multiply-adds
+
+
+class ForwardScratch(NamedTuple):
+    samples: Array  # (block, padded dim)
+    transposed: Array  # (CHUNK / panel width, padded dim, panel width): a chunk of samples
+    group: Array  # (3 panel widths, CHUNK): a piece of W xᵀ
+
+
+def forward_scratch(W: Array, rows: int, shares: int) -> ForwardScratch:
+    """For blocks of up to ``rows`` samples, with a first axis for the threads' shares."""
+    dim = W.shape[1]
+    width = panel_width(W.dtype)
+    shapes = (
+        (whole_panels(rows, W.dtype), dim),
+        (CHUNK // width, dim, width),
+        (_GROUP_PANELS * width, CHUNK),
+    )
+    return ForwardScratch._make(aligned_zeros((shares, *shape), W.dtype) for shape in shapes)
+
+
+@inline
+def one_share(stack: ForwardScratch, share: int) -> ForwardScratch:
+    return ForwardScratch(stack.samples[share], stack.transposed[share], stack.group[share])
+
+
+@routine
+def stage(work: ForwardScratch, samples: Pointer, x: Pointer, dim: int, rows: int) -> None:
+    """Copy up to a chunk of contiguous rows to ``samples``, and into ``work.transposed``."""
+    stride = work.samples.shape[1]
+    width = lanes(x)
+    for s in range(rows):
+        copy(shifted(samples, s * stride), shifted(x, s * dim), dim)
+    for s in range(0, rows, width):
+        panel = shifted(address(work.transposed), s * stride)
+        transpose(panel, width, shifted(samples, s * stride), stride, width, dim)
+
+
+@routine
+def project_group(
+    W: Array, work: ForwardScratch, first: int, count: int, dim: int, rows: int
+) -> None:
+    """``work.group`` = W xᵀ, for ``count`` units from ``first`` on and the staged rows.
+
+    The vectors run over samples, so that W needs no packing and the update can skip rows of it.
+    """
+    stride = W.shape[1]
+    group = address(work.group)
+    weights = shifted(address(W), first * stride)
+    width = lanes(group)
+    for s in range(0, rows, width):
+        panel = shifted(address(work.transposed), s * stride)
+        panel_product(count, shifted(group, s), CHUNK, weights, stride, 1, panel, width, dim, False)
 
 
 @routine
@@ -39,7 +102,7 @@ def _project_few(
 
 @routine
 def project(
-    hidden: Array, W: Array, span: Span, work: Activity, x: Pointer, dim: int, rows: int
+    hidden: Array, W: Array, span: Span, work: ForwardScratch, x: Pointer, dim: int, rows: int
 ) -> None:
     """Copy contiguous rows into ``work.samples``, and put x Wᵀ for these units in ``hidden``."""
     first, last = span

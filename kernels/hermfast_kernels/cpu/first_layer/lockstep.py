@@ -1,4 +1,4 @@
-"""Tiny networks in lockstep, one in each lane of a vector.
+"""Tiny two-layer networks in lockstep, one in each lane of a vector.
 
 Alone, such a network's step is a chain of waits, which a vector of them shares. Each lane does the
 arithmetic of ``narrow.py`` in the same order, so a replica gets the very bits that it would alone.
@@ -17,7 +17,6 @@ from hermfast_kernels.cpu.first_layer.narrow import (
     step_sizes,
     step_unit,
 )
-from hermfast_kernels.cpu.heads.predict import Network
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.intrinsics.pointers import address, on_stack, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
@@ -31,11 +30,13 @@ from hermfast_kernels.cpu.intrinsics.simd import (
     wide_loop,
 )
 from hermfast_kernels.cpu.matmul import aligned_zeros, whole_panels
+from hermfast_kernels.cpu.packed import PackedNetwork, unpack_network
+from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.jit import borrowing_kernel, inline
 from hermfast_kernels.scalar.activations import Activation
 from hermfast_kernels.scalar.dither import add_scaled, dither_at
 from hermfast_kernels.scalar.losses import Loss, descent, is_in_range
-from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, factors_at, scheduled
+from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W
 from hermfast_kernels.types import Array, Pointer, Rates, Real, Vector
 
 _CHAINS = 4  # of additions, which run side by side
@@ -64,7 +65,7 @@ def padded_dim(dim: int, dtype: np.dtype) -> int:
     return min(size for size in sizes if size >= max(dim, _CHAINS))
 
 
-def stacked(nets: Sequence[Network], rates: Sequence[Rates]) -> Stack:
+def stacked(nets: Sequence[PackedNetwork], rates: Sequence[Rates]) -> Stack:
     dtype = nets[0].W.dtype
     count = panel_width(dtype)
     size = padded_dim(nets[0].dim, dtype)
@@ -76,29 +77,26 @@ def stacked(nets: Sequence[Network], rates: Sequence[Rates]) -> Stack:
         scale=aligned_zeros((count,), dtype),
         rates=np.zeros((4, count)),
         samples=aligned_zeros((2, size, count), dtype),
-        activation=nets[0].activation,
+        activation=nets[0].head.activation,
     )
     for lane, net in enumerate(nets):
         for in_lane, own in _paired_weights(stack, lane, net):
             in_lane[...] = own
-        stack.scale[lane] = net.scale
+        stack.scale[lane] = net.head.scale
         stack.rates[:, lane] = rates[lane]
     return stack
 
 
-def unstack(stack: Stack, lane: int, net: Network) -> None:
+def unstack(stack: Stack, lane: int, net: PackedNetwork) -> None:
     for in_lane, own in _paired_weights(stack, lane, net):
         own[...] = in_lane
 
 
-def _paired_weights(stack: Stack, lane: int, net: Network) -> list[tuple[Array, Array]]:
-    width, size, _ = stack.W.shape
-    return [
-        (stack.W[:, :, lane], net.W[:width, :size]),
-        (stack.b[:width, lane], net.b[:width]),
-        (stack.a[:width, lane], net.a[0, :width]),
-        (stack.c[lane : lane + 1], net.c[:1]),
-    ]
+def _paired_weights(stack: Stack, lane: int, net: PackedNetwork) -> list[tuple[Array, Array]]:
+    width = net.width
+    in_lane = stack.W[:, :, lane], stack.b[:width, lane], stack.a[:width, lane], stack.c[lane, ...]
+    own = unpack_network(net, [values.shape for values in in_lane])
+    return list(zip(in_lane, own, strict=True))
 
 
 @inline
@@ -150,9 +148,14 @@ def _descend_output(
     n = lanes(c)
     f = output(shifted(a, i), shifted(values, i), n, scale[i], c[i])
     taken[i] += (taken[i] == row) & is_in_range(f, labels[i])
-    own = rates[OF_W * n + i], rates[OF_B * n + i], rates[OF_A * n + i], rates[OF_C * n + i]
+    scheduled = (
+        rates[OF_W * n + i] * factors[OF_W],
+        rates[OF_B * n + i] * factors[OF_B],
+        rates[OF_A * n + i] * factors[OF_A],
+        rates[OF_C * n + i] * factors[OF_C],
+    )
     force = descent(loss, f, labels[i])
-    steps, c[i] = step_sizes(force, scale[i], c[i], scheduled(own, factors), dither)
+    steps, c[i] = step_sizes(force, scale[i], c[i], scheduled, dither)
     sizes[OF_W * n + i], sizes[OF_B * n + i], sizes[OF_A * n + i] = steps
 
 
@@ -201,7 +204,7 @@ def sgd(
             break
         old, new = new, old
         activate_units(width * n, stack.activation, h, b, values, slopes)
-        now = factors_at(factors, row)
+        now = rates_at((1.0, 1.0, 1.0, 1.0), factors, row)
         dither = dither_at(first_step + row, dither)
         arguments = sizes, taken, c, a, values, scale, loss, labels, rates, now, row, dither
         wide_loop(half_lanes(W), _descend_output, count, arguments)

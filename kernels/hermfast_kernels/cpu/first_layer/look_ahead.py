@@ -13,7 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast_kernels.cpu.first_layer.forward import project
+from hermfast_kernels.cpu.first_layer.forward import (
+    ForwardScratch,
+    forward_scratch,
+    one_share,
+    project,
+)
 from hermfast_kernels.cpu.first_layer.rounds import (
     Job,
     Round,
@@ -22,22 +27,18 @@ from hermfast_kernels.cpu.first_layer.rounds import (
     walked_dither,
 )
 from hermfast_kernels.cpu.first_layer.walk import Block, block_for, fill_gram, span_of
-from hermfast_kernels.cpu.heads.predict import (
-    Activity,
-    Network,
-    activities,
-    aligned_copy,
-    one_activity,
-)
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes, load, store
 from hermfast_kernels.cpu.intrinsics.vectors import multiply
+from hermfast_kernels.cpu.matmul import aligned_copy
+from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.cpu.state import constants_of
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.scalar.optimisers import moment_count, take_step
-from hermfast_kernels.scalar.training import OF_W, Training, rates_at
+from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer
 
 _ON_W, _ON_V, _ON_ROWS = range(3)  # places in p and q
@@ -49,7 +50,7 @@ def _project_block(block: Block, job: Job, round: Round, share: int) -> None:
     """H for one share of the units, and with the first share G."""
     net = job.net
     dim = job.x.shape[1]
-    work = one_activity(block.forward, share)
+    work = one_share(block.forward, share)
     x = coming_rows(job, round)
     project(block.hidden, net.W, span_of(block, share), work, x, dim, round.coming)
     if share == 0 and job.training.rates[OF_W] != 0 and round.coming > job.training.batch_size:
@@ -62,8 +63,8 @@ class PlainBlocks(NamedTuple):
     block: Block
 
     @classmethod
-    def of(cls, net: Network, training: Training, shares: int) -> "PlainBlocks":
-        return cls(block_for(net, training, block_rows(training.batch_size), shares))
+    def of(cls, net: PackedNetwork, training: Training, shares: int) -> "PlainBlocks":
+        return cls(block_for(net, block_rows(training.batch_size), shares))
 
     def pass_over(self, job: Job, round: Round, share: int) -> None:
         block = self.block
@@ -82,13 +83,13 @@ class LinearBlocks(NamedTuple):
 
     block: Block
     hidden: Array  # V₀ xₜ
-    forward: Activity  # for those, one for each share
+    forward: ForwardScratch  # for those, one for each share
     coefficients: Array  # (2, _TERMS): p and q, in float64 since 1 − lr decay could round to 1
 
     @classmethod
-    def of(cls, net: Network, training: Training, shares: int) -> "LinearBlocks":
-        block = block_for(net, training, block_rows(training.batch_size), shares)
-        forward = activities(net, block.rows, shares)
+    def of(cls, net: PackedNetwork, training: Training, shares: int) -> "LinearBlocks":
+        block = block_for(net, block_rows(training.batch_size), shares)
+        forward = forward_scratch(net.W, block.rows, shares)
         return cls(block, aligned_copy(block.hidden), forward, np.zeros((2, _TERMS)))
 
     def pass_over(self, job: Job, round: Round, share: int) -> None:
@@ -98,7 +99,7 @@ class LinearBlocks(NamedTuple):
         if moment_count(job.training.rule) > 0:
             V = job.state.matrix_moments[0]
             span = span_of(self.block, share)
-            work = one_activity(self.forward, share)
+            work = one_share(self.forward, share)
             x = coming_rows(job, round)
             project(self.hidden, V, span, work, x, job.x.shape[1], round.coming)
 
@@ -133,7 +134,7 @@ def _weigh_row(way: LinearBlocks, job: Job, t: int, earlier_rows: int) -> None:
     of_velocity = shifted(address(way.hidden), t * way.hidden.shape[1])
     real = type(h[0])
     on_w, on_v = real(p[_ON_W]), real(p[_ON_V])
-    for j in range(0, len(job.net.b), lanes(h)):
+    for j in range(0, len(job.net.W), lanes(h)):
         field = on_w * load(h, j)
         if moment_count(job.training.rule) > 0:
             field = field + on_v * load(of_velocity, j)

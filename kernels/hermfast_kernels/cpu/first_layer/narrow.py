@@ -1,4 +1,4 @@
-"""Batch-1 SGD for networks of a few units, whose W stays in L1.
+"""Batch-1 SGD for two-layer networks of a few units, whose W stays in L1.
 
 Look-ahead blocks would cost more than they save, so each step is taken directly, in one pass over
 W that applies the previous sample's update and projects the next sample.
@@ -6,7 +6,6 @@ W that applies the previous sample's update and projects the next sample.
 
 from typing import NamedTuple
 
-from hermfast_kernels.cpu.heads.predict import Network
 from hermfast_kernels.cpu.intrinsics.pointers import address, on_stack, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
     copy,
@@ -18,12 +17,14 @@ from hermfast_kernels.cpu.intrinsics.simd import (
     wide_loop,
 )
 from hermfast_kernels.cpu.matmul import aligned_zeros
+from hermfast_kernels.cpu.packed import PackedNetwork, parameter
+from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.cpu.state import State, dither_of
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.activations import Activation, activate
 from hermfast_kernels.scalar.dither import add_scaled
 from hermfast_kernels.scalar.losses import Loss, descent, is_in_range
-from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, Training, rates_at
+from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, Training
 from hermfast_kernels.types import Array, Pointer, Rates, Real
 
 MAX_WIDTH = 8
@@ -144,11 +145,17 @@ class Narrow(NamedTuple):
     samples: Array  # (2, padded dim)
 
     @classmethod
-    def of(cls, net: Network, training: Training) -> "Narrow":
+    def of(cls, net: PackedNetwork, training: Training) -> "Narrow":
         return cls(aligned_zeros((2, net.W.shape[1]), net.W.dtype))
 
     def descend(
-        self, net: Network, state: State, x: Array, y: Array, training: Training, factors: Array
+        self,
+        net: PackedNetwork,
+        state: State,
+        x: Array,
+        y: Array,
+        training: Training,
+        factors: Array,
     ) -> int:
         rows, dim = x.shape
         stride = net.W.shape[1]
@@ -161,13 +168,15 @@ class Narrow(NamedTuple):
         # Local copies, which the compiler knows are apart from everything else.
         h, d = on_stack(W, MAX_WIDTH), on_stack(W, _PADDED)
         b, a, c = on_stack(W, MAX_WIDTH), on_stack(W, MAX_WIDTH), on_stack(W, 1)
+        own_b, own_a, own_c = parameter(net, OF_B), parameter(net, OF_A), parameter(net, OF_C)
         for j in range(MAX_WIDTH):
             h[j] = d[j] = d[j + 4] = real(0)
-            b[j], a[j] = (net.b[j], net.a[0, j]) if j < width else (real(0), real(0))
+            b[j], a[j] = (own_b[j], own_a[j]) if j < width else (real(0), real(0))
         for k in range(size):
             old[k] = real(0)
-        c[0] = net.c[0]
-        scale = real(net.scale)
+        c[0] = own_c[0]
+        scale = real(net.head.scale)
+        activation = net.head.activation
         done = 0
         dither = dither_of(training, state.step[0], scale)  # any will do, for a step of zero
         copy(new, address(x), dim if rows else 0)
@@ -188,13 +197,14 @@ class Narrow(NamedTuple):
                 copy(new, shifted(address(x), (done + 1) * dim), dim)
             rates = rates_at(training.rates, factors, done)
             dither = dither_of(training, state.step[0] + done, scale)
+            label = y[done]
             if not _step(
-                h, d, b, a, c, net.activation, scale, width, training.loss, y[done], rates, dither
+                h, d, b, a, c, activation, scale, width, training.loss, label, rates, dither
             ):
                 break
             done += 1
         for j in range(width):
-            net.b[j], net.a[0, j] = b[j], a[j]
-        net.c[0] = c[0]
+            own_b[j], own_a[j] = b[j], a[j]
+        own_c[0] = c[0]
         state.step[0] += done
         return done

@@ -11,12 +11,12 @@ import numpy as np
 
 from hermfast_kernels.cpu.first_layer.update import add_product
 from hermfast_kernels.cpu.first_layer.walk import Block, walk
-from hermfast_kernels.cpu.heads.predict import Network
+from hermfast_kernels.cpu.heads.protocol import is_sparse
 from hermfast_kernels.cpu.intrinsics.atomics import acquire, give_way, release, replace
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.state import State, dither_of
-from hermfast_kernels.jit import inline, is_kind, method, routine
-from hermfast_kernels.scalar.activations import Relu
+from hermfast_kernels.jit import inline, method, routine
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array, Pointer, Real, Span
 
@@ -30,7 +30,7 @@ _SPINS = 2000  # between two offers of the core
 class Job(NamedTuple):
     """The arguments of one call."""
 
-    net: Network
+    net: PackedNetwork
     state: State
     x: Array
     y: Array
@@ -52,7 +52,7 @@ def coming_rows(job: Job, round: Round) -> Pointer:
 @inline
 def walked_dither(job: Job) -> Real:
     """That of the last step that the walk has taken."""
-    return dither_of(job.training, job.state.step[0] - 1, job.net.c[0])
+    return dither_of(job.training, job.state.step[0] - 1, job.net.W[0, 0])
 
 
 @inline
@@ -60,7 +60,7 @@ def add_descents(
     target: Pointer, span: Span, samples: Array, block: Block, job: Job, round: Round, share: int
 ) -> None:
     """target += Dᵀ X, for the walked rows and these units."""
-    has_zeros = is_kind(job.net.activation, Relu)
+    has_zeros = is_sparse(job.net.head)
     masks = block.masks[share]
     dim = job.x.shape[1]
     dither = walked_dither(job)
@@ -94,12 +94,12 @@ def run_rounds(crew: Any, way: Any, job: Job) -> int:
         _whole_pass(crew, way, job, round)
         if round.coming == 0:
             return rows
-        with_rate = before_walk(way, job, round)
+        includes_rate = before_walk(way, job, round)
         labels = shifted(address(job.y), round.row)
         index = round.row // job.training.batch_size
         done = walk(
             job.net, job.state, job.training, block, labels, round.coming, job.factors, index,
-            with_rate,
+            includes_rate,
         )  # fmt: skip
         row = round.row + done
         if done < round.coming:

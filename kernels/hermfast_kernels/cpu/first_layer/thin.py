@@ -4,18 +4,18 @@ W is transposed for the length of a call, so that vectors run over the units thr
 goes through in pieces that stay in cache.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hermfast_kernels.cpu.first_layer.walk import step_vectors
-from hermfast_kernels.cpu.heads.predict import Network
-from hermfast_kernels.cpu.heads.two_layer import backpropagate, head_for, targets_in
+from hermfast_kernels.cpu.heads.protocol import HeadScratch, Update, backpropagate, into_sums
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product
-from hermfast_kernels.cpu.state import State, apply_descent, constants_of, vector_size
+from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.rates import rates_at
+from hermfast_kernels.cpu.state import State, apply_descent, constants_of, step_head
 from hermfast_kernels.jit import inline
-from hermfast_kernels.scalar.training import OF_W, Training, rates_at
-from hermfast_kernels.types import Array, Pointer, Real
+from hermfast_kernels.scalar.training import OF_W, Training
+from hermfast_kernels.types import Array, Pointer
 
 MAX_DIM = 16
 MIN_BATCH = 4  # below it, look-ahead blocks are as fast
@@ -25,48 +25,54 @@ _PIECE = 12  # rows
 class Thin(NamedTuple):
     """For optimisers that keep no moments."""
 
-    head: Any
+    head: HeadScratch
     columns: Array  # (dim, padded units): Wᵀ
     descents: Array  # those of the unfinished batch, for the same
-    sums: Array  # and for b, a and c, one after another
     hidden: Array  # (_PIECE, padded units)
 
     @classmethod
-    def of(cls, net: Network, training: Training) -> "Thin":
+    def of(cls, net: PackedNetwork, training: Training) -> "Thin":
         dtype = net.W.dtype
-        stride = padded_stride(len(net.b), dtype)
-        shapes = (net.dim, stride), (net.dim, stride), (vector_size(net),), (_PIECE, stride)
+        stride = padded_stride(len(net.W), dtype)
+        shapes = (net.dim, stride), (net.dim, stride), (_PIECE, stride)
         arrays = (aligned_zeros(shape, dtype) for shape in shapes)
-        return cls._make([head_for(net, training.loss), *arrays])
+        return cls._make([HeadScratch.of(net), *arrays])
 
     def descend(
-        self, net: Network, state: State, x: Array, y: Array, training: Training, factors: Array
+        self,
+        net: PackedNetwork,
+        state: State,
+        x: Array,
+        y: Array,
+        training: Training,
+        factors: Array,
     ) -> int:
         rows, dim = x.shape
-        real = type(net.c[0])
+        real = type(net.W[0, 0])
         columns = address(self.columns)
         descents = address(self.descents)
         size = dim * self.columns.shape[1]
         for i in range(size):  # a divergence leaves some behind
             descents[i] = real(0)
-        for i in range(len(self.sums)):
-            self.sums[i] = real(0)
+        for i in range(len(self.head.sums)):
+            self.head.sums[i] = real(0)
         for j in range(net.width):
             for k in range(dim):
                 self.columns[k, j] = net.W[j, k]
         for index, first in enumerate(range(0, rows, training.batch_size)):
             last = min(first + training.batch_size, rows)
             share = real(1 / (last - first))
+            update = into_sums(self.head, training, share)
             for row in range(first, last, _PIECE):
                 count = min(_PIECE, last - row)
                 samples = shifted(address(x), row * dim)
-                done = _add_piece(self, net, samples, shifted(address(y), row), count, dim, share)
+                done = _add_piece(self, net, samples, shifted(address(y), row), count, dim, update)
                 if done < count:
                     return row + done
             rates = rates_at(training.rates, factors, index)
             constants = constants_of(training, OF_W, rates, state.step[0], share)
             apply_descent(training.rule, constants, columns, (columns, columns), descents, size)
-            step_vectors(net, state, training, rates, address(self.sums))
+            step_head(net, state, training, rates, address(self.head.sums))
             state.step[0] += 1
         for j in range(net.width):
             for k in range(dim):
@@ -76,19 +82,18 @@ class Thin(NamedTuple):
 
 @inline
 def _add_piece(
-    work: Thin, net: Network, x: Pointer, y: Pointer, rows: int, dim: int, share: Real
+    work: Thin, net: PackedNetwork, x: Pointer, y: Pointer, rows: int, dim: int, update: Update
 ) -> int:
     """Add the rows' descents to the batch's. Returns how many came before any divergence."""
     hidden = address(work.hidden)
     stride = work.hidden.shape[1]
-    units = len(net.b)
+    units = len(net.W)
     for j in range(0, units, lanes(x)):
         columns = shifted(address(work.columns), j)
         panel_product(rows, shifted(hidden, j), stride, x, dim, 1, columns, stride, dim, False)
-    targets = targets_in(address(work.sums), net)
     for t in range(rows):
         h = shifted(hidden, t * stride)
-        if not backpropagate(work.head, net, h, y[t], share, (1.0, 1.0, 1.0, 1.0), targets):
+        if not backpropagate(net.head, net, h, y[t], update):
             return t
     for j in range(0, units, lanes(x)):
         descents = shifted(address(work.descents), j)

@@ -1,4 +1,4 @@
-"""The walk through a block of samples, in order, which trains b, a and c and leaves D.
+"""The walk through a block of samples, in order, which trains the head and leaves D.
 
 One step at a time would stream all of W through the cache twice per sample. Instead take a
 *block* X of samples and form H = X Wᵀ and G = X Xᵀ once. Step s adds D[s] xₛᵀ to W for some
@@ -9,28 +9,23 @@ vector D[s] over the units, so sample t really sees
 A batch's step is summed from zero and then applied, so that a weight is rounded once a step.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hermfast_kernels.cpu.heads.predict import Activity, Network, activities
-from hermfast_kernels.cpu.heads.two_layer import Targets, backpropagate, head_for, targets_in
+from hermfast_kernels.cpu.first_layer.forward import ForwardScratch, forward_scratch
+from hermfast_kernels.cpu.heads.protocol import HeadScratch, Update, backpropagate, into_sums
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes, load, panel_width, splat, store
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product, whole_panels
-from hermfast_kernels.cpu.state import (
-    State,
-    apply_descent,
-    constants_of,
-    dither_of,
-    moments_at,
-    vector_size,
-)
+from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.rates import rates_at, with_rate
+from hermfast_kernels.cpu.state import State, dither_of, step_head
 from hermfast_kernels.jit import inline, is_kind, routine
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.optimisers import Plain
-from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, Training, rates_at
-from hermfast_kernels.types import Array, Pointer, Rates, Span
+from hermfast_kernels.scalar.training import OF_W, Training
+from hermfast_kernels.types import Array, Pointer, Span
 
 _TILE = 4  # samples corrected together for the steps before them, as one matrix product
 
@@ -40,17 +35,16 @@ class Block(NamedTuple):
 
     rows: int
     hidden: Array  # (rows, padded units): H, turned into D row by row
-    head: Any
+    head: HeadScratch
     gram: Array  # (CHUNK, CHUNK)
-    sums: Array  # the unfinished batch's descents of b, a and c, one after another
     spans: Array  # (shares, 2): the units of each share of a pass over W
-    forward: Activity  # one for each share
+    forward: ForwardScratch  # one for each share
     masks: Array  # (shares, units) uint32
 
 
-def block_for(net: Network, training: Training, rows: int, shares: int) -> Block:
+def block_for(net: PackedNetwork, rows: int, shares: int) -> Block:
     dtype = net.W.dtype
-    units = len(net.b)
+    units = len(net.W)
     width = panel_width(dtype)
     bounds = np.minimum(np.arange(shares + 1) * (units // width) // shares * width, net.width)
     return Block(
@@ -59,11 +53,10 @@ def block_for(net: Network, training: Training, rows: int, shares: int) -> Block
         hidden=aligned_zeros(
             (whole_panels(rows, dtype), padded_stride(units + 3 * width, dtype)), dtype
         ),
-        head=head_for(net, training.loss),
+        head=HeadScratch.of(net),
         gram=aligned_zeros((CHUNK, CHUNK), dtype),
-        sums=aligned_zeros((vector_size(net),), dtype),
         spans=np.column_stack([bounds[:-1], bounds[1:]]),
-        forward=activities(net, rows, shares),
+        forward=forward_scratch(net.W, rows, shares),
         masks=aligned_zeros((shares, units), np.dtype(np.uint32)),
     )
 
@@ -74,7 +67,7 @@ def span_of(block: Block, share: int) -> Span:
 
 
 @routine
-def fill_gram(gram: Pointer, work: Activity, rows: int, dim: int) -> None:
+def fill_gram(gram: Pointer, work: ForwardScratch, rows: int, dim: int) -> None:
     """G = X Xᵀ on and below the diagonal, for the chunk that ``project`` has just seen."""
     width = lanes(gram)
     stride = work.samples.shape[1]
@@ -118,56 +111,39 @@ def _correct_row(
         store(h, 3 * n, h3)
 
 
-@inline
-def step_vectors(
-    net: Network, state: State, training: Training, rates: Rates, sums: Pointer
-) -> None:
-    """End a batch: the optimiser's step of b, a and c."""
-    offset = 0
-    for parameter, weights, count in (
-        (OF_B, address(net.b), net.b.size),
-        (OF_A, address(net.a), net.a.size),
-        (OF_C, address(net.c), net.c.size),
-    ):
-        if training.rates[parameter] != 0:
-            constants = constants_of(training, parameter, rates, state.step[0], sums[0])
-            moments = moments_at(state.vector_moments, offset)
-            apply_descent(training.rule, constants, weights, moments, shifted(sums, offset), count)
-        offset += count
-
-
 @routine
 def walk(
-    net: Network, state: State, training: Training, block: Block, y: Pointer, rows: int,
-    factors: Array, index: int, with_rate: bool,
+    net: PackedNetwork, state: State, training: Training, block: Block, y: Pointer, rows: int,
+    factors: Array, index: int, includes_rate: bool,
 ) -> int:  # fmt: skip
     """Take a block's steps, the first of which is row ``index`` of the schedule's ``factors``.
 
-    D includes W's rate if ``with_rate``. Returns how many rows came before any divergence.
+    D includes W's rate if ``includes_rate``. Returns how many rows came before any divergence.
     """
     real = type(y[0])
     hidden = address(block.hidden)
     stride = block.hidden.shape[1]
-    units = len(net.b)
+    units = len(net.W)
     gram = address(block.gram)
-    sums = address(block.sums)
-    is_plain = is_kind(training.rule, Plain) and training.decay == 0
-    in_place = is_plain and training.batch_size == 1
-    targets = targets_in(sums, net)
+    sums = address(block.head.sums)
+    in_place = is_kind(training.rule, Plain) and training.batch_size == 1
+    for number in range(OF_W + 1, len(training.decays)):
+        in_place &= training.decays[number] == 0
     if not in_place:
-        for j in range(0, len(block.sums), lanes(sums)):  # a divergence leaves some behind
+        for j in range(0, len(net.weights), lanes(sums)):  # a divergence leaves some behind
             store(sums, j, splat(real(0)))
     corrected = 0  # how many of the block's rows the current tile has been corrected for
     for first in range(0, rows, training.batch_size):
         size = min(training.batch_size, rows - first)
         share = real(1 / size)
         rates = rates_at(training.rates, factors, index)
+        loss, _, row_rates, targets, dither, scratch = into_sums(block.head, training, share)
         if in_place:
+            row_rates = rates
+            targets = address(net.weights)
             dither = dither_of(training, state.step[0], share)
-            targets = Targets(address(net.b), address(net.a), address(net.c), dither)
-        row_rates = rates if in_place else (1.0, 1.0, 1.0, 1.0)
-        rate_w = rates[OF_W] if with_rate else 1.0
-        row_rates = rate_w, row_rates[OF_B], row_rates[OF_A], row_rates[OF_C]
+        row_rates = with_rate(row_rates, OF_W, rates[OF_W] if includes_rate else 1.0)
+        update = Update(loss, share, row_rates, targets, dither, scratch)
         for t in range(first, first + size):
             if first > 0 and training.rates[OF_W] != 0:
                 if t % _TILE == 0:
@@ -176,10 +152,10 @@ def walk(
                 if corrected < first:
                     _correct_row(hidden, stride, units, gram, t, corrected, first)
             h = shifted(hidden, t * stride)
-            if not backpropagate(block.head, net, h, y[t], share, row_rates, targets):
+            if not backpropagate(net.head, net, h, y[t], update):
                 return t
         if not in_place:
-            step_vectors(net, state, training, rates, sums)
+            step_head(net, state, training, rates, sums)
         state.step[0] += 1
         index += 1
     return rows

@@ -1,8 +1,9 @@
-"""One sample's way from h = Wx through the second layer and the loss, and back."""
+"""The head of a two-layer network: f = scale · a σ(h + b) + c."""
 
 from typing import Any, NamedTuple
 
-from hermfast_kernels.cpu.heads.predict import Network
+from hermfast_kernels.cpu.first_layer.forward import project_group, stage
+from hermfast_kernels.cpu.heads.protocol import PredictScratch, Update, add_to_parameter
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
     at_least,
@@ -14,46 +15,20 @@ from hermfast_kernels.cpu.intrinsics.simd import (
     where_positive,
 )
 from hermfast_kernels.cpu.intrinsics.vectors import dot
-from hermfast_kernels.cpu.matmul import aligned_zeros
-from hermfast_kernels.jit import inline, is_kind, method, reduction
+from hermfast_kernels.cpu.packed import PackedNetwork, parameter
+from hermfast_kernels.jit import inline, is_kind, reduction, routine
 from hermfast_kernels.scalar.activations import Activation, Relu, activate
-from hermfast_kernels.scalar.dither import add_scaled, dither_at
-from hermfast_kernels.scalar.losses import Loss, descent, is_in_range, to_descents
+from hermfast_kernels.scalar.blocks import CHUNK
+from hermfast_kernels.scalar.dither import add_scaled
+from hermfast_kernels.scalar.losses import descent, is_in_range, to_descents
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W
-from hermfast_kernels.types import Array, Pointer, Rates, Real
-
-
-class Targets(NamedTuple):
-    """Where the steps of b, a and c are added: to themselves, or to a batch's sums."""
-
-    b: Pointer
-    a: Pointer
-    c: Pointer
-    dither: Real  # a sum needs none, but to tell it from a weight would cost more
+from hermfast_kernels.types import Pointer, Real
 
 
 @inline
-def targets_in(sums: Pointer, net: Network) -> Targets:
-    """In a vector that holds a batch's sums for b, a and c, one after another."""
-    a = shifted(sums, net.b.size)
-    return Targets(sums, a, shifted(a, net.a.size), dither_at(0, sums[0]))
-
-
-@method
-def backpropagate(
-    head: Any, net: Network, h: Pointer, y: Real, share: Real, rates: Rates, targets: Targets
-) -> bool:
-    """Turn h into the row D for which W's step is D xᵀ, and add the other steps to ``targets``.
-
-    ``share`` is the row's weight in its batch. Returns False if training has diverged.
-    """
-    return head.backpropagate(net, h, y, share, rates, targets)
-
-
-@inline
-def _activated_units(net: Network) -> int:
+def _activated_units(net: PackedNetwork) -> int:
     """Whole registers, but not whole panels, which would take a few units four times as long."""
-    return min(net.width + -net.width % (32 // net.b.itemsize), len(net.b))
+    return min(net.width + -net.width % (32 // net.W.itemsize), len(net.W))
 
 
 @inline
@@ -95,33 +70,89 @@ def _kept_sum(
     return total
 
 
-class OneOutput(NamedTuple):
-    loss: Loss
-    values: Array  # (units,): the sample's activations
+@routine
+def _add_units(
+    totals: Pointer, group: Pointer, net: PackedNetwork, outputs: int, first: int, count: int
+) -> None:
+    """totals[k, s] += Σ_j a[k, j] σ(group[j, s] + b[j]), for ``count`` units from ``first``."""
+    units = len(net.W)
+    b = shifted(parameter(net, OF_B), first)
+    zero = splat(type(group[0])(0))
+    is_relu = is_kind(net.head.activation, Relu)  # cheap enough to apply on the way
+    if not is_relu:
+        for j in range(count):
+            for i in range(j * CHUNK, (j + 1) * CHUNK, lanes(group)):
+                store(group, i, load(group, i) + b[j])
+        for i in range(count * CHUNK):
+            group[i] = activate(net.head.activation, group[i])[0]
+    for k in range(outputs):
+        a = shifted(parameter(net, OF_A), k * units + first)
+        total = shifted(totals, k * CHUNK)
+        for s in range(0, CHUNK, lanes(group)):
+            part = other = zero
+            for j in range(count):
+                value = load(group, j * CHUNK + s)
+                value = at_least(value + b[j], zero) if is_relu else value
+                part, other = other, part + a[j] * value  # two chains hide the latency
+            store(total, s, load(total, s) + (part + other))
 
-    def backpropagate(
-        self, net: Network, h: Pointer, y: Real, share: Real, rates: Rates, targets: Targets
-    ) -> bool:
+
+def _predict_chunk(
+    head: Any, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, outputs: int,
+    work: PredictScratch,
+) -> None:  # fmt: skip
+    """f is a sum over units, so their fields need not be kept. No row's bits depend on another."""
+    forward = work.forward
+    totals = address(work.hidden)
+    real = type(totals[0])
+    stage(forward, address(forward.samples), x, net.dim, rows)
+    for i in range(outputs * CHUNK):
+        totals[i] = real(0)
+    for j in range(0, net.width, len(forward.group)):
+        count = min(len(forward.group), net.width - j)
+        project_group(net.W, forward, j, count, net.dim, rows)
+        _add_units(totals, address(forward.group), net, outputs, j, count)
+    c = parameter(net, OF_C)
+    for k in range(outputs):
+        for s in range(rows):
+            f[s * outputs + k] = real(head.scale) * totals[k * CHUNK + s] + c[k]
+
+
+def _is_sparse(head: Any) -> bool:
+    return is_kind(head.activation, Relu)
+
+
+class OneOutput(NamedTuple):
+    activation: Activation
+    scale: float
+
+    predict_chunk = _predict_chunk  # type: ignore[misc]
+    is_sparse = _is_sparse  # type: ignore[misc]
+
+    def backpropagate(self, net: PackedNetwork, h: Pointer, y: Real, update: Update) -> bool:
         real = type(y)
-        dither = targets.dither
-        units = len(net.b)
-        b, a = address(net.b), address(net.a)
-        values = address(self.values)
-        is_relu = is_kind(net.activation, Relu)
+        dither = update.dither
+        units = len(net.W)
+        b = parameter(net, OF_B)
+        a = parameter(net, OF_A)
+        values = update.scratch
+        is_relu = is_kind(self.activation, Relu)
         if is_relu:
             total = _relu_sum(h, b, a, units)
         else:
             count = _activated_units(net)
-            total = _kept_sum(h, b, a, count, net.activation, values)
-            _clear_padding(values, net.activation, net.width, count)
-        f = real(net.scale) * total + net.c[0]
+            total = _kept_sum(h, b, a, count, self.activation, values)
+            _clear_padding(values, self.activation, net.width, count)
+        f = real(self.scale) * total + parameter(net, OF_C)[0]
         if not is_in_range(f, y):
             return False
-        force = share * descent(self.loss, f, y)
-        signal = force * real(net.scale)
-        step_w = real(rates[OF_W]) * signal
-        step_b = real(rates[OF_B]) * signal
-        step_a = real(rates[OF_A]) * signal
+        force = update.share * descent(update.loss, f, y)
+        signal = force * real(self.scale)
+        step_w = real(update.rates[OF_W]) * signal
+        step_b = real(update.rates[OF_B]) * signal
+        step_a = real(update.rates[OF_A]) * signal
+        to_b = update.targets
+        to_a = shifted(to_b, units)
         for j in range(0, units, lanes(h)):
             if is_relu:
                 field = load(h, j) + load(b, j)
@@ -131,55 +162,51 @@ class OneOutput(NamedTuple):
                 slope = load(h, j)
                 value = load(values, j)
             store(h, j, step_w * slope)
-            store(targets.b, j, add_scaled(load(targets.b, j), step_b, slope, dither))
-            store(targets.a, j, add_scaled(load(targets.a, j), step_a, value, dither))
-        targets.c[0] = add_scaled(targets.c[0], real(rates[OF_C]), force, dither)
+            store(to_b, j, add_scaled(load(to_b, j), step_b, slope, dither))
+            store(to_a, j, add_scaled(load(to_a, j), step_a, value, dither))
+        add_to_parameter(update, net, OF_C, 0, force)
         return True
 
 
 class SeveralOutputs(NamedTuple):
-    loss: Loss
-    values: Array  # (units,): the sample's activations
-    forces: Array  # (outputs,): f, and then its descents
+    activation: Activation
+    scale: float
+    outputs: int
 
-    def backpropagate(
-        self, net: Network, h: Pointer, y: Real, share: Real, rates: Rates, targets: Targets
-    ) -> bool:
+    predict_chunk = _predict_chunk  # type: ignore[misc]
+    is_sparse = _is_sparse  # type: ignore[misc]
+
+    def backpropagate(self, net: PackedNetwork, h: Pointer, y: Real, update: Update) -> bool:
         real = type(y)
-        dither = targets.dither
-        outputs, units = net.a.shape
-        b, a = address(net.b), address(net.a)
-        values = address(self.values)
-        forces = address(self.forces)
+        dither = update.dither
+        rates = update.rates
+        units = len(net.W)
+        b = parameter(net, OF_B)
+        a = parameter(net, OF_A)
+        c = parameter(net, OF_C)
+        values = update.scratch
+        forces = shifted(values, units)  # f, and then its negative gradients
         for j in range(units):
-            values[j], h[j] = activate(net.activation, h[j] + b[j])
-        _clear_padding(values, net.activation, net.width, units)
-        for k in range(outputs):
-            forces[k] = real(net.scale) * dot(shifted(a, k * units), values, units) + net.c[k]
+            values[j], h[j] = activate(self.activation, h[j] + b[j])
+        _clear_padding(values, self.activation, net.width, units)
+        for k in range(self.outputs):
+            forces[k] = real(self.scale) * dot(shifted(a, k * units), values, units) + c[k]
             if not is_in_range(forces[k], y):
                 return False
-        to_descents(self.loss, forces, outputs, y)
-        for k in range(outputs):
-            targets.c[k] = add_scaled(targets.c[k], real(rates[OF_C]), share * forces[k], dither)
-            forces[k] *= share * real(net.scale)
+        to_descents(update.loss, forces, self.outputs, y)
+        for k in range(self.outputs):
+            add_to_parameter(update, net, OF_C, k, update.share * forces[k])
+            forces[k] *= update.share * real(self.scale)
+        to_b = update.targets
+        to_a = shifted(to_b, units)
         for j in range(0, units, lanes(h)):
             step_a = real(rates[OF_A]) * load(values, j)
             backward = splat(real(0))
-            for k in range(outputs):
+            for k in range(self.outputs):
                 place = k * units + j
                 backward = backward + forces[k] * load(a, place)
-                store(
-                    targets.a, place, add_scaled(load(targets.a, place), forces[k], step_a, dither)
-                )
+                store(to_a, place, add_scaled(load(to_a, place), forces[k], step_a, dither))
             slope = backward * load(h, j)
             store(h, j, real(rates[OF_W]) * slope)
-            store(targets.b, j, add_scaled(load(targets.b, j), real(rates[OF_B]), slope, dither))
+            store(to_b, j, add_scaled(load(to_b, j), real(rates[OF_B]), slope, dither))
         return True
-
-
-def head_for(net: Network, loss: Loss) -> OneOutput | SeveralOutputs:
-    outputs, units = net.a.shape
-    values = aligned_zeros((units,), net.a.dtype)
-    if outputs == 1:
-        return OneOutput(loss, values)
-    return SeveralOutputs(loss, values, aligned_zeros((outputs,), net.a.dtype))

@@ -1,4 +1,4 @@
-"""Training a two-layer network in a few coordinates: exact in law, at any dimension.
+"""Training a network in a few coordinates: exact in law, at any dimension.
 
 ``scalar/bartlett.py`` explains the coordinates. A step adds some, and now and then a rotation
 brings the weights and their velocities back into as few as they need.
@@ -14,25 +14,25 @@ W is held transposed, so that no step needs a sum across lanes, which a few unit
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hermfast_kernels.cpu.first_layer.walk import step_vectors
-from hermfast_kernels.cpu.heads.predict import Network
-from hermfast_kernels.cpu.heads.two_layer import backpropagate, head_for, targets_in
+from hermfast_kernels.cpu.heads.protocol import HeadScratch, backpropagate, into_sums
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import at_least, lanes, load, panel_width, splat, store
 from hermfast_kernels.cpu.intrinsics.vectors import multiply
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product
 from hermfast_kernels.cpu.overlap.householder import Vectors, compress
+from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_words
-from hermfast_kernels.cpu.state import State, constants_of, step_vector, vector_size
+from hermfast_kernels.cpu.state import State, constants_of, step_head, step_vector
 from hermfast_kernels.jit import borrowing_kernel, inline
 from hermfast_kernels.scalar.bartlett import Layout, diagonal, live_coordinates
 from hermfast_kernels.scalar.optimisers import Constants, StepRule
-from hermfast_kernels.scalar.training import OF_W, Training, rates_at
+from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer, Stream
 
 _DRAWN_ROWS = 128  # at a time, or one batch if that is longer
@@ -40,7 +40,7 @@ _TINY = float(np.finfo(float).tiny)
 
 
 class FirstLayer(NamedTuple):
-    """It stands in for a ``Network``'s own W, and for that W's part of a ``State``."""
+    """It stands in for a ``PackedNetwork``'s own W, and for that W's part of a ``State``."""
 
     columns: Array  # (layout.most, whole panels): the weights, any velocities, and any frame
     lengths: Array  # (units,): what spherical rows go back to
@@ -56,26 +56,25 @@ class FirstLayer(NamedTuple):
 class Workspace(NamedTuple):
     """Scratch, which holds no state between calls."""
 
-    head: Any
+    head: HeadScratch
     samples: Array  # (rows, layout.most)
     words: Array  # (rows,)
     hidden: Array  # (batch, at least units): W x, and then D
     panels: Array  # (panels, layout.most, panel width): the columns, cut so that a pass streams
     descents: Array  # (layout.most, panel width): those of one panel
-    sums: Array  # those of b, a and c, one after another
     reflector: Array
     units: int  # with the padding
 
 
 def first_layer(
-    W: Array, frame: Array, net: Network, training: Training, layout: Layout
+    W: Array, frame: Array, net: PackedNetwork, training: Training, layout: Layout
 ) -> FirstLayer:
     """At rest, from W of shape (width, at most ``layout.kept``).
 
     ``frame`` has at most as many rows, in W's coordinates from ``layout.fixed`` on.
     """
     width, count = W.shape
-    units = len(net.b)
+    units = len(net.W)
     parts = 1 + training.rule.moment_count()
     columns = aligned_zeros((layout.most, (parts + bool(len(frame))) * units), W.dtype)
     columns[:count, :width] = W.T
@@ -86,21 +85,20 @@ def first_layer(
     return layer
 
 
-def workspace(net: Network, training: Training, layer: FirstLayer) -> Workspace:
+def workspace(net: PackedNetwork, training: Training, layer: FirstLayer) -> Workspace:
     layout = layer.layout
     batch_size = training.batch_size
     rows = batch_size * max(1, _DRAWN_ROWS // batch_size)
-    units = len(net.b)
-    dtype = net.b.dtype
+    units = len(net.W)
+    dtype = net.W.dtype
     width = panel_width(dtype)
     return Workspace(
-        head_for(net, training.loss),
+        HeadScratch.of(net),
         np.zeros((rows, layout.most)),
         np.zeros(rows),
         aligned_zeros((batch_size, padded_stride(units, dtype)), dtype),
         aligned_zeros((layer.columns.shape[1] // width, layout.most, width), dtype),
         aligned_zeros((layout.most, width), dtype),
-        aligned_zeros((vector_size(net),), dtype),
         np.zeros(max(rows, layout.most)),
         units,
     )
@@ -145,14 +143,13 @@ def _project(
 
 
 @inline
-def _backpropagate(net: Network, work: Workspace, y: Pointer) -> bool:
-    """Turn W x into D, and sum the descents of b, a and c. False if training has diverged."""
+def _backpropagate(net: PackedNetwork, training: Training, work: Workspace, y: Pointer) -> bool:
+    """Turn W x into D, and sum the head's descents. False if training has diverged."""
     rows, stride = work.hidden.shape
-    targets = targets_in(address(work.sums), net)
-    share = 1 / rows
+    update = into_sums(work.head, training, 1 / rows)
     for t in range(rows):
         h = shifted(address(work.hidden), t * stride)
-        if not backpropagate(work.head, net, h, y[t], share, (1.0, 1.0, 1.0, 1.0), targets):
+        if not backpropagate(net.head, net, h, y[t], update):
             return False
     return True
 
@@ -241,7 +238,7 @@ def _compress_layer(layer: FirstLayer, work: Workspace, live: int) -> None:
 
 @borrowing_kernel
 def sgd(
-    net: Network, state: State, layer: FirstLayer, given: Array, spreads: Array, y: Array,
+    net: PackedNetwork, state: State, layer: FirstLayer, given: Array, spreads: Array, y: Array,
     first_row: int, normals: Stream, words: Stream, training: Training, factors: Array,
     work: Workspace,
 ) -> int:  # fmt: skip
@@ -275,10 +272,10 @@ def sgd(
             freedom = layout.dim - live - i
             T[entry] = diagonal(freedom, T[entry], work.words[place + i], words, row + i)
         _project(layout, work, x, live, shifted(address(given), done * layout.given), spread)
-        if not _backpropagate(net, work, shifted(address(y), done)):
+        if not _backpropagate(net, training, work, shifted(address(y), done)):
             break
         rates = rates_at(training.rates, factors, index)
-        step_vectors(net, state, training, rates, address(work.sums))
+        step_head(net, state, training, rates, address(work.head.sums))
         age += 1
         if training.rates[OF_W] != 0:
             constants = constants_of(training, OF_W, rates, state.step[0], 0.0)

@@ -1,0 +1,35 @@
+"""A network's predictions."""
+
+from hermfast_kernels.cpu.first_layer.forward import forward_scratch, one_share
+from hermfast_kernels.cpu.heads.protocol import HeadScratch, PredictScratch, predict_chunk
+from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
+from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.matmul import aligned_zeros, whole_panels
+from hermfast_kernels.cpu.packed import PackedNetwork, pack_network, unpack_network
+from hermfast_kernels.jit import borrowing_kernel
+from hermfast_kernels.scalar.blocks import CHUNK
+from hermfast_kernels.types import Array
+
+__all__ = ["pack_network", "predict", "unpack_network", "workspace"]
+
+
+def workspace(net: PackedNetwork, outputs: int) -> PredictScratch:
+    """Scratch for ``predict``, on networks of this shape."""
+    dtype = net.W.dtype
+    hidden = aligned_zeros((CHUNK, whole_panels(max(net.width, outputs), dtype)), dtype)
+    return PredictScratch(
+        one_share(forward_scratch(net.W, CHUNK, 1), 0), hidden, HeadScratch.of(net)
+    )
+
+
+@borrowing_kernel
+def predict(out: Array, x: Array, net: PackedNetwork, work: PredictScratch) -> None:
+    """out[i] = f(x[i]), for x (rows, dim) and a contiguous out, (rows,) or (rows, outputs)."""
+    rows, dim = x.shape
+    outputs = out.size // max(rows, 1)
+    mode = flush_denormals()
+    for row in range(0, rows, CHUNK):
+        samples = shifted(address(x), row * dim)
+        f = shifted(address(out), row * outputs)
+        predict_chunk(net.head, net, samples, min(CHUNK, rows - row), f, outputs, work)
+    restore_denormals(mode)

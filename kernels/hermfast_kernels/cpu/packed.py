@@ -1,0 +1,63 @@
+"""A network as the kernels hold it: a first layer W, and a head with parameters of its own."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros, padded_stride, whole_panels
+from hermfast_kernels.jit import inline
+from hermfast_kernels.types import Array, Pointer, Shape
+
+
+class PackedNetwork(NamedTuple):
+    """Parameters are numbered, and W is 0. Their rows are padded to whole vectors with zeros."""
+
+    W: Array  # (units, padded dim)
+    weights: Array  # the head's parameters, one after another
+    ends: tuple[int, ...]  # of each parameter in ``weights``; W's is 0
+    head: Any  # see heads/protocol.py
+    width: int  # without the padding
+    dim: int  # likewise
+
+
+@inline
+def parameter(net: PackedNetwork, number: int) -> Pointer:
+    """One of the head's."""
+    return shifted(address(net.weights), net.ends[number - 1])
+
+
+def pack_network(parameters: Sequence[Array], head: Any) -> PackedNetwork:
+    """Copy the parameters, of which the first is W, (width, dim)."""
+    shapes = [values.shape for values in parameters]
+    width, dim = shapes[0]
+    dtype = parameters[0].dtype
+    sizes = (math.prod(_padded(shape, dtype)) for shape in shapes[1:])
+    ends = tuple(accumulate(sizes, initial=0))
+    W = aligned_zeros((whole_panels(width, dtype), padded_stride(dim, dtype)), dtype)
+    net = PackedNetwork(W, aligned_zeros((ends[-1],), dtype), ends, head, width, dim)
+    for target, values in zip(unpack_network(net, shapes), parameters, strict=True):
+        target[...] = values
+    return net
+
+
+def unpack_network(net: PackedNetwork, shapes: Sequence[Shape]) -> list[Array]:
+    """Views of the parameters without their padding."""
+    width, dim = shapes[0]
+    views = [net.W[:width, :dim]]
+    for shape, start, end in zip(shapes[1:], net.ends[:-1], net.ends[1:], strict=True):
+        padded = net.weights[start:end].reshape(_padded(shape, net.W.dtype))
+        views.append(padded[..., : shape[-1]] if shape else padded[0, ...])
+    return views
+
+
+def copy_network(net: PackedNetwork) -> PackedNetwork:
+    return net._replace(W=aligned_copy(net.W), weights=aligned_copy(net.weights))
+
+
+def _padded(shape: Shape, dtype: np.dtype) -> Shape:
+    *rows, columns = shape or (1,)
+    return *rows, whole_panels(columns, dtype)
