@@ -27,7 +27,7 @@ _KINDS = {
     "erf": contrasts.ERF,
     "tanh": contrasts.TANH,
 }
-_PROBES = np.sinh(np.linspace(-3.03, 3.01, 64))  # out to ±10
+
 _STEP = 2.0**-10  # of the five-point differences, whose error is then about 1e-12
 
 
@@ -150,14 +150,6 @@ class Objective:
     @property
     def users_functions(self) -> list[Function]:
         return self._given._written if self.kind == contrasts.COMPILED else []
-
-    def fingerprint(self) -> dict[str, Array]:
-        """Values of a user's function, which are all that older checkpoints know it by."""
-        if self.kind != contrasts.COMPILED:
-            return {}
-        with np.errstate(all="ignore"):
-            # Compressed, so that a large value in the tails hides no change near the centre.
-            return {"values of the contrast": np.arcsinh(self.value(_PROBES))}
 
     def value(self, s: Array) -> Array:
         return self.sign * self._functions[0](s)

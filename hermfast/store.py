@@ -3,15 +3,15 @@
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from hermfast._core.backends import choose_backend
+from hermfast.io import migrations
 from hermfast.io.archive import read_archive, write_archive
 from hermfast.io.files import PathLike, writing
 from hermfast.io.registry import (
-    DECLARED,
     RESERVED_NAMES,
     add_users_class,
     add_users_function,
@@ -19,7 +19,6 @@ from hermfast.io.registry import (
     is_declared,
 )
 from hermfast.learners.loop.checkpoint import is_checkpoint
-from hermfast.learners.training.variants import labels_from_settings
 from hermfast.models.base import Model, Task
 from hermfast.models.functions import NAMED
 from hermfast.nets.two_layer import TwoLayerNet
@@ -28,12 +27,8 @@ from hermfast.result import Result
 _Registered = TypeVar("_Registered", bound=Callable[..., Any])
 
 
-def _build_result(**values: Any) -> Result:
-    result = Result(**values)
-    if result.labels:
-        return result
-    # Version 0.1.0 left rows with different settings unlabelled.
-    return replace(result, labels=labels_from_settings(result.settings))
+def _build_result(**saved: Any) -> Result:
+    return Result(**migrations.result(saved))
 
 
 declare(*(field.name for field in fields(Result)), build=_build_result)(Result)
@@ -102,7 +97,7 @@ def save(path: PathLike | IO[bytes], obj: object) -> None:
     if isinstance(path, Model | Task) or is_declared(type(path)):
         raise TypeError(f"path must come first, as in save(path, obj), got {type(path).__name__}")
     with writing(path) as file:
-        write_archive(file, obj, DECLARED)
+        write_archive(file, obj)
 
 
 def load(path: PathLike | IO[bytes], *, device: str = "cpu") -> Any:
@@ -117,7 +112,7 @@ def load(path: PathLike | IO[bytes], *, device: str = "cpu") -> Any:
             f"{path} is a folder, and load reads one file. For a run, load "
             f"{Path(path, 'result.npz')}; for a sweep, call load_sweep"
         )
-    obj = read_archive(path, DECLARED)
+    obj = read_archive(path)
     if is_checkpoint(obj):
         return obj.get("result", obj)
     return obj if on_cpu else _placed(obj, device)

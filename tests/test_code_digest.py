@@ -36,7 +36,7 @@ class Box:
     width: float = 7
     def __post_init__(self):
         self.reads = 0
-    @functools.cached_property
+    @property
     def area(self):
         self.reads += 1
         return self.width ** 2
@@ -214,6 +214,17 @@ def test_a_submodule_that_is_imported_late_counts(tmp_path, monkeypatch):
         "f = lambda: Rates().rates",
         "from types import SimpleNamespace as Table\n"
         "options = Table(net=Table(width={}))\nf = lambda: print(options.net)",
+        "import threading\nT = threading.local()\nT.gain = {}\nf = lambda: T.gain",
+        "import threading\nclass Own(threading.local): pass\nf = Own()\nf.gain = {}",
+        "import contextvars\nV = contextvars.ContextVar('v', default={})\nf = lambda: V.get()",
+        "__k__ = {}\nf = lambda: __k__",
+        "class Box:\n    __k__ = {}\nf = lambda: Box.__k__",
+        "import functools\nclass Box:\n    area = functools.cached_property(lambda self: 0)\n"
+        "f = Box()\nf.area = {}",
+        "class Log:\n    def __call__(self, x): self.seen.append(x)\n"
+        "log = Log()\nlog.seen = [{}]\nf = lambda: log.seen[0]",
+        "class Log:\n    def __call__(self): self.count += 1\n"
+        "log = Log()\nlog.count = {}\nf = lambda: getattr(log, 'count')",
         "GAIN = {}\nf = lambda: globals()['GA' + 'IN']",
         "import argparse\nO = argparse.Namespace(gain={})\nf = lambda: eval('O.gain')",
         "import dataclasses\n@dataclasses.dataclass(frozen=True, slots=True)\n"
@@ -258,6 +269,10 @@ def test_no_text_is_kept():
     [
         "x = []\nfor _ in range(5000):\n    x = [x]",
         "import numpy as np\nx = np.frompyfunc(lambda x: x, 1, 1)",
+        "import importlib\nx = lambda: importlib.import_module('mine')",
+        "from importlib import import_module as x",
+        "x = lambda: __import__('mine')",
+        "x = (n for n in range(3))",
         "import ctypes\nx = ctypes.CFUNCTYPE(None)(lambda: None)",
         "class Shy:\n    def __getattribute__(self, name): raise KeyError\nx = Shy()",
     ],
@@ -273,6 +288,7 @@ def test_what_cannot_be_read_never_counts_as_the_same(source):
         "import io, tqdm\nx = tqdm.tqdm(total={}, file=io.StringIO()).update",
         "from matplotlib.figure import Figure\nx = Figure(dpi=9{}).subplots()",
         "from os import environ as x\nx['JOB'] = '{}'",
+        "__file__ = 'copy{}.py'\nx = lambda: __file__",
         "import math, numpy, scipy.special\nx = math.sin, numpy.add.reduce, scipy.special.erf",
     ],
 )

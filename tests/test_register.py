@@ -222,7 +222,7 @@ def test_a_class_arrives_in_another_process_by_value(scaled, python, tmp_path):
 
 def late_task_class():
     class Late(hf.Task):
-        """Its first rows, by which a checkpoint probes it, do not depend on ``noise``."""
+        """Its first rows do not depend on ``noise``."""
 
         dim = 2
 

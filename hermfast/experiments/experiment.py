@@ -13,7 +13,6 @@ from hermfast.experiments.settings.inputs import by_content
 from hermfast.experiments.settings.schema import Count, Index, Replicas, Table
 from hermfast.io.tidy import Tidy
 from hermfast.key import Key
-from hermfast.learners.corrections import Correction
 from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import Result, tidy
 
@@ -56,10 +55,6 @@ class Experiment(Table):
     def last_step(self, piece: str) -> float:
         """The step to which it takes the piece of work that has this checkpoint file."""
         return math.inf
-
-    def corrections(self) -> list[Correction]:
-        """What earlier versions got wrong with these settings."""
-        return []
 
     def length(self) -> int:
         """A number to which the time taken is roughly proportional, apart from setting up."""

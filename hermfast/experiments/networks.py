@@ -11,11 +11,8 @@ from hermfast.experiments.runner import Run, check_network_room, execute, networ
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Points, Table
 from hermfast.key import Key
-from hermfast.learners.corrections import LOST_UPDATES, Correction
-from hermfast.learners.engines.corrections import lost_updates
 from hermfast.learners.loop.schedule import log_steps
 from hermfast.models.base import directions_of
-from hermfast.nets.learning_rates import rates
 from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import rows_of
 from hermfast_kernels.types import Array
@@ -53,10 +50,6 @@ class NetworkExperiment(SteppedExperiment):
         shape = {name: getattr(self.network, name) for name in Network.model_fields}
         key = self.key().for_replica(replica)
         return TwoLayerNet(dim, **shape, dtype=self.dtype, device=self.device, rng=key)
-
-    def corrections(self) -> list[Correction]:
-        net = self.model_copy(update={"device": "cpu", "replicas": 1}).new_network(1, 0)
-        return [LOST_UPDATES] if lost_updates(net, rates(net, self.lr), self.batch_size) else []
 
     def launch(self) -> tuple[Any, ...]:
         """Equal for experiments that ``run_together`` accepts."""

@@ -19,7 +19,6 @@ from hermfast.gallery.parts.two_ways import REAL, both_ways
 from hermfast.io.readers.fashion import fashion_mnist
 from hermfast.io.readers.labelled import Samples, read_samples, rows_of_class, some_classes
 from hermfast.io.readers.scales import column_units
-from hermfast.learners.corrections import SHARED_SCALE, Correction
 from hermfast.models.base import Task
 from hermfast.models.tasks.clones import CLONE_KINDS, clone
 from hermfast.models.tasks.dataset import Dataset
@@ -97,14 +96,6 @@ class Settings(NetworkExperiment):
         else:
             x = (x - x[training].mean()) / (x[training].std() or 1)
         return [(x[training], y[training]), (x[held], y[held])]
-
-    def corrections(self) -> list[Correction]:
-        found = super().corrections()
-        file = self.data.file
-        if file is not None and self.data.scale_columns is None:
-            may_be_table = not Path(file).is_file() or self._read(file).values.ndim == 2
-            found += [SHARED_SCALE] if may_be_table else []
-        return found
 
     def _read(self, file: str) -> Samples:
         data = self.data

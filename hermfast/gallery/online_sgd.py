@@ -3,10 +3,8 @@
 import warnings
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
@@ -19,7 +17,6 @@ from hermfast.experiments.settings.schema import Count, Table
 from hermfast.gallery.parts import curve_summary
 from hermfast.gallery.parts.generators import Generator, trained
 from hermfast.ladder import EQUIVALENT, NON_GAUSSIAN, RUNGS
-from hermfast.learners.corrections import ERROR_RULE, MIXTURE_EQUIVALENT, Correction, judged_by_sign
 from hermfast.models.base import Model
 from hermfast.models.inputs.expansion import TruncationWarning
 from hermfast.models.inputs.gaussian import Gaussian
@@ -81,18 +78,6 @@ class Settings(NetworkExperiment):
                 labels = {"panel": panel, "trained_on": data}
                 runs.append(Run(labels, r, self.new_network(task.dim, r), pair[data], tests))
         return runs
-
-    def corrections(self) -> list[Correction]:
-        found = super().corrections()
-        for path in filter(None, (table.file for table in (self.data, *self.panels))):
-            task = load(path) if Path(path).is_file() else None
-            if isinstance(task, Mixture):
-                labels = np.unique(task.labels).tolist()
-                if len(labels) < len(task.labels):
-                    found.append(MIXTURE_EQUIVALENT)
-                if judged_by_sign(labels):
-                    found.append(ERROR_RULE)
-        return found
 
     def draw(self, result: Result) -> Figure:
         return curves.plot(result)

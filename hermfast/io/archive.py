@@ -8,6 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import IO, Any, NamedTuple, NoReturn
 
 import numba
@@ -20,7 +21,7 @@ from hermfast._version import __version__
 from hermfast.io.arguments import arguments_of, construct, records_arguments
 from hermfast.io.files import PathLike, reading
 from hermfast.io.rebuilding import check_rebuilds
-from hermfast.io.registry import Declarations, UnknownFunctionError, users_classes
+from hermfast.io.registry import DECLARED, UnknownFunctionError, is_declared, users_classes
 from hermfast_kernels.types import Array
 
 FORMAT_VERSION = 1
@@ -29,16 +30,16 @@ _HEADER = "header"
 
 
 class ForeignFileError(ValueError):
-    """A sound archive, but of another program or of a later version."""
+    """An undamaged archive, but of another program or of a later version."""
 
 
 class UnknownKindError(ForeignFileError):
-    """It holds a class that the reader was not given."""
+    """It holds a class or a function that is not known here."""
 
 
-def write_archive(file: IO[bytes], obj: object, declared: Declarations) -> None:
+def write_archive(file: IO[bytes], obj: object) -> None:
     arrays: dict[str, Array] = {}
-    content = _Encoder(arrays, declared).encode(obj, "")
+    content = _Encoder(arrays).encode(obj, "")
     header = {
         "format": "hermfast",
         "version": FORMAT_VERSION,
@@ -53,23 +54,28 @@ def write_archive(file: IO[bytes], obj: object, declared: Declarations) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(
-    path: PathLike | IO[bytes], declared: Declarations, without: Collection[str] = ()
-) -> Any:
+def read_archive(path: PathLike | IO[bytes], without: Collection[str] = ()) -> Any:
     """``without`` names entries of a saved dict that need not be read."""
     with reading(path) as file:
         if file.read(4) != b"PK\x03\x04":
             raise ValueError(f"{path} is not a hermfast file: it is not an .npz archive")
         try:
             with zipfile.ZipFile(file) as archive:
-                content = read_header(archive)["content"]
+                content = _read_header(archive)["content"]
                 for name in without:
                     content["fields"].pop(name, None)
-                return _decode(content, archive, declared)
+                return _decode(content, archive)
         except ForeignFileError as error:
             raise type(error)(f"{path} {error}") from error.__cause__
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+
+
+def saved_content(path: PathLike) -> Any:
+    """What a file holds, as JSON, with nothing built. None for any other file or a folder."""
+    with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return _read_header(archive)["content"]
+    return None
 
 
 def library_versions() -> dict[str, str]:
@@ -91,7 +97,6 @@ class _Encoder(NamedTuple):
     """Makes JSON of an object. Its arrays are added to ``arrays``, named by their place in it."""
 
     arrays: dict[str, Array]
-    declared: Declarations
     owner: str = ""  # the user's class, if these are its arguments
 
     def encode(self, obj: Any, place: str) -> Any:
@@ -117,9 +122,8 @@ class _Encoder(NamedTuple):
         if isinstance(obj, dict) and all(isinstance(name, str) for name in obj):
             return {"kind": "dict", "fields": self._children(obj, place)}
         cls = type(obj)
-        declaration = self.declared.get(cls.__name__)
-        if declaration is not None and declaration.cls is cls:
-            fields = self._replace(owner="")._children(declaration.fields(obj), place)
+        if is_declared(cls):
+            fields = self._replace(owner="")._children(DECLARED[cls.__name__].fields(obj), place)
             node = {"kind": cls.__name__, "fields": fields}
             return node | {"notes": vars(obj)[NOTES]} if hasattr(obj, NOTES) else node
         arguments = arguments_of(obj)
@@ -167,7 +171,7 @@ class _Encoder(NamedTuple):
         return f"{holds}. Leave it out, or save its settings in its place"
 
 
-def _decode(node: Any, archive: zipfile.ZipFile, declared: Declarations) -> Any:
+def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     if not isinstance(node, dict):
         return node
     kind = node["kind"]
@@ -176,19 +180,19 @@ def _decode(node: Any, archive: zipfile.ZipFile, declared: Declarations) -> Any:
     if kind == "array":
         return _read_array(archive, node["name"])
     if kind in ("list", "tuple"):
-        items = [_decode(item, archive, declared) for item in node["items"]]
+        items = [_decode(item, archive) for item in node["items"]]
         return items if kind == "list" else tuple(items)
-    if kind not in ("dict", "registered", *declared):
+    if kind not in ("dict", "registered", *DECLARED):
         raise UnknownKindError(
             f"holds a {kind}, which hermfast {__version__} does not know; upgrade it"
         )
-    values = {name: _decode(child, archive, declared) for name, child in node["fields"].items()}
+    values = {name: _decode(child, archive) for name, child in node["fields"].items()}
     if kind == "registered":
         return _build_registered(node["class"], node["module"], values)
     if kind == "dict":
         return values
     try:
-        obj = declared[kind].build(**values)
+        obj = DECLARED[kind].build(**values)
     except UnknownFunctionError as error:
         raise UnknownKindError(f"holds a {kind} that cannot be built: {error}") from None
     if "notes" in node:
@@ -218,7 +222,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     return np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
 
 
-def read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _read_header(archive: zipfile.ZipFile) -> dict[str, Any]:
     if f"{_HEADER}.npy" not in archive.namelist():
         raise ForeignFileError("is not a hermfast file: it has no header; try numpy.load")
     header = json.loads(_read_array(archive, _HEADER).item())

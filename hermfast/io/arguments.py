@@ -143,7 +143,7 @@ def _is_among(value: Any, parts: list[Any]) -> bool:
 
 
 def _snapshot(value: Any) -> Any:
-    """A copy of arrays, lists and tables, which their owner may go on changing."""
+    """A copy of arrays, lists and tables, which their owner may keep changing."""
     if type(value) is np.ndarray or on_gpu(value):
         return value.copy() if hasattr(value, "copy") else value
     if type(value) in (list, tuple):

@@ -76,6 +76,11 @@ def operands(operation: str, listing: list[Instruction]) -> list[Any]:
     return [each.argument for each in listing if each.operation == operation]
 
 
+def loaded(listing: list[Instruction]) -> set[str]:
+    """The globals, closed-over variables and attributes that it loads or imports."""
+    return {each.argument for each in listing if each.operation in (*_LOADS, "IMPORT_FROM")}
+
+
 def used_whole(listing: list[Instruction]) -> set[str]:
     """The globals and closed-over variables that are read other than as ``name.attribute``."""
     return {

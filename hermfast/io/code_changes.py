@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 from hermfast._core.samples import is_source
 from hermfast.io.code_digest import CodeDigest, code_digest
+from hermfast.io.identity import listed
 from hermfast.io.registry import RegisteredName, declaration_of
 from hermfast.io.users_modules import is_ours
 
 CodeDigests: TypeAlias = dict[str, CodeDigest]  # by a name for each piece, such as "the schedule"
 
-_SHOWN = 3
 _before_running: dict[str, CodeDigest] = {}  # by the digest that a run left the same code with
 
 
@@ -61,21 +61,22 @@ def users_code_in(held: Any) -> list[Any]:
     return list(found.values())
 
 
-def code_change(recorded: CodeDigests | None, current: CodeDigests) -> str:
+def code_change(recorded: CodeDigests, current: CodeDigests) -> str:
     """Such as "the function has changed (RATE in run was 1, and is now 2)"; empty if nothing has.
 
-    A piece that only one side has cannot be compared, and passes.
+    A piece that only one side has cannot be compared, and passes. A record with no digest is
+    compared by its parts alone.
     """
-    for name, before in (recorded or {}).items():
+    for name, before in recorded.items():
         now = current.get(name, before)
-        if now["digest"] == before["digest"]:
+        details = changed_parts(before["parts"], now["parts"])
+        if now["digest"] == before["digest"] or not (before["digest"] or details):
             continue
-        if now["python"] != before["python"]:
+        if before["digest"] and now["python"] != before["python"]:
             return (
                 f"{name} was compiled by Python {before['python']}, and cannot be compared with "
                 f"that of {now['python']}"
             )
-        details = changed_parts(before["parts"], now["parts"])
         if "unread" in now and not details:
             return f"{name} may have changed, since it holds {now['unread']}, which cannot be read"
         return f"{name} has changed" + (f" ({details})" if details else "")
@@ -90,6 +91,4 @@ def changed_parts(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
             details += [name] if old != new else []
         elif repr(old) != repr(new):
             details.append(f"{name} was {old}, and is now {new}")
-    if len(details) > _SHOWN:
-        details[_SHOWN:] = [f"and {len(details) - _SHOWN} more"]
-    return "; ".join(details)
+    return listed(details)

@@ -17,13 +17,16 @@ import random
 import re
 import secrets
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, MappingView
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from types import (
     CodeType,
     FunctionType,
+    GeneratorType,
     MappingProxyType,
     MethodType,
     ModuleType,
@@ -42,6 +45,9 @@ from hermfast.io.users_modules import is_ours, is_users, package_of
 CODE_OF = "the code of "  # begins the name of a part that is a function's own instructions
 
 _BOOKKEEPING = re.compile(r"_abc_impl|_hermfast_\w+|__(?!pydantic_fields__)\w+__")
+# These never count, even if the code reads them, since they say only where and how it is written.
+_PYTHONS_OWN = {"__name__", "__file__", "__module__", "__doc__", "__dict__", "__builtins__"}
+_IMPORTERS = {"import_module", "__import__"}
 _DRAWN_FIELDS = ("spike", "basis")
 _LOOK_UPS = {"globals", "eval", "exec"}
 # These and their subclasses count by their type alone, as open files do.
@@ -73,18 +79,36 @@ def code_digest(code: Any) -> CodeDigest:
     >>> code_digest(first) == code_digest(same), code_digest(first) == code_digest(other)
     (True, False)
     """
-    roots = code if isinstance(code, list) else [code]
-    walk = _Walk({package_of(module) for root in roots if (module := _module_of(root))})
-    try:
-        digest = walk.digest(code)
-    except Exception as error:  # from data nested too deep, or from any object's own methods
-        digest = ""
-        walk.unread = f"an object (it raised {type(error).__name__})"
+    digest, walk = _walked(code)
     found = CodeDigest(digest=digest, python="{}.{}".format(*sys.version_info), parts=walk.parts)
     if walk.unread:  # what cannot be read to its end is never taken for the same
         found["digest"] = secrets.token_hex(16)
         found["unread"] = walk.unread
     return found
+
+
+def words_in(code: Any) -> set[str]:
+    """The names and the texts that it reaches."""
+    return _walked(code)[1].words
+
+
+def _walked(code: Any) -> tuple[str, "_Walk"]:
+    """What looks like a log or like bookkeeping counts after all if any of the code reads it."""
+    roots = code if isinstance(code, list) else [code]
+    packages = {package_of(module) for root in roots if (module := _module_of(root))}
+    read: set[str] = set()
+    while True:
+        walk = _Walk(packages, read)
+        try:
+            digest = walk.digest(code)
+        except Exception as error:  # from data nested too deep, or from any object's own methods
+            walk.unread = f"an object (it raised {type(error).__name__})"
+            return "", walk
+        if walk.words & _IMPORTERS:
+            walk.unread = "a module that it imports by a call, in place of an import statement"
+        if not (missed := (walk.skipped & walk.read) - _PYTHONS_OWN):
+            return digest, walk
+        read |= missed
 
 
 def part_for(value: Any) -> Any:
@@ -108,10 +132,14 @@ def _module_of(code: Any) -> str | None:
 
 
 class _Walk:
-    def __init__(self, packages: set[str]) -> None:
-        """``packages`` are the user's even if they are installed."""
+    def __init__(self, packages: set[str], counted: set[str]) -> None:
+        """``packages`` are the user's even if installed. Names in ``counted`` are never skipped."""
         self.parts: dict[str, Any] = {}
         self.unread = ""
+        self.words: set[str] = set()
+        self.read: set[str] = set()  # the names of variables and attributes that the code reads
+        self.skipped: set[str] = set()
+        self._counted = counted
         self._packages = {name for name in packages - sys.stdlib_module_names if not is_ours(name)}
         self._known: dict[int, tuple[Any, str]] = {}  # with the object, which keeps its id taken
         self._depth = 0
@@ -121,8 +149,10 @@ class _Walk:
     def digest(self, value: Any) -> str:
         if isinstance(value, RegisteredName):
             return self.digest(value.function)
-        if type(value) is str and value in users_functions():
-            return self.digest(users_functions()[value])
+        if type(value) is str:
+            self.words.add(value)
+            if value in users_functions():
+                return self.digest(users_functions()[value])
         if value is None or type(value) in (bool, float, complex, str, bytes):
             return _hashed(repr(value))
         if type(value) is int:
@@ -153,11 +183,14 @@ class _Walk:
         if isinstance(value, ModuleType):
             if not self._is_users(value.__name__):
                 return [value.__name__]
-            return self._named(_without_bookkeeping(vars(value)), value.__name__)
+            return self._named(self._without_bookkeeping(vars(value)), value.__name__)
         if kind is _Attributes:
             return self._named(value.named, value.owner)
         if is_declared(kind):
+            self.words.add(kind.__name__)
             return [kind.__name__, *self._named(_fields(value), kind.__name__)]
+        if isinstance(value, threading.local):  # whose attributes no pickle and no slot holds
+            return [self.digest(kind), *self._named(vars(value), kind.__name__)]
         held = None if self._is_users(kind.__module__) else _held_by(value)
         return [self.digest(kind), *(self._object(value) if held is None else [self.digest(held)])]
 
@@ -166,7 +199,8 @@ class _Walk:
     ) -> list[str]:
         digests = []
         for name, value in sorted(values.items()):
-            if name in logs and isinstance(value, list | set | deque | int | float):
+            is_log = name in logs and isinstance(value, list | set | deque | int | float)
+            if is_log and self._skips(name):
                 continue
             digest = self.digest(value)
             digests += [name, digest]
@@ -175,6 +209,20 @@ class _Walk:
             elif not isinstance(value, FunctionType | type | ModuleType | _Attributes):
                 self._note(f"{name} in {owner}", digest)
         return digests
+
+    def _without_bookkeeping(self, members: Mapping[str, Any]) -> dict[str, Any]:
+        """Methods such as ``__call__`` stay."""
+        return {
+            name: value
+            for name, value in list(members.items())
+            if isinstance(value, FunctionType | staticmethod | classmethod)
+            or not (_BOOKKEEPING.fullmatch(name) and self._skips(name))
+        }
+
+    def _skips(self, name: str) -> bool:
+        if name not in self._counted:
+            self.skipped.add(name)
+        return name in self.skipped
 
     def _note(self, name: str, part: Any) -> None:
         if len(self.parts) < _MAX_PARTS:
@@ -203,6 +251,7 @@ class _Walk:
         has_name = function.__code__.co_name != "<lambda>"
         if has_name and not self._is_users(_module_of(function)):
             name = f"{package_of(_module_of(function))}.{function.__code__.co_qualname}"
+            self.words.add(function.__name__)
             wrapped = vars(function).get("__wrapped__")
             return [name, self.digest([wrapped, *variables.values()])]
         code = self.digest(function.__code__)
@@ -214,12 +263,15 @@ class _Walk:
             repr(text): users_functions()[text] for text in texts if text in users_functions()
         }
         attributes = {each.argument for each in listing if isinstance(each.argument, str)}
+        logs = bytecode.only_added_to(listing)
+        self.words |= attributes
+        self.read |= (bytecode.loaded(listing) - logs) | set(texts)  # a text may go to getattr
         whole = variables.keys() if _looks_up(listing) else bytecode.used_whole(listing)
         for name in variables.keys() - whole:
             variables[name] = self._narrowed(variables[name], attributes)
-        variables |= _without_bookkeeping(vars(function))
+        variables |= self._without_bookkeeping(vars(function))
         variables["the defaults"] = function.__defaults__, function.__kwdefaults__
-        return [code, *self._named(variables, function.__name__, bytecode.only_added_to(listing))]
+        return [code, *self._named(variables, function.__name__, logs)]
 
     def _globals(
         self, function: FunctionType, listing: list[bytecode.Instruction]
@@ -229,7 +281,7 @@ class _Walk:
         may_read_any = _looks_up(listing)
         found = {
             name: value
-            for name, value in _without_bookkeeping(function.__globals__).items()
+            for name, value in self._without_bookkeeping(function.__globals__).items()
             if name in names or may_read_any
         }
         for name in bytecode.imports(listing):
@@ -249,7 +301,7 @@ class _Walk:
             return value
         if names & {"getattr", "vars", "__dict__"}:
             return value
-        attributes = _without_bookkeeping(vars(value))
+        attributes = self._without_bookkeeping(vars(value))
         named = {name: attributes[name] for name in names & set(attributes)}
         for name, attribute in named.items():
             if isinstance(attribute, ModuleType):
@@ -258,8 +310,9 @@ class _Walk:
 
     def _class(self, cls: type) -> list[str]:
         if not self._is_users(cls.__module__):
+            self.words.add(cls.__name__)
             return [_library_name(cls)]
-        members = _without_bookkeeping(without_recording(cls))
+        members = self._without_bookkeeping(without_recording(cls))
         named = self._named(members, cls.__name__, self._logs_of(cls))
         return [cls.__name__, self.digest(cls.__bases__), *named]
 
@@ -281,12 +334,26 @@ class _Walk:
         state = recipe.pop("state", None)
         if self._is_users(kind.__module__):
             attributes = _attributes(value)
-            own = _uncached(kind, _without_bookkeeping(attributes))
+            own = self._uncached(kind, self._without_bookkeeping(attributes))
             named = self._named(own, kind.__name__, self._logs_of(kind))
             return [self.digest([recipe, _beyond(attributes, state)]), *named]
-        if callable(value) and "build" not in recipe and not self._is_installed(value, recipe):
+        is_code = callable(value) or kind is GeneratorType
+        if is_code and "build" not in recipe and not self._is_installed(value, recipe):
             self.unread = f"a {_library_name(kind)}"
-        return [self.digest([recipe, _uncached(kind, state) if isinstance(state, dict) else state])]
+        if isinstance(state, dict):
+            state = self._uncached(kind, state)
+        return [self.digest([recipe, state])]
+
+    def _uncached(self, cls: type, attributes: dict[Any, Any]) -> dict[Any, Any]:
+        """Without a library's cached properties. The user may have assigned to one of their own."""
+
+        def is_cached(name: Any) -> bool:
+            member = getattr(cls, str(name), None)
+            return isinstance(member, cached_property) and not self._is_users(
+                _module_of(member.func)
+            )
+
+        return {name: each for name, each in attributes.items() if not is_cached(name)}
 
     def _is_installed(self, value: Any, recipe: dict[str, Any]) -> bool:
         """Whether a library has it under its name. Many ufuncs do not say which library."""
@@ -322,16 +389,6 @@ def _closure(function: FunctionType) -> dict[str, Any]:
     return variables
 
 
-def _without_bookkeeping(members: Mapping[str, Any]) -> dict[str, Any]:
-    """Methods such as ``__call__`` stay."""
-    return {
-        name: value
-        for name, value in list(members.items())
-        if isinstance(value, FunctionType | staticmethod | classmethod)
-        or not _BOOKKEEPING.fullmatch(name)
-    }
-
-
 def _attributes(value: Any) -> dict[str, Any]:
     """With its slots, whatever its own ``__getstate__`` leaves out."""
     state: Any = object.__getstate__(value)
@@ -346,14 +403,6 @@ def _beyond(attributes: dict[str, Any], state: Any) -> Any:
     if not isinstance(state, dict):
         return state
     return {name: each for name, each in state.items() if attributes.get(name) is not each} or None
-
-
-def _uncached(cls: type, attributes: dict[Any, Any]) -> dict[Any, Any]:
-    return {name: each for name, each in attributes.items() if not _is_cached(cls, name)}
-
-
-def _is_cached(cls: type, name: Any) -> bool:
-    return isinstance(getattr(cls, str(name), None), cached_property)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -373,6 +422,9 @@ def _held_by(value: Any) -> Any:
         return ()
     if isinstance(value, np.lib.npyio.NpzFile):
         return dict(value)
+    if isinstance(value, ContextVar):
+        with suppress(LookupError):  # it has no value and no default
+            return [value.get()]
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
     if isinstance(value, property):

@@ -22,7 +22,7 @@ _FAINTEST = 1e-9  # a column below this share of the largest may be mere roundin
 
 
 class Description(dict[str, Any]):
-    """A table of settings. ``defaults`` stand for those that an older record does not have."""
+    """A table of settings. ``defaults`` stand for those that a record does not have."""
 
     def __init__(
         self, settings: Mapping[str, Any], defaults: Mapping[str, Any], subject: Any = None

@@ -22,10 +22,13 @@ def mismatch(recorded: Any, current: Any, free: Collection[str] = ()) -> str:
     >>> mismatch({"lr": 0.1}, now), mismatch({"lr": 0.1}, now, free=["lr"])
     ('lr was 0.1, and is now 0.2', '')
     """
-    differences = list(_differences(recorded, current, "", free))
-    if len(differences) > _SHOWN:
-        differences[_SHOWN:] = [f"and {len(differences) - _SHOWN} more"]
-    return "; ".join(differences)
+    return listed(list(_differences(recorded, current, "", free)))
+
+
+def listed(differences: list[str]) -> str:
+    """The first few, for a message."""
+    rest = [f"and {len(differences) - _SHOWN} more"] if len(differences) > _SHOWN else []
+    return "; ".join(differences[:_SHOWN] + rest)
 
 
 def alike(recorded: Any, current: Any) -> bool:

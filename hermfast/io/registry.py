@@ -44,17 +44,15 @@ class Declaration(NamedTuple):
         return {name: getter(obj) for name, getter in self.getters.items()}
 
 
-Declarations: TypeAlias = Mapping[str, Declaration]
-
 _declared: dict[str, Declaration] = {}
 _our_constructors: dict[str, Callable[..., Any]] = {}
 _users_classes: dict[str, type] = {}
 _users_functions: dict[str, Callable[..., Any]] = {}
 
-DECLARED: Declarations = MappingProxyType(_declared)  # by the name that a saved file records
+DECLARED = MappingProxyType(_declared)  # by the name that a saved file records
 
-# The names that version 0.1.1 kept from users' classes. One that was added later may be a user's
-# already, so in a file their class goes first.
+# A user's class may not take these names. The list never grows, since any other name may be a
+# user's already; in a file their class then goes first.
 RESERVED_NAMES = (
     *("Classification", "Dataset", "Expansion", "Gaussian", "GaussianEquivalent", "HermiteModel"),
     *("Key", "Marginals", "MatrixTensor", "MixedCumulant", "Mixture", "Model", "NLGP"),

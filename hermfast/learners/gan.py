@@ -13,8 +13,7 @@ from hermfast._core.samples import host_samples
 from hermfast._core.tiles import spans
 from hermfast.io.descriptions import Description, Numbers, defaults_of
 from hermfast.key import Key, Rng
-from hermfast.learners.loop.checkpoint import CheckpointLike, Keeper, RunIdentity
-from hermfast.learners.loop.fingerprints import digest
+from hermfast.learners.loop.checkpoint import CheckpointLike, CheckpointWriter, as_checkpoint
 from hermfast.models.inputs.generator import TanhGenerator
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.nets.two_layer import TwoLayerNet
@@ -126,28 +125,23 @@ def fit_gan(
     )
 
     players = {"generator": generator, "discriminator": discriminator}
-    keeper = None
+    writer = None
     done = 0
     if checkpoint is not None:
         sizes = {"latents": latents, "width": width, "batch_size": batch_size}
         settings = {"key": repr(key), "learner": "fit_gan", "lr": lr, "init": init, **sizes}
-        identity = RunIdentity(
-            Description(settings, defaults_of(fit_gan)),
-            {"data": digest(data.x)},
-            {"data": Numbers(data.x)},
-        )
-        keeper = Keeper(checkpoint, identity)
-    if keeper and keeper.state:
-        done = keeper.state["epochs"]
-        if done > epochs:
-            keeper.refuse(f"it is at epoch {done} already, and epochs is {epochs}")
+        identity = Description(settings, defaults_of(fit_gan))
+        writer = CheckpointWriter(as_checkpoint(checkpoint), identity, {"data": Numbers(data.x)})
+    if writer and writer.state:
+        done = writer.state["epochs"]
+        writer.check_length("epoch", done, epochs)
         for name, player in players.items():
-            player.restore(keeper.state[name])
-    with keeper.guarding() if keeper else nullcontext():
+            player.restore(writer.state[name])
+    with writer.guarding() if writer else nullcontext():
         for epoch in progress_bar(progress, range(done, epochs), "GAN", epochs, initial=done):
             _train_epoch(generator, discriminator, data, key, epoch, batch_size, lr)
-            if keeper:
-                keeper.update(
+            if writer:
+                writer.update(
                     {"epochs": epoch + 1} | {name: p.state() for name, p in players.items()}
                 )
     return TanhGenerator(generator.matrix, generator.vector, offset=offset, scale=scale)

@@ -317,8 +317,7 @@ def describe_network(net: TwoLayerNet) -> Description:
     if net.outputs is not None:
         settings["outputs"] = net.outputs
     settings["dtype"] = net.dtype.name
-    # A record of version 0.1.0 has no scale, which therefore passes.
-    return Description(settings, defaults_of(TwoLayerNet) | {"scale": net.scale})
+    return Description(settings, defaults_of(TwoLayerNet))
 
 
 def _initial_weights(

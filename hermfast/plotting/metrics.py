@@ -56,8 +56,7 @@ class Score(Metric):
     """The loss or the error: a curve for each test."""
 
     def axis_label(self, result: Result) -> str:
-        # Version 0.1.0 recorded no training tests, but named the default one "train".
-        seen = {*training_tests(result), "train"} & set(result.loss)
+        seen = training_tests(result)
         quantity = self.name
         if self.name == "loss" and loss_name(result) != "squared":
             quantity = f"loss ({loss_name(result)})"

@@ -123,7 +123,7 @@ class ModuleLoss:
         return np.where(rival == own, plain, rival < own)
 
     def probe(self, y: Array) -> Array:
-        """Its values at fixed outputs between 0 and 1, by which a checkpoint knows it."""
+        """Its values at fixed outputs between 0 and 1, which show whether it takes these labels."""
         shape = y.shape if self.named.outputs is None else (len(y), self.named.outputs)
         f = np.linspace(0.1, 0.9, np.prod(shape), dtype=y.dtype).reshape(shape)
         return self.values(f, y)

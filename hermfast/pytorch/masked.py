@@ -130,8 +130,8 @@ class _MaskedEngine(ModuleEngine):
         pieces = [[test] for test in range(len(losses))]
         return summarised(pieces, list(losses), list(errors.mean(axis=1)))
 
-    def fingerprint(self) -> dict[str, Array]:
-        return {
+    def objects(self) -> dict[str, Any]:
+        return super().objects() | {
             "training data": digest(self._tokens),
             "test data": np.array(list(map(digest, self._test_windows))),
         }

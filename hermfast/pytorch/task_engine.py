@@ -13,10 +13,9 @@ from hermfast._core.limits import check_memory
 from hermfast._core.tiles import tile_rows
 from hermfast.io.code_changes import users_code_in
 from hermfast.key import Key, Role, with_role
-from hermfast.learners.corrections import OWN_LOSS_ERRORS, Correction
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.engine import OnWork
-from hermfast.learners.loop.fingerprints import described_tasks, task_digest
+from hermfast.learners.loop.fingerprints import described_tasks
 from hermfast.learners.loop.scores import Scores, plan_tests, summarised
 from hermfast.learners.loop.tasks import some_labels
 from hermfast.models.base import Task
@@ -59,7 +58,7 @@ class TaskEngine(ModuleEngine):
             for name, test in tests.items():
                 self._checked_labels(f"tests[{name!r}]", test)
         with learner.observed():
-            self._loss_digest = self.loss.probe(np.resize(labels, _PROBE_ROWS))
+            self.loss.probe(np.resize(labels, _PROBE_ROWS))
 
     def _count_outputs(self) -> int | None:
         """By a trial on a few rows. None stands for one."""
@@ -116,9 +115,6 @@ class TaskEngine(ModuleEngine):
     def _mean_loss(self, x: Array, y: Array) -> Tensor:
         return self.loss.of_rows(self._outputs(x), self.loss.labels(y)).mean()
 
-    def corrections(self) -> list[Correction]:
-        return [OWN_LOSS_ERRORS] if self.loss.is_own and self.loss.named.outputs is None else []
-
     def scores(self, on_work: OnWork) -> Scores:
         outputs = [self._predict(task, rows, on_work) for task, rows in self._plan.pieces]
         losses = [self.loss.values(f, y) for f, y in outputs]
@@ -136,13 +132,6 @@ class TaskEngine(ModuleEngine):
             labels.append(y.copy())
             on_work(len(x))
         return np.concatenate(outputs), np.concatenate(labels)
-
-    def fingerprint(self) -> dict[str, Array]:
-        return {
-            "training data": task_digest(self._task, CPU),
-            "test data": np.array([task_digest(piece, CPU) for piece, _ in self._plan.pieces]),
-            "loss": self._loss_digest,
-        }
 
     def code(self) -> dict[str, Any]:
         sources = {

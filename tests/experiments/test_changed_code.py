@@ -13,6 +13,7 @@ import pytest
 import hermfast as hf
 from hermfast.cli import main
 from hermfast.io import registry
+from hermfast.learners.loop import checkpoint
 from tests.released.record import FILES
 
 FILE = """
@@ -56,7 +57,7 @@ def files():
 
 
 def register(size):
-    """Neither 16 rows nor a few values of the link show ``size``."""
+    """Neither the first rows nor a few values of the link show ``size``."""
 
     @hf.register
     class Late(hf.Task):
@@ -273,14 +274,14 @@ def test_a_value_of_other_types_is_refused_until_told(first, other):
     assert sweep(constant, [other]).ran == 0
 
 
-def test_a_folder_of_0_2_grows_by_lists_alone():
+def test_the_values_in_a_folder_of_0_2_were_lists():
     sweep(constant, [[1, 2]])
     manifest = hf.load("out/sweep.npz")
     del manifest["forms"]
     hf.save("out/sweep.npz", manifest)
     assert sweep(constant, [list(np.arange(3))]).ran == 1
     with pytest.raises(ValueError, match="now as tuple"):
-        sweep(constant, [(5, 6)])
+        sweep(constant, [(1, 2), (5, 6)])
 
 
 @pytest.mark.parametrize("loss", ["logistic", "BCEWithLogitsLoss"])
@@ -290,7 +291,7 @@ def test_errors_of_0_2_under_a_users_loss_get_no_company(loss):
         return replace(train(1, None, task), settings={"learner": "pytorch.train", "loss": loss})
 
     sweep(cell, [1])
-    hf.save("out/sweep.npz", hf.load("out/sweep.npz") | {"revision": 1, "code": None})
+    hf.save("out/sweep.npz", hf.load("out/sweep.npz") | {"revision": 1, "code": {}})
     if loss == "logistic":
         assert sweep(cell, [1, 2]).ran == 1
     else:
@@ -298,7 +299,7 @@ def test_errors_of_0_2_under_a_users_loss_get_no_company(loss):
             sweep(cell, [1, 2])
 
 
-def test_a_refused_run_keeps_the_folders_digest(capsys):
+def test_a_refused_run_keeps_the_folders_digest(capsys, monkeypatch):
     def run(gain, *words):
         @hf.register
         class Late(hf.Task):
@@ -313,7 +314,16 @@ def test_a_refused_run_keeps_the_folders_digest(capsys):
     Path("mine.toml").write_text(FILE + TASKS["Late"])
     assert run(1) == 0
     before = files()
-    assert run(2, "--set", "learner.steps=40", "--allow-changed-code") == 2
-    assert "training data" in capsys.readouterr().err
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "mismatch", lambda *_: "it had other data")
+        assert run(2, "--set", "learner.steps=40", "--allow-changed-code") == 2
+    assert "other data" in capsys.readouterr().err
     assert files() == before
     assert run(1) == 0
+
+    note = hf.load("out/checkpoints/experiment.npz")
+    del note["code"]  # as in version 0.2
+    hf.save("out/checkpoints/experiment.npz", note)
+    assert run(1) == 2
+    assert "no digest of Late" in capsys.readouterr().err
+    assert run(1, "--allow-changed-code") == run(1) == 0

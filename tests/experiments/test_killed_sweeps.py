@@ -138,15 +138,15 @@ GROWING_WORKER = """
 import os, pathlib, signal, time
 import hermfast as hf
 from hermfast.experiments.sweeps import local, work
-from hermfast.learners.loop.checkpoint import Keeper
+from hermfast.learners.loop.checkpoint import CheckpointWriter
 
 def grow_or_run(launch, code):
-    def update(keeper, state, *rest, real=Keeper.update):
-        real(keeper, state, *rest)
+    def update(writer, state, *rest, real=CheckpointWriter.update):
+        real(writer, state, *rest)
         if state["step"] > 2:
             pathlib.Path(f"{os.getpid()}.training").touch()
 
-    Keeper.update = update
+    CheckpointWriter.update = update
     pathlib.Path(f"{os.getpid()}.started").touch()
     if launch.documents[0]["steps"] == 2:
         work.ballast = b"x" * 320_000_000

@@ -116,15 +116,15 @@ def test_a_cell_goes_on_after_its_worker_is_killed(cluster, tmp_path):
     def stall():
         import time
 
-        from hermfast.learners.loop.checkpoint import Keeper
+        from hermfast.learners.loop.checkpoint import CheckpointWriter
 
-        def update(keeper, state, *rest, real=Keeper.update):
-            real(keeper, state, *rest)
+        def update(writer, state, *rest, real=CheckpointWriter.update):
+            real(writer, state, *rest)
             if state["step"] >= 100:
                 (tmp_path / "stalled").touch()
                 time.sleep(100)
 
-        Keeper.update = update
+        CheckpointWriter.update = update
 
     def replace_the_worker():
         until((tmp_path / "stalled").exists)

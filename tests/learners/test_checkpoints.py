@@ -59,7 +59,7 @@ class Watched(hf.Task):
         self.starts, self.row, self.number = [], row, number
 
     def fill(self, x, y, key, start):
-        self.starts += [start] * (key != hf.Key(0))  # that key is the checkpoint's own probe
+        self.starts.append(start)
         if self.row is not None and start > self.row:
             self.row = None
             signal.raise_signal(self.number)
@@ -132,10 +132,10 @@ def test_the_gan_goes_on_from_its_epoch(path):
         ({"seed": 1}, "other initial weights"),
         (
             {"task": hf.Classification(TASK.negative, hf.SpikedCumulant(6, 14.9, rng=0))},
-            "other training data",
+            "positive.snr was 15.0, and is now 14.9",
         ),
-        ({"tests": {"test": TASK.gaussian_equivalent()}}, "other test data"),
-        ({"steps": 39}, "at step 40 already"),
+        ({"tests": {"test": TASK.gaussian_equivalent()}}, "tests.test.0.positive.type was"),
+        ({"steps": 39}, "run.npz is at step 40 already.* at least 40 steps"),
     ],
 )
 def test_another_runs_checkpoint_is_refused_and_kept(changes, message, path):
@@ -157,13 +157,13 @@ def test_damaged_newer_and_foreign_files(path):
             networks(80, rng=0, checkpoint=path)
 
     path.write_bytes(whole[:-100])
-    refused("cannot go on from the checkpoint: .* is damaged")
+    refused("cannot resume from the checkpoint: .* is damaged")
     np.savez(
         path,
         **members | {"header": json.dumps(json.loads(members["header"].item()) | {"version": 99})},
     )
     refused("format version 99")
-    hf.save(path, content | {"checkpoint": 2})
+    hf.save(path, content | {"checkpoint": 3})
     refused("newer format")
     hf.save(path, [1, 2])
     refused("not a checkpoint")

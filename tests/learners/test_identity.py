@@ -1,4 +1,4 @@
-"""A checkpoint is refused by anything that changes the run, even where 16 rows look the same."""
+"""A checkpoint is refused by anything that changes the run, even if the first rows are the same."""
 
 import numpy as np
 import pytest
@@ -72,6 +72,19 @@ def test_train(message, tmp_path):
     assert train(path, steps=6, **first).steps.tolist() == [3, 6]
 
 
+def test_a_subclass_with_its_own_rows_is_not_taken_for_its_base(tmp_path):
+    class Flipped(hf.Teacher):
+        def fill(self, x, y, key, start):
+            super().fill(x, y, key, start)
+            y *= -1
+
+    flipped = Flipped(7, [[0, 1]], rng=0)
+    for name, first, second in (("a.npz", TEACHER, flipped), ("b.npz", flipped, TEACHER)):
+        train(tmp_path / name, first)
+        with pytest.raises(ValueError, match="other code"):
+            train(tmp_path / name, second, steps=6)
+
+
 def test_data_that_differ_by_rounding_or_were_saved_are_the_same(tmp_path):
     train(tmp_path / "rows.npz", in_order(ROWS))
     assert len(train(tmp_path / "rows.npz", in_order(ROWS.astype("f4")), steps=6).steps) == 2
@@ -96,7 +109,7 @@ def test_other_learners_see_rows_that_changed_places(learner, tmp_path):
 def test_a_contrast_that_differs_only_for_negative_values(tmp_path):
     options = {"steps": 9, "lr": 1e-3, "rng": 0, "checkpoint": tmp_path / "run.npz"}
     hf.spherical_sgd(ROWS, contrast=lambda s: s**3, **options)
-    with pytest.raises(ValueError, match="other values of the contrast"):
+    with pytest.raises(ValueError, match="the contrast has changed"):
         hf.spherical_sgd(ROWS, contrast=lambda s: abs(s) ** 3, **options)
 
 

@@ -84,5 +84,5 @@ def test_a_checkpoint_of_single_repeated_rows_does_not_go_on_in_batches(tmp_path
     hf.save(tmp_path / "task.npz", hf.Repeated(TEACHER, times=3))
     by_default = hf.load(tmp_path / "task.npz")
     train(by_default, 1)
-    with pytest.raises(ValueError, match="other training data"):
+    with pytest.raises(ValueError, match="batch_size was 1, and is now 5"):
         train(by_default, 5)

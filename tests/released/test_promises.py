@@ -115,6 +115,10 @@ def test_the_same_program_draws_the_same_numbers(release):
 def test_a_checkpoint_goes_on(version, name, tmp_path):
     path = shutil.copy(FILES / version / f"checkpoint-{name}.npz", tmp_path)
     learner = runs.LEARNERS[name]
+    if version == "0.1.0" or name == "train":  # with no record of its data, or of its callback
+        with pytest.raises(ValueError, match=r"kept no d.*allow_changed_code"):
+            learner(3, checkpoint=path)
+        path = hf.Checkpoint(path, allow_changed_code=True)
     with pytest.raises(ValueError, match="already"):  # so it is read, and not begun again
         learner(0, checkpoint=path)
     np.testing.assert_allclose(learner(3, checkpoint=path), learner(3), atol=2e-5)

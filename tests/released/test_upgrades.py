@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.experiments import kinds
 from hermfast.experiments.networks import Network
-from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.schema import Table
 from hermfast.gallery import online_sgd
+from hermfast.io import migrations
 from hermfast.io.descriptions import Description
 from hermfast.learners.loop import checkpoint
 from hermfast.learners.training import train as training
@@ -54,6 +53,10 @@ def later_keys(monkeypatch):
     monkeypatch.setattr(online_sgd, "_task", task_without_noise)
 
 
+def trusted(path):
+    return hf.Checkpoint(path, allow_changed_code=True)
+
+
 def add_a_loss(monkeypatch, loss):
     def run_loop(engine, *, settings, real=training.run_loop, **rest):
         later = Description(settings | {"loss": loss}, settings.defaults | {"loss": "squared"})
@@ -64,7 +67,7 @@ def add_a_loss(monkeypatch, loss):
 
 def test_a_checkpoint_goes_on_after_a_setting_is_added(release, monkeypatch):
     add_a_loss(monkeypatch, "squared")
-    path = release / "checkpoint-train.npz"
+    path = trusted(release / "checkpoint-train.npz")
     learner = runs.LEARNERS["train"]
     np.testing.assert_allclose(learner(3, checkpoint=path), learner(3), atol=2e-5)
 
@@ -97,16 +100,16 @@ def test_a_network_is_checked_against_the_repr_that_was_recorded(old):
         hf.train(net, corrected.task(), steps=3, checkpoint=old / "small-steps.npz", **options)
 
 
-def test_errors_by_the_old_rule_are_not_joined_to_new_ones(old):
-    with pytest.warns(UserWarning, match="three or more classes by sign"):
-        resumed = corrected.four_classes(9, checkpoint=old / "four-classes.npz")
-    fresh = corrected.four_classes(9, at=[5, 9])
-    np.testing.assert_allclose(resumed.loss["train"], fresh.loss["train"], rtol=1e-5)
-    np.testing.assert_equal(resumed.error["train"], [[np.nan, fresh.error["train"][0, 1]]])
+def test_errors_by_the_old_rule_are_not_joined_to_new_ones(old, caplog):
+    again = corrected.four_classes(9, checkpoint=trusted(old / "four-classes.npz"))
+    assert "could get the error" in caplog.text
+    np.testing.assert_array_equal(
+        again.error["train"], corrected.four_classes(9, at=[5, 9]).error["train"]
+    )
 
 
 def test_a_checkpoint_with_lost_updates_starts_again(old, caplog):
-    again = corrected.small_steps(3, checkpoint=old / "small-steps.npz")
+    again = corrected.small_steps(3, checkpoint=trusted(old / "small-steps.npz"))
     assert "rounded away" in caplog.text
     np.testing.assert_array_equal(
         again.loss["test"][:, -1], corrected.small_steps(3).loss["test"][:, -1]
@@ -170,20 +173,78 @@ def test_its_checkpoint_starts_again(engine, tmp_path):
     np.testing.assert_array_equal(learner(3, checkpoint=path), learner(3))
 
 
-@pytest.mark.parametrize(("shape", "count"), [((8, 4), 1), ((8, 2, 2), 0)])
-def test_clones_of_a_table_were_wrong_and_those_of_images_right(shape, count, tmp_path):
-    np.savez(tmp_path / "rows.npz", x=np.ones(shape), y=np.arange(8) % 2)
-    data = {"file": str(tmp_path / "rows.npz"), "name": "x", "label_column": "y", "classes": [0, 1]}
-    document = toml_files.read(toml_files.locate("clones"), [])
-    assert len(kinds.parse(document | {"data": data}).corrections()) == count
-
-
-def test_but_not_from_the_network_that_it_left(tmp_path, monkeypatch):
+def test_but_not_from_the_network_that_it_left(tmp_path):
     task = hf.Teacher(12, [[0, 1]], rng=8)
     net = hf.TwoLayerNet(12, 2, activation="tanh", rng=0)
     options = {"lr": 0.01, "engine": "ode", "rng": 0, "checkpoint": tmp_path / "run.npz"}
-    with monkeypatch.context() as earlier:
-        earlier.setattr(checkpoint, "REVISION", 1)
-        hf.train(net, task, steps=9, **options)
+    hf.train(net, task, steps=9, **options)
+    as_of_0_2(tmp_path / "run.npz")
     with pytest.raises(ValueError, match=r"hermfast 0\.2, .* must start again"):
         hf.train(net, task, steps=20, **options)
+
+
+def as_of_0_2(path):
+    saved = checkpoint.read_checkpoint(path)
+    del saved["state"]["code"]
+    hf.save(path, saved | {"checkpoint": 1, "revision": 1, "fingerprint": {}})
+
+
+def test_a_checkpoint_with_no_digest_of_your_schedule_resumes_only_if_told(tmp_path):
+    def train(steps, kept):
+        return corrected.train(corrected.task(), steps, schedule=np.sign, checkpoint=kept)
+
+    train(5, path := tmp_path / "run.npz")
+    as_of_0_2(path)
+    with pytest.raises(ValueError, match=r"no digest of the schedule.*allow_changed_code"):
+        train(7, path)
+    train(7, trusted(path))
+    assert train(9, path).steps.tolist() == [5, 7, 9]
+
+
+@pytest.mark.parametrize("data", [{"file": "a.csv"}, {"file": "a.csv", "scale_columns": True}, {}])
+def test_clones_of_a_file_with_one_scale_were_wrong(data):
+    fault = migrations.cell_fault(1, {"kind": "clones", "data": data}, None, [], [])
+    assert ("one scale" in fault) == (data == {"file": "a.csv"})
+
+
+@pytest.mark.parametrize("labels", [[0, 1], [0, 1, 1], [0, 1, 2]])
+def test_a_saved_mixture_of_more_than_two_models_was_wrong_in_0_1_0(labels, tmp_path):
+    hf.save(path := tmp_path / "task.npz", hf.Mixture([hf.Gaussian(dim=2)] * len(labels), labels))
+    faults = [migrations.cell_fault(revision, {}, None, [], [path]) for revision in (0, 1)]
+    assert list(map(bool, faults)) == [len(labels) > 2, False]
+
+
+def _engine(name, rng):
+    net = hf.TwoLayerNet(12, 1, rng=rng)
+    return hf.train(net, hf.Teacher(12, [[0, 1]], rng=0), steps=1, lr=0.01, engine=name, rng=rng)
+
+
+def _repeats(rng):
+    task = hf.Repeated(corrected.task(), times=2)
+    return corrected.train(task, 2, batch_size=2, rng=rng)
+
+
+@pytest.mark.parametrize(
+    ("run", "argument", "fault"),
+    [
+        (lambda name, rng: _engine("ode", rng), "", "plateaus"),
+        (_engine, "ode", "plateaus"),
+        (_engine, "overlap", "rotated W"),
+        (lambda name, rng: _repeats(rng), "", "single rows"),
+        (_engine, "full", None),
+    ],
+)
+def test_a_functions_cells_are_judged_by_what_its_code_reaches(run, argument, fault, tmp_path):
+    def cell(rng, name):
+        return {"loss": run(name, rng).loss["test"][0, -1]}
+
+    def sweep(replicas):
+        return hf.sweep(cell, {"name": [argument]}, out=tmp_path, replicas=replicas, workers=1)
+
+    assert sweep(1).ok
+    hf.save(tmp_path / "sweep.npz", hf.load(tmp_path / "sweep.npz") | {"revision": 1, "code": {}})
+    if fault is None:
+        assert sweep(2).ran == 1
+    else:
+        with pytest.raises(ValueError, match=f"{fault}.* choose another folder"):
+            sweep(2)

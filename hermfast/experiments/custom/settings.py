@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from hermfast._core.checks import as_list, one_of, suggestion
 from hermfast.experiments.custom import arithmetic, lengths
-from hermfast.experiments.custom.corrections import corrections_of
 from hermfast.experiments.custom.defaults import with_defaults, without_defaults
 from hermfast.experiments.custom.joining import joined
 from hermfast.experiments.custom.limits import Limits, tests_with_floors
@@ -25,7 +24,6 @@ from hermfast.experiments.runner import execute
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Table
 from hermfast.io.descriptions import defaults_of
-from hermfast.learners.corrections import Correction
 from hermfast.result import Result
 
 if TYPE_CHECKING:
@@ -176,9 +174,6 @@ class Settings(Experiment):
 
     def last_step(self, piece: str) -> float:
         return self.length()
-
-    def corrections(self) -> list[Correction]:
-        return [each for variant in self._variants() for each in corrections_of(phases_of(variant))]
 
     def length(self) -> int:
         return phases_of(self._variants()[0])[-1].steps.stop

@@ -9,10 +9,10 @@ from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from hermfast.experiments.runs.file_names import NOTE
 from hermfast.experiments.settings.toml_files import look_up
+from hermfast.io import migrations
 from hermfast.io.code_changes import CodeDigests, code_change
 from hermfast.io.files import remove_leftovers
 from hermfast.io.identity import mismatch
-from hermfast.io.migrations import without_repeats_default
 from hermfast.learners.loop.checkpoint import read_checkpoint
 from hermfast.store import load, save
 
@@ -31,21 +31,21 @@ class CheckpointFolder:
         save(self.note, {"settings": identity, "code": code, "finished": finished})
 
     def _read_note(self) -> dict[str, Any]:
-        note = load(self.note)
-        if "code" not in note:  # it is from 0.2.0 or before
-            note["settings"] = without_repeats_default(note["settings"])
-        return note
+        return migrations.run_note(load(self.note))
 
     def record_code(self, code: CodeDigests) -> None:
         note = self._read_note()
-        if note.get("code", {}) != code:
+        if note["code"] != code:
             save(self.note, note | {"code": code})
 
     def code_change(self, code: CodeDigests) -> str:
-        return code_change(self._read_note().get("code"), code)
+        recorded = self._read_note()["code"]
+        if unknown := code.keys() - recorded.keys():
+            return f"it holds no digest of {min(unknown)}"
+        return code_change(recorded, code)
 
     def mismatch(self, experiment: Experiment, identity: dict[str, Any]) -> str:
-        """Why this experiment cannot go on from what is here; empty if it can."""
+        """Why this experiment cannot resume from what is here; empty if it can."""
         note = self._read_note()
         free = ["title", *experiment.length_keys()]
         if changed := mismatch(note["settings"], identity, free):
@@ -65,7 +65,7 @@ class CheckpointFolder:
             return not note["finished"] and not mismatch(note["settings"], identity)
         return False
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         with suppress(ValueError):
             return all(read_checkpoint(piece) for piece in self.pieces())
         return False

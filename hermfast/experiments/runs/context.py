@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hermfast.learners.loop.checkpoint import EVERY, Checkpoint, Keeper, RunIdentity
+from hermfast.learners.loop.checkpoint import EVERY, Checkpoint, CheckpointWriter, FolderCheckpoint
 
 T = TypeVar("T")
 
@@ -18,12 +18,6 @@ def piece_file(*name: object) -> str:
     return f"{hashlib.sha256(repr(name).encode()).hexdigest()[:16]}.npz"
 
 
-class FolderCheckpoint(Checkpoint):
-    """One in a run's or a sweep's folder, which checks the user's code and has the results."""
-
-    _in_folder = True
-
-
 @dataclass(frozen=True)
 class Context:
     """Nothing here changes a result."""
@@ -32,13 +26,15 @@ class Context:
     threads: int | None = None
     checkpoints: Path | None = None  # a folder, which must be for these settings
     every: float = EVERY
-    kind_of_checkpoint: type[FolderCheckpoint] = FolderCheckpoint
+    least_seconds: float = 0  # a finished piece that took less is not saved
 
     def checkpoint(self, *name: object) -> Checkpoint | None:
         """For the piece of work that has this name within the experiment."""
         if self.checkpoints is None:
             return None
-        return self.kind_of_checkpoint(self.checkpoints / piece_file(*name), every=self.every)
+        return FolderCheckpoint(
+            self.checkpoints / piece_file(*name), self.every, self.least_seconds
+        )
 
     def options(self, *name: object) -> dict[str, Any]:
         """Keywords for a call to a learner."""
@@ -52,8 +48,8 @@ class Context:
         """A short piece, which is kept once it is done. It gives arrays, lists and dicts."""
         if (checkpoint := self.checkpoint(*name)) is None:
             return work()
-        keeper = Keeper(checkpoint, RunIdentity({"stage": repr(name)}, {}, {}))
-        with keeper.guarding():
-            if (state := keeper.state) is None:
-                keeper.update(state := {"found": work()})
+        writer = CheckpointWriter(checkpoint, {"stage": repr(name)}, {})
+        with writer.guarding():
+            if (state := writer.state) is None:
+                writer.update(state := {"found": work()})
         return state["found"]

@@ -53,13 +53,13 @@ class RunFolder:
         return next((work for work in candidates if work.holds_unfinished(self._identity)), None)
 
     def begin(self, overwrite: bool) -> None:
-        """Choose the checkpoints to go on from, or start new ones, or refuse."""
+        """Choose the checkpoints to resume from, or start new ones, or refuse."""
         for name in FILES:
             checked_target(self.path / name)
         self._found = self._versions()
         stopped = self.stopped_run() or self._stopped_replacement()
-        if stopped is not None and (not overwrite or self._can_go_on(stopped)):
-            self._go_on_in(stopped)
+        if stopped is not None and (not overwrite or self._can_resume(stopped)):
+            self._resume_in(stopped)
         elif not (self._found or self._main.pieces()):
             self._start_in(self._main)
         elif overwrite:
@@ -68,7 +68,7 @@ class RunFolder:
         elif why := self._mismatch():
             raise ValueError(f"{self.path} {why}; choose another --out, or add --overwrite")
         else:
-            self._go_on_in(self._main)
+            self._resume_in(self._main)
         self.resumed = bool(self.work.pieces())
 
     @contextmanager
@@ -124,14 +124,15 @@ class RunFolder:
     def _code_change(self, work: CheckpointFolder) -> str:
         return "" if self._allow_changed_code else work.code_change(self.code.digests)
 
-    def _can_go_on(self, work: CheckpointFolder) -> bool:
-        return work.is_sound() and not self._code_change(work)
+    def _can_resume(self, work: CheckpointFolder) -> bool:
+        return work.is_valid() and not self._code_change(work)
 
-    def _go_on_in(self, work: CheckpointFolder) -> None:
+    def _resume_in(self, work: CheckpointFolder) -> None:
         if changed := self._code_change(work):
             raise ValueError(
-                f"{self.path} holds a run that was made with other code: {changed}. Choose another "
-                "--out, add --overwrite or, if that changes no result, add --allow-changed-code"
+                f"{self.path} holds a run that may have been made with other code: {changed}. "
+                "Choose another --out, add --overwrite or, if no result changes, add "
+                "--allow-changed-code"
             )
         self._earlier_note = work.note.read_bytes()
         work.record_code(self.code.digests)

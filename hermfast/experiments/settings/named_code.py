@@ -1,11 +1,9 @@
 """The registered classes and functions that an experiment's settings call for."""
 
-import zipfile
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
-from hermfast.io.archive import read_header
+from hermfast.io.archive import saved_content
 from hermfast.io.descriptions import leaves
 from hermfast.io.registry import users_classes, users_functions
 
@@ -18,13 +16,7 @@ def named_code(documents: list[dict[str, Any]], paths: Iterable[str]) -> dict[st
     """name → each of those that these settings name, or a saved source among these input files."""
     names = {
         value.partition(".")[0]  # it may name a class's method
-        for _, value in leaves([*documents, *map(_saved_content, paths)])
+        for _, value in leaves([*documents, *map(saved_content, paths)])
         if isinstance(value, str)
     }
     return {name: code for name, code in registered().items() if name in names}
-
-
-def _saved_content(path: str) -> dict[str, Any]:
-    with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        return read_header(archive)["content"]
-    return {}  # a table, or a folder of images

@@ -48,7 +48,7 @@ def read_cube(
 ) -> Cube:
     folder = SweepFolder(path)
     manifest = folder.manifest()
-    folder.check_corrections(manifest, adding=False)
+    folder.check_faults(manifest, function=None, adding=False)
     swept = manifest.keys
     level = None if level is None else number("level", level, 0, 1)
     tables: list[Tidy] = []

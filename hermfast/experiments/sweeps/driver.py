@@ -151,7 +151,7 @@ def sweep(
     extension = Extension(folder, manifest, cells)
     status = {str(cell): _status_before(folder, cell) for cell in cells}
     pending = [cell for cell in cells if status[str(cell)] == PENDING]
-    folder.check_corrections(manifest, adding=bool(pending))
+    folder.check_faults(manifest, function, adding=bool(pending))
     report = SweepReport(folder=Path(out), status=status, problems={}, ran=0, complete=False)
     if flag("dry_run", dry_run):
         with code.running():

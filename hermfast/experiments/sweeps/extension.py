@@ -55,7 +55,7 @@ class Extension:
             self._refuse_to_shorten(entry, wanted)
         if shorter and not (old.keeps_checkpoints and folder.holds_checkpoints()):
             raise folder.other_settings(
-                f"{mismatch(shorter[-1].lengths, wanted)}, but it kept no checkpoints to go on "
+                f"{mismatch(shorter[-1].lengths, wanted)}, but it kept no checkpoints to resume "
                 "from (--keep-checkpoints)"
             )
         new_ids = {both.place_of(cell.document()): cell.id for cell in cells}
@@ -88,7 +88,7 @@ class Extension:
 
     def _refuse_to_shorten(self, entry: Entry, wanted: dict[str, Any]) -> None:
         """A length may be an expression, so the experiment says how long it is."""
-        before = self._folder.sound(entry.id).experiment
+        before = self._folder.load_valid(entry.id).experiment
         after = copy.deepcopy(before)
         is_shorter = False
         for key, now in wanted.items():

@@ -16,17 +16,16 @@ from hermfast.experiments.runs.context import CHECKPOINT_NAMES
 from hermfast.experiments.runs.file_names import CHECKPOINTS, CURVES, MANIFEST, NOTE, RESULT
 from hermfast.experiments.settings.toml_files import look_up
 from hermfast.experiments.sweeps.cell_tables import CellTables, Record
-from hermfast.experiments.sweeps.corrections import corrections_of
 from hermfast.experiments.sweeps.functions import ARGUMENTS, is_call
 from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.work import FAILED, Token
+from hermfast.io import migrations
 from hermfast.io.archive import ForeignFileError, read_archive
+from hermfast.io.code_changes import code_change
+from hermfast.io.code_digest import words_in
 from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, together
-from hermfast.io.migrations import without_repeats_default
-from hermfast.io.registry import DECLARED
 from hermfast.io.tidy import write_csv
-from hermfast.learners.corrections import REVISION, SINGLE_REPEATS, since
 from hermfast.store import load, save
 
 SUMMARY = "summary.csv"
@@ -56,10 +55,7 @@ class SweepFolder:
     def manifest(self) -> Manifest:
         if not is_sweep(self.path):
             raise ValueError(f"{self.path} is not a sweep's folder: it has no {MANIFEST}")
-        manifest = Manifest(**load(self.path / MANIFEST))
-        if manifest.revision < SINGLE_REPEATS.revision:
-            return manifest._replace(settings=without_repeats_default(manifest.settings))
-        return manifest
+        return Manifest(**migrations.manifest(load(self.path / MANIFEST)))
 
     def check(self, new: Manifest) -> None:
         """Refuse a folder that holds anything but results that these belong with."""
@@ -78,7 +74,7 @@ class SweepFolder:
         if not is_sweep(self.path):
             return
         old = self.manifest()
-        changed = old.code_change(new) or old.form_change(new)
+        changed = code_change(old.code, new.code) or old.form_change(new, self._settings)
         locks = self.path.glob("locks/*")
         if changed and (
             self.holds_results() or self.holds_checkpoints() or any(map(_is_held, locks))
@@ -102,19 +98,20 @@ class SweepFolder:
         records = (self.read(cell_id, with_result=False) for cell_id in one_of_each.values())
         return [record.experiment for record in records if record and record.status != FAILED]
 
-    def check_corrections(self, new: Manifest, adding: bool) -> None:
-        """Cells whose numbers have since been corrected can be read, but get no new company."""
+    def check_faults(self, new: Manifest, function: Any, adding: bool) -> None:
+        """Cells that an earlier version got wrong can be read, but no new ones may join them."""
         if not is_sweep(self.path):
             return
         old = self.manifest()
-        if old.revision >= REVISION:
+        if old.revision >= migrations.REVISION:
             return
-        today = {digest: path for path, digest in new.inputs.items()}  # a file may have moved
-        moved = {path: today.get(digest, path) for path, digest in old.inputs.items()}
+        words = words_in(function)
+        inputs = [*old.inputs, *new.inputs]  # a file may have moved
         one_of_each = {cell_id.split("-")[0]: cell_id for cell_id in self._result_ids()}
-        for cell_id in one_of_each.values():
-            if corrections := since(old.revision, corrections_of(self.sound(cell_id), moved)):
-                problem = f"{self.path} holds cells from {corrections[0]}"
+        for cell in map(self.load_valid, one_of_each.values()):
+            fault = migrations.cell_fault(old.revision, cell.experiment, cell.result, words, inputs)
+            if fault:
+                problem = f"{self.path} holds cells from {fault}"
                 if adding:
                     raise ValueError(f"{problem}. New cells would not match; choose another folder")
                 warnings.warn(f"{problem}; run it again in another folder", stacklevel=3)
@@ -141,7 +138,7 @@ class SweepFolder:
                 old = None
             whole = new if old is None else old.joined(new)
             if adding:
-                whole = whole._replace(revision=REVISION)
+                whole = whole._replace(revision=migrations.REVISION)
             if whole != old:
                 save(self.path / MANIFEST, whole._asdict())
             yield
@@ -189,7 +186,7 @@ class SweepFolder:
         """None for a damaged file, which a rerun replaces."""
         unread = ["networks"] if with_result else ["networks", "result"]
         try:
-            fields = read_archive(self._cells / f"{cell_id}.npz", DECLARED, unread)
+            fields = read_archive(self._cells / f"{cell_id}.npz", unread)
             return Record(**fields) if with_result else Record(**fields, result=None)
         except ForeignFileError:
             raise
@@ -260,7 +257,7 @@ class SweepFolder:
     def _in_order(self, manifest: Manifest) -> dict[str, str]:
         """id → why it is short, if it is. Of a cell and its extension, only one is listed."""
         entries = [
-            _entry(cell_id, self.sound(cell_id, with_result=False), manifest)
+            _entry(cell_id, self.load_valid(cell_id, with_result=False), manifest)
             for cell_id in self.ids()
             if (self._cells / f"{cell_id}.npz").exists()  # another shard may have replaced it
         ]
@@ -275,10 +272,10 @@ class SweepFolder:
     def _records(self, order: dict[str, str]) -> Iterator[Record]:
         """A short cell gives no numbers, so that none is averaged with a long one's."""
         for cell_id, shortness in order.items():
-            record = self.sound(cell_id)
+            record = self.load_valid(cell_id)
             yield Record(record.experiment, SHORT, shortness, None) if shortness else record
 
-    def sound(self, cell_id: str, with_result: bool = True) -> Record:
+    def load_valid(self, cell_id: str, with_result: bool = True) -> Record:
         """``read``, refusing a damaged file."""
         record = self.read(cell_id, with_result)
         if record is None:

@@ -22,7 +22,7 @@ from hermfast.result import Result
 KIND = "function"
 ARGUMENTS = "arguments"  # the table that holds them in a cell's settings
 FUNCTION = "the function"  # its name among the digests of the user's code
-PLAIN = "plain lists, tables or text"  # the form in which version 0.2 gave every argument
+_PLAIN = "plain lists, tables or text"
 _RESERVED = ("rng", "replica", "status", "problem")  # the sweep's own argument and columns
 
 
@@ -90,18 +90,18 @@ class Call:
     def document(self) -> dict[str, Any]:
         return self.identity()
 
-    def forms(self) -> Iterator[tuple[str, str]]:
-        """For each argument but a number, its name with a digest of its value, and its types."""
-        for key, value in (self.arguments | self.given).items():
-            setting = self.arguments[key]
-            if not isinstance(setting, int | float | None):
-                text = json.dumps(whole_numbers(setting), sort_keys=True)
-                name = f"{key}={hashlib.sha256(text.encode()).hexdigest()[:20]}"
-                form = form_of(value)
-                yield name, PLAIN if form == form_of(setting) else form
-
     def length_keys(self) -> list[str]:
         return []
+
+
+def forms_of(arguments: dict[str, Any], given: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """For each argument but a number, its name with a digest of its value, and its given types."""
+    for key, setting in arguments.items():
+        if not isinstance(setting, int | float | None):
+            text = json.dumps(whole_numbers(setting), sort_keys=True)
+            name = f"{key}={hashlib.sha256(text.encode()).hexdigest()[:20]}"
+            form = form_of(given.get(key, setting))
+            yield name, _PLAIN if form == form_of(setting) else form
 
 
 def _check_keys(value: Any, place: str) -> None:

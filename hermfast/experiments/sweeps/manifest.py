@@ -7,32 +7,29 @@ from hermfast.experiments.settings.inputs import digest, with_paths
 from hermfast.experiments.settings.toml_files import look_up
 from hermfast.experiments.sweeps.functions import (
     ARGUMENTS,
-    FUNCTION,
-    PLAIN,
     Call,
+    forms_of,
     input_paths,
     is_call,
 )
 from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell, distinct_experiments
 from hermfast.experiments.sweeps.values import label
-from hermfast.io.code_changes import CodeDigests, changed_parts, code_change
-from hermfast.io.code_digest import part_for
+from hermfast.io.code_changes import CodeDigests
 from hermfast.io.identity import mismatch
-from hermfast.learners.corrections import REVISION
+from hermfast.io.migrations import REVISION
 
 
 class Manifest(NamedTuple):
     settings: dict[str, Any]  # of its first cell, with digests in place of paths
     keys: list[str]  # all that were ever swept
     inputs: dict[str, str]  # path → digest, for all that were ever read
-    revision: int = 0  # its cells are known to be free of what was corrected up to this one
+    revision: int  # its cells are known to be free of what was corrected up to this one
+    code: CodeDigests  # of the user's code that its cells ran
+    forms: dict[str, str]  # as in forms_of
     keeps_checkpoints: bool = False
     extensions: Sequence[dict[str, Any]] = ()  # such as {"steps": 200}, as they were asked for
     level: float | None = None  # the overlap that counts as recovery
     planned: int = 0  # the most cells that one command asked for
-    closed_over: dict[str, Any] | None = None  # its function's numbers and text, from version 0.2.0
-    code: CodeDigests | None = None  # of the user's code that its cells ran
-    forms: dict[str, str] | None = None  # as in Call.forms; None if all are plain, as in 0.2
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> "Manifest":
@@ -41,13 +38,12 @@ class Manifest(NamedTuple):
         inputs = {path: digest(path) for path in dict.fromkeys(paths)}
         settings = cells[0].experiment.identity()
         calls = (each for each in distinct_experiments(cells) if isinstance(each, Call))
-        forms = dict(pair for call in calls for pair in call.forms())
+        forms = dict(pair for call in calls for pair in forms_of(call.arguments, call.given))
         keys = list(cells[0].point)
-        return cls(settings, keys, inputs, REVISION, planned=len(cells), forms=forms)
+        return cls(settings, keys, inputs, REVISION, code={}, forms=forms, planned=len(cells))
 
     def joined(self, new: "Manifest") -> "Manifest":
         earlier = [lengths for lengths in self.extensions if lengths not in new.extensions]
-        stays_plain = self.forms is None and not self.form_change(new)
         return self._replace(
             keys=list(dict.fromkeys(self.keys + new.keys)),
             inputs=self.inputs | new.inputs,
@@ -55,9 +51,8 @@ class Manifest(NamedTuple):
             extensions=[*earlier, *new.extensions],
             level=self.level if new.level is None else new.level,
             planned=max(self.planned, new.planned),
-            closed_over=None,
-            code=(self.code or {}) | (new.code or {}),
-            forms=None if stays_plain else (self.forms or {}) | (new.forms or {}),
+            code=self.code | new.code,
+            forms=self.forms | new.forms,
         )
 
     def mismatch(self, new: "Manifest") -> str:
@@ -70,19 +65,15 @@ class Manifest(NamedTuple):
         edited = (path for path, now in new.inputs.items() if self.inputs.get(path, now) != now)
         return changed or "; ".join(f"{path} had other contents" for path in edited)
 
-    def code_change(self, new: "Manifest") -> str:
-        """Empty if the new grid's cells would run the code that this one's ran."""
-        code = new.code or {}
-        if not self.closed_over or FUNCTION not in code:
-            return code_change(self.code, code)
-        function = self.settings["function"]
-        held = {f"{name} in {function}": part_for(v) for name, v in self.closed_over.items()}
-        return changed_parts(held, code[FUNCTION]["parts"])
+    def form_change(self, new: "Manifest", documents: Sequence[dict[str, Any]]) -> str:
+        """Empty if the function gets each value with the types that it had.
 
-    def form_change(self, new: "Manifest") -> str:
-        """Empty if the function gets each value with the types that it had."""
-        for name, now in (new.forms or {}).items():
-            before = PLAIN if self.forms is None else self.forms.get(name, now)
+        Those in the cells' ``documents`` were plain, unless their form is recorded.
+        """
+        arguments = (document[ARGUMENTS] for document in documents if is_call(document))
+        known = dict(pair for each in arguments for pair in forms_of(each, {})) | self.forms
+        for name, now in new.forms.items():
+            before = known.get(name, now)
             if before != now:
                 return f"the function got {name.rpartition('=')[0]} as {before}, and now as {now}"
         return ""

@@ -16,13 +16,12 @@ from hermfast._version import __version__
 from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
 from hermfast.experiments.networks import NetworkExperiment, run_together
-from hermfast.experiments.runs.context import Context, FolderCheckpoint
+from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.sweeps import cell_warnings, functions, users_code
 from hermfast.experiments.sweeps.cell_warnings import CellWarning
 from hermfast.experiments.sweeps.process_settings import ProcessSettings
 from hermfast.io.archive import write_archive
-from hermfast.io.registry import DECLARED
 from hermfast.learners.loop.checkpoint import EVERY
 from hermfast.result import DivergenceWarning, Result, rows_of
 
@@ -30,6 +29,7 @@ DONE = "done"
 DIVERGED = "diverged"
 FAILED = "failed"
 
+_SHORT_CELL_SECONDS = 5  # such a cell needs no last checkpoint, since its own file follows at once
 _UNSEEN_FOLDER = CellWarning(
     UserWarning,
     "a worker cannot write to the sweep's folder, so its cells keep no checkpoints and go on "
@@ -73,10 +73,6 @@ class Finished(NamedTuple):
     warnings: tuple[CellWarning, ...] = ()  # of the whole launch
 
 
-class _CellCheckpoint(FolderCheckpoint):
-    _least_seconds = 5  # most cells are short, and their own file follows at once
-
-
 def run_sent(launch: Launch, code: bytes, contents: Contents | None = None) -> list[Finished]:
     """``run_launch`` in another process than the driver's, with the user's code packed."""
     try:
@@ -110,8 +106,8 @@ def _context(launch: Launch, warned: list[CellWarning]) -> Context:
             warned.append(_UNSEEN_FOLDER)
     if checkpoints is not None:
         checkpoints.mkdir(parents=True, exist_ok=True)
-    kind_of_checkpoint = FolderCheckpoint if launch.keep_checkpoints else _CellCheckpoint
-    return Context(False, launch.threads, checkpoints, launch.every, kind_of_checkpoint)
+    least_seconds = 0 if launch.keep_checkpoints else _SHORT_CELL_SECONDS
+    return Context(False, launch.threads, checkpoints, launch.every, least_seconds)
 
 
 @contextmanager
@@ -234,5 +230,5 @@ def _failure(document: dict[str, Any], problem: str) -> Finished:
 def _packed(document: dict[str, Any], status: str, problem: str, outcome: Outcome) -> Finished:
     record = {"experiment": document, "status": status, "problem": problem, **outcome._asdict()}
     file = io.BytesIO()
-    write_archive(file, record, DECLARED)
+    write_archive(file, record)
     return Finished(status, problem, file.getvalue())

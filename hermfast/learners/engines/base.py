@@ -10,20 +10,11 @@ import numpy as np
 from hermfast._core.backends import Backend, NotFiniteError
 from hermfast._core.losses import UnfitError
 from hermfast.io.code_changes import users_code_in
-from hermfast.io.identity import alike
 from hermfast.key import Key
-from hermfast.learners.corrections import (
-    ERROR_RULE,
-    LOST_UPDATES,
-    SMALL_STEPS,
-    Correction,
-    judged_by_sign,
-)
 from hermfast.learners.engines.clock import Clock
-from hermfast.learners.engines.corrections import lost_small_steps, lost_updates
 from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.engine import Engine, OnWork
-from hermfast.learners.loop.fingerprints import described_tasks, digest, task_digest
+from hermfast.learners.loop.fingerprints import described_tasks, digest
 from hermfast.learners.loop.scores import TestPlan
 from hermfast.models.base import Task, directions_of
 from hermfast.nets.optimisers import SGD, Optimizer, optimizer_text
@@ -145,19 +136,10 @@ class NetworkEngine(Engine):
     def _anchored_state(self) -> list[dict[str, Any]]:
         """Host copies of W, b, a and c; and "moments", a list of such tables, and "lengths"."""
 
-    def conflict(self, state: list[dict[str, Any]], step: int) -> str:
-        """Version 0.2.0 kept some of a schedule's factors, and no digest of its code."""
-        for replica, entries in zip(self.replicas, state, strict=True):
-            if "factors" in entries:
-                factors = replica.schedule.probed(self.clock.first_step, step)
-                if not alike(entries["factors"], factors):
-                    return f"its schedule gave other factors in the {step:,} steps so far"
-        return ""
-
     def restore(self, state: list[dict[str, Any]]) -> None:
         for r, (replica, entries) in enumerate(zip(self.replicas, state, strict=True)):
             # The call may bring the networks that the run left, which have counted its steps.
-            training = replica.training._replace(steps_before=entries.get("steps_before", 0))
+            training = replica.training._replace(steps_before=entries["steps_before"])
             self.replicas[r] = replica._replace(training=training)
         self._load(state)
         self._advance(self.step, lambda _: None)
@@ -174,20 +156,6 @@ class NetworkEngine(Engine):
     def _repack(self, state: list[dict[str, Any]]) -> None:
         """Take the networks' weights as the engine's own, and the optimisers' from the state."""
 
-    def fingerprint(self) -> dict[str, Array]:
-        tasks = [replica.task for replica in self.replicas]
-        tests = [piece for replica in self.replicas for piece, _ in replica.tests.pieces]
-        digests = {
-            id(task): self._task_digest(task) for task in {id(t): t for t in tasks + tests}.values()
-        }
-        return {
-            name: np.concatenate([[], *(digests[id(task)] for task in sources)])
-            for name, sources in (("training data", tasks), ("test data", tests))
-        }
-
-    def _task_digest(self, task: Task) -> Array:
-        return task_digest(task, self.backend)
-
     def objects(self) -> dict[str, Any]:
         objects = {"networks": [describe_network(replica.net) for replica in self.replicas]}
         objects |= described_tasks("task", [replica.task for replica in self.replicas])
@@ -202,16 +170,6 @@ class NetworkEngine(Engine):
             "a test": users_code_in([replica.tests.sources for replica in self.replicas]),
             "the schedule": users_code_in([r.schedule.functions for r in self.replicas]),
         }
-
-    def corrections(self) -> list[Correction]:
-        corrections = []
-        if any(lost_updates(r.net, r.rates, self.samples_per_step) for r in self.replicas):
-            corrections.append(LOST_UPDATES)
-        if any(lost_small_steps(replica.settings()) for replica in self.replicas):
-            corrections.append(SMALL_STEPS)
-        if any(judged_by_sign(labels) for r in self.replicas for labels in r.tests.classes):
-            corrections.append(ERROR_RULE)
-        return corrections
 
     def weight_digest(self) -> Array:
         digests = []

@@ -9,10 +9,9 @@ import numpy as np
 from hermfast._core.backends import CPU, Backend
 from hermfast._core.gpu import to_host
 from hermfast.key import OWN_SUBSTREAMS, Role, with_role
-from hermfast.learners.corrections import RANDOM_REMAINDER, Correction
 from hermfast.learners.engines.base import BAD_DATA, NetworkEngine, Replica
 from hermfast.learners.engines.clock import Clock
-from hermfast.learners.loop.fingerprints import digest, task_digest
+from hermfast.learners.loop.fingerprints import digest
 from hermfast.models.base import Task
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.task import (
@@ -162,13 +161,7 @@ class ReducedEngine(NetworkEngine):
             layer.coordinates(), dict(zip(self._planted[r], directions, strict=True))
         )
 
-    def _task_digest(self, task: Task) -> Array:
-        return task_digest(self.reduced(task).task, CPU)
-
     def _layer_digest(self, r: int) -> Array:
         """No rotation changes it, so that the networks that a run leaves can go on with it."""
         layer = self.nets[r]._layer
         return digest(np.hstack([layer.inside, layer.gram()]))
-
-    def corrections(self) -> list[Correction]:
-        return [RANDOM_REMAINDER] if any(along.size for along in self.along_start) else []

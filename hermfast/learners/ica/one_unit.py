@@ -19,7 +19,6 @@ from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
 from hermfast.learners.ica.whitening import Axes, near_dependence, principal_axes
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
-from hermfast.learners.loop.fingerprints import digest, task_digest
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
@@ -28,7 +27,6 @@ from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.reductions.source import Projected
-from hermfast.models.tasks.classification import Unlabelled
 from hermfast.result import Result
 from hermfast_kernels.scalar import contrasts
 from hermfast_kernels.types import Array
@@ -101,20 +99,11 @@ class _OneUnitEngine(SphereEngine):
         first_row = step * request.n if request.fresh else 0
         return Replayed(request.data, self.keys[r], first_row, request.n)
 
-    def fingerprint(self) -> dict[str, Array]:
-        return super().fingerprint() | self._request.objective.fingerprint()
-
     def code(self) -> dict[str, Any]:
         return super().code() | {"the contrast": self._request.objective.users_functions}
 
     def _source(self) -> Array | Model:
         return self._request.data
-
-    def _data_digest(self) -> Array:
-        data = self._request.data
-        if isinstance(data, Model):
-            return task_digest(Unlabelled(data), self._request.backend)
-        return digest(data)
 
     def _whitening(self, r: int, data: Array | Replayed) -> Axes | None:
         request = self._request

@@ -1,36 +1,31 @@
-"""Keeping a long run's state on disk, so that it can go on after being stopped."""
+"""Keeping a long run's state on disk, so that it can resume after being stopped."""
 
 import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from hermfast._core.checks import flag, number
 from hermfast._core.signals import sigterm_as_exit
+from hermfast.io import migrations
 from hermfast.io.archive import UnknownKindError, read_archive, write_archive
 from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike, atomic_writer, remove_leftovers
 from hermfast.io.identity import mismatch
-from hermfast.io.registry import DECLARED
-from hermfast.learners.corrections import REVISION
-from hermfast.learners.records import network_settings
-from hermfast_kernels.types import Array
-
-Fingerprint: TypeAlias = Mapping[str, Array]  # a few numbers from each input that has no settings
 
 EVERY = 60  # seconds between checkpoints, by default
-_LAYOUT = 1
+_LAYOUT = 2
 
 
 class Checkpoint:
     """A file for a run's state, written ``every`` so many seconds, on Ctrl-C or SIGTERM, and at
     the end. As ``checkpoint=``, a path alone stands for ``Checkpoint(path)``.
 
-    If the file exists the run goes on from it, and ends bit for bit as an unbroken one would. The
+    If the file exists the run resumes from it, and ends bit for bit as an unbroken one would. The
     call must be the same, except that it may ask for more steps. Earlier measurements are kept.
     ``load`` gives the Result so far.
 
@@ -48,8 +43,7 @@ class Checkpoint:
     array([100, 200])
     """
 
-    _least_seconds: ClassVar[float] = 0  # a finished run that took less is not saved
-    _in_folder: ClassVar[bool] = False  # which then checks the code, and holds the results
+    _least_seconds: float = 0  # a finished run that took less is not saved
 
     def __init__(
         self, path: PathLike, *, every: float = EVERY, allow_changed_code: bool = False
@@ -64,6 +58,14 @@ class Checkpoint:
         return f"Checkpoint({str(self.path)!r}, every={self.every:g})"
 
 
+class FolderCheckpoint(Checkpoint):
+    """One in a run's or a sweep's folder, which checks the user's code and holds the results."""
+
+    def __init__(self, path: Path, every: float, least_seconds: float) -> None:
+        super().__init__(path, every=every, allow_changed_code=True)
+        self._least_seconds = least_seconds
+
+
 CheckpointLike: TypeAlias = Checkpoint | PathLike | None
 
 
@@ -71,26 +73,28 @@ def as_checkpoint(given: Checkpoint | PathLike) -> Checkpoint:
     return given if isinstance(given, Checkpoint) else Checkpoint(given)
 
 
-class RunIdentity(NamedTuple):
-    """All by which a checkpoint is known to be a run's."""
+class CheckpointWriter:
+    """Holds a run's last consistent state, and writes it when it is due.
 
-    settings: Mapping[str, Any]  # the learner's arguments, except its length
-    fingerprint: Fingerprint
-    objects: Mapping[str, Any]  # descriptions of its networks, sources and arrays
+    The state is at first that in the file, or None if there is no file. A file of another run is
+    refused: ``settings``, the learner's arguments except its length, must match, and so must
+    ``objects``, the descriptions of its networks, sources and arrays.
+    """
 
-
-class Keeper:
-    """Holds a run's last consistent state, and writes it when it is due."""
-
-    def __init__(self, checkpoint: Checkpoint | PathLike, identity: RunIdentity) -> None:
-        self._checkpoint = as_checkpoint(checkpoint)
-        self._identity = identity
-        self.path = self._checkpoint.path.absolute()  # a callback may change the working folder
-        self.every = self._checkpoint.every
-        self.revision = REVISION  # of the code that wrote the state
+    def __init__(
+        self, checkpoint: Checkpoint, settings: dict[str, Any], objects: dict[str, Any]
+    ) -> None:
+        self._checkpoint = checkpoint
+        self._settings = settings
+        self._objects = objects
+        self.path = checkpoint.path.absolute()  # a callback may change the working folder
+        self.every = checkpoint.every
         self._unsaved = False
         self._result: Callable[[], Any] | None = None
-        self.state: dict[str, Any] | None = self._resumed() if self.path.exists() else None
+        self.state: dict[str, Any] | None = None
+        self.fault = ""  # why the state in the file is wrong, if it is
+        if self.path.exists():
+            self._read()
         try:
             tempfile.TemporaryFile(dir=self.path.parent).close()
         except OSError as error:
@@ -101,7 +105,7 @@ class Keeper:
         self._began = self._written = time.monotonic()
 
     def update(self, state: dict[str, Any], result: Callable[[], Any] | None = None) -> None:
-        """``state`` must share no array that the run goes on changing. ``result`` gives its own."""
+        """``state`` must share no array that the run keeps changing. ``result`` gives its own."""
         self.state = state
         self._result = result
         self._unsaved = True
@@ -125,38 +129,49 @@ class Keeper:
             f"{self.path} is the checkpoint of another run: {why}. Use another path, or delete it"
         )
 
-    def _resumed(self) -> dict[str, Any]:
-        saved = read_checkpoint(self.path)
-        settings, fingerprint, objects = self._identity
-        # What an earlier version did not record cannot be checked, and passes.
-        changed = (
-            mismatch(saved["identity"], settings)
-            or mismatch(saved["fingerprint"], Description(fingerprint, defaults=fingerprint))
-            or mismatch(saved["objects"], Description(objects, defaults=objects))
-        )
+    def check_length(self, unit: str, reached: int, wanted: int) -> None:
+        if wanted < reached:
+            raise ValueError(
+                f"{self.path} is at {unit} {reached} already, and {unit}s is {wanted}. Ask for at "
+                f"least {reached} {unit}s, or use another path"
+            )
+
+    def check_code(self, change: str) -> None:
+        """Refuse a change that may be harmless, unless the user has said that it is."""
+        if change and not self._checkpoint.allow_changed_code:
+            raise ValueError(
+                f"{self.path} may have been made with other code: {change}. Use another path or, "
+                "if no result changes, Checkpoint(path, allow_changed_code=True)"
+            )
+
+    def _read(self) -> None:
+        saved = migrations.checkpoint(read_checkpoint(self.path), self._objects)
+        # An object that the file lacks passes, such as the arguments of a class registered since.
+        objects = Description(self._objects, defaults=self._objects)
+        changed = mismatch(saved["identity"], self._settings) or mismatch(saved["objects"], objects)
         if changed.startswith("key "):
             changed += "; was rng left as None?"
         if changed:
             self.refuse(changed)
-        self.revision = saved["revision"]
-        return saved["state"]
+        self.check_code(saved.get("unchecked", ""))
+        self.fault = saved.get("fault", "")
+        self.state = saved["state"]
 
     def _write(self) -> None:
         if not self._unsaved:
             return
         content = {
             "checkpoint": _LAYOUT,
-            "revision": REVISION,
-            "identity": self._identity.settings,
-            "fingerprint": self._identity.fingerprint,
-            "objects": self._identity.objects,
+            "revision": migrations.REVISION,
+            "identity": self._settings,
+            "objects": self._objects,
             "state": self.state,
         }
-        if self._result and not self._checkpoint._in_folder:
+        if self._result and not isinstance(self._checkpoint, FolderCheckpoint):
             content["result"] = self._result()
         try:
             with atomic_writer(self.path) as file:
-                write_archive(file, content, DECLARED)
+                write_archive(file, content)
             self._unsaved = False
         except OSError as error:
             message = f"{self.path}: {error.strerror or error}; any earlier checkpoint stands"
@@ -165,31 +180,23 @@ class Keeper:
 
 
 def is_checkpoint(saved: Any) -> bool:
-    entries = {"checkpoint", "identity", "fingerprint", "state"}
+    entries = {"checkpoint", "identity", "state"}
     return isinstance(saved, dict) and saved.keys() >= entries
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """Its entries as this version writes them."""
     if path.is_dir():
         raise ValueError(f"checkpoint must be a file, but {path} is a folder")
     try:
-        saved = read_archive(path, DECLARED)
+        saved = read_archive(path)
     except UnknownKindError:
         saved = None
     except ValueError as error:
         raise ValueError(
-            f"cannot go on from the checkpoint: {error}. Delete that file to do its work again"
+            f"cannot resume from the checkpoint: {error}. Delete that file to do its work again"
         ) from None
     if not is_checkpoint(saved):
         raise ValueError(f"{path} exists, and is not a checkpoint; use another path")
-    if saved["checkpoint"] != _LAYOUT:
+    if saved["checkpoint"] > _LAYOUT:
         raise ValueError(f"{path} is a checkpoint of a newer format; upgrade hermfast")
-    return saved if "objects" in saved else _from_first_release(saved)
-
-
-def _from_first_release(saved: dict[str, Any]) -> dict[str, Any]:
-    """Version 0.1.0 described no objects, but kept each network's repr among the settings."""
-    replicas = saved["identity"].get("replicas", [])
-    networks = [network_settings(entry.pop("network")) for entry in replicas if "network" in entry]
-    return saved | {"revision": 0, "objects": {"networks": networks} if networks else {}}
+    return saved

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hermfast.learners.corrections import Correction
 from hermfast.learners.loop.scores import Scores
 from hermfast_kernels.types import Array
 
@@ -62,12 +61,8 @@ class Engine(ABC):
         """Go back to a state. The step, and who has diverged or stopped, are set already."""
 
     @abstractmethod
-    def fingerprint(self) -> dict[str, Array]:
-        """Digests of the inputs that settings do not describe, such as "data"."""
-
-    @abstractmethod
     def objects(self) -> dict[str, Any]:
-        """Descriptions of those inputs, which see what a few rows of data cannot."""
+        """name → the description of an input that the settings leave out, such as the task."""
 
     def code(self) -> dict[str, Any]:
         """name → the user's own functions and objects that the run calls, for their digests."""
@@ -90,10 +85,6 @@ class Engine(ABC):
 
     def samples_at(self, steps: Array) -> Array:
         return steps * self.samples_per_step
-
-    def corrections(self) -> list[Correction]:
-        """What earlier versions got wrong in this run."""
-        return []
 
     def test(self, on_work: OnWork) -> Scores:
         """Score the replicas as they stand, with a leading replica axis."""

@@ -1,17 +1,12 @@
-"""A few numbers by which a checkpoint recognises data and weights, on any machine."""
+"""How a checkpoint recognises weights and tasks, on any machine."""
 
 from typing import Any
 
 import numpy as np
 
-from hermfast._core.backends import Backend
 from hermfast.io.descriptions import describe, describe_arguments
-from hermfast.key import Key
 from hermfast.models.base import Task
-from hermfast.models.tasks.dataset import Dataset
 from hermfast_kernels.types import Array
-
-_PROBE_ROWS = 16
 
 
 def digest(values: Array) -> Array:
@@ -20,15 +15,6 @@ def digest(values: Array) -> Array:
     with np.errstate(all="ignore"):
         sums = [float(flat[i::7].sum(dtype=float)) for i in range(7)]
         return np.array([*sums, float(abs(flat[::3]).sum(dtype=float)) / max(flat.size, 1) ** 0.5])
-
-
-def task_digest(task: Task, backend: Backend) -> Array:
-    """From its first rows, which is all that can be asked of a user's source."""
-    x = backend.empty((_PROBE_ROWS, task.dim), float)
-    y = backend.empty((_PROBE_ROWS,), float)
-    task.fill(x, y, Key(0), 0)
-    whole = [task.x, task.y] if isinstance(task, Dataset) else []
-    return np.array([digest(values) / values.size**0.5 for values in (x, y, *whole)]).reshape(-1)
 
 
 def described_tasks(name: str, tasks: list[Task]) -> dict[str, Any]:

@@ -2,31 +2,35 @@
 
 import logging
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from hermfast.io.code_changes import Code, code_change
+from hermfast.io.code_changes import Code, CodeDigests, code_change
 from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike
 from hermfast.io.identity import alike
 from hermfast.key import Key
-from hermfast.learners.corrections import REVISION, Correction, since
-from hermfast.learners.loop.checkpoint import Checkpoint, Keeper, RunIdentity, as_checkpoint
+from hermfast.learners.loop.checkpoint import (
+    Checkpoint,
+    CheckpointWriter,
+    FolderCheckpoint,
+    as_checkpoint,
+)
 from hermfast.learners.loop.engine import Engine
 from hermfast.learners.loop.recording import Callback, Curves
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
+_CALLBACK = "callback"  # begins the name of each among the digests
 _SNAPSHOT_SECONDS = 1.0  # the state is copied this often, so an interruption loses no more
 _TRAINING_PER_COPY = 50  # but training gets at least this many times the time of copying
 
 
 class Resumable:
-    """Hands the keeper a snapshot of a run's state about once a second.
+    """Hands the writer a snapshot of a run's state about once a second.
 
     A signal can come at any point, so what is saved is the last such state.
     """
@@ -43,60 +47,56 @@ class Resumable:
         self._engine = engine
         self._result_so_far = result_so_far
         checkpoint = as_checkpoint(checkpoint)
-        self._allow_changed_code = checkpoint.allow_changed_code or checkpoint._in_folder
-        self._callbacks = {f"callback {n}": each for n, each in enumerate(callbacks, 1)}
-        self._code = Code({} if checkpoint._in_folder else engine.code() | self._callbacks)
-        self._keeper = Keeper(checkpoint, _identity(engine, key, settings))
-        self.every = self._keeper.every
+        self._callbacks = {f"{_CALLBACK} {n}": each for n, each in enumerate(callbacks, 1)}
+        in_folder = isinstance(checkpoint, FolderCheckpoint)
+        self._code = Code({} if in_folder else engine.code() | self._callbacks)
+        self._writer = CheckpointWriter(
+            checkpoint, _identity(engine, key, settings), engine.objects()
+        )
+        self.every = self._writer.every
         self._start = engine.weight_digest()
-        self._interval = min(_SNAPSHOT_SECONDS, self._keeper.every)
+        self._interval = min(_SNAPSHOT_SECONDS, self._writer.every)
         self._remembered = time.monotonic()
 
     def resume(self, steps: int, times: Array) -> Curves:
         """Put the engine where the checkpoint is, with the measurements made so far."""
-        if (state := self._keeper.state) is None:
+        if (state := self._writer.state) is None:
             return Curves(self._engine, times)
-        if not (alike(state["start"], self._start) or alike(state["latest"], self._start)):
-            self._keeper.refuse("it had other initial weights")
-        if steps < state["step"]:
-            self._keeper.refuse(f"it is at step {state['step']} already, and steps is {steps}")
+        is_trained = not alike(state["start"], self._start)
+        if is_trained and not alike(state["latest"], self._start):
+            self._writer.refuse("it had other initial weights")
+        self._writer.check_length("step", state["step"], steps)
         if why := self._engine.conflict(state["learners"], state["step"]):
-            self._keeper.refuse(why)
-        edit = self._engine.edit(state["learners"], not alike(state["start"], self._start))
-        changed = code_change(state.get("code"), self._code.digests) or edit
-        if changed and not self._allow_changed_code:
-            raise ValueError(
-                f"{self._keeper.path} was made with other code: {changed}. Use another path or, if "
-                "that changes no result, Checkpoint(path, allow_changed_code=True)"
-            )
+            self._writer.refuse(why)
+        edit = self._engine.edit(state["learners"], is_trained)
+        self._writer.check_code(self._code_change(state["code"]) or edit)
         times = np.union1d(state["curves"]["times"], times[times >= state["step"]])
         curves = Curves(self._engine, times)
-        revision = self._keeper.revision
-        corrections = since(revision, self._engine.corrections() if revision < REVISION else [])
-        if of_steps := [each for each in corrections if not each.only_errors]:
-            self._start_again(state, of_steps[0])
-            return curves
-        self._start = state["start"]
-        self._restore(state)
-        curves.restore(state["curves"])
-        if corrections:  # so that no curve mixes two rules
-            curves.scores.error[:] = np.nan
-            warnings.warn(
-                f"{self._keeper.path} is from {corrections[0]}. The run goes on, "
-                f"with NaN for the errors of its first {self._engine.step:,} steps",
-                stacklevel=4,
-            )
+        if self._writer.fault:
+            self._start_again(is_trained)
+        else:
+            self._start = state["start"]
+            self._restore(state, curves)
         return curves
 
-    def _start_again(self, state: dict[str, Any], correction: Correction) -> None:
-        problem = f"{self._keeper.path} is from {correction}"
-        if not alike(state["start"], self._start):
+    def _code_change(self, recorded: CodeDigests) -> str:
+        """Callbacks may come and go, since they have no effect on training."""
+        for name in sorted(recorded.keys() ^ self._code.digests.keys()):
+            if name.startswith(_CALLBACK):
+                continue
+            if name in recorded:
+                return f"{name} was your own code, and no longer is"
+            return f"it holds no digest of {name}"
+        return code_change(recorded, self._code.digests)
+
+    def _start_again(self, is_trained: bool) -> None:
+        problem = f"{self._writer.path} is from {self._writer.fault}"
+        if is_trained:
             raise ValueError(
                 f"{problem}. So its run must start again: give it the networks as they were "
                 "before it, or use another path"
             )
         logging.getLogger("hermfast").warning("%s; the run starts again", problem)
-        self._keeper.state = None
 
     def remember_if_due(self, curves: Curves) -> None:
         if time.monotonic() - self._remembered >= self._interval / 2:
@@ -106,19 +106,18 @@ class Resumable:
         began = time.monotonic()
         self._latest = self._state(curves)
         copying = _TRAINING_PER_COPY * (time.monotonic() - began)
-        self._interval = min(max(_SNAPSHOT_SECONDS, copying), self._keeper.every)
-        self._keeper.update(self._latest, self._result_so_far())
+        self._interval = min(max(_SNAPSHOT_SECONDS, copying), self._writer.every)
+        self._writer.update(self._latest, self._result_so_far())
         self._remembered = time.monotonic()
 
     def go_back(self, curves: Curves) -> None:
-        """To the last snapshot, so that the same call, with the same networks, can go on."""
-        self._restore(self._latest)
-        curves.restore(self._latest["curves"])
+        """To the last snapshot, so that the same call, with the same networks, can resume."""
+        self._restore(self._latest, curves)
 
     @contextmanager
     def guarding(self, curves: Curves) -> Iterator[None]:
         self._latest = self._state(curves)
-        with self._code.running(), self._keeper.guarding():
+        with self._code.running(), self._writer.guarding():
             yield
 
     def _state(self, curves: Curves) -> dict[str, Any]:
@@ -135,15 +134,16 @@ class Resumable:
             "code": {name: d for name, d in self._code.digests.items() if name not in unrecorded},
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: dict[str, Any], curves: Curves) -> None:
         engine = self._engine
         engine.diverged_at[:] = state["diverged_at"]
         engine.stopped_at[:] = state["stopped_at"]
         engine.step = state["step"]
         engine.restore(state["learners"])
+        curves.restore(state["curves"])
 
 
-def _identity(engine: Engine, key: Key, settings: Description) -> RunIdentity:
+def _identity(engine: Engine, key: Key, settings: Description) -> Description:
     checked = {
         "key": repr(key),
         **settings,
@@ -157,6 +157,4 @@ def _identity(engine: Engine, key: Key, settings: Description) -> RunIdentity:
             {name: value for name, value in replica.items() if name != "network"}
             for replica in settings["replicas"]
         ]
-    return RunIdentity(
-        Description(checked, settings.defaults), engine.fingerprint(), engine.objects()
-    )
+    return Description(checked, settings.defaults)

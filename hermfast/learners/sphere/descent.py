@@ -11,7 +11,6 @@ from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
-from hermfast.learners.loop.fingerprints import digest
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
@@ -44,9 +43,6 @@ class _DescentEngine(SphereEngine):
 
     def _source(self) -> MatrixTensor:
         return self._model
-
-    def _data_digest(self) -> Array:
-        return digest(self._model.force(self._model.spike))
 
     def _descend(self, r: int, last: int) -> Job:
         w = self.states[r]

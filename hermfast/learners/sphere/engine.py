@@ -49,20 +49,15 @@ class SphereEngine(Engine):
     def weight_digest(self) -> Array:
         return np.array(list(map(digest, self.states)))
 
-    def fingerprint(self) -> dict[str, Array]:
-        directions = np.array(list(map(digest, self.space.directions.values())))
+    def objects(self) -> dict[str, Any]:
+        objects = {"directions": np.array(list(map(digest, self.space.directions.values())))}
         if self.space.reduced is None:
-            return {"directions": directions, "data": self._data_digest()}
+            source = describe(self._source())
+            return objects | {"source": source, **describe_arguments("source", [source])}
+        # Its laws say all about a reduced source, whose directions may be too long to draw.
         laws = (law.for_kernels(CPU, np.dtype(float)) for law in self.space.reduced.laws)
         tables = [np.concatenate([law.table.reshape(-1), [law.kind], law.coef]) for law in laws]
-        return {"directions": directions, "data": np.concatenate(tables)}
-
-    def objects(self) -> dict[str, Any]:
-        # The laws in the fingerprint say all about a reduced source, whose dim may be any.
-        if self.space.reduced:
-            return {}
-        source = describe(self._source())
-        return {"source": source, **describe_arguments("source", [source])}
+        return objects | {"data": np.concatenate(tables)}
 
     def code(self) -> dict[str, Any]:
         return {} if self.space.reduced else {"the source": users_code_in(self._source())}
@@ -70,10 +65,6 @@ class SphereEngine(Engine):
     @abstractmethod
     def _source(self) -> Any:
         """A model, a task or an array."""
-
-    def _data_digest(self) -> Array:
-        """For an engine that keeps every coordinate."""
-        raise NotImplementedError
 
     def record(self, rows: Array, status: Array, ended: Array) -> None:
         """Note how these replicas came out of a kernel."""

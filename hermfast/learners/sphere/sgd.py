@@ -20,7 +20,6 @@ from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.learners.training.variants import labels_from_settings
 from hermfast.models.base import Model, Task, checked_task, in_batches
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.tasks.classification import Unlabelled
@@ -129,6 +128,7 @@ def spherical_sgd(
         "replicas": [{"lr": rate} for rate in lrs],
         "device": backend.name,
     }
+    labels = {"lr": np.array(lrs)} if len(set(lrs)) > 1 else {}
     return run_loop(
         kind(space, keys, space.starts(keys, init_overlap), request),
         steps=steps,
@@ -138,7 +138,7 @@ def spherical_sgd(
         callbacks=checked_callbacks(callback, has_weights=space.reduced is None),
         progress=progress,
         checkpoint=checkpoint,
-        finish=lambda result: replace(result, labels=labels_from_settings(settings)),
+        finish=lambda result: replace(result, labels=labels),
     )
 
 

@@ -13,7 +13,6 @@ from hermfast.key import Key, Part, stream, with_part
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.cuda_feed import Feed, launch_rows
 from hermfast.learners.loop.engine import OnWork
-from hermfast.learners.loop.fingerprints import task_digest
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space
 from hermfast.models.base import Task
@@ -66,9 +65,6 @@ class SgdEngine(SphereEngine):
             along = np.abs((states * to_host(request.rule.target)).sum(axis=1))
             self.stopped_at[along >= request.rule.level * (1 - 1e-12)] = 0
 
-    def fingerprint(self) -> dict[str, Array]:
-        return super().fingerprint() | self.request.objective.fingerprint()
-
     def code(self) -> dict[str, Any]:
         return super().code() | {"the contrast": self.request.objective.users_functions}
 
@@ -86,9 +82,6 @@ class FullEngine(SgdEngine):
             run_jobs(jobs, self.request.threads, on_work)
         elif self.running():
             self._all_replicas(step, on_work)
-
-    def _data_digest(self) -> Array:
-        return task_digest(self.request.task, self.request.backend)
 
     def _one_replica(self, r: int, last: int) -> Job:
         task, _, rule, rates, dtype, _, _ = self.request

@@ -13,7 +13,6 @@ from hermfast.io.descriptions import Description, Numbers, describe, leaves
 from hermfast.io.registry import is_declared
 from hermfast.key import Key
 from hermfast.learners.engines.base import Replica
-from hermfast.learners.records import network_settings
 from hermfast.nets.optimisers import optimizer_text
 from hermfast.nets.two_layer import SCALE_EXPONENTS, describe_network
 from hermfast.nets.weights import PARAMETERS
@@ -43,14 +42,6 @@ def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
         variants.append(seen[place])
         seen[place] += 1
     return labels | _labels(variant=np.array(variants) if any(variants) else None)
-
-
-def labels_from_settings(settings: Mapping[str, Any]) -> dict[str, Array]:
-    """The labels that a Result's own settings can give: rates and networks, but no tasks."""
-    replicas = [entry for entry in settings.get("replicas", []) if isinstance(entry, dict)]
-    networks = [network_settings(entry["network"]) for entry in replicas if "network" in entry]
-    rates = [entry["lr"] for entry in replicas if "lr" in entry]
-    return _labels(lr=_rate_column(rates), network=_column("network", networks))
 
 
 def _labels(**columns: Array | None) -> dict[str, Array]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hermfast.learners.corrections import ODE_AVERAGES, Correction
 from hermfast.learners.engines.base import Replica, in_rows
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.ode.averages import Overlaps
@@ -87,9 +86,6 @@ class OdeEngine(ReducedEngine):
         for r, entries in enumerate(state):
             self._solutions[r] = self._solution(r, State(**entries["start"]))
             self._solutions[r].leg = Leg(entries["origin"], entries["vector"], entries["origin"])
-
-    def corrections(self) -> list[Correction]:
-        return [ODE_AVERAGES]
 
     def prepare(self, step: int, on_work: OnWork) -> None:
         for r in self.running():
