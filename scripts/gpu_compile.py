@@ -20,7 +20,7 @@ import hermfast_kernels.cuda
 from hermfast_kernels.cuda import overlap, resident, wide
 from hermfast_kernels.cuda.network import rounded
 from hermfast_kernels.cuda.runtime import Kernel
-from hermfast_kernels.cuda.state import Way, form_of
+from hermfast_kernels.cuda.state import Strategy, form_of
 from hermfast_kernels.scalar.activations import ACTIVATIONS, Series
 from hermfast_kernels.scalar.bartlett import Layout
 from hermfast_kernels.scalar.losses import OF_ONE_OUTPUT, OF_SEVERAL_OUTPUTS
@@ -74,10 +74,10 @@ class Run(NamedTuple):
         activation = rounded(ACTIVATION_KINDS[self.activation], dtype.type)
         net = SimpleNamespace(W=np.zeros(0, dtype), activation=activation, outputs=self.outputs)
         form = form_of(net, training)
-        way = Way.of(training)
+        strategy = Strategy.of(training)
         static = {
-            "descend": resident.variant(way, form, self.width, self.outputs, dtype),
-            "walk": wide.variant(way, form, self.width, self.outputs),
+            "descend": resident.variant(strategy, form, self.width, self.outputs, dtype),
+            "walk": wide.variant(strategy, form, self.width, self.outputs),
             "step_weights": {"form": form},
             "descend_overlaps": overlap.variant(
                 _LAYOUT, form, self.width, self.outputs, self.batch_size

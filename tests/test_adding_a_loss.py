@@ -31,7 +31,7 @@ def gradient(W, x, y):
 def test_the_documented_classes_are_all_that_a_loss_and_an_activation_need(
     python, own_kernels, tmp_path
 ):
-    _, loss, activation = blocks("docs/architecture.md", "python")
+    _, loss, activation, *_ = blocks("docs/architecture.md", "python")
     for name, code in {"losses": loss, "activations": activation}.items():
         with (own_kernels / f"scalar/{name}.py").open("a", encoding="utf-8") as file:
             file.write(code)

@@ -36,9 +36,9 @@ class NamedLoss(NamedTuple):
         """−∂loss/∂f in float64, for NumPy's f, (rows,) or (rows, outputs), and y, (rows,)."""
         out = np.array(f, float, order="C")
         if self.outputs is None:
-            elementwise.descents_of_one_output(out, np.array(y, float), self.kind)
+            elementwise.negative_gradients_of_one_output(out, np.array(y, float), self.kind)
         else:
-            elementwise.descents_of_several_outputs(out, np.array(y, float), self.kind)
+            elementwise.negative_gradients_of_several_outputs(out, np.array(y, float), self.kind)
         return out
 
     def check_labels(self, owner: str, y: Array) -> None:

@@ -209,7 +209,7 @@ def _escape_steps(result: Result, level: float) -> Array:
 
 
 def _shade(engine: str) -> str:
-    return figures.THEORY_COLOUR if engine == "ode" else figures.colour(ENGINES.index(engine))
+    return figures.THEORY_COLOUR if engine == "ode" else figures.colour(list(ENGINES).index(engine))
 
 
 def _draw_curves(

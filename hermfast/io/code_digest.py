@@ -409,11 +409,10 @@ def _fields(value: Any) -> dict[str, Any]:
     """Those of one of our classes. Directions that a key stands for may be too long to draw."""
     declaration = declaration_of(type(value))
     origin = getattr(value, "_origin", None)
-    is_drawn = is_declared(type(origin))
-    return {
-        name: (origin, value.dim) if is_drawn and name in _DRAWN_FIELDS else getter(value)
-        for name, getter in (declaration.getters if declaration else {}).items()
-    }
+    if declaration is None:
+        return {}
+    drawn = declaration.getters.keys() & _DRAWN_FIELDS if is_declared(type(origin)) else set()
+    return declaration.fields(value, drawn) | dict.fromkeys(sorted(drawn), (origin, value.dim))
 
 
 def _held_by(value: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 from hermfast.io.archive import saved_content
 from hermfast.io.code_digest import part_for
 from hermfast.io.descriptions import OWN, leaves
+from hermfast.io.identity import alike
 
 Table: TypeAlias = dict[str, Any]
 
@@ -32,7 +33,7 @@ def result(fields: Table) -> Table:
     settings = fields["settings"]
     if settings.get("learner") == "train" and "loss" not in settings and "train" in fields["loss"]:
         settings.setdefault("on_training_rows", ["train"])
-    if fields["labels"]:
+    if fields["labels"] or "engine" in settings:
         return fields
     replicas = [entry for entry in settings.get("replicas", []) if isinstance(entry, dict)]
     columns = {
@@ -130,6 +131,14 @@ def checkpoint(saved: Table, objects: Table) -> Table:
             f"the checkpoint is from {_OWN_LOSS}, so its errors so far become NaN", stacklevel=2
         )
     return saved | notes | {"objects": recorded, "state": state}
+
+
+def same_weights(recorded: Any, digest: Any) -> bool:
+    """Up to version 0.2 a network had no digest of c, whose sum was added to the digest of a."""
+    if np.ndim(recorded) == 3 and np.shape(digest) == (32 * len(recorded),):
+        digest, of_c = np.split(digest.reshape(-1, 4, 8), [3], axis=1)
+        digest = digest + np.array([[0], [0], [1]]) * of_c[..., :7].sum(axis=2, keepdims=True)
+    return alike(recorded, digest)
 
 
 def _objects_of_first_release(identity: Table, objects: Table) -> Table:

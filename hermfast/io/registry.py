@@ -4,7 +4,7 @@ Each of ours declares itself in its own file. That one declaration gives its sav
 part in the identity of a run, and its repr.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -37,11 +37,13 @@ class Declaration(NamedTuple):
 
     cls: type
     getters: Mapping[str, _Getter]
+    more_fields: Callable[[Any], dict[str, Any]]
     build: Callable[..., Any]
     shown: Sequence[str]
 
-    def fields(self, obj: Any) -> dict[str, Any]:
-        return {name: getter(obj) for name, getter in self.getters.items()}
+    def fields(self, obj: Any, skipped: Container[str] = ()) -> dict[str, Any]:
+        named = {name: getter(obj) for name, getter in self.getters.items() if name not in skipped}
+        return named | self.more_fields(obj)
 
 
 _declared: dict[str, Declaration] = {}
@@ -64,6 +66,7 @@ RESERVED_NAMES = (
 def declare(
     *attributes: str,
     computed: Mapping[str, _Getter] | None = None,
+    fields: Callable[[Any], dict[str, Any]] = lambda _: {},
     build: Callable[..., Any] | None = None,
     shown: Sequence[str] = (),
 ) -> Callable[[_Class], _Class]:
@@ -72,6 +75,7 @@ def declare(
     Args:
         attributes: the fields that are attributes of the same name.
         computed: name → a function of the instance, for each other field.
+        fields: gives further fields by name, where these depend on the instance.
         build: makes an instance from the fields, as keywords. By default the class does.
         shown: the attributes for its repr, if the fields would say too little or cost too much.
     """
@@ -79,7 +83,7 @@ def declare(
     def add(cls: _Class) -> _Class:
         getters: dict[str, _Getter] = {name: attrgetter(name) for name in attributes}
         getters.update(computed or {})
-        _declared[cls.__name__] = Declaration(cls, getters, build or cls, shown)
+        _declared[cls.__name__] = Declaration(cls, getters, fields, build or cls, shown)
         return cls
 
     return add

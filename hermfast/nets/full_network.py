@@ -39,9 +39,9 @@ _GRADIENT_ROWS = 256  # at a time
 
 
 class FullNetwork(Network):
-    """A subclass names its head, as in ``class Net(FullNetwork, head=…)``, and can then be saved."""
+    """A subclass that names its head, as ``class Net(FullNetwork, head=…)``, can be saved."""
 
-    W: Array
+    W: Any
     _head_class: ClassVar[type[Head]]
 
     def __init_subclass__(cls, head: type[Head] | None = None) -> None:

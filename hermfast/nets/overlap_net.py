@@ -43,8 +43,8 @@ class OverlapNet(Network):
     (array([2., 0.]), array([[1.]]))
     """
 
-    b: Array
-    a: Array
+    b: Any
+    a: Any
     c: Any
     activation: ActivationName
     parametrization: str
@@ -110,8 +110,9 @@ class OverlapNet(Network):
     def __getattr__(self, name: str) -> Any:
         if name in _NEEDS_W:
             raise AttributeError(
-                f"{name} needs every weight, and the overlap engine, the ODE and an OverlapNet keep "
-                'only overlaps; use measure.order_parameters, or a TwoLayerNet with engine="full"'
+                f"{name} needs every weight, and the overlap engine, the ODE and an OverlapNet "
+                "keep only overlaps; use measure.order_parameters, or a TwoLayerNet with "
+                'engine="full"'
             )
         return super().__getattr__(name)
 

@@ -20,6 +20,8 @@ from hermfast_kernels.cpu import embedded
 from hermfast_kernels.cpu.heads.two_layer import OneOutput, SeveralOutputs
 from hermfast_kernels.types import Array, Shape
 
+PARAMETERS = "W", "b", "a", "c"
+
 _SCALE_EXPONENTS = {"mean-field": -1.0, "ntk": -0.5, "torch": 0.0, "committee": 0.0}
 
 
@@ -90,8 +92,8 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
     array([ 1., -1.], dtype=float32)
     """
 
-    b: Array
-    a: Array
+    b: Any
+    a: Any
     c: Any
     activation: ActivationName
     parametrization: str

@@ -13,6 +13,8 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
+from hermfast_kernels.notice import report_no_cache
+
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -99,8 +101,8 @@ class _KernelCache(FunctionCache):
                 super().save_overload(signature, *arguments, **options)
         except Warning:  # made an error, as the tests do to find a kernel that cannot be cached
             raise
-        except Exception:
-            return
+        except Exception as error:
+            report_no_cache(error)
 
 
 def _has_outside_code(kind: Any) -> bool:

@@ -8,7 +8,7 @@ import numba
 from numba.core import event
 from numba.extending import overload
 
-from hermfast_kernels.notice import announce_compiling
+from hermfast_kernels.notice import announce_compiling, report_no_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,14 +22,18 @@ class _Announcer(event.Listener):
     """Numba sends this event only when the cache has failed to supply a kernel."""
 
     def on_start(self, compilation: Any) -> None:
-        if compilation.data.get("dispatcher") in _kernels:
+        dispatcher = compilation.data.get("dispatcher")
+        if dispatcher in _kernels:
             announce_compiling()
+        if dispatcher in _uncached:
+            report_no_cache(_uncached[dispatcher])
 
     def on_end(self, compilation: Any) -> None:
         """Nothing is left to say."""
 
 
 _kernels: set[Any] = set()
+_uncached: dict[Any, Exception] = {}
 event.register("numba:compile", _Announcer())
 
 
@@ -50,10 +54,12 @@ def _compiled(function: Function, options: dict[str, Any]) -> Function:
     dispatcher = numba.njit(nogil=True, **options)(function)
     _kernels.add(dispatcher)
     # The import too can fail, in any way, once Numba's private classes change.
-    with contextlib.suppress(Exception):
+    try:
         from hermfast_kernels import cache
 
         cache.attach(dispatcher)
+    except Exception as error:
+        _uncached[dispatcher] = error
     return cast(Function, dispatcher)
 
 

@@ -3,6 +3,8 @@
 import logging
 from functools import cache
 
+_cache_errors: list[Exception] = []
+
 
 @cache
 def announce_compiling() -> None:
@@ -10,3 +12,15 @@ def announce_compiling() -> None:
     logging.getLogger("hermfast").warning(
         "hermfast: compiling kernels for this machine; each takes a few seconds on first use"
     )
+
+
+def report_no_cache(error: Exception) -> None:
+    """Only the first, since all kernels tend to fail alike."""
+    if not _cache_errors:
+        _cache_errors.append(error)
+        logging.getLogger("hermfast").warning(
+            "hermfast: compiled kernels cannot be kept on disk, so every process will compile them "
+            "again (%s: %s). If no folder is writable, set NUMBA_CACHE_DIR to one that is",
+            type(error).__name__,
+            error,
+        )

@@ -13,6 +13,7 @@ from tests.reference.network import Network, problem
 
 RATES = {"W": 0.02, "b": 0.03, "a": 0.01, "c": 0.04}
 SCHEDULE = {"W": hf.schedules.cosine(9, final=0.2, warmup=2), "a": lambda t: 1.0 * (t % 3 > 0)}
+BY_NAME = {"W": 0.2, "a": 0.5, "c": 0.1}
 DECAY = hf.SGD(weight_decay=0.3)
 NESTEROV = hf.SGD(momentum=0.7, nesterov=True, weight_decay=0.1)
 SPHERICAL = hf.SGD(momentum=0.5, spherical=True)
@@ -88,7 +89,7 @@ def test_full_sizes(on_hardware, width, batch_size, optimizer):
 
 def test_replicas_share_a_launch_whatever_their_optimisers_numbers(task, trainer, launches):
     options = {
-        "optimizer": [hf.SGD(0.5), hf.SGD(0.9, nesterov=True), hf.SGD(0.5, weight_decay=0.2)],
+        "optimizer": [hf.SGD(0.5), hf.SGD(0.9, nesterov=True), hf.SGD(0.5, weight_decay=BY_NAME)],
         "schedule": [None, SCHEDULE, hf.schedules.cosine(2)],
         "lr": [0.1, 0.2, 0.3],
     }

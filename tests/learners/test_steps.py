@@ -1,4 +1,4 @@
-"""Every loss, activation and optimiser, on each way through the kernels, against the reference.
+"""Every loss, activation and optimiser, with each strategy of the kernels, against the reference.
 
 Each combination is compiled by itself, so the cases cover every value and not every pair.
 """
@@ -89,6 +89,13 @@ def test_optimisers(optimizer, batch_size):
         compare(dim, width, batch_size, 67, optimizer=optimizer)
 
 
+@pytest.mark.parametrize("decay", [{"W": 0.3}, {"a": 0.5}, {"W": 0.1, "b": 0.2, "c": 0.7}], ids=str)
+def test_a_decay_for_each_parameter(decay):
+    for optimizer in (hf.SGD(weight_decay=decay), hf.Adam(weight_decay=decay, decoupled=True)):
+        for dim, width, batch_size in ((5, 3, 1), (40, 20, 1), (40, 20, 5), (5, 20, 5)):
+            compare(dim, width, batch_size, 67, optimizer=optimizer)
+
+
 @pytest.mark.parametrize(("optimizer", "batch_size"), [(MOMENTUM, 1), (ADAMW, 1), (ADAMW, 32)])
 def test_optimisers_in_float32(optimizer, batch_size):
     compare(33, 40, batch_size, 67, optimizer=optimizer, dtype="float32", activation="tanh")
@@ -107,6 +114,9 @@ def test_a_frozen_layer_neither_steps_nor_decays(batch_size):
 class SignRule(NamedTuple):
     """A rule that keeps no moments, and is not plain SGD."""
 
+    def is_linear(self):
+        return False
+
     def moment_count(self):
         return 0
 
@@ -119,7 +129,7 @@ class SignRule(NamedTuple):
 
 
 def test_a_rule_without_moments_takes_its_own_steps(monkeypatch):
-    monkeypatch.setattr("hermfast.nets.optimisers._rule", lambda _: SignRule())
+    monkeypatch.setattr(hf.SGD, "_rule", lambda _: SignRule())
     net = hf.TwoLayerNet(3, 20, activation="tanh", dtype=float, rng=0)
     start = net.copy()
     net.partial_fit([[1.0, 2.0, 3.0]], [1.0], lr=0.01)
@@ -154,9 +164,9 @@ def test_a_decay_below_the_rounding_of_float32_still_acts(optimizer):
     ("optimizer", "batch_size"), [(None, 1), (None, 3), (MOMENTUM, 1), (ADAM, 1), (SPHERICAL, 35)]
 )
 def test_threads_within_a_network_change_no_bit(optimizer, batch_size, monkeypatch):
-    crews = []
-    make = rounds.Crew.of
-    monkeypatch.setattr(rounds.Crew, "of", lambda members: crews.append(members) or make(members))
+    teams = []
+    make = rounds.Team.of
+    monkeypatch.setattr(rounds.Team, "of", lambda members: teams.append(members) or make(members))
     monkeypatch.setattr(sgd, "_SHARE_PRODUCTS", 1)
     task = hf.Teacher(100, [[0, 1, 0.5]], rng=0)
     options = {"lr": 0.01, "batch_size": batch_size, "optimizer": optimizer, "schedule": SCHEDULE}
@@ -165,12 +175,12 @@ def test_threads_within_a_network_change_no_bit(optimizer, batch_size, monkeypat
         net = hf.TwoLayerNet(100, 651, dtype=float, rng=0)
         result = hf.train(net, task, steps=301, at=[37, 301], threads=threads, rng=0, **options)
         outcomes.append(np.concatenate([net.W.ravel(), net.b, net.a, result.loss["test"][0]]))
-    assert set(crews) == {2, 5}
+    assert set(teams) == {2, 5}
     assert np.isfinite(outcomes).all()
     assert (np.array(outcomes) == outcomes[0]).all()
 
 
-def test_a_crew_stops_at_a_divergence():
+def test_a_team_stops_at_a_divergence():
     task = hf.Teacher(400, [[0, 1]], rng=0)
     steps = []
     for threads in (1, 3):

@@ -86,7 +86,9 @@ class Network:
                 factor = schedule.get(name) if isinstance(schedule, dict) else schedule
                 rate *= factor(np.array([step]))[0] if factor else 1
                 weights = self.weights[name]
-                weights -= rate * step_of(optimizer, memories[name], weights, gradients[name])
+                decay = optimizer.weight_decay
+                decay = (decay.get(name, 0) if isinstance(decay, dict) else decay) * weights
+                weights -= rate * step_of(optimizer, memories[name], decay, gradients[name])
             if getattr(optimizer, "spherical", False):
                 W = self.weights["W"]
                 W *= lengths / np.linalg.norm(W, axis=1, keepdims=True)
@@ -100,14 +102,13 @@ class Network:
             )
 
 
-def _sgd_step(optimizer, memory, weights, gradient):
-    gradient = gradient + optimizer.weight_decay * weights
+def _sgd_step(optimizer, memory, decay, gradient):
+    gradient = gradient + decay
     memory["v"] = optimizer.momentum * memory.get("v", 0) + gradient
     return gradient + optimizer.momentum * memory["v"] if optimizer.nesterov else memory["v"]
 
 
-def _adam_step(optimizer, memory, weights, gradient):
-    decay = optimizer.weight_decay * weights
+def _adam_step(optimizer, memory, decay, gradient):
     if not optimizer.decoupled:
         gradient = gradient + decay
     first, second = optimizer.betas

@@ -7,7 +7,7 @@ from hermfast._core.checks import integer
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.objects import arguments_of
 from hermfast.experiments.custom.places import at_key
-from hermfast.nets.weights import PARAMETERS
+from hermfast.nets.two_layer import PARAMETERS
 
 _NO_SCHEDULE = "constant"
 _FALLING = ("linear", "cosine")  # which by default fall over their phase

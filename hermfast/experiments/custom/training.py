@@ -123,7 +123,7 @@ def _rehearse(stages: list[_Stage]) -> None:
                 stage.phase.readout.rows(run)  # which checks them
             with at_key("learner"):
                 execute(_plan([trial]), Context(progress=False, threads=1))
-                schedule = Scheduling(stage.arguments["schedule"])
+                schedule = Scheduling(stage.arguments["schedule"], net._weights)
                 schedule.check_trains(rates(net, stage.arguments["lr"]), stage.phase.steps)
 
 

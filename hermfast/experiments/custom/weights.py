@@ -10,8 +10,7 @@ from hermfast._core.gpu import to_host
 from hermfast.experiments.custom.catalogue import parameters
 from hermfast.experiments.custom.places import at_key
 from hermfast.key import Key
-from hermfast.nets.two_layer import TwoLayerNet
-from hermfast.nets.weights import PARAMETERS
+from hermfast.nets.two_layer import PARAMETERS, TwoLayerNet
 
 _INIT_KEYS = (*PARAMETERS, "scale")
 _CHANGES = ("fresh", "times", "plus")

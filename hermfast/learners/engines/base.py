@@ -61,11 +61,12 @@ class NetworkEngine(Engine):
         return directions_of(task)
 
     def advance(self, step: int, on_work: OnWork) -> None:
+        running = self.running()
         self._advance(step, in_rows(on_work))
-        for replica, diverged_at in zip(self.replicas, self.diverged_at, strict=True):
+        for replica in self.replicas:
             replica.net.steps_taken = replica.training.steps_before + step - self.clock.first_step
-            if diverged_at >= 0:
-                mark_diverged(replica.net)
+        for r in set(running) - set(self.running()):
+            mark_diverged(self.replicas[r].net)
 
     @abstractmethod
     def _advance(self, step: int, on_rows: OnWork) -> None:
@@ -95,6 +96,8 @@ class NetworkEngine(Engine):
             replica.training = replica.training._replace(steps_before=entries["steps_before"])
         self._load(state)
         self.advance(self.step, lambda _: None)
+        for r in np.flatnonzero(self.diverged_at >= 0).tolist():
+            mark_diverged(self.replicas[r].net)
 
     @abstractmethod
     def _saved(self) -> list[dict[str, Any]]:

@@ -31,7 +31,7 @@ _EVERY_WEIGHT = Need(
     'use engine="overlap" or "ode", or a TwoLayerNet',
 )
 _ISOTROPIC_RULE = Need(
-    lambda replica: replica.training.rule.is_isotropic,
+    lambda replica: replica.training.rule.is_isotropic(),
     "does not apply to {optimizer}, which scales each coordinate alone, so that the overlaps do "
     'not form a closed system; use SGD, or engine="full"',
 )

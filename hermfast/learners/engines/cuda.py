@@ -82,7 +82,7 @@ def _launch_of(replica: Replica) -> Hashable:
     plan = replica.tests
     form = net.dim, net.width, net.outputs, net.dtype, net.activation
     tests = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests)), *plan.classes
-    return form, tests, CUDA.sgd.way_of(replica.training)
+    return form, tests, CUDA.sgd.strategy_of(replica.training)
 
 
 class _Stack:

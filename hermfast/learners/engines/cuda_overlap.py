@@ -62,7 +62,7 @@ class CudaOverlapEngine(OverlapEngine):
             training = trainer.replica.training
             shape = net.width, net.outputs, trainer.layer.layout, trainer.layer.riders
             form = shape, repr(kernel_head(net, CUDA).activation)
-            alike[form, CUDA.sgd.way_of(training), trainer.replica.rates["W"] == 0].append(r)
+            alike[form, CUDA.sgd.strategy_of(training), trainer.replica.rates["W"] == 0].append(r)
         self._groups = list(alike.values())
         self._stacks = list(map(self._uploaded, self._groups))
 

@@ -31,7 +31,7 @@ class FullTrainer(Trainer):
         return self.clock.anchor(step)
 
     def fits_lockstep(self) -> bool:
-        return sgd.way_for(self.packed, self.replica.training) is Narrow
+        return sgd.strategy_for(self.packed, self.replica.training) is Narrow
 
     def _stepper(self, last: int) -> Stepper:
         replica = self.replica

@@ -48,11 +48,10 @@ class Lockstep(NamedTuple):
         """Groups are kept small enough that every thread has work."""
         alike = defaultdict(list)
         for r in running:
-            replica = self.trainers[r].replica
+            trainer = self.trainers[r]
+            replica = trainer.replica
             net = replica.net
-            if self.trainers[r].fits_lockstep() and _fewest_lanes(replica) <= panel_width(
-                net.dtype
-            ):
+            if trainer.fits_lockstep() and _fewest_lanes(replica) <= panel_width(net.dtype):
                 form = net.dim, net.width, net.dtype, net.activation, replica.schedule.identity()
                 alike[form, replica.training.steps_before].append(r)
         groups = []

@@ -45,7 +45,7 @@ _PADDING = 32  # values in a row of the kernel's scratch, beyond its units
 class OverlapTrainer(Trainer):
     backend: Backend = CPU  # on which it is tested
 
-    def __init__(self, replica: Replica, clock: Clock, stand_in: StandIn, layout: Layout) -> None:
+    def __init__(self, clock: Clock, replica: Replica, stand_in: StandIn, layout: Layout) -> None:
         super().__init__(replica, clock)
         self.stand_in = stand_in
         self.reduced = stand_in.reduced(replica.task)
@@ -64,12 +64,10 @@ class OverlapTrainer(Trainer):
         streams = own_streams(self.key)
         work = overlap.workspace(self.packed, training, self.layer)
 
-        def step(given: Array, drawn: Array, first_row: int, factors: Array) -> int:
+        def step(given: Array, drawn: Array, row: int, factors: Array) -> int:
             spreads, y = self.reduced.decoded(drawn)
             self.replica.tests.loss.check_labels("task", y)
-            return overlap.sgd(
-                *own, given, spreads, y, first_row, *streams, training, factors, work
-            )
+            return overlap.sgd(*own, given, spreads, y, row, *streams, training, factors, work)
 
         tile = rows_per_tile(self.replica.net, most, training.batch_size)
         return Stepper(self.reduced.task, tile, step)
@@ -137,7 +135,7 @@ class OverlapEngine(ReducedEngine, CpuEngine):
         what = f"batch_size {batch_size:,} at width {width:,}"
         check_memory(what, 8 * batch_size * (most + width + _PADDING))
         return [
-            self.trainer_class(replica, self.clock, stand_in, layout)
+            self.trainer_class(self.clock, replica, stand_in, layout)
             for replica, stand_in, layout in zip(
                 self.replicas, self.stand_ins, layouts, strict=True
             )

@@ -11,7 +11,7 @@ import numpy as np
 from hermfast.io.code_changes import Code, CodeDigests, code_change
 from hermfast.io.descriptions import Description
 from hermfast.io.files import PathLike
-from hermfast.io.identity import alike
+from hermfast.io.migrations import same_weights
 from hermfast.key import Key
 from hermfast.learners.loop.checkpoint import (
     Checkpoint,
@@ -62,8 +62,8 @@ class Resumable:
         """Put the engine where the checkpoint is, with the measurements made so far."""
         if (state := self._writer.state) is None:
             return Curves(self._engine, times)
-        is_trained = not alike(state["start"], self._start)
-        if is_trained and not alike(state["latest"], self._start):
+        is_trained = not same_weights(state["start"], self._start)
+        if is_trained and not same_weights(state["latest"], self._start):
             self._writer.refuse("it had other initial weights")
         self._writer.check_length("step", state["step"], steps)
         if why := self._engine.conflict(state["learners"], state["step"]):

@@ -17,19 +17,17 @@ def workspace(net: PackedNetwork, outputs: int) -> PredictScratch:
     """Scratch for ``predict``, on networks of this shape."""
     dtype = net.W.dtype
     hidden = aligned_zeros((CHUNK, whole_panels(max(net.width, outputs), dtype)), dtype)
-    return PredictScratch(
-        one_share(forward_scratch(net.W, CHUNK, 1), 0), hidden, HeadScratch.of(net)
-    )
+    forward = one_share(forward_scratch(net.W, CHUNK, 1), 0)
+    return PredictScratch(outputs, forward, hidden, HeadScratch.of(net))
 
 
 @borrowing_kernel
 def predict(out: Array, x: Array, net: PackedNetwork, work: PredictScratch) -> None:
     """out[i] = f(x[i]), for x (rows, dim) and a contiguous out, (rows,) or (rows, outputs)."""
     rows, dim = x.shape
-    outputs = out.size // max(rows, 1)
     mode = flush_denormals()
     for row in range(0, rows, CHUNK):
         samples = shifted(address(x), row * dim)
-        f = shifted(address(out), row * outputs)
-        predict_chunk(net.head, net, samples, min(CHUNK, rows - row), f, outputs, work)
+        f = shifted(address(out), row * work.outputs)
+        predict_chunk(net.head, net, samples, min(CHUNK, rows - row), f, work)
     restore_denormals(mode)

@@ -1,6 +1,6 @@
-"""Training a network: the kernels, and the choice of the way that they take.
+"""Training a network: the kernels, and the choice of their strategy.
 
-Each way is a class of scratch, so only the one in use is compiled.
+Each strategy is a class of scratch, so only the one in use is compiled.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hermfast_kernels.cpu.first_layer.direct import EachBatch, EachSample
 from hermfast_kernels.cpu.first_layer.look_ahead import LinearBlocks, PlainBlocks
 from hermfast_kernels.cpu.first_layer.narrow import MAX_WIDTH, Narrow
-from hermfast_kernels.cpu.first_layer.rounds import Alone, Crew, Job, assist, run_rounds
+from hermfast_kernels.cpu.first_layer.rounds import Alone, SgdCall, Team, assist, run_rounds
 from hermfast_kernels.cpu.first_layer.thin import MAX_DIM, MIN_BATCH, Thin
 from hermfast_kernels.cpu.heads.two_layer import OneOutput
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
@@ -24,9 +24,9 @@ __all__ = [
     "fresh_state",
     "sgd",
     "sgd_together",
+    "strategy_for",
     "unpack_moments",
     "useful_members",
-    "way_for",
     "workspace",
 ]
 
@@ -36,13 +36,13 @@ _SHARE_PRODUCTS = 1 << 21
 _PRODUCTS_PER_MOMENT = 8  # what a step costs a weight, besides its descent
 _COPIES_BYTES = 1 << 30  # of a block's samples, one for each member
 
-Way = PlainBlocks | LinearBlocks | EachSample | EachBatch
+Strategy = PlainBlocks | LinearBlocks | EachSample | EachBatch
 
 
 class InRounds(NamedTuple):
-    way: Way
+    strategy: Strategy
 
-    def descend(
+    def take_steps(
         self,
         net: PackedNetwork,
         state: State,
@@ -51,18 +51,18 @@ class InRounds(NamedTuple):
         training: Training,
         factors: Array,
     ) -> int:
-        return run_rounds(Alone(), self.way, Job(net, state, x, y, training, factors))
+        return run_rounds(Alone(), self.strategy, SgdCall(net, state, x, y, training, factors))
 
 
 Workspace = Narrow | Thin | InRounds
 
 
-def way_for(net: PackedNetwork, training: Training) -> type[Narrow | Thin] | type[Way]:
-    """The fastest way to take these steps."""
+def strategy_for(net: PackedNetwork, training: Training) -> type[Narrow | Thin] | type[Strategy]:
+    """The fastest for these steps."""
     batch_size = training.batch_size
     is_narrow = batch_size == 1 and net.width <= MAX_WIDTH
     is_thin = net.dim <= MAX_DIM and batch_size >= MIN_BATCH
-    is_linear = training.rule.is_linear and not training.spherical
+    is_linear = training.rule.is_linear() and not training.spherical
     has_no_moments = is_linear and training.rule.moment_count() == 0
     is_plain = has_no_moments and training.decays[OF_W] == 0
     if is_narrow and is_plain and not any(training.decays) and isinstance(net.head, OneOutput):
@@ -81,15 +81,15 @@ def workspace(net: PackedNetwork, training: Training, members: int = 1) -> Works
 
     With more ``members``, at most ``useful_members``, it is for ``sgd_together``.
     """
-    way = way_for(net, training)
-    if issubclass(way, Narrow | Thin):
-        return way.of(net, training)
-    return InRounds(way.of(net, training, members))
+    strategy = strategy_for(net, training)
+    if issubclass(strategy, Narrow | Thin):
+        return strategy.of(net, training)
+    return InRounds(strategy.of(net, training, members))
 
 
 def useful_members(net: PackedNetwork, training: Training, threads: int) -> int:
     """How many of so many threads this one network can keep busy."""
-    looks_ahead = way_for(net, training) in (PlainBlocks, LinearBlocks)
+    looks_ahead = strategy_for(net, training) in (PlainBlocks, LinearBlocks)
     rows = block_rows(training.batch_size) if looks_ahead else training.batch_size
     products = net.W.size * (rows + _PRODUCTS_PER_MOMENT * training.rule.moment_count())
     copies = _COPIES_BYTES // (rows * net.W.strides[0])
@@ -97,7 +97,7 @@ def useful_members(net: PackedNetwork, training: Training, threads: int) -> int:
 
 
 @method
-def descend(
+def take_steps(
     work: Any,
     net: PackedNetwork,
     state: State,
@@ -106,7 +106,7 @@ def descend(
     training: Training,
     factors: Array,
 ) -> int:
-    return work.descend(net, state, x, y, training, factors)
+    return work.take_steps(net, state, x, y, training, factors)
 
 
 @borrowing_kernel
@@ -116,24 +116,24 @@ def sgd(
 ) -> int:  # fmt: skip
     """One pass over x (rows, dim) and y (rows,), a step for each batch.
 
-    ``factors``, (steps, parameters) float64, multiply the rates at each of these steps; its last row holds
-    for the rest. Returns the index of the row at which training diverged, or else ``rows``.
+    ``factors``, (steps, parameters) float64, multiply the rates at each of these steps; its last
+    row holds for the rest. Returns the row at which training diverged, or else ``rows``.
     Calls that split the rows at multiples of ``block_rows`` agree bit for bit with one call.
     """
     mode = flush_denormals()
-    done = descend(work, net, state, x, y, training, factors)
+    done = take_steps(work, net, state, x, y, training, factors)
     restore_denormals(mode)
     return done
 
 
 @borrowing_kernel
-def _as_member(crew: Crew, way: Way, job: Job, member: int) -> int:
+def _as_member(team: Team, strategy: Strategy, call: SgdCall, member: int) -> int:
     mode = flush_denormals()
     done = 0
     if member == 0:
-        done = run_rounds(crew, way, job)
+        done = run_rounds(team, strategy, call)
     else:
-        assist(crew, way, job, member)
+        assist(team, strategy, call, member)
     restore_denormals(mode)
     return done
 
@@ -143,14 +143,14 @@ def sgd_together(
     work: Workspace,
 ) -> int:  # fmt: skip
     """As ``sgd``, with the same bits, on a thread for each of the workspace's members."""
-    if not isinstance(work, InRounds) or (members := len(work.way.block.spans)) == 1:
+    if not isinstance(work, InRounds) or (members := len(work.strategy.block.spans)) == 1:
         return sgd(net, state, x, y, training, factors, work)
-    crew = Crew.of(members)
-    job = Job(net, state, x, y, training, factors)
+    team = Team.of(members)
+    call = SgdCall(net, state, x, y, training, factors)
     with ThreadPoolExecutor(members - 1) as pool:
         try:
             for member in range(1, members):
-                pool.submit(_as_member, crew, work.way, job, member)
-            return _as_member(crew, work.way, job, 0)
+                pool.submit(_as_member, team, work.strategy, call, member)
+            return _as_member(team, work.strategy, call, 0)
         finally:
-            crew.dismiss()
+            team.dismiss()

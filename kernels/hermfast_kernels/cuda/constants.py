@@ -21,7 +21,7 @@ from hermfast_kernels.cuda.runtime import (
     upload,
     xp,
 )
-from hermfast_kernels.cuda.state import Way
+from hermfast_kernels.cuda.state import Strategy
 from hermfast_kernels.scalar.optimisers import step_constants
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer
@@ -73,7 +73,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def of(cls, trainings: Sequence[Training], schedule_of: Sequence[int]) -> Self:
-        """The trainings have one ``Way``."""
+        """The trainings have one ``Strategy``."""
         followers = defaultdict(list)
         for r, training in enumerate(trainings):
             followers[training.rule].append(r)
@@ -83,7 +83,7 @@ class Settings(NamedTuple):
             upload(np.array([training.decays for training in trainings]), np.float64),
             upload(np.array([training.steps_before for training in trainings]), np.int64),
             upload(np.array(schedule_of), np.int64),
-            Way.of(trainings[0]).looks_ahead,
+            Strategy.of(trainings[0]).looks_ahead,
         )
 
     def table(self, factors: Array, first_step: int, steps: int, like: tuple[Any, ...]) -> Array:

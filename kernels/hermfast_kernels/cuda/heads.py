@@ -13,7 +13,7 @@ from hermfast_kernels.cuda.reduce import block_sum
 from hermfast_kernels.cuda.runtime import cuda, device
 from hermfast_kernels.scalar.activations import Activation, activate
 from hermfast_kernels.scalar.dither import rescaled, rescaling
-from hermfast_kernels.scalar.losses import descent, is_in_range, to_descents
+from hermfast_kernels.scalar.losses import is_in_range, negative_gradient, to_negative_gradients
 from hermfast_kernels.scalar.optimisers import Constants, StepRule, moment_count, take_step
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C
 from hermfast_kernels.types import Pointer, Real
@@ -24,8 +24,8 @@ class OneOutput(NamedTuple):
 
     loss: Any
 
-    def to_descents(self, f: Pointer, outputs: int, y: Real) -> None:
-        f[0] = descent(self.loss, f[0], y)
+    def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
+        f[0] = negative_gradient(self.loss, f[0], y)
 
 
 class Form(NamedTuple):
@@ -155,7 +155,7 @@ def backpropagate(
     if not _respond(form, head, row, y, turn):
         return False
     if head.one_output or cuda.threadIdx.x == 0:
-        to_descents(form.loss, head.forces, head.outputs, y)
+        to_negative_gradients(form.loss, head.forces, head.outputs, y)
     if not head.one_output:
         cuda.syncthreads()
     for n in range(row.units):

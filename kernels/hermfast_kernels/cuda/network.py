@@ -18,7 +18,7 @@ _MAX_BLOCKS = 512
 _MAX_SCRATCH_VALUES = 1 << 26
 
 
-class Network(NamedTuple):
+class NetworkStack(NamedTuple):
     """Networks as the kernels hold them."""
 
     W: Array  # (replicas, dim, width)
@@ -28,13 +28,15 @@ class Network(NamedTuple):
     outputs: int
 
 
-def pack_network(parameters: Sequence[Array], head: Any) -> Network:
-    """Copy W, (width, dim), b, a and c into a stack of one. ``head`` has the scale and activation."""
+def pack_network(parameters: Sequence[Array], head: Any) -> NetworkStack:
+    """Copy W, b, a and c into a stack of one. ``head`` has the scale and the activation."""
     W, *others = parameters
     matrix = xp.asarray(W.T[None]).copy(order="C")
     weights = xp.concatenate([xp.asarray(values).reshape(-1) for values in others])
     kind = rounded(head.activation, W.dtype.type)
-    return Network(matrix, weights[None], xp.full(1, head.scale, W.dtype), kind, others[-1].size)
+    return NetworkStack(
+        matrix, weights[None], xp.full(1, head.scale, W.dtype), kind, others[-1].size
+    )
 
 
 def rounded(value: Any, real: type) -> Any:
@@ -45,7 +47,7 @@ def rounded(value: Any, real: type) -> Any:
     return value._make(fields) if hasattr(value, "_make") else tuple(fields)
 
 
-def unpack_network(net: Network, shapes: Sequence[Shape]) -> list[Array]:
+def unpack_network(net: NetworkStack, shapes: Sequence[Shape]) -> list[Array]:
     """Views of the parameters, from a stack of one."""
     views = [net.W[0].T]
     start = 0
@@ -56,17 +58,17 @@ def unpack_network(net: Network, shapes: Sequence[Shape]) -> list[Array]:
     return views
 
 
-def map_network(change: Callable[[Array], Array], net: Network) -> Network:
+def map_network(change: Callable[[Array], Array], net: NetworkStack) -> NetworkStack:
     """The stack with ``change`` applied to each of its arrays."""
     return net._replace(W=change(net.W), head=change(net.head), scale=change(net.scale))
 
 
-def one_network(net: Network, replica: int) -> Network:
+def one_network(net: NetworkStack, replica: int) -> NetworkStack:
     """A view of one network of a stack."""
     return map_network(lambda values: values[replica : replica + 1], net)
 
 
-def stack_networks(nets: Sequence[Network]) -> Network:
+def stack_networks(nets: Sequence[NetworkStack]) -> NetworkStack:
     """A copy of the stacks, one after another."""
     return nets[0]._replace(
         W=xp.concatenate([net.W for net in nets]),
@@ -75,12 +77,12 @@ def stack_networks(nets: Sequence[Network]) -> Network:
     )
 
 
-def are_finite(net: Network) -> Array:
+def are_finite(net: NetworkStack) -> Array:
     """For each replica, whether all its weights are."""
     return xp.isfinite(net.W).all(axis=(1, 2)) & xp.isfinite(net.head).all(axis=1)
 
 
-def workspace(net: Network, outputs: int) -> Array:
+def workspace(net: NetworkStack, outputs: int) -> Array:
     """Scratch for ``predict``: a chunk of pre-activations for each thread block."""
     width = net.W.shape[2]
     blocks = max(1, min(_MAX_BLOCKS, _MAX_SCRATCH_VALUES // (CHUNK * width)))
@@ -121,7 +123,7 @@ def forward(
                     out[(first + t) * outputs + k] = scale[r] * total + c[k]
 
 
-def predict_replicas(out: Array, x: Array, net: Network, work: Array) -> None:
+def predict_replicas(out: Array, x: Array, net: NetworkStack, work: Array) -> None:
     """out[r, i] = f_r(x[r, i]), for x of shape (replicas, rows, dim)."""
     replicas, rows, dim = x.shape
     width = net.W.shape[2]
@@ -129,6 +131,6 @@ def predict_replicas(out: Array, x: Array, net: Network, work: Array) -> None:
     forward(blocks, threads_for(width), out, x, *net, work, replicas, rows, dim, width)
 
 
-def predict(out: Array, x: Array, net: Network, work: Array) -> None:
+def predict(out: Array, x: Array, net: NetworkStack, work: Array) -> None:
     """out[i] = f(x[i]), for x (rows, dim) and a contiguous out, (rows,) or (rows, outputs)."""
     predict_replicas(out[None], x[None], net, work)

@@ -27,7 +27,7 @@ from hermfast_kernels.cuda.heads import (
 )
 from hermfast_kernels.cuda.intrinsics import address, shifted
 from hermfast_kernels.cuda.matmul import threads_for
-from hermfast_kernels.cuda.network import Network
+from hermfast_kernels.cuda.network import NetworkStack
 from hermfast_kernels.cuda.runtime import (
     THREADS,
     Doubles,
@@ -43,7 +43,7 @@ from hermfast_kernels.cuda.runtime import (
     xp,
 )
 from hermfast_kernels.cuda.sampling import normals_replicas, words_replicas
-from hermfast_kernels.cuda.state import State, Way, form_of
+from hermfast_kernels.cuda.state import State, Strategy, form_of
 from hermfast_kernels.scalar.bartlett import LEAST_SQUARE, Layout, diagonal, live_coordinates
 from hermfast_kernels.scalar.optimisers import Constants, moment_count
 from hermfast_kernels.scalar.streams import for_replica
@@ -326,9 +326,9 @@ class Workspace(NamedTuple):
 
 
 def workspace(
-    net: Network, trainings: Sequence[Training], schedule_of: Sequence[int], layout: Layout
+    net: NetworkStack, trainings: Sequence[Training], schedule_of: Sequence[int], layout: Layout
 ) -> Workspace:
-    """The trainings have one way, and all or none of them freeze W."""
+    """The trainings have one strategy, and all or none of them freeze W."""
     training = trainings[0]
     replicas, _, width = net.W.shape
     batch_size = training.batch_size
@@ -340,7 +340,7 @@ def workspace(
 
 
 def sgd_replicas(
-    net: Network, state: State, frames: Array, given: Array, spreads: Array, y: Array,
+    net: NetworkStack, state: State, frames: Array, given: Array, spreads: Array, y: Array,
     first_row: int, normals: Stream, words: Stream, ids: Array, factors: Array, work: Workspace,
     failed: Array,
 ) -> None:  # fmt: skip
@@ -369,7 +369,7 @@ def sgd_replicas(
         replicas, fixed["threads"], net.W, state.matrix_moments, frames, net.head,
         state.head_moments, net.scale, state.lengths, scratch, x, spreads, y, table, failed,
         replicas, rows, scratch.shape[1], table.shape[1],
-        first_row, first_step, riders, training.rates[OF_W] != 0, Way.of(training).spherical,
+        first_row, first_step, riders, training.rates[OF_W] != 0, Strategy.of(training).spherical,
         *fixed.values(),
     )  # fmt: skip
     state.step[0] += rows // batch_size

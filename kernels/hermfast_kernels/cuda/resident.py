@@ -39,7 +39,7 @@ from hermfast_kernels.cuda.matmul import (
     stage,
     threads_for,
 )
-from hermfast_kernels.cuda.network import Network
+from hermfast_kernels.cuda.network import NetworkStack
 from hermfast_kernels.cuda.runtime import (
     THREADS,
     Doubles,
@@ -54,7 +54,7 @@ from hermfast_kernels.cuda.runtime import (
     usable_threads,
     xp,
 )
-from hermfast_kernels.cuda.state import State, Way
+from hermfast_kernels.cuda.state import State, Strategy
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.scalar.optimisers import Constants, dither_in, moment_count, take_step
@@ -381,19 +381,19 @@ def _columns(dtype: np.dtype) -> int:
     return 2 if dtype == np.float32 else 1  # as many as the registers hold
 
 
-def _height(way: Way, dtype: np.dtype) -> int:
+def _height(strategy: Strategy, dtype: np.dtype) -> int:
     """The most rows for which the registers also hold what the optimiser fetches."""
-    if way.block <= _SHORT:
+    if strategy.block <= _SHORT:
         return _SHORT
-    is_roomy = way.looks_ahead or (dtype == np.float32 and way.batch_size <= CHUNK)
+    is_roomy = strategy.looks_ahead or (dtype == np.float32 and strategy.batch_size <= CHUNK)
     return CHUNK if is_roomy else CHUNK // 2
 
 
-def _group(way: Way, dtype: np.dtype) -> int:
+def _group(strategy: Strategy, dtype: np.dtype) -> int:
     """As many as the chunks leave registers for."""
-    if way.looks_ahead:
+    if strategy.looks_ahead:
         return _MAX_GROUP if dtype == np.float32 else 1
-    return _MAX_GROUP if _height(way, dtype) == _SHORT else 2
+    return _MAX_GROUP if _height(strategy, dtype) == _SHORT else 2
 
 
 def is_resident(dim: int, width: int, dtype: np.dtype) -> bool:
@@ -401,20 +401,22 @@ def is_resident(dim: int, width: int, dtype: np.dtype) -> bool:
     return width <= _columns(dtype) * THREADS and dim * width <= _MAX_WEIGHTS
 
 
-def variant(way: Way, form: Form, width: int, outputs: int, dtype: np.dtype) -> dict[str, Any]:
+def variant(
+    strategy: Strategy, form: Form, width: int, outputs: int, dtype: np.dtype
+) -> dict[str, Any]:
     """The compiled-in arguments of ``descend``, in order."""
     columns = _columns(dtype)
-    height = _height(way, dtype)
+    height = _height(strategy, dtype)
     return {
         "form": form,
         "width": width,
         "threads": usable_threads(threads_for(width, columns), -(-width // columns)),
         "height": height,
-        "group": _group(way, dtype),
-        "looks_ahead": way.looks_ahead,
-        "long_batches": way.batch_size > height,
-        "spherical": way.spherical,
-        "in_place": way.batch_size == 1,
+        "group": _group(strategy, dtype),
+        "looks_ahead": strategy.looks_ahead,
+        "long_batches": strategy.batch_size > height,
+        "spherical": strategy.spherical,
+        "in_place": strategy.batch_size == 1,
         "head_room": (2 + form.rule.moment_count()) * (2 * width + 1) if outputs == 1 else 1,
     }
 
@@ -422,31 +424,33 @@ def variant(way: Way, form: Form, width: int, outputs: int, dtype: np.dtype) -> 
 class Resident(NamedTuple):
     """Scratch, and the launch."""
 
-    way: Way
+    strategy: Strategy
     form: Form
     matrix_sums: Array  # like W if a batch is longer than a chunk; zero between batches
     head_sums: Array
     forces: Array  # (replicas, outputs)
 
     @classmethod
-    def of(cls, net: Network, way: Way, form: Form) -> Self:
+    def of(cls, net: NetworkStack, strategy: Strategy, form: Form) -> Self:
         dtype = net.W.dtype
-        matrix_sums = xp.zeros(net.W.shape if way.batch_size > _height(way, dtype) else 0, dtype)
+        matrix_sums = xp.zeros(
+            net.W.shape if strategy.batch_size > _height(strategy, dtype) else 0, dtype
+        )
         forces = xp.empty((len(net.W), net.outputs), dtype)
-        return cls(way, form, matrix_sums, xp.zeros(net.head.shape, dtype), forces)
+        return cls(strategy, form, matrix_sums, xp.zeros(net.head.shape, dtype), forces)
 
     def descend(
-        self, net: Network, state: State, x: Array, y: Array, table: Array, failed: Array,
+        self, net: NetworkStack, state: State, x: Array, y: Array, table: Array, failed: Array,
         start: int,
     ) -> None:  # fmt: skip
         replicas, dim, width = net.W.shape
         dtype = net.W.dtype
-        fixed = variant(self.way, self.form, width, net.outputs, dtype)
+        fixed = variant(self.strategy, self.form, width, net.outputs, dtype)
         descend(
             replicas, fixed["threads"],
             net.W, state.matrix_moments, self.matrix_sums,
             net.head, state.head_moments, self.head_sums,
             net.scale, state.lengths, self.forces, x, y, table, failed,
-            replicas, x.shape[1], dim, net.outputs, self.way.batch_size, self.way.block,
+            replicas, x.shape[1], dim, net.outputs, self.strategy.batch_size, self.strategy.block,
             table.shape[1], start, *fixed.values(),
         )  # fmt: skip

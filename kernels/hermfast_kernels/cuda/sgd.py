@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast_kernels.cuda.constants import Settings
-from hermfast_kernels.cuda.network import Network
+from hermfast_kernels.cuda.network import NetworkStack
 from hermfast_kernels.cuda.resident import Resident, is_resident
 from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.cuda.state import (
     State,
-    Way,
+    Strategy,
     form_of,
     fresh_state,
     map_state,
@@ -30,8 +30,8 @@ __all__ = [
     "sgd",
     "sgd_replicas",
     "stacked_workspace",
+    "strategy_of",
     "unpack_moments",
-    "way_of",
     "workspace",
 ]
 
@@ -43,29 +43,29 @@ class Workspace(NamedTuple):
     settings: Settings
 
 
-def way_of(training: Training) -> Way:
+def strategy_of(training: Training) -> Strategy:
     """Equal for trainings that can share a launch."""
-    return Way.of(training)
+    return Strategy.of(training)
 
 
 def stacked_workspace(
-    net: Network, trainings: Sequence[Training], schedule_of: Sequence[int]
+    net: NetworkStack, trainings: Sequence[Training], schedule_of: Sequence[int]
 ) -> Workspace:
     """For a stack with a training for each replica, and the number of each one's schedule."""
     _, dim, width = net.W.shape
     kind = Resident if is_resident(dim, width, net.W.dtype) else Wide
-    trainer = kind.of(net, Way.of(trainings[0]), form_of(net, trainings[0]))
+    trainer = kind.of(net, Strategy.of(trainings[0]), form_of(net, trainings[0]))
     return Workspace(trainer, Settings.of(trainings, schedule_of))
 
 
-def workspace(net: Network, training: Training) -> Workspace:
+def workspace(net: NetworkStack, training: Training) -> Workspace:
     """For a stack of one."""
     return stacked_workspace(net, [training], [0])
 
 
 def sgd_replicas(
-    net: Network, state: State, x: Array, y: Array, factors: Array, work: Workspace, failed: Array,
-    start: int,
+    net: NetworkStack, state: State, x: Array, y: Array, factors: Array, work: Workspace,
+    failed: Array, start: int,
 ) -> None:  # fmt: skip
     """One pass for each replica over x (replicas, rows, dim) and y (replicas, rows).
 
@@ -73,14 +73,14 @@ def sgd_replicas(
     ``start + i`` in ``failed``, unless its entry there is no longer −1.
     """
     trainer = work.trainer
-    steps = -(-x.shape[1] // trainer.way.batch_size)
+    steps = -(-x.shape[1] // trainer.strategy.batch_size)
     table = work.settings.table(factors, int(state.step[0]), steps, trainer.form.constants)
     trainer.descend(net, state, x, y, table, failed, start)
     state.step[0] += steps
 
 
 def sgd(
-    net: Network, state: State, x: Array, y: Array, training: Training, factors: Array,
+    net: NetworkStack, state: State, x: Array, y: Array, training: Training, factors: Array,
     work: Workspace,
 ) -> int:  # fmt: skip
     """One pass for one network. Returns the row at which training diverged, or else ``rows``."""

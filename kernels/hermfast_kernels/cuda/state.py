@@ -1,4 +1,4 @@
-"""What the optimisers of a stack of networks remember, and the way that their steps are taken."""
+"""What the optimisers of a stack of networks remember, and the strategy of their steps."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hermfast_kernels.cuda.heads import Form, OneOutput
-from hermfast_kernels.cuda.network import Network, one_network, unpack_network
+from hermfast_kernels.cuda.network import NetworkStack, one_network, unpack_network
 from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.scalar.optimisers import Plain, step_constants
@@ -14,8 +14,8 @@ from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Shape
 
 
-class Way(NamedTuple):
-    """Replicas can share a launch if they have the same way, loss and shape."""
+class Strategy(NamedTuple):
+    """Replicas can share a launch if they have the same strategy, loss and shape."""
 
     rule: type
     batch_size: int
@@ -36,7 +36,7 @@ class Way(NamedTuple):
         return block_rows(self.batch_size) if self.looks_ahead else self.batch_size
 
 
-def form_of(net: Network, training: Training) -> Form:
+def form_of(net: NetworkStack, training: Training) -> Form:
     loss = OneOutput(training.loss) if net.outputs == 1 else training.loss
     constants = step_constants(training.rule, net.W.dtype.type(0), 0.0, 0.0, 0, 0)
     return Form(net.activation, loss, training.rule, constants)
@@ -51,11 +51,11 @@ class State(NamedTuple):
     lengths: Array  # (replicas, width) float64: of W's rows if they are spherical; else width is 0
 
 
-def fresh_state(net: Network, training: Training) -> State:
+def fresh_state(net: NetworkStack, training: Training) -> State:
     replicas, dim, width = net.W.shape
     moments = training.rule.moment_count()
     lengths = xp.zeros((replicas, 0))
-    if Way.of(training).spherical:
+    if Strategy.of(training).spherical:
         lengths = xp.sqrt(xp.square(net.W, dtype=np.float64).sum(axis=1))
     return State(
         np.zeros(1, np.int64),
@@ -75,7 +75,7 @@ def one_state(state: State, replica: int) -> State:
     return map_state(lambda values: values[replica : replica + 1], state)
 
 
-def unpack_moments(state: State, net: Network, shapes: Sequence[Shape]) -> list[list[Array]]:
+def unpack_moments(state: State, net: NetworkStack, shapes: Sequence[Shape]) -> list[list[Array]]:
     """For each moment of a stack of one, views as from ``unpack_network``."""
     moments = net._replace(W=state.matrix_moments[0], head=state.head_moments[0])
     return [unpack_network(one_network(moments, m), shapes) for m in range(len(moments.W))]

@@ -25,7 +25,7 @@ from hermfast_kernels.cuda.heads import (
 )
 from hermfast_kernels.cuda.intrinsics import ALIGNMENT, address, shifted, zero_of
 from hermfast_kernels.cuda.matmul import DEPTH, GRAM_SIZE, STAGE_SIZE, add_gram, gram_place, stage
-from hermfast_kernels.cuda.network import Network
+from hermfast_kernels.cuda.network import NetworkStack
 from hermfast_kernels.cuda.runtime import (
     Doubles,
     Fixed,
@@ -39,7 +39,7 @@ from hermfast_kernels.cuda.runtime import (
     usable_threads,
     xp,
 )
-from hermfast_kernels.cuda.state import State, Way
+from hermfast_kernels.cuda.state import State, Strategy
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.scalar.optimisers import moment_count
@@ -209,14 +209,14 @@ def restore_lengths(
         item += cuda.gridsize(1)
 
 
-def variant(way: Way, form: Form, width: int, outputs: int) -> dict[str, Any]:
+def variant(strategy: Strategy, form: Form, width: int, outputs: int) -> dict[str, Any]:
     """The compiled-in arguments of ``walk``, in order."""
     return {
         "form": form,
         "width": width,
         "threads": usable_threads(min(_WALKERS, 32 * -(-width // 32))),
-        "looks_ahead": way.looks_ahead,
-        "in_place": way.looks_ahead and way.batch_size == 1,
+        "looks_ahead": strategy.looks_ahead,
+        "in_place": strategy.looks_ahead and strategy.batch_size == 1,
         "one_output": outputs == 1,
     }
 
@@ -224,55 +224,59 @@ def variant(way: Way, form: Form, width: int, outputs: int) -> dict[str, Any]:
 class Wide(NamedTuple):
     """Scratch, and the launches."""
 
-    way: Way
+    strategy: Strategy
     form: Form
     head_sums: Array  # (replicas, parts, size); zero between batches
     values: Array  # (replicas, parts, width)
     forces: Array  # (replicas, parts, outputs)
 
     @classmethod
-    def of(cls, net: Network, way: Way, form: Form) -> Self:
+    def of(cls, net: NetworkStack, strategy: Strategy, form: Form) -> Self:
         replicas, _, width = net.W.shape
-        parts = 1 if way.looks_ahead else min(way.batch_size, -(-_BUSY_BLOCKS // replicas))
+        parts = (
+            1 if strategy.looks_ahead else min(strategy.batch_size, -(-_BUSY_BLOCKS // replicas))
+        )
         sizes = net.head.shape[1], width, net.outputs
-        return cls(way, form, *(xp.zeros((replicas, parts, size), net.W.dtype) for size in sizes))
+        return cls(
+            strategy, form, *(xp.zeros((replicas, parts, size), net.W.dtype) for size in sizes)
+        )
 
     def descend(
-        self, net: Network, state: State, x: Array, y: Array, table: Array, failed: Array,
+        self, net: NetworkStack, state: State, x: Array, y: Array, table: Array, failed: Array,
         start: int,
     ) -> None:  # fmt: skip
         """A replica that has failed is stepped with the others, and its weights mean nothing."""
         replicas, dim, width = net.W.shape
-        way = self.way
+        strategy = self.strategy
         parts = self.values.shape[1]
         stops = xp.full((replicas, parts), _NEVER, np.int64)
         lengths = state.lengths
-        fixed = variant(way, self.form, width, net.outputs)
-        for row in range(0, x.shape[1], way.block):
+        fixed = variant(strategy, self.form, width, net.outputs)
+        for row in range(0, x.shape[1], strategy.block):
             # A copy, since cuBLAS may round differently at another alignment.
-            samples = x[:, row : row + way.block].copy()
+            samples = x[:, row : row + strategy.block].copy()
             hidden = xp.ascontiguousarray(samples @ net.W)
             walk(
                 replicas * parts, fixed["threads"], hidden, samples, y,
                 net.head, state.head_moments, self.head_sums, net.scale, self.values, self.forces,
                 table, stops, replicas, parts, x.shape[1], row, samples.shape[1], dim,
-                net.outputs, way.batch_size, table.shape[1], *fixed.values(),
+                net.outputs, strategy.batch_size, table.shape[1], *fixed.values(),
             )  # fmt: skip
             descents = xp.ascontiguousarray(samples.transpose(0, 2, 1) @ hidden)
-            last_step = (row + samples.shape[1] - 1) // way.batch_size
+            last_step = (row + samples.shape[1] - 1) // strategy.batch_size
             when = table.shape[1], last_step, table.shape[3]
-            if way.looks_ahead:  # D has the rate in it
+            if strategy.looks_ahead:  # D has the rate in it
                 add_steps.over(dim * width, net.W, descents, table, replicas, dim * width, *when)
             else:
                 self._end_batch(net, state, descents, table, last_step)
             del descents  # before the next one is allocated
-            if way.spherical:
+            if strategy.spherical:
                 restore_lengths.over(lengths.size, net.W, lengths, table, *net.W.shape, *when)
         stopped = stops.min(axis=1)
         failed[...] = xp.where((failed < 0) & (stopped < _NEVER), start + stopped, failed)
 
     def _end_batch(
-        self, net: Network, state: State, descents: Array, table: Array, step: int
+        self, net: NetworkStack, state: State, descents: Array, table: Array, step: int
     ) -> None:
         replicas, dim, width = net.W.shape
         _, parts, size = self.head_sums.shape

@@ -1,7 +1,7 @@
 """Losses of a network's output f for a label y, each as a NamedTuple.
 
-Training needs only the *descent*, −∂loss/∂f, which is compiled. ``values`` takes whole NumPy or
-CuPy arrays. To add a loss, write its class and list it at the end.
+Training needs only the negative gradient, −∂loss/∂f, which is compiled. ``values`` takes whole
+NumPy or CuPy arrays. To add a loss, write its class and list it at the end.
 """
 
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -57,15 +57,15 @@ class Loss(Protocol):
 
 
 @method
-def descent(loss: Any, f: Real, y: Real) -> Real:
+def negative_gradient(loss: Any, f: Real, y: Real) -> Real:
     """−∂loss/∂f, for a loss of one output."""
-    return loss.descent(f, y)
+    return loss.negative_gradient(f, y)
 
 
 @method
-def to_descents(loss: Any, f: Pointer, outputs: int, y: Real) -> None:
+def to_negative_gradients(loss: Any, f: Pointer, outputs: int, y: Real) -> None:
     """Replace each f[k] by −∂loss/∂f[k], for a loss of several outputs."""
-    loss.to_descents(f, outputs, y)
+    loss.to_negative_gradients(f, outputs, y)
 
 
 @inline
@@ -84,7 +84,7 @@ class Squared(NamedTuple):
     def values(self, f: Array, y: Array) -> Array:
         return (f - y) ** 2
 
-    def descent(self, f: Real, y: Real) -> Real:
+    def negative_gradient(self, f: Real, y: Real) -> Real:
         return type(f)(2) * (y - f)
 
 
@@ -98,7 +98,7 @@ class Logistic(NamedTuple):
     def values(self, f: Array, y: Array) -> Array:
         return np.logaddexp(0, -y * f)
 
-    def descent(self, f: Real, y: Real) -> Real:
+    def negative_gradient(self, f: Real, y: Real) -> Real:
         return y * sigmoid(-y * f)[0]
 
 
@@ -112,7 +112,7 @@ class Hinge(NamedTuple):
     def values(self, f: Array, y: Array) -> Array:
         return np.maximum(0, 1 - y * f)
 
-    def descent(self, f: Real, y: Real) -> Real:
+    def negative_gradient(self, f: Real, y: Real) -> Real:
         real = type(f)
         return y if y * f < real(1) else real(0)
 
@@ -127,7 +127,7 @@ class Correlation(NamedTuple):
     def values(self, f: Array, y: Array) -> Array:
         return 1 - y * f
 
-    def descent(self, f: Real, y: Real) -> Real:
+    def negative_gradient(self, f: Real, y: Real) -> Real:
         return y
 
 
@@ -141,9 +141,9 @@ class OneHotSquared(NamedTuple):
     def values(self, f: Array, y: Array) -> Array:
         return Squared().values(f, _one_hot(f, y)).sum(axis=-1)
 
-    def to_descents(self, f: Pointer, outputs: int, y: Real) -> None:
+    def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
         for k in range(outputs):
-            f[k] = descent(Squared(), f[k], _indicator(k, y))
+            f[k] = negative_gradient(Squared(), f[k], _indicator(k, y))
 
 
 class CrossEntropy(NamedTuple):
@@ -157,7 +157,7 @@ class CrossEntropy(NamedTuple):
         shifted = f - f.max(axis=-1, keepdims=True)
         return np.log(np.exp(shifted).sum(axis=-1)) - (shifted * _one_hot(f, y)).sum(axis=-1)
 
-    def to_descents(self, f: Pointer, outputs: int, y: Real) -> None:
+    def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
         largest = f[0]
         for k in range(outputs):
             largest = max(largest, f[k])

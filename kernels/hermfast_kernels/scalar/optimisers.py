@@ -17,11 +17,9 @@ Stepped: TypeAlias = tuple[Any, Any, Any]  # a weight or its change, and its two
 
 
 class StepRule(Protocol):
-    @property
     def is_linear(self) -> bool:
         """In the gradient, the weight and the moments, which look-ahead blocks rest on."""
 
-    @property
     def is_isotropic(self) -> bool:
         """A rotation of the inputs only rotates its steps, which the overlap engine rests on."""
 
@@ -76,7 +74,11 @@ def take_step(
 
 
 class Plain(NamedTuple):
-    is_linear = is_isotropic = True  # type: ignore[misc]
+    def is_linear(self) -> bool:
+        return True
+
+    def is_isotropic(self) -> bool:
+        return True
 
     def moment_count(self) -> int:
         return 0
@@ -96,7 +98,11 @@ class Momentum(NamedTuple):
     momentum: float
     nesterov: bool
 
-    is_linear = is_isotropic = True  # type: ignore[misc]
+    def is_linear(self) -> bool:
+        return True
+
+    def is_isotropic(self) -> bool:
+        return True
 
     def moment_count(self) -> int:
         return 1
@@ -124,7 +130,11 @@ class Adaptive(NamedTuple):
     eps: float
     decoupled: bool
 
-    is_linear = is_isotropic = False  # type: ignore[misc]
+    def is_linear(self) -> bool:
+        return False
+
+    def is_isotropic(self) -> bool:
+        return False
 
     def moment_count(self) -> int:
         return 2

@@ -9,6 +9,7 @@ from hermfast._core.losses import SQUARED, NamedLoss
 from hermfast.learners.engines.ode.averages import Averages, Overlaps
 from hermfast.models.reductions.task import ReducedTask, is_gaussian, plain_form
 from hermfast.models.tasks.labelled import Labelled
+from hermfast.nets.network import Network
 from hermfast.nets.two_layer import TwoLayerNet
 from hermfast_kernels.cpu.statistics import erf_moments
 from hermfast_kernels.types import Array
@@ -59,7 +60,7 @@ class ErfRule(NamedTuple):
 
 
 def erf_rule(
-    reduced: ReducedTask, net: TwoLayerNet, loss: NamedLoss, overlaps: Overlaps
+    reduced: ReducedTask, net: Network, loss: NamedLoss, overlaps: Overlaps
 ) -> ErfRule | None:
     """None where it does not hold."""
     task = plain_form(reduced.task)
@@ -91,6 +92,6 @@ def erf_rule(
     return ErfRule(_GAINS[str(net.activation)], net.scale, gain * rows, readout, task.noise)
 
 
-def _is_odd_erf(net: TwoLayerNet, biases: TwoLayerNet | Overlaps) -> bool:
+def _is_odd_erf(net: Network, biases: TwoLayerNet | Overlaps) -> bool:
     is_erf = net.activation in _GAINS and net.outputs is None
     return is_erf and not np.any(biases.b) and not np.any(biases.c)

@@ -82,7 +82,7 @@ def velocity(state: State, mean: Averages, rates: Array, training: Training) -> 
     """The mean change in a step, to first order in each of the five rates."""
     R, P, b, a, c, others = state
     of_w, of_b, of_a, of_c, of_squares = rates.tolist()
-    decay = training.decay
+    decay, decay_b, decay_a, decay_c = training.decays
     dR = of_w * (mean.inside - decay * R)
     growth = of_w * mean.feedback  # of W along any direction but the task's
     growth.flat[:: len(P) + 1] -= of_w * decay
@@ -96,9 +96,9 @@ def velocity(state: State, mean: Averages, rates: Array, training: Training) -> 
     return State(
         dR,
         half + half.T + noise,
-        of_b * (mean.b - decay * b),
-        of_a * (mean.a - decay * a),
-        of_c * (mean.c - decay * c),
+        of_b * (mean.b - decay_b * b),
+        of_a * (mean.a - decay_a * a),
+        of_c * (mean.c - decay_c * c),
         growth @ others,
     )
 

@@ -42,7 +42,7 @@ def check_steps(
     sizes = {
         "changes the output by {:.2g} times the error": gain,
         "adds {:.2g} times its own square to a row of W": noise.max(),
-        "decays a weight by {:.2g} times itself": training.decay * rates[:-1].max(),
+        "decays a weight by {:.2g} times itself": (rates[:-1] * training.decays).max(),
     }
     for text, size in sizes.items():
         if size > limit:

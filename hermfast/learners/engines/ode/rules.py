@@ -19,7 +19,7 @@ from hermfast.learners.engines.ode.quadrature import (
 )
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.network import Network
 from hermfast_kernels.types import Array
 
 FINE = Design(bits=13)
@@ -51,10 +51,10 @@ class Rules:
         loss.check_labels(owner, self._points_of(COARSE).y)
         self._parts = parts_of(reduced, loss)
 
-    def on_points(self, net: TwoLayerNet, design: Design) -> PointRule:
+    def on_points(self, net: Network, design: Design) -> PointRule:
         return PointRule(self._points_of(design), net.activation, net.scale, self._loss)
 
-    def mean_loss(self, net: TwoLayerNet, overlaps: Overlaps) -> float:
+    def mean_loss(self, net: Network, overlaps: Overlaps) -> float:
         if closed := erf_rule(self._reduced, net, self._loss, overlaps):
             return closed.mean_loss(overlaps)
         if self._parts:
@@ -70,7 +70,7 @@ class Rules:
             )
         return (first + second) / 2
 
-    def for_training(self, net: TwoLayerNet, start: Overlaps) -> Choice:
+    def for_training(self, net: Network, start: Overlaps) -> Choice:
         """``net`` gives only the form."""
         if closed := erf_rule(self._reduced, net, self._loss, start):
             return Choice(closed, None)
@@ -94,7 +94,7 @@ class Rules:
                     return Choice(PairRule(self._parts, rules[0]), None)
         return Choice(*(PairRule(self._parts, self.on_points(net, design)) for design in pair))
 
-    def _general(self, net: TwoLayerNet, design: Design) -> FieldRule | PointRule:
+    def _general(self, net: Network, design: Design) -> FieldRule | PointRule:
         if isinstance(plain_form(self._reduced.task), Labelled):
             return self.on_points(net, design)
         normals, weights = normal_points((self._width,), self._width, design)

@@ -14,8 +14,8 @@ from hermfast.learners.engines.ode.regime import check_steps
 from hermfast.learners.engines.ode.rules import COARSE, Rules
 from hermfast.learners.engines.ode.schedule_table import Timetable
 from hermfast.learners.engines.ode.witness import Witness
+from hermfast.nets.network import Network
 from hermfast.nets.reduced_layer import first_equal
-from hermfast.nets.two_layer import TwoLayerNet
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array
 
@@ -25,7 +25,7 @@ _CLOSED_TOLERANCE = 1e-9  # at most, since closed forms cost little
 _CHECKS = 8  # of each leg
 
 
-def speeds_of(training: Training, net: TwoLayerNet) -> Array:
+def speeds_of(training: Training, net: Network) -> Array:
     """Roughly how much a step changes the network, by each of ``five_rates``."""
     scale = abs(net.scale)
     return five_rates(training, net.dim) * (scale, scale, scale, 1, scale**2)
@@ -35,7 +35,7 @@ class Solution:
     def __init__(
         self,
         rules: Rules,
-        net: TwoLayerNet,
+        net: Network,
         start: State,
         training: Training,
         timetable: Timetable,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast_kernels.cpu.first_layer.forward import one_share, project
-from hermfast_kernels.cpu.first_layer.rounds import Job, Round, add_descents, coming_rows
+from hermfast_kernels.cpu.first_layer.rounds import Round, SgdCall, add_descents, coming_rows
 from hermfast_kernels.cpu.first_layer.walk import Block, block_for, span_of
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
@@ -58,10 +58,10 @@ def _projection(row: Pointer, x: Pointer, size: int) -> Real:
 
 
 @inline
-def _walked_constants(job: Job, round: Round) -> Constants:
+def _walked_constants(call: SgdCall, round: Round) -> Constants:
     """Those of W, for the step that the last walk took."""
-    rates = rates_at(job.training.rates, job.factors, (round.row - 1) // job.training.batch_size)
-    return constants_of(job.training, OF_W, rates, job.state.step[0] - 1, job.net.W[0, 0])
+    rates = rates_at(call.training.rates, call.factors, (round.row - 1) // call.training.batch_size)
+    return constants_of(call.training, OF_W, rates, call.state.step[0] - 1, call.net.W[0, 0])
 
 
 class EachSample(NamedTuple):
@@ -73,26 +73,26 @@ class EachSample(NamedTuple):
     def of(cls, net: PackedNetwork, training: Training, shares: int) -> "EachSample":
         return cls(block_for(net, 1, shares))
 
-    def pass_over(self, job: Job, round: Round, share: int) -> None:
-        training = job.training
-        W = address(job.net.W)
-        stride = job.net.W.shape[1]
-        dim = job.x.shape[1]
+    def pass_over(self, call: SgdCall, round: Round, share: int) -> None:
+        training = call.training
+        W = address(call.net.W)
+        stride = call.net.W.shape[1]
+        dim = call.x.shape[1]
         size = dim + -dim % lanes(W)
         h = address(self.block.hidden)
         samples = address(self.block.forward.samples[share])
         walked = shifted(samples, (1 - round.row % 2) * stride)
         coming = shifted(samples, round.row % 2 * stride)
-        copy(coming, coming_rows(job, round), dim * round.coming)
+        copy(coming, coming_rows(call, round), dim * round.coming)
         first, last = span_of(self.block, share)
         if not round.walked:
             for j in range(first, last):
                 h[j] = _projection(shifted(W, j * stride), coming, size)
             return
-        constants = _walked_constants(job, round)
+        constants = _walked_constants(call, round)
         for j in range(first, last):
             row = shifted(W, j * stride)
-            moments = moments_at(job.state.matrix_moments, j * stride)
+            moments = moments_at(call.state.matrix_moments, j * stride)
             d = h[j]
             total = splat(type(d)(0))
             for k in range(0, size, lanes(W)):
@@ -101,10 +101,10 @@ class EachSample(NamedTuple):
                 total = total + weights * load(coming, k)
             h[j] = lane_sum(total)
             if training.spherical:
-                _restore_length(row, size, job.state.lengths[j], constants)
+                _restore_length(row, size, call.state.lengths[j], constants)
                 h[j] = _projection(row, coming, size)
 
-    def before_walk(self, job: Job, round: Round) -> bool:
+    def before_walk(self, call: SgdCall, round: Round) -> bool:
         return False
 
 
@@ -122,34 +122,34 @@ class EachBatch(NamedTuple):
         slabs = aligned_zeros((shares, rows, stride), net.W.dtype)
         return cls(block_for(net, training.batch_size, shares), slabs)
 
-    def pass_over(self, job: Job, round: Round, share: int) -> None:
+    def pass_over(self, call: SgdCall, round: Round, share: int) -> None:
         if round.walked:
-            _step_slabs(self, job, round, share)
+            _step_slabs(self, call, round, share)
         span = span_of(self.block, share)
         work = one_share(self.block.forward, share)
-        x = coming_rows(job, round)
-        project(self.block.hidden, job.net.W, span, work, x, job.x.shape[1], round.coming)
+        x = coming_rows(call, round)
+        project(self.block.hidden, call.net.W, span, work, x, call.x.shape[1], round.coming)
 
-    def before_walk(self, job: Job, round: Round) -> bool:
+    def before_walk(self, call: SgdCall, round: Round) -> bool:
         return False
 
 
 @inline
-def _step_slabs(way: EachBatch, job: Job, round: Round, share: int) -> None:
-    _, slab_rows, stride = way.slabs.shape
-    slab = address(way.slabs[share])
-    dim = job.x.shape[1]
+def _step_slabs(strategy: EachBatch, call: SgdCall, round: Round, share: int) -> None:
+    _, slab_rows, stride = strategy.slabs.shape
+    slab = address(strategy.slabs[share])
+    dim = call.x.shape[1]
     size = dim + -dim % lanes(slab)
-    samples = way.block.forward.samples[share]
-    constants = _walked_constants(job, round)
-    start, end = span_of(way.block, share)
+    samples = strategy.block.forward.samples[share]
+    constants = _walked_constants(call, round)
+    start, end = span_of(strategy.block, share)
     for first in range(start, end, slab_rows):
         last = min(first + slab_rows, end)
-        add_descents(slab, (first, last), samples, way.block, job, round, share)
+        add_descents(slab, (first, last), samples, strategy.block, call, round, share)
         for j in range(first, last):
-            weights = shifted(address(job.net.W), j * stride)
-            moments = moments_at(job.state.matrix_moments, j * stride)
+            weights = shifted(address(call.net.W), j * stride)
+            moments = moments_at(call.state.matrix_moments, j * stride)
             summed = shifted(slab, (j - first) * stride)
-            apply_descent(job.training.rule, constants, weights, moments, summed, size)
-            if job.training.spherical:
-                _restore_length(weights, size, job.state.lengths[j], constants)
+            apply_descent(call.training.rule, constants, weights, moments, summed, size)
+            if call.training.spherical:
+                _restore_length(weights, size, call.state.lengths[j], constants)

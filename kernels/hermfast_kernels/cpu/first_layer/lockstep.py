@@ -35,7 +35,7 @@ from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.jit import borrowing_kernel, inline
 from hermfast_kernels.scalar.activations import Activation
 from hermfast_kernels.scalar.dither import add_scaled, dither_at
-from hermfast_kernels.scalar.losses import Loss, descent, is_in_range
+from hermfast_kernels.scalar.losses import Loss, is_in_range, negative_gradient
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W
 from hermfast_kernels.types import Array, Pointer, Rates, Real, Vector
 
@@ -154,7 +154,7 @@ def _descend_output(
         rates[OF_A * n + i] * factors[OF_A],
         rates[OF_C * n + i] * factors[OF_C],
     )
-    force = descent(loss, f, labels[i])
+    force = negative_gradient(loss, f, labels[i])
     steps, c[i] = step_sizes(force, scale[i], c[i], scheduled, dither)
     sizes[OF_W * n + i], sizes[OF_B * n + i], sizes[OF_A * n + i] = steps
 

@@ -20,8 +20,8 @@ from hermfast_kernels.cpu.first_layer.forward import (
     project,
 )
 from hermfast_kernels.cpu.first_layer.rounds import (
-    Job,
     Round,
+    SgdCall,
     add_descents,
     coming_rows,
     walked_dither,
@@ -46,14 +46,14 @@ _TERMS = _ON_ROWS + CHUNK
 
 
 @inline
-def _project_block(block: Block, job: Job, round: Round, share: int) -> None:
+def _project_block(block: Block, call: SgdCall, round: Round, share: int) -> None:
     """H for one share of the units, and with the first share G."""
-    net = job.net
-    dim = job.x.shape[1]
+    net = call.net
+    dim = call.x.shape[1]
     work = one_share(block.forward, share)
-    x = coming_rows(job, round)
+    x = coming_rows(call, round)
     project(block.hidden, net.W, span_of(block, share), work, x, dim, round.coming)
-    if share == 0 and job.training.rates[OF_W] != 0 and round.coming > job.training.batch_size:
+    if share == 0 and call.training.rates[OF_W] != 0 and round.coming > call.training.batch_size:
         fill_gram(address(block.gram), work, round.coming, dim)
 
 
@@ -66,15 +66,15 @@ class PlainBlocks(NamedTuple):
     def of(cls, net: PackedNetwork, training: Training, shares: int) -> "PlainBlocks":
         return cls(block_for(net, block_rows(training.batch_size), shares))
 
-    def pass_over(self, job: Job, round: Round, share: int) -> None:
+    def pass_over(self, call: SgdCall, round: Round, share: int) -> None:
         block = self.block
-        if job.training.rates[OF_W] != 0:
+        if call.training.rates[OF_W] != 0:
             span = span_of(block, share)
-            W = shifted(address(job.net.W), span[0] * job.net.W.shape[1])
-            add_descents(W, span, block.forward.samples[share], block, job, round, share)
-        _project_block(block, job, round, share)
+            W = shifted(address(call.net.W), span[0] * call.net.W.shape[1])
+            add_descents(W, span, block.forward.samples[share], block, call, round, share)
+        _project_block(block, call, round, share)
 
-    def before_walk(self, job: Job, round: Round) -> bool:
+    def before_walk(self, call: SgdCall, round: Round) -> bool:
         return True
 
 
@@ -92,32 +92,32 @@ class LinearBlocks(NamedTuple):
         forward = forward_scratch(net.W, block.rows, shares)
         return cls(block, aligned_copy(block.hidden), forward, np.zeros((2, _TERMS)))
 
-    def pass_over(self, job: Job, round: Round, share: int) -> None:
+    def pass_over(self, call: SgdCall, round: Round, share: int) -> None:
         if round.walked:
-            _end_block(self, job, round, share)
-        _project_block(self.block, job, round, share)
-        if moment_count(job.training.rule) > 0:
-            V = job.state.matrix_moments[0]
+            _end_block(self, call, round, share)
+        _project_block(self.block, call, round, share)
+        if moment_count(call.training.rule) > 0:
+            V = call.state.matrix_moments[0]
             span = span_of(self.block, share)
             work = one_share(self.forward, share)
-            x = coming_rows(job, round)
-            project(self.hidden, V, span, work, x, job.x.shape[1], round.coming)
+            x = coming_rows(call, round)
+            project(self.hidden, V, span, work, x, call.x.shape[1], round.coming)
 
-    def before_walk(self, job: Job, round: Round) -> bool:
+    def before_walk(self, call: SgdCall, round: Round) -> bool:
         """Put each sample's p into its rows of H and G, and leave the block's final p and q."""
-        training = job.training
+        training = call.training
         p = address(self.coefficients)
         q = shifted(p, _TERMS)
         for k in range(_TERMS):
             p[k] = q[k] = 0.0
         p[_ON_W] = q[_ON_V] = 1.0
         index = round.row // training.batch_size
-        step = job.state.step[0]
+        step = call.state.step[0]
         for first in range(0, round.coming, training.batch_size):
             last = min(first + training.batch_size, round.coming)
             for t in range(first, last):
-                _weigh_row(self, job, t, first)
-            rates = rates_at(training.rates, job.factors, index)
+                _weigh_row(self, call, t, first)
+            rates = rates_at(training.rates, call.factors, index)
             constants = constants_of(training, OF_W, rates, step, 0.0)
             for k in range(_ON_ROWS + last):
                 descent = 1.0 if k >= _ON_ROWS + first else 0.0
@@ -128,18 +128,18 @@ class LinearBlocks(NamedTuple):
 
 
 @inline
-def _weigh_row(way: LinearBlocks, job: Job, t: int, earlier_rows: int) -> None:
-    p = address(way.coefficients)
-    h = shifted(address(way.block.hidden), t * way.hidden.shape[1])
-    of_velocity = shifted(address(way.hidden), t * way.hidden.shape[1])
+def _weigh_row(strategy: LinearBlocks, call: SgdCall, t: int, earlier_rows: int) -> None:
+    p = address(strategy.coefficients)
+    h = shifted(address(strategy.block.hidden), t * strategy.hidden.shape[1])
+    of_velocity = shifted(address(strategy.hidden), t * strategy.hidden.shape[1])
     real = type(h[0])
     on_w, on_v = real(p[_ON_W]), real(p[_ON_V])
-    for j in range(0, len(job.net.W), lanes(h)):
+    for j in range(0, len(call.net.W), lanes(h)):
         field = on_w * load(h, j)
-        if moment_count(job.training.rule) > 0:
+        if moment_count(call.training.rule) > 0:
             field = field + on_v * load(of_velocity, j)
         store(h, j, field)
-    gram = shifted(address(way.block.gram), t * CHUNK)
+    gram = shifted(address(strategy.block.gram), t * CHUNK)
     for s in range(earlier_rows):
         gram[s] *= real(p[_ON_ROWS + s])
 
@@ -153,21 +153,21 @@ def _weigh_samples(samples: Array, coefficients: Pointer, rows: int) -> None:
 
 
 @inline
-def _end_block(way: LinearBlocks, job: Job, round: Round, share: int) -> None:
+def _end_block(strategy: LinearBlocks, call: SgdCall, round: Round, share: int) -> None:
     """Make a share of W and V the sums that the final p and q describe."""
-    p = address(way.coefficients)
+    p = address(strategy.coefficients)
     q = shifted(p, _TERMS)
-    span = span_of(way.block, share)
-    stride = job.net.W.shape[1]
-    W = shifted(address(job.net.W), span[0] * stride)
-    V = shifted(address(job.state.matrix_moments), span[0] * stride)
+    span = span_of(strategy.block, share)
+    stride = call.net.W.shape[1]
+    W = shifted(address(call.net.W), span[0] * stride)
+    V = shifted(address(call.state.matrix_moments), span[0] * stride)
     real = type(W[0])
-    has_velocity = moment_count(job.training.rule) > 0
-    dither = walked_dither(job)
+    has_velocity = moment_count(call.training.rule) > 0
+    dither = walked_dither(call)
     change_w, change_v = real(p[_ON_W] - 1), real(p[_ON_V])
     keep_w, keep_v = real(q[_ON_W]), real(q[_ON_V])
     for j in range(span[1] - span[0]):
-        for i in range(j * stride, j * stride + job.x.shape[1], lanes(W)):
+        for i in range(j * stride, j * stride + call.x.shape[1], lanes(W)):
             weight = load(W, i)
             change = change_w * weight
             if has_velocity:
@@ -175,8 +175,8 @@ def _end_block(way: LinearBlocks, job: Job, round: Round, share: int) -> None:
                 change = change + change_v * velocity
                 store(V, i, keep_w * weight + keep_v * velocity)
             store(W, i, add_step(weight, change, dither))
-    _weigh_samples(way.block.forward.samples[share], p, round.walked)
-    add_descents(W, span, way.block.forward.samples[share], way.block, job, round, share)
+    _weigh_samples(strategy.block.forward.samples[share], p, round.walked)
+    add_descents(W, span, strategy.block.forward.samples[share], strategy.block, call, round, share)
     if has_velocity:
-        _weigh_samples(way.forward.samples[share], q, round.walked)
-        add_descents(V, span, way.forward.samples[share], way.block, job, round, share)
+        _weigh_samples(strategy.forward.samples[share], q, round.walked)
+        add_descents(V, span, strategy.forward.samples[share], strategy.block, call, round, share)

@@ -23,7 +23,7 @@ from hermfast_kernels.cpu.state import State, dither_of
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.activations import Activation, activate
 from hermfast_kernels.scalar.dither import add_scaled
-from hermfast_kernels.scalar.losses import Loss, descent, is_in_range
+from hermfast_kernels.scalar.losses import Loss, is_in_range, negative_gradient
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, Training
 from hermfast_kernels.types import Array, Pointer, Rates, Real
 
@@ -134,7 +134,7 @@ def _step(
     f = output(a, values, 1, scale, c[0])
     if not is_in_range(f, label):
         return False
-    steps, c[0] = step_sizes(descent(loss, f, label), scale, c[0], rates, dither)
+    steps, c[0] = step_sizes(negative_gradient(loss, f, label), scale, c[0], rates, dither)
     wide_loop(MAX_WIDTH, _descend, count, (width, d, b, a, values, slopes, steps, dither))
     return True
 
@@ -148,7 +148,7 @@ class Narrow(NamedTuple):
     def of(cls, net: PackedNetwork, training: Training) -> "Narrow":
         return cls(aligned_zeros((2, net.W.shape[1]), net.W.dtype))
 
-    def descend(
+    def take_steps(
         self,
         net: PackedNetwork,
         state: State,
@@ -177,6 +177,7 @@ class Narrow(NamedTuple):
         c[0] = own_c[0]
         scale = real(net.head.scale)
         activation = net.head.activation
+        loss = training.loss
         done = 0
         dither = dither_of(training, state.step[0], scale)  # any will do, for a step of zero
         copy(new, address(x), dim if rows else 0)
@@ -197,10 +198,7 @@ class Narrow(NamedTuple):
                 copy(new, shifted(address(x), (done + 1) * dim), dim)
             rates = rates_at(training.rates, factors, done)
             dither = dither_of(training, state.step[0] + done, scale)
-            label = y[done]
-            if not _step(
-                h, d, b, a, c, activation, scale, width, training.loss, label, rates, dither
-            ):
+            if not _step(h, d, b, a, c, activation, scale, width, loss, y[done], rates, dither):
                 break
             done += 1
         for j in range(width):

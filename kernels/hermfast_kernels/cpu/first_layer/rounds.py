@@ -1,7 +1,7 @@
 """Training in rounds: a pass over W, and then a walk through the block that it has projected.
 
 The pass ends one block's step and projects the next block. It is nearly all of a wide network's
-work, and each unit's part of it needs no other unit. So a *crew* of threads can share the units,
+work, and each unit's part of it needs no other unit. So a *team* of threads can share the units,
 and meet only once a round. A weight gets the same sums whoever does its share.
 """
 
@@ -27,7 +27,7 @@ _DISMISSED = -1
 _SPINS = 2000  # between two offers of the core
 
 
-class Job(NamedTuple):
+class SgdCall(NamedTuple):
     """The arguments of one call."""
 
     net: PackedNetwork
@@ -45,60 +45,66 @@ class Round(NamedTuple):
 
 
 @inline
-def coming_rows(job: Job, round: Round) -> Pointer:
-    return shifted(address(job.x), round.row * job.x.shape[1])
+def coming_rows(call: SgdCall, round: Round) -> Pointer:
+    return shifted(address(call.x), round.row * call.x.shape[1])
 
 
 @inline
-def walked_dither(job: Job) -> Real:
+def walked_dither(call: SgdCall) -> Real:
     """That of the last step that the walk has taken."""
-    return dither_of(job.training, job.state.step[0] - 1, job.net.W[0, 0])
+    return dither_of(call.training, call.state.step[0] - 1, call.net.W[0, 0])
 
 
 @inline
 def add_descents(
-    target: Pointer, span: Span, samples: Array, block: Block, job: Job, round: Round, share: int
+    target: Pointer,
+    span: Span,
+    samples: Array,
+    block: Block,
+    call: SgdCall,
+    round: Round,
+    share: int,
 ) -> None:
     """target += Dᵀ X, for the walked rows and these units."""
-    has_zeros = is_sparse(job.net.head)
+    has_zeros = is_sparse(call.net.head)
     masks = block.masks[share]
-    dim = job.x.shape[1]
-    dither = walked_dither(job)
+    dim = call.x.shape[1]
+    dither = walked_dither(call)
     add_product(target, span, block.hidden, samples, masks, dim, round.walked, has_zeros, dither)
 
 
 @method
-def pass_over(way: Any, job: Job, round: Round, share: int) -> None:
-    """One share of a round's pass. ``way`` is the scratch of one way of taking steps."""
-    way.pass_over(job, round, share)
+def pass_over(strategy: Any, call: SgdCall, round: Round, share: int) -> None:
+    """One share of a round's pass."""
+    strategy.pass_over(call, round, share)
 
 
 @method
-def before_walk(way: Any, job: Job, round: Round) -> bool:
+def before_walk(strategy: Any, call: SgdCall, round: Round) -> bool:
     """Make the projected block ready. Returns whether D is to include W's rate."""
-    return way.before_walk(job, round)
+    return strategy.before_walk(call, round)
 
 
 @method
-def _whole_pass(crew: Any, way: Any, job: Job, round: Round) -> None:
-    crew._whole_pass(way, job, round)
+def _whole_pass(team: Any, strategy: Any, call: SgdCall, round: Round) -> None:
+    team._whole_pass(strategy, call, round)
 
 
 @inline
-def run_rounds(crew: Any, way: Any, job: Job) -> int:
+def run_rounds(team: Any, strategy: Any, call: SgdCall) -> int:
     """As ``sgd``."""
-    block = way.block
-    rows = len(job.x)
+    block = strategy.block
+    rows = len(call.x)
     round = Round(0, 0, min(block.rows, rows))
     while True:
-        _whole_pass(crew, way, job, round)
+        _whole_pass(team, strategy, call, round)
         if round.coming == 0:
             return rows
-        includes_rate = before_walk(way, job, round)
-        labels = shifted(address(job.y), round.row)
-        index = round.row // job.training.batch_size
+        includes_rate = before_walk(strategy, call, round)
+        labels = shifted(address(call.y), round.row)
+        index = round.row // call.training.batch_size
         done = walk(
-            job.net, job.state, job.training, block, labels, round.coming, job.factors, index,
+            call.net, call.state, call.training, block, labels, round.coming, call.factors, index,
             includes_rate,
         )  # fmt: skip
         row = round.row + done
@@ -108,11 +114,11 @@ def run_rounds(crew: Any, way: Any, job: Job) -> int:
 
 
 class Alone(NamedTuple):
-    def _whole_pass(self, way: Any, job: Job, round: Round) -> None:
-        pass_over(way, job, round, 0)
+    def _whole_pass(self, strategy: Any, call: SgdCall, round: Round) -> None:
+        pass_over(strategy, call, round, 0)
 
 
-class Crew(NamedTuple):
+class Team(NamedTuple):
     """Member 0 leads: it walks, and does any share that its member has not yet begun.
 
     So a member that starts late, or has lost its core between rounds, holds up nobody.
@@ -121,7 +127,7 @@ class Crew(NamedTuple):
     board: Array  # (members, _LINE) int64
 
     @classmethod
-    def of(cls, members: int) -> "Crew":
+    def of(cls, members: int) -> "Team":
         """For one call."""
         return cls(np.zeros((members, _LINE), np.int64))
 
@@ -129,40 +135,40 @@ class Crew(NamedTuple):
         """Let the assistants return."""
         self.board[0, _ROUND] = _DISMISSED
 
-    def _whole_pass(self, way: Any, job: Job, round: Round) -> None:
+    def _whole_pass(self, strategy: Any, call: SgdCall, round: Round) -> None:
         board = address(self.board)
         number = board[_ROUND] + 1
         board[_ROW], board[_WALKED], board[_COMING] = round
         release(shifted(board, _ROUND), number)
-        _do_share(way, job, round, 0)
+        _do_share(strategy, call, round, 0)
         for share in range(1, len(self.board)):
-            _try_share(board, way, job, number, share)
+            _try_share(board, strategy, call, number, share)
         for share in range(1, len(self.board)):
             _wait_for_change(shifted(board, share * _LINE + _FINISHED), number - 1)
 
 
 @inline
-def assist(crew: Crew, way: Any, job: Job, member: int) -> None:
-    """Do that member's share of each round, until the crew is dismissed."""
-    board = address(crew.board)
+def assist(team: Team, strategy: Any, call: SgdCall, member: int) -> None:
+    """Do that member's share of each round, until the team is dismissed."""
+    board = address(team.board)
     number = _wait_for_change(shifted(board, _ROUND), 0)
     while number != _DISMISSED:
-        _try_share(board, way, job, number, member)
+        _try_share(board, strategy, call, number, member)
         number = _wait_for_change(shifted(board, _ROUND), number)
 
 
 @routine
-def _do_share(way: Any, job: Job, round: Round, share: int) -> None:
+def _do_share(strategy: Any, call: SgdCall, round: Round, share: int) -> None:
     """One copy of the pass, for all its callers."""
-    pass_over(way, job, round, share)
+    pass_over(strategy, call, round, share)
 
 
 @inline
-def _try_share(board: Pointer, way: Any, job: Job, number: int, share: int) -> None:
+def _try_share(board: Pointer, strategy: Any, call: SgdCall, number: int, share: int) -> None:
     """The round stays on the board until the share that is claimed here is finished."""
     line = shifted(board, share * _LINE)
     if replace(shifted(line, _CLAIMED), number - 1, number):
-        _do_share(way, job, Round(board[_ROW], board[_WALKED], board[_COMING]), share)
+        _do_share(strategy, call, Round(board[_ROW], board[_WALKED], board[_COMING]), share)
         release(shifted(line, _FINISHED), number)
 
 

@@ -38,7 +38,7 @@ class Thin(NamedTuple):
         arrays = (aligned_zeros(shape, dtype) for shape in shapes)
         return cls._make([HeadScratch.of(net), *arrays])
 
-    def descend(
+    def take_steps(
         self,
         net: PackedNetwork,
         state: State,

@@ -3,7 +3,7 @@
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.jit import kernel
 from hermfast_kernels.scalar.activations import Activation, activate
-from hermfast_kernels.scalar.losses import Loss, descent, to_descents
+from hermfast_kernels.scalar.losses import Loss, negative_gradient, to_negative_gradients
 from hermfast_kernels.types import Array
 
 
@@ -15,15 +15,15 @@ def activate_all(h: Array, slopes: Array, activation: Activation) -> None:
 
 
 @kernel
-def descents_of_one_output(f: Array, y: Array, loss: Loss) -> None:
+def negative_gradients_of_one_output(f: Array, y: Array, loss: Loss) -> None:
     """Replace f, (rows,), by −∂loss/∂f."""
     for i in range(len(y)):
-        f[i] = descent(loss, f[i], y[i])
+        f[i] = negative_gradient(loss, f[i], y[i])
 
 
 @kernel
-def descents_of_several_outputs(f: Array, y: Array, loss: Loss) -> None:
+def negative_gradients_of_several_outputs(f: Array, y: Array, loss: Loss) -> None:
     """Replace f, (rows, outputs), by −∂loss/∂f."""
     rows, outputs = f.shape
     for i in range(rows):
-        to_descents(loss, shifted(address(f), i * outputs), outputs, y[i])
+        to_negative_gradients(loss, shifted(address(f), i * outputs), outputs, y[i])

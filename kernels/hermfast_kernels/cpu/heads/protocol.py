@@ -80,6 +80,7 @@ def is_sparse(head: Any) -> bool:
 
 
 class PredictScratch(NamedTuple):
+    outputs: int
     forward: ForwardScratch
     hidden: Array  # (CHUNK, at least the units and the outputs)
     head: HeadScratch
@@ -87,11 +88,10 @@ class PredictScratch(NamedTuple):
 
 @method
 def predict_chunk(
-    head: Any, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, outputs: int,
-    work: PredictScratch,
-) -> None:  # fmt: skip
+    head: Any, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, work: PredictScratch
+) -> None:
     """``forward`` on up to a chunk of rows. A head may have a faster method of this name."""
     project(work.hidden, net.W, (0, net.width), work.forward, x, net.dim, rows)
     for s in range(rows):
         h = shifted(address(work.hidden), s * work.hidden.shape[1])
-        forward(head, net, h, shifted(f, s * outputs), address(work.head.free))
+        forward(head, net, h, shifted(f, s * work.outputs), address(work.head.free))

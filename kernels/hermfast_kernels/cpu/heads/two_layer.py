@@ -1,6 +1,6 @@
 """The head of a two-layer network: f = scale · a σ(h + b) + c."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hermfast_kernels.cpu.first_layer.forward import project_group, stage
 from hermfast_kernels.cpu.heads.protocol import PredictScratch, Update, add_to_parameter
@@ -20,7 +20,7 @@ from hermfast_kernels.jit import inline, is_kind, reduction, routine
 from hermfast_kernels.scalar.activations import Activation, Relu, activate
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_scaled
-from hermfast_kernels.scalar.losses import descent, is_in_range, to_descents
+from hermfast_kernels.scalar.losses import is_in_range, negative_gradient, to_negative_gradients
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W
 from hermfast_kernels.types import Pointer, Real
 
@@ -97,12 +97,13 @@ def _add_units(
             store(total, s, load(total, s) + (part + other))
 
 
+@inline
 def _predict_chunk(
-    head: Any, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, outputs: int,
-    work: PredictScratch,
-) -> None:  # fmt: skip
+    net: PackedNetwork, x: Pointer, rows: int, f: Pointer, work: PredictScratch
+) -> None:
     """f is a sum over units, so their fields need not be kept. No row's bits depend on another."""
     forward = work.forward
+    outputs = work.outputs
     totals = address(work.hidden)
     real = type(totals[0])
     stage(forward, address(forward.samples), x, net.dim, rows)
@@ -115,19 +116,20 @@ def _predict_chunk(
     c = parameter(net, OF_C)
     for k in range(outputs):
         for s in range(rows):
-            f[s * outputs + k] = real(head.scale) * totals[k * CHUNK + s] + c[k]
-
-
-def _is_sparse(head: Any) -> bool:
-    return is_kind(head.activation, Relu)
+            f[s * outputs + k] = real(net.head.scale) * totals[k * CHUNK + s] + c[k]
 
 
 class OneOutput(NamedTuple):
     activation: Activation
     scale: float
 
-    predict_chunk = _predict_chunk  # type: ignore[misc]
-    is_sparse = _is_sparse  # type: ignore[misc]
+    def is_sparse(self) -> bool:
+        return is_kind(self.activation, Relu)
+
+    def predict_chunk(
+        self, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, work: PredictScratch
+    ) -> None:
+        _predict_chunk(net, x, rows, f, work)
 
     def backpropagate(self, net: PackedNetwork, h: Pointer, y: Real, update: Update) -> bool:
         real = type(y)
@@ -146,7 +148,7 @@ class OneOutput(NamedTuple):
         f = real(self.scale) * total + parameter(net, OF_C)[0]
         if not is_in_range(f, y):
             return False
-        force = update.share * descent(update.loss, f, y)
+        force = update.share * negative_gradient(update.loss, f, y)
         signal = force * real(self.scale)
         step_w = real(update.rates[OF_W]) * signal
         step_b = real(update.rates[OF_B]) * signal
@@ -173,8 +175,13 @@ class SeveralOutputs(NamedTuple):
     scale: float
     outputs: int
 
-    predict_chunk = _predict_chunk  # type: ignore[misc]
-    is_sparse = _is_sparse  # type: ignore[misc]
+    def is_sparse(self) -> bool:
+        return is_kind(self.activation, Relu)
+
+    def predict_chunk(
+        self, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, work: PredictScratch
+    ) -> None:
+        _predict_chunk(net, x, rows, f, work)
 
     def backpropagate(self, net: PackedNetwork, h: Pointer, y: Real, update: Update) -> bool:
         real = type(y)
@@ -193,7 +200,7 @@ class SeveralOutputs(NamedTuple):
             forces[k] = real(self.scale) * dot(shifted(a, k * units), values, units) + c[k]
             if not is_in_range(forces[k], y):
                 return False
-        to_descents(update.loss, forces, self.outputs, y)
+        to_negative_gradients(update.loss, forces, self.outputs, y)
         for k in range(self.outputs):
             add_to_parameter(update, net, OF_C, k, update.share * forces[k])
             forces[k] *= update.share * real(self.scale)
