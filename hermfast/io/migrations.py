@@ -13,3 +13,9 @@ def without_repeats_default(settings: Any) -> Any:
     if table.get("type") == "Repeated" and table.get("batch_size") == 1:
         del table["batch_size"]
     return table
+
+
+def with_module_settings(state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.2 kept a PyTorch module's state dict alone, so today's settings stand in."""
+    no_objects = {"type": "dict", "keys": [], "values": []}
+    return {"first_settings": settings, "settings": settings, "objects": no_objects} | state
