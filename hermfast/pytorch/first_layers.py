@@ -20,7 +20,7 @@ _INSTALL = "run pip install huggingface_hub safetensors"
 
 
 def first_layer(network: Any, layer: str | None = None) -> Array:
-    """A copy of the filters that meet the image, (filters, channels, height, width).
+    """A copy of the filters of the first convolution, (filters, channels, height, width).
 
     Args:
         network: a module; a state dict; a file of one, ending in .safetensors, .pt, .pth or .bin;
@@ -92,7 +92,7 @@ def _downloaded(name: str) -> Path:
         from huggingface_hub import errors, hf_hub_download, logging
     except ImportError:
         raise ImportError(f"a model by name needs huggingface_hub; {_INSTALL}") from None
-    way_out = f"or fetch its {_WEIGHTS} on another machine and give that file"
+    advice = f"or fetch its {_WEIGHTS} on another machine and give that file"
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()  # or each of its retries is reported
     try:
@@ -100,12 +100,12 @@ def _downloaded(name: str) -> Path:
     except errors.LocalEntryNotFoundError as error:
         raise OSError(
             f"could not get {name} from the Hugging Face Hub; check the name and the network "
-            f"connection, {way_out}"
+            f"connection, {advice}"
         ) from error
     except (errors.HfHubHTTPError, errors.HFValidationError) as error:
         raise ValueError(
             f"the Hugging Face Hub gave no {_WEIGHTS} for {name!r} ({type(error).__name__}); "
-            f"check the name, which is like timm/resnet18.a1_in1k, {way_out}"
+            f"check the name, which is like timm/resnet18.a1_in1k, {advice}"
         ) from error
     finally:
         logging.set_verbosity(verbosity)
@@ -145,5 +145,5 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
         return load_file(path)
     except SafetensorError as error:
         raise ValueError(
-            f"{path} is not a sound safetensors file ({error}); one from torch.save must end in .pt"
+            f"{path} is not a valid safetensors file ({error}); one from torch.save must end in .pt"
         ) from None

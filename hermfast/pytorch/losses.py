@@ -31,7 +31,7 @@ _OF_SEVERAL_OUTPUTS: dict[str, RowLosses] = {
 
 
 class _BinaryCrossEntropy(TorchFunctionMode):
-    """Sees whether a user's loss takes one of logits, however it is wrapped or weighted."""
+    """Detects a call to PyTorch's binary cross-entropy, however a user's loss wraps it."""
 
     wrong: "Tensor | None" = None  # for each logit, whether its sign misses its target
 
@@ -103,27 +103,27 @@ class ModuleLoss:
             labels = np.concatenate([y for _, y in pieces])
             known = classes_among(labels) if classes is None else np.array(classes, labels.dtype)
             pairs = zip(pieces, wrong, strict=True)
-            wrong = [self._own_mistakes(f, y, known, plain) for (f, y), plain in pairs]
+            wrong = [self._own_mistakes(f, y, known, default) for (f, y), default in pairs]
         return float(np.mean([rows.mean() for rows in wrong]))
 
-    def _own_mistakes(self, f: Array, y: Array, classes: Array | None, plain: Array) -> Array:
-        """Only the loss knows what f stands for: it is wrong if it suits the next class better.
+    def _own_mistakes(self, f: Array, y: Array, classes: Array | None, default: Array) -> Array:
+        """A row is misclassified if a neighbouring class would have a lower loss.
 
-        ``plain`` takes f for an estimate of the label, and settles what the loss leaves open.
+        ``default`` treats f as an estimate of the label, and breaks ties.
         """
         with _BinaryCrossEntropy() as seen:
             own = self.values(f, y)
         if seen.wrong is not None and seen.wrong.numel() == len(y):
             return seen.wrong.cpu().numpy().reshape(-1)
         if classes is None or len(classes) < 2:
-            return plain
+            return default
         neighbours = np.pad(classes, 1, mode="reflect")
         place = np.searchsorted(classes, y)
-        rival = np.minimum(self.values(f, neighbours[place]), self.values(f, neighbours[place + 2]))
-        return np.where(rival == own, plain, rival < own)
+        other = np.minimum(self.values(f, neighbours[place]), self.values(f, neighbours[place + 2]))
+        return np.where(other == own, default, other < own)
 
     def probe(self, y: Array) -> Array:
-        """Its values at fixed outputs between 0 and 1, by which a checkpoint knows it."""
+        """Its values at fixed outputs between 0 and 1, by which a checkpoint recognises it."""
         shape = y.shape if self.named.outputs is None else (len(y), self.named.outputs)
         f = np.linspace(0.1, 0.9, np.prod(shape), dtype=y.dtype).reshape(shape)
         return self.values(f, y)

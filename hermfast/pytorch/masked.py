@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.optim import Optimizer
 
 from hermfast._core.tiles import spans
 from hermfast.io.descriptions import Description
 from hermfast.key import Key, Role, with_role
-from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.fingerprints import digest
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.scores import Scores, summarised
 from hermfast.pytorch.engine import TEST_ROWS, ModuleEngine, on_host, using_threads
-from hermfast.pytorch.learner import Learner
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
@@ -44,61 +43,43 @@ def random_windows(tokens: Array, window: int, key: Key, rows: slice) -> Array:
     return windows[(words / 2**32 * len(windows)).astype(np.int64)]
 
 
-def train_on_masks(
-    learner: Learner,
-    tokens: Array,
-    masking: Masking,
-    *,
-    steps: int,
-    batch_size: int,
-    tests: Mapping[str, Array],
-    times: Array,
-    key: Key,
-    checkpoint: CheckpointLike = None,
-    progress: bool | None = None,
-    threads: int | None = None,
-) -> Result:
-    """Minimise the cross-entropy of the masked tokens, for a network of ``token_models``.
+class MaskedEngine(ModuleEngine):
+    """Minimises the cross-entropy of the masked tokens, for a network of ``token_models``.
 
     The tests are equally many windows each, (rows, window), and are masked at the same places.
     """
-    engine = _MaskedEngine(learner, key, batch_size, tokens, masking, tests)
-    settings: dict[str, Any] = {
-        "learner": "masked tokens",
-        "steps": steps,
-        "batch_size": batch_size,
-        "loss": "cross-entropy",
-        **masking._asdict(),
-    }
-    with using_threads(threads):
-        return run_loop(
-            engine,
-            steps=steps,
-            times=times,
-            key=key,
-            settings=Description(settings, {}),
-            callbacks=[],
-            progress=progress,
-            checkpoint=checkpoint,
-        )
 
-
-class _MaskedEngine(ModuleEngine):
     def __init__(
         self,
-        learner: Learner,
-        key: Key,
-        batch_size: int,
+        module: nn.Module,
+        optimizer: Optimizer,
         tokens: Array,
         masking: Masking,
+        *,
+        key: Key,
+        batch_size: int,
         tests: Mapping[str, Array],
+        scheduler: Any = None,
     ) -> None:
-        super().__init__(learner, key, batch_size)
+        super().__init__(module, optimizer, scheduler, None, key, batch_size)
         self._tokens = tokens
         self._masking = masking
         self._test_windows = list(tests.values())
         self.tests = list(tests)
         self.test_work = sum(map(len, self._test_windows))
+
+    def run(self, steps: int, times: Array, threads: int | None = None, **options: Any) -> Result:
+        """``options`` are ``checkpoint`` and ``progress``."""
+        settings: dict[str, Any] = {
+            "learner": "masked tokens",
+            "steps": steps,
+            "batch_size": self.samples_per_step,
+            "loss": "cross-entropy",
+            **self._masking._asdict(),
+        }
+        options |= {"key": self.key, "settings": Description(settings, {}), "callbacks": []}
+        with using_threads(threads):
+            return run_loop(self, steps=steps, times=times, **options)
 
     def batch_losses(self, first: int, last: int) -> Iterator[Callable[[], Tensor]]:
         size = self.samples_per_step
@@ -111,9 +92,9 @@ class _MaskedEngine(ModuleEngine):
 
     def _predict(self, windows: Array, places: Array) -> tuple[Tensor, Tensor]:
         """Logits, (rows, vocabulary, masked), and the tokens that were hidden, (rows, masked)."""
-        tokens = torch.as_tensor(windows, dtype=torch.int64, device=self.learner.device)
-        hidden = torch.as_tensor(places, device=self.learner.device)
-        logits = self.learner.module(tokens.scatter(1, hidden, self._masking.vocabulary), hidden)
+        tokens = torch.as_tensor(windows, dtype=torch.int64, device=self.device)
+        hidden = torch.as_tensor(places, device=self.device)
+        logits = self.module(tokens.scatter(1, hidden, self._masking.vocabulary), hidden)
         return logits.mT, tokens.gather(1, hidden)
 
     def scores(self, on_work: OnWork) -> Scores:

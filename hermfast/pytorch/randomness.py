@@ -10,8 +10,7 @@ import torch
 
 from hermfast.key import Key, Rng, Role, with_role
 
-GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
-_GLOBAL = {"cpu": torch.default_generator, "numpy": np.random, "python": random}
+_GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
 
 
 @contextmanager
@@ -35,22 +34,24 @@ def seeded(rng: Rng) -> Iterator[None]:
 
 
 def random_state(device: torch.device) -> dict[str, Any]:
-    """Of the host's global generators, and of the device's if it has its own."""
-    state = {name: generator_state(generator) for name, generator in _GLOBAL.items()}
+    """Of PyTorch's global generator on the host, and of the device's if it has its own."""
+    state = {"cpu": torch.get_rng_state()}
     if device.type != "cpu":
         state[device.type] = getattr(torch, device.type).get_rng_state(device)
     return state
 
 
 def set_random_state(state: dict[str, Any], device: torch.device) -> None:
-    for name in _GLOBAL.keys() & state:  # version 0.2 kept only PyTorch's
-        set_generator_state(_GLOBAL[name], state[name])
+    torch.set_rng_state(state["cpu"])
     if device.type != "cpu":
         getattr(torch, device.type).set_rng_state(state[device.type], device)
 
 
+def is_generator(value: Any) -> bool:
+    return isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom)
+
+
 def generator_state(generator: Any) -> Any:
-    """Of one of ``GENERATORS``, or of a module that stands for one."""
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()

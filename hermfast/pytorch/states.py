@@ -1,4 +1,4 @@
-"""PyTorch's state dicts as the plain values that an archive holds, so that none is pickled."""
+"""Tensors and state dicts as the plain values that an archive holds, so that none is pickled."""
 
 import inspect
 from collections import Counter
@@ -10,9 +10,14 @@ import torch
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
+def is_dense(value: Any) -> bool:
+    is_tensor = isinstance(value, torch.Tensor)
+    return is_tensor and value.layout == torch.strided and not value.is_quantized
+
+
 def to_plain(value: Any) -> Any:
     """A copy on the host. Entries that are functions are left out: a resumed call has its own."""
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+    if is_dense(value):
         # As bytes, since NumPy lacks some of the dtypes.
         flat = value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).view(-1)
         return {
@@ -33,7 +38,9 @@ def to_plain(value: Any) -> Any:
         return {"type": kind, "values": list(map(to_plain, value))}
     if isinstance(value, np.ndarray):
         return value.copy()
-    if value is None or isinstance(value, int | float | str | np.generic):
+    if isinstance(value, np.generic):  # an archive would give back a Python number
+        return {"type": "scalar", "array": np.array(value)}
+    if value is None or isinstance(value, int | float | str):
         return value
     raise TypeError(
         "a checkpoint holds dense tensors, arrays, numbers and strings, but a state_dict of the "
@@ -51,6 +58,8 @@ def from_plain(plain: Any) -> Any:
         tensor = torch.empty(plain["shape"], dtype=getattr(torch, plain["dtype"]))
         tensor.view(-1).view(torch.uint8).numpy()[:] = plain["bytes"]
         return tensor
+    if plain["type"] == "scalar":
+        return plain["array"][()]
     values = map(from_plain, plain["values"])
     if plain["type"] in _SEQUENCES:
         return _SEQUENCES[plain["type"]](values)

@@ -22,8 +22,8 @@ from hermfast.learners.loop.tasks import some_labels
 from hermfast.models.base import Task
 from hermfast.models.narrowing import check_narrowing
 from hermfast.pytorch.engine import TEST_ROWS, ModuleEngine, on_host
-from hermfast.pytorch.learner import Learner
 from hermfast.pytorch.losses import ModuleLoss
+from hermfast.pytorch.snapshot import Snapshot
 from hermfast_kernels.types import Array
 
 _PROBE_ROWS = 3
@@ -32,39 +32,42 @@ _PROBE_ROWS = 3
 class TaskEngine(ModuleEngine):
     def __init__(
         self,
-        learner: Learner,
+        module: Any,
+        optimizer: Any,
+        scheduler: Any,
+        loss: Any,
         key: Key,
         batch_size: int,
         task: Task,
         input_shape: tuple[int, ...],
-        loss: Any,
         tests: Mapping[str, Task],
         test_size: int,
     ) -> None:
-        super().__init__(learner, key, batch_size)
+        super().__init__(module, optimizer, scheduler, loss, key, batch_size)
         self._task = task
         self._given_loss = loss
         self._input_shape = input_shape
-        self._dtype = np.dtype(np.float64 if learner.dtype == torch.float64 else np.float32)
+        self._dtype = np.dtype(np.float64 if self.dtype == torch.float64 else np.float32)
         row_bytes = 2 * task.dim * self._dtype.itemsize
         check_memory(f"batch_size {batch_size:,} at dim {task.dim:,}", batch_size * row_bytes)
-        outputs = self._count_outputs()
-        self.loss = ModuleLoss(loss, outputs, learner.device)
+        with Snapshot(self.scope, with_logs=True).restoring():  # trial rows must leave no trace
+            outputs = self._count_outputs()
+            self.loss = ModuleLoss(loss, outputs, self.device)
+            with self.lend():  # since a user's loss may draw random numbers, or use the module
+                labels = self._checked_labels("task", task)
+                for name, test in tests.items():
+                    self._checked_labels(f"tests[{name!r}]", test)
+            with self.lend():  # again, so that its digest does not depend on the tests
+                self._loss_digest = self.loss.probe(np.resize(labels, _PROBE_ROWS))
         self._plan = plan_tests(list(tests.values()), test_size, task, self.loss.named)
         self.tests = list(tests)
         self.test_work = sum(rows for _, rows in self._plan.pieces)
         check_memory(f"test_size {test_size:,}", 32 * self.test_work * (outputs or 1))
-        with learner.observed():  # since a user's loss may draw random numbers, or use the module
-            labels = self._checked_labels("task", task)
-            for name, test in tests.items():
-                self._checked_labels(f"tests[{name!r}]", test)
-        with learner.observed():
-            self._loss_digest = self.loss.probe(np.resize(labels, _PROBE_ROWS))
 
     def _count_outputs(self) -> int | None:
-        """By a trial on a few rows. None stands for one."""
+        """From a forward pass on a few rows. None means one output."""
         _, x, _ = next(self._tiles("task", self._task, Role.DATA, 0, _PROBE_ROWS, _PROBE_ROWS))
-        with self.learner.observed() as module, torch.no_grad():
+        with self.lend() as module, torch.no_grad():
             try:
                 f = module(self._inputs(x))
             except (RuntimeError, IndexError) as error:
@@ -98,11 +101,11 @@ class TaskEngine(ModuleEngine):
 
     def _inputs(self, x: Array) -> Tensor:
         """A copy, which the module may change or keep."""
-        rows = torch.tensor(x, dtype=self.learner.dtype, device=self.learner.device)
+        rows = torch.tensor(x, dtype=self.dtype, device=self.device)
         return rows.view(-1, *self._input_shape)
 
     def _outputs(self, x: Array) -> Tensor:
-        f = self.learner.module(self._inputs(x))
+        f = self.module(self._inputs(x))
         return f.reshape(len(x)) if self.loss.named.outputs is None else f
 
     def batch_losses(self, first: int, last: int) -> Iterator[Callable[[], Tensor]]:

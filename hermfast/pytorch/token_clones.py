@@ -14,8 +14,7 @@ from hermfast._core.progress import progress_bar
 from hermfast._core.tiles import tile_rows
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.pytorch.engine import using_threads
-from hermfast.pytorch.learner import Learner
-from hermfast.pytorch.masked import Masking, random_windows, train_on_masks
+from hermfast.pytorch.masked import MaskedEngine, Masking, random_windows
 from hermfast.pytorch.randomness import seeded
 from hermfast.pytorch.token_models import FactoredAttention, check_sizes
 from hermfast.result import DivergenceWarning
@@ -46,8 +45,8 @@ def clone_tokens(
     """``n`` windows, (n, window), in which at most 2^(layers − 1) + 1 tokens interact.
 
     A stack of factored attention learns to predict masked tokens, and its predictions then redraw
-    real windows, place by place. They are no exact conditionals of one joint law, so the bound on
-    the order holds for each draw, and only roughly for the windows. With ``layers=0`` the tokens
+    real windows, place by place. They are not exact conditionals of one distribution, so the bound
+    on the order holds for each draw, and only roughly for the windows. With ``layers=0`` the tokens
     are independent, with the sequence's frequencies.
 
     Args:
@@ -74,34 +73,32 @@ def clone_tokens(
     lr = number("lr", lr, 0)
     check_memory(f"n = {n:,} windows of {window:,}", 16 * n * window)
     check_sizes("a clone's", batch_size, window, layers, width, heads)
-    symbols, seen, beginnings = _numbered(tokens, tokens if starts is None else starts, window)
+    symbols, seen, initial = _numbered(tokens, tokens if starts is None else starts, window)
     masking = Masking(len(symbols), window, number("masked", masked, 0, 1))
     key = Key.from_rng(rng)
-    drawing_key = with_role(key, Role.TEST)
+    sampling_key = with_role(key, Role.TEST)
     if layers == 0:
-        return symbols[random_windows(seen, 1, drawing_key, slice(0, n * window)).reshape(n, -1)]
+        return symbols[random_windows(seen, 1, sampling_key, slice(0, n * window)).reshape(n, -1)]
     with seeded(key), using_threads(threads):
         model = FactoredAttention(len(symbols), window, layers, width, heads).to(device)
-        optimizer = torch.optim.Adam(model.parameters(), lr, fused=True)
-        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, lr, total_steps=steps)
-        learner = Learner(model, optimizer, scheduler)
-        _fit(learner, seen, masking, steps=steps, batch_size=batch_size, key=key, progress=progress)
-        first = random_windows(beginnings, window, drawing_key, slice(0, n))
+        adam = torch.optim.Adam(model.parameters(), lr, fused=True)
+        cycle = torch.optim.lr_scheduler.OneCycleLR(adam, lr, total_steps=steps)
+        engine = MaskedEngine(
+            model, adam, seen, masking, key=key, batch_size=batch_size, tests={}, scheduler=cycle
+        )
+        with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
+            engine.run(steps, np.zeros(0, int), checkpoint=None, progress=progress)
+        if not engine.running():
+            raise ValueError(
+                f"the clone's network diverged at step {engine.diverged_at[0]}; "
+                "try a smaller lr, or fewer layers"
+            )
+        first = random_windows(initial, window, sampling_key, slice(0, n))
         windows = torch.as_tensor(first, device=device)
         tiles = windows.split(tile_rows(max(window * width, len(symbols))))
         for tile in progress_bar(progress, tiles):
             _redraw(model, tile, masking.vocabulary, sweeps)
     return symbols[windows.cpu().numpy()]
-
-
-def _fit(learner: Learner, tokens: Array, masking: Masking, **options: Any) -> None:
-    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
-        run = train_on_masks(learner, tokens, masking, tests={}, times=np.zeros(0, int), **options)
-    if run.diverged.any():
-        raise ValueError(
-            f"the clone's network diverged at step {run.diverged_at[0]}; "
-            "try a smaller lr, or fewer layers"
-        )
 
 
 @torch.no_grad()

@@ -21,7 +21,6 @@ from hermfast.learners.loop.tasks import is_training_set, named_tests
 from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.classes import check_same_classes
 from hermfast.pytorch.engine import on_host, using_threads
-from hermfast.pytorch.learner import Learner
 from hermfast.pytorch.losses import RowLosses
 from hermfast.pytorch.task_engine import TaskEngine
 from hermfast.result import Result
@@ -64,10 +63,11 @@ def train(
         input_shape: a row's shape as the module takes it, such as (1, 28, 28).
         callback: ``callback(module, step, 0)``, or several, called at each measurement. A mapping
             of numbers, arrays or tensors that it returns goes to ``Result.measured``. Tests and
-            callbacks see the module in evaluation mode, and leave it and the generators of
-            PyTorch, NumPy and Python as they were, so ``at`` has no effect on the training.
-        checkpoint: a path or a ``Checkpoint``. It keeps the module, the optimiser, the scheduler
-            and those generators, without pickles.
+            callbacks see the module in evaluation mode, and what they change in it, in the
+            globals that its code uses, or in the generators of PyTorch, NumPy and Python is
+            undone. So ``at`` has no effect on the training.
+        checkpoint: a path or a ``Checkpoint``. It saves all of that, the optimiser and the
+            scheduler, without pickles.
         threads: PyTorch's number of threads during the call, which can change the rounding.
 
     If the loss or a weight stops being finite, it warns and stops, and the curves hold NaN.
@@ -80,7 +80,6 @@ def train(
     >>> bool(result.error["test"][0, -1] < 0.05)
     True
     """
-    learner = Learner(module, optimizer, scheduler, has_checkpoint=checkpoint is not None)
     batch_size = integer("batch_size", batch_size, 1)
     task = in_batches(checked_task("task", task), batch_size)
     test_size = integer("test_size", test_size, 1)
@@ -93,7 +92,9 @@ def train(
     callbacks = list(map(_giving_arrays, checked_callbacks(callback)))
     key = Key.from_rng(rng)
     with using_threads(threads):
-        engine = TaskEngine(learner, key, batch_size, task, shape, loss, tests, test_size)
+        engine = TaskEngine(
+            module, optimizer, scheduler, loss, key, batch_size, task, shape, tests, test_size
+        )
         settings: dict[str, Any] = {
             "learner": "pytorch.train",
             "steps": steps,
@@ -101,9 +102,9 @@ def train(
             "test_size": test_size,
             "loss": engine.loss.name,
             "input_shape": list(shape),
-            "device": learner.device.type,
-            "dtype": str(learner.dtype).removeprefix("torch."),
-            **learner.classes(),
+            "device": engine.device.type,
+            "dtype": str(engine.dtype).removeprefix("torch."),
+            **{name: type(part).__name__ for name, part in engine.parts.items()},
         }
         result = run_loop(
             engine,

@@ -5,8 +5,7 @@ import hermfast as hf
 
 torch = pytest.importorskip("torch")
 from hermfast.pytorch import clone_tokens  # noqa: E402
-from hermfast.pytorch.learner import Learner  # noqa: E402
-from hermfast.pytorch.masked import Masking, train_on_masks  # noqa: E402
+from hermfast.pytorch.masked import MaskedEngine, Masking  # noqa: E402
 from hermfast.pytorch.token_models import FactoredAttention  # noqa: E402
 
 
@@ -52,16 +51,10 @@ def test_a_hidden_token_cannot_be_seen():
     noise = np.random.default_rng(0).integers(4, size=(3, 8000))
     torch.manual_seed(0)
     model = FactoredAttention(4, 8, 1, 8, 2)
-    result = train_on_masks(
-        Learner(model, torch.optim.Adam(model.parameters(), 0.02)),
-        noise[0],
-        Masking(4, 8, 0.25),
-        steps=100,
-        batch_size=64,
-        tests={"noise": noise[1].reshape(-1, 8)},
-        times=np.array([100]),
-        key=hf.Key(0),
-    )
+    adam = torch.optim.Adam(model.parameters(), 0.02)
+    options = {"key": hf.Key(0), "batch_size": 64, "tests": {"noise": noise[1].reshape(-1, 8)}}
+    engine = MaskedEngine(model, adam, noise[0], Masking(4, 8, 0.25), **options)
+    result = engine.run(100, np.array([100]), checkpoint=None, progress=False)
     assert result.loss["noise"][0, 0] == pytest.approx(np.log(4), abs=0.02)
     assert result.error["noise"][0, 0] == pytest.approx(0.75, abs=0.04)
 

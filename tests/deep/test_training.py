@@ -218,6 +218,7 @@ UNUSUAL = {
     "random": lambda: nn.Sequential(nn.Linear(6, 8), Noisy(), nn.Linear(8, 1)),
     "stateful": lambda: nn.Sequential(nn.Linear(6, 8), Remembering(), nn.Linear(8, 1)),
     "sharing": lambda: nn.utils.spectral_norm(nn.Linear(6, 1)),  # only until its first step
+    "attention": lambda: nn.Sequential(nn.TransformerEncoderLayer(6, 2, 8), nn.Linear(6, 1)),
     "scripted": lambda: torch.jit.script(nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 1))),
     "quantised": lambda: quantised(nn.Sequential(nn.Linear(6, 8), nn.ReLU(), nn.Linear(8, 1))),
 }
@@ -368,6 +369,8 @@ def test_a_checkpoint_refuses_another_run(task, tmp_path):
         (1, {"input_shape": (2, 2)}, "disagree on the dimension"),
         (1, {"input_shape": (2, 3)}, r"fails on x of shape \(3, 2, 3\)"),
         (1, {"tests": {"other": hf.Teacher(2, [[0, 1]], rng=0)}}, "disagree on the dimension"),
+        (1, {"module": [nn.Linear(6, 1)]}, "must be a torch.nn.Module"),
+        (1, {"lr": 0.1}, "lr"),
         (1, {"tests": [1]}, "must be a mapping"),
         (1, {"batch_size": 2**50}, "GiB"),
     ],
