@@ -106,8 +106,7 @@ class Settings(SteppedExperiment):
         import torch
 
         from hermfast.pytorch import seeded, token_models
-        from hermfast.pytorch.learner import Learner
-        from hermfast.pytorch.masked import Masking, random_windows, train_on_masks
+        from hermfast.pytorch.masked import MaskedEngine, Masking, random_windows
 
         key = self.key().for_replica(replica)
         shape = self.transformer.model_dump()
@@ -122,17 +121,13 @@ class Settings(SteppedExperiment):
         tests[_REAL] = random_windows(
             unseen, self.window, test_key, slice(0, self.measure.test_size)
         )
-        return train_on_masks(
-            Learner(module, torch.optim.Adam(module.parameters(), self.lr, fused=True)),
-            seen,
-            Masking(vocabulary, self.window, self.masked),
-            steps=self.steps,
-            batch_size=self.batch_size,
-            tests=tests,
-            times=log_steps(self.steps, self.measure.points, first=self.measure.first),
-            key=key,
-            **loop_options(context, "transformer", replica),
+        adam = torch.optim.Adam(module.parameters(), self.lr, fused=True)
+        masking = Masking(vocabulary, self.window, self.masked)
+        engine = MaskedEngine(
+            module, adam, seen, masking, key=key, batch_size=self.batch_size, tests=tests
         )
+        times = log_steps(self.steps, self.measure.points, first=self.measure.first)
+        return engine.run(self.steps, times, **loop_options(context, "transformer", replica))
 
     def _clone(self, context: Context, layers: int, key: Key, seen: Array, unseen: Array) -> Array:
         from hermfast.pytorch import clone_tokens
