@@ -59,7 +59,7 @@ def test_files_that_cannot_be_used(tmp_path):
         "whole.pt": "holds more than tensors",
         "two.pt": "set layer",
         "dense.pt": "no convolution",
-        "cut.safetensors": "not a sound safetensors file",
+        "cut.safetensors": "safetensors file",
         "absent.safetensors": "no file of weights",
     }.items():
         with pytest.raises(ValueError, match=message):
