@@ -321,3 +321,9 @@ _CHECKPOINT_FAULTS: _Faults = {
 def _first_fault(faults: _Faults, revision: int, work: _Work) -> str:
     found = (fault for fault, shows in faults.items() if fault.revision > revision and shows(work))
     return str(next(found, ""))
+
+
+def with_module_settings(state: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.2 kept a PyTorch module's state dict alone, so today's settings stand in."""
+    no_objects = {"type": "dict", "keys": [], "values": []}
+    return {"first_settings": settings, "settings": settings, "objects": no_objects} | state
