@@ -74,7 +74,8 @@ def run_note(note: Table) -> Table:
 
 def manifest(fields: Table) -> Table:
     """That of a sweep. Version 0.2 knew a function only by the numbers and text in its closure."""
-    fields = {"revision": 0, "code": {}, "forms": {}} | fields
+    defaults: Table = {"revision": 0, "code": {}, "forms": {}}
+    fields = defaults | fields
     if fields["revision"] < 2:
         fields["settings"] = _without_repeats_default(fields["settings"])
     if closure := fields.pop("closed_over", None):
@@ -182,8 +183,8 @@ def _training_runs(settings: Table) -> Iterator[Table]:
         if "network" in last:
             phases = zip(last.get("phases", []), replica.get("earlier", []), strict=False)
             for run in (*(phase | earlier for phase, earlier in phases), last):
-                has_W = not run["network"].startswith("OverlapNet")
-                yield run | {"network": _network(run["network"]), "has_W": has_W}
+                holds_weights = not run["network"].startswith("OverlapNet")
+                yield run | {"network": _network(run["network"]), "holds_weights": holds_weights}
 
 
 def _texts(tree: Any) -> list[tuple[str, str]]:
@@ -249,10 +250,10 @@ def _is_erf(network: Table) -> bool:
     return network.get("activation") in _ERFS and network.get("parametrization") != "torch"
 
 
-def _used_a_rotated_W(work: _Work) -> bool:
+def _used_rotated_weights(work: _Work) -> bool:
     if work.words >= {"train", "TwoLayerNet", "engine", "overlap"}:
         return True
-    is_rotated = any(run["has_W"] for run in work.on("overlap") + work.on("ode"))
+    is_rotated = any(run["holds_weights"] for run in work.on("overlap") + work.on("ode"))
     return is_rotated and work.has_key(r"phases\.\d+\.(task|train_on|tests|learner\.engine)")
 
 
@@ -294,7 +295,7 @@ _CELL_FAULTS: _Faults = {
     _BATCHES: _lost_batch_shares,
     _CLASSES: _read_a_large_mixture,
     _AVERAGES: _averaged_by_points,
-    _ROTATION: _used_a_rotated_W,
+    _ROTATION: _used_rotated_weights,
     _STEPS: _lost_small_steps,
     _REPEATS: _repeated_single_rows,
     _SCALE: _shared_one_scale,
