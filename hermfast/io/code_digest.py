@@ -411,8 +411,10 @@ def _fields(value: Any) -> dict[str, Any]:
     origin = getattr(value, "_origin", None)
     if declaration is None:
         return {}
-    drawn = declaration.getters.keys() & _DRAWN_FIELDS if is_declared(type(origin)) else set()
-    return declaration.fields(value, drawn) | dict.fromkeys(sorted(drawn), (origin, value.dim))
+    if not is_declared(type(origin)):
+        return declaration.fields(value)
+    drawn = sorted(declaration.getters.keys() & _DRAWN_FIELDS)
+    return declaration.fields(value, drawn) | dict.fromkeys(drawn, (origin, value.dim))
 
 
 def _held_by(value: Any) -> Any:
