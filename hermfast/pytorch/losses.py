@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from hermfast._core.checks import one_of
 from hermfast._core.losses import LOSSES, UnfitError, checked_loss
 from hermfast.learners.loop.scores import mistakes
-from hermfast.models.classes import classes_among
+from hermfast.models.tasks.classes import classes_among
 from hermfast.pytorch.engine import on_host
 from hermfast_kernels.types import Array
 
