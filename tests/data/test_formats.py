@@ -134,16 +134,23 @@ def test_formulas_need_stored_values(read, rows, expected):
     ("rows", "options", "cell"),
     [
         ([["a", "b", "c"], [1, 2, "=A2"], [5, 6, "=A3"]], {"columns": ["a", "b"]}, "C2"),
-        ([["=TODAY()"], [], ["a", "b"], [1, 2], [5, 6]], {"skip_rows": 2}, "A1"),
         ([["=A2", "=B2"], [1, 2], [5, 6]], {"skip_rows": 1}, "A1"),
         ([["a", "b"], [1, 2], [5, 6], ["=A2+A3", "=B2+B3"]], {"skip_footer": 1}, "A4"),
     ],
 )
 def test_formulas_that_are_left_out_need_no_values(read, rows, options, cell):
     assert read(workbook(*rows), **options).tolist() == [[1, 2], [5, 6]]
-    for other in ({}, {"drop_missing": True}, {"header": True}):
+    for other in ({}, {"drop_missing": True}):
         with pytest.raises(ValueError, match=f"formulas with no stored value, as in {cell}"):
             read(workbook(*rows), **other)
+
+
+def test_a_formula_as_a_title_a_name_or_a_class(read, command, tmp_path):
+    assert read(workbook(["=TODAY()"], [], ["a", "b"], [1, 2])).tolist() == [[1, 2]]
+    (tmp_path / "t").write_bytes(workbook(["a", "=B2"], [1, 2], [3, 4]))
+    assert "no stored value, as in B1" in command("cumulants t", 2)
+    (tmp_path / "t").write_bytes(workbook(["a", "k"], [1, "oak"], [3, "=B2"]))
+    assert "no stored value, as in B3" in command("cumulants t --labels k --label oak", 2)
 
 
 def test_whatever_scipy_reads(read):
@@ -164,8 +171,13 @@ def test_a_total_in_a_parquet_index(read):
 
 def test_arff_beyond_plain_rows(read):
     with_strings = FILES["arff"].replace(b"{oak,pine}", b"string")
-    np.testing.assert_array_equal(read(with_strings, columns=[0, 2]), NUMBERS)
-    with pytest.raises(ValueError, match="row 11, column 4: the row has more"):
+    np.testing.assert_array_equal(read(with_strings, columns=["a", "b"]), NUMBERS)
+    quoted = (
+        "@RELATION t\n@ATTRIBUTE 'who, or what' {'l\\'été, 5%',b}\n@ATTRIBUTE 2020 REAL\n@DATA\n"
+        "'l\\'été, 5%', 1.5 % a note\n% b,7\n\"b\",2\n"
+    )
+    assert read(quoted, columns="2020").tolist() == [[1.5], [2]]
+    with pytest.raises(ValueError, match="row 11, column 4: the row has 4"):
         read(FILES["arff"] + b"1,oak,2,3\n", columns="a")
 
 
@@ -181,8 +193,8 @@ def test_sizes_are_checked_before_unpacking(read):
 
 @pytest.mark.parametrize("form", FILES)
 def test_a_cut_off_file_is_one_line(read, form):
-    with pytest.raises(ValueError, match=r"^[^\n]* damaged[^\n]*$"):
-        read(FILES[form][:-12])
+    with pytest.raises(ValueError, match=r"^[^\n]* (damaged|the row has)[^\n]*$"):
+        read(FILES[form][:-6], columns=0)
 
 
 def test_a_matlab_file_that_crashes_scipy(read):

@@ -195,7 +195,7 @@ def test_what_the_docs_say_reads_as_the_clean_table(read, form):
 
 @pytest.mark.parametrize("letters", [1, 20, 70])
 def test_blocks_change_nothing(read, monkeypatch, letters):
-    monkeypatch.setattr("hermfast.io.readers.body._BLOCK_LETTERS", letters)
+    monkeypatch.setattr("hermfast.io.readers.tables._BLOCK_LETTERS", letters)
     forms = ['"two\nlines",{}\n', "# a note,9\nx,{}\n", ",\n\nx,{},\n", '5" disk,{}\n"6",0\n']
     for form in forms:
         text = "t,v\n" + "".join(map(form.format, range(1, 9)))

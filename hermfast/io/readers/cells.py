@@ -1,15 +1,15 @@
-"""What a cell may hold, and the words for one that holds something else."""
+"""What a cell may hold, and the errors for one that holds something else."""
 
 import math
 import re
 from collections.abc import Iterable
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+−]?\d+)?")
-WHOLE = re.compile(r"[-+−]?\d+")
 MISSING = {"", "na", "n/a", "#n/a", "nan", "-nan", "<na>", "null", "none", "-", "--", "?", "."}
 # Among words, "none", "-" and "Na" can be meant.
 MISSING_WORDS = {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL"}
 DROP_ADVICE = "drop_missing=True leaves such rows out"
+FORMULA = "#FORMULA!"  # with a cell's address, it stands for a formula that has no stored value
 
 
 class DecimalMarkError(ValueError):
@@ -26,7 +26,7 @@ def is_word(cell: str) -> bool:
 
 
 def has_decimals(cells: Iterable[str]) -> bool:
-    return any(NUMBER.fullmatch(cell) and not WHOLE.fullmatch(cell) for cell in cells)
+    return any(NUMBER.fullmatch(cell) and not cell.lstrip("-+−").isdecimal() for cell in cells)
 
 
 def value_of(cell: str) -> float:
@@ -36,14 +36,17 @@ def value_of(cell: str) -> float:
 
 def checked_value(cell: str, row: int, column: int, decimal: str, may_be_missing: bool) -> float:
     value = value_of(cell)
+    other = "," if decimal == "." else "."
     if math.isfinite(value):
-        if ("," if decimal == "." else ".") not in cell:
+        if other not in cell:
             return value
         raise DecimalMarkError(
-            f"{place(row, column)}: {cell!r} does not use this table's decimal mark, {decimal!r}; "
-            "see decimal="
+            f"{place(row, column)}: {other!r} in {cell!r} could mark decimals or thousands; set "
+            f'decimal="{other}" if it is the decimal mark of all numbers, or else save the table '
+            "without thousands separators"
         )
     if cell.lower() not in MISSING:
+        refuse_unreadable([cell])
         raise ValueError(
             f"{place(row, column)}: {cell[:40]!r} is not a finite number; leave out a column of "
             "text by listing the others in columns=, and rows of text with skip_rows= or "
@@ -54,7 +57,13 @@ def checked_value(cell: str, row: int, column: int, decimal: str, may_be_missing
     return value
 
 
-def refuse_undecoded(words: Iterable[str], file: object = "it") -> None:
-    """Bytes that are no text in the file's encoding were kept, as lone surrogates."""
-    if re.search("[\udc80-\udcff]", "".join(words)):
+def refuse_unreadable(words: Iterable[str], file: object = "it") -> None:
+    """For cells that are needed. Bytes that could not be decoded were kept as lone surrogates."""
+    text = " ".join(words)
+    if re.search("[\udc80-\udcff]", text):
         raise ValueError(f'{file} has words in another encoding; name it, as in encoding="cp1252"')
+    if formula := re.search(rf"{FORMULA}(\w+)", text):
+        raise ValueError(
+            f"{file} has formulas with no stored value, as in {formula[1]}; open it in a "
+            "spreadsheet, recalculate it and save it"
+        )

@@ -1,15 +1,14 @@
-"""What a reader is asked for, which columns that means, and what it gives back."""
+"""What every reader is given, what it returns, and how it refuses a file."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Collection, Sequence
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast._core.checks import flag, integer, one_of
-from hermfast.io.readers import margins
-from hermfast.io.readers.cells import refuse_undecoded
 from hermfast_kernels.types import Array
 
 MAX_BYTES = 1 << 31
@@ -21,7 +20,7 @@ NAMED_OPTION = re.compile(
 
 
 class ReadOptions(NamedTuple):
-    """Those of ``read_array``, and three for reading classes."""
+    """Those of ``read_array`` in its order, and three for reading classes."""
 
     columns: Sequence[str | int] | None = None
     name: str | None = None
@@ -29,10 +28,10 @@ class ReadOptions(NamedTuple):
     decimal: str | None = None
     header: bool | None = None
     skip_rows: int = 0
-    skip_footer: int | None = None
-    drop_missing: bool = False
     encoding: str | None = None
     max_bytes: int = MAX_BYTES
+    skip_footer: int | None = None
+    drop_missing: bool = False
     labels: str | int | None = None  # a column of classes, to be kept apart from the numbers
     labels_may_be_absent: bool = False
     words: bool = False  # the file itself lists classes, so its values may be text
@@ -61,51 +60,40 @@ class ReadOptions(NamedTuple):
         )
 
 
-class Contents(NamedTuple):
-    """Rows with a missing value are still here, as NaN, so that they line up with other files."""
-
-    values: Array
+class Samples(NamedTuple):
+    values: Array  # along the first axis, in their own shape
     names: list[str] | None = None  # None for an array; an unnamed column of a table has ""
-    labels: Array | None = None
+    classes: Array | None = None  # (rows,): numbers, or text
 
 
-def choose(
-    names: list[str],
-    options: ReadOptions,
-    column: Callable[[int], list[str]] = lambda _: [],
-    index: Collection[object] = (),
-) -> tuple[list[int], int | None]:
-    """The positions of the numbers, and of the labels. Row labels are read only on request.
-
-    ``column(j)`` gives the first cells of a column, as text. ``index`` names known row labels.
-    """
-    names = [unicodedata.normalize("NFC", name) for name in names]  # accents have two spellings
-    label = None
-    absent = options.labels_may_be_absent and options.labels not in names
-    if options.labels is not None and not absent:
-        label = _position(options.labels, names, "the position of the labels")
-    if options.columns is None:
-        row_labels = margins.row_labels(names, column)
-        wanted = [j for j in range(len(names)) if j not in row_labels and names[j] not in index]
-    else:
-        wanted = [_position(key, names, "a position in columns") for key in options.columns]
-    numbers = [j for j in wanted if j != label]
-    if not numbers:
-        raise ValueError("it has no column of numbers beside its labels")
-    return numbers, label
+class ReadError(ValueError):
+    """An error whose message already says what is wrong with the file."""
 
 
-def _position(column: str | int, names: list[str], what: str) -> int:
-    if not isinstance(column, str):
-        return integer(what, column, 0, len(names) - 1)
-    if not any(names):
-        raise ValueError(
-            f"it has no header, so column {column!r} must be given by position; "
-            "if its first row does hold names, set header=True"
+@contextmanager
+def reading(form: str) -> Iterator[None]:
+    """Libraries raise errors of every type on a damaged file. This makes them one ValueError."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about cell styles and the like
+            yield
+    except ReadError:
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200] or type(error).__name__
+        raise ReadError(f"its {form} data are damaged: {reason}") from None
+
+
+def check_limit(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise ReadError(
+            f"{what} {size:,} bytes, above the limit of {limit:,}; raise it with max_bytes="
         )
-    column = unicodedata.normalize("NFC", column)
-    if column not in names:
-        refuse_undecoded(names)
-    if names.count(one_of("column", column, list(filter(None, names)))) > 1:
-        raise ValueError(f"several columns are named {column!r}; choose by position")
-    return names.index(column)
+
+
+def choose_part(what: str, name: str | None, known: Collection[str]) -> str:
+    """The name of the array or sheet to read, in a file that may have several."""
+    if not known:
+        raise ReadError(f"it holds no {what} with data")
+    if name not in known and (name is not None or len(known) > 1):
+        raise ReadError(f"its {what} are {', '.join(known)}; choose one of them with name=")
+    return next(iter(known)) if name is None else name

@@ -1,30 +1,30 @@
 """``read_array``: telling formats apart by their content."""
 
-import io
 import json
 import os
 import re
 import warnings
 from collections.abc import Sequence
+from io import BytesIO, TextIOWrapper
+from zipfile import ZipFile
 
 import numpy as np
 
 from hermfast.io.files import PathLike
 from hermfast.io.readers import binary, foreign, formats
 from hermfast.io.readers.cells import DROP_ADVICE
-from hermfast.io.readers.choices import MAX_BYTES, Contents, ReadOptions, choose
+from hermfast.io.readers.choices import MAX_BYTES, ReadOptions, Samples, check_limit, reading
+from hermfast.io.readers.columns import choose_columns
 from hermfast.io.readers.tables import read_table
 from hermfast_kernels.types import Array
 
-_ZIP = b"PK\x03\x04", b"PK\x05\x06"
 # Version 5 ends its free text with a version and a byte order. Version 4 starts with five integers.
 _MATLAB = re.compile(
     rb"(?s).{124}(\0\x01IM|\x01\0MI)|[\0-4]\0{3}.{8}[\0\1]\0{3}[\2-@]\0{3}[A-Za-z]"
     rb"|\0\0[\3\4].{9}\0{3}[\0\1]\0{3}[\2-@][A-Za-z]"
 )
 _PARQUET = re.compile(rb"PAR1[\0-\x08\x0e-\x1f]")
-_HEAD = 1 << 16
-_CONTROL = re.compile(r"[\x01-\x08]")
+_ARFF = re.compile(r"\s*+(%.*\s*+)*+@relation\s", re.IGNORECASE)
 
 
 def read_array(
@@ -66,131 +66,118 @@ def read_array(
     ...     read_array(f"{folder}/t.csv", columns=["a"])
     array([[1.5]])
     """
-    options = ReadOptions(
-        columns=columns,
-        name=name,
-        delimiter=delimiter,
-        decimal=decimal,
-        header=header,
-        skip_rows=skip_rows,
-        skip_footer=skip_footer,
-        drop_missing=drop_missing,
-        encoding=encoding,
-        max_bytes=max_bytes,
-    )
-    values = read_contents(path, options).values
-    if drop_missing and (missing := missing_rows(values)).any():
-        warnings.warn(dropped_rows(path, missing), stacklevel=2)
-        return values[~missing]
-    return values
+    layout = delimiter, decimal, header, skip_rows
+    options = ReadOptions(columns, name, *layout, encoding, max_bytes, skip_footer, drop_missing)
+    samples = read_contents(path, options)
+    return (complete_rows(samples, path, drop=True) if drop_missing else samples).values
 
 
-def missing_rows(values: Array) -> Array:
-    """Which rows have a NaN."""
+def complete_rows(samples: Samples, path: PathLike, drop: bool) -> Samples:
+    """A row that lacks a value or its class is refused, or else dropped with a warning."""
+    values, names, classes = samples
+    missing = unusable = _has_nan(values)
+    if classes is not None:
+        unusable = missing | (classes == "" if classes.dtype == object else _has_nan(classes))
+    if not unusable.any():
+        return samples
+    if not drop:
+        row = unusable.argmax()
+        what = "a value" if missing[row] else "the label"
+        raise ValueError(f"{path}: {what} is missing in sample {row + 1:,}; {DROP_ADVICE}")
+    if unusable.all():
+        raise ValueError(f"{path}: every row has a missing value; choose others with columns=")
+    count = f"{unusable.sum():,} of {len(unusable):,}"
+    warnings.warn(f"{path}: dropped {count} rows for missing values", stacklevel=3)
+    return Samples(values[~unusable], names, None if classes is None else classes[~unusable])
+
+
+def _has_nan(values: Array) -> Array:
     if values.dtype.kind != "f" or values.ndim == 0:
         return np.zeros(values.shape[:1], bool)
     return np.asarray(np.isnan(values).any(axis=tuple(range(1, values.ndim))))
 
 
-def dropped_rows(path: PathLike, missing: Array) -> str:
-    if missing.all():
-        raise ValueError(f"{path}: every row has a missing value; choose others with columns=")
-    return f"{path}: dropped {missing.sum():,} of {len(missing):,} rows for missing values"
-
-
-def missing_value(missing: Array, what: str) -> str:
-    return f"{what} is missing in sample {missing.argmax() + 1:,}; {DROP_ADVICE}"
-
-
-def read_contents(path: PathLike, options: ReadOptions) -> Contents:
+def read_contents(path: PathLike, options: ReadOptions) -> Samples:
+    """Rows with a missing value are still here, as NaN, so that they line up with other files."""
     options = options.checked()
     try:
-        content = _unpacked(path, options.max_bytes)
-        if (contents := _binary(content, options)) is not None:
-            return contents
-        text = _text(content, options.encoding)
-        del content  # it is as large as the text
-        return _textual(text, options)
-    except EOFError:
-        raise ValueError(f"{path}: it is not a regular file, or changed while being read") from None
+        return _read(_load(path, options.max_bytes), options)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _unpacked(path: PathLike, limit: int) -> bytearray:
+def _load(path: PathLike, limit: int) -> BytesIO:
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        binary.check_limit("it has", size, limit)
-        content = binary.read_exactly(file, size)
-    return binary.gunzipped(content, limit) if content.startswith(b"\x1f\x8b") else content
+        check_limit("it has", size, limit)
+        content = file.read(size + 1)
+    if len(content) != size:
+        raise ValueError("it is not a regular file, or changed while being read")
+    return (
+        binary.gunzip(BytesIO(content), limit) if content[:2] == b"\x1f\x8b" else BytesIO(content)
+    )
 
 
-def _binary(content: bytearray, options: ReadOptions) -> Contents | None:
-    if binary.is_cifar(content):
-        return _from_array(binary.cifar(content, options.name), options)
-    if _PARQUET.match(content):
-        _refuse_name(options)
-        return formats.parquet(content, options)
-    foreign.refuse_by_bytes(content)
-    if content.startswith(_ZIP):
-        archive = binary.opened_zip(content)
-        if "xl/workbook.xml" in archive.namelist():
-            return formats.excel(content, archive, options)
-        array = binary.npz(archive, options.name, options.max_bytes, options.words)
+def _read(file: BytesIO, options: ReadOptions) -> Samples:
+    head = file.getvalue()[:1024]
+    if binary.is_cifar(file.getvalue()):
+        return _from_array(binary.cifar(file, options), options)
+    foreign.refuse_known(head, foreign.BY_FIRST_BYTES)
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        with reading("zip"):
+            archive = ZipFile(file)
+        if "xl/workbook.xml" not in archive.namelist():
+            return _from_array(binary.npz(archive, options), options)
+        text = formats.excel_as_text(file, archive, options)
+        return read_table(text, options._replace(delimiter="\t"))
+    is_npy = head.startswith(b"\x93NUMPY")
+    if _MATLAB.match(head) and not (is_npy or binary.is_idx(head)):
+        array = formats.matlab(file, options)
+        if not options.drop_missing and (missing := _has_nan(array)).any():
+            raise ValueError(f"a value is missing in row {missing.argmax() + 1:,}; {DROP_ADVICE}")
         return _from_array(array, options)
-    is_npy = content.startswith(b"\x93NUMPY")
-    if _MATLAB.match(content) and not (is_npy or binary.is_idx(content)):
-        array = formats.matlab(content, options)
-        if not options.drop_missing and (missing := missing_rows(array)).any():
-            raise ValueError(missing_value(missing, "a value"))
-        return _from_array(array, options)
-    _refuse_name(options)
-    if is_npy:
-        return _from_array(binary.npy(content, options.words), options)
-    return _from_array(binary.idx(content), options) if binary.is_idx(content) else None
-
-
-def _refuse_name(options: ReadOptions) -> None:
     if options.name is not None:
         raise ValueError(
             f"only .npz, MATLAB, Excel and CIFAR-10 files have a part to choose with name=, got "
             f"{options.name!r}"
         )
+    if is_npy:
+        return _from_array(binary.npy(file, options), options)
+    if binary.is_idx(head):
+        return _from_array(binary.idx(file), options)
+    if _PARQUET.match(head):
+        return formats.parquet(file, options)
+    text = _decode(file, options.encoding or json.detect_encoding(head))  # UTF-8, -16 or -32
+    if not options.skip_rows and _ARFF.match(text):
+        return formats.arff(text, options)
+    try:
+        return read_table(text, options)
+    except ValueError:
+        foreign.refuse_known(head, foreign.BY_FIRST_LINES)
+        raise
 
 
-def _from_array(array: Array, options: ReadOptions) -> Contents:
+def _from_array(array: Array, options: ReadOptions) -> Samples:
     """Labels given by a name are another array of the file, and left to the caller."""
     if options.skip_footer and array.ndim:
         array = array[: -options.skip_footer]
     if isinstance(options.labels, str):
         options = options._replace(labels=None)
     if options.columns is None and options.labels is None:
-        return Contents(array)
+        return Samples(array)
     if array.ndim != 2:
         raise ValueError(f"its array has shape {array.shape}, and only a table has columns")
-    numbers, label = choose([""] * array.shape[1], options)
-    return Contents(array[:, numbers], labels=None if label is None else array[:, label])
+    numbers, label = choose_columns([""] * array.shape[1], options)
+    return Samples(array[:, numbers], classes=None if label is None else array[:, label])
 
 
-def _text(content: bytearray, encoding: str | None) -> str:
-    """With line feeds for all line ends."""
-    encoding = encoding or json.detect_encoding(bytes(content[:4]))  # UTF-8, -16 or -32
+def _decode(file: BytesIO, encoding: str) -> str:
+    """With line feeds for all line ends. Bytes that are not text are refused only if needed."""
     try:
-        # Other bytes are kept as they are, and refused if the words that they spell are needed.
-        text = content.decode(encoding, "surrogateescape")
+        with TextIOWrapper(file, encoding, "surrogateescape") as source:
+            text = source.read()
     except (LookupError, UnicodeError):
         raise ValueError(f"it cannot be read as {encoding!r} text; see encoding=") from None
-    if "\0" in text or _CONTROL.search(text, 0, _HEAD):
+    if "\0" in text or re.search(r"[\x01-\x08]", text[: 1 << 16]):
         raise ValueError("it is not text, nor a whole IDX, .npy, .npz or CIFAR-10 file")
-    text = text.removeprefix("\ufeff").removesuffix("\x1a")
-    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
-
-
-def _textual(text: str, options: ReadOptions) -> Contents:
-    if not options.skip_rows and formats.is_arff(text):
-        return formats.arff(text, options)
-    try:
-        return read_table(text, options)
-    except ValueError:
-        foreign.refuse_by_text(text)
-        raise
+    return text.removeprefix("\ufeff").removesuffix("\x1a")

@@ -2,25 +2,19 @@
 
 import re
 import unicodedata
-import warnings
+from collections import Counter
+from itertools import dropwhile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from hermfast.io.files import PathLike
-from hermfast.io.readers.cells import MISSING_WORDS, is_word, refuse_undecoded, value_of
-from hermfast.io.readers.choices import NAMED_OPTION, ReadOptions
-from hermfast.io.readers.files import dropped_rows, missing_rows, missing_value, read_contents
+from hermfast.io.readers.cells import MISSING_WORDS, is_word, refuse_unreadable, value_of
+from hermfast.io.readers.choices import NAMED_OPTION, ReadOptions, Samples
+from hermfast.io.readers.files import complete_rows, read_contents
 from hermfast_kernels.types import Array
 
 _LISTED_CLASSES = 20
-
-
-class Samples(NamedTuple):
-    values: Array  # along the first axis, in their own shape
-    names: list[str] | None
-    classes: Array | None  # (rows,): numbers, or text
 
 
 def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None = None) -> Samples:
@@ -29,7 +23,7 @@ def read_samples(path: PathLike, options: ReadOptions, label_file: Path | None =
     A row that is dropped for a missing value or label is dropped from both.
     """
     try:
-        return _samples(path, options, label_file)
+        return complete_rows(_samples(path, options, label_file), path, options.drop_missing)
     except ValueError as error:  # experiment files spell truth as TOML does
         advice = re.sub("(?<==)(True|False)", lambda word: word[0].lower(), str(error))
         raise ValueError(advice) from None
@@ -49,21 +43,10 @@ def _samples(path: PathLike, options: ReadOptions, label_file: Path | None) -> S
             problem = f"the labels {options.labels!r} are neither a file nor an array of {error}"
             raise ValueError(problem) from None
     classes = None if labels is None else _classes(labels)
-    refuse_undecoded(names or (), path)
+    refuse_unreadable(names or (), path)
     if classes is not None and classes.dtype == object:
-        refuse_undecoded(classes, label_file or path)
-
-    missing = missing_rows(values)
-    if missing.any() and not options.drop_missing:
-        raise ValueError(f"{path}: {missing_value(missing, 'a value')}")
-    if classes is not None:
-        missing |= classes == "" if classes.dtype == object else missing_rows(classes)
-    if missing.any() and not options.drop_missing:
-        raise ValueError(f"{path}: {missing_value(missing, 'the label')}")
-    if not missing.any():
-        return Samples(values, names, classes)
-    warnings.warn(dropped_rows(path, missing), stacklevel=2)
-    return Samples(values[~missing], names, None if classes is None else classes[~missing])
+        refuse_unreadable(classes, label_file or path)
+    return Samples(values, names, classes)
 
 
 def _classes(labels: Array) -> Array:
@@ -121,19 +104,19 @@ def _listed(path: Path, name: str | None, count: int, like: ReadOptions) -> Arra
         cause = str(error).rpartition("; ")[0]  # the other options are for the samples' file
         raise ValueError(f"{cause}; save the labels alone, one on each line") from None
     labels = contents.values.reshape(-1)
-    if contents.names == [""] and len(labels) > 1:
-        if any(map(is_word, labels[len(labels) // 2 :])):
-            named = not labels[0] or labels[0] not in labels[1:]
-            if named and len(labels) == count and labels[0] and _all_recur(labels[1:]):
+    if contents.names == [""] and len(labels) > 1:  # text, which may have a name on top
+        first, rest = labels[0], labels[1:]
+        if not any(map(is_word, labels[len(labels) // 2 :])):  # numbers may have titles too
+            labels = np.array(list(dropwhile(is_word, labels)), object)
+            is_name = labels[0] == "0" and like.header  # as pandas calls a column with no name
+        else:
+            is_name = not first or first not in rest or (first == "0" and like.header)
+            if is_name and first and len(labels) == count and min(Counter(rest).values()) > 2:
                 raise ValueError(
-                    f"{path}: {labels[0]!r} could be the first label, or a name over one label "
-                    "too few; if it is a label, put a name above it"
+                    f"{path}: {first!r} could be the first label, or a name over one label too "
+                    "few; if it is a label, put a name above it"
                 )
-        else:  # titles and a name over numbers
-            labels = labels[next(i for i, label in enumerate(labels) if not is_word(label)) :]
-            named = False
-        # pandas calls a column with no name 0.
-        if len(labels) == count + 1 and (named or (labels[0] == "0" and like.header)):
+        if is_name and len(labels) == count + 1:
             labels = labels[1:]
     if len(labels) != count:
         may_be_name = len(labels) == count + 1 and labels[0] == "0"
@@ -142,7 +125,3 @@ def _listed(path: Path, name: str | None, count: int, like: ReadOptions) -> Arra
             f"{path} must hold {count} labels, one for each row, but has {len(labels)}{advice}"
         )
     return labels
-
-
-def _all_recur(labels: Array) -> bool:
-    return bool(np.unique(labels, return_counts=True)[1].min() > 2)
