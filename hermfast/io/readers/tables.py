@@ -21,7 +21,7 @@ from hermfast.io.readers.layout import find_layout
 from hermfast.io.readers.rows import COMMENT, Row, find_delimiter, lines_from_end, split_rows
 from hermfast_kernels.types import Array
 
-_BLOCK_LETTERS = 1 << 22  # converted at once, which bounds the memory beside the text
+_BLOCK_LETTERS = 1 << 20  # converted at once, which bounds the memory beside the text
 _MISSING = cells.MISSING | cells.MISSING_WORDS | {"None"}
 _COULD_BE_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -113,13 +113,16 @@ class _Table:
     def _blocks(self, decimal: str) -> Iterator[tuple[Array | list[float], list[str]]]:
         """Numbers and labels. A block that pandas cannot take is read by row, to name any fault."""
         text = self.text
-        number, start, *_ = self.layout.body[0]
+        row = self.layout.body[0]  # the last whose number is known
+        start = row.start
         stop = next(lines_from_end(text)).stop
+        size = _BLOCK_LETTERS * (1 + self.width // 200)  # pandas has a fixed cost for each column
         while start < stop:
-            end = text.find("\n", start + _BLOCK_LETTERS, stop) + 1 or stop
+            end = text.find("\n", start + size, stop) + 1 or stop
             try:
                 yield self._plain_block(text[start:end], decimal)
             except ValueError:
+                number = row.number + text.count("\n", row.start, start)
                 for row in split_rows(text, self.delimiter, start, number):
                     if row.start >= end:
                         end = row.start  # a quoted cell may have gone past the block
@@ -127,7 +130,6 @@ class _Table:
                     yield self._row(row, decimal)
                 else:
                     return
-            number += text.count("\n", start, end)
             start = end
 
     def _plain_block(self, block: str, decimal: str) -> tuple[Array, list[str]]:
@@ -159,7 +161,8 @@ class _Table:
             bare = re.sub(r'"[^"]*"', "0", block)
             if self.delimiter == " " or bare.count(self.delimiter) + len(frame) != frame.size:
                 raise ValueError
-        values = frame[self.columns].to_numpy()
+        is_whole = self.columns == list(range(slots))  # choosing columns takes time
+        values = (frame if is_whole else frame[self.columns]).to_numpy()
         if values.dtype.kind not in "iuf":  # perhaps only because of rows of empty cells
             filled = re.sub(rf"\n[{self.delimiter}]+(?=\n)", "", block)
             if filled == block:
