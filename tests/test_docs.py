@@ -1,3 +1,5 @@
+"""Every page's examples run, and give what the page says."""
+
 import inspect
 import re
 from pathlib import Path
@@ -6,27 +8,147 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.cli import main
 from hermfast.cumulants.diagrams import most_units
+from tests.doc_examples import PAGES, ROOT, RUN_ELSEWHERE, Block, all_blocks, examples
+from tests.doc_examples import blocks as blocks
+from tests.doc_examples import run_examples as run_examples
 
-ROOT = Path(__file__).parents[1]
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert found
-    return found
+CHECKS = {}
 
 
-def pages_with(language):
-    return [page for page in PAGES if f"```{language}\n" in (ROOT / page).read_text("utf-8")]
+def after(page):
+    """Call the function with the names that the page's examples leave, in their folder."""
+    return lambda check: CHECKS.setdefault(page, check)
 
 
-def test_no_page_of_examples_is_left_out():
-    tests = ROOT.glob("tests/**/test_*.py")
-    text = "".join(path.read_text("utf-8") for path in tests)
-    assert [page for page in pages_with("python") if f'"{page}"' not in text] == []
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=pytest.mark.slow if page == "README.md" else ())
+        for page in PAGES
+        if examples(page)
+    ],
+)
+def test_the_examples(page, run_examples):
+    names = run_examples(examples(page))
+    if page in CHECKS:
+        CHECKS[page](names)
+
+
+@after("README.md")
+def the_directions_are_found_in_order_as_the_ode_says(_):
+    result = hf.load("results/stairs/result.npz")
+    sgd = result.select(variant="SGD")
+    ode = result.select(variant="theory")
+    m, u, v = (sgd.recovery_time(0.5, direction)[0] for direction in "muv")
+    assert m < u < v < np.inf
+    # SGD's noise is of order 1/√dim = 0.05.
+    np.testing.assert_allclose(abs(sgd.overlap), abs(ode.overlap), atol=0.15)
+
+
+@after("docs/tutorial.md")
+def the_tutorial_finds_its_exponent_and_beats_its_control(names):
+    law = names["law"]
+    assert law.exponent == pytest.approx(1.22, abs=0.4)
+    assert f"exponent {law.exponent:.2f}" in Path("printed.txt").read_text("utf-8")
+    assert names["times"].dims == ("let.d", "replica")
+    narrow = hf.load("narrow/result.npz")
+    data, control = (
+        narrow.select(variant=name).loss["real"][:, -1] for name in ("data", "control")
+    )
+    assert (data < control).all()
+
+
+@after("docs/guide.md")
+def the_loss_falls(names):
+    loss = names["result"].loss["real"]
+    assert (loss[:, -1] < loss[:, 0]).all()
+
+
+@after("docs/networks.md")
+def a_second_phase_learns_the_moved_task(names):
+    errors = names["both"].error
+    assert names["result"].error["test"][0, -1] < 0.05 < errors["test"][0, -1]
+    assert errors["moved"][0, -1] < 0.05
+
+
+@after("docs/directions.md")
+def the_exponent_and_the_curve_are_those_of_theory(names):
+    # Theory gives 3. With rng=[seed, dim] for the seeds 0 to 19, the example's estimate has mean
+    # 2.88 and standard deviation 0.20, and lies between 2.48 and 3.21.
+    assert names["law"].exponent == pytest.approx(3, abs=0.6)
+    np.testing.assert_allclose(names["simulated"].overlap[0], names["predicted"], atol=0.15)
+
+
+@after("docs/sequential.md")
+def fields_localise_and_the_last_direction_is_found(names):
+    assert names["fields"].measured["mean_ipr"][0, -1] > 0.06
+    assert names["stairs"].recovery_time(0.7, "v") < np.inf
+
+
+@after("docs/cumulants.md")
+def the_cumulants_are_right(names):
+    assert (np.abs(names["estimates"].T - [0, 1, 1, 2]) < 5 * names["errors"].T).all()
+    assert names["use"][0, -1].sum() == pytest.approx(names["margin"][0, -1], rel=0.3)
+    assert names["rung"].remaining[4] == pytest.approx([0.425] * 8, abs=1e-3)
+
+
+@after("docs/theory.md")
+def sgd_stays_above_the_floor_and_near_its_prediction(names):
+    assert names["best"].loss < names["result"].loss["test"][0, -1] < 1
+    simulated, predicted, floor = (line.get_ydata()[-1] for line in names["both"].axes[0].lines)
+    assert floor < predicted == pytest.approx(simulated, rel=0.2)
+
+
+@after("docs/real-data.md")
+def the_fit_is_exact(names):
+    assert names["result"].error["real"][0, -1] < 0.1
+    assert max(vars(names["quality"]).values()) < 1e-9
+    assert not names["series"].coef[:, 5].any()
+
+
+@after("docs/engines.md")
+def the_three_engines_give_one_curve(names):
+    full, overlap, ode = (run.measured["Q"][0, -1] for run in names["results"].values())
+    np.testing.assert_allclose([full, overlap], [ode, ode], atol=0.1)
+
+
+@after("docs/sweeps.md")
+def the_sweep_finishes_and_the_run_resumes(names):
+    assert np.isfinite(names["final"]).all()
+    assert {10_000, 30_000} < set(names["longer"].steps)
+
+
+@after("docs/embedding.md")
+def the_compiled_loop_learns(names):
+    assert np.mean(np.sign(names["net"].predict(names["x"])) == names["y"]) > 0.8
+
+
+def test_every_check_has_examples():
+    assert [page for page in CHECKS if not examples(page)] == []
+
+
+@pytest.mark.parametrize(("page", "language", "text"), RUN_ELSEWHERE)
+def test_a_block_that_is_run_elsewhere_is_there(page, language, text):
+    """Without any text, a row stands for all blocks. With some, it must not hide a second one."""
+    count = sum(block.matches(page, language, text) for block in all_blocks(page))
+    assert count == 1 if text else count >= 1
+    assert page in (ROOT / "tests" / RUN_ELSEWHERE[page, language, text]).read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "error", "cause"),
+    [
+        ("python", "import hermfast as hf\nhf.Gausian(dim=2)", AttributeError, "Gausian"),
+        ("sh", "hermfast list no-such-preset", AssertionError, "no-such-preset"),
+        ("sh", "sbatch job.sh", AssertionError, "NOT_RUN"),
+        ("toml", "stepz = 5", AssertionError, "failed"),
+        ("bash", "hermfast list", AssertionError, "language"),
+    ],
+)
+def test_a_broken_example_fails(language, text, error, cause, run_examples):
+    with pytest.raises(error, match=cause):
+        run_examples([Block("new.md", 1, language, text)])
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -56,71 +178,10 @@ def test_the_reference_has_every_public_module():
     assert sorted(listed) == sorted(["hermfast", *modules, "hermfast.pytorch"])
 
 
-def test_the_examples_of_the_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(blocks("docs/guide.md", "python")), names)
-    loss = names["result"].loss["real"]
-    assert (loss[:, -1] < loss[:, 0]).all()
-
-
-def test_the_examples_of_networks():
-    names = {}
-    exec("\n".join(blocks("docs/networks.md", "python")), names)
-    errors = names["both"].error
-    assert names["result"].error["test"][0, -1] < 0.05 < errors["test"][0, -1]
-    assert errors["moved"][0, -1] < 0.05
-
-
-def test_the_examples_of_directions():
-    names = {}
-    exec("\n".join(blocks("docs/directions.md", "python")), names)
-    # Theory gives 3. With rng=[seed, dim] for the seeds 0 to 19, the example's estimate has mean
-    # 2.88 and standard deviation 0.20, and lies between 2.48 and 3.21.
-    assert names["law"].exponent == pytest.approx(3, abs=0.6)
-    np.testing.assert_allclose(names["simulated"].overlap[0], names["predicted"], atol=0.15)
-
-
-def test_the_examples_of_sequential_learning():
-    names = {}
-    exec("\n".join(blocks("docs/sequential.md", "python")), names)
-    assert names["fields"].measured["mean_ipr"][0, -1] > 0.06
-    assert names["stairs"].recovery_time(0.7, "v") < np.inf
-
-
-def test_the_cumulant_examples():
-    names = {}
-    exec("\n".join(blocks("docs/cumulants.md", "python")), names)
-    assert (np.abs(names["estimates"].T - [0, 1, 1, 2]) < 5 * names["errors"].T).all()
-    assert names["use"][0, -1].sum() == pytest.approx(names["margin"][0, -1], rel=0.3)
-    assert names["rung"].remaining[4] == pytest.approx([0.425] * 8, abs=1e-3)
-
-
-def test_the_examples_of_theory():
-    names = {}
-    exec("\n".join(blocks("docs/theory.md", "python")), names)
-    assert names["best"].loss < names["result"].loss["test"][0, -1] < 1
-    simulated, predicted, floor = (line.get_ydata()[-1] for line in names["both"].axes[0].lines)
-    assert floor < predicted == pytest.approx(simulated, rel=0.2)
-
-
-def test_the_fitting_example():
-    names = {}
-    exec("\n".join(blocks("docs/real-data.md", "python")), names)
-    assert names["result"].error["real"][0, -1] < 0.1
-    assert max(vars(names["quality"]).values()) < 1e-9
-    assert not names["series"].coef[:, 5].any()
-
-
 def test_the_documented_size_limits():
     for order in (3, 4):
         limits = " | ".join(str(most_units(order, degree)) for degree in (2, 3, 5, 7, 9))
         assert f"| order {order} | {limits} |" in (ROOT / "docs/cumulants.md").read_text("utf-8")
-
-
-def test_the_smallest_experiment(tmp_path):
-    (tmp_path / "smallest.toml").write_text(blocks("docs/cli.md", "toml")[0])
-    assert main(["run", str(tmp_path / "smallest.toml"), "--out", str(tmp_path / "out")]) == 0
 
 
 def test_documented_known_answers():
@@ -134,21 +195,3 @@ def test_documented_known_answers():
     assert " ".join(f"{word:08x}" for word in words) in page
     assert ", ".join(f"{z:.8f}" for z in normals).replace("-", "−") in page
     assert hex(hf.Key.from_rng(0).value) in page
-
-
-def test_the_examples_of_sweeps_and_embedding(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(
-        "\n".join(blocks("docs/sweeps.md", "python") + blocks("docs/embedding.md", "python")), names
-    )
-    assert np.isfinite(names["final"]).all()
-    assert {10_000, 30_000} < set(names["longer"].steps)
-    assert np.mean(np.sign(names["net"].predict(names["x"])) == names["y"]) > 0.8
-
-
-def test_the_three_engines_give_one_curve():
-    names = {}
-    exec("\n".join(blocks("docs/engines.md", "python")), names)
-    full, overlap, ode = (run.measured["Q"][0, -1] for run in names["results"].values())
-    np.testing.assert_allclose([full, overlap], [ode, ode], atol=0.1)
