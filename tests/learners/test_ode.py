@@ -111,20 +111,39 @@ def test_a_short_pulse_counts_in_full(first):
     np.testing.assert_allclose(final_q(2 * first, 5e-4, schedule=pulse), alone, atol=1e-7)
 
 
-def test_so_does_one_in_a_users_function():
+@pytest.mark.parametrize(("first", "length"), [(0, 1), (7_777_777, 3), (7_777_777, 50_000)])
+def test_so_does_one_in_a_users_function_however_tall(first, length):
     def pulse(steps):
-        return (steps >= 777_777_777) & (steps < 777_827_777)
+        return 3e6 / length * ((steps >= first) & (steps < first + length))
 
-    pulsed = final_q(10**9, 2e-7, 10**6, schedule=pulse)
-    np.testing.assert_allclose(pulsed, final_q(50_000, 2e-7, 10**6), atol=1e-7)
+    alone = final_q(1, 3e-3)
+    assert np.abs(alone - final_q(0, 3e-3)).max() > 1e-4
+    pulsed = final_q(10**7, 1e-9, schedule=pulse)
+    np.testing.assert_allclose(pulsed, final_q(length, 3e-3 / length), atol=1e-7)
 
 
-def test_so_does_a_tall_one_that_lasts_a_few_steps():
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_users_function_is_refused_where_a_pulse_could_be_missed(by_name):
     def pulse(steps):
-        return 3e6 * ((steps >= 77_777_777) & (steps < 77_777_780))
+        return 1 + 3e6 * (steps == 177_777_777)
 
-    pulsed = final_q(10**8, 1e-9, schedule=pulse)
-    np.testing.assert_allclose(pulsed, final_q(3, 3e-3), atol=1e-6)
+    schedule = {"W": hf.schedules.warmup(5), "a": pulse} if by_name else pulse
+    net = hf.OverlapNet(1000, 2, **FORM, **START)
+    before = net.Q
+    with pytest.raises(ValueError, match=r"pulse.*piecewise"):
+        hf.train(net, committee(1000), steps=2**28 + 1, lr=1e-9, schedule=schedule, engine="ode")
+    np.testing.assert_array_equal(net.Q, before)
+
+
+def test_a_staircase_stands_for_a_smooth_function_at_any_length():
+    steps = 10**10
+    edges = np.linspace(0, steps, 1001).round()
+    middles = (edges[:-1] + edges[1:]) / 2
+    staircase = hf.schedules.piecewise(edges[1:-1], 1 / (1 + middles / 1e9))
+    options = {"steps": steps, "lr": 1e-9, "dim": 10**9}
+    smooth = final_q(schedule=hf.schedules.power(scale=1e9), **options)
+    np.testing.assert_allclose(final_q(schedule=staircase, **options), smooth, atol=1e-4)
+    assert np.abs(final_q(**options) - smooth).max() > 0.05
 
 
 SCHEDULES = {
@@ -151,13 +170,9 @@ def test_the_square_of_a_switching_rate_has_its_own_mean():
     assert np.abs(switching - final_q(10**4, {"W": 5e-4})).max() > 0.02
 
 
-@pytest.mark.parametrize(
-    ("schedule", "steps", "reason"),
-    [(lambda t: t // 200 % 2, 2 * 10**6, "switches"), (lambda t: 1, 10**12, "every pulse")],
-)
-def test_a_schedule_that_cannot_be_followed_is_refused(schedule, steps, reason):
-    with pytest.raises(ValueError, match=f'{reason}.*engine="overlap"'):
-        final_q(steps, 1e-3, schedule=schedule)
+def test_a_schedule_that_switches_slowly_and_often_is_refused():
+    with pytest.raises(ValueError, match="switches"):
+        final_q(2 * 10**6, 1e-3, schedule=lambda t: t // 200 % 2)
 
 
 FAR_APART = hf.Classification(*(hf.Gaussian(mean=np.full(300, mean)) for mean in (-2, 2)))
@@ -180,7 +195,7 @@ def test_steps_too_large_for_the_limit_are_refused(case):
     activation, width, task, options = TOO_FAST[case]
     net = hf.OverlapNet(task.dim, width, activation=activation, parametrization="committee", rng=0)
     before = net.Q
-    with pytest.raises(ValueError, match=r'small steps.*engine="overlap"'):
+    with pytest.raises(ValueError, match="small steps"):
         hf.train(net, task, steps=3000, engine="ode", **options)
     np.testing.assert_array_equal(net.Q, before)
 
@@ -196,13 +211,13 @@ def test_a_long_batch_is_judged_by_its_largest_curvature():
 
 
 def test_a_wide_network_is_refused():
-    with pytest.raises(ValueError, match="width of at most 256"):
+    with pytest.raises(ValueError, match=r"width.*256"):
         hf.train(student(400, 257), committee(400), steps=1, lr=1e-9, engine="ode")
 
 
 def test_fields_too_wide_for_the_series_are_refused():
     net = hf.OverlapNet(1000, 2, activation="tanh", Q=1e4, rng=0)
-    with pytest.raises(ValueError, match="nearly a kink"):
+    with pytest.raises(ValueError, match="kink"):
         hf.train(net, committee(1000), steps=1, lr=1e-9, engine="ode")
 
 
@@ -222,12 +237,12 @@ def test_a_solver_that_fails_is_no_divergence(monkeypatch):
         return mean._replace(inside=mean.inside * (np.nan if overlaps.R.max() > 0.4 else 1))
 
     monkeypatch.setattr(ErfRule, "averages", with_a_hole)
-    with pytest.raises(RuntimeError, match="solver failed"):
+    with pytest.raises(RuntimeError, match="solver"):
         final_q(10**5, 1e-4)
 
 
 @pytest.mark.parametrize("saved", [False, True])
-def test_ctrl_c_stops_the_solver_and_the_run_can_go_on(saved, monkeypatch, tmp_path):
+def test_ctrl_c_stops_the_solver_and_the_run_can_resume(saved, monkeypatch, tmp_path):
     averages = ErfRule.averages
     late = []
 

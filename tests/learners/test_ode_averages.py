@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import hermfast as hf
 from hermfast._core.losses import SQUARED, NamedLoss
-from hermfast.learners.engines.ode import rules, solution
+from hermfast.learners.engines.ode import cross_check, rules
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.closed_forms import ErfRule
 from hermfast.learners.engines.ode.field_rule import FieldRule
@@ -32,7 +32,7 @@ def averages_of(task, net, loss):
     inside, rest = np.hsplit(net.W, [task.task.dim])
     overlaps = Overlaps(inside, rest @ rest.T, net.b, net.a[None], np.array([float(net.c)]))
     choices = rules.Rules(reduced, loss, net.width, "task")
-    rule = choices.for_training(net, overlaps).rule
+    rule, _ = choices.for_training(net, overlaps)
     mean = rule.averages(overlaps)
     step = np.hstack([mean.inside, mean.feedback @ rest])
     return rule, step, mean, choices.mean_loss(net, overlaps)
@@ -132,7 +132,7 @@ def test_several_outputs_agree_with_points(activation):
     W, b, a, c = (values.astype(float) for values in (net.W, net.b, net.a, net.c))
     overlaps = Overlaps(W[:, :2], W[:, 2:] @ W[:, 2:].T, b, a, c)
     choices = rules.Rules(reduced_task(task), NamedLoss("squared", 3), 2, "task")
-    pairs = choices.for_training(net, overlaps).rule
+    pairs, _ = choices.for_training(net, overlaps)
     points = choices.on_points(net, rules.FINE)
     assert isinstance(pairs, PairRule)
     assert pairs.mean_loss(overlaps) == pytest.approx(points.mean_loss(overlaps), rel=1e-3)
@@ -142,7 +142,7 @@ def test_several_outputs_agree_with_points(activation):
 
 def test_a_loss_that_points_cannot_take_is_refused():
     task = hf.Padded(taught(lambda z: np.exp(z[:, 0] * z[:, 1] / 2)), 10)  # of infinite variance
-    with pytest.raises(ValueError, match=r'mean loss.*engine="overlap"'):
+    with pytest.raises(ValueError, match="mean loss"):
         hf.train(hf.OverlapNet(10, 1, rng=0), task, steps=0, lr=0, engine="ode")
 
 
@@ -200,9 +200,9 @@ def on_points(monkeypatch):
 
 @pytest.mark.usefixtures("on_points")
 def test_points_would_not_and_are_refused(monkeypatch):
-    with pytest.raises(ValueError, match=r'within 1%.*engine="overlap"'):
+    with pytest.raises(ValueError, match="disagree"):
         hermite_lateness(3, 10**8)
-    monkeypatch.setattr(solution.Witness, "confirm", lambda *_: None)
+    monkeypatch.setattr(cross_check.CrossCheck, "check", lambda *_: None)
     assert hermite_lateness(3, 10**8) != 0
 
 
@@ -266,12 +266,12 @@ def test_at_a_large_rate_the_series_leaves_it_with_the_closed_forms(rows):
     assert lateness(series, task, at[np.argmax(overlaps > 0.9)], 0.9, **options) == 0
 
 
-def test_units_that_differ_by_a_sign_are_not_parted_by_the_points():
+def test_units_that_differ_by_a_sign_are_not_separated_by_the_points():
     dim = 10**9
     net = hf.OverlapNet(dim, 2, activation="tanh", parametrization="committee", rng=0)
     net.a = [1, -1]
     task = hf.Padded(taught("tanh", rows=np.diag([1, 1.3])), dim)
-    with pytest.raises(ValueError, match="two sets of them disagree"):
+    with pytest.raises(ValueError, match="disagree"):
         hf.train(net, task, steps=400 * dim, lr={"W": 0.4 / dim}, engine="ode", tests={})
 
 

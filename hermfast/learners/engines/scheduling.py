@@ -87,11 +87,12 @@ class Scheduling:
         """``factors`` for the steps from ``first`` up to but without ``last``."""
         return self.factors(np.arange(first, last if self else first))
 
-    def peak(self, first: int, last: int) -> float:
-        """The largest factor that any of its functions gives in the same range."""
-        different = {id(function): function for function in self.functions}.values()
-        steps = np.arange(first, last)
-        return max(_called("schedule", function, steps).max() for function in different)
+    def distinct_factors(self, steps: Array) -> tuple[list[Array], list[int]]:
+        """The factors that each different function gives, and which of them each parameter has."""
+        functions = [self._functions.get(name, np.ones_like) for name in PARAMETERS]
+        distinct = {id(function): function for function in functions}
+        factors = [_called("schedule", function, steps) for function in distinct.values()]
+        return factors, [list(distinct).index(id(function)) for function in functions]
 
     def probed(self, first: int, last: int) -> Array:
         """``factors`` at a few steps that are spread evenly over the same range."""

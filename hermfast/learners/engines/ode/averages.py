@@ -3,7 +3,8 @@
 They see the inputs only through the law of the fields, and know of no dimension or rate.
 """
 
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from hermfast_kernels.types import Array
 
@@ -27,10 +28,5 @@ class Averages(NamedTuple):
     c: Array
 
 
-class Rule(Protocol):
-    """A way to take the averages, for one task and one form of network."""
-
-    def averages(self, overlaps: Overlaps) -> Averages: ...
-
-    def is_accurate(self, overlaps: Overlaps) -> bool:
-        """False if it can tell that it is not."""
+def total(shares: Iterable[Averages]) -> Averages:
+    return Averages._make(map(sum, zip(*shares, strict=True)))

@@ -46,9 +46,6 @@ class ErfRule(NamedTuple):
         square = float(weights @ erf_moments.value_products(covariance, weights))
         return max(square, 0) + self.noise**2  # rounding can take it below 0
 
-    def is_accurate(self, overlaps: Overlaps) -> bool:
-        return True
-
     def _joint_law(self, overlaps: Overlaps) -> tuple[Array, Array, Array]:
         """For the student's units and then the teacher's, with y − f = Σ weights · g(u) + noise."""
         width = len(overlaps.b)
@@ -63,12 +60,9 @@ def erf_rule(
 ) -> ErfRule | None:
     """None where it does not hold."""
     task = plain_form(reduced.task)
-    if (
-        loss != SQUARED
-        or not _is_odd_erf(net, overlaps)
-        or not isinstance(task, Labelled)
-        or task.sign
-    ):
+    if not isinstance(task, Labelled) or task.sign:
+        return None
+    if loss != SQUARED or not _is_odd_erf(net, overlaps):
         return None
     inputs = task.inputs
     is_white = is_gaussian(inputs) and inputs._has_identity_cov() and not inputs.mean().any()

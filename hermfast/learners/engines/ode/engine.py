@@ -11,10 +11,10 @@ from hermfast.learners.engines.base import Replica, in_rows
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.components import laws_of
-from hermfast.learners.engines.ode.flow import Leg, State
+from hermfast.learners.engines.ode.flow import Segment, State
 from hermfast.learners.engines.ode.regime import check_dim, check_width
 from hermfast.learners.engines.ode.rules import FINE, Rules
-from hermfast.learners.engines.ode.schedule_table import Timetable
+from hermfast.learners.engines.ode.schedule_table import ScheduleTable
 from hermfast.learners.engines.ode.solution import Solution, speeds_of
 from hermfast.learners.engines.reduced import ReducedEngine
 from hermfast.learners.loop.engine import OnWork
@@ -42,7 +42,7 @@ class OdeEngine(ReducedEngine):
         self._steps = last_step - clock.first_step
         self._reported = [0] * len(replicas)  # steps, to the progress bar
         self._kept_rules: dict[tuple[Any, ...], Rules] = {}
-        self._timetables: dict[tuple[Any, ...], Timetable] = {}
+        self._tables: dict[tuple[Any, ...], ScheduleTable] = {}
         for net in self.nets:
             check_dim(net.width, len(net._basis), net.dim)
         self._solutions = [self._solution(r, self._start(r)) for r in range(len(replicas))]
@@ -62,11 +62,11 @@ class OdeEngine(ReducedEngine):
         replica = self.replicas[r]
         speeds = speeds_of(replica.training, self.nets[r])
         same = replica.schedule.identity(), tuple(speeds)
-        if same not in self._timetables:
+        if same not in self._tables:
             first_step = self.clock.first_step
-            self._timetables[same] = Timetable(replica.schedule, first_step, self._steps, speeds)
+            self._tables[same] = ScheduleTable(replica.schedule, first_step, self._steps, speeds)
         rules = self._rules(replica, replica.task, "task")
-        return Solution(rules, self.nets[r], start, replica.training, self._timetables[same])
+        return Solution(rules, self.nets[r], start, replica.training, self._tables[same])
 
     def _rules(self, replica: Replica, task: Task, owner: str) -> Rules:
         same = id(task), replica.tests.loss, replica.net.width
@@ -79,14 +79,20 @@ class OdeEngine(ReducedEngine):
     def _anchored_state(self) -> list[dict[str, Any]]:
         """With the start, which chose the averages and the solver's tolerance."""
         return [
-            {"start": each.start._asdict(), "origin": each.leg.origin, "vector": each.leg.vector}
+            {
+                "start": each.start._asdict(),
+                "origin": each.segment.origin,
+                "vector": each.segment.vector,
+            }
             for each in self._solutions
         ]
 
     def _repack(self, state: list[dict[str, Any]]) -> None:
         for r, entries in enumerate(state):
             self._solutions[r] = self._solution(r, State(**entries["start"]))
-            self._solutions[r].leg = Leg(entries["origin"], entries["vector"], entries["origin"])
+            self._solutions[r].segment = Segment(
+                entries["origin"], entries["vector"], entries["origin"]
+            )
 
     def corrections(self) -> list[Correction]:
         return [ODE_AVERAGES]
@@ -104,11 +110,11 @@ class OdeEngine(ReducedEngine):
             if state := solution.at(step, report):
                 self._publish(r, state)
             else:
-                self.diverged_at[r] = self.clock.first_step + solution.leg.reach + 1
+                self.diverged_at[r] = self.clock.first_step + solution.segment.end + 1
             report(step)
 
     def _report(self, r: int, on_rows: OnWork, step: int) -> None:
-        """Progress follows the solver, whose leg may run far past the next measurement."""
+        """Progress follows the solver, whose segment may run far past the next measurement."""
         before = max(self._reported[r], self.step - self.clock.first_step)
         self._reported[r] = max(before, min(step, self._steps))
         on_rows((self._reported[r] - before) * self.clock.batch_size)

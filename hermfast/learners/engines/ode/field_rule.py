@@ -2,14 +2,14 @@
 
 The points follow each model's Gaussian equivalent. They are weighted by the ratio of h's true
 density to that one, and x is replaced by E[x | h]. Both are smooth in R, and exact at each order,
-so that no error of the points can pass for a drift of lower order.
+so that the points' error cannot look like a drift of lower order.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from hermfast.learners.engines.ode.averages import Averages, Overlaps
+from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import Component
 from hermfast.learners.engines.ode.quadrature import PointRule, Points, root_and_inverse
 from hermfast.nets.reduced_layer import root_of
@@ -20,29 +20,25 @@ class FieldRule(NamedTuple):
     components: list[Component]
     normals: Array  # (width, points)
     weights: Array  # (points,)
-    form: PointRule  # for its network and its loss
+    template: PointRule  # for its network and its loss; its points are replaced
 
     def averages(self, overlaps: Overlaps) -> Averages:
         root = root_of(overlaps.P)
         sets = (self._points(component, overlaps.R, root) for component in self.components)
-        shares = [self.form._replace(points=points).averages(overlaps) for points in sets]
-        return Averages._make(map(sum, zip(*shares, strict=True)))
-
-    def is_accurate(self, overlaps: Overlaps) -> bool:
-        return True
+        return total(self.template._replace(points=points).averages(overlaps) for points in sets)
 
     def _points(self, component: Component, R: Array, root: Array) -> Points:
         share = component.weights.sum()
-        chances = component.weights / share
-        mean = chances @ component.means
+        prior = component.weights / share
+        mean = prior @ component.means
         shifts = (component.means - mean).T
         mixing = np.hstack([R @ component.factor, component.spread * root])  # from normals to h
         moves = R @ shifts
-        _, whitening = root_and_inverse(mixing @ mixing.T + moves * chances @ moves.T)
+        _, whitening = root_and_inverse(mixing @ mixing.T + moves * prior @ moves.T)
         # Given a node, the whitened fields are normal, around its centre.
         centres = whitening @ moves
-        precision = np.linalg.inv(np.eye(len(R)) - centres * chances @ centres.T)
-        ratios, posterior = self._compared(chances, centres, precision)
+        precision = np.linalg.inv(np.eye(len(R)) - centres * prior @ centres.T)
+        ratios, posterior = self._ratios(prior, centres, precision)
         regression = mixing.T @ whitening @ precision
         # From the normals, and from the node, to x along the task's directions and then the rest.
         own, rest = np.vsplit(regression, [component.factor.shape[1]])
@@ -55,13 +51,13 @@ class FieldRule(NamedTuple):
         models = np.zeros(len(weights), int)
         return Points(x, component.label * ones, weights, component.spread**2 * ones, models)
 
-    def _compared(self, chances: Array, centres: Array, precision: Array) -> tuple[Array, Array]:
-        """The ratio of densities, up to a constant, and each node's chance at each point."""
-        if len(chances) == 1:
+    def _ratios(self, prior: Array, centres: Array, precision: Array) -> tuple[Array, Array]:
+        """The ratio of densities, up to a constant, and each node's posterior at each point."""
+        if len(prior) == 1:
             return np.ones(1), np.ones((1, 1))
-        pulls = precision @ centres
-        logs = pulls.T @ self.normals
-        logs += (np.log(chances) - (pulls * centres).sum(axis=0) / 2)[:, None]
+        tilts = precision @ centres
+        logs = tilts.T @ self.normals
+        logs += (np.log(prior) - (tilts * centres).sum(axis=0) / 2)[:, None]
         largest = logs.max(axis=0)
         posterior = np.exp(logs - largest)
         total = posterior.sum(axis=0)

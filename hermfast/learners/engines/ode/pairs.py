@@ -15,14 +15,16 @@ import numpy as np
 
 from hermfast import hermite
 from hermfast._core.activations import ActivationName, values_and_slopes
+from hermfast.models.functions import Named, Series
 from hermfast_kernels.cpu.statistics.pair_sums import mehler_sums, quartic_sums
 from hermfast_kernels.types import Array
 
-RELU, STEP = 0, 1  # the kinks, as derivatives of max(u, 0)
+Function = ActivationName | Callable[[Array], Array]  # or "step"
 
+_KINKS = {"relu": 0, "step": 1}  # as derivatives of max(u, 0)
 _DEGREES = {"linear": 1, "square": 2}
 _LEAST_TERMS, _MOST_TERMS = 64, 4096
-_REACH = 9.5  # of a grid, in standard deviations
+_GRID_EDGE = 9.5  # of a grid, in standard deviations
 _LEAST_SPREAD = 1e-6  # of a smooth function's field, since derivatives divide by it
 _LEAST_KINKED_SPREAD = 1e-100
 _LARGEST_SPREAD = 45  # beyond it, the finest grid could step over a slope's whole bump
@@ -36,8 +38,9 @@ class Expansion(NamedTuple):
     means: Array  # (units, nodes)
     spreads: Array  # (units,): standard deviations
     series: Sequence[Array] = ()  # (units, nodes, terms), of it and of its first two derivatives
-    kink: int | None = None  # in place of the series
+    degree: int | None = None  # if it is a polynomial
     is_converged: bool = True
+    kink: int | None = None  # in place of the series
 
     def coefficients(self, order: int, terms: int) -> Array:
         """Of that derivative. ``terms`` is for a kink, whose series has no end."""
@@ -50,24 +53,27 @@ class Expansion(NamedTuple):
         return self.coefficients(order, 1)[..., 0]
 
 
-def degree_of(activation: ActivationName) -> int | None:
-    return _DEGREES.get(activation) if isinstance(activation, str) else len(activation) - 1
+def degree_of(function: Function) -> int | None:
+    if isinstance(function, str):
+        return _DEGREES.get(function)
+    return None if callable(function) else len(function) - 1
 
 
-def kinked(kink: int, means: Array, variances: Array) -> Expansion:
+def _with_kink(name: str, means: Array, variances: Array) -> Expansion:
     spreads = np.sqrt(np.maximum(variances, _LEAST_KINKED_SPREAD**2))
     # A field that is always 0 has the slope 0, as in SGD.
     is_dead = (variances <= 0)[:, None] & (means == 0)
-    return Expansion(np.where(is_dead, -_FAR * _LEAST_KINKED_SPREAD, means), spreads, kink=kink)
+    means = np.where(is_dead, -_FAR * _LEAST_KINKED_SPREAD, means)
+    return Expansion(means, spreads, kink=_KINKS[name])
 
 
 def expanded_activation(activation: ActivationName, means: Array, variances: Array) -> Expansion:
     """With as many terms as its slope needs, by Parseval's identity."""
     if activation == "relu":
-        return kinked(RELU, means, variances)
+        return _with_kink(activation, means, variances)
     spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
     degree = degree_of(activation)
-    for z, weights, basis in _rules(degree, spreads.max()):
+    for z, weights, basis in _grids(degree, spreads.max()):
         values, slopes = values_and_slopes(activation, _fields(means, spreads, z))
         series = _projected(slopes, basis)
         # A long series is for wide fields, far from any saddle, and may leave out more.
@@ -78,22 +84,25 @@ def expanded_activation(activation: ActivationName, means: Array, variances: Arr
     whole = _integral(series, spreads, values @ weights)
     is_converged &= degree is not None or spreads.max() < _LARGEST_SPREAD
     derivatives = whole, series, _derivative(series, spreads)
-    return Expansion(means, spreads, derivatives, is_converged=bool(is_converged))
+    return Expansion(means, spreads, derivatives, degree, bool(is_converged))
 
 
-def expanded_function(
-    function: Callable[[Array], Array], degree: int | None, means: Array, variances: Array
-) -> Expansion:
-    """For a teacher, whose slope is not known. With a hidden kink it does not converge."""
+def expanded_function(function: Function, means: Array, variances: Array) -> Expansion:
+    """For a teacher, whose slope may be unknown. With a hidden kink it does not converge."""
+    if isinstance(function, str) and function in _KINKS:
+        return _with_kink(function, means, variances)
     spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
-    for z, weights, basis in _rules(degree, spreads.max()):
+    degree = degree_of(function)
+    if not callable(function):
+        function = Named(function) if isinstance(function, str) else Series(np.array(function))
+    for z, weights, basis in _grids(degree, spreads.max()):
         values = function(_fields(means, spreads, z))
         series = _projected(values, basis)
         is_converged = degree is not None or _tail(values, weights, series) < _FIXED_TAIL
         if is_converged:
             break
     derivatives = series, _derivative(series, spreads)
-    return Expansion(means, spreads, derivatives, is_converged=is_converged)
+    return Expansion(means, spreads, derivatives, degree, is_converged)
 
 
 def products(
@@ -145,7 +154,7 @@ def _tail(values: Array, weights: Array, series: Array) -> float:
     return float(((square - np.vecdot(series, series)) / (1 + square)).max())
 
 
-def _rules(degree: int | None, spread: float) -> Iterator[tuple[Array, Array, Array]]:
+def _grids(degree: int | None, spread: float) -> Iterator[tuple[Array, Array, Array]]:
     """Nodes, weights, and the matrix from values to coefficients; ever finer."""
     if degree is not None:
         yield _gauss_rule(max(degree, 1) + 1)
@@ -167,7 +176,7 @@ def _gauss_rule(terms: int) -> tuple[Array, Array, Array]:
 def _grid_rule(terms: int) -> tuple[Array, Array, Array]:
     """Even steps converge faster than Gauss's nodes for a function with poles, such as tanh."""
     step = 2 * math.pi / (3 * math.sqrt(terms))  # three nodes in the last polynomial's period
-    count = math.ceil(_REACH / step)
+    count = math.ceil(_GRID_EDGE / step)
     z = step * np.arange(-count, count + 1)
     return _with_basis(z, step * _density(z), terms)
 
@@ -203,9 +212,9 @@ def _kink_series(units: Expansion, order: int, terms: int) -> Array:
     series = (_density(t) / spreads)[..., None]
     if terms > 1:
         series = series * hermite.vander(-t, terms - 1, normalized=True)
-    if order <= STEP:
+    if order <= 1:
         series = _integral(series, units.spreads, ndtr(t))
-    if order == RELU:
+    if order == 0:
         series = _integral(series, units.spreads, units.means * ndtr(t) + spreads * _density(t))
     return series
 

@@ -1,11 +1,11 @@
 """The ODE's general rule: averages over a fixed set of weighted Sobol points.
 
-Its errors are absolute, so near a saddle they can outweigh the true drift. See ``witness``.
+Its errors are absolute, so near a saddle they can outweigh the true drift. See ``cross_check``.
 """
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from hermfast._core.activations import values_and_slopes
 from hermfast._core.limits import check_memory
 from hermfast._core.losses import NamedLoss
 from hermfast._core.tiles import spans
-from hermfast.learners.engines.ode.averages import Averages, Overlaps
+from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import laws_of
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
@@ -25,12 +25,12 @@ from hermfast_kernels.types import Array
 
 _LEAST_BITS = 7  # of the number of Sobol points, before any reflection or copy
 _WIDENING = 0.7, 0.3  # of the task's normals and of the others, over the root of their number
-_BENDS = 0.5, 0.2  # which give those two groups heavier tails, by a sinh
+_TAILS = 0.5, 0.2  # which give those two groups heavier tails, by a sinh
 _ARRAYS = 8  # of a value for each point and unit, that exist at once
 # Those arrays stay in cache for a slice of the points, and the allocator reuses their pages.
 _SLICE_VALUES = 1 << 15
 _LEAST_SLICE = 2048  # points, or a wide network's products would be too thin
-_RAMP = 0.1  # half the width over which a kink is spread, next to its argument's spread
+_RAMP = 0.1  # half the width over which a kink is smoothed, relative to its argument's spread
 
 
 class Points(NamedTuple):
@@ -47,7 +47,7 @@ class Points(NamedTuple):
             yield Points._make(values[..., span] for values in self)
 
 
-class Pass(NamedTuple):
+class Evaluation(NamedTuple):
     """The network at some points. δ = backward · slopes."""
 
     values: Array  # (width, points)
@@ -64,22 +64,16 @@ class PointRule(NamedTuple):
 
     def averages(self, overlaps: Overlaps) -> Averages:
         root, inverse = root_and_inverse(overlaps.P)
-        shares = [self._share(points, overlaps, root) for points in self.points.slices()]
-        mean = Averages._make(map(sum, zip(*shares, strict=True)))
+        mean = total(self._share(points, overlaps, root) for points in self.points.slices())
         return mean._replace(feedback=mean.feedback @ inverse)
 
     def squares(self, overlaps: Overlaps) -> Array:
         root = root_of(overlaps.P)
-        return sum(
-            self._squares(points, self.passed(points, overlaps, root))
-            for points in self.points.slices()
-        )  # type: ignore[return-value]
+        shares = (self._squares(x, self.evaluate(x, overlaps, root)) for x in self.points.slices())
+        return reduce(np.add, shares)
 
     def mean_loss(self, overlaps: Overlaps) -> float:
         return float(self.points.weights @ self.loss.values(self.predict(overlaps), self.points.y))
-
-    def is_accurate(self, overlaps: Overlaps) -> bool:
-        return True
 
     def predict(self, overlaps: Overlaps) -> Array:
         """f at each point: (points,) or (points, outputs)."""
@@ -88,8 +82,8 @@ class PointRule(NamedTuple):
         values = (values_and_slopes(self.activation, h)[0] for h in fields)
         return np.concatenate([self._outputs(overlaps, hidden) for hidden in values])
 
-    def passed(self, points: Points, overlaps: Overlaps, root: Array) -> Pass:
-        """Kinks are spread a little, or each point that crossed one would jolt the solver."""
+    def evaluate(self, points: Points, overlaps: Overlaps, root: Array) -> Evaluation:
+        """Kinks are smoothed a little, or the drift would jump whenever a point crossed one."""
         fields = _fields(points, overlaps, root)
         values, slopes = values_and_slopes(self.activation, fields)
         if self.activation == "relu":
@@ -101,32 +95,32 @@ class PointRule(NamedTuple):
             errors = points.y * _ramp(1 - points.y * f)[None]
         else:
             errors = np.atleast_2d(self.loss.descents(f, points.y).T)
-        return Pass(values, slopes, errors, np.dot(self.scale * overlaps.a.T, errors))
+        return Evaluation(values, slopes, errors, np.dot(self.scale * overlaps.a.T, errors))
 
     def _share(self, points: Points, overlaps: Overlaps, root: Array) -> Averages:
         """What these points add to the averages, with the feedback still times the root."""
-        passed = self.passed(points, overlaps, root)
-        weighted = passed.backward * passed.slopes * points.weights
+        network = self.evaluate(points, overlaps, root)
+        weighted = network.backward * network.slopes * points.weights
         inside, across = np.hsplit(weighted @ points.x.T, [overlaps.R.shape[1]])
-        errors = passed.errors * points.weights
+        errors = network.errors * points.weights
         return Averages(
             inside=inside,
             feedback=across,
-            squares=self._squares(points, passed),
+            squares=self._squares(points, network),
             b=weighted.sum(axis=1),
-            a=self.scale * errors @ passed.values.T,
+            a=self.scale * errors @ network.values.T,
             c=errors.sum(axis=1),
         )
 
-    def _squares(self, points: Points, passed: Pass) -> Array:
+    def _squares(self, points: Points, network: Evaluation) -> Array:
         """A step is its own square, but a ramp is not, so each ramp enters once."""
         weights = points.weights * points.variances
         if self.loss.name == "hinge":
-            weights /= np.maximum(np.abs(passed.errors[0]), 1e-300)
-        backward = passed.backward * np.sqrt(weights)
+            weights /= np.maximum(np.abs(network.errors[0]), 1e-300)
+        backward = network.backward * np.sqrt(weights)
         if self.activation == "relu":
-            return gated_products(backward, passed.slopes)
-        delta = backward * passed.slopes
+            return gated_products(backward, network.slopes)
+        delta = backward * network.slopes
         return delta @ delta.T
 
     def _outputs(self, overlaps: Overlaps, values: Array) -> Array:
@@ -156,7 +150,7 @@ def root_and_inverse(gram: Array) -> tuple[Array, Array]:
 
 
 class Design(NamedTuple):
-    """Which points."""
+    """Which set of points to use."""
 
     bits: int  # there are about 2^bits, and their reflections
     seed: int = 0
@@ -209,11 +203,11 @@ def normal_points(counts: tuple[int, ...], width: int, design: Design) -> tuple[
     shifts = width if design.is_cyclic else 1
     bits = max(design.bits - shifts.bit_length() + 1, _LEAST_BITS)
     widths = np.repeat(1 + np.divide(_WIDENING[: len(counts)], np.sqrt(counts)), counts)
-    bends = np.repeat(_BENDS[: len(counts)], counts)
+    tails = np.repeat(_TAILS[: len(counts)], counts)
     sobol = qmc.Sobol(sum(counts), seed=design.seed)
     standard = ndtri(sobol.random_base2(bits) + 0.5 / 2**sobol.bits)
-    spread = widths * np.sinh(bends * standard) / bends
-    exponents = (np.log(np.cosh(bends * standard)) + (standard**2 - spread**2) / 2).sum(axis=1)
+    spread = widths * np.sinh(tails * standard) / tails
+    exponents = (np.log(np.cosh(tails * standard)) + (standard**2 - spread**2) / 2).sum(axis=1)
     weights = np.exp(exponents - exponents.max())
     weights /= weights.sum()
     groups = [_whitened(group, weights) for group in np.hsplit(spread, counts[:-1])]

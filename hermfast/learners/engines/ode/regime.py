@@ -4,13 +4,13 @@ import numpy as np
 
 from hermfast._core.losses import UnfitError
 from hermfast.learners.engines.ode.averages import Overlaps
+from hermfast.learners.engines.ode.flow import Flow
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.nets.reduced_layer import root_of
-from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array
 
 MAX_WIDTH = 256
-# The ODE is wrong by about half a step's size. That may be 1%, or the 1/√dim by which SGD strays
+# The ODE is wrong by about half a step's size. That may be 1%, or the 1/√dim by which SGD deviates
 # anyway. At 1 a step fits its own rows, and at 2 SGD diverges.
 _LARGEST_STEPS = 0.02, 0.5
 
@@ -31,18 +31,17 @@ def check_dim(width: int, rank: int, dim: int) -> None:
         )
 
 
-def check_steps(
-    rule: PointRule, overlaps: Overlaps, rates: Array, training: Training, dim: int, when: str
-) -> None:
-    """``rates`` are as from ``five_rates``."""
-    limit = float(np.clip(2 / np.sqrt(dim), *_LARGEST_STEPS))
-    gain = _gain(rule, overlaps, rates, training.batch_size, limit)
+def check_steps(flow: Flow, overlaps: Overlaps, factors: Array, when: str) -> None:
+    """``factors`` are the schedule's, on the five rates."""
+    rates = flow.rates * factors
+    limit = float(np.clip(2 / np.sqrt(flow.dim), *_LARGEST_STEPS))
+    gain = _gain(flow.coarse, overlaps, rates, flow.training.batch_size, limit)
     lengths = np.vecdot(overlaps.R, overlaps.R) + overlaps.P.diagonal()
-    noise = rates[-1] * rule.squares(overlaps).diagonal() / np.maximum(lengths, 1)
+    noise = rates[-1] * flow.coarse.squares(overlaps).diagonal() / np.maximum(lengths, 1)
     sizes = {
         "changes the output by {:.2g} times the error": gain,
         "adds {:.2g} times its own square to a row of W": noise.max(),
-        "decays a weight by {:.2g} times itself": training.decay * rates[:-1].max(),
+        "decays a weight by {:.2g} times itself": (rates[:-1] * flow.decays).max(),
     }
     for text, size in sizes.items():
         if size > limit:
@@ -63,11 +62,11 @@ def _gain(
     judged by the worst class, since a rare one with large inputs is enough to make SGD diverge.
     """
     points = rule.points
-    passed = rule.passed(points, overlaps, root_of(overlaps.P))
-    of_w, of_b, of_a, of_c = np.sqrt(rates[:-1])
-    inputs = np.vstack([of_w * points.x[: overlaps.R.shape[1]], np.full_like(points.y, of_b)])
-    hidden = np.vstack([of_a * rule.scale * passed.values, np.full_like(points.y, of_c)])
-    slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * passed.slopes
+    network = rule.evaluate(points, overlaps, root_of(overlaps.P))
+    root_w, root_b, root_a, root_c = np.sqrt(rates[:-1])
+    inputs = np.vstack([root_w * points.x[: overlaps.R.shape[1]], np.full_like(points.y, root_b)])
+    hidden = np.vstack([root_a * rule.scale * network.values, np.full_like(points.y, root_c)])
+    slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * network.slopes
     curvature = 2 if rule.loss.name == "squared" else 1
     squares = (inputs**2).sum(axis=0) * (slopes**2).sum(axis=0) + (hidden**2).sum(axis=0)
     shares = np.maximum(np.bincount(points.models, points.weights), 1e-300)

@@ -1,43 +1,34 @@
 """Which averages a replica gets: the most exact that hold for its task, network and loss."""
 
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 import numpy as np
 
 from hermfast._core.losses import NamedLoss, UnfitError
-from hermfast.learners.engines.ode.averages import Overlaps, Rule
-from hermfast.learners.engines.ode.closed_forms import erf_rule
+from hermfast.learners.engines.ode.averages import Overlaps
+from hermfast.learners.engines.ode.closed_forms import ErfRule, erf_rule
 from hermfast.learners.engines.ode.components import components_of
 from hermfast.learners.engines.ode.field_rule import FieldRule
 from hermfast.learners.engines.ode.pair_rule import PairRule, parts_of
-from hermfast.learners.engines.ode.quadrature import (
-    Design,
-    PointRule,
-    Points,
-    normal_points,
-    points_of,
-)
+from hermfast.learners.engines.ode.quadrature import Design, PointRule, normal_points, points_of
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.nets.two_layer import TwoLayerNet
 from hermfast_kernels.types import Array
 
+AveragingRule = ErfRule | PairRule | FieldRule | PointRule
+
 FINE = Design(bits=13)
 COARSE = Design(bits=8)
 
 _SQUARES_BITS = range(9, 14)
-_SQUARES_ERROR = 3e-3  # the standard deviation over sets of points, next to the largest entry
+_SQUARES_ERROR = 3e-3  # the standard deviation over sets of points, relative to the largest entry
 _LOSS_GAP = 0.02  # between two sets of points, whose mean is taken
 _SEEDS = 3
 _MOST_CYCLIC = 64  # units, since each takes a copy of the points
-_ALIKE = 0.03  # a gap between units, next to their size, that the points' error could rival
-_NOISY_DIM = 1000  # up to which a random start parts units by more than that
+_SIMILAR = 0.03  # a gap between units, relative to their size, that the points' error could match
+_NOISY_DIM = 1000  # up to which a random start separates units by more than that
 _KEPT_POINTS = 16  # sets, of a few megabytes each
-
-
-class Choice(NamedTuple):
-    rule: Rule
-    second: Rule | None  # with other points, if the first may be too coarse
 
 
 class Rules:
@@ -47,7 +38,7 @@ class Rules:
         self._reduced = reduced
         self._loss = loss
         self._width = width
-        self._points: dict[Design, Points] = {}
+        self._points_of = lru_cache(_KEPT_POINTS)(partial(points_of, reduced, width))
         loss.check_labels(owner, self._points_of(COARSE).y)
         self._parts = parts_of(reduced, loss)
 
@@ -59,7 +50,7 @@ class Rules:
             return closed.mean_loss(overlaps)
         if self._parts:
             rule = PairRule(self._parts, self.on_points(net, COARSE))
-            if rule.is_accurate(overlaps):
+            if rule.is_converged(overlaps):
                 return rule.mean_loss(overlaps)
         designs = FINE, FINE._replace(seed=1)
         first, second = (self.on_points(net, design).mean_loss(overlaps) for design in designs)
@@ -70,45 +61,41 @@ class Rules:
             )
         return (first + second) / 2
 
-    def for_training(self, net: TwoLayerNet, start: Overlaps) -> Choice:
-        """``net`` gives only the form."""
+    def for_training(
+        self, net: TwoLayerNet, start: Overlaps
+    ) -> tuple[AveragingRule, AveragingRule | None]:
+        """A rule, and the same on other points if it must be cross-checked."""
         if closed := erf_rule(self._reduced, net, self._loss, start):
-            return Choice(closed, None)
-        # Alike units meet on a plateau, where only their start may part them, and not the points.
-        traits = np.column_stack([start.b, start.a.T])
-        is_cyclic = self._width <= _MOST_CYCLIC and bool(_alike(traits).all())
-        has_twins = net.dim > _NOISY_DIM and _alike(np.abs(traits)).sum() > self._width
+            return closed, None
+        # Similar units meet on a plateau. Only their start may separate them, not the points.
+        heads = np.column_stack([start.b, start.a.T])
+        is_cyclic = self._width <= _MOST_CYCLIC and bool(_similar(heads).all())
+        has_similar = net.dim > _NOISY_DIM and _similar(np.abs(heads)).sum() > self._width
         fine = FINE._replace(is_cyclic=is_cyclic)
-        pair = fine, fine._replace(seed=1)
+        other = fine._replace(seed=1)
         if self._parts is None:
-            return Choice(*(self._general(net, design) for design in pair))
+            return self._general(net, fine), self._general(net, other)
         rule = PairRule(self._parts, self.on_points(net, COARSE))
         if rule.has_exact_squares():
-            return Choice(rule, None)
-        if is_cyclic or not has_twins:
+            return rule, None
+        if is_cyclic or not has_similar:
             for bits in _SQUARES_BITS:
                 designs = (Design(bits, seed, is_cyclic) for seed in range(_SEEDS))
                 rules = [self.on_points(net, design) for design in designs]
                 squares = np.array([each.squares(start) for each in rules])
                 if squares.std(axis=0, ddof=1).max() <= _SQUARES_ERROR * np.abs(squares).max():
-                    return Choice(PairRule(self._parts, rules[0]), None)
-        return Choice(*(PairRule(self._parts, self.on_points(net, design)) for design in pair))
+                    return PairRule(self._parts, rules[0]), None
+        first = PairRule(self._parts, self.on_points(net, fine))
+        return first, first._replace(points=self.on_points(net, other))
 
     def _general(self, net: TwoLayerNet, design: Design) -> FieldRule | PointRule:
         if isinstance(plain_form(self._reduced.task), Labelled):
             return self.on_points(net, design)
         normals, weights = normal_points((self._width,), self._width, design)
-        form = self.on_points(net, COARSE)
-        return FieldRule(components_of(self._reduced), normals.T.copy(), weights, form)
-
-    def _points_of(self, design: Design) -> Points:
-        if design not in self._points:
-            if len(self._points) == _KEPT_POINTS:
-                self._points.clear()
-            self._points[design] = points_of(self._reduced, self._width, design)
-        return self._points[design]
+        template = self.on_points(net, COARSE)
+        return FieldRule(components_of(self._reduced), normals.T.copy(), weights, template)
 
 
-def _alike(traits: Array) -> Array:
-    """For each pair of rows."""
-    return np.abs(traits[:, None] - traits).max(axis=-1) <= _ALIKE * np.abs(traits).max()
+def _similar(heads: Array) -> Array:
+    """Whether they are nearly equal, for each pair of rows."""
+    return np.abs(heads[:, None] - heads).max(axis=-1) <= _SIMILAR * np.abs(heads).max()

@@ -1,109 +1,81 @@
 """One replica's ODE, solved as far as it is asked, and refused where it cannot be trusted."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from hermfast._core.losses import UnfitError
-from hermfast.learners.engines.ode.averages import Rule
-from hermfast.learners.engines.ode.closed_forms import ErfRule
-from hermfast.learners.engines.ode.flow import Flow, Leg, State, five_rates
+from hermfast.learners.engines.ode.cross_check import CrossCheck
+from hermfast.learners.engines.ode.flow import Flow, Packing, Segment, State, rates_of
 from hermfast.learners.engines.ode.pair_rule import PairRule
-from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.regime import check_steps
 from hermfast.learners.engines.ode.rules import COARSE, Rules
-from hermfast.learners.engines.ode.schedule_table import Timetable
-from hermfast.learners.engines.ode.witness import Witness
+from hermfast.learners.engines.ode.schedule_table import ScheduleTable
 from hermfast.nets.reduced_layer import first_equal
 from hermfast.nets.two_layer import TwoLayerNet
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array
 
-_SEED_ERROR = 1e-4  # of a solver's step, next to the small overlaps that will end a plateau
-_TOLERANCES = 1e-12, 1e-5
-_CLOSED_TOLERANCE = 1e-9  # at most, since closed forms cost little
-_CHECKS = 8  # of each leg
+_CHECKS = 8  # of each segment
 
 
 def speeds_of(training: Training, net: TwoLayerNet) -> Array:
-    """Roughly how much a step changes the network, by each of ``five_rates``."""
+    """Roughly how much a step changes the network, by each of the five rates."""
     scale = abs(net.scale)
-    return five_rates(training, net.dim) * (scale, scale, scale, 1, scale**2)
+    return rates_of(training, net.dim) * (scale, scale, scale, 1, scale**2)
 
 
 class Solution:
     def __init__(
-        self,
-        rules: Rules,
-        net: TwoLayerNet,
-        start: State,
-        training: Training,
-        timetable: Timetable,
+        self, rules: Rules, net: TwoLayerNet, start: State, training: Training, table: ScheduleTable
     ) -> None:
-        """``net`` gives only the form."""
+        """The weights of ``net`` are not used."""
         self.start = start
-        self._dim = net.dim
         self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
-        self._coarse = rules.on_points(net, COARSE)
         rule, second = rules.for_training(net, start.overlaps)
-        tolerance = _tolerance(rule, start.R, net.dim)
+        packing = Packing(start, self.same_units)
+        self._flow = Flow(rule, rules.on_points(net, COARSE), training, net.dim, table, packing)
+        self._cross_check = CrossCheck(replace(self._flow, rule=second)) if second else None
+        self.segment = self._flow.first_segment
+        self._ahead: Segment | None = None
+        if table.steps:
+            self._check(start, table.peaks, "at the start")
 
-        def flow(rule: Rule) -> Flow:
-            rough = rule._replace(points=self._coarse) if isinstance(rule, PairRule) else rule
-            return Flow(
-                rule, rough, training, net.dim, timetable, start, self.same_units, tolerance
-            )
+    def look_ahead(self, step: int, on_progress: Callable[[int], None]) -> Segment:
+        """Solve up to that step, and leave ``segment``, which a checkpoint saves, as it is."""
+        segment = self._ahead or self.segment
+        while segment.end < step and not segment.diverges:
+            segment = self._flow.next_segment(segment, on_progress)
+            if not segment.diverges:
+                self._check_segment(segment)
+            self._ahead = segment
+        return segment
 
-        self._flow = flow(rule)
-        self._witness = Witness(flow(second)) if second else None
-        self.leg = self._flow.first_leg
-        self._ahead: Leg | None = None
-        if timetable.steps:
-            self._check(start, timetable.peaks, "at the start")
-
-    def look_ahead(self, step: int, on_reach: Callable[[int], None]) -> Leg:
-        """Solve up to that step, and leave ``leg``, which a checkpoint saves, as it is."""
-        leg = self._ahead or self.leg
-        while leg.reach < step and not leg.diverges:
-            leg = self._flow.next_leg(leg, on_reach)
-            if not leg.diverges:
-                self._check_leg(leg)
-            self._ahead = leg
-        return leg
-
-    def at(self, step: int, on_reach: Callable[[int], None]) -> State | None:
+    def at(self, step: int, on_progress: Callable[[int], None]) -> State | None:
         """None if it has diverged by then. Steps count from the phase's first, and only rise."""
-        self.leg = self.look_ahead(step, on_reach)
-        return self._flow.packing.unpacked(self.leg.at(step)) if step <= self.leg.reach else None
+        self.segment = self.look_ahead(step, on_progress)
+        if step > self.segment.end:
+            return None
+        return self._flow.packing.unpack(self.segment.at(step))
 
-    def _check_leg(self, leg: Leg) -> None:
-        timetable = self._flow.timetable
-        peaks = timetable.stretch_at(leg.origin).peaks
-        steps = leg.steps()
-        for step in steps[:: -1 - len(steps) // _CHECKS][::-1]:
-            step = min(step, timetable.steps)
-            self._check(self._flow.packing.unpacked(leg.at(step)), peaks, f"after {step:,} steps")
-        if self._witness:
-            self._witness.confirm(leg)
+    def _check_segment(self, segment: Segment) -> None:
+        flow = self._flow
+        peaks = flow.table.piece_at(segment.origin).peaks
+        steps = segment.steps()
+        stride = 1 + len(steps) // _CHECKS
+        for step in reversed(steps[::-stride]):  # which includes the last
+            step = min(step, flow.table.steps)
+            self._check(flow.packing.unpack(segment.at(step)), peaks, f"after {step:,} steps")
+        if self._cross_check:
+            self._cross_check.check(segment)
 
     @np.errstate(all="ignore")  # a diverging network overflows
     def _check(self, state: State, factors: Array, when: str) -> None:
         flow = self._flow
-        rates = flow.rates * factors
-        check_steps(self._coarse, state.overlaps, rates, flow.training, self._dim, when)
-        if not flow.rule.is_accurate(state.overlaps):
+        check_steps(flow, state.overlaps, factors, when)
+        if isinstance(flow.rule, PairRule) and not flow.rule.is_converged(state.overlaps):
             raise UnfitError(
                 f'engine="ode" cannot average over this network: {when} its fields spread so '
                 'widely that the activation is nearly a kink; use engine="overlap"'
             )
-
-
-def _tolerance(rule: Rule, R: Array, dim: int) -> float:
-    """A plateau ends by differences of the size of the start's overlaps, which it must resolve."""
-    least, most = _TOLERANCES
-    if isinstance(rule, PointRule):
-        return most
-    if isinstance(rule, ErfRule):
-        most = _CLOSED_TOLERANCE
-    seed = min(dim**-0.5, np.abs(R).max() or 1)
-    return float(np.clip(_SEED_ERROR * seed, least, most))

@@ -1,15 +1,14 @@
 """A teacher as a weighted sum of functions of one field each, where it can be written so."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.activations import ActivationName
-from hermfast.learners.engines.ode.pairs import RELU, STEP, degree_of
-from hermfast.models.functions import Named, Own, Series
+from hermfast.learners.engines.ode.pairs import Function
+from hermfast.models.functions import Own
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.multi_index import MultiIndex, Products
 from hermfast_kernels.types import Array
@@ -21,8 +20,7 @@ _SCAN = np.linspace(-12, 12, 24_000)  # for the sign's changes, in units of the 
 class Units(NamedTuple):
     """Σ_n weights[n] · function(rows[n] · x + biases[n])."""
 
-    function: Callable[[Array], Array] | int  # or the number of a kink
-    degree: int | None  # if it is a polynomial
+    function: Function
     rows: Array
     biases: Array
     weights: Array
@@ -43,7 +41,9 @@ def units_of(task: Labelled) -> list[Units] | None:
         return [*hidden, _constant(float(teacher.c), rows)]
     link = teacher._link
     if isinstance(link, Own):
-        return [_plain(_by_value(link), None, rows)] if len(rows) == 1 else None
+        if len(rows) > 1:
+            return None
+        return [_unweighted(lambda h: link(h.reshape(-1, 1)).reshape(h.shape), rows)]
     if isinstance(link, Products):
         counts = (math.prod(n + 1 for n in degrees) for degrees in link.terms)
         return list(_ridges(link.terms, rows)) if max(counts) <= _MOST_RIDGES else None
@@ -56,27 +56,20 @@ def units_of(task: Labelled) -> list[Units] | None:
 
 
 def _of_activation(given: Any, rows: Array, biases: Array, weights: Array) -> list[Units]:
-    activation: ActivationName = given if isinstance(given, str) else tuple(given)
-    if activation == "relu":
-        return [Units(RELU, None, rows, biases, weights)]
+    activation = given if isinstance(given, str) else tuple(given)
     if activation == "abs":
-        return [Units(RELU, None, side * rows, side * biases, weights) for side in (1, -1)]
+        return [Units("relu", side * rows, side * biases, weights) for side in (1, -1)]
     if activation == "sign":
-        return [Units(STEP, None, rows, biases, 2 * weights), _constant(-weights.sum(), rows)]
-    function = Named(given) if isinstance(given, str) else Series(np.array(given))
-    return [Units(function, degree_of(activation), rows, biases, weights)]
+        return [Units("step", rows, biases, 2 * weights), _constant(-weights.sum(), rows)]
+    return [Units(activation, rows, biases, weights)]
 
 
-def _plain(function: Callable[[Array], Array], degree: int | None, rows: Array) -> Units:
-    return Units(function, degree, rows, np.zeros(len(rows)), np.ones(len(rows)))
+def _unweighted(function: Function, rows: Array) -> Units:
+    return Units(function, rows, np.zeros(len(rows)), np.ones(len(rows)))
 
 
 def _constant(value: float, rows: Array) -> Units:
-    return _plain(Series(np.array([value])), 0, 0 * rows[:1])
-
-
-def _by_value(link: Own) -> Callable[[Array], Array]:
-    return lambda fields: link(fields.reshape(-1, 1)).reshape(fields.shape)
+    return _unweighted((value,), 0 * rows[:1])
 
 
 def _ridges(terms: dict[tuple[int, ...], float], rows: Array) -> Iterator[Units]:
@@ -93,7 +86,7 @@ def _ridges(terms: dict[tuple[int, ...], float], rows: Array) -> Iterator[Units]
         weights = (-1) ** corners.sum(axis=1) * lengths**degree * counts / math.factorial(degree)
         kept = lengths > 0
         directions = t[kept] / lengths[kept, None]
-        ridges = _plain(Series(np.eye(degree + 1)[-1]), degree, directions @ rows)
+        ridges = _unweighted(tuple(np.eye(degree + 1)[-1]), directions @ rows)
         yield ridges._replace(weights=coefficient * weights[kept])
 
 
@@ -116,5 +109,5 @@ def _sign_units(task: Labelled) -> list[Units]:
         middle = (low + high) / 2
         is_before = signs(middle) == scanned[changes]
         low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
-    steps = Units(STEP, None, direction.repeat(len(low), axis=0), -low, np.diff(scanned)[changes])
+    steps = Units("step", direction.repeat(len(low), axis=0), -low, np.diff(scanned)[changes])
     return [steps, _constant(scanned[0], rows)]
