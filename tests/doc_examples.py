@@ -73,6 +73,7 @@ _SETTINGS = {
 }
 _REPLACED = {
     "docs/tutorial.md": {"replicas = 8": "replicas = 3", "=8,16,32,64": "=8,32"},
+    "docs/experiments.md": {"steps = 5000": "steps = 100", "steps = 100_000": "steps = 2000"},
     "docs/sweeps.md": {"$SLURM_ARRAY_TASK_ID": "0"},
 }
 _FENCE = re.compile(r"^ *(`{3,}|~{3,})(\S*)[^\n]*\n(.*?)^ *\1", re.MULTILINE | re.DOTALL)
