@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.test_docs import blocks
+from tests.doc_examples import blocks
 
 USE = """
 import numpy as np

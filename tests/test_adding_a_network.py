@@ -6,7 +6,7 @@ from scipy.stats import ks_2samp
 
 import hermfast as hf
 from hermfast.io import registry
-from tests.test_docs import blocks
+from tests.doc_examples import blocks
 
 RATES = {"W": 0.05, "a": 0.02, "omega": 0.1}
 

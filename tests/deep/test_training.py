@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from tests.test_docs import blocks
+from tests.doc_examples import blocks
 
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402

@@ -11,7 +11,7 @@ from hermfast.cli import main
 from hermfast.experiments import kinds
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings import toml_files
-from tests.test_docs import blocks
+from tests.doc_examples import blocks
 
 FIRST, SPHERE, TEN_CLASSES, PHASES, VARIANTS = blocks("docs/experiments.md", "toml")
 TINY = ["learner.steps=40", "learner.test_size=9", "replicas=2"]

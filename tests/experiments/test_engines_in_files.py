@@ -7,8 +7,8 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main
+from tests.doc_examples import blocks
 from tests.learners.committee import FORM
-from tests.test_docs import blocks
 
 (COMMITTEE,) = blocks("docs/engines.md", "toml")
 
