@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeGuard, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -29,19 +29,19 @@ from hermfast.cumulants.series import MAX_ORDER
 from hermfast.io.registry import DECLARED
 from hermfast.io.reprs import described_repr
 from hermfast.key import Key, Rng, seekable_key
-from hermfast.models.capabilities import Capability, has
 from hermfast.models.densities.normal import Density, NoDensityError
-from hermfast.models.narrowing import check_narrowing
+from hermfast.models.narrowing import Narrowing, check_narrowing, narrowings
 from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast.models.tasks.classes import Classes
 from hermfast_kernels.types import Array
+
+_Class = TypeVar("_Class")
 
 
 class Source(ABC):
     """What models and tasks have in common."""
 
     dim: int
-    _capabilities: ClassVar[Capability]
     _of_its_rows: ClassVar[tuple[str, ...]] = ()  # methods that hold only for one ``fill``
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -143,17 +143,9 @@ class Model(Source):
         >>> bool((model.sample(7, rng=0)[3:] == model.sample(4, rng=0, start=3)).all())
         True
         """
-        n = integer("n", n)
-        start = integer("start", start)
         backend = choose_backend(device, out)
-        x = _output("out", out, (n, self.dim), dtype, backend)
-        _check_dtype(self, x.dtype)
-        key = seekable_key(rng, start)
-        tile = tile_rows(self.dim, self.dim**2)
-        backend.for_each_tile(
-            lambda span: fill_in_place(self, x[span], key, start + span.start), n, tile, threads
-        )
-        _check_range(self, start, x=x)
+        x = _output("out", out, (integer("n", n), self.dim), dtype, backend)
+        _fill_tiles(self, backend, rng, start, threads, x=x)
         return x
 
     def mean(self) -> Array:
@@ -180,15 +172,17 @@ class Model(Source):
         order = integer("order", order, 1, MAX_ORDER)
         vector = parameter("direction", direction, (1,), "(dim,)")
         agreed_size("the dimension", {"the model": self.dim, "direction": len(vector)})
-        if has(self, Capability.EXACT_CUMULANTS):
-            return self._exact_cumulants(order, vector)
-        if order > 2:
-            raise NotImplementedError(f"{type(self).__name__} has no exact cumulants above order 2")
-        return np.array([vector @ self.mean(), vector @ self.cov() @ vector])[:order]
+        cls = type(self) if is_built_in(self) else Model
+        return cls._exact_cumulants(self, order, vector)
 
     def _exact_cumulants(self, order: int, direction: Array) -> Array:
-        """For a class with that capability. The arguments have been checked."""
-        raise NotImplementedError
+        """The arguments have been checked."""
+        if order > 2:
+            raise NotImplementedError(
+                f"{type(self).__name__} has no exact cumulants above order 2; use "
+                "hermfast.cumulants.estimate on its samples"
+            )
+        return np.array([direction @ self.mean(), direction @ self.cov() @ direction])[:order]
 
     def logpdf(self, x: ArrayLike) -> Array:
         """The log of the density at each row of x, (rows, dim), as (rows,) in float64.
@@ -202,11 +196,6 @@ class Model(Source):
         >>> np.exp(chi_square.logpdf([[-1], [1]])).round(4)
         array([0.   , 0.242])
         """
-        name = type(self).__name__
-        if not has(self, Capability.DENSITY):
-            raise NoDensityError(
-                f"{name} has no known density; a model of your own can define logpdf(x)"
-            )
         rows = inputs(real_array("x", x), self.dim)
         logs = np.empty(len(rows))
         try:
@@ -216,16 +205,18 @@ class Model(Source):
                 with np.errstate(over="ignore"):  # far enough out, the logarithm is −inf too
                     logs[span] = density(tile)
         except NoDensityError as error:
-            raise NoDensityError(f"this {name} has no density to give, since {error}") from None
+            raise NoDensityError(
+                f"this {type(self).__name__} has no known density: {error}"
+            ) from None
         return logs
 
     def _density(self) -> Density:
-        """For a class with that capability: a function from a checked tile to its log densities."""
-        raise NotImplementedError
+        """A function from a checked tile to its log densities."""
+        raise NoDensityError("in a model of your own, define logpdf(x)")
 
     @cached_property
     def _kept_density(self) -> Density:
-        return self._density()
+        return self._density() if is_built_in(self) else Model._density(self)
 
     def equivalent(self, order: int, *, degree: int | None = None) -> "Model":
         """A model with the same cumulants 1..order, and as near Gaussian as it can be beyond.
@@ -291,36 +282,53 @@ class Task(Source):
         ((5, 2), (5,))
         """
         n = integer("n", n)
-        start = integer("start", start)
         if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
             raise TypeError(f"out must be a pair of arrays (x, y), got {type(out).__name__}")
         backend = choose_backend(device, *(out or ()))
         x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, backend)
         y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, backend)
-        _check_dtype(self, x.dtype)
-        key = seekable_key(rng, start)
-
-        def fill(span: slice) -> None:
-            fill_in_place(self, x[span], y[span], key, start + span.start)
-
-        backend.for_each_tile(fill, n, tile_rows(self.dim, self.dim**2), threads)
-        _check_range(self, start, x=x, y=y)
+        _fill_tiles(self, backend, rng, start, threads, x=x, y=y)
         return x, y
-
-    def _in_batches(self, size: int) -> "Task":
-        """This task, for a learner that reads ``size`` rows a step."""
-        return self
 
     def _strata(self, size: int) -> list[tuple["Task", int]]:
         """The equally weighted pieces of a test set, each with its number of rows."""
         return [(self, size)]
 
+    @property
     def _class_labels(self) -> Array | None:
         """The labels of its classes, in order, if they are known without drawing rows."""
         return None
 
-    def _class_names(self) -> Classes:
-        return None
+
+class Wrapper(Immutable, Task):
+    """A task that changes the rows of another, ``task``, and keeps its labels."""
+
+    task: Task
+
+    def _in_batches(self, size: int) -> Task:
+        return self._with(task=in_batches(self.task, size))
+
+    @property
+    def _narrowings(self) -> tuple[Narrowing, ...]:
+        return narrowings(self.task)
+
+    @property
+    def _class_labels(self) -> Array | None:
+        return class_labels(self.task)
+
+
+def draws_as(source: object, cls: type[_Class]) -> TypeGuard[_Class]:
+    """``isinstance``, but False for a subclass that overrides ``fill``.
+
+    Such a subclass has other rows, so no shortcut that rests on the law of ``cls`` holds for it.
+    """
+    return isinstance(source, cls) and type(source).fill is cls.fill  # type: ignore[attr-defined]
+
+
+def is_built_in(source: object) -> bool:
+    """Whether its rows are those of one of hermfast's classes, whose private methods then hold."""
+    ours = [cls for cls in type(source).__mro__ if cls.__module__.startswith("hermfast.")]
+    return isinstance(source, Source) and draws_as(source, ours[0])
 
 
 def _gaussian(**arguments: Any) -> Model:
@@ -378,8 +386,14 @@ def directions_of(source: Any, given: Any = None) -> dict[str, Array]:
     return {str(k): unit_vector(f"directions[{k!r}]", v, source.dim) for k, v in named.items()}
 
 
+def unwrapped(task: Task) -> Task:
+    """The task inside any ``Padded`` and ``Repeated``."""
+    return unwrapped(task.task) if isinstance(task, Wrapper) else task
+
+
 def in_batches(task: Task, size: int) -> Task:
-    return task._in_batches(size) if isinstance(task, Task) else task
+    """The task for a learner that reads ``size`` rows a step."""
+    return task._in_batches(size) if isinstance(task, Wrapper) else task
 
 
 def strata(task: Task, size: int) -> list[tuple[Task, int]]:
@@ -388,15 +402,12 @@ def strata(task: Task, size: int) -> list[tuple[Task, int]]:
 
 
 def class_labels(task: Task) -> Array | None:
-    return task._class_labels() if has(task, Capability.KNOWN_LABELS) else None
+    return task._class_labels if is_built_in(task) else None
 
 
 def class_names(task: Task) -> Classes:
-    return task._class_names() if isinstance(task, Task) else None
-
-
-def _check_dtype(source: Source, dtype: np.dtype) -> None:
-    check_narrowing("the samples", source, dtype, "sample with dtype float64", each_column=True)
+    inner = unwrapped(task)
+    return getattr(inner, "classes", None) if isinstance(inner, Immutable) else None
 
 
 def check_tile(dim: int, x: Array, y: Array | None = None) -> None:
@@ -409,11 +420,23 @@ def check_tile(dim: int, x: Array, y: Array | None = None) -> None:
         check_same_device(x=x, y=y)
 
 
-def _check_range(source: Source, start: int, **samples: Array) -> None:
-    """Our own sources never mean an infinity or a NaN. A user's may."""
-    for name, values in samples.items():
-        if on_gpu(values) and source._stays_finite(values.dtype):
-            continue  # to look at them, the host would have to wait for the GPU
+def _fill_tiles(
+    source: Source, backend: Backend, rng: Rng, start: int, threads: int | None, **arrays: Array
+) -> None:
+    """Fill the ``arrays`` x, or x and y, from row ``start`` of the source's stream."""
+    x = arrays["x"]
+    start = integer("start", start)
+    check_narrowing("the samples", source, x.dtype, "sample with dtype float64", each_column=True)
+    key = seekable_key(rng, start)
+
+    def fill(span: slice) -> None:
+        fill_in_place(source, *[array[span] for array in arrays.values()], key, start + span.start)
+
+    backend.for_each_tile(fill, len(x), tile_rows(source.dim, source.dim**2), threads)
+    if on_gpu(x) and source._stays_finite(x.dtype):
+        return  # to look at the values, the host would have to wait for the GPU
+    for name, values in arrays.items():
+        # A user's source may mean an infinity or a NaN. Ours never do.
         if isinstance(source, Immutable) and near_overflow(values):
             refuse_overflow(f"the sampled {name}", values, start)
 

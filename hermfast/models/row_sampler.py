@@ -4,15 +4,12 @@ from abc import abstractmethod
 
 from hermfast._core.checks import check_output, check_same_device
 from hermfast.key import ALL_ROWS, Key
-from hermfast.models.base import Immutable, Model, check_tile
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Immutable, Model, check_tile, is_built_in
 from hermfast_kernels.types import Array
 
 
 class RowSampler(Immutable, Model):
     """One of our own models, whose kernels can skip rows. It cannot be changed once built."""
-
-    _capabilities = Capability.SKIPS_ROWS
 
     @abstractmethod
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
@@ -23,7 +20,7 @@ class RowSampler(Immutable, Model):
         self._fill_rows(x, key, start, ALL_ROWS)
 
     def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
-        if not has(self, Capability.SKIPS_ROWS):
+        if not is_built_in(self):
             super().fill_where(x, key, start, where)
             return
         check_tile(self.dim, x)

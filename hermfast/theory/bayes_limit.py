@@ -15,7 +15,7 @@ from hermfast.cumulants.estimation import Accumulator
 from hermfast.io.registry import declare
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.models.base import checked_task
-from hermfast.theory.posteriors import Classes, Regression, posterior_of
+from hermfast.theory.posteriors import ClassPosterior, Regression, posterior_of
 from hermfast_kernels.types import Array
 
 _FIRST_ROWS = 20_000  # enough to judge how many more are needed
@@ -131,7 +131,7 @@ _LEAST_LOSSES = {
 
 
 def _class_risks(
-    posterior: Classes, least_loss: Callable[[Array], Array], key: Key, rows: range
+    posterior: ClassPosterior, least_loss: Callable[[Array], Array], key: Key, rows: range
 ) -> _Risks:
     p, drawn = posterior.probabilities(key, rows)
     overconfidence = (p * p).sum(axis=1) - p[np.arange(len(p)), drawn]

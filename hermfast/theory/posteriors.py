@@ -2,23 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from hermfast._core.checks import real_array
 from hermfast.key import Key
-from hermfast.models.base import Task, class_labels
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, Task, class_labels, draws_as
 from hermfast.models.densities.activation import keeps_latents
 from hermfast.models.inputs.hidden_manifold import HiddenManifold
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.moments.covariance import is_one_to_one
 from hermfast.models.reductions.task import NoReductionError, is_gaussian, reduced_task, sees_inputs
-from hermfast.models.tasks.components import Component, components_of
 from hermfast.models.tasks.labelled import Labelled
-from hermfast.models.tasks.mixture import Mixture
-from hermfast.models.tasks.padded import is_padded
+from hermfast.models.tasks.mixture import Mixture, components_of
+from hermfast.models.tasks.padded import Padded
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
 
@@ -26,17 +24,12 @@ _GRID = np.linspace(-6, 6, 31)  # about the largest mean, where the largest nois
 _FAR = 100.0  # an output this far behind never wins
 
 
-class Classes(Protocol):
-    @property
-    def row_size(self) -> int:
-        """The numbers that one row takes."""
+class ClassPosterior(NamedTuple):
+    """``probabilities`` gives p(class | x) and the class that was drawn, for rows of a stream."""
 
-    @property
-    def labels(self) -> Array:
-        """(class,), increasing."""
-
-    def probabilities(self, key: Key, rows: range) -> tuple[Array, Array]:
-        """For these rows of a stream: p(class | x), (rows, class), and the class drawn, (rows,)."""
+    row_size: int  # the numbers that one row takes
+    labels: Array  # (class,), increasing
+    probabilities: Callable[[Key, range], tuple[Array, Array]]  # (rows, class) and (rows,)
 
 
 class Regression(NamedTuple):
@@ -55,53 +48,37 @@ class Regression(NamedTuple):
         return ndtr(-np.abs(self.signal(key, rows)) / self.noise)
 
 
-class _ByDensities:
+def _by_densities(task: Task, labels: Array, key: Key, rows: range) -> tuple[Array, Array]:
     """Bayes' rule, for a task that draws each class from its own models."""
-
-    def __init__(self, task: Task, components: list[Component]) -> None:
-        self._task = task
-        self._components = components
-        self.row_size = task.dim
-        self.labels = np.unique([component.label for component in components])
-
-    def probabilities(self, key: Key, rows: range) -> tuple[Array, Array]:
-        x, y = self._task.sample(len(rows), rng=key, start=rows.start, dtype=float)
-        logs = np.column_stack([_log_joint(component, x) for component in self._components])
-        largest = logs.max(axis=1, keepdims=True)
-        if len(faults := largest[~np.isfinite(largest)]):
-            raise ValueError(f"logpdf must be finite at a model's own rows, got {faults[0]}")
-        belongs = np.equal.outer([component.label for component in self._components], self.labels)
-        joint = np.exp(logs - largest) @ belongs
-        return joint / joint.sum(axis=1, keepdims=True), np.searchsorted(self.labels, y)
+    models, model_labels, shares = zip(*components_of(task), strict=True)
+    x, y = task.sample(len(rows), rng=key, start=rows.start, dtype=float)
+    logs = np.column_stack([_logpdf(model, x) for model in models]) + np.log(shares)
+    largest = logs.max(axis=1, keepdims=True)
+    if len(faults := largest[~np.isfinite(largest)]):
+        raise ValueError(f"logpdf must be finite at a model's own rows, got {faults[0]}")
+    joint = np.exp(logs - largest) @ np.equal.outer(model_labels, labels)
+    return joint / joint.sum(axis=1, keepdims=True), np.searchsorted(labels, y)
 
 
-def _log_joint(component: Component, x: Array) -> Array:
-    name = f"{type(component.model).__name__}.logpdf"
-    logs = real_array(f"the result of {name}", component.model.logpdf(x))
+def _logpdf(model: Model, x: Array) -> Array:
+    name = f"{type(model).__name__}.logpdf"
+    logs = real_array(f"the result of {name}", model.logpdf(x))
     if logs.shape != (len(x),):
         raise ValueError(f"{name} must give one number a row, ({len(x)},), got shape {logs.shape}")
-    return logs + np.log(component.share)
+    return logs
 
 
-class _ByNoisyTeacher:
-    """Classes that are the sign of a noisy teacher, or its largest output."""
+def _by_noisy_teacher(task: Labelled, labels: Array, key: Key, rows: range) -> tuple[Array, Array]:
+    """For classes that are the sign of a noisy teacher, or its largest output."""
+    from scipy.special import ndtr
 
-    def __init__(self, task: Labelled, labels: Array) -> None:
-        self._task = task
-        self.row_size = max(task.dim, len(labels) * len(_GRID))
-        self.labels = labels
-
-    def probabilities(self, key: Key, rows: range) -> tuple[Array, Array]:
-        from scipy.special import ndtr
-
-        task = self._task
-        signal = _signal(task, key, rows)
-        drawn = np.searchsorted(self.labels, task._labels(signal, key, rows.start))
-        if not task.noise:
-            return np.eye(len(self.labels))[drawn], drawn
-        if signal.ndim == 1:
-            return ndtr(np.outer(signal / task.noise, self.labels)), drawn
-        return _chances_of_being_largest(signal / task.noise), drawn
+    signal = _signal(task, key, rows)
+    drawn = np.searchsorted(labels, task._labels(signal, key, rows.start))
+    if not task.noise:
+        return np.eye(len(labels))[drawn], drawn
+    if signal.ndim == 1:
+        return ndtr(np.outer(signal / task.noise, labels)), drawn
+    return _chances_of_being_largest(signal / task.noise), drawn
 
 
 def _chances_of_being_largest(means: Array) -> Array:
@@ -133,17 +110,17 @@ def _without_noise_inputs(task: Task) -> Task:
         return task
     if np.ptp(reduced.spreads):
         return task
-    if is_padded(task):
+    if draws_as(task, Padded):
         return _without_noise_inputs(task.task)
     if isinstance(small := reduced.task, Mixture) and reduced.labels is not None:
         return Mixture(small.models, reduced.labels, weights=small.weights)
     return small
 
 
-def _unsaturated(components: list[Component]) -> Mixture | None:
+def _unsaturated(task: Task) -> Mixture | None:
     """NLGPs of one gain say as much as their z, and so as at gain 1, where erf loses no tail."""
-    models, labels, shares = zip(*components, strict=True)
-    if not all(isinstance(model, NLGP) and has(model, Capability.DENSITY) for model in models):
+    models, labels, shares = zip(*components_of(task), strict=True)
+    if not all(draws_as(model, NLGP) for model in models):
         return None
     if len({model.gain for model in models}) > 1 or models[0].gain <= 1:
         return None
@@ -157,7 +134,7 @@ def _check_visible(task: Labelled) -> None:
         return
     if is_gaussian(inputs) and sees_inputs(task) and is_one_to_one(inputs._pipeline.mix):
         return
-    if isinstance(inputs, HiddenManifold) and keeps_latents(inputs._activation, inputs._layers):
+    if draws_as(inputs, HiddenManifold) and keeps_latents(inputs._activation, inputs._layers):
         return
     raise ValueError(
         'with on="latents" the best predictor is known only if x reveals z, as in a HiddenManifold '
@@ -165,20 +142,22 @@ def _check_visible(task: Labelled) -> None:
     )
 
 
-def posterior_of(task: Task) -> Classes | Regression:
+def posterior_of(task: Task) -> ClassPosterior | Regression:
     task = _without_noise_inputs(task)
-    if is_padded(task):
+    if draws_as(task, Padded):
         raise ValueError("the best predictor is not known if the padding differs by class")
     if components := components_of(task):
-        if (milder := _unsaturated(components)) is not None:
-            return posterior_of(milder)
-        return _ByDensities(task, components)
-    if not (isinstance(task, Labelled) and has(task, Capability.NOISY_TEACHER)):
+        drawn = np.unique([label for _, label, _ in components])
+        probabilities = partial(_by_densities, _unsaturated(task) or task, drawn)
+        return ClassPosterior(task.dim, drawn, probabilities)
+    if not draws_as(task, Labelled):
         raise TypeError(
             f"the best predictor is not known for this {type(task).__name__}; it is for Teacher, "
             "Labelled, and a Classification or a Mixture without bounds of models that have logpdf"
         )
     _check_visible(task)
     if (labels := class_labels(task)) is not None:
-        return _ByNoisyTeacher(task, labels.astype(float))
+        labels = labels.astype(float)
+        row_size = max(task.dim, len(labels) * len(_GRID))
+        return ClassPosterior(row_size, labels, partial(_by_noisy_teacher, task, labels))
     return Regression(task.dim, task.noise, partial(_signal, task))

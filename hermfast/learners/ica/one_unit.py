@@ -27,7 +27,7 @@ from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
 from hermfast.models.narrowing import check_narrowing
-from hermfast.models.reductions.source import Projected
+from hermfast.models.reductions.source import coordinate_model
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast.result import Result
 from hermfast_kernels.scalar import contrasts
@@ -212,7 +212,7 @@ def one_unit_ica(
         space = Space.of(SimpleNamespace(dim=rows.shape[1]), engine, directions)
         dtype = data.dtype
     if space.reduced:
-        data = Projected(space.reduced.laws[0])
+        data = coordinate_model(space.reduced.laws[0], extra=1)
         dtype = np.dtype(float)
     check_narrowing("source", data, dtype, 'use dtype="float64"', each_column=whiten)
     keys = replica_keys(key, replicas)

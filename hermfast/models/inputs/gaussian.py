@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._core.checks import agreed_size, dimension, integer, parameter
 from hermfast.io.registry import constructor, declare
-from hermfast.models.base import Model
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.normal import Density
 from hermfast.models.inputs.pipeline import Pipeline, PipelineModel
 from hermfast.models.moments import units
@@ -38,13 +37,6 @@ class Gaussian(PipelineModel):
     array([[4., 0.],
            [0., 4.]])
     """
-
-    _capabilities = (
-        PipelineModel._capabilities
-        | Capability.EXACT_MOMENTS
-        | Capability.EXACT_CUMULANTS
-        | Capability.DENSITY
-    )
 
     def __init__(
         self, *, dim: int | None = None, mean: ArrayLike | None = None, cov: ArrayLike | None = None
@@ -79,11 +71,11 @@ class Gaussian(PipelineModel):
 
     def gaussian_equivalent(self) -> Model:
         """This very model, samples and all."""
-        return self if has(self, Capability.PIPELINE) else super().gaussian_equivalent()
+        return self if draws_as(self, Gaussian) else super().gaussian_equivalent()
 
     def equivalent(self, order: int, *, degree: int | None = None) -> Model:
         """This very model, whenever it fits the description."""
-        if not has(self, Capability.PIPELINE):
+        if not draws_as(self, Gaussian):
             return super().equivalent(order)
         if integer("order", order) >= 2:
             return self

@@ -10,20 +10,20 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key
-from hermfast.models.capabilities import Capability
 from hermfast.models.densities.normal import Density, Transformed, Units
 from hermfast.models.densities.preimages import INCREASING
 from hermfast.models.inputs.hermite_model import Expansion, HermiteModel
-from hermfast.models.inputs.pipeline import Pipeline, PipelineModel
+from hermfast.models.inputs.pipeline import Pipeline
 from hermfast.models.moments.activation import UnitMoments, correlation_of_rows
 from hermfast.models.moments.covariance import row_lengths
 from hermfast.models.narrowing import Narrowing
+from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
 
 
 @constructor
 @declare("F", "b", "offset", "scale", shown=["dim", "F"])
-class TanhGenerator(PipelineModel):
+class TanhGenerator(RowSampler):
     """x = offset + scale · tanh(F z + b), with z standard normal and F (dim, latents).
 
     b, ``offset`` and ``scale`` are (dim,) or numbers.
@@ -31,9 +31,6 @@ class TanhGenerator(PipelineModel):
     >>> TanhGenerator([[1.0], [0.0]], [0, 9]).mean().round(6) + 0
     array([0., 1.])
     """
-
-    # Its pipeline stops short of the tanh.
-    _capabilities = Capability.EXACT_MOMENTS | Capability.DENSITY
 
     def __init__(
         self, F: ArrayLike, b: ArrayLike = 0, *, offset: ArrayLike = 0, scale: ArrayLike = 1
@@ -51,14 +48,17 @@ class TanhGenerator(PipelineModel):
         self.b = per_column("b", b)
         self.offset = per_column("offset", offset)
         self.scale = per_column("scale", scale)
-        self._pipeline = Pipeline.linear(self.b, self.F)
+        self._first_layer = Pipeline.linear(self.b, self.F)
 
-    def fill(self, x: Array, key: Key, start: int) -> None:
-        super().fill(x, key, start)
+    def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         backend = backend_of(x)
-        backend.xp.tanh(x, out=x)
-        x *= backend.kernel_input(self.scale, x.dtype)
-        x += backend.kernel_input(self.offset, x.dtype)
+        self._first_layer.fill(x, key, start, where)
+        values = x[where] if len(where) else x
+        backend.xp.tanh(values, out=values)
+        values *= backend.kernel_input(self.scale, x.dtype)
+        values += backend.kernel_input(self.offset, x.dtype)
+        if len(where):
+            x[where] = values
 
     def mean(self) -> Array:
         """(dim,), by quadrature."""

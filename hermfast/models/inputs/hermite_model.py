@@ -13,8 +13,7 @@ from hermfast.cumulants.ladder import rung
 from hermfast.cumulants.series import exact
 from hermfast.cumulants.solver import MAX_DEGREE, MAX_TARGETS
 from hermfast.io.registry import constructor, declare
-from hermfast.models.base import Model
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.normal import Density
 from hermfast.models.inputs.expansion import Truncation, expansion
 from hermfast.models.inputs.fitting import fitted_arguments
@@ -52,13 +51,6 @@ class HermiteModel(PipelineModel):
     >>> model.mean(), model.cov()[0]
     (array([0.4, 0.4]), array([0.39, 0.  ]))
     """
-
-    _capabilities = (
-        PipelineModel._capabilities
-        | Capability.EXACT_MOMENTS
-        | Capability.EXACT_CUMULANTS
-        | Capability.DENSITY
-    )
 
     def __init__(
         self,
@@ -178,7 +170,7 @@ class HermiteModel(PipelineModel):
         Samples of the two under one key are correlated, which cuts the noise in any difference
         between them. A model of degree 1 is Gaussian already, and is returned itself.
         """
-        if not has(self, Capability.PIPELINE):
+        if not draws_as(self, HermiteModel):
             return super().gaussian_equivalent()
         pipeline = self._pipeline
         if pipeline.coef.shape[1] <= 2:
@@ -204,7 +196,7 @@ class HermiteModel(PipelineModel):
         """
         pipeline = self._pipeline
         order = integer("order", order, 0, MAX_TARGETS)
-        if order < 2 or not has(self, Capability.PIPELINE):
+        if order < 2 or not draws_as(self, HermiteModel):
             return super().equivalent(order)
         if not units.independent(pipeline):
             if pipeline.coef.shape[1] <= 2:  # Gaussian already

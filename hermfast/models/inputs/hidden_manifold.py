@@ -14,8 +14,7 @@ from hermfast._core.limits import check_memory
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
-from hermfast.models.base import Model
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.activation import activation_density
 from hermfast.models.densities.normal import Density
 from hermfast.models.functions import FunctionLike, checked_function, probe_of, same_function
@@ -60,8 +59,6 @@ class HiddenManifold(RowSampler):
     array([[1. , 0.5],
            [0.5, 1. ]])
     """
-
-    _capabilities = Capability.SKIPS_ROWS | Capability.EXACT_MOMENTS | Capability.DENSITY
 
     def __init__(
         self,
@@ -125,7 +122,7 @@ class HiddenManifold(RowSampler):
 
     def gaussian_equivalent(self) -> Model:
         """The Gaussian with this mean and covariance, drawn from this model's latents."""
-        if not has(self, Capability.EXACT_MOMENTS):
+        if not draws_as(self, HiddenManifold):
             return super().gaussian_equivalent()
         moments = self._moments
         slope = moments.coef[:, 1] / np.where(moments.spread > 0, moments.spread, 1)

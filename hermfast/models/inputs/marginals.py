@@ -10,7 +10,6 @@ from hermfast._core.samples import host_samples
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.io.registry import declare
 from hermfast.key import Key
-from hermfast.models.capabilities import Capability
 from hermfast.models.narrowing import Narrowing
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
@@ -19,8 +18,6 @@ from hermfast_kernels.types import Array
 @declare("x")
 class Marginals(RowSampler):
     """Each column is drawn, on its own, from the values in that column of x, (rows, dim)."""
-
-    _capabilities = Capability.SKIPS_ROWS | Capability.EXACT_MOMENTS | Capability.EXACT_CUMULANTS
 
     def __init__(self, x: ArrayLike) -> None:
         self.x = np.array(host_samples(x), order="F")  # a column's values lie together

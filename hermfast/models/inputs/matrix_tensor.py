@@ -12,7 +12,7 @@ from hermfast._core.checks import agreed_size, integer, number, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable
-from hermfast.models.inputs.planted import random_basis
+from hermfast.models.inputs.planted import basis_from
 from hermfast_kernels.cpu.statistics.tensors import tensor_gradient
 from hermfast_kernels.types import Array
 
@@ -76,7 +76,7 @@ class MatrixTensor(Immutable):
         if comb(self.dim, highest) > _MAX_ENTRIES:
             limit = next(n for n in count() if comb(n + 1, highest) > _MAX_ENTRIES)
             raise ValueError(f"dim must be at most {limit} at order {highest}, got {self.dim}")
-        self.spike = parameter("spike", random_basis(1, self.dim, self.key)[0], (1,), "(dim,)")
+        self.spike = basis_from(self.key, 1, self.dim)[0]
         self._packed = {p: self._observed(p, noise) for p, noise in self._noises.items()}
 
     def __repr__(self) -> str:

@@ -3,17 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import flag, integer, number, parameter
+from hermfast._core.checks import flag, integer, number
 from hermfast.io.registry import constructor, declare
-from hermfast.key import Key, Rng
+from hermfast.key import Rng
 from hermfast.models.inputs.latents import Latent
-from hermfast.models.inputs.planted import (
-    Law,
-    PlantedModel,
-    checked_basis,
-    random_basis,
-    refuse_both,
-)
+from hermfast.models.inputs.planted import Law, PlantedModel, checked_origin
 from hermfast_kernels.types import Array
 
 _MAX_RANK = 256
@@ -73,11 +67,7 @@ class MixedCumulant(PlantedModel):
         self.cumulant_snr = number("cumulant_snr", cumulant_snr, 0)
         self.correlated = flag("correlated", correlated)
         self.alignment = number("alignment", alignment, 0, 1)
-        refuse_both("basis", basis, rng)
-        self._origin: Key | Array = Key.from_rng(rng)
-        if basis is not None:
-            rows = parameter("basis", basis, (2,), "(rank + 2, dim)")
-            self._origin = checked_basis("basis", rows, (rank + 2, dim))
+        origin = checked_origin("basis", basis, rng, (rank + 2, dim))
         axes = np.eye(rank + 2)
         m = axes[0]
         u = axes[1:-1]
@@ -91,13 +81,9 @@ class MixedCumulant(PlantedModel):
             self.mean_norm * m, strength, axes - (1 - shrink) * np.outer(v, v), loadings, latent_law
         )
         names = ["u"] if rank == 1 else [f"u{i + 1}" for i in range(rank)]
-        super().__init__(dim, law, {"m": m, **dict(zip(names, u, strict=True)), "v": v})
+        super().__init__(dim, law, origin, {"m": m, **dict(zip(names, u, strict=True)), "v": v})
 
     @property
     def basis(self) -> Array:
         """(rank + 2, dim). Pass it to another model to give that the same directions."""
         return self._basis
-
-    def _make_basis(self) -> Array:
-        origin = self._origin
-        return random_basis(self.rank + 2, self.dim, origin) if isinstance(origin, Key) else origin

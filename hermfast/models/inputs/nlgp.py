@@ -13,7 +13,6 @@ from hermfast._core.checks import as_list, flag, integer, number
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, checked_start, stream
-from hermfast.models.capabilities import Capability
 from hermfast.models.densities.normal import Density, Transformed, Units
 from hermfast.models.densities.preimages import INCREASING
 from hermfast.models.inputs.pipeline import Pipeline, PipelineModel
@@ -41,13 +40,6 @@ class NLGP(PipelineModel):
     >>> NLGP(100, xi=5, gain=1).cumulants(4, np.eye(100)[0]).round(9)
     array([ 0. ,  1. ,  0. , -1.2])
     """
-
-    _capabilities = (
-        PipelineModel._capabilities
-        | Capability.EXACT_MOMENTS
-        | Capability.EXACT_CUMULANTS
-        | Capability.DENSITY
-    )
 
     def __init__(
         self,

@@ -10,8 +10,7 @@ from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.series import working_dtype
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
-from hermfast.models.base import Model
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, draws_as
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.types import Array
@@ -178,7 +177,6 @@ def significant_weights(mix: Array, dtype: np.dtype) -> Array:
 class PipelineModel(RowSampler):
     """A model that samples through a ``Pipeline``."""
 
-    _capabilities = Capability.PIPELINE | Capability.SKIPS_ROWS
     _pipeline: Pipeline
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
@@ -189,9 +187,9 @@ class PipelineModel(RowSampler):
 
 
 def samples_by_pipeline(source: object) -> TypeGuard[PipelineModel]:
-    return has(source, Capability.PIPELINE)
+    return draws_as(source, PipelineModel)
 
 
 def fused_table(model: Model, backend: Backend, dtype: np.dtype) -> Array | None:
-    """See ``Pipeline.fused_table``; None for a model that samples in its own way."""
+    """See ``Pipeline.fused_table``; None for a model that has its own sampler."""
     return model._pipeline.fused_table(backend, dtype) if samples_by_pipeline(model) else None

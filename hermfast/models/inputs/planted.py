@@ -1,6 +1,5 @@
 """Models that are white noise outside a few directions."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -9,19 +8,20 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
+from hermfast._core.checks import parameter
 from hermfast._core.limits import ANY_DIM, check_memory
 from hermfast.io.registry import declare
 from hermfast.key import (
     OWN_SUBSTREAMS,
     Key,
+    Rng,
     Role,
     checked_start,
     identity_table,
     stream,
     with_role,
 )
-from hermfast.models.base import Model
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.normal import Density
 from hermfast.models.densities.planted import planted_logpdf
 from hermfast.models.inputs.latents import Latent
@@ -100,32 +100,22 @@ class Law:
 class PlantedModel(RowSampler):
     """x = Uᵀy + the part of white noise outside U, for orthonormal rows U and y from a ``Law``.
 
-    U is made only when first needed, so the overlap engine can work in any dimension.
+    ``origin`` is U, or the key from which to draw it. That is done only when U is first needed, so
+    the overlap engine can work in any dimension. ``coordinates`` names directions within U.
     """
 
-    _capabilities = (
-        Capability.PLANTED
-        | Capability.SKIPS_ROWS
-        | Capability.EXACT_MOMENTS
-        | Capability.EXACT_CUMULANTS
-        | Capability.DENSITY
-    )
-
-    def __init__(self, dim: int, law: Law, coordinates: Mapping[str, Array]) -> None:
+    def __init__(
+        self, dim: int, law: Law, origin: Key | Array, coordinates: Mapping[str, Array]
+    ) -> None:
         self.dim = dim
+        self._origin = origin
         self._law = law
         self._coordinates = coordinates
         self._prepared = DeviceCache()
 
-    @abstractmethod
-    def _make_basis(self) -> Array:
-        """U, (rank, dim)."""
-
     @cached_property
     def _basis(self) -> Array:
-        basis = np.array(self._make_basis(), order="C")
-        basis.flags.writeable = False
-        return basis
+        return basis_from(self._origin, len(self._law.mean), self.dim)
 
     @property
     def directions(self) -> Mapping[str, Array]:
@@ -141,7 +131,7 @@ class PlantedModel(RowSampler):
 
     def gaussian_equivalent(self) -> Model:
         """The Gaussian with this mean and covariance, on the same noise and the same directions."""
-        if not has(self, Capability.PLANTED):
+        if not is_planted(self):
             return super().gaussian_equivalent()
         gaussian = self._law.latent.gaussian or not self._law.strength.any()
         return self if gaussian else PlantedEquivalent(self)
@@ -184,38 +174,39 @@ class PlantedEquivalent(PlantedModel):
     """What ``gaussian_equivalent`` returns for a planted model."""
 
     def __init__(self, source: PlantedModel) -> None:
-        super().__init__(source.dim, source._law.gaussian(), source._coordinates)
+        super().__init__(source.dim, source._law.gaussian(), source._origin, source._coordinates)
         self.source = source
-
-    def _make_basis(self) -> Array:
-        return self.source._basis
 
 
 def is_planted(source: object) -> TypeGuard[PlantedModel]:
-    return has(source, Capability.PLANTED)
+    return draws_as(source, PlantedModel)
 
 
-def random_basis(rank: int, dim: int, key: Key) -> Array:
-    """Orthonormal rows by Gram–Schmidt, so that the first ones do not depend on the rank."""
+def basis_from(origin: Key | Array, rank: int, dim: int) -> Array:
+    """The given rows, or random orthonormal ones, of which the first do not depend on the rank."""
+    if not isinstance(origin, Key):
+        return origin
     check_memory(f"the planted directions at dim {dim:,}", 8 * (2 * rank + 1) * dim, ANY_DIM)
     rows = np.empty((rank, dim))
-    with_role(key, Role.SPIKES).fill_normal(rows)
+    with_role(origin, Role.SPIKES).fill_normal(rows)
     for i, row in enumerate(rows):
         for earlier in (*rows[:i], *rows[:i]):  # the second pass removes the first one's rounding
             row -= (earlier * row).sum() * earlier  # not BLAS, whose bits depend on its threads
         row /= np.sqrt((row * row).sum())
+    rows.flags.writeable = False
     return rows
 
 
-def checked_basis(name: str, rows: Array, shape: tuple[int, int]) -> Array:
+def checked_origin(name: str, rows: Any, rng: Rng, shape: tuple[int, int]) -> Key | Array:
+    """The orthonormal rows that were given as ``name``, or else the key that draws them."""
+    if rows is None:
+        return Key.from_rng(rng)
+    if rng is not None:
+        raise ValueError(f"rng only draws the {name}, so give {name} or rng and not both")
+    rows = parameter(name, rows, (2,), str(shape))
     if rows.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got shape {rows.shape}")
     error = np.abs(rows @ rows.T - np.eye(len(rows))).max()
     if error > 1e-6:
         raise ValueError(f"{name} must have orthonormal rows, but they are off by {error:.2g}")
     return rows
-
-
-def refuse_both(name: str, given: Any, rng: Any) -> None:
-    if given is not None and rng is not None:
-        raise ValueError(f"rng only draws the {name}, so give {name} or rng and not both")

@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 
 from hermfast._core.checks import integer, number, unit_vector
 from hermfast.io.registry import constructor, declare
-from hermfast.key import Key, Rng
+from hermfast.key import Rng
 from hermfast.models.inputs.latents import Latent
-from hermfast.models.inputs.planted import Law, PlantedModel, random_basis, refuse_both
+from hermfast.models.inputs.planted import Law, PlantedModel, checked_origin
 from hermfast_kernels.types import Array
 
 _SETTINGS = "dim", "snr", "latent"
@@ -41,20 +41,16 @@ class SpikedCumulant(PlantedModel):
         latent_law = Latent(latent)
         self.snr = number("snr", snr, 0)
         self.latent = latent_law.given
-        refuse_both("spike", spike, rng)
-        self._origin = Key.from_rng(rng) if spike is None else unit_vector("spike", spike, dim)
+        rows = None if spike is None else unit_vector("spike", spike, dim)[None]
+        origin = checked_origin("spike", rows, rng, (1, dim))
         noise = 1 / np.sqrt(1 + self.snr)
         one = np.ones(1)
         law = Law(
             0 * one, np.sqrt(self.snr) * noise * one, noise * np.eye(1), 0 * np.eye(1), latent_law
         )
-        super().__init__(dim, law, {"spike": one})
+        super().__init__(dim, law, origin, {"spike": one})
 
     @property
     def spike(self) -> Array:
         """The unit vector u, (dim,)."""
         return self._basis[0]
-
-    def _make_basis(self) -> Array:
-        origin = self._origin
-        return random_basis(1, self.dim, origin) if isinstance(origin, Key) else origin[None]

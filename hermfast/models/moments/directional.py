@@ -8,8 +8,7 @@ import numpy as np
 
 from hermfast.cumulants.estimation import estimate
 from hermfast.cumulants.series import exact
-from hermfast.models.base import Model, Task, class_labels
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, Task, class_labels, is_built_in
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.models.inputs.marginals import Marginals
@@ -17,7 +16,7 @@ from hermfast.models.inputs.planted import is_planted
 from hermfast.models.moments import units
 from hermfast.models.moments.covariance import times
 from hermfast.models.tasks.classes import classes_among
-from hermfast.models.tasks.components import components_of
+from hermfast.models.tasks.mixture import components_of
 from hermfast_kernels.types import Array
 
 Along: TypeAlias = Callable[[Array], Array]  # from W, (width, dim), to cumulants, (4, width)
@@ -62,7 +61,7 @@ def _cumulants_along(model: Model, draw_rows: Callable[[Model], Array]) -> Along
     if exact_along := _exact_along(model):
         return exact_along
     estimated = partial(_estimated, draw_rows(model))
-    if has(model, Capability.EXACT_MOMENTS):
+    if is_built_in(model):
         return partial(_with_moments, model.mean(), model.cov(), estimated)
     return estimated
 
@@ -76,7 +75,7 @@ def _estimated(rows: Array, W: Array) -> Array:
 
 
 def _exact_along(model: Model) -> Along | None:
-    if not has(model, Capability.EXACT_CUMULANTS):
+    if not is_built_in(model):
         return None
     if is_planted(model):
         return partial(_one_by_one, model)

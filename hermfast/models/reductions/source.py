@@ -1,11 +1,11 @@
 """A source seen only through its planted coordinates, for the overlap engine and for theory."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast.models.base import directions_of
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import directions_of, draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.planted import Law, PlantedModel, is_planted
 from hermfast.models.tasks.classification import is_two_classes
@@ -25,14 +25,10 @@ class Reduction(NamedTuple):
         return len(self.laws[0].mean)
 
 
-class Projected(PlantedModel):
-    """The planted coordinates of a model, and one coordinate of its noise."""
-
-    def __init__(self, law: Law) -> None:
-        super().__init__(len(law.mean) + 1, law, {})
-
-    def _make_basis(self) -> Array:
-        return np.eye(self.dim - 1, self.dim)
+def coordinate_model(law: Law, extra: int = 0) -> PlantedModel:
+    """The model whose rows are a law's coordinates, and then ``extra`` standard normals."""
+    rank = len(law.mean)
+    return PlantedModel(rank + extra, law, np.eye(rank, rank + extra), {})
 
 
 def reduction(source: Any) -> Reduction:
@@ -64,30 +60,16 @@ def reduction(source: Any) -> Reduction:
     )
 
 
-class _Shifted(PlantedModel):
-    """N(mean, I)."""
-
-    def __init__(self, mean: Array) -> None:
-        white = Law.white(1)
-        self._mean = mean
-        length = np.linalg.norm(mean[None], axis=1)
-        law = Law(length, white.strength, white.noise, white.loadings, white.latent)
-        super().__init__(len(mean), law, {})
-
-    def _make_basis(self) -> Array:
-        return self._mean[None] / self._law.mean
-
-
 def _planted_part(model: Any) -> PlantedModel | None:
     """None for standard normal data."""
     if is_planted(model):
         return model
-    if (
-        has(model, Capability.PIPELINE)
-        and isinstance(model, Gaussian)
-        and model._has_identity_cov()
-    ):
-        return _Shifted(model.mean()) if model.mean().any() else None
+    if draws_as(model, Gaussian) and model._has_identity_cov():
+        mean = model.mean()[None]
+        if not mean.any():
+            return None
+        length = np.linalg.norm(mean, axis=1)
+        return PlantedModel(model.dim, replace(Law.white(1), mean=length), mean / length, {})
     if isinstance(model, Dataset):
         why = "a Dataset repeats its rows, and a row seen before is not independent of w"
     else:

@@ -6,17 +6,16 @@ import numpy as np
 
 from hermfast._core.backends import backend_of
 from hermfast.io.registry import DECLARED
-from hermfast.models.base import Model, Task, class_labels, directions_of
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, Task, class_labels, directions_of, draws_as, is_built_in
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
-from hermfast.models.inputs.planted import Law, PlantedModel, is_planted
+from hermfast.models.inputs.planted import is_planted
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
-from hermfast.models.tasks.classification import OneClass, is_two_classes
+from hermfast.models.reductions.source import coordinate_model
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.labelled import Labelled
-from hermfast.models.tasks.mixture import Mixture
+from hermfast.models.tasks.mixture import Mixture, as_mixture
 from hermfast.models.tasks.multi_index import MultiIndex
-from hermfast.models.tasks.padded import is_padded, unpadded
+from hermfast.models.tasks.padded import Padded, unpadded
 from hermfast.models.tasks.repeated import Repeated
 from hermfast.models.tasks.teacher import Teacher
 from hermfast_kernels.types import Array
@@ -51,7 +50,7 @@ class ReducedTask(NamedTuple):
 
 def reduced_task(task: Task) -> ReducedTask:
     """Raises NoReductionError for one that has none."""
-    if is_padded(task):
+    if draws_as(task, Padded):
         spreads = np.sqrt(np.atleast_1d(task.variance))
         labels: Any = class_labels(task)
         codes = labels.astype(float) if len(spreads) > 1 else None
@@ -77,20 +76,16 @@ def reduced_task(task: Task) -> ReducedTask:
 
 def plain_form(task: Any) -> Labelled | Mixture:
     """A task of the same law, in one of two forms. Raises NoReductionError if it has neither."""
-    if has(task, Capability.NOISY_TEACHER) and isinstance(task, Teacher):
+    if draws_as(task, Teacher):
         return Labelled(
             Gaussian(dim=task.dim), MultiIndex(task.basis, task._coef), noise=task.noise
         )
-    if has(task, Capability.NOISY_TEACHER):
+    if draws_as(task, Labelled):
         return task
-    if is_two_classes(task):
-        return Mixture([task.negative, task.positive], [-1, 1])
-    if isinstance(task, OneClass):
-        return Mixture([task.model], [task.label])
-    if has(task, Capability.KNOWN_LABELS) and isinstance(task, Mixture):
-        if task.bounds is not None:
+    if mixture := as_mixture(task):
+        if mixture.bounds is not None:
             raise NoReductionError("a Mixture with bounds is clipped coordinate by coordinate")
-        return task
+        return mixture
     if isinstance(task, Dataset | Repeated):
         raise NoReductionError(
             f"a {type(task).__name__} shows the same rows again, and a row that was seen before "
@@ -111,11 +106,9 @@ def order_rows(task: Any) -> Array:
         return inner._teacher.basis
     if named := named_directions(task):
         return np.array(list(named.values()))
-    models = [inner.negative, inner.positive] if is_two_classes(inner) else []
-    if isinstance(inner, Mixture):
-        models = list(inner.models)
-    if models and all(has(model, Capability.EXACT_MOMENTS) for model in models):
-        return np.array([model.mean() for model in models])
+    mixture = as_mixture(inner)
+    if mixture and all(map(is_built_in, mixture.models)):
+        return np.array([model.mean() for model in mixture.models])
     raise ValueError(
         f"task must have a teacher, planted directions or classes with known means, and this "
         f"{type(inner).__name__} has none"
@@ -133,17 +126,7 @@ def sees_inputs(task: Labelled) -> bool:
 
 
 def is_gaussian(model: Model) -> TypeGuard[Gaussian]:
-    return has(model, Capability.PIPELINE) and isinstance(model, Gaussian)
-
-
-class _Coordinates(PlantedModel):
-    """A law's own coordinates, and no others."""
-
-    def __init__(self, law: Law) -> None:
-        super().__init__(len(law.mean), law, {})
-
-    def _make_basis(self) -> Array:
-        return np.eye(self.dim)
+    return draws_as(model, Gaussian)
 
 
 def _spread(model: Any) -> float:
@@ -166,7 +149,7 @@ def _special_rows(model: Model) -> Array:
 def _within(model: Model, basis: Array) -> Model:
     inside = dots(_special_rows(model), basis)
     if is_planted(model):
-        return _Coordinates(model._law.embedded(inside, model._law.loadings.shape[1]))
+        return coordinate_model(model._law.embedded(inside, model._law.loadings.shape[1]))
     return Gaussian(mean=inside[0], cov=_spread(model) ** 2)
 
 

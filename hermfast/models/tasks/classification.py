@@ -10,8 +10,7 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile, fill_in_place
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as, fill_in_place
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classes import class_numbers
 from hermfast_kernels.types import Array
@@ -31,8 +30,6 @@ class Classification(Immutable, Task):
     >>> x.shape, sorted(set(y.tolist()))
     ((1000, 8), [-1.0, 1.0])
     """
-
-    _capabilities = Capability.TWO_CLASSES | Capability.KNOWN_LABELS
 
     def __init__(self, negative: Model, positive: Model) -> None:
         for name, model in (("negative", negative), ("positive", positive)):
@@ -90,6 +87,7 @@ class Classification(Immutable, Task):
             return [(self, 2 * size)]
         return [(OneClass(self.negative, -1), size), (OneClass(self.positive, 1), size)]
 
+    @property
     def _class_labels(self) -> Array | None:
         return class_numbers(2)
 
@@ -120,7 +118,7 @@ class Unlabelled(Task):
 
 
 def is_two_classes(source: object) -> TypeGuard[Classification]:
-    return has(source, Capability.TWO_CLASSES)
+    return draws_as(source, Classification)
 
 
 def class_part(label: int) -> Part:

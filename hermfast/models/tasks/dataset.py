@@ -13,9 +13,8 @@ from hermfast._core.samples import inputs, labels
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Immutable, Task, check_tile
-from hermfast.models.capabilities import Capability
 from hermfast.models.narrowing import Narrowing
-from hermfast.models.tasks.classes import Classes, class_numbers, classes_among, numbered
+from hermfast.models.tasks.classes import class_numbers, classes_among, numbered
 from hermfast_kernels.types import Array
 
 
@@ -38,8 +37,6 @@ class Dataset(Immutable, Task):
     >>> trees.y.tolist(), trees.classes
     ([1.0, -1.0], ('oak', 'pine'))
     """
-
-    _capabilities = Capability.KNOWN_LABELS
 
     def __init__(
         self,
@@ -93,7 +90,7 @@ class Dataset(Immutable, Task):
     @cached_property
     def _narrowings(self) -> tuple[Narrowing, ...]:
         of_x = Narrowing.of_values("x", self.x)
-        if (classes := self._labels_found) is not None:
+        if (classes := self._class_labels) is not None:
             return of_x, Narrowing.of_classes(classes)
         return of_x, Narrowing.of_values("y", self.y)
 
@@ -101,17 +98,11 @@ class Dataset(Immutable, Task):
         # In order, so that two data sets of one length are paired row by row.
         return [(self._with(shuffle=False), len(self))]
 
-    def _class_labels(self) -> Array | None:
-        return self._labels_found
-
     @cached_property
-    def _labels_found(self) -> Array | None:
+    def _class_labels(self) -> Array | None:
         if self.classes is not None:
             return class_numbers(len(self.classes))
         return classes_among(to_host(self.y))
-
-    def _class_names(self) -> Classes:
-        return self.classes
 
 
 def same_rows(first: Dataset, second: Dataset) -> bool:

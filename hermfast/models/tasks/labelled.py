@@ -12,14 +12,22 @@ from hermfast._core.checks import agreed_size, flag, number, one_of
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.registry import DECLARED, constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile, directions_of, fill_in_place
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import (
+    Immutable,
+    Model,
+    Task,
+    check_tile,
+    directions_of,
+    draws_as,
+    fill_in_place,
+)
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.inputs.generator import TanhGenerator
 from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.models.inputs.hidden_manifold import HiddenManifold
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.tasks.classes import class_numbers
 from hermfast.models.tasks.multi_index import MultiIndex
 from hermfast_kernels.types import Array
 
@@ -76,8 +84,6 @@ class Labelled(Immutable, Task):
     >>> bool((y == teacher.predict(x)).all())
     True
     """
-
-    _capabilities = Capability.KNOWN_LABELS | Capability.NOISY_TEACHER
 
     def __init__(
         self,
@@ -158,10 +164,11 @@ class Labelled(Immutable, Task):
             return values.argmax(axis=1) + 0 * values.max(axis=1)
         return backend.xp.where(values > 0, 1, -1) + 0 * values if self.sign else values
 
+    @property
     def _class_labels(self) -> Array | None:
         if self._outputs is not None:
             return np.arange(self._outputs, dtype=np.float32)
-        return np.array([-1, 1], np.float32) if self.sign else None
+        return class_numbers(2) if self.sign else None
 
 
 def _checked_teacher(teacher: Any) -> MultiIndex | FrozenNetwork:
@@ -189,24 +196,23 @@ def seen_by_teacher(inputs: Any, on: Any) -> Model:
 def _latent_model(model: Model) -> Gaussian:
     """The model whose rows, under the same key, are the latents of this one's."""
     name = type(model).__name__
-    if isinstance(model, GaussianEquivalent) and has(model, Capability.PIPELINE):
+    if draws_as(model, GaussianEquivalent):
         if model._pipeline.private_latents:
             return _latent_model(model.source)
         raise ValueError(
             'on="latents" does not suit the Gaussian equivalent of a model whose F is diagonal or '
             "absent: it keeps the covariance of x, but not that of x with z"
         )
-    if has(model, Capability.EXACT_MOMENTS):  # so its rows are those of its base
-        if isinstance(model, HermiteModel):
-            return Gaussian(dim=model.latents, mean=model.latent_mean, cov=model.latent_cov)
-        if isinstance(model, HiddenManifold):
-            return Gaussian(dim=model.latents)
-        if isinstance(model, TanhGenerator):
-            return Gaussian(dim=model.F.shape[1])
-        if isinstance(model, NLGP):
-            return Gaussian(cov=model._correlation())
-        if isinstance(model, Gaussian):
-            return Gaussian(dim=model.dim)
+    if draws_as(model, HermiteModel):
+        return Gaussian(dim=model.latents, mean=model.latent_mean, cov=model.latent_cov)
+    if draws_as(model, HiddenManifold):
+        return Gaussian(dim=model.latents)
+    if draws_as(model, TanhGenerator):
+        return Gaussian(dim=model.F.shape[1])
+    if draws_as(model, NLGP):
+        return Gaussian(cov=model._correlation())
+    if draws_as(model, Gaussian):
+        return Gaussian(dim=model.dim)
     raise ValueError(
         f'on="latents" needs inputs that are made from latents z, and {name} has none; use '
         'on="inputs", or a HiddenManifold, HermiteModel, TanhGenerator, NLGP or Gaussian'

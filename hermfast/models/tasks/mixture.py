@@ -10,11 +10,11 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile
-from hermfast.models.capabilities import Capability
+from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.narrowing import Narrowing, narrowings
-from hermfast.models.tasks.classes import Classes, class_numbers, numbered
+from hermfast.models.tasks.classes import class_numbers, numbered
+from hermfast.models.tasks.classification import OneClass, is_two_classes
 from hermfast_kernels.types import Array
 
 
@@ -32,8 +32,6 @@ class Mixture(Immutable, Task):
     >>> bool((x[:, 0] == y).all())
     True
     """
-
-    _capabilities = Capability.KNOWN_LABELS
 
     def __init__(
         self,
@@ -105,13 +103,29 @@ class Mixture(Immutable, Task):
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, size * len(self.models))]
 
+    @property
     def _class_labels(self) -> Array | None:
         if self.classes is not None:
             return class_numbers(len(self.classes))
         return np.unique(self.labels[self.weights > 0])
 
-    def _class_names(self) -> Classes:
-        return self.classes
+
+def as_mixture(task: object) -> Mixture | None:
+    """A Mixture of the same law, if the task is known to draw its classes from models."""
+    if is_two_classes(task):
+        return Mixture([task.negative, task.positive], [-1, 1])
+    if isinstance(task, OneClass):
+        return Mixture([task.model], [task.label])
+    return task if draws_as(task, Mixture) else None
+
+
+def components_of(task: object) -> list[tuple[Model, float, float]]:
+    """Each model that it draws rows from, with its label and its share; none if it clips them."""
+    mixture = as_mixture(task)
+    if mixture is None or mixture.bounds is not None:
+        return []
+    shares = mixture.weights / mixture.weights.sum()
+    return [(mixture.models[k], mixture.labels[k], shares[k]) for k in np.flatnonzero(shares)]
 
 
 def _pooled(models: list[Model], weights: Array) -> Model:

@@ -28,7 +28,7 @@ from hermfast.models.functions import (
     probe_of,
     same_function,
 )
-from hermfast.models.inputs.planted import random_basis
+from hermfast.models.inputs.planted import basis_from
 from hermfast_kernels.types import Array
 
 LinkLike = FunctionLike | Mapping[Any, float]
@@ -168,11 +168,7 @@ class MultiIndex(Immutable):
     @cached_property
     def basis(self) -> Array:
         """(rank, dim). A random one is made only when first needed."""
-        if not isinstance(self._origin, Key):
-            return self._origin
-        rows = random_basis(self.rank, self.dim, self._origin)
-        rows.flags.writeable = False
-        return rows
+        return basis_from(self._origin, self.rank, self.dim)
 
     @waits_for_foreign
     def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,26 +13,22 @@ from hermfast._core.limits import check_memory
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
 from hermfast.models.base import (
-    Immutable,
     Task,
+    Wrapper,
     check_tile,
     checked_task,
     class_labels,
-    class_names,
     directions_of,
+    draws_as,
     fill_in_place,
-    in_batches,
     strata,
 )
-from hermfast.models.capabilities import Capability, has
-from hermfast.models.narrowing import Narrowing, narrowings
-from hermfast.models.tasks.classes import Classes
 from hermfast_kernels.types import Array
 
 
 @constructor
 @declare("task", "dim", "variance")
-class Padded(Immutable, Task):
+class Padded(Wrapper):
     """x = (the inputs of ``task``, then independent normals up to ``dim``), with its labels.
 
     It holds nothing of size ``dim``, so with an ``OverlapNet`` the overlap engine and the ODE take
@@ -45,8 +41,6 @@ class Padded(Immutable, Task):
     >>> x.shape, bool(np.allclose(y, x[:, 0] + x[:, 1] ** 2 - 1))
     ((5, 100), True)
     """
-
-    _capabilities = Capability.PADDED | Capability.KNOWN_LABELS
 
     def __init__(self, task: Task, dim: int, *, variance: ArrayLike = 1) -> None:
         self.task = checked_task("task", task)
@@ -77,7 +71,7 @@ class Padded(Immutable, Task):
         fill_in_place(self.task, own, y, key, start)
         with_part(key, Part.PADDING).fill_normal(x, start)
         if np.ndim(self.variance):
-            labels: Any = self._class_labels()
+            labels: Any = self._class_labels
             for label, variance in zip(labels.tolist(), self.variance.tolist(), strict=True):
                 x[y == label] *= variance**0.5
         elif self.variance != 1:
@@ -97,26 +91,9 @@ class Padded(Immutable, Task):
             raise NotImplementedError(f"a {type(self.task).__name__} has no {method}")
         return Padded(getattr(self.task, method)(**arguments), self.dim, variance=self.variance)
 
-    def _in_batches(self, size: int) -> Task:
-        return self._with(task=in_batches(self.task, size))
-
-    @cached_property
-    def _narrowings(self) -> tuple[Narrowing, ...]:
-        return narrowings(self.task)
-
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, sum(rows for _, rows in strata(self.task, size)))]
 
-    def _class_labels(self) -> Array | None:
-        return class_labels(self.task)
-
-    def _class_names(self) -> Classes:
-        return class_names(self.task)
-
-
-def is_padded(source: object) -> TypeGuard[Padded]:
-    return has(source, Capability.PADDED)
-
 
 def unpadded(task: Task) -> Task:
-    return task.task if is_padded(task) else task
+    return task.task if draws_as(task, Padded) else task

@@ -12,27 +12,21 @@ from hermfast._core.limits import MAX_REPEATS
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, checked_start
 from hermfast.models.base import (
-    Immutable,
     Task,
+    Wrapper,
     check_tile,
     checked_task,
-    class_labels,
-    class_names,
     directions_of,
     fill_in_place,
     in_batches,
     strata,
 )
-from hermfast.models.capabilities import Capability
-from hermfast.models.narrowing import Narrowing, narrowings
-from hermfast.models.tasks.classes import Classes
-from hermfast.models.tasks.padded import Padded
 from hermfast_kernels.types import Array
 
 
 @constructor
 @declare("task", "times", "batch_size")
-class Repeated(Immutable, Task):
+class Repeated(Wrapper):
     """A task's rows, with each batch of ``batch_size`` given ``times`` in a row.
 
     ``batch_size`` is by default that of the learner, and 1 in ``sample``. As a test set it is the
@@ -44,7 +38,6 @@ class Repeated(Immutable, Task):
     array([0., 1., 0., 1., 2., 3., 2., 3.], dtype=float32)
     """
 
-    _capabilities = Capability.KNOWN_LABELS  # if its task has it
     _first_row = 0  # where the repeats begin; earlier rows are the task's own
 
     def __init__(self, task: Task, *, times: int, batch_size: int | None = None) -> None:
@@ -84,23 +77,13 @@ class Repeated(Immutable, Task):
         own_size = self.batch_size or integer("batch_size", size, 1, MAX_REPEATS)
         return self._with(task=in_batches(self.task, size), batch_size=own_size)
 
-    @cached_property
-    def _narrowings(self) -> tuple[Narrowing, ...]:
-        return narrowings(self.task)
-
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return strata(self.task, size)
-
-    def _class_labels(self) -> Array | None:
-        return class_labels(self.task)
-
-    def _class_names(self) -> Classes:
-        return class_names(self.task)
 
 
 def repeats_in(task: Task) -> list[list[int]]:
     """``times`` and ``batch_size`` of each ``Repeated`` that the task is or wraps."""
-    if not isinstance(task, Repeated | Padded):
+    if not isinstance(task, Wrapper):
         return []
     own = [[task.times, task.batch_size or 1]] if isinstance(task, Repeated) else []
     return own + repeats_in(task.task)
@@ -108,12 +91,10 @@ def repeats_in(task: Task) -> list[list[int]]:
 
 def repeating_from(task: Task, row: int) -> Task:
     """The task with repeats that begin at this row of the stream, and so on unread rows."""
-    if not (row and isinstance(task, Repeated | Padded)):
+    if not (row and isinstance(task, Wrapper)):
         return task
-    inner = repeating_from(task.task, row)
-    if isinstance(task, Padded):
-        return task._with(task=inner)
-    return task._with(task=inner, _first_row=row)
+    task = task._with(task=repeating_from(task.task, row))
+    return task._with(_first_row=row) if isinstance(task, Repeated) else task
 
 
 def unrepeated(task: Task) -> Task:

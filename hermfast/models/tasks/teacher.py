@@ -12,8 +12,7 @@ from hermfast._core.series import working_dtype
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable, Task, check_tile
-from hermfast.models.capabilities import Capability
-from hermfast.models.inputs.planted import checked_basis, random_basis, refuse_both
+from hermfast.models.inputs.planted import basis_from, checked_origin
 from hermfast.models.narrowing import Narrowing
 from hermfast_kernels.types import Array
 
@@ -32,8 +31,6 @@ class Teacher(Immutable, Task):
     >>> list(task.directions), task.label_variance()
     (['m', 'u', 'v'], 27.0)
     """
-
-    _capabilities = Capability.NOISY_TEACHER
 
     def __init__(
         self,
@@ -55,11 +52,8 @@ class Teacher(Immutable, Task):
         }
         self.dim = integer("dim", dim, len(named))
         self.noise = number("noise", noise, 0)
-        refuse_both("basis", basis, rng)
-        self._origin = Key.from_rng(rng) if basis is None else None
-        rows = basis if self._origin is None else random_basis(len(named), self.dim, self._origin)
-        rows = parameter("basis", rows, (2,), "(links, dim)")
-        self.basis = checked_basis("basis", rows, (len(named), self.dim))
+        self._origin = checked_origin("basis", basis, rng, (len(named), self.dim))
+        self.basis = basis_from(self._origin, len(named), self.dim)
         terms = max(map(len, self.links.values()))
         self._coef = np.array(
             [np.pad(coef, (0, terms - len(coef))) for coef in self.links.values()]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import is_built_in
 from tests.released.objects import objects, our_objects
 
 
@@ -16,10 +16,6 @@ class Doubled(Doubling, hf.Gaussian):
     pass
 
 
-def claims(source):
-    return {capability for capability in Capability if has(source, capability)}
-
-
 def recast(source, *mixins):
     """The same source, as an instance of a subclass."""
     instance = object.__new__(type("Subclass", (*mixins, type(source)), {}))
@@ -27,13 +23,21 @@ def recast(source, *mixins):
     return instance
 
 
-def test_a_subclass_keeps_the_claims_unless_it_overrides_fill():
+def test_a_subclass_counts_as_built_in_unless_it_overrides_fill():
     sources = [item for item in our_objects().values() if isinstance(item, hf.Model | hf.Task)]
-    sources.append(objects()["Padded"])
-    assert set().union(*map(claims, sources)) == set(Capability)
-    for source in sources:
-        assert claims(recast(source)) == claims(source)
-        assert claims(recast(source, Doubling)) == set()
+    for source in [*sources, objects()["Padded"]]:
+        assert is_built_in(recast(source))
+        assert not is_built_in(recast(source, Doubling))
+
+
+def test_other_rows_have_no_density_and_no_reduction():
+    spiked = recast(hf.SpikedCumulant(4, 3, rng=0), Doubling)
+    with pytest.raises(NotImplementedError, match="define logpdf"):
+        spiked.logpdf(np.eye(4))
+    with pytest.raises(NotImplementedError, match="no exact cumulants"):
+        spiked.cumulants(4, np.ones(4))
+    with pytest.raises(TypeError, match="white noise"):
+        hf.theory.population_loss(spiked, "he4", 0.5)
 
 
 @pytest.mark.parametrize(
