@@ -20,14 +20,14 @@ def described_repr(obj: Any) -> str | None:
             return None
         shown = {name: getattr(obj, name) for name in declaration.shown} or declaration.fields(obj)
         values = {name: value for name, value in shown.items() if value is not None}
-    listed = ", ".join(f"{name}={_brief(value)}" for name, value in values.items())
+    listed = ", ".join(f"{name}={brief(value)}" for name, value in values.items())
     return f"{type(obj).__name__}({listed})"
 
 
-def _brief(value: Any) -> str:
+def brief(value: Any) -> str:
     if isinstance(value, np.ndarray) or on_gpu(value):
         if value.size <= _LISTED and not on_gpu(value):
-            return _brief(value.tolist())
+            return brief(value.tolist())
         return f"<array of shape {value.shape}>"
     if isinstance(value, np.generic):
         value = value.item()
@@ -38,9 +38,9 @@ def _brief(value: Any) -> str:
     if len(value) > _LISTED:
         return f"<{type(value).__name__} of {len(value):,}>"
     if isinstance(value, dict):
-        entries = ", ".join(f"{name!r}: {_brief(item)}" for name, item in value.items())
+        entries = ", ".join(f"{name!r}: {brief(item)}" for name, item in value.items())
         return f"{{{entries}}}"
-    items = ", ".join(map(_brief, value))
+    items = ", ".join(map(brief, value))
     if isinstance(value, list):
         return f"[{items}]"
     return f"({items},)" if len(value) == 1 else f"({items})"
