@@ -73,7 +73,7 @@ def _from_the_end(axes: Any, ndim: int) -> tuple[int, ...]:
         return tuple(axis - ndim for axis in normalize_axis_tuple(axes, ndim))
     except (TypeError, ValueError):
         raise ValueError(
-            f"axes must be distinct axes of an array with {ndim}, got {axes!r}"
+            f"axes must be distinct axes of an array with {ndim} axes, got {axes!r}"
         ) from None
 
 

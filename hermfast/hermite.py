@@ -14,7 +14,7 @@ from hermfast._core.backends import Backend, choose_backend
 from hermfast._core.checks import flag, integer, number, one_of, parameter, real_array, real_data
 from hermfast._core.gpu import waits_for_foreign
 from hermfast._core.limits import MAX_DEGREE, MAX_POINTS, check_memory
-from hermfast._core.projection import gaussian_average
+from hermfast._core.quadrature import gaussian_average
 from hermfast._core.samples import precision_of
 from hermfast._core.series import trimmed, working_dtype
 from hermfast._core.tiles import tile_rows

@@ -166,7 +166,7 @@ def on_signs_of_latents():
         (hf.Mixture(THREE, [0, 1, 2]), {"outputs": 2}, "class numbers 0 to 1"),
         (hf.Mixture(THREE, [0, 1, 2], bounds=[[0], [1]]), {}, "without bounds"),
         (hf.Dataset(np.eye(2), [0, 1]), {}, "not known for this Dataset"),
-        (hf.Classification(THREE[0], hf.Gaussian(mean=[0], cov=0)), {}, "no density"),
+        (hf.Classification(THREE[0], hf.Gaussian(mean=[0], cov=0)), {}, "no known density"),
         (hf.Padded(SHIFTED, 9, variance=[1, 2]), {}, "padding differs"),
         (hf.Teacher(2, [[0, 1]]), {"loss": "logistic"}, "is a regression"),
         (on_signs_of_latents(), {}, "only if x reveals z"),

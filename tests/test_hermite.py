@@ -157,12 +157,12 @@ def test_single_precision_and_rough_activations():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: hermite.vander([1], -2), "degree must be at least 0, got -2"),
+        (lambda: hermite.vander([1], -2), "degree .* at least 0"),
         (lambda: hermite.vander([1], 1.5), "degree must be a whole number"),
         (lambda: hermite.evaluate([1], []), "coef must be non-empty"),
         (
             lambda: hermite.evaluate([1], [1, np.nan]),
-            r"coef must be finite, got nan at index \[1\]",
+            r"coef .* finite.* index \[1\]",
         ),
         (lambda: hermite.evaluate([1j], [1]), "x must hold real numbers"),
         (lambda: hermite.evaluate([[1], [1, 2]], [1]), "x must be a rectangular"),

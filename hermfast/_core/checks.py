@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -149,9 +149,14 @@ def parameter(name: str, value: Any, ndims: tuple[int, ...], expected: str) -> A
     return array
 
 
-def agreed_size(what: str, claims: dict[str, int | None]) -> int | None:
-    """The one size on which all the arguments that have a say agree; None if none has."""
-    sizes = {source: size for source, size in claims.items() if size is not None}
+def agreed_size(what: str, claims: Mapping[str, int | Array | None]) -> int | None:
+    """The one size that the arguments give, or None if none does. An array gives its length."""
+    sizes = {}
+    for source, claim in claims.items():
+        if isinstance(claim, np.ndarray):
+            claim = len(claim) if claim.ndim else None
+        if claim is not None:
+            sizes[source] = claim
     if len(set(sizes.values())) > 1:
         listed = ", ".join(f"{size} from {source}" for source, size in sizes.items())
         raise ValueError(f"the arguments disagree on {what}: {listed}")

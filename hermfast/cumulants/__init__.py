@@ -1,4 +1,4 @@
-"""Cumulants as dials: exact values, estimates from data, and coefficients for given values.
+"""Cumulants: exact values, estimates from data, and coefficients for given values.
 
 Cumulants 1, 2, … run along the first axis throughout, and kurtosis means excess kurtosis.
 """

@@ -25,3 +25,10 @@ def moments_of(cumulants: Array) -> Array:
 
 def _cross_terms(cumulants: Array, moments: Array, n: int) -> Array | int:
     return sum(comb(n - 1, j - 1) * cumulants[j] * moments[n - j] for j in range(1, n))
+
+
+def symmetric_cumulants(values: Array, weights: Array, order: int) -> Array:
+    """Cumulants 1..order of ±values with these weights. The odd ones are exactly 0."""
+    moments = np.average(values[:, None] ** np.arange(order + 1), axis=0, weights=weights)
+    moments[1::2] = 0
+    return cumulants_of(moments)[1:]

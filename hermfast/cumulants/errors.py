@@ -1,4 +1,4 @@
-"""The two ways in which target cumulants can fail."""
+"""The errors for target cumulants that cannot be met."""
 
 
 class ImpossibleCumulantsError(ValueError):

@@ -130,7 +130,9 @@ class Accumulator:
 
     def _standardised(self, order: int) -> Any:
         if self._order < order:
-            raise ValueError(f"that needs an order of at least {order}, got {self._order}")
+            raise ValueError(
+                f"the Accumulator needs an order of at least {order}, got {self._order}"
+            )
         k = self.cumulants()
         with np.errstate(invalid="ignore", divide="ignore"):
             return k[order - 1] / k[1] ** (order / 2)

@@ -17,7 +17,7 @@ from hermfast_kernels.cpu.statistics.moment_roots import newton
 from hermfast_kernels.types import Array
 
 _STARTS = 256
-_REFINED = 8  # how many of the solutions found go on to a local optimisation
+_REFINED = 8  # how many of the solutions found are then optimised locally
 _SAME_ROOT = 1e-5
 _NOISE = 1e-14
 
@@ -40,7 +40,7 @@ def _starts(degree: int) -> Array:
 
 
 def converge(starts: Array, moments: Array) -> Array:
-    """Newton's method from each start, to its own row of moments or to shared ones; NaN if lost."""
+    """Newton's method from each start, to its own moments or to shared ones; NaN if it fails."""
     points = np.array(starts, order="C")
     degree = starts.shape[1]
     rows = np.array(np.broadcast_to(moments, (len(points), moments.shape[-1])), order="C")

@@ -139,7 +139,7 @@ def standard_moments(table: Array) -> Array:
             agrees = np.abs(tilt) <= 1e-9 * m[4] ** 1.5
             _require(
                 ~two_points | agrees,
-                lambda _: "the first four fix a two-point law, with another κ5",
+                lambda _: "the first four fix a two-point distribution, which has another κ5",
             )
         if len(table) >= 6:
             least = (
@@ -226,13 +226,11 @@ def raise_out_of_reach(moments: Array, degree: int, place: str) -> NoReturn:
         order -= 1
     earlier = " and ".join(f"{_NAMES[n]} {standard[n]:g}" for n in range(3, order))
     two_points = order == 4 and math.isclose(moments[2], 1 + moments[1] ** 2)
-    advice = (
-        "a higher degree reaches further" if degree < MAX_DEGREE else "no higher degree is offered"
-    )
+    advice = "try a higher degree" if degree < MAX_DEGREE else "this is the highest degree"
     raise OutOfReachError(
         f"{_NAMES[order]} {standard[order]:g}{place} is out of reach at degree {degree}: "
         f"{f'with {earlier} ' if earlier else ''}its range is {ends[0]:.7g} to {ends[1]:.7g}; "
-        f"{'only a two-point law has it, so no degree does' if two_points else advice}"
+        f"{'only a two-point distribution has it, so no degree helps' if two_points else advice}"
     )
 
 

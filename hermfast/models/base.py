@@ -1,4 +1,4 @@
-"""The seam between data and learners: a source fills tiles from (key, first row)."""
+"""The interface between data and learners: a source fills tiles from (key, first row)."""
 
 import copy
 import math
@@ -75,12 +75,15 @@ class Immutable:
         super().__setattr__(name, value)
 
     def _with(self, **attributes: Any) -> Self:
-        """A copy with these attributes, on which no table may rest; or itself, if it has them."""
+        """A copy with these attributes, or itself if it has them. No cache may depend on them."""
         if all(getattr(self, name) is value for name, value in attributes.items()):
             return self
         changed = copy.copy(self)
         vars(changed).update(attributes)
         return changed
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_kept_density"}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         self.__dict__.update(state)
@@ -343,9 +346,9 @@ def _refusing_inherited(owner: type, name: str) -> Callable[..., Any]:
         cls = type(self)
         if getattr(cls, name) is method:
             raise NotImplementedError(
-                f"{cls.__name__} overrides fill, so the {name}() of {owner.__name__} is that of "
-                f"other rows; define {name} in {cls.__name__}, returning super().{name}() if it "
-                "still holds"
+                f"{cls.__name__} overrides fill, so the {name}() of {owner.__name__} may be wrong "
+                f"for it; define {name} in {cls.__name__}, and return super().{name}() there if "
+                "that is still right"
             )
         return getattr(owner, name)(self, *arguments, **keywords)
 
@@ -364,7 +367,7 @@ def fill_in_place(source: Any, x: Array, *rest: Any) -> None:
 
 
 def checked_task(name: str, task: Any) -> Task:
-    """Refuse an object that does not fit the seam."""
+    """Refuse an object that is not a task."""
     if isinstance(task, Model):
         raise TypeError(
             f"{name} must give labels, but {type(task).__name__} gives only inputs; "

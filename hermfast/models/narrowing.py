@@ -59,7 +59,7 @@ def narrowings(*sources: object) -> tuple[Narrowing, ...]:
 
 
 def check_narrowing(
-    owner: str, source: object, dtype: np.dtype, way_out: str, *, each_column: bool = False
+    owner: str, source: object, dtype: np.dtype, advice: str, *, each_column: bool = False
 ) -> None:
     """Refuse a dtype whose rounding would hide how the source's values vary.
 
@@ -80,7 +80,7 @@ def check_narrowing(
             place = f"column {j} of {owner}" if name == "x" else f"the labels of {owner}"
             raise ValueError(
                 f"float32 cannot hold {place}: it would round away differences of {spread[j]:.2g} "
-                f"in values of size {size[j] + spread[j]:.3g}; {way_out}, or shift and scale the "
+                f"in values of size {size[j] + spread[j]:.3g}; {advice}, or shift and scale the "
                 "values to order 1"
             )
 

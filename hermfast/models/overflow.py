@@ -11,7 +11,7 @@ _HEAD_ROWS = 32  # at least, so that each class shows
 
 
 def near_overflow(values: Array) -> bool:
-    """Whether the first rows reach the square root of the dtype's range, which no tail bridges."""
+    """Whether the first rows reach the square root of the dtype's range. If not, none overflows."""
     if not values.size:
         return False
     head = values[: max(_HEAD_ROWS, _HEAD_VALUES // values[:1].size)]
@@ -26,5 +26,5 @@ def refuse_overflow(name: str, values: Array, start: int) -> None:
         for span in spans(0, len(values), backend.tile_scale * tile_rows(values[:1].size or 1)):
             backend.finite_tile(name, values[span], values.dtype, start + span.start)
     except NotFiniteError as error:
-        way_out = "sample with dtype float64, or " if values.dtype == np.float32 else ""
-        raise NotFiniteError(f"{error}; {way_out}make the model's scale smaller") from None
+        advice = "sample with dtype float64, or " if values.dtype == np.float32 else ""
+        raise NotFiniteError(f"{error}; {advice}make the model's scale smaller") from None

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from hermfast._core.checks import check_output, check_same_device
 from hermfast.key import ALL_ROWS, Key
-from hermfast.models.base import Immutable, Model, check_tile, is_built_in
+from hermfast.models.base import Immutable, Model, check_tile
 from hermfast_kernels.types import Array
 
 
@@ -20,7 +20,7 @@ class RowSampler(Immutable, Model):
         self._fill_rows(x, key, start, ALL_ROWS)
 
     def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
-        if not is_built_in(self):
+        if type(self).fill is not RowSampler.fill:  # a subclass with other rows
             super().fill_where(x, key, start, where)
             return
         check_tile(self.dim, x)

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from hermfast import hermite
 from hermfast._core.checks import flag, number, parameter, real_array
+from hermfast._core.quadrature import split_rule
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.models.base import Model, Task
-from hermfast.models.inputs.latents import split_rule
 from hermfast.models.inputs.mixed import MixedCumulant
 from hermfast.models.inputs.spiked import SpikedCumulant
 from hermfast.models.reductions.source import Reduction, reduction

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 
 from hermfast._core.activations import ActivationName, values_and_slopes
+from hermfast._core.quadrature import trapezoid_rule
 from hermfast._core.tiles import spans, tile_rows
 from hermfast_kernels.types import Array
 
@@ -57,9 +58,8 @@ def _relu_averages(mean: Array, sd: Array) -> Array:
 def _smooth_averages(activation: ActivationName, mean: Array, sd: Array) -> Array:
     """By the trapezoid rule, which unlike Gauss's stays accurate for a wide unit."""
     nodes = np.fmin(2 * _REACH * max(sd.max(), 1) / _STEP, _MAX_NODES)
-    z = np.linspace(-_REACH, _REACH, math.ceil(nodes) + 1)
-    weights = np.exp(-z * z / 2)
-    table = hermevander(z, 4)[:, _ORDERS] * (weights / weights.sum())[:, None]
+    z, weights = trapezoid_rule(_REACH, math.ceil(nodes) + 1)
+    table = hermevander(z, 4)[:, _ORDERS] * weights[:, None]
     averages = np.empty((len(mean), len(_ORDERS)))
     for span in spans(0, len(mean), tile_rows(len(z))):
         values, _ = values_and_slopes(activation, mean[span, None] + sd[span, None] * z)

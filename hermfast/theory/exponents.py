@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hermfast import hermite
 from hermfast._core.checks import parameter
-from hermfast._core.projection import gaussian_average
+from hermfast._core.quadrature import gaussian_average
 from hermfast.models.base import Model
 from hermfast.theory.likelihood import likelihood_coefficients
 from hermfast_kernels.types import Array
@@ -68,5 +68,5 @@ def generative_exponent(link: Link) -> int:
 
 def _first(present: Array) -> int:
     if not present[1:].any():
-        raise ValueError(f"the link has no signal at any order from 1 to {_MAX_ORDER}")
+        raise ValueError(f"the link has no signal at any Hermite order from 1 to {_MAX_ORDER}")
     return int(present[1:].argmax()) + 1

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from hermfast import hermite
 from hermfast._core.checks import integer, number, one_of, real_array
+from hermfast._core.quadrature import split_rule
 from hermfast.models.densities.normal import white_logpdf
 from hermfast.models.densities.planted import law_logpdf
-from hermfast.models.inputs.latents import split_rule
 from hermfast.models.inputs.planted import Law
 from hermfast.models.inputs.spiked import SpikedCumulant
 from hermfast_kernels.types import Array

@@ -15,7 +15,7 @@ from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.moments.covariance import is_one_to_one
 from hermfast.models.reductions.task import NoReductionError, is_gaussian, reduced_task, sees_inputs
 from hermfast.models.tasks.labelled import Labelled
-from hermfast.models.tasks.mixture import Mixture, components_of
+from hermfast.models.tasks.mixture import Component, Mixture, components_of
 from hermfast.models.tasks.padded import Padded
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
@@ -48,9 +48,11 @@ class Regression(NamedTuple):
         return ndtr(-np.abs(self.signal(key, rows)) / self.noise)
 
 
-def _by_densities(task: Task, labels: Array, key: Key, rows: range) -> tuple[Array, Array]:
+def _by_densities(
+    task: Task, components: list[Component], labels: Array, key: Key, rows: range
+) -> tuple[Array, Array]:
     """Bayes' rule, for a task that draws each class from its own models."""
-    models, model_labels, shares = zip(*components_of(task), strict=True)
+    models, model_labels, shares = zip(*components, strict=True)
     x, y = task.sample(len(rows), rng=key, start=rows.start, dtype=float)
     logs = np.column_stack([_logpdf(model, x) for model in models]) + np.log(shares)
     largest = logs.max(axis=1, keepdims=True)
@@ -102,7 +104,7 @@ def _signal(task: Labelled, key: Key, rows: range) -> Array:
 
 
 def _without_noise_inputs(task: Task) -> Task:
-    """Directions that are the same white noise in every class say nothing, however many."""
+    """Drop the directions that are the same white noise in every class: they carry no label."""
     task = unrepeated(task)
     try:
         reduced = reduced_task(task)
@@ -117,9 +119,9 @@ def _without_noise_inputs(task: Task) -> Task:
     return small
 
 
-def _unsaturated(task: Task) -> Mixture | None:
-    """NLGPs of one gain say as much as their z, and so as at gain 1, where erf loses no tail."""
-    models, labels, shares = zip(*components_of(task), strict=True)
+def _unsaturated(components: list[Component]) -> Mixture | None:
+    """NLGPs of one gain have the same posterior at gain 1, where erf does not saturate."""
+    models, labels, shares = zip(*components, strict=True)
     if not all(draws_as(model, NLGP) for model in models):
         return None
     if len({model.gain for model in models}) > 1 or models[0].gain <= 1:
@@ -147,9 +149,10 @@ def posterior_of(task: Task) -> ClassPosterior | Regression:
     if draws_as(task, Padded):
         raise ValueError("the best predictor is not known if the padding differs by class")
     if components := components_of(task):
+        if milder := _unsaturated(components):
+            return posterior_of(milder)
         drawn = np.unique([label for _, label, _ in components])
-        probabilities = partial(_by_densities, _unsaturated(task) or task, drawn)
-        return ClassPosterior(task.dim, drawn, probabilities)
+        return ClassPosterior(task.dim, drawn, partial(_by_densities, task, components, drawn))
     if not draws_as(task, Labelled):
         raise TypeError(
             f"the best predictor is not known for this {type(task).__name__}; it is for Teacher, "

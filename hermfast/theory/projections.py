@@ -1,20 +1,19 @@
 """Averages over the law of s = w·x, for a unit vector w with given planted coordinates."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
 
 from hermfast._core.checks import real_array
-from hermfast.models.inputs.latents import split_rule
+from hermfast._core.quadrature import panel_rule, split_rule
 from hermfast.models.inputs.planted import Law
 from hermfast.models.reductions.source import Reduction
 from hermfast_kernels.scalar.latents import SIGN
 from hermfast_kernels.types import Array
 
 _REACH = 11.0  # standard deviations of the Gaussian part
+_SIDES = np.array([-np.inf, 0, np.inf])  # of s
 
 
 class Projection(NamedTuple):
@@ -27,12 +26,6 @@ class Projection(NamedTuple):
     gain: Array  # (rank,): E[y | ν₀, s] = centres + gain · gaussian
 
 
-@cache
-def _unit_rule() -> tuple[Array, Array]:
-    nodes, weights = leggauss(64)
-    return (nodes + 1) / 2, weights / 2
-
-
 def projections(reduced: Reduction, m: Array) -> Iterator[Projection]:
     """For each class. The noise is integrated on both sides of s = 0, where ReLU has its kink."""
     signs = [1.0] if len(reduced.laws) == 1 else [0.5, -0.5]
@@ -42,13 +35,9 @@ def projections(reduced: Reduction, m: Array) -> Iterator[Projection]:
         factor = np.hstack([law.noise, law.loadings[:, 1:]])
         variance = max(1 - m @ m, 0) + (m @ factor) @ (m @ factor)
         middle = (centres @ m)[:, None]
-        kink = np.clip(-middle / np.sqrt(variance), -_REACH, _REACH)
-        nodes, weights = _unit_rule()
-        below = kink + _REACH
-        above = _REACH - kink
-        noise = np.hstack([kink - below * nodes, kink + above * nodes])
-        density = np.hstack([below * weights, above * weights]) * np.exp(-noise * noise / 2)
-        density *= sign * latent_weights[:, None] / density.sum(axis=1, keepdims=True)
+        edges = np.clip(_SIDES - middle / np.sqrt(variance), -_REACH, _REACH)
+        noise, density = panel_rule(edges, 64)
+        density *= sign * latent_weights[:, None]
         gaussian = np.sqrt(variance) * noise
         gain = factor @ (m @ factor) / variance
         yield Projection(middle + gaussian, density, centres, gaussian, gain)

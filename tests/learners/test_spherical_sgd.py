@@ -222,7 +222,7 @@ class Squashed(hf.SpikedCumulant):
 @pytest.mark.parametrize(
     ("source", "why"),
     [
-        (hf.HermiteModel([0, 1, 1], dim=4), "HermiteModel is not known to be white noise"),
+        (hf.HermiteModel([0, 1, 1], dim=4), "HermiteModel .* white noise"),
         (hf.Dataset(np.eye(3), [1, 1, -1]), "repeats its rows"),
         (hf.Classification(hf.Gaussian(dim=4, cov=2), spiked(4)), "Gaussian is not known"),
         (Squashed(4, 1), "Squashed is not known"),
@@ -271,7 +271,7 @@ def test_the_exponents_error_bar_matches_its_scatter():
     exponents, errors = np.transpose([(law.exponent, law.se) for law in laws])
     assert exponents.mean() == pytest.approx(2, abs=4 * exponents.std() / 20)
     assert errors.mean() == pytest.approx(exponents.std(), rel=0.25)
-    with pytest.raises(ValueError, match="at dim 4, half of the runs are unfinished"):
+    with pytest.raises(ValueError, match=r"dim 4.* unfinished"):
         hf.recovery_exponent([2, 4], [[1, 2, 3], [1, np.inf, np.inf]])
 
 

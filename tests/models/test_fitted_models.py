@@ -33,7 +33,7 @@ def test_overrides():
     np.testing.assert_allclose(model.coef, [1, TANH[1], 0, 0, 0, TANH[5]], atol=1e-13)
     own = hf.HermiteModel.from_activation("tanh", 5, standardize=True, b=[1, 2], overrides={5: 0})
     assert own.coef.astype(bool).tolist() == [[True] * 5 + [False]] * 2
-    with pytest.raises(ValueError, match="a degree in overrides must be at most 5"):
+    with pytest.raises(ValueError, match=r"overrides .* at most 5"):
         hf.HermiteModel.from_activation("tanh", 5, standardize=False, dim=2, overrides={7: 0})
 
 

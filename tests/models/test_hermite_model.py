@@ -186,7 +186,7 @@ def test_bad_sampling_arguments(arguments, message):
         ({"W": np.ones((3, 2)), "b": [1, 2, 3]}, "units: 3 from b, 2 from W"),
         ({"W": np.ones((3, 2)), "dim": 2}, "dimension: 2 from dim, 3 from W"),
         ({"F": np.ones((3, 2)), "latent_mean": [1, 2, 3]}, "latents: 3 from latent_mean, 2 from F"),
-        ({"F": [1, 2]}, r"F must be non-empty with shape \(units, latents\)"),
+        ({"F": [1, 2]}, r"F .* shape \(units, latents\)"),
         ({"latent_cov": [[1, 2], [2, 1]]}, "latent_cov must be positive semidefinite"),
     ],
 )

@@ -43,7 +43,7 @@ def test_several_outputs_give_class_numbers():
     outputs = np.maximum(x @ net.W.T + net.b, 0) @ net.a.T + net.c
     np.testing.assert_array_equal(y, (outputs + 0.2 * noise).argmax(axis=1))
     assert set(y) == {0, 1, 2}
-    with pytest.raises(ValueError, match="sign needs a teacher with one output"):
+    with pytest.raises(ValueError, match=r"sign .* one output"):
         hf.Labelled(WHITE, net, sign=True)
 
 
@@ -172,7 +172,7 @@ DIAGONAL = hf.HermiteModel([0, 1, 1], dim=6).gaussian_equivalent()
         (lambda: hf.Labelled(WHITE, TARGET, on="latent"), "did you mean 'latents'"),
         (lambda: hf.Labelled(hf.SpikedCumulant(6, 1), TARGET, on="latents"), "SpikedCumulant has"),
         (lambda: hf.Labelled(Doubled("sign", dim=6), TARGET, on="latents"), "Doubled has none"),
-        (lambda: hf.Labelled(DIAGONAL, TARGET, on="latents"), "not that of x with z"),
+        (lambda: hf.Labelled(DIAGONAL, TARGET, on="latents"), "covariance of x with z"),
         (lambda: hf.MultiIndex(BASIS, np.tanh), r"one of shape \(64,\), got shape \(64, 2\)"),
         (lambda: hf.MultiIndex(BASIS, lambda z: z[:, 2]), r"z of shape \(rows, 2\)"),
         (lambda: hf.MultiIndex(BASIS, [[0, 1]] * 3), "2 from the basis, 3 from link"),

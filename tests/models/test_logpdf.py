@@ -152,7 +152,7 @@ class Doubled(hf.Gaussian):
         (hf.HermiteModel([0, 1, 1], W=[[1, 2]]), "fewer columns"),
         (hf.HermiteModel([0, 1, 1], F=np.eye(10) + 0.1), "not monotone"),
         (hf.HiddenManifold("relu", dim=2), "single value"),
-        (hf.HiddenManifold(np.sin, dim=2), "only a series can be undone"),
+        (hf.HiddenManifold(np.sin, dim=2), "only a series"),
         (hf.clone(np.eye(4), [0, 0, 1, 1], kind="marginal").models[0], "no known density"),
         (Doubled(dim=2), "Doubled has no known density"),
     ],

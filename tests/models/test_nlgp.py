@@ -67,9 +67,7 @@ def test_marginal_kurtosis(gain, kurtosis):
 
 
 def test_a_kernel_that_is_no_covariance():
-    with pytest.raises(
-        ValueError, match=r"xi=20.* not positive semidefinite: it has eigenvalue -0\.00[45]"
-    ):
+    with pytest.raises(ValueError, match=r"xi=20.* semidefinite.* -0\.00[45]"):
         hf.NLGP(100, 20, 3)
     assert hf.NLGP(100, 10, 3).dim == hf.NLGP(100, 20, 3, periodic=False).dim == 100
 

@@ -63,8 +63,6 @@ class FastICA(conventions.Estimator):
     array([1., 1.])
     """
 
-    progress: bool | None = None  # for an estimator that was pickled without one
-
     def __init__(
         self,
         n_components: int | None = None,
@@ -112,8 +110,8 @@ class FastICA(conventions.Estimator):
         # scikit-learn whitens to columns of length 1, and only then rescales to variance 1.
         shrink = 1 / np.sqrt(len(x))
         scale = shrink if self.whiten == "arbitrary-variance" else 1
-        self.components_ = (solution.unmixing @ whitening * scale).astype(x.dtype)
-        self.mixing_ = ((solution.unmixing @ colouring).T / scale).astype(x.dtype)
+        self.components_ = (solution.matrix @ whitening * scale).astype(x.dtype)
+        self.mixing_ = ((solution.matrix @ colouring).T / scale).astype(x.dtype)
         self.mean_ = mean.astype(x.dtype)
         self.whitening_ = (whitening * (1 if rank is None else shrink)).astype(x.dtype)
         self.n_iter_ = solution.iterations

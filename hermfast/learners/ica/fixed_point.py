@@ -14,12 +14,12 @@ from hermfast_kernels.types import Array
 
 Step = Callable[[Array], Array]  # the update above, for each row of (units, dim)
 
-_PARTS = 16  # the sums are split this many ways at most, whatever the number of threads
+_PARTS = 16  # the sums are split into this many parts at most, whatever the number of threads
 _PRODUCTS_PER_THREAD = 1 << 22  # less work than this does not repay starting a thread
 
 
-class Solution(NamedTuple):
-    unmixing: Array  # (units, dim)
+class Unmixing(NamedTuple):
+    matrix: Array  # (units, dim)
     iterations: int
     converged: bool
 
@@ -53,8 +53,8 @@ def fused_step(x: Array, objective: Objective, threads: int) -> Step:
     return step
 
 
-def symmetric(step: Step, W: Array, tol: float, max_iter: int, on_work: OnWork) -> Solution:
-    """All units at once. ``on_work`` hears of ``max_iter`` iterations, done or spared."""
+def symmetric(step: Step, W: Array, tol: float, max_iter: int, on_work: OnWork) -> Unmixing:
+    """All units at once. ``on_work`` is told of ``max_iter`` iterations, even if fewer are run."""
     W = _orthonormal(W)
     for iteration in range(1, max_iter + 1):
         before = W
@@ -62,11 +62,11 @@ def symmetric(step: Step, W: Array, tol: float, max_iter: int, on_work: OnWork) 
         on_work(1)
         if np.abs(np.abs((W * before).sum(axis=1)) - 1).max() < tol:
             on_work(max_iter - iteration)
-            return Solution(W, iteration, True)
-    return Solution(W, max_iter, False)
+            return Unmixing(W, iteration, True)
+    return Unmixing(W, max_iter, False)
 
 
-def deflation(step: Step, starts: Array, tol: float, max_iter: int, on_work: OnWork) -> Solution:
+def deflation(step: Step, starts: Array, tol: float, max_iter: int, on_work: OnWork) -> Unmixing:
     """One unit after another, each orthogonal to those before it."""
     W = np.zeros(starts.shape)
     units = []
@@ -77,9 +77,9 @@ def deflation(step: Step, starts: Array, tol: float, max_iter: int, on_work: OnW
             return moved - moved @ earlier.T @ earlier
 
         units.append(symmetric(projected, start[None], tol, max_iter, on_work))
-        W[j] = units[j].unmixing[0]
+        W[j] = units[j].matrix[0]
     iterations = max(unit.iterations for unit in units)
-    return Solution(W, iterations, all(unit.converged for unit in units))
+    return Unmixing(W, iterations, all(unit.converged for unit in units))
 
 
 def _orthonormal(W: Array) -> Array:

@@ -80,7 +80,7 @@ def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
 class Dependence(NamedTuple):
     """An axis along which the data vary no more than the rounding of a file would make them."""
 
-    axis: int  # the first such, and so the number of sound axes before it
+    axis: int  # the first such, and so the number of usable axes before it
     description: str
 
 

@@ -18,7 +18,7 @@ from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.schedule import measuring_steps
-from hermfast.learners.sphere.sgd_engines import DOUBLE, FullEngine, OverlapEngine, SgdRequest
+from hermfast.learners.sphere.sgd_engines import DOUBLE, ChainEngine, FullEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
 from hermfast.learners.training.variants import labels_from_settings
 from hermfast.models.base import Model, Task, checked_task, in_batches
@@ -115,7 +115,7 @@ def spherical_sgd(
     )
     if space.reduced is None:
         check_narrowing("source", source, request.dtype, 'use dtype="float64"')
-    kind = FullEngine if space.reduced is None else OverlapEngine
+    kind = FullEngine if space.reduced is None else ChainEngine
     settings: dict[str, Any] = {
         "learner": "spherical_sgd",
         "steps": steps,

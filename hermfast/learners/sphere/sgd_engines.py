@@ -117,7 +117,7 @@ class FullEngine(SgdEngine):
         group.write_back()
 
 
-class OverlapEngine(SgdEngine):
+class ChainEngine(SgdEngine):
     """The planted coordinates alone; ``cpu/overlap/chain.py`` explains why they suffice."""
 
     def __init__(self, space: Space, keys: list[Key], states: Array, request: SgdRequest) -> None:

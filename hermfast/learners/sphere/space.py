@@ -28,7 +28,9 @@ class Space(NamedTuple):
             check_memory(f'dim {dim:,} with engine="full"', 48 * dim)
             return cls(dim, dim, directions_of(source, directions), None)
         if directions is not None:
-            raise ValueError('directions needs engine="full"; this one follows the planted ones')
+            raise ValueError(
+                'directions needs engine="full"; the overlap engine has only planted ones'
+            )
         reduced = reduction(source)
         return cls(reduced.dim, reduced.rank, reduced.directions, reduced)
 
@@ -58,7 +60,9 @@ class Space(NamedTuple):
         rest = 1 - centre @ centre
         free = self.dim > np.linalg.matrix_rank(rows) if fixed else True
         if rest < -1e-12 or (not free and rest > 1e-12) or not np.allclose(rows @ centre, wanted):
-            raise ValueError(f"no unit vector has the overlaps of init_overlap, {fixed}")
+            raise ValueError(
+                f"no unit vector has the overlaps of init_overlap, {fixed}; make them smaller"
+            )
         states = np.empty((len(keys), self.size))
         for state, key in zip(states, keys, strict=True):
             start_key = with_role(key, Role.WEIGHTS)

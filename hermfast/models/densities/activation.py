@@ -1,11 +1,11 @@
-"""The density of W σ(F z + b), for the activations that can be undone."""
+"""The density of W σ(F z + b), for the activations that can be inverted."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from hermfast._core.series import trimmed
-from hermfast.models.densities.normal import Density, NoDensityError, Transformed, Units
+from hermfast.models.densities.normal import Density, NoDensityError, Transformed, UnitGroup
 from hermfast.models.densities.preimages import INCREASING, Inverse, Piecewise
 from hermfast.models.functions import Named, Own, Series
 from hermfast.models.inputs.pipeline import IDENTITY_SERIES, Pipeline
@@ -22,7 +22,7 @@ def activation_density(activation: Named | Series | Own, layers: Pipeline) -> De
     series = trimmed(activation.given) if isinstance(activation, Series) else _AS_SERIES.get(name)
     if series is not None:
         return units.density(replace(layers, coef=np.tile(series, (len(layers.shift), 1))))
-    every_unit = Units(slice(None), _inverse(name))
+    every_unit = UnitGroup(slice(None), _inverse(name))
     return Transformed(layers.shift, layers.mix, [every_unit], layers.readout)
 
 
@@ -40,4 +40,4 @@ def _inverse(name: str) -> Inverse:
     if name in _WITH_ATOMS:
         raise NoDensityError(f"{name} gives a single value with a probability above 0")
     known = ", ".join([*INCREASING, *_AS_SERIES, "abs"])
-    raise NoDensityError(f"only a series can be undone, and the activations {known}")
+    raise NoDensityError(f"hermfast can invert only a series, and the activations {known}")

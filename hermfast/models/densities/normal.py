@@ -23,7 +23,7 @@ class NoDensityError(NotImplementedError, ValueError):
 
 
 class Whitening:
-    """Undoes ξ → factor · ξ, as far as its law goes. A vector stands for a diagonal matrix."""
+    """Turns factor · ξ back into white noise. A vector stands for a diagonal matrix."""
 
     def __init__(self, factor: Array) -> None:
         lengths = row_lengths(factor)
@@ -38,7 +38,7 @@ class Whitening:
             raise flat_error()
         self.log_volume += float(np.log(sizes).sum())
         self._matrix = left / sizes / lengths[:, None]
-        if len(factor) == factor.shape[1]:  # then it is the very inverse
+        if len(factor) == factor.shape[1]:  # then it is the exact inverse
             self._matrix = self._matrix @ right
 
     def __call__(self, rows: Array) -> Array:
@@ -68,8 +68,8 @@ class Normal:
         return white_logpdf(self.whitening(x - self.mean)) - self.whitening.log_volume
 
 
-class Units(NamedTuple):
-    """Those that share an activation."""
+class UnitGroup(NamedTuple):
+    """The units that share an activation."""
 
     columns: Array | slice
     inverse: Inverse
@@ -85,12 +85,12 @@ class Transformed:
         self,
         shift: Array,
         mix: Array,
-        groups: Sequence[Units],
+        groups: Sequence[UnitGroup],
         readout: Array,
         offset: Array | float = 0,
     ) -> None:
         if len(readout) < readout.shape[-1]:
-            raise NoDensityError("W mixes its units into fewer columns, which cannot be undone")
+            raise NoDensityError("W mixes its units into fewer columns, so it cannot be inverted")
         self._readout = Whitening(readout)
         self._offset = offset
         if are_uncorrelated(mix):

@@ -1,9 +1,9 @@
-"""Undoing an activation: every h at which σ(h) is a given value, with the slope of σ there."""
+"""Inverting an activation: every h at which σ(h) is a given value, with the slope of σ there."""
 
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeder, hermeroots, hermeval
@@ -27,15 +27,6 @@ class Preimages(NamedTuple):
 
     points: Array
     log_slopes: Array  # log |σ′|
-
-
-class Inverse(Protocol):
-    @property
-    def branches(self) -> int:
-        """The number of pieces on which σ is monotone."""
-
-    def __call__(self, values: Array, epsilon: float) -> Preimages:
-        """``epsilon`` is the relative precision to which the values were rounded."""
 
 
 class _Piece(NamedTuple):
@@ -77,9 +68,11 @@ class Piecewise:
 
     @property
     def branches(self) -> int:
+        """The number of pieces on which σ is monotone."""
         return len(self._pieces)
 
     def __call__(self, values: Array, epsilon: float) -> Preimages:
+        """``epsilon`` is the relative precision to which the values were rounded."""
         values = values.astype(float, copy=False)
         points = np.zeros((self.branches, *values.shape))
         log_slopes = np.full(points.shape, np.inf)
@@ -158,45 +151,30 @@ class Increasing(NamedTuple):
         return Preimages(points[None], log_slopes[None])
 
 
-def _erf_inverse(gain: float, values: Array) -> Array:
-    from scipy.special import erfinv
-
-    return erfinv(values) / gain
-
-
-def _erf_log_slope(gain: float, h: Array) -> Array:
-    return np.log(2 * gain / np.sqrt(np.pi)) - (gain * h) ** 2
+Inverse: TypeAlias = Piecewise | Increasing
 
 
 def _erf(gain: float) -> Increasing:
     """For erf(gain · h)."""
-    return Increasing(-1, 1, partial(_erf_inverse, gain), partial(_erf_log_slope, gain))
 
+    def inverse(values: Array) -> Array:
+        from scipy.special import erfinv
 
-def _tanh_log_slope(h: Array) -> Array:
-    return -2 * np.log(np.cosh(h))
+        return erfinv(values) / gain
 
-
-def _logit(values: Array) -> Array:
-    return np.log(values) - np.log1p(-values)
+    return Increasing(-1, 1, inverse, lambda h: np.log(2 * gain / np.sqrt(np.pi)) - (gain * h) ** 2)
 
 
 def _log_sigmoid(h: Array) -> Array:
     return -np.logaddexp(0, -h)
 
 
-def _sigmoid_log_slope(h: Array) -> Array:
-    return _log_sigmoid(h) + _log_sigmoid(-h)
-
-
-def _softplus_inverse(values: Array) -> Array:
-    return values + np.log(-np.expm1(-values))
-
-
 INCREASING = {
     "erf": _erf(1),
     "scaled-erf": _erf(0.5**0.5),
-    "tanh": Increasing(-1, 1, np.arctanh, _tanh_log_slope),
-    "sigmoid": Increasing(0, 1, _logit, _sigmoid_log_slope),
-    "softplus": Increasing(0, _HUGE, _softplus_inverse, _log_sigmoid),
+    "tanh": Increasing(-1, 1, np.arctanh, lambda h: -2 * np.log(np.cosh(h))),
+    "sigmoid": Increasing(
+        0, 1, lambda p: np.log(p) - np.log1p(-p), lambda h: _log_sigmoid(h) + _log_sigmoid(-h)
+    ),
+    "softplus": Increasing(0, _HUGE, lambda y: y + np.log(-np.expm1(-y)), _log_sigmoid),
 }

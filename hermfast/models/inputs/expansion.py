@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from hermfast import hermite
 from hermfast._core.checks import flag, integer, number
 from hermfast._core.limits import MAX_DEGREE
+from hermfast._core.quadrature import trapezoid_rule
 from hermfast._core.tiles import spans
 from hermfast_kernels.types import Array
 
@@ -37,13 +37,6 @@ class Truncation:
     best_error: float
     largest: float
     largest_exact: float
-
-
-@cache
-def _gaussian_grid() -> tuple[Array, Array]:
-    """The trapezoid rule for N(0, 1), which needs no smoothness to be roughly right."""
-    z = np.linspace(-12, 12, 2401)
-    return z, np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
 
 
 def expansion(
@@ -89,7 +82,7 @@ def _own_series(activation: Any, degree: int, mean: float, spread: float) -> Arr
 
 
 def _measure(activation: Any, coef: Array, means: Array, spreads: Array) -> Truncation:
-    z, weights = _gaussian_grid()
+    z, weights = trapezoid_rule(12, 2401)
     degree = coef.shape[-1] - 1
     basis = hermite.vander(z, degree, normalized=True)
     common = np.abs(z) <= _TAIL

@@ -43,11 +43,8 @@ def model_arguments(
         name: parameter(name, value, (0, 1), "(dim,) or ()") for name, value in moments.items()
     }
     target = None if correlation is None else _checked_correlation(correlation)
-    sizes = {name: len(values) if values.ndim else None for name, values in given.items()}
-    sizes["dim"] = None if dim is None else integer("dim", dim, 1)
-    size = agreed_size(
-        "the dimension", sizes | {"correlation": None if target is None else len(target)}
-    )
+    dim = None if dim is None else integer("dim", dim, 1)
+    size = agreed_size("the dimension", {**given, "dim": dim, "correlation": target})
     if size is None:
         raise ValueError("from_moments needs dim, or an argument whose shape gives it")
     cumulants, unit = cumulants_from_moments(*given.values())

@@ -10,7 +10,7 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key
-from hermfast.models.densities.normal import Density, Transformed, Units
+from hermfast.models.densities.normal import Density, Transformed, UnitGroup
 from hermfast.models.densities.preimages import INCREASING
 from hermfast.models.inputs.hermite_model import Expansion, HermiteModel
 from hermfast.models.inputs.pipeline import Pipeline
@@ -40,9 +40,7 @@ class TanhGenerator(RowSampler):
 
         def per_column(name: str, value: ArrayLike) -> Array:
             vector = parameter(name, value, (0, 1), "(dim,) or ()")
-            agreed_size(
-                "the dimension", {"F": self.dim, name: len(vector) if vector.ndim else None}
-            )
+            agreed_size("the dimension", {"F": self.dim, name: vector})
             return np.broadcast_to(vector, self.dim)
 
         self.b = per_column("b", b)
@@ -88,7 +86,7 @@ class TanhGenerator(RowSampler):
         return (Narrowing.of_law("x", self.offset, spread),)
 
     def _density(self) -> Density:
-        columns = Units(slice(None), INCREASING["tanh"])
+        columns = UnitGroup(slice(None), INCREASING["tanh"])
         return Transformed(self.b, self.F, [columns], self.scale, self.offset)
 
     @cached_property

@@ -23,9 +23,12 @@ from hermfast.models.inputs.pipeline import Pipeline, PipelineModel
 from hermfast.models.moments import units
 from hermfast.models.moments.covariance import (
     applied,
+    are_uncorrelated,
     checked_covariance,
     compact,
-    dense,
+    mapped_covariance,
+    normalised_rows,
+    row_lengths,
     symmetric_root,
     times,
 )
@@ -123,7 +126,7 @@ class HermiteModel(PipelineModel):
         """
         linear = HermiteModel([0, 1], **layers)
         means = linear._pipeline.shift
-        spreads = np.sqrt(units.variances(linear._pipeline))
+        spreads = row_lengths(linear._pipeline.mix)
         coef, report = expansion(activation, degree, standardize, means, spreads, overrides)
         if standardize:
             divisor = np.where(spreads > 0, spreads, 1)
@@ -160,9 +163,7 @@ class HermiteModel(PipelineModel):
 
         K is the covariance of F z + b, D_k the mean of σ's k-th derivative, and ∘ is entrywise.
         """
-        readout = self._pipeline.readout
-        cov = dense(times(times(readout, units.covariance(self._pipeline)), readout.T))
-        return (cov + cov.T) / 2
+        return mapped_covariance(self._pipeline.readout, units.covariance(self._pipeline))
 
     def gaussian_equivalent(self) -> Model:
         """The Gaussian with this mean and covariance, drawn from this model's latents.
@@ -198,7 +199,7 @@ class HermiteModel(PipelineModel):
         order = integer("order", order, 0, MAX_TARGETS)
         if order < 2 or not draws_as(self, HermiteModel):
             return super().equivalent(order)
-        if not units.independent(pipeline):
+        if not are_uncorrelated(pipeline.mix):
             if pipeline.coef.shape[1] <= 2:  # Gaussian already
                 return Gaussian(mean=self.mean(), cov=self.cov())
             return super().equivalent(order)
@@ -207,10 +208,7 @@ class HermiteModel(PipelineModel):
         degree = integer("degree", degree, order - 1, MAX_DEGREE)
         distinct, which = np.unique(units.standard_series(pipeline), axis=0, return_inverse=True)
         coef = trimmed(np.array([rung(series, order, degree) for series in distinct]))
-        F = None
-        if pipeline.mix.ndim == 2:
-            spread = np.sqrt(units.variances(pipeline))
-            F = pipeline.mix / np.where(spread > 0, spread, 1)[:, None]
+        F = normalised_rows(pipeline.mix) if pipeline.mix.ndim == 2 else None
         shared = coef[0] if len(coef) == 1 else coef[which.reshape(-1)]
         return Rung(shared, order=order, dim=self.dim, F=F, W=self.W)
 
@@ -227,17 +225,17 @@ class HermiteModel(PipelineModel):
 
     def _sizes(self, dim: int | None) -> tuple[int, int, int]:
         """(dim, units, latents). An absent matrix is square, so it ties two of them."""
-        dims = {"dim": None if dim is None else dimension(dim), "W": _length(self.W)}
+        dims = {"dim": None if dim is None else dimension(dim), "W": self.W}
         latents = {
-            "latent_mean": _length(self.latent_mean),
-            "latent_cov": _length(self.latent_cov),
+            "latent_mean": self.latent_mean,
+            "latent_cov": self.latent_cov,
             "F": None if self.F is None else self.F.shape[1],
         }
         claims = (dims if self.W is None else {}) | (latents if self.F is None else {})
         claims |= {
             "coef": len(self.coef) if self.coef.ndim == 2 else None,
-            "b": _length(self.b),
-            "F": _length(self.F),
+            "b": self.b,
+            "F": self.F,
             "W": None if self.W is None else self.W.shape[1],
         }
         count = agreed_size("the number of units", claims)
@@ -302,7 +300,3 @@ def _optional(
     name: str, value: ArrayLike | None, ndims: tuple[int, ...], expected: str
 ) -> Array | None:
     return None if value is None else parameter(name, value, ndims, expected)
-
-
-def _length(array: Array | None) -> int | None:
-    return None if array is None or array.ndim == 0 else len(array)

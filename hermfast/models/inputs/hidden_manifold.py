@@ -23,7 +23,7 @@ from hermfast.models.inputs.hermite_model import Expansion, HermiteModel
 from hermfast.models.inputs.pipeline import IDENTITY_SERIES, Pipeline
 from hermfast.models.moments import units
 from hermfast.models.moments.activation import UnitMoments, correlation_of_rows
-from hermfast.models.moments.covariance import applied, check_square, dense, times
+from hermfast.models.moments.covariance import applied, check_square, mapped_covariance, row_lengths
 from hermfast.models.narrowing import Narrowing
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
@@ -112,13 +112,11 @@ class HiddenManifold(RowSampler):
         Correlations are right to about 1e-6, if σ has no kink or jump except at 0.
         """
         mix = self._layers.mix
-        readout = self._layers.readout
         of_units = self._moments.variance
         if mix.ndim == 2:
             check_square(self.units)
             of_units = self._moments.covariance(correlation_of_rows(mix))
-        cov = dense(times(times(readout, of_units), readout.T))
-        return (cov + cov.T) / 2
+        return mapped_covariance(self._layers.readout, of_units)
 
     def gaussian_equivalent(self) -> Model:
         """The Gaussian with this mean and covariance, drawn from this model's latents."""
@@ -157,7 +155,7 @@ class HiddenManifold(RowSampler):
 
     @cached_property
     def _moments(self) -> UnitMoments:
-        spread = np.sqrt(units.variances(self._layers))
+        spread = row_lengths(self._layers.mix)
         return UnitMoments.of(self._activation, self._layers.shift, spread)
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:

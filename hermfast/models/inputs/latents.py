@@ -1,31 +1,19 @@
 """The non-Gaussian latent of a planted model: a function f of a standard normal."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
-from numpy.polynomial.legendre import leggauss
 
 from hermfast._core.checks import one_of, parameter
+from hermfast._core.quadrature import split_rule
 from hermfast._core.series import MAX_SINGLE_DEGREE, trimmed
-from hermfast.cumulants.conversions import cumulants_of
+from hermfast.cumulants.conversions import symmetric_cumulants
 from hermfast.cumulants.series import exact
 from hermfast_kernels.scalar.latents import HERMITE, LAPLACE, SIGN, UNIFORM
 from hermfast_kernels.types import Array
 
 _KINDS = {"sign": SIGN, "uniform": UNIFORM, "laplace": LAPLACE, "gaussian": HERMITE}
-_REACH = 20
-_NODES_PER_UNIT = 20
-
-
-@cache
-def split_rule() -> tuple[Array, Array]:
-    """Nodes and weights for N(0, 1), accurate to rounding for functions with a jump at 0."""
-    nodes, weights = leggauss(_NODES_PER_UNIT)
-    z = (np.arange(-_REACH, _REACH)[:, None] + (nodes + 1) / 2).reshape(-1)
-    weights = np.tile(weights, 2 * _REACH) * np.exp(-z * z / 2)
-    return z, weights / weights.sum()
 
 
 class Latent:
@@ -71,6 +59,4 @@ class Latent:
         if self.kind == HERMITE:
             return exact(weight * self.coef + linear * (np.arange(len(self.coef)) == 1), order)
         z, weights = split_rule()
-        moments = weights @ (linear * z + weight * self(z))[:, None] ** np.arange(order + 1)
-        moments[1::2] = 0  # f is odd
-        return cumulants_of(moments)[1:]
+        return symmetric_cumulants(linear * z + weight * self(z), weights, order)  # f is odd

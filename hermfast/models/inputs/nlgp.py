@@ -10,10 +10,10 @@ import numpy as np
 from hermfast._core.backends import Backend, backend_of
 from hermfast._core.backends.kernels import GridFactors
 from hermfast._core.checks import as_list, flag, integer, number
-from hermfast.cumulants.conversions import cumulants_of
+from hermfast.cumulants.conversions import symmetric_cumulants
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, checked_start, stream
-from hermfast.models.densities.normal import Density, Transformed, Units
+from hermfast.models.densities.normal import Density, Transformed, UnitGroup
 from hermfast.models.densities.preimages import INCREASING
 from hermfast.models.inputs.pipeline import Pipeline, PipelineModel
 from hermfast.models.inputs.separable import SeparableRoot
@@ -67,7 +67,7 @@ class NLGP(PipelineModel):
             self._separable = SeparableRoot(down, across, self.gain / np.sqrt(2))
             self._check_eigenvalues(self._separable.eigenvalues)
         else:
-            correlation = self._correlation()
+            correlation = self._correlation_on(self.shape)
             self._check_eigenvalues(np.linalg.eigvalsh(correlation))
             self._root = symmetric_root(correlation) * self.gain / np.sqrt(2)
 
@@ -75,7 +75,7 @@ class NLGP(PipelineModel):
         if (least := eigenvalues.min()) < -_NEGLIGIBLE:
             raise ValueError(
                 f"the kernel of {self!r} is not positive semidefinite: it has eigenvalue "
-                f"{least:.3g}; use a smaller xi or power, a larger shape, or open ends"
+                f"{least:.3g}; use a smaller xi or power, a larger shape, or periodic=False"
             )
 
     @cached_property
@@ -102,12 +102,12 @@ class NLGP(PipelineModel):
 
     def cov(self) -> Array:
         """asin(γ C) / asin(γ), where C is the correlation of z and γ = gain² / (1 + gain²)."""
-        return self._arcsine(self._correlation()) / self._arcsine(np.ones(1))
+        return self._arcsine(self._correlation_on(self.shape)) / self._arcsine(np.ones(1))
 
     def _density(self) -> Density:
         pipeline = self._pipeline
         scales = np.full(self.dim, self._erf_scale)
-        sites = Units(slice(None), INCREASING["erf"])
+        sites = UnitGroup(slice(None), INCREASING["erf"])
         return Transformed(pipeline.shift, pipeline.mix, [sites], scales)
 
     def _exact_cumulants(self, order: int, direction: Array) -> Array:
@@ -115,22 +115,19 @@ class NLGP(PipelineModel):
         from scipy.special import erf
 
         if order > 3 and np.count_nonzero(direction) > 1:
-            raise NotImplementedError("an NLGP's cumulants above order 3 are for single sites only")
+            raise NotImplementedError(
+                "an NLGP has exact cumulants above order 3 for single sites only; for other "
+                "directions, use hermfast.cumulants.estimate on its samples"
+            )
         if order <= 3:
             return np.array([0, direction @ self.cov() @ direction, 0])[:order]
         # A grid that is even in log z resolves the step of any gain.
         z = np.exp(np.arange(-60, 4, 0.02))
         values = direction.sum() * self._erf_scale * erf(self.gain * z / np.sqrt(2))
-        powers = values[:, None] ** np.arange(order + 1)
-        moments = np.average(powers, axis=0, weights=z * np.exp(-z * z / 2))
-        moments[1::2] = 0
-        return cumulants_of(moments)[1:]
+        return symmetric_cumulants(values, z * np.exp(-z * z / 2), order)
 
     def _arcsine(self, correlation: Array) -> Array:
         return np.arcsin(self.gain**2 / (1 + self.gain**2) * correlation)
-
-    def _correlation(self) -> Array:
-        return self._correlation_on(self.shape)
 
     def _correlation_on(self, shape: tuple[int, ...]) -> Array:
         sites = math.prod(shape)

@@ -52,7 +52,7 @@ class Pipeline:
 
     @cached_property
     def bound(self) -> float:
-        """No number that sampling meets is larger, whatever the normals."""
+        """An upper bound on every number that sampling computes, whatever the normals."""
         with np.errstate(over="ignore", invalid="ignore"):
             field = _largest_product(self.mix, _LARGEST_NORMAL) + np.abs(self.shift)
             value = before = np.zeros_like(field)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.legendre import leggauss
 
 from hermfast import hermite
+from hermfast._core.quadrature import panel_rule
 from hermfast._core.tiles import spans
+from hermfast.models.moments.covariance import normalised_rows
 from hermfast_kernels.types import Array
 
 TERMS = 100
@@ -15,19 +16,9 @@ _TOLERANCE = 1e-7  # of a correlation between two units
 _AT_ONCE = 32  # units or pairs
 
 
-def _mehler_sum(coef: Array, correlation: Array) -> Array:
-    """Σ_{k≥1} (c_k c_kᵀ) ∘ correlation^∘k, for normalised Hermite coefficients (units, terms)."""
-    cov = np.zeros_like(correlation)
-    for column in coef.T[:0:-1]:
-        cov += np.outer(column, column)
-        cov *= correlation
-    return cov
-
-
 def correlation_of_rows(F: Array) -> Array:
     """That of the entries of F z; 0 for a row of zeros."""
-    spread = np.linalg.norm(F, axis=1)
-    directions = F / np.where(spread > 0, spread, 1)[:, None]
+    directions = normalised_rows(F)
     return directions @ directions.T
 
 
@@ -47,7 +38,7 @@ class UnitMoments(NamedTuple):
         variance = np.empty(len(distinct))
         for span in spans(0, len(distinct), _AT_ONCE):
             shifts, spreads = distinct[span].T[:, :, None]
-            z, weights = _rule(np.linspace(-13, 13, 53), _root(shifts, spreads), 12)
+            z, weights = _cut_rule(np.linspace(-13, 13, 53), 12, _root(shifts, spreads))
             values = activation(shifts + spreads * z)
             basis = hermite.vander(z, TERMS, normalized=True)
             coef[span] = np.einsum("un,unk->uk", weights * values, basis)
@@ -57,7 +48,10 @@ class UnitMoments(NamedTuple):
 
     def covariance(self, correlation: Array) -> Array:
         """(units, units), where the z have this correlation matrix."""
-        cov = _mehler_sum(self.coef, correlation)
+        cov = np.zeros_like(correlation)
+        for column in self.coef.T[:0:-1]:  # Mehler's Σ_{k≥1} (c_k c_kᵀ) ∘ correlation^∘k
+            cov += np.outer(column, column)
+            cov *= correlation
         # The terms that were left out add up to no more than this, which matters near ±1.
         left_out = np.sqrt(np.maximum(self.variance - (self.coef[:, 1:] ** 2).sum(axis=1), 0))
         bound = np.outer(left_out, left_out) * np.abs(correlation) ** (TERMS + 1)
@@ -76,9 +70,10 @@ class UnitMoments(NamedTuple):
         rest = (self.spread[j] * np.sqrt(1 - correlation**2))[:, None]
         # The rest smooths unit j's jump only a little, so the panels narrow toward it.
         near_jump = _root(self.shift[j, None] + rest * np.array([-5, -2, 0, 2, 5]), shared)
-        z, weights = _rule(np.linspace(-8, 8, 9), np.hstack([_root(shift_i, spread_i), near_jump]))
+        cuts = np.hstack([_root(shift_i, spread_i), near_jump])
+        z, weights = _cut_rule(np.linspace(-8, 8, 9), 10, cuts)
         centre = (self.shift[j, None] + shared * z)[:, :, None]
-        w, inner_weights = _rule(np.linspace(-6, 6, 5), _root(centre, rest[:, :, None]))
+        w, inner_weights = _cut_rule(np.linspace(-6, 6, 5), 10, _root(centre, rest[:, :, None]))
         inner = self.activation((centre + rest[:, :, None] * w).reshape(len(i), -1))
         given_z = (inner.reshape(w.shape) * inner_weights).sum(axis=2) - self.coef[j, :1]
         outer = self.activation(shift_i + spread_i * z) - self.coef[i, :1]
@@ -90,12 +85,8 @@ def _root(shift: Array, spread: Array) -> Array:
     return -shift / np.where(spread == 0, 1, spread)
 
 
-def _rule(grid: Array, cuts: Array, nodes: int = 10) -> tuple[Array, Array]:
-    """Nodes and weights for N(0, 1) along the last axis: Gauss's, between ``grid`` and ``cuts``."""
+def _cut_rule(grid: Array, nodes: int, cuts: Array) -> tuple[Array, Array]:
+    """``panel_rule`` on the grid, with the ``cuts``, (..., count), as further edges."""
     grids = np.broadcast_to(grid, (*cuts.shape[:-1], len(grid)))
-    edges = np.sort(np.concatenate([grids, np.clip(cuts, grid[0], grid[-1])], axis=-1))
-    lengths = np.diff(edges)[..., None]
-    points, weights = leggauss(nodes)
-    z = edges[..., :-1, None] + lengths * (points + 1) / 2
-    masses = (lengths * weights * np.exp(-z * z / 2)).reshape(*cuts.shape[:-1], -1)
-    return z.reshape(masses.shape), masses / masses.sum(axis=-1, keepdims=True)
+    edges = np.concatenate([grids, np.clip(cuts, grid[0], grid[-1])], axis=-1)
+    return panel_rule(np.sort(edges), nodes)

@@ -50,6 +50,18 @@ def row_lengths(matrix: Array) -> Array:
     return np.abs(matrix) if matrix.ndim == 1 else np.linalg.norm(matrix, axis=1)
 
 
+def normalised_rows(matrix: Array) -> Array:
+    """Each row scaled to length 1. A row of zeros stays as it is."""
+    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+    return matrix / np.where(lengths > 0, lengths, 1)
+
+
+def mapped_covariance(matrix: Array, cov: Array) -> Array:
+    """matrix · cov · matrixᵀ, dense and exactly symmetric."""
+    mapped = dense(times(times(matrix, cov), matrix.T))
+    return (mapped + mapped.T) / 2
+
+
 def is_one_to_one(matrix: Array) -> bool:
     if matrix.ndim == 1:
         return bool(matrix.all())

@@ -14,7 +14,7 @@ from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.models.inputs.marginals import Marginals
 from hermfast.models.inputs.planted import is_planted
 from hermfast.models.moments import units
-from hermfast.models.moments.covariance import times
+from hermfast.models.moments.covariance import are_uncorrelated, times
 from hermfast.models.tasks.classes import classes_among
 from hermfast.models.tasks.mixture import components_of
 from hermfast_kernels.types import Array
@@ -85,7 +85,7 @@ def _exact_along(model: Model) -> Along | None:
     if not isinstance(model, Gaussian | HermiteModel):
         return None
     pipeline = model._pipeline
-    if units.independent(pipeline):
+    if are_uncorrelated(pipeline.mix):
         of_units = exact(units.standard_series(pipeline), _ORDER)
         return partial(_of_independent, of_units, pipeline.readout)
     count, terms = pipeline.coef.shape

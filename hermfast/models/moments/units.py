@@ -11,7 +11,7 @@ from hermfast.models.densities.normal import (
     NoDensityError,
     Normal,
     Transformed,
-    Units,
+    UnitGroup,
     flat_error,
 )
 from hermfast.models.densities.preimages import Piecewise
@@ -23,16 +23,11 @@ from hermfast_kernels.types import Array
 _MAX_DENSITY_DEGREE = 100
 
 
-def variances(pipeline: Pipeline) -> Array:
-    """Of the pre-activations s."""
-    return pipeline.mix**2 if pipeline.mix.ndim == 1 else (pipeline.mix**2).sum(axis=1)
-
-
 def derivatives(pipeline: Pipeline) -> Array:
     """Row k is D_k / √k!, where D_k is the mean of each unit's k-th derivative."""
     shift = pipeline.shift
     coef = pipeline.coef
-    excess = variances(pipeline) - 1
+    excess = (pipeline.mix**2).reshape(len(shift), -1).sum(axis=1) - 1  # of the variance of s
     means = [np.ones(len(shift)), shift]  # of He_n(s)
     for n in range(1, coef.shape[1] - 1):
         means.append(shift * means[n] + n * excess * means[n - 1])
@@ -57,7 +52,7 @@ def covariance(pipeline: Pipeline) -> Array:
 
 def standard_series(pipeline: Pipeline) -> Array:
     """Each unit's coefficients in its own standard normal, (units, degree + 1)."""
-    scale = pipeline.mix if pipeline.mix.ndim == 1 else np.sqrt(variances(pipeline))
+    scale = pipeline.mix if pipeline.mix.ndim == 1 else row_lengths(pipeline.mix)
     degree = pipeline.coef.shape[1] - 1
     scaled = derivatives(pipeline).T * scale[:, None] ** np.arange(degree + 1)
     return scaled / np.append(1, norms(degree))
@@ -80,11 +75,6 @@ def narrowing(pipeline: Pipeline) -> Narrowing:
     )
 
 
-def independent(pipeline: Pipeline) -> bool:
-    """Whether the pre-activations are uncorrelated, to rounding."""
-    return are_uncorrelated(pipeline.mix)
-
-
 def cumulants_of_sum(pipeline: Pipeline, weights: Array, order: int) -> Array:
     """Cumulants 1..order of Σ weights[i] σ_i. Units of weight 0 count toward no limit."""
     used = weights != 0
@@ -92,7 +82,7 @@ def cumulants_of_sum(pipeline: Pipeline, weights: Array, order: int) -> Array:
         return np.zeros(order)
     coef = trimmed(pipeline.coef[used]) * weights[used, None]
     part = Pipeline(pipeline.mix[used], pipeline.shift[used], coef, np.ones(len(coef)))
-    if independent(part):
+    if are_uncorrelated(part.mix):
         return exact(standard_series(part), order).sum(axis=1)
     degree = coef.shape[1] - 1
     has_higher = order > 2 and degree > 1
@@ -122,7 +112,7 @@ def density(pipeline: Pipeline) -> Density:
     if not distinct[:, 1:].any(axis=1).all():
         raise flat_error()
     groups = [
-        Units(np.flatnonzero(which.reshape(-1) == k), Piecewise.of_series(series))
+        UnitGroup(np.flatnonzero(which.reshape(-1) == k), Piecewise.of_series(series))
         for k, series in enumerate(distinct)
     ]
     standard_mix = times(1 / row_lengths(pipeline.mix), pipeline.mix)

@@ -36,7 +36,7 @@ def numbered(name: str, labels: Any, classes: Any = None) -> tuple[Any, Classes]
 
 
 def check_same_classes(named: dict[str, Classes]) -> Classes:
-    """The names on which all that have any agree. Other lists would be numbered otherwise."""
+    """The names on which all that have any agree. Different lists would be numbered differently."""
     given = [(owner, classes) for owner, classes in named.items() if classes is not None]
     for owner, classes in given[1:]:
         if classes != given[0][1]:

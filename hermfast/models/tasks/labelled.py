@@ -31,7 +31,7 @@ from hermfast.models.tasks.classes import class_numbers
 from hermfast.models.tasks.multi_index import MultiIndex
 from hermfast_kernels.types import Array
 
-_MAX_DIRECTIONS = 32  # a wider teacher's would swamp every measurement
+_MAX_DIRECTIONS = 32  # with more, every measurement would be slow
 
 
 class FrozenNetwork:
@@ -200,8 +200,8 @@ def _latent_model(model: Model) -> Gaussian:
         if model._pipeline.private_latents:
             return _latent_model(model.source)
         raise ValueError(
-            'on="latents" does not suit the Gaussian equivalent of a model whose F is diagonal or '
-            "absent: it keeps the covariance of x, but not that of x with z"
+            'on="latents" cannot be used with the Gaussian equivalent of a model whose F is '
+            'diagonal or absent: it does not keep the covariance of x with z; use on="inputs"'
         )
     if draws_as(model, HermiteModel):
         return Gaussian(dim=model.latents, mean=model.latent_mean, cov=model.latent_cov)
@@ -210,7 +210,7 @@ def _latent_model(model: Model) -> Gaussian:
     if draws_as(model, TanhGenerator):
         return Gaussian(dim=model.F.shape[1])
     if draws_as(model, NLGP):
-        return Gaussian(cov=model._correlation())
+        return Gaussian(cov=model._correlation_on(model.shape))
     if draws_as(model, Gaussian):
         return Gaussian(dim=model.dim)
     raise ValueError(

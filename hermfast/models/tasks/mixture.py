@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,8 @@ from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classes import class_numbers, numbered
 from hermfast.models.tasks.classification import OneClass, is_two_classes
 from hermfast_kernels.types import Array
+
+Component: TypeAlias = tuple[Model, float, float]  # with its label, and its share of the rows
 
 
 @constructor
@@ -50,7 +53,7 @@ class Mixture(Immutable, Task):
         given = np.ones(len(self.labels)) if weights is None else weights
         self.weights = parameter("weights", given, (1,), "(classes,)")
         sizes = {"models": len(models), "labels": len(self.labels), "weights": len(self.weights)}
-        agreed_size("the number of classes", dict(sizes))
+        agreed_size("the number of classes", sizes)
         agreed_size("the dimension", {f"models[{k}]": m.dim for k, m in enumerate(models)})
         self.dim = models[0].dim
         if self.weights.min() < 0 or not self.weights.any():
@@ -87,7 +90,9 @@ class Mixture(Immutable, Task):
     def gaussian_equivalent(self) -> "Mixture":
         """The task with one Gaussian for each label, of the same mean and covariance."""
         if self.bounds is not None:
-            raise ValueError("a clipped Mixture has no exact covariance, and so no equivalent")
+            raise ValueError(
+                "a clipped Mixture has no exact covariance, so no equivalent; drop bounds"
+            )
         labels = list(dict.fromkeys(self.labels.tolist()))
         members = [np.flatnonzero(self.labels == label) for label in labels]
         models = [
@@ -119,8 +124,8 @@ def as_mixture(task: object) -> Mixture | None:
     return task if draws_as(task, Mixture) else None
 
 
-def components_of(task: object) -> list[tuple[Model, float, float]]:
-    """Each model that it draws rows from, with its label and its share; none if it clips them."""
+def components_of(task: object) -> list[Component]:
+    """The models that it draws rows from; none if they are unknown, or if it clips the rows."""
     mixture = as_mixture(task)
     if mixture is None or mixture.bounds is not None:
         return []

@@ -34,7 +34,7 @@ from hermfast_kernels.types import Array
 LinkLike = FunctionLike | Mapping[Any, float]
 
 
-class _Sum(NamedTuple):
+class _AdditiveLink(NamedTuple):
     """Σ_k σ_k(z_k)."""
 
     given: str | Array
@@ -69,22 +69,24 @@ class Products(NamedTuple):
         return total
 
 
-def _checked_link(link: Any) -> tuple[_Sum | Products | Own, int | None]:
+def _checked_link(link: Any) -> tuple[_AdditiveLink | Products | Own, int | None]:
     """The link, and the number of indices if it says so."""
     if isinstance(link, Mapping):
         terms = {_degrees(key): number(f"link[{key!r}]", value) for key, value in link.items()}
         if not terms or len(terms) < len(link):
             raise ValueError(f"link must hold one or more terms, each once, got {link!r}")
         lengths = {f"link's term {degrees}": len(degrees) for degrees in terms}
-        return Products(terms), agreed_size("the number of indices", dict(lengths))
+        return Products(terms), agreed_size("the number of indices", lengths)
     if isinstance(link, list | tuple) and link and all(np.ndim(row) == 1 for row in link):
         longest = max(map(len, link))
         link = [np.pad(real_array("link", row), (0, longest - len(row))) for row in link]
     if not isinstance(link, str) and np.ndim(link) > 1:
         table = parameter("link", link, (2,), "(degree + 1,) or (rank, degree + 1)")
-        return _Sum(table, list(map(Series, table))), len(table)
+        return _AdditiveLink(table, list(map(Series, table))), len(table)
     function = checked_function("link", link, reduces=True)
-    return function if isinstance(function, Own) else _Sum(function.given, [function]), None
+    return function if isinstance(function, Own) else _AdditiveLink(
+        function.given, [function]
+    ), None
 
 
 def _degrees(key: Any) -> tuple[int, ...]:

@@ -1,9 +1,10 @@
-"""Gaussian averages of a function that may have kinks and jumps in unknown places."""
+"""Averages over N(0, 1) of functions that may have kinks and jumps."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
-from numpy.polynomial.legendre import Legendre
+from numpy.polynomial.legendre import Legendre, leggauss
 
 from hermfast_kernels.types import Array
 
@@ -12,6 +13,35 @@ _NODES = 17
 _TOLERANCE = 1e-15
 _MAX_HALVINGS = 60
 _MAX_VALUES = 1 << 22
+
+_gauss_legendre = cache(leggauss)
+
+
+def panel_rule(edges: Array, nodes: int) -> tuple[Array, Array]:
+    """Nodes and weights for N(0, 1): a Gauss–Legendre rule between each two ``edges``.
+
+    They rise along the last axis, and should include every kink. Both results are (..., points).
+    """
+    lefts = edges[..., :-1, None]
+    lengths = edges[..., 1:, None] - lefts
+    points, weights = _gauss_legendre(nodes)
+    z = lefts + lengths * ((points + 1) / 2)
+    masses = (lengths * weights * np.exp(-z * z / 2)).reshape(*edges.shape[:-1], -1)
+    masses /= masses.sum(axis=-1, keepdims=True)
+    return z.reshape(masses.shape), masses
+
+
+@cache
+def split_rule() -> tuple[Array, Array]:
+    """Nodes and weights for N(0, 1), accurate to rounding for functions with a jump at 0."""
+    return panel_rule(np.arange(-20, 21), 20)
+
+
+def trapezoid_rule(reach: float, nodes: int) -> tuple[Array, Array]:
+    """Evenly spaced nodes for N(0, 1). Unlike Gauss's, they need no smoothness to be near right."""
+    z = np.linspace(-reach, reach, nodes)
+    weights = np.exp(-z * z / 2)
+    return z, weights / weights.sum()
 
 
 def _lobatto() -> tuple[Array, Array]:
@@ -27,7 +57,7 @@ def _lobatto() -> tuple[Array, Array]:
 
 
 def gaussian_average(function: Callable[[Array], Array]) -> Array:
-    """E function(z) for z ~ N(0, 1), where function maps (n,) to (n, m).
+    """E function(z), where function maps (n,) to (n, m) and may jump in unknown places.
 
     Halves each interval until that no longer changes its integral. Entries that are within
     rounding of zero, next to the largest integral of an absolute value, come back as zero.
