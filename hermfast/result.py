@@ -16,15 +16,8 @@ from hermfast_kernels.types import Array
 
 _SHARED_FIELDS = ("steps", "samples", "directions", "key", "settings")
 _SCORES = ("loss", "loss_se", "error")
-_SETTING_LABELS = (
-    "lr",
-    "optimizer",
-    "schedule",
-    "network",
-    "task",
-    "tests",
-    "variant",
-)  # which learners give
+# The labels that learners give.
+_SETTING_LABELS = "lr", "optimizer", "schedule", "network", "task", "tests", "variant"
 
 
 class DivergenceWarning(RuntimeWarning):
@@ -117,14 +110,16 @@ class Result:
             raise ValueError(f"every array must fit {rows} replicas and {times} measurements")
 
     def __repr__(self) -> str:
-        planted = f"directions={self.directions}, " if self.directions else ""
-        seen = training_tests(self)
-        on_training_rows = f"on_training_rows={seen}, " if seen else ""
-        return (
-            f"Result(replicas={len(self.replica)}, measurements={len(self.steps)}, "
-            f"tests={list(self.loss)}, {on_training_rows}{planted}"
-            f"diverged={int(self.diverged.sum())})"
-        )
+        overlaps = dict(zip(self.directions, np.abs(self.overlap).transpose(2, 0, 1), strict=True))
+        parts = {
+            "replicas": len(self.replica),
+            "measurements": len(self.steps),
+            "final_loss": _final_values(self.loss),
+            "on_training_rows": training_tests(self),
+            "final_overlap": _final_values(overlaps),
+        }
+        listed = "".join(f"{name}={value}, " for name, value in parts.items() if value)
+        return f"Result({listed}diverged={int(self.diverged.sum())})"
 
     @property
     def diverged(self) -> Array:
@@ -275,6 +270,16 @@ class Result:
         ('replica',)
         """
         return frames.dataset(*_labelled_arrays(self))
+
+
+def _final_values(curves: dict[str, Array]) -> str:
+    """Each curve's last value, or its range over the replicas, without those that are NaN."""
+    parts = []
+    for name, curve in curves.items():
+        ends = (end.reduce(curve[:, -1:], None, initial=np.nan) for end in (np.fmin, np.fmax))
+        low, high = (f"{value:.4g}" for value in ends)
+        parts.append(f"{name!r}: {low}" if low == high else f"{name!r}: {low} to {high}")
+    return f"{{{', '.join(parts)}}}" if parts else ""
 
 
 def varying_labels(result: Result) -> list[str]:

@@ -49,6 +49,8 @@ CALLS = {
     "hf.Gaussian(dim=10**10)": "dim 10,000,000,000 .* limit",
     "hf.Gaussian(dim=10**6).cov()": "dim 1,000,000 .* limit",
     "hf.HermiteModel.from_moments(dim=10**10)": "dim 10,000,000,000 .* limit",
+    "hf.HermiteModel.fit([[0] * 30_000] * 20)": "30,000 columns .* limit",
+    "hf.clone([[0] * 30_000] * 20, [1] * 20, kind='gaussian')": "dim 30,000 .* limit",
     "hf.Teacher(10**10, [[0, 1]])": "dim 10,000,000,000 .* limit",
     "model.sample(10**10)": "n = 10,000,000,000 .* limit",
     "hf.log_steps(10**12, 10**10)": "points must be at most 100000000",

@@ -25,3 +25,18 @@ def test_bad_input(task):
         hf.measure.overlaps(task)
     with pytest.raises(ValueError, match="disagree on the dimension"):
         hf.measure.kurtosis(task, n=9)(hf.TwoLayerNet(5, 2))
+
+
+def test_order_parameters_use_the_teachers_own_rows_through_repeats():
+    task = hf.Labelled(hf.Gaussian(dim=2), hf.MultiIndex([3, 4], "tanh"))
+    net = hf.TwoLayerNet(2, 1)
+    net.W = [[1, 2]]
+    measured = hf.measure.order_parameters(hf.Repeated(task, times=2))(net)
+    np.testing.assert_allclose(measured["R"], [[11]])
+
+
+def test_order_parameters_name_a_teacher_on_latents_as_the_cause():
+    inputs = hf.HiddenManifold.random("tanh", dim=4, latents=2, rng=0)
+    task = hf.Labelled(inputs, hf.MultiIndex([1, 0], "tanh"), on="latents")
+    with pytest.raises(ValueError, match='on="latents"'):
+        hf.measure.order_parameters(task)

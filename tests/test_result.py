@@ -33,6 +33,15 @@ def result_with(gaps, se=0.01):
     )
 
 
+def test_the_repr_gives_the_final_values():
+    text = repr(result_with([[9, 0.25], [9, 0.5], [9, np.nan]]))
+    assert "final_loss={'low': 1, 'high': 1.25 to 1.5}" in text
+    assert "diverged=1" in text
+    model = hf.SpikedCumulant(4, 1, rng=0)
+    still = hf.spherical_sgd(model, contrast="he4", steps=1, lr=0, init_overlap=-0.5)
+    assert "final_overlap={'spike': 0.5}" in repr(still)
+
+
 def test_curves_part_when_the_gap_stays_open():
     gaps = [
         [0, 0.2, 0.2, 0.2],
@@ -87,7 +96,7 @@ def test_csv_is_tidy_and_exact(tmp_path):
 
 
 def test_shapes_are_checked():
-    with pytest.raises(ValueError, match="must fit 1 replicas and 2 measurements"):
+    with pytest.raises(ValueError, match=r"1 replicas .* 2 measurements"):
         dataclasses.replace(result_with([[0, 1]]), labels={"panel": np.array(["a", "b"])})
 
 

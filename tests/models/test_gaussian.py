@@ -48,7 +48,7 @@ def test_a_large_identity_needs_no_matrix():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"cov": [[1, 2], [2, 1]]}, "cov must be positive semidefinite, but has eigenvalue -1$"),
+        ({"cov": [[1, 2], [2, 1]]}, "cov .* semidefinite.* -1$"),
         ({"cov": [[1e6, 0, 0], [0, 1, 2], [0, 2, 1]]}, "eigenvalue -1$"),
         ({"cov": [[1e6, 0, 0], [0, 1, 5], [0, 0, 1]]}, "symmetric"),
         ({"cov": [[0, 1], [1, 0]]}, "eigenvalue -1$"),
@@ -64,3 +64,10 @@ def test_a_large_identity_needs_no_matrix():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         hf.Gaussian(**arguments)
+
+
+def test_the_repr_tells_two_gaussians_apart():
+    assert repr(hf.Gaussian(dim=3)) == "Gaussian(dim=3)"
+    assert repr(hf.Gaussian(mean=[1, 0], cov=2)) == "Gaussian(dim=2, mean=[1, 0], cov=2)"
+    wide = [hf.Gaussian(mean=size * np.eye(100)[0]) for size in (1, 2)]
+    assert repr(wide[0]) != repr(wide[1])

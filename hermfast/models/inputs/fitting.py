@@ -8,13 +8,16 @@ from numpy.typing import ArrayLike
 
 from hermfast import hermite
 from hermfast._core.checks import integer
+from hermfast._core.limits import check_memory
 from hermfast._core.samples import host_samples
 from hermfast.cumulants.correlation import closest_latent_correlation
 from hermfast.cumulants.solver import norms
 from hermfast.models.base import Model
+from hermfast.models.moments.covariance import check_square, normalised_rows
 from hermfast_kernels.types import Array
 
 _MAX_DEGREE = 100  # the coefficients, which fall like 1/√k!, would soon underflow
+_MATRICES = 7  # of shape (dim, dim), that a fit holds at once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,8 @@ def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str
     rows = host_samples(x)
     degree = integer("degree", degree, 1, _MAX_DEGREE)
     latents = rows.shape[1] if latents is None else integer("latents", latents, 1)
+    dim = rows.shape[1]
+    check_memory(f"a fit to {dim:,} columns", 8 * _MATRICES * dim**2, "; use fewer columns")
     mean, cov = sample_moments(rows)
     points = _quantile_series(rows, degree)
     spread = np.sqrt(np.diagonal(cov))
@@ -84,6 +89,7 @@ def fitted_arguments(x: ArrayLike, degree: int, latents: int | None) -> dict[str
 
 def sample_moments(rows: Array) -> tuple[Array, Array]:
     """The mean and covariance, in float64 and dividing by the number of rows."""
+    check_square(rows.shape[1])
     centred = rows - rows[0].astype(float)  # so that a constant column has no spread at all
     shift = centred.mean(axis=0)
     centred -= shift
@@ -115,5 +121,4 @@ def _quantile_series(rows: Array, degree: int) -> Array:
         @ steps
         / np.sqrt(np.arange(1, degree + 1))
     )
-    length = np.linalg.norm(points, axis=1, keepdims=True)
-    return points / np.where(length > 0, length, 1)
+    return normalised_rows(points)

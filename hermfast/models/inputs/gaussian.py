@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from hermfast._core.checks import agreed_size, dimension, integer, parameter
 from hermfast.io.registry import constructor, declare
+from hermfast.io.reprs import brief
 from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.normal import Density
 from hermfast.models.inputs.pipeline import Pipeline, PipelineModel
@@ -43,20 +44,21 @@ class Gaussian(PipelineModel):
     ) -> None:
         centre = parameter("mean", 0 if mean is None else mean, (0, 1), "(dim,) or ()")
         spread = checked_covariance("cov", 1 if cov is None else cov)
-        size = agreed_size(
-            "the dimension",
-            {
-                "dim": None if dim is None else dimension(dim),
-                "mean": len(centre) if centre.ndim else None,
-                "cov": len(spread) if spread.ndim else None,
-            },
-        )
+        dim = None if dim is None else dimension(dim)
+        size = agreed_size("the dimension", {"dim": dim, "mean": centre, "cov": spread})
         if size is None:
             raise ValueError("Gaussian needs dim, or a mean or cov whose shape gives it")
         self.dim = size
         self._mean = np.broadcast_to(centre, size)
         self._cov = compact(spread) if spread.ndim else np.broadcast_to(spread, size)
         self._pipeline = Pipeline.linear(self._mean, symmetric_root(self._cov))
+
+    def __repr__(self) -> str:
+        if type(self) is not Gaussian:
+            return super().__repr__()
+        mean = f", mean={_summary(self._mean)}" if self._mean.any() else ""
+        cov = "" if self._has_identity_cov() else f", cov={_summary(self._cov)}"
+        return f"Gaussian(dim={self.dim}{mean}{cov})"
 
     @property
     def remaining(self) -> dict[int, Array]:
@@ -70,11 +72,11 @@ class Gaussian(PipelineModel):
         return dense(self._cov).copy()
 
     def gaussian_equivalent(self) -> Model:
-        """This very model, samples and all."""
+        """This model itself, with the same samples."""
         return self if draws_as(self, Gaussian) else super().gaussian_equivalent()
 
     def equivalent(self, order: int, *, degree: int | None = None) -> Model:
-        """This very model, whenever it fits the description."""
+        """This model itself, if it already is the equivalent of that order."""
         if not draws_as(self, Gaussian):
             return super().equivalent(order)
         if integer("order", order) >= 2:
@@ -131,3 +133,10 @@ def equivalent_on_latents(
         rest = dense(symmetric_root(cov - linear @ linear.T, cov.diagonal()))
         gaussian = Pipeline.linear(model.mean(), np.hstack([linear, rest]), model.dim)
     return GaussianEquivalent(model, gaussian)
+
+
+def _summary(values: Array) -> str:
+    """One number if it says all, a list if that is short, and else the shape and the norm."""
+    if values.ndim == 1 and np.ptp(values) == 0:
+        return brief(values[0])
+    return brief(values).replace(">", f", norm {np.linalg.norm(values):g}>")

@@ -6,7 +6,15 @@ import numpy as np
 
 from hermfast._core.backends import backend_of
 from hermfast.io.registry import DECLARED
-from hermfast.models.base import Model, Task, class_labels, directions_of, draws_as, is_built_in
+from hermfast.models.base import (
+    Model,
+    Task,
+    class_labels,
+    directions_of,
+    draws_as,
+    is_built_in,
+    unwrapped,
+)
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.inputs.planted import is_planted
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
@@ -101,11 +109,16 @@ def named_directions(task: Task) -> dict[str, Array]:
 
 def order_rows(task: Any) -> Array:
     """The teacher's rows, else the planted directions, else the classes' means; may be short."""
-    inner = unpadded(task)
+    inner = unwrapped(task)
     if isinstance(inner, Labelled) and sees_inputs(inner):
         return inner._teacher.basis
-    if named := named_directions(task):
+    if named := directions_of(inner):
         return np.array(list(named.values()))
+    if isinstance(inner, Labelled):
+        raise ValueError(
+            'order parameters need a teacher of the inputs, but with on="latents" its rows are '
+            "directions of the latents z, and have no overlap with W; record net.W in a callback"
+        )
     mixture = as_mixture(inner)
     if mixture and all(map(is_built_in, mixture.models)):
         return np.array([model.mean() for model in mixture.models])
