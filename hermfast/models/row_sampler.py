@@ -5,14 +5,11 @@ from abc import abstractmethod
 from hermfast._core.checks import check_output, check_same_device
 from hermfast.key import ALL_ROWS, Key
 from hermfast.models.base import Immutable, Model, check_tile
-from hermfast.models.capabilities import Capability, has
 from hermfast_kernels.types import Array
 
 
 class RowSampler(Immutable, Model):
     """One of our own models, whose kernels can skip rows. It cannot be changed once built."""
-
-    _capabilities = Capability.SKIPS_ROWS
 
     @abstractmethod
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
@@ -23,7 +20,7 @@ class RowSampler(Immutable, Model):
         self._fill_rows(x, key, start, ALL_ROWS)
 
     def fill_where(self, x: Array, key: Key, start: int, where: Array) -> None:
-        if not has(self, Capability.SKIPS_ROWS):
+        if type(self).fill is not RowSampler.fill:  # a subclass with other rows
             super().fill_where(x, key, start, where)
             return
         check_tile(self.dim, x)

@@ -14,8 +14,7 @@ from hermfast._core.limits import check_memory
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
-from hermfast.models.base import Model
-from hermfast.models.capabilities import Capability, has
+from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.activation import activation_density
 from hermfast.models.densities.normal import Density
 from hermfast.models.functions import FunctionLike, checked_function, probe_of, same_function
@@ -24,7 +23,7 @@ from hermfast.models.inputs.hermite_model import Expansion, HermiteModel
 from hermfast.models.inputs.pipeline import IDENTITY_SERIES, Pipeline
 from hermfast.models.moments import units
 from hermfast.models.moments.activation import UnitMoments, correlation_of_rows
-from hermfast.models.moments.covariance import applied, check_square, dense, times
+from hermfast.models.moments.covariance import applied, check_square, mapped_covariance, row_lengths
 from hermfast.models.narrowing import Narrowing
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.types import Array
@@ -60,8 +59,6 @@ class HiddenManifold(RowSampler):
     array([[1. , 0.5],
            [0.5, 1. ]])
     """
-
-    _capabilities = Capability.SKIPS_ROWS | Capability.EXACT_MOMENTS | Capability.DENSITY
 
     def __init__(
         self,
@@ -115,17 +112,15 @@ class HiddenManifold(RowSampler):
         Correlations are right to about 1e-6, if σ has no kink or jump except at 0.
         """
         mix = self._layers.mix
-        readout = self._layers.readout
         of_units = self._moments.variance
         if mix.ndim == 2:
             check_square(self.units)
             of_units = self._moments.covariance(correlation_of_rows(mix))
-        cov = dense(times(times(readout, of_units), readout.T))
-        return (cov + cov.T) / 2
+        return mapped_covariance(self._layers.readout, of_units)
 
     def gaussian_equivalent(self) -> Model:
         """The Gaussian with this mean and covariance, drawn from this model's latents."""
-        if not has(self, Capability.EXACT_MOMENTS):
+        if not draws_as(self, HiddenManifold):
             return super().gaussian_equivalent()
         moments = self._moments
         slope = moments.coef[:, 1] / np.where(moments.spread > 0, moments.spread, 1)
@@ -160,7 +155,7 @@ class HiddenManifold(RowSampler):
 
     @cached_property
     def _moments(self) -> UnitMoments:
-        spread = np.sqrt(units.variances(self._layers))
+        spread = row_lengths(self._layers.mix)
         return UnitMoments.of(self._activation, self._layers.shift, spread)
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:

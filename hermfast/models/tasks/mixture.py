@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,12 +11,14 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile
-from hermfast.models.capabilities import Capability
+from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.narrowing import Narrowing, narrowings
-from hermfast.models.tasks.classes import Classes, class_numbers, numbered
+from hermfast.models.tasks.classes import class_numbers, numbered
+from hermfast.models.tasks.classification import OneClass, is_two_classes
 from hermfast_kernels.types import Array
+
+Component: TypeAlias = tuple[Model, float, float]  # with its label, and its share of the rows
 
 
 @constructor
@@ -32,8 +35,6 @@ class Mixture(Immutable, Task):
     >>> bool((x[:, 0] == y).all())
     True
     """
-
-    _capabilities = Capability.KNOWN_LABELS
 
     def __init__(
         self,
@@ -52,7 +53,7 @@ class Mixture(Immutable, Task):
         given = np.ones(len(self.labels)) if weights is None else weights
         self.weights = parameter("weights", given, (1,), "(classes,)")
         sizes = {"models": len(models), "labels": len(self.labels), "weights": len(self.weights)}
-        agreed_size("the number of classes", dict(sizes))
+        agreed_size("the number of classes", sizes)
         agreed_size("the dimension", {f"models[{k}]": m.dim for k, m in enumerate(models)})
         self.dim = models[0].dim
         if self.weights.min() < 0 or not self.weights.any():
@@ -89,7 +90,9 @@ class Mixture(Immutable, Task):
     def gaussian_equivalent(self) -> "Mixture":
         """The task with one Gaussian for each label, of the same mean and covariance."""
         if self.bounds is not None:
-            raise ValueError("a clipped Mixture has no exact covariance, and so no equivalent")
+            raise ValueError(
+                "a clipped Mixture has no exact covariance, so no equivalent; drop bounds"
+            )
         labels = list(dict.fromkeys(self.labels.tolist()))
         members = [np.flatnonzero(self.labels == label) for label in labels]
         models = [
@@ -105,13 +108,29 @@ class Mixture(Immutable, Task):
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, size * len(self.models))]
 
+    @property
     def _class_labels(self) -> Array | None:
         if self.classes is not None:
             return class_numbers(len(self.classes))
         return np.unique(self.labels[self.weights > 0])
 
-    def _class_names(self) -> Classes:
-        return self.classes
+
+def as_mixture(task: object) -> Mixture | None:
+    """A Mixture of the same law, if the task is known to draw its classes from models."""
+    if is_two_classes(task):
+        return Mixture([task.negative, task.positive], [-1, 1])
+    if isinstance(task, OneClass):
+        return Mixture([task.model], [task.label])
+    return task if draws_as(task, Mixture) else None
+
+
+def components_of(task: object) -> list[Component]:
+    """The models that it draws rows from; none if they are unknown, or if it clips the rows."""
+    mixture = as_mixture(task)
+    if mixture is None or mixture.bounds is not None:
+        return []
+    shares = mixture.weights / mixture.weights.sum()
+    return [(mixture.models[k], mixture.labels[k], shares[k]) for k in np.flatnonzero(shares)]
 
 
 def _pooled(models: list[Model], weights: Array) -> Model:
