@@ -47,7 +47,7 @@ def test_lines_come_without_updates_and_count_only_this_call_s_pace(
     now = [0]
     monkeypatch.setattr(_progress, "time", SimpleNamespace(monotonic=lambda: now[0]))
     with progress_bar(progress, total=10, initial=2, unit="cell", smoothing=0.02) as bar:
-        log.await_line(r"20% done \(2 of 10 cells\), 00:00 gone, time left not yet known")
+        log.await_line(r"20% done \(2 of 10 cells\), 00:00 gone, \? left")
         bar.update(2)
         now[0] = 100
         log.await_line(r"40% done \(4 of 10 cells\), 01:40 gone, 05:00 left")
@@ -123,9 +123,9 @@ def test_a_sweep_is_heard_while_no_cell_finishes(log, often, monkeypatch, tmp_pa
 def test_a_whole_job_speaks_for_its_parts(log, often):
     with whole_job(None):
         log.await_line(r"running for \S+")
-        with progress_bar(None, total=1):
-            pass
-        log.await_line(r"running for \S+; part 1 is done")
+        with progress_bar(None, total=1) as bar:
+            bar.update()
+        log.await_line(r"running for \S+; part 1: 100% done, .*")
         with progress_bar(False, total=4) as bar:
             bar.update(1)
             log.await_line(r"running for \S+; part 2: 25% done, .* left")

@@ -4,69 +4,58 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from tqdm import tqdm
 
 LINE_SECONDS = 30.0
 
-
-class Progress(Protocol):
-    n: Any  # how much is done
-    total: Any
-
-    def update(self, n: float = 1) -> object: ...
-    def __iter__(self) -> Iterator[Any]: ...
-    def __enter__(self) -> Self: ...
-    def __exit__(self, kind: Any, error: Any, traceback: Any, /) -> None: ...
+_job_parts: ContextVar[list["_Counter"] | None] = ContextVar("job parts", default=None)
 
 
-def progress_bar(progress: bool | None, *arguments: Any, **options: Any) -> Progress:
+def progress_bar(progress: bool | None, *arguments: Any, **options: Any) -> "tqdm[Any] | _Counter":
     """Takes ``tqdm``'s arguments. Iterate over it, or enter it and call ``update``.
 
     Outside a terminal None is silent for a short job, and True always gives a last line.
     """
-    if _wanted(progress) and _in_terminal():
+    if _in_terminal() and (progress is None or progress):
         options["miniters"] = 1  # look at the clock on each update, for lack of a monitor
         return _Bar(*arguments, **options)
-    return _Tally(progress, *arguments, **options)
+    return _Counter(progress, *arguments, **options)
 
 
 @contextmanager
 def whole_job(progress: bool | None) -> Iterator[None]:
     """Outside a terminal, one series of lines for all the learners that are called in the block.
 
-    So a job is heard from even if each call is short, or is silent, or shows no progress at all.
+    So a long job writes lines even if each of its calls is short or silent.
     """
-    if not _wanted(progress) or _in_terminal():
-        yield
-        return
-    job = _Job()
-    token = _current_job.set(job)
+    began = time.monotonic()
+    parts: list[_Counter] = []
+
+    def line() -> str:
+        running = f"running for {tqdm.format_interval(time.monotonic() - began)}"
+        return f"{running}; part {len(parts)}: {parts[-1].line()}" if parts else running
+
+    def last_line() -> str:
+        return f"100% done, {tqdm.format_interval(time.monotonic() - began)} gone, 00:00 left"
+
+    token = _job_parts.set(parts)
     try:
-        with _lines(job.line, job.last_line, always_last=bool(progress)):
+        with _log_lines(False if _in_terminal() else progress, line, last_line):
             yield
     finally:
-        _current_job.reset(token)
+        _job_parts.reset(token)
 
 
 def say(line: str) -> None:
-    """Write a line to stderr at once, above any bar. A log that takes no more stops no job."""
+    """Write a line to stderr at once, above any bar. A full or closed log does not stop the job."""
     if sys.stderr is not None:
         with suppress(OSError, ValueError):
             tqdm.write(f"hermfast: {line}\n", file=sys.stderr, end="")
             sys.stderr.flush()
-
-
-def clock(seconds: float) -> str:
-    """As in 01:05, or 2:01:05."""
-    return tqdm.format_interval(seconds)
-
-
-def _wanted(progress: bool | None) -> bool:
-    return progress is None or bool(progress)
 
 
 def _in_terminal() -> bool:
@@ -77,8 +66,8 @@ class _Bar(tqdm):
     monitor_interval = 0  # tqdm's monitor is a thread that would outlive the call
 
 
-class _Tally:
-    """Counts as a bar does, and tells of it in lines."""
+class _Counter:
+    """Stands in for a bar in a log. tqdm itself writes nothing between two updates."""
 
     def __init__(
         self,
@@ -89,17 +78,20 @@ class _Tally:
         *,
         initial: float = 0,
         unit: str = "",
-        **_looks_of_a_bar: Any,
+        **_bar_options: Any,
     ) -> None:
-        self.n = initial
+        self.n = self._initial = initial
         self.total = len(iterable) if total is None else total
-        self._progress = progress
         self._iterable = iterable
-        self._title = f"{desc} " if desc else ""
-        self._initial = initial
+        self._title = desc
         self._unit = unit
         self._began = time.monotonic()
-        self._reporting = ExitStack()
+        self._has_ended = False
+        self._lines: AbstractContextManager[None] = nullcontext()
+        if (parts := _job_parts.get()) is None:
+            self._lines = _log_lines(progress, self.line, self.line)
+        elif not parts or parts[-1]._has_ended:  # a learner in a callback is no part of its own
+            parts.append(self)
 
     def update(self, n: float = 1) -> None:
         self.n += n
@@ -111,88 +103,49 @@ class _Tally:
                 self.update()
 
     def __enter__(self) -> Self:
-        if (job := _current_job.get()) is not None:
-            self._reporting.enter_context(job.following(self))
-        elif _wanted(self._progress):
-            always_last = bool(self._progress)
-            self._reporting.enter_context(_lines(self.line, self.line, always_last=always_last))
+        self._lines.__enter__()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._reporting.__exit__(*error)
+        self._has_ended = True
+        self._lines.__exit__(*error)
 
     def line(self) -> str:
         count = self.n  # read once, since other threads add to it
-        gone = time.monotonic() - self._began
-        finished = count >= self.total
-        done = f"{100 if finished else int(100 * count / self.total)}% done"
+        done = f"{self._title} {int(100 * count / self.total) if self.total else 100}% done"
         if self._unit:
             done += f" ({count} of {self.total} {self._unit}s)"
-        if finished:
-            left = f"{clock(0)} left"
-        elif count > self._initial:
-            left = f"{clock(gone * (self.total - count) / (count - self._initial))} left"
-        else:
-            left = "time left not yet known"
-        return f"{self._title}{done}, {clock(gone)} gone, {left}"
-
-
-class _Job:
-    """Calls to learners, whose number is not known beforehand."""
-
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._parts = 0
-        self._tally: _Tally | None = None
-
-    @contextmanager
-    def following(self, tally: _Tally) -> Iterator[None]:
-        if self._tally is not None:  # a learner within a part, as in a callback
-            yield
-            return
-        self._parts += 1
-        self._tally = tally
-        try:
-            yield
-        finally:
-            self._tally = None
-
-    def line(self) -> str:
-        running = f"running for {self._gone()}"
-        if (tally := self._tally) is not None:
-            return f"{running}; part {self._parts}: {tally.line()}"
-        return f"{running}; part {self._parts} is done" if self._parts else running
-
-    def last_line(self) -> str:
-        return f"100% done, {self._gone()} gone, {clock(0)} left"
-
-    def _gone(self) -> str:
-        return clock(time.monotonic() - self._began)
-
-
-_current_job: ContextVar[_Job | None] = ContextVar("job", default=None)
+        layout = "{elapsed} gone, " + ("{remaining} left" if count < self.total else "00:00 left")
+        seconds = time.monotonic() - self._began
+        times = tqdm.format_meter(
+            count, self.total, seconds, bar_format=layout, initial=self._initial
+        )
+        return f"{done.strip()}, {times}"
 
 
 @contextmanager
-def _lines(
-    line: Callable[[], str], last_line: Callable[[], str], *, always_last: bool
+def _log_lines(
+    progress: bool | None, line: Callable[[], str], last_line: Callable[[], str]
 ) -> Iterator[None]:
     """From a thread, so that they come even while the work reports nothing."""
-    over = threading.Event()
-    spoke = threading.Event()
+    if progress is not None and not progress:
+        yield
+        return
+    has_ended = threading.Event()
+    has_written = threading.Event()
 
-    def speak() -> None:
-        while not over.wait(LINE_SECONDS):
+    def write() -> None:
+        while not has_ended.wait(LINE_SECONDS):
             say(line())
-            spoke.set()
+            has_written.set()
 
-    speaker = threading.Thread(target=speak, name="hermfast progress", daemon=True)
+    writer = threading.Thread(target=write, name="hermfast progress", daemon=True)
     try:
-        speaker.start()
+        writer.start()
         yield
     finally:
-        over.set()
-        if speaker.is_alive():
-            speaker.join()
-    if always_last or spoke.is_set():
+        has_ended.set()
+        if writer.is_alive():
+            writer.join()
+    if progress or has_written.is_set():
         say(last_line())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast._core.progress import _Tally
+from hermfast._core.progress import _Counter
 from hermfast.learners.engines.ode.closed_forms import ErfRule
 from tests.learners.committee import FORM, committee, student
 
@@ -255,7 +255,7 @@ def test_ctrl_c_stops_the_solver_and_the_run_can_go_on(saved, monkeypatch, tmp_p
 
 def test_progress_follows_the_solver_past_the_next_measurement(monkeypatch):
     shares = []
-    monkeypatch.setattr(_Tally, "update", lambda bar, n: shares.append(n / bar.total))
+    monkeypatch.setattr(_Counter, "update", lambda bar, n: shares.append(n / bar.total))
     task = committee(1000)
     at_first_step = []
 
