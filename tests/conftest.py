@@ -93,6 +93,13 @@ def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HERMFAST_CACHE", str(tmp_path_factory.mktemp("home") / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
 @pytest.fixture(scope="session")
 def t_shirts():
     if not os.environ.get("CI") and not DEBIAN_FOLDER.is_dir():

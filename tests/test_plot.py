@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 import hermfast as hf
+from hermfast.cli import main
 
 STEPS = np.array([0, 1, 10, 100])
 
@@ -148,3 +150,12 @@ def test_a_bad_request_draws_nothing(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         hf.plot(made_up(norm=ramp()), **{"ax": axes} | options)
     assert not axes.has_data()
+
+
+def test_a_new_figure_is_pyplots_and_one_for_a_file_is_not(tmp_path):
+    hf.save(tmp_path / "result.npz", made_up())
+    assert main(["plot", str(tmp_path / "result.npz")]) == 0
+    hf.plot(made_up(), ax=Figure().subplots())
+    assert not plt.get_fignums()
+    figure = hf.plot(made_up())
+    assert list(map(plt.figure, plt.get_fignums())) == [figure]

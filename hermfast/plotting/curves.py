@@ -1,7 +1,6 @@
 """``plot``: lays out a result's curves, in a figure of their own or on the user's axes."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,19 +12,15 @@ from matplotlib.lines import Line2D
 from hermfast import ladder
 from hermfast._core.text import printable
 from hermfast.plotting import figures
-from hermfast.plotting.drawing import draw, is_loss, limit_blow_up, use_log_scale
+from hermfast.plotting.drawing import draw, limit_blow_up, use_log_scale
 from hermfast.plotting.floors import with_bayes
-from hermfast.plotting.metrics import Metric, Score, chosen_metrics
+from hermfast.plotting.metrics import SCORES, chosen_metrics, curves_of, known_metrics
 from hermfast.plotting.names import Group, panel_groups, setting_groups
 from hermfast.plotting.phases import is_theory, loss_name
 from hermfast.result import Result
 from hermfast.theory.bayes_limit import Bayes
 
-_MAX_COLUMNS = 4
-_MAX_LEGEND = 24
 _MAX_SIDE_LEGEND = 11  # what fits beside one row of panels
-_LETTERS_PER_INCH = 15  # in a legend
-_PANEL_INCHES = 2.5
 
 
 def plot(
@@ -57,7 +52,8 @@ def plot(
     its axis.
 
     Rows that differ in any of ``result.labels`` get curves of their own. A mean that includes a
-    diverged replica stops there. Use the figure's ``savefig``.
+    diverged replica stops there. A new figure is pyplot's: a notebook or ``plt.show()`` shows it,
+    and ``plt.close(figure)`` frees it.
 
     >>> import hermfast as hf
     >>> net, task = hf.TwoLayerNet(2, 4), hf.Teacher(2, [[0, 1]])
@@ -71,14 +67,14 @@ def plot(
         raise TypeError(f"label must be a string, got {label!r}")
     metrics = chosen_metrics(result, metric)
     if bayes is not None:
-        if not any(isinstance(quantity, Score) for quantity in metrics):
+        if not any(name in SCORES for name in metrics):
             raise ValueError('bayes is drawn under "loss" or "error", and metric has neither')
         result = with_bayes(result, bayes)
     if theory is not None:
         _check_theory(theory, result, metrics)
-    panels = panel_groups(result)
     if ax is None:
-        return _new_figure(result, metrics, panels, label, theory)
+        return _new_figure(figures.shown_figure, result, metrics, label, theory)
+    panels = panel_groups(result)
     grid = _checked_axes(ax, len(metrics), len(panels))
     for quantity, row in zip(metrics, grid, strict=True):
         if len(row) < len(panels):
@@ -87,80 +83,61 @@ def plot(
         for axes, panel in zip(row, panels, strict=True):
             _draw_on_users_axes(axes, result, quantity, [Group("", panel.rows)], label, theory)
             if panel.name:
-                figures.title(axes, _wrapped(panel.name))
+                figures.title(axes, figures.wrapped(panel.name))
     return grid[0, 0].figure.figure  # the first may be a subfigure
 
 
-def _check_theory(theory: Any, result: Result, metrics: list[Metric]) -> None:
+def figure_of(result: Result, metric: str | Sequence[str] | None = None) -> Figure:
+    """``plot`` for a figure that is only saved, which needs neither pyplot nor a display."""
+    return _new_figure(Figure, result, chosen_metrics(result, metric))
+
+
+def _check_theory(theory: Any, result: Result, metrics: list[str]) -> None:
     if not isinstance(theory, Result):
         raise TypeError(f"theory must be a Result, got {type(theory).__name__}")
     for metric in metrics:
-        if not metric.is_in(theory):
-            raise ValueError(
-                f"theory has no {metric.name!r} to draw; measure the same in both runs"
-            )
-    if any(map(is_loss, metrics)) and loss_name(theory) != loss_name(result):
+        if metric not in known_metrics(theory):
+            raise ValueError(f"theory has no {metric!r} to draw; measure the same in both runs")
+    if "loss" in metrics and loss_name(theory) != loss_name(result):
         raise ValueError(
             f"theory's loss is {loss_name(theory)}, and the result's is {loss_name(result)}"
         )
 
 
 def _new_figure(
-    result: Result, metrics: list[Metric], panels: list[Group], label: str, theory: Result | None
+    new_figure: figures.NewFigure,
+    result: Result,
+    metrics: list[str],
+    label: str = "",
+    theory: Result | None = None,
 ) -> Figure:
-    columns = min(len(panels), _MAX_COLUMNS)
-    rows = math.ceil(len(panels) / columns)  # for each metric
-    width = max(5.5, 0.6 + _PANEL_INCHES * columns)
-    height = 0.7 + _PANEL_INCHES * rows * len(metrics)
-    figure = Figure(figsize=(width, height), layout="constrained")
-    grid = figure.subplots(rows * len(metrics), columns, squeeze=False)
-    blocks = np.split(grid, len(metrics))
-    keys = []
+    panels = panel_groups(result)
+    figure, blocks = figures.titled_panels(new_figure, [p.name for p in panels], len(metrics))
+    legends = []
     for metric, block in zip(metrics, blocks, strict=True):
-        _fill_block(block, result, metric, panels, label, theory)
-        keys.append(_legend_handles(list(block.flat)[: len(panels)], result, metric, panels))
+        curves = curves_of(result, metric)
+        for axes, panel in zip(block, panels, strict=True):
+            draw(axes, metric, [Group("", panel.rows)], label, theory)
+            axes.margins(x=0)
+            figures.axis_label(axes.yaxis, curves.axis_label)
+        if curves.is_logarithmic():
+            use_log_scale(block[0])
+        if metric == "loss":
+            limit_blow_up(block[0], result)
+        legends.append(_legend_handles(block, result, metric, panels))
     if len(metrics) == 1:
-        _legend_below(figure, keys[0], columns, result)
+        figures.fitted_legend(figure, legends[0])
     else:  # a colour means something else for each metric
-        _legends_beside(figure, keys, [block[0, -1] for block in blocks])
+        _legends_beside(figure, legends, [block[: figures.MAX_COLUMNS][-1] for block in blocks])
     return figure
 
 
-def _fill_block(
-    block: Any,
-    result: Result,
-    metric: Metric,
-    panels: list[Group],
-    label: str,
-    theory: Result | None,
-) -> None:
-    """One metric's panels, on a grid of axes that share their vertical scale."""
-    first = block[0, 0]
-    for axes in block.flat[1 : len(panels)]:
-        axes.sharey(first)
-    for axes in block[:, 1:].flat:
-        axes.tick_params(which="both", labelleft=False)
-    for axes in block.flat[len(panels) :]:
-        axes.remove()
-    for axes, panel in zip(block.flat, panels, strict=False):
-        draw(axes, metric, [Group("", panel.rows)], label, theory)
-        axes.margins(x=0)
-        figures.style(axes)
-        figures.title(axes, _wrapped(panel.name))
-    for axes in block[:, 0]:
-        figures.axis_label(axes.yaxis, metric.axis_label(result))
-    if metric.is_logarithmic(result):
-        use_log_scale(first)
-    if is_loss(metric):
-        limit_blow_up(first, result)
-
-
 def _legend_handles(
-    block: list[Axes], result: Result, metric: Metric, panels: list[Group]
+    block: list[Axes], result: Result, metric: str, panels: list[Group]
 ) -> list[Any]:
     """One for each label on these axes, then those that explain the marks and the bands."""
-    handles = _at_most(_MAX_LEGEND, figures.labelled_on(block))
-    if ladder.rungs(result) and is_loss(metric):
+    handles = figures.labelled(block, figures.MAX_LEGEND)
+    if ladder.rungs(result) and metric == "loss":
         handles.append(Line2D([], [], color="0.4", linestyle=":", label="below the rung before"))
     settings = [rows for panel in panels for _, rows in setting_groups(panel.rows)]
     with_bands = [rows for rows in settings if not is_theory(rows)] or settings
@@ -171,36 +148,11 @@ def _legend_handles(
     return handles
 
 
-def _at_most(count: int, handles: list[Any]) -> list[Any]:
-    if len(handles) <= count:
-        return handles
-    rest = Line2D([], [], linestyle="none", label=f"and {len(handles) - count} more")
-    return [*handles[:count], rest]
-
-
-def _legend_inches(handles: list[Any]) -> float:
-    """The width of one column."""
-    return (max(len(handle.get_label()) for handle in handles) + 8) / _LETTERS_PER_INCH
-
-
-def _legend_below(figure: Figure, handles: list[Any], columns: int, result: Result) -> None:
-    if ladder.rungs(result):
-        per_row = max(2, 2 * columns - 4)
-    elif len(handles) <= 4:
-        per_row = min(len(handles), max(2, columns))
-    else:
-        per_row = columns - 1
-    per_row = max(1, min(per_row, int(figure.get_figwidth() / _legend_inches(handles))))
-    figures.legend(figure, per_row, handles)
-    extra_lines = max(0, math.ceil(len(handles) / per_row) - 2)
-    figure.set_figheight(figure.get_figheight() + 0.19 * extra_lines)
-
-
-def _legends_beside(figure: Figure, keys: list[list[Any]], row_ends: list[Axes]) -> None:
+def _legends_beside(figure: Figure, legends: list[list[Any]], row_ends: list[Axes]) -> None:
     widths = []
-    for handles, axes in zip(keys, row_ends, strict=True):
+    for handles, axes in zip(legends, row_ends, strict=True):
         columns = math.ceil(len(handles) / _MAX_SIDE_LEGEND)
-        widths.append(columns * _legend_inches(handles))
+        widths.append(columns * figures.legend_inches(handles))
         place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": columns}
         figures.show_literally(axes.legend(handles=handles, frameon=False, fontsize=9, **place))
     figure.set_figwidth(figure.get_figwidth() + max(widths))
@@ -220,12 +172,7 @@ def _checked_axes(ax: Any, metrics: int, panels: int) -> Any:
 
 
 def _draw_on_users_axes(
-    axes: Axes,
-    result: Result,
-    metric: Metric,
-    panels: list[Group],
-    label: str,
-    theory: Result | None,
+    axes: Axes, result: Result, metric: str, panels: list[Group], label: str, theory: Result | None
 ) -> None:
     """What is there already stays in view, and in the legend."""
     was_empty = not axes.has_data()
@@ -233,14 +180,15 @@ def _draw_on_users_axes(
     old_labels = set(axes.get_legend_handles_labels()[1])
     for line in draw(axes, metric, panels, label, theory):
         line.set_label(_new_label(str(line.get_label()), old_labels))
-    if metric.is_logarithmic(result) and not holds_negatives:
+    curves = curves_of(result, metric)
+    if curves.is_logarithmic() and not holds_negatives:
         use_log_scale(axes)
-    elif axes.get_yscale() == "log" and (metric.shown_values(result) < 0).any():
+    elif axes.get_yscale() == "log" and (curves.shown_values() < 0).any():
         axes.set_yscale("linear")
-    if was_empty and is_loss(metric) and axes.get_autoscaley_on():
+    if was_empty and metric == "loss" and axes.get_autoscaley_on():
         limit_blow_up(axes, result)
-    figures.axis_label(axes.yaxis, metric.axis_label(result))
-    axes.legend(handles=_at_most(_MAX_LEGEND, figures.labelled_on([axes])), fontsize=9)
+    figures.axis_label(axes.yaxis, curves.axis_label)
+    axes.legend(handles=figures.labelled([axes], figures.MAX_LEGEND), fontsize=9)
 
 
 def _new_label(name: str, taken: set[str]) -> str:
@@ -252,9 +200,3 @@ def _new_label(name: str, taken: set[str]) -> str:
         number += 1
         label = f"{name} ({number})"
     return label
-
-
-def _wrapped(title: str) -> str:
-    """To a panel's width, without splitting an equation."""
-    lines = title.replace(" = ", "\xa0=\xa0").split("\n")
-    return "\n".join(textwrap.fill(printable(line), 31) for line in lines)

@@ -12,13 +12,12 @@ from matplotlib.ticker import LogFormatter
 from hermfast import ladder
 from hermfast.plotting import figures
 from hermfast.plotting.floors import Floor, floors_of
-from hermfast.plotting.metrics import Metric, Score
+from hermfast.plotting.metrics import SCORES, MetricCurves, curves_of
 from hermfast.plotting.names import Group, joined, setting_groups
 from hermfast.plotting.phases import is_theory, phases_of
 from hermfast.result import Result, varying_labels
 from hermfast_kernels.types import Array
 
-_LINE_STYLES = ("-", "--", "-.", ":")
 _DASHES = ((4, 2), (8, 2), (4, 2, 1, 2), (2, 2))  # for predictions
 _RAMPS = ("viridis", "plasma", "copper", "cool", "autumn")  # for more curves than colours
 _WIDEST_GAP = 0.53  # decades between 0.6 and 2, in which Matplotlib would label only 1
@@ -32,7 +31,7 @@ class _PlainLog(LogFormatter):
 
 
 def draw(
-    axes: Axes, metric: Metric, panels: list[Group], label: str = "", theory: Result | None = None
+    axes: Axes, metric: str, panels: list[Group], label: str = "", theory: Result | None = None
 ) -> list[Line2D]:
     """Overlay the panels, in colours that the axes do not hold yet. Returns the new lines."""
     old_lines = list(axes.get_lines())
@@ -50,13 +49,13 @@ def draw(
     colours = _draw_simulations(axes, metric, simulations, old_lines)
     for i, prediction in enumerate(predictions):
         _draw_prediction(axes, metric, prediction, _DASHES[i % len(_DASHES)])
-    if isinstance(metric, Score):
+    if metric in SCORES:
         _draw_floors(axes, metric, simulations, colours)
     results = [panel.rows for panel in panels]
     _mark_phases(axes, results[0], is_named=not old_lines)
     if any(result.diverged.any() for result in results):
         _note_divergence(axes, results)
-    elif is_loss(metric) and len(results) == 1 and simulations:
+    elif metric == "loss" and len(results) == 1 and simulations:
         # Beside another result's mark, only colour can say whose this one is.
         look = {
             "color": colours[0][0] if old_lines else "0.4",
@@ -68,52 +67,56 @@ def draw(
 
 
 def _draw_simulations(
-    axes: Axes, metric: Metric, settings: list[Group], old_lines: list[Line2D]
+    axes: Axes, metric: str, settings: list[Group], old_lines: list[Line2D]
 ) -> list[list[str]]:
     """Returns the colour of each curve of each setting."""
-    curves = [metric.curves(rows) for _, rows in settings]
-    curve_count = max(map(len, curves), default=0)
+    curves = [curves_of(rows, metric) for _, rows in settings]
+    curve_count = max((len(each.by_name) for each in curves), default=0)
     # Line styles are few, so they go to whichever there are few of.
-    is_coloured_by_setting = curve_count == 1 or len(settings) > len(_LINE_STYLES)
+    is_coloured_by_setting = curve_count == 1 or len(settings) > len(figures.LINE_STYLES)
     palette = _palette(old_lines, len(settings) if is_coloured_by_setting else curve_count)
     colours: list[list[str]] = [[] for _ in settings]
     for s, (setting, rows) in enumerate(settings):
-        shown = metric.shown_times(rows)
-        for c, (name, values) in enumerate(curves[s]):
+        x = _positions(rows)[curves[s].is_shown]
+        for c, (name, values) in enumerate(curves[s].by_name):
             colour_index, style_index = (s, c) if is_coloured_by_setting else (c, s)
             colours[s].append(palette[colour_index])
-            is_implied = setting and name == metric.implied_name(rows)
+            is_implied = setting and name == curves[s].implied_name
             label = figures.entry(joined(setting, "" if is_implied else name) or " ")
-            for i, line in enumerate(_lines(values[:, shown])):
-                _mean_and_range(
-                    axes,
-                    _positions(rows)[shown],
-                    line,
-                    color=palette[colour_index],
-                    linestyle=_LINE_STYLES[style_index % len(_LINE_STYLES)],
-                    linewidth=2.2 if c == 0 else 1.2,  # so that equal curves both show
-                    label=None if i else label,
-                )
+            look: dict[str, Any] = {
+                "color": palette[colour_index],
+                "linestyle": figures.LINE_STYLES[style_index % len(figures.LINE_STYLES)],
+                "linewidth": 2.2 if c == 0 else 1.2,  # so that equal curves both show
+            }
+            for i, line in enumerate(_lines(curves[s], values)):
+                extremes = line.min(axis=0), line.max(axis=0)
+                figures.line(axes, x, _mean(line), extremes, label=None if i else label, **look)
     return colours
 
 
-def _draw_prediction(axes: Axes, metric: Metric, prediction: Group, dashes: Any) -> None:
+def _draw_prediction(axes: Axes, metric: str, prediction: Group, dashes: Any) -> None:
     """Thin and dark, over the simulation, with one entry in the legend for all its curves."""
     name, rows = prediction
-    shown = metric.shown_times(rows)
+    curves = curves_of(rows, metric)
+    x = _positions(rows)[curves.is_shown]
     label = figures.entry(name if "theory" in name.lower() else joined("theory", name))
-    lines = [line for _, values in metric.curves(rows) for line in _lines(values[:, shown])]
+    look = {"color": figures.THEORY_COLOUR, "linewidth": 1, "dashes": dashes, "zorder": 3}
+    lines = [line for _, values in curves.by_name for line in _lines(curves, values)]
     for i, line in enumerate(lines):
-        look = {"color": figures.THEORY_COLOUR, "linewidth": 1, "dashes": dashes, "zorder": 3}
-        _mean(axes, _positions(rows)[shown], line, label=None if i else label, **look)
+        figures.line(axes, x, _mean(line), label=None if i else label, **look)
 
 
-def _lines(values: Array) -> Array:
-    """A curve's values as (line, replica, time)."""
-    return np.moveaxis(np.atleast_3d(values), 2, 0)
+def _lines(curves: MetricCurves, values: Array) -> Array:
+    """The shown values of one curve, as (line, replica, time)."""
+    return np.moveaxis(np.atleast_3d(values[:, curves.is_shown]), 2, 0)
 
 
-def _draw_floors(axes: Axes, score: Score, settings: list[Group], colours: list[list[str]]) -> None:
+def _mean(replicas: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # infinities of both signs
+        return replicas.mean(axis=0)
+
+
+def _draw_floors(axes: Axes, score: str, settings: list[Group], colours: list[list[str]]) -> None:
     """In the colour of the one curve that each lies under, or else in grey."""
     owners: dict[Floor, dict[str, Result]] = {}
     for (_, rows), shades in zip(settings, colours, strict=True):
@@ -127,19 +130,15 @@ def _draw_floors(axes: Axes, score: Score, settings: list[Group], colours: list[
         ends = np.interp(steps, rows.steps, _positions(rows))
         is_named = floor.test is not None and len(rows.loss) > 1
         place = f" on {floor.test}" if is_named else ""
-        height = getattr(floor, score.name)
+        height = getattr(floor, score)
         shade = shade if len(by_shade) == 1 else "0.4"
-        figures.floor(axes, ends, height, shade, f"Bayes {score.name}{place}")
+        figures.floor(axes, ends, height, shade, f"Bayes {score}{place}")
 
 
 def _mark_phases(axes: Axes, result: Result, *, is_named: bool) -> None:
     for sample in {phase.first_sample for phase in phases_of(result)} - {0}:
         label = "next phase" if is_named else None
         axes.axvline(sample, color="0.7", linewidth=1, zorder=1, label=label)
-
-
-def is_loss(metric: Metric) -> bool:
-    return isinstance(metric, Score) and metric.name == "loss"
 
 
 def use_log_scale(axes: Axes) -> None:
@@ -169,24 +168,6 @@ def _palette(old_lines: list[Line2D], count: int) -> list[str]:
         return unused
     ramps = [[to_hex(colormaps[name](0.85 * i / count)) for i in range(count)] for name in _RAMPS]
     return min(ramps, key=lambda ramp: len(taken.intersection(ramp)))
-
-
-def _mean(axes: Axes, x: Array, curves: Array, **look: Any) -> None:
-    """A value that has no neighbour, as in a phase of one step, gets a dot."""
-    with np.errstate(invalid="ignore"):  # infinities of both signs
-        mean = curves.mean(axis=0)
-    is_known = np.pad(np.isfinite(mean), 1)
-    is_alone = is_known[1:-1] & ~is_known[:-2] & ~is_known[2:]
-    if is_alone.any():
-        look |= {"marker": "o", "markevery": is_alone.tolist()}
-    axes.plot(x, mean, **look)
-    axes.update_datalim(np.column_stack([x, x]), updatey=False)  # even if every run diverged
-
-
-def _mean_and_range(axes: Axes, x: Array, curves: Array, *, color: str, **look: Any) -> None:
-    _mean(axes, x, curves, color=color, **look)
-    low, high = curves.min(axis=0), curves.max(axis=0)
-    axes.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
 
 
 def _note_divergence(axes: Axes, results: list[Result]) -> None:

@@ -1,16 +1,19 @@
 """What all figures share: colours, panels, bands, picture sheets, and saving."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import get_backend, rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 
 from hermfast._core.checks import one_of
 from hermfast._core.text import printable
@@ -20,9 +23,46 @@ from hermfast_kernels.types import Array
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+LINE_STYLES = ("-", "--", "-.", ":")
 THEORY_COLOUR = "0.1"
 FORMATS = ("png", "pdf", "svg")
+MAX_LEGEND = 24
+MAX_COLUMNS = 4
+_PANEL_INCHES = 2.5
+_LETTERS_PER_INCH = 15  # in a legend
 _SHOWN = "\u200b"  # a space of no width
+
+NewFigure: TypeAlias = Callable[..., Figure]  # Figure itself, or shown_figure
+
+
+class PyplotFigure(Figure):
+    def _repr_html_(self) -> Any:
+        """A notebook shows a cell's value, and would then show every open figure again."""
+        from matplotlib import pyplot
+
+        if "inline" in get_backend():
+            pyplot.close(self)
+        return super()._repr_html_()
+
+
+def shown_figure(**options: Any) -> Figure:
+    """One that a notebook and ``plt.show()`` show. Only the main thread may open a window."""
+    if threading.current_thread() is not threading.main_thread():
+        return Figure(**options)
+    from matplotlib import pyplot
+
+    return pyplot.figure(FigureClass=PyplotFigure, **options)
+
+
+def finite(values: Any) -> Array:
+    return np.asarray(values, float)[np.isfinite(values)]
+
+
+def is_wide(values: Any, ratio: float = 20) -> bool:
+    """Whether the finite values are positive and span this ratio, so that a log scale suits."""
+    values = finite(values)
+    is_positive = len(values) > 0 and bool(values.min() > 0)
+    return is_positive and float(values.max()) > ratio * float(values.min())
 
 
 def colour(index: int) -> str:
@@ -43,6 +83,33 @@ def panels(columns: int, rows: int = 1, **sharing: Any) -> tuple[Figure, list[Ax
     return figure, grid
 
 
+def titled_panels(
+    new_figure: NewFigure, titles: list[str], blocks: int = 1
+) -> tuple[Figure, list[list[Axes]]]:
+    """Blocks under each other, each with a panel for each title and with one vertical scale."""
+    columns = min(len(titles), MAX_COLUMNS)
+    rows = blocks * math.ceil(len(titles) / columns)
+    size = max(5.5, 0.6 + _PANEL_INCHES * columns), 0.7 + _PANEL_INCHES * rows
+    figure = new_figure(figsize=size, layout="constrained")
+    grid = figure.subplots(rows, columns, squeeze=False).reshape(blocks, -1)
+    for axes in grid[:, len(titles) :].flat:
+        axes.remove()
+    for block in grid:
+        for i, (axes, text) in enumerate(zip(block, titles, strict=False)):
+            style(axes)
+            title(axes, wrapped(text))
+            axes.sharey(block[0])
+            axes.tick_params(which="both", labelleft=i % columns == 0)
+            axes.yaxis.label.set_visible(i % columns == 0)
+    return figure, grid[:, : len(titles)].tolist()
+
+
+def wrapped(text: str) -> str:
+    """To a panel's width, without splitting an equation."""
+    lines = text.replace(" = ", "\xa0=\xa0").split("\n")
+    return "\n".join(textwrap.fill(printable(line), 31) for line in lines)
+
+
 def title(axes: Axes, text: str) -> None:
     axes.set_title(printable(text), fontsize=10, parse_math=False)
 
@@ -56,7 +123,7 @@ def named_ticks(axis: Axis, places: Sequence[int], values: Sequence[Any]) -> Non
     axis.set_ticks(places, texts, parse_math=False)
 
 
-def only_ticks(axis: Axis, values: Sequence[int]) -> None:
+def only_ticks(axis: Axis, values: Sequence[Any]) -> None:
     """At these few values, and nowhere between."""
     named_ticks(axis, values, values)
     axis.set_ticks([], minor=True)
@@ -67,15 +134,23 @@ def entry(label: str | None) -> str | None:
     return _SHOWN + label if label and label.startswith("_") else label
 
 
+def line(axes: Axes, x: Array, y: Array, band: Sequence[Array] = (), **look: Any) -> None:
+    """With a shaded ``band`` (low, high). A value without neighbours gets a dot."""
+    is_known = np.pad(np.isfinite(y), 1)
+    is_alone = is_known[1:-1] & ~is_known[:-2] & ~is_known[2:]
+    dots = {"marker": "o", "markevery": is_alone.tolist()} if is_alone.any() else {}
+    axes.plot(x, y, **(look if "marker" in look else look | dots))
+    axes.update_datalim(np.column_stack([x, x]), updatey=False)  # even if every run diverged
+    if band:
+        axes.fill_between(x, band[0], band[1], color=look["color"], alpha=0.2, linewidth=0)
+
+
 def band(
     axes: Axes, x: Array, curves: Array, shade: str, label: str | None = None, width: float = 1.5
 ) -> None:
     """The median of curves, (replica, time), between their quartiles."""
     low, middle, high = np.quantile(curves, [0.25, 0.5, 0.75], axis=0)
-    marker = "o" if len(x) == 1 else None
-    axes.plot(x, middle, color=shade, linewidth=width, label=entry(label), marker=marker)
-    axes.update_datalim(np.column_stack([x, x]), updatey=False)  # even if every run diverged
-    axes.fill_between(x, low, high, color=shade, alpha=0.2, linewidth=0)
+    line(axes, x, middle, (low, high), color=shade, linewidth=width, label=entry(label))
 
 
 def medians(
@@ -102,27 +177,30 @@ def overlap_bands(
     axes: Axes, result: Result, first_colour: int = 0, labels: list[str] | None = None
 ) -> None:
     """|overlap| with each direction, against the samples seen."""
+    sizes = np.abs(result.overlap[:, 1:])
     for i, name in enumerate(labels or [f"overlap with {name}" for name in result.directions]):
-        band(
-            axes,
-            result.samples[1:],
-            np.abs(result.overlap[:, 1:, i]),
-            colour(first_colour + i),
-            name,
-        )
+        band(axes, result.samples[1:], sizes[:, :, i], colour(first_colour + i), name)
     axes.set(xscale="log", xlabel="training samples", ylim=(0, 1.02))
 
 
 def legend(figure: Figure, columns: int = 4, handles: list[Any] | None = None) -> None:
     """One legend under the panels: of ``handles``, or else of every label once."""
-    box = figure.legend(
-        handles=labelled(figure) if handles is None else handles,
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        fontsize=9,
-    )
-    show_literally(box)
+    handles = labelled(figure.axes) if handles is None else handles
+    place: dict[str, Any] = {"loc": "outside lower center", "ncols": columns}
+    show_literally(figure.legend(handles=handles, frameon=False, fontsize=9, **place))
+
+
+def fitted_legend(figure: Figure, handles: list[Any]) -> None:
+    """Under the panels, in as many columns as fit, and in a figure made taller for it."""
+    most_columns = max(1, int(figure.get_figwidth() / legend_inches(handles)))
+    rows = math.ceil(len(handles) / most_columns)
+    legend(figure, math.ceil(len(handles) / rows), handles)
+    figure.set_figheight(figure.get_figheight() + 0.19 * max(0, rows - 2))
+
+
+def legend_inches(handles: list[Any]) -> float:
+    """The width of one column."""
+    return (max(len(handle.get_label()) for handle in handles) + 10) / _LETTERS_PER_INCH
 
 
 def show_literally(box: Legend) -> None:
@@ -131,14 +209,14 @@ def show_literally(box: Legend) -> None:
         text.set(text=printable(text.get_text().removeprefix(_SHOWN)), parse_math=False)
 
 
-def labelled(figure: Figure) -> list[Any]:
-    """One artist for each label in the figure."""
-    return labelled_on(figure.axes)
-
-
-def labelled_on(panels: Sequence[Axes]) -> list[Any]:
-    handles = (handle for axes in panels for handle in axes.get_legend_handles_labels()[0])
-    return list({handle.get_label(): handle for handle in handles}.values())
+def labelled(panels: Sequence[Axes], most: int | None = None) -> list[Any]:
+    """One artist for each label on these axes. Those after ``most`` are only counted."""
+    artists = (handle for axes in panels for handle in axes.get_legend_handles_labels()[0])
+    handles = list({handle.get_label(): handle for handle in artists}.values())
+    if most is None or len(handles) <= most:
+        return handles
+    rest = Line2D([], [], linestyle="none", label=f"and {len(handles) - most} more")
+    return [*handles[:most], rest]
 
 
 def filter_sheet(axes: Axes, filters: Array, columns: int = 8) -> None:

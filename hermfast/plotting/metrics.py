@@ -1,154 +1,96 @@
 """What can be drawn of a result: its losses, its overlaps, and whatever was measured."""
 
-from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast._core.checks import as_list, one_of
+from hermfast.plotting import figures
 from hermfast.plotting.names import name_of_test
 from hermfast.plotting.phases import loss_name
 from hermfast.result import Result, training_tests
 from hermfast.theory.edgeworth import CUMULANTS
 from hermfast_kernels.types import Array
 
+SCORES = ("loss", "error")
 _MAX_COMPONENTS = 7  # as many as there are colours
 _MAX_UNITS = 8  # whose order parameters each get a line
-_LOG_SPAN = 30  # a positive measurement that spans this factor gets a logarithmic axis
 
 
-class Metric(ABC):
-    """One quantity on a vertical axis."""
+class MetricCurves(NamedTuple):
+    """One metric of a result, as it is drawn."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    axis_label: str
+    by_name: list[tuple[str, Array]]  # each (replica, time), or (replica, time, line)
+    is_shown: Array  # (time,)
+    implied_name: str | None = None  # of a lone curve that the axis label already names
+    log_ratio: float = 0  # of the largest value to the smallest, from which the axis is logarithmic
 
-    @abstractmethod
-    def axis_label(self, result: Result) -> str: ...
+    def shown_values(self) -> Array:
+        return np.concatenate([values[:, self.is_shown].ravel() for _, values in self.by_name])
 
-    @abstractmethod
-    def curves(self, result: Result) -> list[tuple[str, Array]]:
-        """Each curve's name, and its values: (replica, time), or (replica, time, line)."""
-
-    def is_in(self, result: Result) -> bool:
-        """Whether another result has this to draw too."""
-        return any(m.name == self.name and type(m) is type(self) for m in _known(result).values())
-
-    def implied_name(self, result: Result) -> str | None:
-        """The name of a lone curve that the axis label already gives."""
-        return None
-
-    def shown_times(self, result: Result) -> Array:
-        """(time,) flags. A logarithmic axis has no place for step 0."""
-        return result.steps > 0
-
-    def shown_values(self, result: Result) -> Array:
-        """All the finite values that are drawn, flat."""
-        shown = self.shown_times(result)
-        values = np.concatenate([curve[:, shown].ravel() for _, curve in self.curves(result)])
-        return values[np.isfinite(values)]
-
-    def is_logarithmic(self, result: Result) -> bool:
-        return bool((self.shown_values(result) > 0).any())
+    def is_logarithmic(self) -> bool:
+        """A loss or an overlap is, unless it goes below 0, as the correlation loss does."""
+        values = figures.finite(self.shown_values())
+        return figures.is_wide(values if self.log_ratio else values[values != 0], self.log_ratio)
 
 
-class Score(Metric):
-    """The loss or the error: a curve for each test."""
-
-    def axis_label(self, result: Result) -> str:
-        # Version 0.1.0 recorded no training tests, but named the default one "train".
-        seen = {*training_tests(result), "train"} & set(result.loss)
-        quantity = self.name
-        if self.name == "loss" and loss_name(result) != "squared":
-            quantity = f"loss ({loss_name(result)})"
-        if not seen:
-            return f"test {quantity}"
-        return f"training {quantity}" if len(seen) == len(result.loss) else quantity
-
-    def is_logarithmic(self, result: Result) -> bool:
-        """The correlation loss goes below 0."""
-        return super().is_logarithmic(result) and not (self.shown_values(result) < 0).any()
-
-    def curves(self, result: Result) -> list[tuple[str, Array]]:
-        scores = result.error if self.name == "error" else result.loss
-        return [(name_of_test(result, test), values) for test, values in scores.items()]
-
-    def implied_name(self, result: Result) -> str | None:
-        return name_of_test(result, "test") if list(result.loss) == ["test"] else None
-
-
-class Overlap(Metric):
-    """A curve for each direction."""
-
-    def axis_label(self, result: Result) -> str:
-        return "|overlap|"
-
-    def curves(self, result: Result) -> list[tuple[str, Array]]:
-        return [(name, np.abs(result.overlap[:, :, i])) for i, name in enumerate(result.directions)]
-
-
-class Measurement(Metric):
-    """What a callback returned: a curve for each component, or a summary of many."""
-
-    def axis_label(self, result: Result) -> str:
-        return self.name
-
-    def curves(self, result: Result) -> list[tuple[str, Array]]:
-        values = result.measured[self.name]
-        flat = values.reshape(*values.shape[:2], -1)
-        count = flat.shape[2]
-        if count == 1:
-            return [(self.name, flat[:, :, 0])]
-        if count <= _MAX_COMPONENTS:
-            indices = enumerate(np.ndindex(values.shape[2:]))
-            return [(f"{self.name}{list(index)}", flat[:, :, i]) for i, index in indices]
-        return [
-            (f"median of {count:,}", np.median(flat, axis=2)),
-            ("largest", flat.max(axis=2)),
-            ("smallest", flat.min(axis=2)),
+def curves_of(result: Result, metric: str) -> MetricCurves:
+    is_shown = result.steps > 0  # a logarithmic axis has no place for step 0
+    if metric in SCORES and result.loss:
+        scores = getattr(result, metric)
+        curves = [(name_of_test(result, test), values) for test, values in scores.items()]
+        implied = name_of_test(result, "test") if list(scores) == ["test"] else None
+        return MetricCurves(_score_label(result, metric), curves, is_shown, implied)
+    if metric == "overlap" and result.directions:
+        sizes = np.moveaxis(np.abs(result.overlap), 2, 0)
+        return MetricCurves("|overlap|", list(zip(result.directions, sizes, strict=True)), is_shown)
+    name = metric if metric in result.measured else metric.removeprefix("measured.")
+    values = result.measured[name]
+    flat = values.reshape(*values.shape[:2], -1)
+    is_shown &= ~np.isnan(flat).all(axis=(0, 2))  # a callback may measure at only some steps
+    if known := _known_measurement(result, name):
+        return MetricCurves(name, known, is_shown, name, log_ratio=np.inf)
+    if flat.shape[2] > _MAX_COMPONENTS:
+        median = f"median of {flat.shape[2]:,}", np.median(flat, axis=2)
+        curves = [median, ("largest", flat.max(axis=2)), ("smallest", flat.min(axis=2))]
+    else:
+        indices = [
+            list(index) if flat.shape[2] > 1 else "" for index in np.ndindex(values.shape[2:])
         ]
-
-    def implied_name(self, result: Result) -> str | None:
-        return self.name
-
-    def shown_times(self, result: Result) -> Array:
-        """A callback may measure at only some of the steps."""
-        is_missing = np.isnan(result.measured[self.name]).reshape(*result.overlap.shape[:2], -1)
-        is_skipped = is_missing.all(axis=(0, 2))
-        return super().shown_times(result) & ~is_skipped
-
-    def is_logarithmic(self, result: Result) -> bool:
-        values = self.shown_values(result)
-        return len(values) > 0 and bool(0 < values.min() <= values.max() / _LOG_SPAN)
+        curves = [(f"{name}{index}", flat[:, :, i]) for i, index in enumerate(indices)]
+    return MetricCurves(name, curves, is_shown, name, log_ratio=30)
 
 
-class CumulantUse(Measurement):
-    """A curve for each cumulant, and one for the margin that was measured with them."""
-
-    def curves(self, result: Result) -> list[tuple[str, Array]]:
-        uses = np.moveaxis(result.measured[self.name], 2, 0)
-        margin = result.measured[self.name.removesuffix("cumulant_use") + "margin"]
-        return [*zip(CUMULANTS, uses, strict=True), ("measured margin", margin)]
-
-    def is_logarithmic(self, result: Result) -> bool:
-        return False
+def _score_label(result: Result, score: str) -> str:
+    seen = {*training_tests(result), "train"} & set(result.loss)
+    if score == "loss" and loss_name(result) != "squared":
+        score = f"loss ({loss_name(result)})"
+    if not seen:
+        return f"test {score}"
+    return f"training {score}" if len(seen) == len(result.loss) else score
 
 
-class OrderParameter(Measurement):
-    """R or Q, with a line for each entry. Its colour says which kind of entry that is."""
-
-    def curves(self, result: Result) -> list[tuple[str, Array]]:
-        R, Q = _with_matched_units(*(result.measured[self.name[:-1] + name] for name in "RQ"))
-        if self.name.endswith("R"):
-            return [(f"{self.name}[:, {k}]", R[..., k]) for k in range(R.shape[-1])]
-        diagonal = [(f"{self.name}, diagonal", np.diagonal(Q, axis1=2, axis2=3))]
-        rows, columns = np.triu_indices(Q.shape[-1], 1)
-        if not len(rows):
-            return diagonal
-        return [*diagonal, (f"{self.name}, off the diagonal", Q[:, :, rows, columns])]
-
-    def is_logarithmic(self, result: Result) -> bool:
-        return False
+def _known_measurement(result: Result, name: str) -> list[tuple[str, Array]]:
+    """The curves of one of ours, known by its name and shape after any prefix; or else none."""
+    prefix, dot, quantity = name.rpartition(".")
+    values = result.measured[name]
+    absent = np.zeros(0)
+    R, Q, margin = (result.measured.get(prefix + dot + key, absent) for key in ("R", "Q", "margin"))
+    if quantity == "cumulant_use" and values.shape[2:] == (len(CUMULANTS),) and margin.ndim == 2:
+        uses = zip(CUMULANTS, np.moveaxis(values, 2, 0), strict=True)
+        return [*uses, ("measured margin", margin)]
+    if quantity not in ("R", "Q") or R.ndim != 4:
+        return []
+    width, rank = R.shape[2:]
+    if Q.shape[2:] != (width, width) or width > _MAX_UNITS or not 0 < rank <= _MAX_COMPONENTS:
+        return []
+    R, Q = _with_matched_units(R, Q)
+    if quantity == "R":
+        return [(f"{name}[:, {k}]", R[..., k]) for k in range(rank)]
+    diagonal = f"{name}, diagonal", np.diagonal(Q, axis1=2, axis2=3)
+    off_diagonal = f"{name}, off the diagonal", Q[:, :, *np.triu_indices(width, 1)]
+    return [diagonal, off_diagonal] if width > 1 else [diagonal]
 
 
 def _with_matched_units(R: Array, Q: Array) -> tuple[Array, Array]:
@@ -168,59 +110,33 @@ def _with_matched_units(R: Array, Q: Array) -> tuple[Array, Array]:
     return np.take_along_axis(R, orders, 2), np.take_along_axis(by_rows, orders.swapaxes(2, 3), 3)
 
 
-def _measurement(result: Result, name: str) -> Measurement:
-    """Ours are known by their names and shapes, after any prefix from an experiment's file."""
-    prefix, dot, quantity = name.rpartition(".")
-    shapes = {other: values.shape[2:] for other, values in result.measured.items()}
-    R, Q, margin = (shapes.get(prefix + dot + other) for other in ("R", "Q", "margin"))
-    if quantity == "cumulant_use" and shapes[name] == (len(CUMULANTS),) and margin == ():
-        return CumulantUse(name)
-    if quantity in ("R", "Q") and R and len(R) == 2 and (R[0], R[0]) == Q:
-        width, rank = R
-        if width <= _MAX_UNITS and 0 < rank <= _MAX_COMPONENTS:
-            return OrderParameter(name)
-    return Measurement(name)
+def known_metrics(result: Result) -> list[str]:
+    own = [*(SCORES if result.loss else ()), *(["overlap"] if result.directions else ())]
+    measured = [name for name, values in result.measured.items() if values.size]
+    return own + [f"measured.{name}" if name in own else name for name in measured]
 
 
 def default_metrics(result: Result) -> list[str]:
     """The loss if there are tests, or else the overlaps, or else all that was measured."""
-    if result.loss:
-        return ["loss"]
-    if result.directions:
-        return ["overlap"]
-    return list(result.measured)
+    known = known_metrics(result)
+    return known[:1] if result.loss or result.directions else known
 
 
-def chosen_metrics(result: Result, metric: Any) -> list[Metric]:
+def chosen_metrics(result: Result, metric: Any) -> list[str]:
     """From ``plot``'s argument."""
-    names = default_metrics(result) if metric is None else as_list(metric)
-    if not names and metric is None:
+    known = known_metrics(result)
+    if not known:
         raise ValueError("the result has no tests, overlaps or measurements, so nothing to plot")
+    names = default_metrics(result) if metric is None else as_list(metric)
     if not names:
         raise ValueError("metric must name at least one quantity, got none")
-    metrics = [_metric(result, name) for name in names]
+    for name in names:
+        if name in (*SCORES, "overlap") and name not in known:
+            lacking = "overlaps" if name == "overlap" else "test"
+            raise ValueError(
+                f"the result has no {lacking}, so nothing to plot; try metric={known[0]!r}"
+            )
+        one_of("metric", name, known)
     if not (result.steps > 0).any():
         raise ValueError("the result has no test measured after step 0, so nothing to plot")
-    return metrics
-
-
-def _known(result: Result) -> dict[str, Metric]:
-    known: dict[str, Metric] = {}
-    if result.loss:
-        known |= {"loss": Score("loss"), "error": Score("error")}
-    if result.directions:
-        known["overlap"] = Overlap("overlap")
-    for measured, values in result.measured.items():
-        if values.size:
-            key = f"measured.{measured}" if measured in known else measured
-            known[key] = _measurement(result, measured)
-    return known
-
-
-def _metric(result: Result, name: Any) -> Metric:
-    known = _known(result)
-    if name in ("loss", "error", "overlap") and name not in known:
-        lacking = "overlaps" if name == "overlap" else "test"
-        others = f"; try metric={next(iter(known))!r}" if known else ""
-        raise ValueError(f"the result has no {lacking}, so nothing to plot{others}")
-    return known[one_of("metric", name, known)]
+    return names

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from hermfast.result import Result
 
 
-class Phase(NamedTuple):
+class PhaseSpan(NamedTuple):
     first_step: int
     last_step: int
     first_sample: int
@@ -24,10 +24,10 @@ def is_theory(result: Result) -> bool:
     return all(settings.get("engine") == "ode" for settings in row_settings(result))
 
 
-def phases_of(result: Result) -> list[Phase]:
+def phases_of(result: Result) -> list[PhaseSpan]:
     """Those of all its rows, each once."""
     phases = (
-        Phase(
+        PhaseSpan(
             phase.get("first_step", 0),
             phase.get("steps", result.steps[-1]),
             phase.get("first_row", 0),

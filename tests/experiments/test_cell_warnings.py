@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import hermfast as hf
-from hermfast.experiments.sweeps import cell_warnings, driver, local, work
+from hermfast.experiments.sweeps import driver, isolation, local, work
 
 TINY = {"steps": 99, "lr": 0.1, "replicas": 2, "data": {"dim": 2, "kurtosis": 4.0}}
 
@@ -60,8 +60,7 @@ def test_a_dry_run_warns_once(monkeypatch, tmp_path):
 def test_the_warnings_of_other_threads_are_left_alone():
     with (
         pytest.warns(UserWarning, match="not a cell's"),
-        cell_warnings.diverted(),
-        cell_warnings.collected() as found,
+        isolation.isolated() as found,
         ThreadPoolExecutor(1) as pool,
     ):
         pool.submit(warnings.warn, "not a cell's").result()

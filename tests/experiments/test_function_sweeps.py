@@ -162,7 +162,7 @@ def test_a_divergence_behind_a_mapping_is_recorded():
         (lambda d: {}, {"d": [1]}, {}, "unexpected keyword argument 'rng'"),
         (lambda rng, replica: {}, {"replica": [1]}, {}, "uses the name replica itself"),
         (draw, {}, {"replicas": 0}, "replicas"),
-        (draw, {}, {"keep_checkpoints": True}, "resumes whole"),
+        (draw, {}, {"keep_checkpoints": True}, "no checkpoints"),
         (partial(draw, scale=threading.Lock()), {}, {"replicas": 2, "workers": 2}, "one worker"),
     ],
 )

@@ -166,3 +166,11 @@ def test_a_run_that_recorded_only_its_stop(capsys):
     assert "recovery_time, median" in capsys.readouterr().out
     assert main(["plot", "out", "--metric", "overlap"]) == 2
     assert "measured at no step" in capsys.readouterr().err
+
+
+def test_a_heat_map_is_labelled_in_words_and_the_users_names():
+    sweep(SPHERE, {"let.d": [4, 8], "let.n": [1, 2]})
+    for metric in ("final.overlap", "final.overlap.spike", "overlap"):
+        axes, bar = hf.plot_sweep("out", metric, heatmap=True).axes
+        labels = axes.get_xlabel(), axes.get_ylabel(), bar.get_ylabel()
+        assert labels == ("d", "n", "final |overlap| with spike")

@@ -71,7 +71,7 @@ def test_one_setting_three_times():
         sweep({"lr": [1, 1.0, 1]})
 
 
-def test_failed_and_diverged_cells_are_recorded_and_the_rest_go_on(capsys):
+def test_failed_and_diverged_cells_are_recorded_and_the_rest_run(capsys):
     command = [
         "sweep",
         "small.toml",
@@ -244,7 +244,7 @@ def test_a_mistake_that_failed_every_cell_can_be_corrected():
 
 def test_a_folder_in_use_and_a_failed_cells_checkpoint_are_left_alone():
     sweep({})
-    with FileLock("out/locks/0-of-1"), pytest.raises(ValueError, match="still going"):
+    with FileLock("out/locks/0-of-1"), pytest.raises(ValueError, match="in use"):
         sweep({})
     cell = next(Path("out/cells").iterdir())
     cell.unlink()

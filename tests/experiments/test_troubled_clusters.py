@@ -12,7 +12,7 @@ import pytest
 
 import hermfast as hf
 from hermfast._core import progress as _progress
-from hermfast.experiments.sweeps import connection
+from hermfast.experiments.sweeps import cluster as dask_cluster
 from hermfast.experiments.sweeps.folder import SweepFolder
 from tests.experiments.processes import NO_HERMFAST, Cluster, until
 
@@ -36,9 +36,8 @@ def cluster(tmp_path, monkeypatch):
 @pytest.fixture
 def on_waiting(monkeypatch):
     """Have a sweep say at once what it waits for, and hand each such line to a function."""
-    monkeypatch.setattr(connection, "_NO_WORKERS_SECONDS", 0)
-    monkeypatch.setattr(connection, "_NO_ANSWER_SECONDS", 0)
-    return lambda react: monkeypatch.setattr(connection, "say", react)
+    monkeypatch.setattr(dask_cluster, "_NO_WORKERS_SECONDS", 0)
+    return lambda react: monkeypatch.setattr(_progress, "say", react)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def test_a_worker_without_our_hermfast_is_refused(cluster, on_waiting, hermfast,
             late.append(cluster.add_worker(hermfast=hermfast))
 
     on_waiting(join)
-    refusal = rf"^the Dask worker tcp://127\.0\.0\.1:\d+ on {HOST} {problem}; install hermfast .*$"
+    refusal = f"worker on {HOST} {problem}"
     for out in ("joined later", "there already"):
         with pytest.raises(ValueError, match=refusal):
             hf.sweep(TINY, {}, out=out, scheduler=cluster.address)
@@ -87,9 +86,7 @@ def test_a_sweep_says_again_and_again_that_it_has_no_workers(cluster, on_waiting
     on_waiting(listen)
     with pytest.raises(KeyboardInterrupt):
         hf.sweep(TINY, {"steps": [9, 10**12]}, out="out", scheduler=cluster.address)
-    assert lines[0][0].startswith(
-        f"waiting for a worker to join the Dask scheduler at {cluster.address} ("
-    )
+    assert cluster.address in lines[0][0]
     assert [cells for _, cells in lines[:3] + lines[-1:]] == [0, 0, 0, 1]
 
 
@@ -108,23 +105,19 @@ def test_a_lost_scheduler_is_one_line(cluster, number):
             driver.kill()
     assert driver.returncode == 2
     (line,) = [line for line in lines if not line.startswith("hermfast: waiting for")]
-    assert line.startswith(f"error: the Dask scheduler at {cluster.address} went away;")
+    assert line.startswith(f"error: the Dask scheduler at {cluster.address} was lost")
     assert hf.sweep("tiny.toml", {"steps": [9]}, out="out", workers=1).ran == 0
 
 
 def test_a_scheduler_that_stops_answering_is_given_up(cluster, on_waiting, monkeypatch):
-    lines = []
-
     def freeze(line):
-        lines.append(line)
         if "a worker to join" in line:
             cluster.scheduler.send_signal(signal.SIGSTOP)
-            monkeypatch.setattr(connection, "_SILENCE_SECONDS", 1.2)
+            monkeypatch.setattr(dask_cluster, "_SILENCE_SECONDS", 1.2)
 
     on_waiting(freeze)
-    with pytest.raises(OSError, match="went away"):
+    with pytest.raises(OSError, match="was lost"):
         hf.sweep(TINY, {}, out="out", scheduler=cluster.address)
-    assert lines[-1].startswith("waiting for an answer from the Dask scheduler")
 
 
 DEADLY = """
@@ -142,9 +135,12 @@ work._outcomes = outcomes
 """
 
 
-def test_only_the_cell_that_kills_workers_is_blamed_and_the_others_warn(tmp_path):
+@pytest.mark.parametrize("retries", ["0", "1"])  # with one, Dask waits for a dead worker
+def test_only_the_cell_that_kills_workers_is_blamed_and_the_others_warn(tmp_path, retries):
     (tmp_path / "deadly.py").write_text(DEADLY)
-    with Cluster(tmp_path / "cluster", allowed_failures="0", worker_saturation="inf") as cluster:
+    with Cluster(
+        tmp_path / "cluster", allowed_failures=retries, worker_saturation="inf"
+    ) as cluster:
         cluster.add_worker("--preload", str(tmp_path / "deadly.py"), restarts=True)
         with distributed.Client(cluster.address, set_as_default=False) as client:
             client.wait_for_workers(1)

@@ -3,13 +3,14 @@
 import importlib
 import sys
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.experiments.sweeps.work import Token
+from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.io import registry
 from tests.experiments.processes import Cluster, until
 
@@ -90,19 +91,8 @@ def test_a_source_and_a_function_reach_the_workers(module, cluster, tmp_path):
         assert hf.load_sweep(there).equals(hf.load_sweep(here))
 
 
-def test_a_worker_must_find_the_very_token(tmp_path):
-    token = Token(tmp_path / "token", "abc")
-    assert not token.is_within_reach()
-    token.path.write_text("that of another disk")
-    assert not token.is_within_reach()
-    token.path.write_text("abc")
-    assert token.is_within_reach()
-
-
 def test_a_worker_that_cannot_see_the_folder_keeps_no_checkpoint(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "hermfast.experiments.sweeps.folder.SweepFolder.showing", lambda *_: threading.Lock()
-    )
+    monkeypatch.setattr(SweepFolder, "token", lambda _: nullcontext(tmp_path / "on another disk"))
     options = {"out": tmp_path, "scheduler": cluster.address, "keep_checkpoints": True}
     with pytest.warns(UserWarning, match="cannot write to the sweep's folder"):
         assert hf.sweep(NETWORK | {"steps": 9}, {}, **options).ok

@@ -29,14 +29,6 @@ class Record(NamedTuple):
     result: Any
 
 
-class Block(NamedTuple):
-    """An array for each line of a table, which has keys alone."""
-
-    name: str
-    lines: Tidy
-    values: Array  # (line, ...)
-
-
 def unused_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name = f"run.{name}"
@@ -68,13 +60,13 @@ class CellTables:
         """A line for each run, with its times and its last measurements."""
         return self._in_sweep(self._per_run() or self._own_table())
 
-    def derived(self) -> Tidy | None:
+    def derived(self) -> list[Tidy]:
         """The summary, if it is more than the experiment's own table."""
         table = self._per_run()
-        return None if table is None else self._in_sweep(table)
+        return [] if table is None else [self._in_sweep(table)]
 
-    def arrays(self) -> Iterator[Block]:
-        """The measurements that are not single numbers."""
+    def arrays(self) -> Iterator[Tidy]:
+        """The measurements that are not single numbers, in columns of shape (line, ...)."""
         result = self.record.result
         if isinstance(result, Result):
             rows, times = np.indices((len(result.replica), len(result.steps))).reshape(2, -1)
@@ -82,11 +74,10 @@ class CellTables:
             keys["step"] = result.steps[times]
             for name, values in result.measured.items():
                 if values.ndim > 2:
-                    yield Block(name, self._in_sweep(Tidy(list(keys), keys)), values[rows, times])
+                    column = {unused_name(name, keys): values[rows, times]}
+                    yield self._in_sweep(Tidy(list(keys), keys | column))
         elif self._is_call and result is not None:
-            for name, values in result.items():
-                if np.ndim(values) > 0:
-                    yield Block(name, self._in_sweep(self._one_line({})), values[None])
+            yield self._in_sweep(self._one_line({k: v for k, v in result.items() if np.ndim(v)}))
 
     def _own_table(self) -> Tidy:
         result = self.record.result
@@ -102,7 +93,7 @@ class CellTables:
         others = {name: column for name, column in table.columns.items() if name not in keys}
         return Tidy(list(dict.fromkeys([*keys, *table.keys])), keys | others)
 
-    def _one_line(self, numbers: dict[str, float]) -> Tidy:
+    def _one_line(self, numbers: dict[str, Any]) -> Tidy:
         columns = {"replica": np.array([self.replica])}
         for name, value in numbers.items():
             # Such names mean more than a number elsewhere.
@@ -147,7 +138,7 @@ class CellTables:
         return Tidy.of(names, lines)
 
     def _in_sweep(self, table: Tidy) -> Tidy:
-        """With the swept keys and the states. A column that has one of their names gives way."""
+        """With the swept keys and the states. A column with one of their names is renamed."""
         columns = dict(table.columns)
         if not self._is_call and "panel" in columns and any("coef" in key for key in self.point):
             # A panel is named for its coefficients, but must keep one name across the sweep.

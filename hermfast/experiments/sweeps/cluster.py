@@ -5,239 +5,201 @@ builtins, bytes, and functions that pickle by value.
 """
 
 import copy
+import logging
 import pickle
-import queue
-import secrets
+import time
 import warnings
-from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
+from hermfast._core import progress
 from hermfast._version import __version__
 from hermfast.experiments.settings.inputs import read_contents
-from hermfast.experiments.sweeps.connection import (
-    POLL_SECONDS,
-    Connection,
-    client_of,
-    import_distributed,
-)
-from hermfast.experiments.sweeps.work import Finished, Launch, failures
+from hermfast.experiments.sweeps.work import Finished, Launch, Results, failures
 
-_IN_FLIGHT = (
-    4096  # launches, which bounds the scheduler's memory and is more than most clusters' cores
-)
+_MAX_SUBMITTED = 4096  # bounds the scheduler's memory, and is more than most clusters' cores
 _TRIES_ALONE = 2  # since a worker may also die of its time limit
-_KILLED = "it killed several workers, perhaps for lack of memory"
+_POLL_SECONDS = 0.5
+_CONNECT_SECONDS = 10
+_CLOSE_SECONDS = 2
+_NO_WORKERS_SECONDS = 3  # before the first line about it
+_SILENCE_SECONDS = 60  # after which a scheduler counts as lost, though its connection is open
 
 
 def _remote_functions(version: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Nested functions pickle by value, so these must use no global name of this module."""
 
-    def unfitness() -> str:
-        """Why this machine cannot run cells, or nothing."""
+    def check_worker() -> None:
         import socket
 
         try:
             import hermfast
 
-            if hermfast.__version__ != version:
-                return f"on {socket.gethostname()} has hermfast {hermfast.__version__}"
-            import hermfast.experiments.sweeps.work
+            if hermfast.__version__ == version:
+                import hermfast.experiments.sweeps.work
+
+                return
+            problem = f"has hermfast {hermfast.__version__}"
         except Exception as error:
-            return f"on {socket.gethostname()} cannot load hermfast ({error})"
-        return ""
+            problem = f"cannot load hermfast ({' '.join(str(error).split())})"
+        raise ValueError(
+            f"a Dask worker on {socket.gethostname()} {problem}; install hermfast {version} "
+            "there, or stop that worker"
+        )
 
-    async def examine() -> str:
-        import asyncio
-
-        return await asyncio.to_thread(unfitness)  # a slow import must not stop the heartbeat
-
-    def run(launch: bytes, code: bytes, contents: Any) -> bytes | tuple[str, str]:
-        """The pickled cells, or else the worker's address and why it cannot run them."""
+    def hermfast_cells(launch: bytes, code: bytes, contents: Any) -> bytes:
         import pickle
 
-        from distributed import get_worker
-
-        if problem := unfitness():
-            return get_worker().address, problem
+        check_worker()
         from hermfast.experiments.sweeps.work import run_sent
 
         return pickle.dumps(run_sent(pickle.loads(launch), code, contents))
 
-    return examine, run
+    return check_worker, hermfast_cells
 
 
-_examine, _run = _remote_functions(__version__)
-
-
-def _refusal(worker: str, problem: str) -> ValueError:
-    problem = " ".join(problem.split())
-    return ValueError(
-        f"the Dask worker {worker} {problem}; install hermfast {__version__} there, or stop "
-        "that worker"
-    )
+_check_worker, _run_launch = _remote_functions(__version__)
 
 
 @contextmanager
-def connected(scheduler: Any) -> Iterator[Connection]:
-    """Refuses a cluster that has a worker without our version of hermfast."""
-    with client_of(scheduler) as client:
-        connection = Connection(client)
-        problems = {}
-        # A worker that gives no answer here, or joins later, is examined with each launch.
-        with suppress(TimeoutError):
-            problems = connection.ask(
-                lambda: client.run(_examine, on_error="ignore"), "the workers of the Dask scheduler"
-            )
-        for worker, problem in sorted(problems.items()):
-            if problem:
-                raise _refusal(worker, problem)
-        yield connection
-
-
-def run_on_cluster(
-    launches: Iterable[Launch], code: bytes, connection: Connection
-) -> Generator[tuple[Launch, list[Finished]], None, None]:
-    """In the order in which they finish. Dask runs a lost worker's launches again.
-
-    It gives up on a launch after a few deaths, even if that was only queued behind their cause.
-    So those are tried again at the end.
-    """
-    tasks = _Tasks(connection, code)
-    suspects: list[Launch] = []
-    waiting = iter(launches)
+def connected(scheduler: Any, code: bytes) -> Iterator["Cluster"]:
+    """Uses a Client as it is, and makes one for an address or a cluster."""
     try:
-        for launch in islice(waiting, _IN_FLIGHT):
-            tasks.start(launch)
-        while tasks.running:
-            for launch, cells in tasks.ended():
-                if cells is None:
-                    suspects.append(launch)
-                else:
-                    yield launch, cells
-                if (following := next(waiting, None)) is not None:
-                    tasks.start(following)
-        yield from _each_alone(suspects, tasks)
-    finally:
-        tasks.release()
+        from distributed import Client
+    except ImportError:
+        raise ValueError("a cluster needs Dask; run pip install distributed") from None
+    with ExitStack() as stack:
+        client = scheduler
+        if not isinstance(scheduler, Client):
+            # Dask logs pages of tracebacks about the failures that we report in a line.
+            log = logging.getLogger("distributed.client")
+            stack.callback(setattr, log, "disabled", log.disabled)
+            log.disabled = True
+            try:
+                client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+            except OSError:
+                raise OSError(f"no Dask scheduler answers at {scheduler}") from None
+            stack.callback(_close, client)
+        yield Cluster(client, code)
 
 
-def _each_alone(suspects: list[Launch], tasks: "_Tasks") -> Iterator[tuple[Launch, list[Finished]]]:
-    """Give each launch a worker to itself, so that a death has only one possible cause."""
-    waiting = deque(suspects)
-    deaths: Counter[str] = Counter()
-    while waiting or tasks.running:
-        if waiting:
-            for worker in tasks.idle_workers()[: len(waiting)]:
-                tasks.start(waiting.popleft(), worker)
-        for launch, cells in tasks.ended():
-            if cells is not None:
-                yield launch, cells
-                continue
-            deaths[launch.name] += 1
-            if deaths[launch.name] < _TRIES_ALONE:
-                waiting.append(launch)
-            else:
-                yield launch, failures(launch, _KILLED)
+def _close(client: Any) -> None:
+    with suppress(OSError):  # if the scheduler is lost
+        client.close(timeout=_CLOSE_SECONDS)
 
 
-class _Task(NamedTuple):
-    launch: Launch
-    future: Any  # Dask's
-    worker: str | None  # the only one that may run it
+class Cluster:
+    """Refuses workers that lack our version of hermfast."""
 
-
-class _Tasks:
-    """The launches that are on the cluster, each by the future of its result's arrival here."""
-
-    def __init__(self, connection: Connection, code: bytes) -> None:
+    def __init__(self, client: Any, code: bytes) -> None:
+        if client.status != "running":
+            raise OSError("the Dask client is closed, or has lost its scheduler; make a new one")
+        self._client = client
         self._code = code
-        self.running: dict[Future[Any], _Task] = {}
-        self._connection = connection
-        self._client = connection.client
-        self._arrived: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        self._shared: dict[str, Any] = {}  # futures of what many launches need
-        self._demand: Any = None
+        self._address = client.scheduler.address
+        self._executor = client.get_executor(pure=False)
+        self._shared: dict[str, Any] = {}  # Dask's futures of what many launches need
+        self._alone: dict[Future[Any], str] = {}  # launch → the only worker that may run it
+        self._next_line = time.monotonic() + _NO_WORKERS_SECONDS
+        answers = {}
+        with suppress(OSError):  # a worker that gives no answer is checked with each launch
+            answers = client.run(
+                _check_worker, on_error="return", callback_timeout=_SILENCE_SECONDS
+            )
+        for answer in answers.values():
+            if isinstance(answer, ValueError):
+                raise answer
 
-    def start(self, launch: Launch, worker: str | None = None) -> None:
-        code = self._share("code", lambda: self._code)
-        contents = {
-            path: self._share(f"file {path}", partial(read_contents, path))
-            for path in launch.inputs
-        }
-        key = f"hermfast-{secrets.token_hex(4)}-{launch.name}"
-        future = self._submit(_run, pickle.dumps(launch), code, contents, key=key, workers=worker)
-        arrival = self._connection.begin(future.result)
-        self.running[arrival] = _Task(launch, future, worker)
-        arrival.add_done_callback(self._arrived.put)
+    def run(self, launches: Iterable[Launch]) -> Results:
+        """In the order in which they finish. Dask runs a lost worker's launches again.
 
-    def ended(self) -> Iterator[tuple[Launch, list[Finished] | None]]:
-        """What ends in the next moment. None stands for the death of the launch's workers."""
+        It gives up on a launch after a few deaths, even if that was only queued behind their
+        cause. So each of those then gets a worker to itself, where a death has only one cause.
+        """
         try:
-            arrival = self._arrived.get(timeout=POLL_SECONDS)
-        except queue.Empty:
-            yield from ((launch, None) for launch in self._stranded())
-            return
-        if arrival in self.running:
-            yield self._forget(arrival), self._cells(arrival)
-
-    def idle_workers(self) -> list[str]:
-        workers = self._connection.workers()
-        if not workers and self._demand is None:
-            self._demand = self._submit(int)  # an adaptive cluster starts workers only for tasks
-        elif workers:
-            self._demand = None
-        return sorted(workers - {task.worker for task in self.running.values()})
-
-    def release(self) -> None:
-        for arrival in list(self.running):
-            self._forget(arrival)
-        for future in self._shared.values():
-            future.release()
-
-    def _stranded(self) -> list[Launch]:
-        """Jobs whose only worker has gone, for which Dask would wait for ever."""
-        possible = {None, *self._connection.workers()}
-        return [
-            self._forget(arrival)
-            for arrival, task in list(self.running.items())
-            if task.worker not in possible and not arrival.done()
-        ]
-
-    def _cells(self, arrival: Future[Any]) -> list[Finished] | None:
-        try:
-            answer = arrival.result()
-        except import_distributed().KilledWorker:
-            return None
-        except CancelledError:
-            raise self._connection.lost() from None
-        except OSError:
-            self._connection.workers()  # raises if the scheduler is the cause
+            lost = yield from self._try(self._submit, launches, _MAX_SUBMITTED)
+            for _ in range(_TRIES_ALONE):
+                if lost:
+                    lost = yield from self._try(self._submit_alone, lost, len(self._idle_workers()))
+        except Exception:
+            self._workers()  # raises if the scheduler is the cause
             raise
-        if isinstance(answer, bytes):
-            return pickle.loads(answer)
-        raise _refusal(*answer)
+        finally:
+            with suppress(Exception):  # a lost scheduler has nothing to cancel
+                self._executor.shutdown(wait=False)
+            self._shared.clear()
+        for launch in lost:
+            yield launch, failures(launch, "it killed several workers, perhaps for lack of memory")
 
-    def _forget(self, arrival: Future[Any]) -> Launch:
-        task = self.running.pop(arrival)
-        task.future.release()  # which ends the arrival; cancelling it could cancel others' too
-        return task.launch
+    def _try(
+        self, submit: Callable[[Launch], Future[Any]], launches: Iterable[Launch], limit: int
+    ) -> Generator[tuple[Launch, list[Finished]], None, list[Launch]]:
+        """Returns the launches whose workers died."""
+        from distributed import KilledWorker
+
+        lost = []
+        waiting = iter(launches)
+        running = {submit(launch): launch for launch in islice(waiting, limit)}
+        while running:
+            done = wait(running, _POLL_SECONDS, FIRST_COMPLETED).done
+            if not done:
+                self._workers()
+            for future in done:
+                launch = running.pop(future)
+                if future.cancelled() or isinstance(future.exception(), KilledWorker):
+                    lost.append(launch)
+                else:
+                    yield launch, pickle.loads(future.result())
+            running |= {submit(launch): launch for launch in islice(waiting, len(done))}
+        return lost
+
+    def _submit(self, launch: Launch, worker: str | None = None) -> Future[Any]:
+        code = self._share("code", lambda: self._code)
+        files = {p: self._share(f"file {p}", partial(read_contents, p)) for p in launch.inputs}
+        return self._executor.submit(_run_launch, pickle.dumps(launch), code, files, workers=worker)
+
+    def _submit_alone(self, launch: Launch) -> Future[Any]:
+        worker = min(self._idle_workers())
+        future = self._submit(launch, worker)
+        self._alone[future] = worker
+        return future
 
     def _share(self, name: str, read: Callable[[], Any]) -> Any:
         """As a task, which the scheduler can repeat; scattered data die with their worker."""
-        if name not in self._shared or self._shared[name].status == "error":
+        if name not in self._shared or self._shared[name].status in ("error", "cancelled"):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                self._shared[name] = self._submit(copy.copy, read())
+                self._shared[name] = self._client.submit(copy.copy, read(), pure=False)
         return self._shared[name]
 
-    def _submit(self, *call: Any, **options: Any) -> Any:
+    def _idle_workers(self) -> set[str]:
+        """Waits for at least one."""
+        while not (idle := self._workers() - set(self._alone.values())):
+            self._share("demand", int)  # an adaptive cluster starts workers only for tasks
+            time.sleep(_POLL_SECONDS)
+        self._shared.pop("demand", None)
+        return idle
+
+    def _workers(self) -> set[str]:
+        """Their addresses. It is called twice a second while no launch ends."""
         try:
-            return self._client.submit(*call, pure=False, **options)
-        except Exception:
-            self._connection.workers()  # raises if the scheduler is the cause
-            raise
+            workers = set(self._client.nthreads(callback_timeout=_SILENCE_SECONDS))
+        except Exception:  # of many kinds, by how far the client has got with closing
+            raise OSError(
+                f"the Dask scheduler at {self._address} was lost; the finished cells are kept, "
+                "so run the sweep again to resume it"
+            ) from None
+        for future, worker in list(self._alone.items()):
+            if future.done() or worker not in workers:
+                future.cancel()  # or Dask would wait for that worker for ever
+                del self._alone[future]
+        if workers:
+            self._next_line = time.monotonic() + _NO_WORKERS_SECONDS
+        elif time.monotonic() >= self._next_line:
+            progress.say(f"waiting for a worker to join the Dask scheduler at {self._address}")
+            self._next_line = time.monotonic() + progress.LINE_SECONDS
+        return workers

@@ -1,8 +1,10 @@
 """``sweep``: run the cells of a grid that a folder does not hold yet."""
 
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +14,25 @@ from hermfast._core.signals import sigterm_as_exit
 from hermfast._core.threads import thread_count
 from hermfast.experiments.settings.named_code import named_code
 from hermfast.experiments.sweeps import cluster, local
-from hermfast.experiments.sweeps.cell_warnings import Relay
 from hermfast.experiments.sweeps.estimate import try_out
 from hermfast.experiments.sweeps.extension import Extension, extensions_asked
 from hermfast.experiments.sweeps.folder import SweepFolder, is_sweep
 from hermfast.experiments.sweeps.functions import FUNCTION, Call, input_paths
-from hermfast.experiments.sweeps.grid import (
-    Cell,
-    distinct_experiments,
-    launch_name,
-    launches,
-)
+from hermfast.experiments.sweeps.grid import Cell, distinct_experiments, launch_name, launches
+from hermfast.experiments.sweeps.isolation import CellWarning
 from hermfast.experiments.sweeps.manifest import Manifest
 from hermfast.experiments.sweeps.request import cells_asked
 from hermfast.experiments.sweeps.users_code import packed
 from hermfast.experiments.sweeps.values import plain
-from hermfast.experiments.sweeps.work import DIVERGED, DONE, FAILED, Finished, Launch, run_launch
+from hermfast.experiments.sweeps.work import (
+    DIVERGED,
+    DONE,
+    FAILED,
+    Finished,
+    Launch,
+    Results,
+    run_launch,
+)
 from hermfast.io.code_changes import Code
 from hermfast.io.files import PathLike
 from hermfast.learners.loop.checkpoint import EVERY
@@ -135,11 +140,11 @@ def sweep(
     shard = _checked_shard(shard)
     cells = all_cells[shard[0] :: shard[1]]
     if scheduler is not None and workers is not None:
-        raise ValueError("workers counts local processes, so it cannot go with a scheduler")
+        raise ValueError("workers counts local processes; give it or a scheduler, but not both")
     workers = None if workers is None else integer("workers", workers, 1)
     every = number("checkpoint_every", checkpoint_every, 0)
     if flag("keep_checkpoints", keep_checkpoints) and function is not None:
-        raise ValueError("a function's cell resumes whole, so it has no checkpoints to keep")
+        raise ValueError("a swept function has no checkpoints to keep; leave keep_checkpoints out")
 
     manifest = _manifest(folder, all_cells, keep_checkpoints, level)
     settings = [each.document() for each in distinct_experiments(all_cells)]
@@ -153,17 +158,20 @@ def sweep(
     pending = [cell for cell in cells if status[str(cell)] == PENDING]
     folder.check_corrections(manifest, adding=bool(pending))
     report = SweepReport(folder=Path(out), status=status, problems={}, ran=0, complete=False)
+    warn_once: Callable[..., None] = cache(partial(warnings.warn, stacklevel=2))
     if flag("dry_run", dry_run):
+        warned: list[CellWarning] = []
         with code.running():
-            seconds, problems = try_out(pending)
+            seconds, problems = try_out(pending, warned)
+        for warning in warned:
+            warn_once(*warning)
         return replace(report, estimated_seconds=seconds, problems=problems)
 
     groups = _groups(pending, extension)
     on_cluster = scheduler is not None and bool(pending)
     processes, threads = (0, 1) if on_cluster else _local_shape(workers, groups.values())
-    token = folder.new_token(shard) if on_cluster else None
 
-    def prepared_launches() -> Iterator[Launch]:
+    def prepared_launches(token: Path | None) -> Iterator[Launch]:
         for name, group in groups.items():
             extension.prepare(group)
             documents = [cell.document() for cell in group]
@@ -184,24 +192,20 @@ def sweep(
     busy_seconds = 0.0
     with ExitStack() as stack:
         stack.enter_context(sigterm_as_exit())
-        # Nothing starts until ``results`` is read, so what can be refused comes before any writing.
+        # What can be refused comes before any writing.
+        run: Callable[[Iterator[Launch]], Results]
         if on_cluster:
-            sent = packed(code)
-            connection = stack.enter_context(cluster.connected(scheduler))
-            results = cluster.run_on_cluster(prepared_launches(), sent, connection)
+            run = stack.enter_context(cluster.connected(scheduler, packed(code))).run
         elif processes > 1:
-            results = local.run_on_processes(prepared_launches(), packed(code), processes, threads)
+            run = partial(local.run_on_processes, packed(code), processes, threads)
         else:
             stack.enter_context(code.running())
-            results = ((launch, run_launch(launch, function)) for launch in prepared_launches())
+            run = partial(_run_here, function)
         stack.enter_context(folder.joined_by(manifest, shard, adding=bool(pending)))
-        if token is not None:
-            stack.enter_context(folder.showing(token))
-        bar = stack.enter_context(
-            progress_bar(progress, total=len(pending), unit="cell", smoothing=0.02)
-        )
-        relay = Relay(stacklevel=2)
-        for launch, outcomes in stack.enter_context(closing(results)):
+        token = stack.enter_context(folder.token()) if on_cluster else None
+        bar = progress_bar(progress, total=len(pending), unit="cell", smoothing=0.02)
+        stack.enter_context(bar)
+        for launch, outcomes in stack.enter_context(closing(run(prepared_launches(token)))):
             for cell, finished in zip(groups[launch.name], outcomes, strict=True):
                 folder.write(cell.id, finished.file)
                 status[str(cell)] = finished.status
@@ -210,12 +214,17 @@ def sweep(
                     report.problems[str(cell)] = finished.problem
             _clear_up_after(launch, groups[launch.name], outcomes, folder, extension)
             bar.update(len(outcomes))
-            relay.warn(outcomes[0].warnings)
+            for warning in outcomes[0].warnings:
+                warn_once(*warning)
         complete = folder.ids() >= {cell.id for cell in all_cells}
         if complete:
             folder.write_tables()
             folder.tidy_up()
     return replace(report, ran=len(pending), complete=complete, busy_seconds=busy_seconds)
+
+
+def _run_here(function: Callable[..., Any] | None, launches: Iterator[Launch]) -> Results:
+    return ((launch, run_launch(launch, function)) for launch in launches)
 
 
 def _manifest(
@@ -236,7 +245,7 @@ def _status_before(folder: SweepFolder, cell: Cell) -> str:
 
 
 def _groups(pending: list[Cell], extension: Extension) -> dict[str, list[Cell]]:
-    """By their launch's name. Cells that go on keep the company that their checkpoint has."""
+    """By their launch's name. Cells that resume stay in the group that made their checkpoint."""
     continued = [cell for cell in pending if extension.continues(cell)]
     fresh = [cell for cell in pending if not extension.continues(cell)]
     groups = [*launches(continued), *launches(fresh)]

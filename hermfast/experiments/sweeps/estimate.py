@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hermfast.experiments.experiment import Experiment
-from hermfast.experiments.sweeps.cell_warnings import CellWarning, Relay
 from hermfast.experiments.sweeps.grid import Cell
+from hermfast.experiments.sweeps.isolation import CellWarning
 from hermfast.experiments.sweeps.work import FAILED, Launch, run_launch
 
 _TRIALS = 8
@@ -21,30 +21,27 @@ class _TrialError(Exception):
     """A trial's cell failed."""
 
 
-def try_out(cells: Sequence[Cell]) -> tuple[float, dict[str, str]]:
+def try_out(cells: Sequence[Cell], warned: list[CellWarning]) -> tuple[float, dict[str, str]]:
     """Seconds on one worker, from a few settings across the grid, and why any of those failed.
 
     The time is NaN if they all did, or if the cells call a function, which cannot be shortened.
+    The trials' warnings are added to ``warned``.
     """
     if not cells:
         return 0.0, {}
     began = time.monotonic()
     times = []
     problems = {}
-    warned: list[CellWarning] = []
     settings = list({id(cell.experiment): cell for cell in reversed(cells)}.values())
     order = np.random.default_rng(0).permutation(len(settings))  # a stride could follow one key
     for cell in (settings[i] for i in order[:_TRIALS]):
-        if (
-            not isinstance(cell.experiment, Experiment)
-            or time.monotonic() - began > _BUDGET_SECONDS
-        ):
+        is_late = time.monotonic() - began > _BUDGET_SECONDS
+        if is_late or not isinstance(cell.experiment, Experiment):
             break
         try:
             times.append(_cell_seconds(cell.experiment, warned))
         except _TrialError as error:
             problems[str(cell)] = str(error)
-    Relay(stacklevel=3).warn(warned)
     seconds = float(np.mean(times)) * len(cells) if times else np.nan
     return seconds, problems
 

@@ -1,8 +1,8 @@
 """A sweep's folder: its settings, a file for each cell, and the tables of them all."""
 
 import os
-import secrets
 import shutil
+import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ from hermfast.experiments.sweeps.corrections import corrections_of
 from hermfast.experiments.sweeps.functions import ARGUMENTS, is_call
 from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.manifest import Manifest
-from hermfast.experiments.sweeps.work import FAILED, Token
+from hermfast.experiments.sweeps.work import FAILED
 from hermfast.io.archive import ForeignFileError, read_archive
 from hermfast.io.files import PathLike, atomic_writer, remove_old_leftovers, together
 from hermfast.io.migrations import without_repeats_default
@@ -129,7 +129,7 @@ class SweepFolder:
         try:
             lock = FileLock(lock_file, timeout=0).acquire()
         except Timeout:
-            raise ValueError(f"{self.path} is in use by a sweep that is still going") from None
+            raise ValueError(f"{self.path} is in use by a sweep that is still running") from None
         with lock:
             old = self.manifest() if is_sweep(self.path) else None
             if old is not None and (changed := old.mismatch(new)):
@@ -146,20 +146,12 @@ class SweepFolder:
                 save(self.path / MANIFEST, whole._asdict())
             yield
 
-    def new_token(self, shard: tuple[int, int]) -> Token:
-        """One that is not on the disk until ``showing`` it."""
-        path = self.path / CHECKPOINTS / "token-{}-of-{}".format(*shard)
-        return Token(path, secrets.token_hex(16))
-
     @contextmanager
-    def showing(self, token: Token) -> Iterator[None]:
-        token.path.parent.mkdir(exist_ok=True)
-        with atomic_writer(token.path, text=True) as file:
-            file.write(token.text)
-        try:
-            yield
-        finally:
-            token.path.unlink(missing_ok=True)
+    def token(self) -> Iterator[Path]:
+        """A file with a random name, since on another machine the path may be another disk's."""
+        (self.path / CHECKPOINTS).mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(prefix="token-", dir=self.path / CHECKPOINTS) as file:
+            yield Path(file.name)
 
     def other_settings(self, changed: str) -> ValueError:
         return ValueError(

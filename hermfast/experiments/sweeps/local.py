@@ -5,14 +5,14 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
 import loky
 from loky.process_executor import BrokenProcessPool
 
-from hermfast.experiments.sweeps.work import Finished, Launch, failures, run_sent
+from hermfast.experiments.sweeps.work import Finished, Launch, Results, failures, run_sent
 
 _KILLED = "its process was killed, perhaps for lack of memory"
 _GRACE_SECONDS = 5  # for an orphaned worker to save its checkpoint
@@ -59,8 +59,8 @@ def _serve(driver: int, interruption: Any) -> None:
 
 
 def run_on_processes(
-    launches: Iterable[Launch], code: bytes, workers: int, threads: int
-) -> Generator[tuple[Launch, list[Finished]], None, None]:
+    code: bytes, workers: int, threads: int, launches: Iterable[Launch]
+) -> Results:
     """In the order in which they finish."""
     waiting = iter(launches)
     pool = [_Worker(threads) for _ in range(workers)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.checks import one_of
-from hermfast.experiments.sweeps.dataset import Cube, read_cube
+from hermfast.experiments.sweeps.dataset import SweepData
 from hermfast.experiments.sweeps.grid import describe
 from hermfast.experiments.sweeps.selection import Selection, default_metric
 from hermfast.experiments.sweeps.times import RECOVERY, is_time
@@ -39,24 +39,24 @@ def sweep_exponent(
     ...     round(sweep_exponent(out).exponent, 9)
     3.0
     """
-    cube = read_cube(path, level, reference)
-    data = Selection(cube, metric or default_time(cube), where or {})
+    sweep = SweepData(path, level, reference)
+    data = Selection(sweep, metric or default_time(sweep), where or {})
     key = key_across(data, against)
     others = [name for name in data.varying if name != key]
-    curves = [point for point in data.points(others) if has_cells(data, key, point)]
+    curves = [point for point in data.points(others) if data.has_runs(point, [key])]
     if len(curves) != 1:
         raise ValueError(f"there is an exponent for each of {others}; choose one with where=")
     return fitted_law(data, key, curves[0])
 
 
-def default_time(cube: Cube) -> str:
-    if RECOVERY in cube.variables:
+def default_time(sweep: SweepData) -> str:
+    if RECOVERY in sweep.variables:
         return RECOVERY
-    times = [name for name in cube.variables if is_time(name)]
+    times = [name for name in sweep.variables if is_time(name)]
     if times:
         return times[0].partition(".")[0]
-    has_overlaps = any(name.startswith("overlap.") for name in cube.variables)
-    return RECOVERY if has_overlaps else default_metric(cube)  # which then asks for a level
+    has_overlaps = any(name.startswith("overlap.") for name in sweep.variables)
+    return RECOVERY if has_overlaps else default_metric(sweep)  # which then asks for a level
 
 
 def key_across(data: Selection, against: str | None) -> str:
@@ -75,10 +75,6 @@ def are_numbers(values: list[Any]) -> bool:
     return not any(isinstance(value, str | bool) or np.isinf(value) for value in values)
 
 
-def has_cells(data: Selection, key: str, curve: Mapping[str, Any]) -> bool:
-    return any(len(data.finals({**curve, key: value})) for value in data.axes[key])
-
-
 def fitted_law(data: Selection, key: str, curve: Mapping[str, Any]) -> PowerLaw:
     """A cell without a result is never left out, since the slowest are the likeliest to lack it."""
     problem = f"cannot fit {data.name}{f' at {describe(curve)}' if curve else ''}"
@@ -88,15 +84,15 @@ def fitted_law(data: Selection, key: str, curve: Mapping[str, Any]) -> PowerLaw:
     for value in data.axes[key]:
         point = {**curve, key: value}
         times = data.finals(point)
-        way_out = f"or list the other values of {key} in --where"
+        advice = f"or list the other values of {key} in --where"
         if data.lacking(point):
             raise ValueError(
-                f"{problem}: cells at {key}={value} failed or are short; run them, {way_out}"
+                f"{problem}: cells at {key}={value} failed or are short; run them, {advice}"
             )
         if np.isnan(times).any():
             raise ValueError(
                 f"{problem}: it is NaN at {key}={value}, where a run diverged or was stopped "
-                f"below the level; change the settings, {way_out}"
+                f"below the level; change the settings, {advice}"
             )
         if len(times):
             rows[value] = times
@@ -126,9 +122,3 @@ def _log_width(times: Array, steps: Array) -> float:
     after = np.searchsorted(steps, np.median(times))
     before = steps[after - 1] if after else 0
     return float(np.log(steps[after] / max(before, 1)))
-
-
-def exponent_text(law: PowerLaw) -> str:
-    if np.isnan(law.se):
-        return f"{law.exponent:.2f} (no error from one replica)"
-    return f"{law.exponent:.2f} ± {law.se:.2f}"

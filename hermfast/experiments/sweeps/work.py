@@ -4,23 +4,21 @@ import io
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from hermfast._core.signals import is_from_signal
-from hermfast._version import __version__
 from hermfast.experiments import kinds
 from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
 from hermfast.experiments.networks import NetworkExperiment, run_together
 from hermfast.experiments.runs.context import Context, FolderCheckpoint
 from hermfast.experiments.settings.inputs import Contents, digest, with_paths, write_contents
-from hermfast.experiments.sweeps import cell_warnings, functions, users_code
-from hermfast.experiments.sweeps.cell_warnings import CellWarning
-from hermfast.experiments.sweeps.process_settings import ProcessSettings
+from hermfast.experiments.sweeps import functions, users_code
+from hermfast.experiments.sweeps.isolation import CellWarning, isolated
 from hermfast.io.archive import write_archive
 from hermfast.io.registry import DECLARED
 from hermfast.learners.loop.checkpoint import EVERY
@@ -31,23 +29,10 @@ DIVERGED = "diverged"
 FAILED = "failed"
 
 _UNSEEN_FOLDER = CellWarning(
+    "a worker cannot write to the sweep's folder, so its cells neither keep checkpoints nor "
+    "resume from them; put the folder on a disk that the workers share",
     UserWarning,
-    "a worker cannot write to the sweep's folder, so its cells keep no checkpoints and go on "
-    "from none; put the folder on a disk that the workers share",
 )
-_process_settings = ProcessSettings()
-
-
-class Token(NamedTuple):
-    """A file of random text in the sweep's folder. A path alone may lead to another disk."""
-
-    path: Path
-    text: str
-
-    def is_within_reach(self) -> bool:
-        with suppress(OSError, ValueError):
-            return self.path.read_text() == self.text and os.access(self.path.parent, os.W_OK)
-        return False
 
 
 class Launch(NamedTuple):
@@ -60,8 +45,7 @@ class Launch(NamedTuple):
     checkpoints: Path | None = None
     every: float = EVERY
     keep_checkpoints: bool = False
-    token: Token | None = None  # for a worker that may be on another machine
-    version: str = __version__
+    token: Path | None = None  # a file by which a remote worker knows that it has our disk
     arguments: Mapping[str, Any] = {}  # of a function, as they were given
 
 
@@ -71,6 +55,9 @@ class Finished(NamedTuple):
     file: bytes
     seconds: float = 0  # in the experiment itself
     warnings: tuple[CellWarning, ...] = ()  # of the whole launch
+
+
+Results: TypeAlias = Generator[tuple[Launch, list[Finished]], None, None]
 
 
 class _CellCheckpoint(FolderCheckpoint):
@@ -90,21 +77,19 @@ def run_launch(
     launch: Launch, function: Callable[..., Any] | None = None, contents: Contents | None = None
 ) -> list[Finished]:
     """``contents`` stand in for the files that the settings name, on a machine that lacks them."""
-    if launch.version != __version__:
-        problem = f"the worker has hermfast {__version__}, and the sweep {launch.version}"
-        return failures(launch, problem)
-    with _process_settings.applied(), cell_warnings.collected() as warned:
+    with isolated() as warned:
         if function is None:
             cells = _run_experiments(launch, contents, _context(launch, warned))
         else:
             cells = [_run_function(function, launch, warned)]
-    news = tuple(w for w in warned if w.category is not DivergenceWarning)  # a status tells that
-    return [cell._replace(warnings=news) for cell in cells]
+    relayed = tuple(w for w in warned if w.category is not DivergenceWarning)  # see the status
+    return [cell._replace(warnings=relayed) for cell in cells]
 
 
 def _context(launch: Launch, warned: list[CellWarning]) -> Context:
     checkpoints = launch.checkpoints
-    if launch.token is not None and not launch.token.is_within_reach():
+    token = launch.token
+    if token is not None and not (os.path.exists(token) and os.access(token.parent, os.W_OK)):
         checkpoints = None
         if launch.keep_checkpoints:
             warned.append(_UNSEEN_FOLDER)
@@ -219,8 +204,8 @@ def _finished(document: dict[str, Any], outcome: Outcome) -> Finished:
 
 
 def _explained(error: Exception) -> str:
-    speaks_for_itself = isinstance(error, ValueError | TypeError) and str(error)
-    return str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"
+    is_explicit = isinstance(error, ValueError | TypeError) and str(error)
+    return str(error) if is_explicit else f"{type(error).__name__}: {error}"
 
 
 def failures(launch: Launch, problem: str) -> list[Finished]:
