@@ -104,7 +104,7 @@ def _of_result(path: Path, metric: str | None) -> tuple["Figure", str]:
     if metric is None and document is not None:
         return kinds.recorded(document).draw(loaded), "figure"
     if isinstance(loaded, Result):
-        figure = curves.plot(loaded, metric=metric)
+        figure = curves.figure_of(loaded, metric)
         return figure, metric or default_metrics(loaded)[0]
     if document is not None:
         raise ValueError(f"--metric needs learning curves, which {document['kind']} does not save")

@@ -95,7 +95,7 @@ class Settings(NetworkExperiment):
         return found
 
     def draw(self, result: Result) -> Figure:
-        return curves.plot(result)
+        return curves.figure_of(result)
 
     def summary(self, result: Result) -> str:
         return curve_summary.summary(result)

@@ -137,10 +137,10 @@ class Settings(Experiment):
 
     def draw(self, result: Result) -> "Figure":
         from hermfast._core.text import printable
-        from hermfast.plotting.curves import plot
+        from hermfast.plotting.curves import figure_of
 
         chosen: dict[str, Any] = self.figure.model_dump(include={"metric"}, exclude_none=True)
-        figure = plot(result, **chosen)
+        figure = figure_of(result, **chosen)
         for axes in figure.axes:
             axes.set(**self.figure.model_dump(include={"xscale", "yscale"}, exclude_none=True))
         if self.figure.title:
