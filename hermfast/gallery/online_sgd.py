@@ -80,7 +80,7 @@ class Settings(NetworkExperiment):
         return runs
 
     def draw(self, result: Result) -> Figure:
-        return curves.plot(result)
+        return curves.figure_of(result)
 
     def summary(self, result: Result) -> str:
         return curve_summary.summary(result)
