@@ -152,7 +152,7 @@ def test_plot_and_info(cli, task):
         ("sample --coef 1 --dtype ,", "dtype must be float32 or float64"),
         (
             "run small.toml --set data.skewness=1",
-            "skewness and coef describe the model in two ways",
+            "skewness and coef",
         ),
         ("run cumulant-ladder --set data.kurtosis=0", "panels.0: kurtosis 0 is out of reach"),
         ("run small.toml --set lr={}", "at least one of W"),

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.inputs import by_content
-from hermfast.experiments.settings.schema import Count, Index, Replicas, Table
+from hermfast.experiments.settings.schema import Index, Replicas, Table
 from hermfast.io.tidy import Tidy
 from hermfast.key import Key
 from hermfast.learners.corrections import Correction
@@ -55,7 +55,7 @@ class Experiment(Table):
 
     def last_step(self, piece: str) -> float:
         """The step to which it takes the piece of work that has this checkpoint file."""
-        return math.inf
+        return self.length() if self.length_keys() else math.inf
 
     def corrections(self) -> list[Correction]:
         """What earlier versions got wrong with these settings."""
@@ -73,9 +73,10 @@ class Experiment(Table):
     def replica_ids(self) -> range:
         return range(self.first_replica, self.first_replica + self.replicas)
 
-    def key(self, *part: int) -> Key:
-        """The first replica's key. Different parts of an experiment get independent ones."""
-        return Key.from_rng([self.seed, *part]).for_replica(self.first_replica)
+    def key(self, *part: int, replica: int | None = None) -> Key:
+        """A replica's key, by default the first's. Each part of an experiment has its own."""
+        key = Key.from_rng([self.seed, *part])
+        return key.for_replica(self.first_replica if replica is None else replica)
 
     def document(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
@@ -105,22 +106,20 @@ class Experiment(Table):
             raise ValueError(f'device must be "cpu" for {self.kind}, got {self.device!r}')
 
 
-class SteppedExperiment(Experiment):
-    """One whose length is its ``steps``."""
+class JointExperiment(Experiment):
+    """One that can run in a single GPU launch with others, whose settings differ."""
 
-    steps: Count
+    @abstractmethod
+    def launch(self) -> tuple[Any, ...]:
+        """Equal for experiments that can run together."""
 
-    def length_keys(self) -> list[str]:
-        return ["steps"]
+    @classmethod
+    @abstractmethod
+    def run_together(cls, experiments: Sequence[Any], context: Context) -> list[Outcome]:
+        """Each experiment's outcome is what it would have been alone."""
 
-    def last_step(self, piece: str) -> float:
-        return self.length()
-
-    def length(self) -> int:
-        return self.steps
-
-    def shortened(self, length: int) -> Self:
-        return self.model_copy(update={"steps": length})
+    def run(self, context: Context) -> Outcome:
+        return self.run_together([self], context)[0]
 
 
 def table_of(result: Findings) -> Tidy:

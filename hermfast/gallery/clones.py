@@ -1,29 +1,26 @@
 """Training on clones and testing on real data, and the reverse."""
 
-from itertools import product
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
+import hermfast as hf
 from hermfast._core.samples import host_samples
-from hermfast._core.text import aligned
-from hermfast.experiments.networks import NetworkExperiment
 from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.file_reading import FileReading
-from hermfast.experiments.settings.schema import Count, Table, distinct
-from hermfast.gallery.parts.two_ways import REAL, both_ways
-from hermfast.io.readers.fashion import fashion_mnist
+from hermfast.experiments.settings.schema import Count, Share, Table, distinct
+from hermfast.gallery.parts.drawing import REAL, clone_errors
+from hermfast.gallery.parts.networks import NetworkRecipe
+from hermfast.gallery.parts.recipe import Lines
 from hermfast.io.readers.labelled import Samples, read_samples, rows_of_class, some_classes
 from hermfast.io.readers.scales import column_units
 from hermfast.learners.corrections import SHARED_SCALE, Correction
-from hermfast.models.base import Task
-from hermfast.models.tasks.clones import CLONE_KINDS, clone
-from hermfast.models.tasks.dataset import Dataset
-from hermfast.result import Result
+from hermfast.models.tasks.clones import CLONE_KINDS
 from hermfast_kernels.types import Array
 
 _KEEPS = {
@@ -45,28 +42,26 @@ class Data(FileReading):
     folder: str | None = None
     labels: Labels | None = None
     label_column: str | int | None = None
-    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    test_share: Share = 0.2
     scale_columns: bool | None = None  # unset is true for a table, and false for images
 
 
-class Settings(NetworkExperiment):
+class Settings(NetworkRecipe):
     data: Data
-    clones: list[str] = list(CLONE_KINDS)  # noqa: RUF012 (pydantic copies defaults)
+    clones: list[str] = list(CLONE_KINDS)
     clip: bool = False
     degree: Count = 3
 
-    def runs(self, context: Context) -> list[Run]:
+    def runs(self, context: Context) -> Iterator[Run]:
         seen, unseen = self._splits()
-        clones: dict[str, Task] = {
-            kind: clone(*seen, kind=kind, clip=self.clip, degree=self.degree)
+        clones: dict[str, hf.Task] = {
+            kind: hf.clone(*seen, kind=kind, clip=self.clip, degree=self.degree)
             for kind in distinct("clones", self.clones)
         }
-        tasks = clones | {REAL: Dataset(*seen)}
-        tests = clones | {REAL: Dataset(*unseen)}
-        return [
-            Run({"trained_on": name}, r, self.new_network(tasks[name].dim, r), tasks[name], tests)
-            for name, r in product(tasks, self.replica_ids)
-        ]
+        tasks = clones | {REAL: hf.Dataset(*seen)}
+        tests = clones | {REAL: hf.Dataset(*unseen)}
+        for name, task in tasks.items():
+            yield from self.runs_on(task, tests, trained_on=name)
 
     def _splits(self) -> list[tuple[Array, Array]]:
         """Training and test rows of the two classes, labelled −1 and +1."""
@@ -80,9 +75,8 @@ class Settings(NetworkExperiment):
         if data.file is None:
             if data.scale_columns:
                 raise ValueError("data.scale_columns needs data.file")
-            return [
-                self._pair(*fashion_mnist(split, folder=data.folder)) for split in ("train", "test")
-            ]
+            splits = (hf.fashion_mnist(split, folder=data.folder) for split in ("train", "test"))
+            return [self._pair(x, y) for x, y in splits]
         values, _, classes = self._read(data.file)
         assert classes is not None
         x, y = self._pair(host_samples(values.reshape(len(values), -1)), classes)
@@ -119,18 +113,15 @@ class Settings(NetworkExperiment):
             )
         return x[first | second], np.where(second[first | second], 1, -1)
 
-    def draw(self, result: Result) -> Figure:
-        return both_ways(result)
+    def draw(self, result: hf.Result) -> Figure:
+        return clone_errors(result)
 
-    def summary(self, result: Result) -> str:
-        lines: list[list[Any]] = [["trained on", *result.error]]
+    def lines(self, result: hf.Result) -> Lines:
+        yield "trained on", *result.error
         for name in result.error:
             errors = result.select(trained_on=name).error.values()
-            lines.append([name, *(f"{error[:, -1].mean():.3f}" for error in errors)])
-        keeps = aligned([[f"  {kind}", _KEEPS[kind]] for kind in self.clones])
-        return (
-            f"{aligned(lines)}\nMean final error, with a column for each test. "
-            f"Each clone keeps a class's mean, and:\n{keeps}\n"
-            "The last column is on n held-out real rows, and good to about sqrt(error / n). A "
-            "clone that\ndoes as well there as real data holds all that the network gains from."
-        )
+            yield name, *(f"{error[:, -1].mean():.3f}" for error in errors)
+        yield "Mean final error, with a column for each test. Each clone keeps a class's mean, and:"
+        yield from ((f"  {kind}", _KEEPS[kind]) for kind in self.clones)
+        yield "The last column is on n held-out real rows, and good to about sqrt(error / n)."
+        yield "A clone that does as well there as real data holds all that the network gains from."

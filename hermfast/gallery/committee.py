@@ -2,31 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pydantic import Field
+from scipy.stats import linregress
 
+import hermfast as hf
 from hermfast._core.limits import MAX_STEPS
-from hermfast._core.text import aligned
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
-from hermfast.experiments.runner import Plan, check_network_room, execute
+from hermfast.experiments.experiment import Findings, Outcome
+from hermfast.experiments.runner import check_network_memory
 from hermfast.experiments.runs.context import Context
-from hermfast.experiments.settings.schema import Count, Counts, Points, Positive, Table
-from hermfast.io.tidy import Tidy
-from hermfast.learners.engines.choice import ENGINES
-from hermfast.learners.training.train import train
-from hermfast.measure import order_parameters
-from hermfast.models.inputs.gaussian import Gaussian
-from hermfast.models.tasks.labelled import Labelled
-from hermfast.models.tasks.multi_index import MultiIndex
-from hermfast.models.tasks.padded import Padded
-from hermfast.nets.overlap_net import OverlapNet
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.experiments.settings.schema import Count, Counts, Points, Positive, Share, Table
+from hermfast.gallery.parts.drawing import dashed
+from hermfast.gallery.parts.recipe import Lines, Recipe, groups
 from hermfast.plotting import figures
-from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 _ACTIVATION = "scaled-erf"
@@ -45,7 +37,7 @@ class Curves(Table):
 class Escape(Table):
     overlap_dims: Counts
     ode_dims: Counts
-    level: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    level: Share = 0.9
     duration: Positive
     points: Points = 400
 
@@ -56,7 +48,7 @@ class Escape(Table):
         return {"overlap": self.overlap_dims, "ode": self.ode_dims}
 
 
-class Settings(Experiment):
+class Settings(Recipe):
     width: Count = 2
     teacher_width: Annotated[Count, Field(le=32)] = 2  # a wider teacher has no ``directions``
     lr: Positive
@@ -81,33 +73,32 @@ class Settings(Experiment):
         return self.model_copy(update={"curves": curves, "escape": escape})
 
     def run(self, context: Context) -> Outcome:
-        check_network_room(self, self.width, self.curves.dim, np.float64)
-        curves = {engine: self._curves(engine, context) for engine in ENGINES}
+        check_network_memory(self, self.width, self.curves.dim, np.float64)
+        curves = {engine: self._curves(engine, context) for engine in _NAMES}
         blocks = [
             self._escape(engine, dim, context)
             for engine, dims in self.escape.dims().items()
             for dim in dims
         ]
-        return self.report(Tidy.of(["engine", "dim", "replica"], blocks), curves=curves)
+        return self.tabulate(["engine", "dim", "replica"], blocks, curves=curves)
 
-    def _curves(self, engine: str, context: Context) -> Result:
+    def _curves(self, engine: str, context: Context) -> hf.Result:
         """Every run starts from the same network, so the ODE needs only one."""
         dim = self.curves.dim
         count = 1 if engine == "ode" else self.replicas
-        start = TwoLayerNet(dim, self.width, dtype=np.float64, rng=self.seed, **_FORM)
+        start = hf.TwoLayerNet(dim, self.width, dtype=np.float64, rng=self.seed, **_FORM)
         nets = [start.copy() for _ in range(count)]
         arguments = self._arguments(engine, dim, self.curves.steps, self.curves.points)
         arguments["test_size"] = self.curves.test_size
-        arguments["callback"] = order_parameters(arguments["task"])
-        return execute(Plan(("curves", engine), train, nets, arguments), context)
+        arguments["callback"] = hf.measure.order_parameters(arguments["task"])
+        return hf.train(nets, **arguments, **context.options("curves", engine))
 
     def _escape(self, engine: str, dim: int, context: Context) -> dict[str, Any]:
         """Every run has its own random start."""
         keys = map(self.key(dim).for_replica, self.replica_ids)
-        nets = [OverlapNet(dim, self.width, rng=key, **_FORM) for key in keys]
+        nets = [hf.OverlapNet(dim, self.width, rng=key, **_FORM) for key in keys]
         arguments = self._arguments(engine, dim, self.escape.steps(dim), self.escape.points)
-        arguments["tests"] = {}
-        result = execute(Plan(("escape", engine, dim), train, nets, arguments), context)
+        result = hf.train(nets, tests={}, **arguments, **context.options("escape", engine, dim))
         return {
             "engine": engine,
             "dim": dim,
@@ -117,10 +108,10 @@ class Settings(Experiment):
         }
 
     def _arguments(self, engine: str, dim: int, steps: int, points: int) -> dict[str, Any]:
-        teacher = MultiIndex(np.eye(self.teacher_width), _ACTIVATION)
+        teacher = hf.MultiIndex(np.eye(self.teacher_width), _ACTIVATION)
         points = min(points, steps)
         return {
-            "task": Padded(Labelled(Gaussian(dim=self.teacher_width), teacher), dim),
+            "task": hf.Padded(hf.Labelled(hf.Gaussian(dim=self.teacher_width), teacher), dim),
             "engine": engine,
             "steps": steps,
             "lr": {"W": self.lr / dim},
@@ -130,9 +121,9 @@ class Settings(Experiment):
 
     def _times(self, result: Findings) -> Iterator[tuple[str, Array, Array]]:
         """For each engine: its dims, and the escape times in steps / dim, (dim, replica)."""
-        for engine, lines in table_of(result).groups("engine"):
+        for engine, columns in groups(result, "engine"):
             dims = np.array(self.escape.dims()[engine], float)
-            yield engine, dims, lines.columns["steps_per_dim"].reshape(len(dims), -1)
+            yield engine, dims, columns["steps_per_dim"].reshape(len(dims), -1)
 
     def draw(self, result: Findings) -> Figure:
         figure, (loss, overlaps, escape) = figures.panels(3)
@@ -159,63 +150,48 @@ class Settings(Experiment):
         figures.legend(figure, 5)
         return figure
 
-    def summary(self, result: Findings) -> str:
-        starts: list[list[Any]] = [["engine", "steps / d to escape", "quartiles"]]
+    def lines(self, result: Findings) -> Lines:
+        yield f"From one start, at d = {self.curves.dim:,}:"
+        yield "engine", "steps / d to escape", "quartiles"
         for engine, run in result["curves"].items():
             times = _escape_steps(run, self.escape.level) / self.curves.dim
             low, middle, high = np.quantile(times, [0.25, 0.5, 0.75], method="nearest")
-            starts.append([engine, middle, f"{low:.3g} to {high:.3g}"])
-        slopes: list[list[Any]] = [["engine", "d", "steps / d", "slope against ln d", "unfinished"]]
+            yield engine, middle, f"{low:.3g} to {high:.3g}"
+        yield "\nFrom random starts:"
+        yield "engine", "d", "steps / d", "slope against ln d", "unfinished"
         for engine, dims, times in self._times(result):
+            sizes = f"{dims[0]:g} to {dims[-1]:g}"
+            medians = f"{np.median(times[0]):.3g} to {np.median(times[-1]):.3g}"
             fit = _fit(dims, times)
-            medians = np.median(times, axis=1)
-            slopes.append(
-                [
-                    engine,
-                    f"{dims[0]:g} to {dims[-1]:g}",
-                    f"{medians[0]:.3g} to {medians[-1]:.3g}",
-                    f"{fit.slope:.2f} +- {fit.se:.2f}" if fit else "no fit",
-                    f"{np.isinf(times).sum()} of {times.size}",
-                ]
-            )
-        return (
-            f"From one start, at d = {self.curves.dim:,}:\n{aligned(starts)}\n\n"
-            f"From random starts:\n{aligned(slopes)}\n"
-            f"Medians. A run has escaped once each teacher's unit has a cosine of "
+            slope = f"{fit.slope:.2f} +- {fit.stderr:.2f}" if fit else "no fit"
+            yield engine, sizes, medians, slope, f"{np.isinf(times).sum()} of {times.size}"
+        yield (
+            "Medians. A run has escaped once each teacher's unit has a cosine of "
             f"{self.escape.level:g} with a student's"
         )
 
 
-class _Line(NamedTuple):
-    slope: float
-    se: float
-    intercept: float
-
-
-def _fit(dims: Array, times: Array) -> _Line | None:
-    """Of the median time against ln dim. The error is from the scatter about the line."""
-    from scipy.stats import linregress
-
+def _fit(dims: Array, times: Array) -> Any:
+    """A regression of the median time on ln dim, or None if there are too few to fit."""
     medians = np.median(times, axis=1)
     if len(dims) < 3 or not np.isfinite(medians).all():
         return None
-    fit = linregress(np.log(dims), medians)
-    return _Line(fit.slope, fit.stderr, fit.intercept)
+    return linregress(np.log(dims), medians)
 
 
-def _escape_steps(result: Result, level: float) -> Array:
+def _escape_steps(result: hf.Result, level: float) -> Array:
     """(replica,): the first measured step at which every teacher's unit has been found."""
     return np.max([result.recovery_time(level, name) for name in result.directions], axis=0)
 
 
 def _shade(engine: str) -> str:
-    return figures.THEORY_COLOUR if engine == "ode" else figures.colour(ENGINES.index(engine))
+    return figures.THEORY_COLOUR if engine == "ode" else figures.colour(list(_NAMES).index(engine))
 
 
 def _draw_curves(
     axes: Axes, engine: str, time: Array, curves: Array, label: str | None = None
 ) -> None:
     if engine == "ode":
-        axes.plot(time, curves[0], "--", color=_shade(engine), linewidth=1, label=label)
+        dashed(axes, time, curves[0], _shade(engine), label)
     else:
         figures.band(axes, time, curves, _shade(engine), label)

@@ -1,29 +1,20 @@
 """The spherical perceptron on the mixed cumulant model: does the covariance lead it to v?"""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from hermfast import theory
+import hermfast as hf
 from hermfast._core.checks import number
-from hermfast._core.text import aligned
-from hermfast.experiments.experiment import (
-    Findings,
-    Outcome,
-    SteppedExperiment,
-    table_of,
-)
-from hermfast.experiments.runner import execute, vector_plan
+from hermfast.experiments.experiment import Findings, Outcome
+from hermfast.experiments.runner import train_vectors
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Points, Positive
-from hermfast.io.tidy import Tidy
-from hermfast.learners.loop.schedule import log_steps
-from hermfast.learners.sphere.sgd import spherical_sgd
-from hermfast.models.inputs.gaussian import Gaussian
-from hermfast.models.inputs.mixed import MixedCumulant
-from hermfast.models.tasks.classification import Classification
+from hermfast.gallery.parts.drawing import INK, dashed
+from hermfast.gallery.parts.recipe import Lines, SteppedRecipe, groups
 from hermfast.plotting import figures
 from hermfast_kernels.types import Array
 
@@ -33,7 +24,7 @@ _MAX_COV_SNR = 1e12
 _MAX_DELTA = 1e6
 
 
-class Settings(SteppedExperiment):
+class Settings(SteppedRecipe):
     dim: Count
     steps: Count | None = None  # type: ignore[assignment]
     delta: Positive = 0.1
@@ -44,13 +35,11 @@ class Settings(SteppedExperiment):
     points: Points = 200
     engine: str = "overlap"
 
-    def _tasks(self) -> dict[str, Classification]:
-        def task(correlated: bool) -> Classification:
-            strengths: dict[str, Any] = {"cov_snr": self.cov_snr, "cumulant_snr": self.cumulant_snr}
-            model = MixedCumulant(
-                self.dim, mean_norm=0, correlated=correlated, rng=self.seed, **strengths
-            )
-            return Classification(Gaussian(dim=self.dim), model)
+    def _tasks(self) -> dict[str, hf.Classification]:
+        def task(correlated: bool) -> hf.Classification:
+            options = self.model_dump(include={"dim", "cov_snr", "cumulant_snr"})
+            model = hf.MixedCumulant(mean_norm=0, correlated=correlated, rng=self.seed, **options)
+            return hf.Classification(hf.Gaussian(dim=self.dim), model)
 
         clone = task(True).gaussian_equivalent()
         return {"independent": task(False), "h = sign g": task(True), "its Gaussian clone": clone}
@@ -71,25 +60,22 @@ class Settings(SteppedExperiment):
             "steps": steps,
             "lr": self.delta / self.dim,
             "engine": self.engine,
-            "at": log_steps(steps, self.points, first=max(1, steps // 500)),
+            "at": hf.log_steps(steps, self.points, first=max(1, steps // 500)),
         }
         blocks = []
         for name, task in self._tasks().items():
-            result = execute(vector_plan(self, (name,), spherical_sgd, task, **arguments), context)
-            _, u, v = np.moveaxis(result.overlap, 2, 0)
-            place = {"latents": name, "replica": result.replica[:, None], "step": result.steps}
-            blocks.append(
-                place | {"overlap.u": u, "overlap.v": v, "diverged_at": result.diverged_at[:, None]}
-            )
-        return self.report(Tidy.of(["latents", "replica", "step"], blocks))
+            run = train_vectors(self, context, (name,), hf.spherical_sgd, task, **arguments)
+            _, u, v = np.moveaxis(run.overlap, 2, 0)
+            place = {"latents": name, "replica": run.replica[:, None], "step": run.steps}
+            found = {"overlap.u": u, "overlap.v": v, "diverged_at": run.diverged_at[:, None]}
+            blocks.append(place | found)
+        return self.tabulate(["latents", "replica", "step"], blocks)
 
     def _curves(self, result: Findings) -> Iterator[tuple[str, Array, Array, Array]]:
         """The steps, and |α_u| and |α_v| as (replica, time)."""
-        for name, lines in table_of(result).groups("latents"):
-            steps, u, v = (
-                np.abs(lines.columns[c]).reshape(self.replicas, -1)
-                for c in ("step", "overlap.u", "overlap.v")
-            )
+        names = "step", "overlap.u", "overlap.v"
+        for name, columns in groups(result, "latents"):
+            steps, u, v = (np.abs(columns[c]).reshape(self.replicas, -1) for c in names)
             yield name, steps[0], u, v
 
     def draw(self, result: Findings) -> Figure:
@@ -101,29 +87,21 @@ class Settings(SteppedExperiment):
             task = self._tasks()[name]
             figures.band(axes, time, u[:, 1:], figures.colour(0), "|w·u|, covariance spike")
             figures.band(axes, time, v[:, 1:], figures.colour(1), "|w·v|, cumulant spike")
-            for expansion, line, label in (
-                (False, "--", "full drift"),
-                (True, ":", "small-overlap expansion"),
-            ):
-                if not expansion or isinstance(task.positive, MixedCumulant):
-                    path = theory.trajectory(
-                        task, self.contrast, start, steps[1:], lr=lr, expansion=expansion
-                    )
-                    axes.plot(
-                        time, np.abs(path[:, 1:]), line, color="0.15", linewidth=1.1, label=label
-                    )
+            path = partial(hf.theory.trajectory, task, self.contrast, start, steps[1:], lr=lr)
+            dashed(axes, time, np.abs(path()[:, 1:]), label="full drift")
+            if isinstance(task.positive, hf.MixedCumulant):
+                small = np.abs(path(expansion=True)[:, 1:])
+                axes.plot(time, small, ":", color=INK, linewidth=1, label="small-overlap expansion")
             axes.set(xscale="log", xlabel="steps / (d ln d)", ylim=(0, 1.02))
             figures.title(axes, name)
         grid[0].set_ylabel("overlap, median and quartiles")
         figures.legend(figure)
         return figure
 
-    def summary(self, result: Findings) -> str:
-        lines: list[list[Any]] = [
-            ["latents", "final |w.u|", "final |w.v|", f"time to |w.v| = {self.level:g}"]
-        ]
+    def lines(self, result: Findings) -> Lines:
+        yield "latents", "final |w.u|", "final |w.v|", f"time to |w.v| = {self.level:g}"
         for name, steps, u, v in self._curves(result):
             time = np.median(np.where(v >= self.level, steps, np.inf).min(axis=1)) / self._unit
             reached = f"{time:.2g} d ln d" if np.isfinite(time) else "not reached"
-            lines.append([name, np.median(u[:, -1]), np.median(v[:, -1]), reached])
-        return f"{aligned(lines)}\nMedians of {self.replicas} runs"
+            yield name, np.median(u[:, -1]), np.median(v[:, -1]), reached
+        yield f"Medians of {self.replicas} runs"

@@ -1,30 +1,24 @@
 """In which order a network comes to use the first four cumulants, and how that depends on d."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+import hermfast as hf
 from hermfast._core.limits import MAX_STEPS
-from hermfast._core.text import aligned, step_text
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
-from hermfast.experiments.networks import Measure, Network
-from hermfast.experiments.runner import Run, check_network_room, execute, network_plan
+from hermfast._core.text import step_text
+from hermfast.experiments.experiment import Findings, Outcome, table_of
+from hermfast.experiments.runner import Run, check_network_memory, train_runs
 from hermfast.experiments.runs.context import Context, piece_file
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table, distinct
-from hermfast.io.tidy import Tidy
-from hermfast.key import Key
-from hermfast.learners.sphere.recovery import recovery_exponent
-from hermfast.measure import cumulant_use
-from hermfast.models.inputs.gaussian import Gaussian
-from hermfast.models.inputs.hermite_model import HermiteModel
-from hermfast.models.tasks.classification import Classification
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.gallery.parts.drawing import INK, curve, dashed
+from hermfast.gallery.parts.networks import Measure, NetworkTable
+from hermfast.gallery.parts.recipe import Lines, Recipe
 from hermfast.plotting import figures
-from hermfast.result import Result
-from hermfast.theory.bayes_limit import bayes
 from hermfast.theory.edgeworth import CUMULANTS
 from hermfast_kernels.types import Array
 
@@ -40,19 +34,19 @@ class Case(Table):
     skewness: float = 0.0
     kurtosis: float = 0.0
 
-    def task(self, dim: int) -> Classification:
-        model = HermiteModel.from_moments(dim=dim, **self.model_dump(exclude={"name"}))
-        return Classification(Gaussian(dim=dim), model)
+    def task(self, dim: int) -> hf.Classification:
+        model = hf.HermiteModel.from_moments(dim=dim, **self.model_dump(exclude={"name"}))
+        return hf.Classification(hf.Gaussian(dim=dim), model)
 
 
-class Settings(Experiment):
+class Settings(Recipe):
     cases: list[Case]
     dims: Counts
     shown_dim: Count
     steps_per_dim: Count
     lr: Positive
     level: Positive = 0.02
-    network: Network = Network()
+    network: NetworkTable = NetworkTable()
     measure: Measure = Measure()
 
     def check(self) -> None:
@@ -76,46 +70,36 @@ class Settings(Experiment):
         return self.model_copy(update={"steps_per_dim": max(1, length // max(self.dims))})
 
     def run(self, context: Context) -> Outcome:
-        check_network_room(self, self.network.width, max(self.dims), np.float32)
-        floors = [bayes(case.task(self.shown_dim), rng=self.seed) for case in self.cases]
+        check_network_memory(self, self.network.width, max(self.dims), np.float32)
+        floors = [hf.theory.bayes(case.task(self.shown_dim), rng=self.seed) for case in self.cases]
         results = {dim: self._train(dim, context) for dim in self.dims}
         blocks = [block for dim, result in results.items() for block in self._times(dim, result)]
-        table = Tidy.of(["case", "trained_on", "dim", "cumulant", "replica"], blocks)
-        return self.report(table, curves=results[self.shown_dim], floors=floors)
+        keys = ["case", "trained_on", "dim", "cumulant", "replica"]
+        return self.tabulate(keys, blocks, curves=results[self.shown_dim], floors=floors)
 
-    def _train(self, dim: int, context: Context) -> Result:
+    def _train(self, dim: int, context: Context) -> hf.Result:
         runs = []
         for case in self.cases:
             task = case.task(dim)
-            use = cumulant_use(task, n=max(4, self.measure.test_size), rng=self.seed)
+            use = hf.measure.cumulant_use(task, n=max(4, self.measure.test_size), rng=self.seed)
             sources = {_DATA: task}
             if dim == self.shown_dim:
                 sources[_CONTROL] = task.gaussian_equivalent()
             for name, source in sources.items():
                 labels = {"case": case.name, "trained_on": name}
-                runs += [
-                    Run(labels, replica, self._network(dim, replica), source, {"test": task}, [use])
-                    for replica in self.replica_ids
-                ]
+                for replica, net in self.network.replicas(self, dim, dim):
+                    runs.append(Run(labels, replica, net, source, {"test": task}, [use]))
         steps = self.steps_per_dim * dim
-        plan = network_plan(
-            runs,
-            [self.lr / dim] * len(runs),
-            steps=steps,
-            test_size=self.measure.test_size,
-            at=self.measure.times(steps),
-            rng=Key.from_rng([self.seed, dim]),
+        options = {"test_size": self.measure.test_size, "at": self.measure.times(steps)}
+        key = self.key(dim, replica=0)
+        return train_runs(
+            runs, context, ("dim", dim), steps=steps, lr=self.lr / dim, rng=key, **options
         )
-        return execute(plan._replace(name=("dim", dim)), context)
 
-    def _network(self, dim: int, replica: int) -> TwoLayerNet:
-        key = self.key(dim).for_replica(replica)
-        return TwoLayerNet(dim, **self.network.model_dump(), device=self.device, rng=key)
-
-    def _times(self, dim: int, result: Result) -> Iterator[dict[str, Any]]:
+    def _times(self, dim: int, result: hf.Result) -> Iterator[dict[str, Any]]:
         """A block of the table for each cumulant. A use that stays below the level has no time."""
         for k, cumulant in enumerate(CUMULANTS):
-            use = _use(result)[:, :, k]
+            use = result.measured["cumulant_use"][:, :, k]
             peak = use.max(axis=1)
             halfway = np.where(peak >= self.level, peak / 2, np.inf)
             yield {
@@ -164,29 +148,27 @@ class Settings(Experiment):
         figures.legend(figure, min(4, 2 * count - 1))
         return figure
 
-    def summary(self, result: Findings) -> str:
-        header = ["case", "cumulant", "use", "control", "onset", "half of peak", "exponent"]
-        uses = [
-            [case.name, cumulant, *self._findings(result, case, cumulant)]
-            for case in self.cases
-            for cumulant in CUMULANTS
-        ]
-        ends: list[list[Any]] = [["case", "margin", "control", "loss", "control", "Bayes loss"]]
+    def lines(self, result: Findings) -> Lines:
+        yield "case", "cumulant", "use", "control", "onset", "half of peak", "exponent"
+        for case, cumulant in product(self.cases, CUMULANTS):
+            yield case.name, cumulant, *self._findings(result, case, cumulant)
+        yield ""
+        yield "case", "margin", "control", "loss", "control", "Bayes loss"
         for case, floor in zip(self.cases, result["floors"], strict=True):
             pair = _with_control(result["curves"].select(case=case.name))
             margins = [np.median(rows.measured["margin"][:, -1]) for rows in pair]
             losses = [np.median(rows.loss["test"][:, -1]) for rows in pair]
-            ends.append([case.name, *map(_rounded, [*margins, *losses, floor.loss])])
-        note = (
+            yield case.name, *(f"{value:z.3f}" for value in (*margins, *losses, floor.loss))
+        yield (
             f"Medians at d = {self.shown_dim}. The onset is the first step with a use of "
             f"{self.level:g}, and grows as d^exponent.\nThe control trains on {_CONTROL}"
         )
-        return f"{aligned([header, *uses])}\n\n{aligned(ends)}\n{note}"
 
     def _findings(self, result: Findings, case: Case, cumulant: str) -> Iterator[str]:
         place = {"case": case.name, "cumulant": cumulant, "dim": self.shown_dim}
         for name in _TRAINED_ON:
-            yield _rounded(np.median(self._column(result, "final_use", trained_on=name, **place)))
+            use = self._column(result, "final_use", trained_on=name, **place)
+            yield f"{np.median(use):z.3f}"
         for time in ("onset", "half_of_peak"):
             step = np.median(self._column(result, time, **place))
             yield "unknown" if np.isnan(step) else step_text(step)
@@ -194,51 +176,37 @@ class Settings(Experiment):
         reached = np.isfinite(np.median(onsets, axis=1))
         dims = np.array(self.dims)[reached]
         try:
-            law = recovery_exponent(dims, onsets[reached])
+            law = hf.recovery_exponent(dims, onsets[reached])
         except ValueError:  # fewer than two dimensions, or a use that is there from the start
             yield "no fit"
         else:
             yield f"{law.exponent:.2f} +- {law.se:.2f} (d = {dims.min()} to {dims.max()})"
 
 
-def _with_control(rows: Result) -> list[Result]:
+def _with_control(rows: hf.Result) -> list[hf.Result]:
     return [rows.select(trained_on=name) for name in _TRAINED_ON]
 
 
-def _rounded(value: Any) -> str:
-    return f"{value:z.3f}"
-
-
-def _use(result: Result) -> Array:
-    return result.measured["cumulant_use"]
-
-
-def _first_step(result: Result, is_reached: Array) -> Array:
+def _first_step(result: hf.Result, is_reached: Array) -> Array:
     """(replica,): infinity for never, and NaN for a run that diverged first."""
     steps = np.where(is_reached, result.steps, np.inf).min(axis=1)
     return np.where(result.diverged & np.isinf(steps), np.nan, steps)
 
 
-def _draw_use(axes: Axes, rows: Result) -> None:
+def _draw_use(axes: Axes, rows: hf.Result) -> None:
     real, control = _with_control(rows)
-    samples = rows.samples[1:]
     for k, cumulant in enumerate(CUMULANTS):
-        figures.band(axes, samples, _use(real)[:, 1:, k], figures.colour(k), cumulant)
-        _draw_control(axes, samples, _use(control)[:, 1:, k], figures.colour(k))
-    figures.band(axes, samples, real.measured["margin"][:, 1:], "0.6", "measured margin")
-    axes.set(xscale="log", xlabel="training samples")
+        shade = figures.colour(k)
+        curve(axes, real, real.measured["cumulant_use"][:, :, k], shade, cumulant)
+        median = np.median(control.measured["cumulant_use"][:, 1:, k], axis=0)
+        dashed(axes, rows.samples[1:], median, shade)
+    curve(axes, real, real.measured["margin"], "0.6", "measured margin")
 
 
-def _draw_loss(axes: Axes, rows: Result, floor: float) -> None:
-    real, control = (run.loss["test"][:, 1:] for run in _with_control(rows))
-    samples = rows.samples[1:]
-    figures.band(axes, samples, real, "0.15", f"trained on {_DATA}")
-    _draw_control(axes, samples, control, "0.15", f"trained on {_CONTROL}")
-    figures.floor(axes, samples[[0, -1]], floor, "0.15", "Bayes loss")
-    axes.set(xscale="log", xlabel="training samples", ylim=(0, 1.1))
-
-
-def _draw_control(
-    axes: Axes, samples: Array, curves: Array, shade: str, label: str | None = None
-) -> None:
-    axes.plot(samples, np.median(curves, axis=0), "--", color=shade, linewidth=1, label=label)
+def _draw_loss(axes: Axes, rows: hf.Result, floor: float) -> None:
+    real, control = (run.loss["test"] for run in _with_control(rows))
+    curve(axes, rows, real, INK, f"trained on {_DATA}")
+    median = np.median(control[:, 1:], axis=0)
+    dashed(axes, rows.samples[1:], median, INK, f"trained on {_CONTROL}")
+    figures.floor(axes, rows.samples[[1, -1]], floor, INK, "Bayes loss")
+    axes.set_ylim(0, 1.1)

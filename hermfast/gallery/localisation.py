@@ -1,22 +1,19 @@
 """Receptive fields on the non-linear Gaussian process, against its Gaussian clone."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from hermfast import measure
-from hermfast._core.text import aligned
-from hermfast.experiments.networks import NetworkExperiment
+import hermfast as hf
 from hermfast.experiments.runner import Run
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Table
-from hermfast.models.inputs.nlgp import NLGP
-from hermfast.models.tasks.classification import Classification
+from hermfast.gallery.parts.drawing import curve
+from hermfast.gallery.parts.networks import NetworkRecipe
+from hermfast.gallery.parts.recipe import Lines
 from hermfast.plotting import figures
-from hermfast.result import Result
-
-_CLONE = "Gaussian clone"
 
 
 class Data(Table):
@@ -28,74 +25,54 @@ class Data(Table):
     periodic: bool = True
 
 
-class Settings(NetworkExperiment):
+class Settings(NetworkRecipe):
     data: Data = Data()
     init_scale: float = 0.0707
     init_bias: float = 0.707
     early: Count = 3000
 
-    def runs(self, context: Context) -> list[Run]:
+    def runs(self, context: Context) -> Iterator[Run]:
         options = self.data.model_dump(exclude={"xi_positive", "xi_negative"})
-        classes = (NLGP(xi=xi, **options) for xi in (self.data.xi_negative, self.data.xi_positive))
-        task = Classification(*classes)
-        runs = []
+        lengths = self.data.xi_negative, self.data.xi_positive
+        task = hf.Classification(*(hf.NLGP(xi=xi, **options) for xi in lengths))
         # One class of the real task, since a mixture of two Gaussians has kurtosis too.
-        callbacks = measure.ipr, measure.snapshot, measure.kurtosis(task.positive, rng=self.seed)
-        for name, data in {"NLGP": task, _CLONE: task.gaussian_equivalent()}.items():
-            for replica in self.replica_ids:
-                net = self.new_network(task.dim, replica)
+        kurtosis = hf.measure.kurtosis(task.positive, rng=self.seed)
+        callbacks = hf.measure.ipr, hf.measure.snapshot, kurtosis
+        for name, data in {"NLGP": task, "Gaussian clone": task.gaussian_equivalent()}.items():
+            for run in self.runs_on(data, {"test": data}, *callbacks, trained_on=name):
                 # Both classes are even in x, so an odd activation needs biases to tell them apart.
-                net.W = self.init_scale * net.W
-                net.a = 1
-                net.b = self.init_bias * (-1) ** np.arange(net.width)
-                runs.append(
-                    Run({"trained_on": name}, replica, net, data, {"test": data}, callbacks)
-                )
-        return runs
+                run.net.W = self.init_scale * run.net.W
+                run.net.a = 1
+                run.net.b = self.init_bias * (-1) ** np.arange(run.net.width)
+                yield run
 
-    def draw(self, result: Result) -> Figure:
+    def draw(self, result: hf.Result) -> Figure:
         figure, grid = figures.panels(3, 2)
         early = int(np.abs(result.steps - self.early).argmin())
         for row, name in enumerate(result.values("trained_on")):
             rows = result.select(trained_on=name)
+            shade = figures.colour(row)
             for axes, t in zip(grid[3 * row :], (early, -1), strict=False):
                 fields = rows.measured["W"][0, t, :16]
                 if np.size(self.data.shape) == 2:
                     figures.filter_sheet(axes, fields.reshape(-1, *self.data.shape), 4)
                 else:
                     scaled = fields / np.abs(fields).max(axis=1, keepdims=True)
-                    axes.plot(
-                        0.6 * scaled.T + np.arange(len(fields)),
-                        color=figures.colour(row),
-                        linewidth=1,
-                    )
+                    axes.plot(0.6 * scaled.T + np.arange(len(fields)), color=shade, linewidth=1)
                     axes.set(xlabel="site", ylabel="unit")
                 figures.title(axes, f"{name}, step {result.steps[t]:,}")
-            for axes, quantity in (grid[2], "mean_ipr"), (grid[5], "mean_kurtosis"):
-                figures.band(
-                    axes,
-                    rows.samples[1:],
-                    rows.measured[quantity][:, 1:],
-                    figures.colour(row),
-                    name,
-                )
-        grid[2].set(xscale="log", xlabel="training samples", ylabel="mean IPR", ylim=(0, None))
-        grid[5].set(
-            xscale="log", xlabel="training samples", ylabel="kurtosis of w·x, NLGP class +1"
-        )
+            curve(grid[2], rows, rows.measured["mean_ipr"], shade, name)
+            curve(grid[5], rows, rows.measured["mean_kurtosis"], shade, name)
+        grid[2].set(ylabel="mean IPR", ylim=(0, None))
+        grid[5].set_ylabel("kurtosis of w·x, NLGP class +1")
         figures.legend(figure)
         return figure
 
-    def summary(self, result: Result) -> str:
-        lines: list[list[Any]] = [
-            ["trained on", "mean IPR", "over replicas", "best unit", "kurtosis", "accuracy"]
-        ]
+    def lines(self, result: hf.Result) -> Lines:
+        yield "trained on", "mean IPR", "over replicas", "best unit", "kurtosis", "accuracy"
         for name in result.values("trained_on"):
             rows = result.select(trained_on=name)
             ipr = rows.measured["ipr"][:, -1]
             kurtosis = rows.measured["mean_kurtosis"][:, -1].mean()
             span = f"{ipr.mean(axis=1).min():.3f} to {ipr.mean(axis=1).max():.3f}"
-            lines.append(
-                [name, ipr.mean(), span, ipr.max(), kurtosis, 1 - rows.error["test"][:, -1].mean()]
-            )
-        return aligned(lines)
+            yield name, ipr.mean(), span, ipr.max(), kurtosis, 1 - rows.error["test"][:, -1].mean()

@@ -5,20 +5,19 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from hermfast import fourier
-from hermfast._core.text import aligned
+import hermfast as hf
 from hermfast.cumulants.estimation import excess_kurtosis
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
+from hermfast.experiments.experiment import Findings, Outcome
 from hermfast.experiments.runs.context import Context
 from hermfast.gallery.parts.photographs import Photographs
-from hermfast.io.tidy import Tidy
+from hermfast.gallery.parts.recipe import Lines, Recipe, groups
 from hermfast.plotting import figures
 from hermfast_kernels.types import Array
 
 _SCORES = "correlation_a", "correlation_b", "edge_kurtosis", "spectrum_error"
 
 
-class Settings(Experiment):
+class Settings(Recipe):
     images: Photographs = Photographs()
 
     def run(self, context: Context) -> Outcome:
@@ -30,20 +29,19 @@ class Settings(Experiment):
         lines: list[dict[str, Any]] = []
         shown: dict[str, Array] = {}
         for replica in self.replica_ids:
-            scrambled = fourier.surrogate([a, b], rng=self.key().for_replica(replica))
-            for name, photograph, other, phases, random in zip(
-                "AB", (a, b), "BA", (b, a), scrambled, strict=True
+            random_a, random_b = hf.fourier.surrogate([a, b], rng=self.key(replica=replica))
+            for label, picture, amplitudes in (
+                ("A", a, a),
+                ("amplitudes of A, phases of B", hf.fourier.swap(a, b), a),
+                ("amplitudes of A, random phases", random_a, a),
+                ("B", b, b),
+                ("amplitudes of B, phases of A", hf.fourier.swap(b, a), b),
+                ("amplitudes of B, random phases", random_b, b),
             ):
-                for label, picture in {
-                    name: photograph,
-                    f"amplitudes of {name}, phases of {other}": fourier.swap(photograph, phases),
-                    f"amplitudes of {name}, random phases": random,
-                }.items():
-                    shown.setdefault(label, picture.astype(np.float32))
-                    lines.append(
-                        {"picture": label, "replica": replica} | _scores(picture, photograph, a, b)
-                    )
-        return self.report(Tidy.of(["picture", "replica"], lines), pictures=shown)
+                shown.setdefault(label, picture.astype(np.float32))
+                scores = _scores(picture, amplitudes, a, b)
+                lines.append({"picture": label, "replica": replica} | scores)
+        return self.tabulate(["picture", "replica"], lines, pictures=shown)
 
     def draw(self, result: Findings) -> Figure:
         figure, grid = figures.panels(3, 2)
@@ -55,11 +53,10 @@ class Settings(Experiment):
             figures.title(axes, label)
         return figure
 
-    def summary(self, result: Findings) -> str:
-        lines: list[list[Any]] = [["picture", *(name.replace("_", " ") for name in _SCORES)]]
-        for label, copies in table_of(result).groups("picture"):
-            lines.append([label, *(copies.columns[name].mean() for name in _SCORES)])
-        return aligned(lines)
+    def lines(self, result: Findings) -> Lines:
+        yield "picture", *(name.replace("_", " ") for name in _SCORES)
+        for label, columns in groups(result, "picture"):
+            yield label, *(columns[name].mean() for name in _SCORES)
 
 
 def _centre(image: Array, shape: Array) -> Array:

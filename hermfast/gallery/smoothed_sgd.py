@@ -8,19 +8,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import model_validator
 
-from hermfast import theory
-from hermfast._core.text import aligned
+import hermfast as hf
 from hermfast.contrast import Objective
-from hermfast.experiments.experiment import Findings, Outcome, table_of
-from hermfast.experiments.runner import execute, vector_plan
+from hermfast.experiments.experiment import Findings, Outcome
+from hermfast.experiments.runner import train_vectors
 from hermfast.experiments.runs.context import Context, piece_file
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table, distinct
-from hermfast.gallery.parts.spiked import SpikedExperiment
-from hermfast.io.tidy import Tidy
-from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
-from hermfast.learners.sphere.sgd import MAX_SPHERE_STEPS, spherical_sgd
+from hermfast.gallery.parts.drawing import dashed
+from hermfast.gallery.parts.recipe import Lines, groups
+from hermfast.gallery.parts.spiked import SpikedRecipe
+from hermfast.learners.sphere.sgd import MAX_SPHERE_STEPS
 from hermfast.plotting import figures
-from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 _MAX_DIGITS = 70  # so that the fourth power of the smoothing is a finite number
@@ -66,7 +64,7 @@ class Trace(Table):
     steps: Count = 10_000_000
 
 
-class Settings(SpikedExperiment):
+class Settings(SpikedRecipe):
     level: Positive = 0.7
     engine: str = "overlap"
     methods: list[Method]
@@ -99,42 +97,39 @@ class Settings(SpikedExperiment):
             Objective(method.contrast)
 
     def run(self, context: Context) -> Outcome:
+        steps = self.trace.steps
+        at = np.geomspace(max(1, steps / 1e4), steps, 80).round()
+        tracing = {"steps": steps, "init_overlap": self.trace.init_overlap, "at": at}
         blocks = []
         traces = []
         for method in self.methods:
             for dim in method.dims:
-                steps = method.steps(dim)
-                result = self._sgd(
-                    context, method, dim, "time", steps=steps, stop_at=self.level, at=[]
-                )
-                place = {"method": method.name, "dim": dim, "replica": result.replica}
-                blocks.append(
-                    place | {"time": result.recovery_time(), "diverged_at": result.diverged_at}
-                )
-            dim = self.trace.dim
-            start = self.trace.init_overlap
-            steps = self.trace.steps
-            at = np.geomspace(max(1, steps / 1e4), steps, 80).round()
-            traces.append(
-                self._sgd(context, method, dim, "trace", steps=steps, init_overlap=start, at=at)
-            )
-        return self.report(Tidy.of(["method", "dim", "replica"], blocks), traces=traces)
+                timing = {"steps": method.steps(dim), "stop_at": self.level, "at": []}
+                run = self._sgd(context, method, dim, "time", **timing)
+                place = {"method": method.name, "dim": dim, "replica": run.replica}
+                blocks.append(place | {"time": run.recovery_time(), "diverged_at": run.diverged_at})
+            traces.append(self._sgd(context, method, self.trace.dim, "trace", **tracing))
+        return self.tabulate(["method", "dim", "replica"], blocks, traces=traces)
 
-    def _sgd(self, context: Context, method: Method, dim: int, part: str, **options: Any) -> Result:
+    def _sgd(
+        self, context: Context, method: Method, dim: int, part: str, **options: Any
+    ) -> hf.Result:
         options |= method.rule(dim) | {"engine": self.engine, "rng": self.key(dim)}
         name = method.name, dim, part
-        return execute(vector_plan(self, name, spherical_sgd, self._model(dim), **options), context)
+        return train_vectors(self, context, name, hf.spherical_sgd, self.model(dim), **options)
 
-    def _fits(self, result: Findings) -> Iterator[tuple[Method, Array, PowerLaw | None]]:
-        for method, (_, lines) in zip(self.methods, table_of(result).groups("method"), strict=True):
-            times = lines.columns["time"].reshape(len(method.dims), -1)
+    def _fits(self, result: Findings) -> Iterator[tuple[Method, Array, hf.PowerLaw | None]]:
+        for method, (_, columns) in zip(self.methods, groups(result, "method"), strict=True):
+            times = columns["time"].reshape(len(method.dims), -1)
             try:
-                yield method, times, recovery_exponent(method.dims, times)
+                yield method, times, hf.recovery_exponent(method.dims, times)
             except ValueError:  # one dimension, or too many runs unfinished or diverged
                 yield method, times, None
 
     def draw(self, result: Findings) -> Figure:
         figure, (left, right) = figures.panels(2)
+        model = self.model(self.trace.dim)
+        start = self.trace.init_overlap
         for i, (method, times, law) in enumerate(self._fits(result)):
             shade = figures.colour(i)
             dims = np.array(method.dims, float)
@@ -144,28 +139,23 @@ class Settings(SpikedExperiment):
             figures.medians(left, dims, times, caps, shade, "o", label=figures.entry(label))
             if law:
                 prefactor = np.exp(np.log(np.median(times, axis=1) / dims**method.exponent).mean())
-                left.plot(dims, prefactor * dims**method.exponent, "--", color=shade, linewidth=1)
+                dashed(left, dims, prefactor * dims**method.exponent, shade)
             figures.band(right, trace.steps, np.abs(trace.overlap[:, :, 0]), shade)
-            model = self._model(self.trace.dim)
             rule = method.rule(self.trace.dim)
-            path = theory.trajectory(
-                model, init_overlap=self.trace.init_overlap, at=trace.steps, **rule
-            )
-            right.plot(trace.steps, np.abs(path), "--", color="0.15", linewidth=1, label="theory")
-        left.set(
-            xscale="log", yscale="log", xlabel="d", ylabel=f"median steps to overlap {self.level:g}"
-        )
+            path = hf.theory.trajectory(model, init_overlap=start, at=trace.steps, **rule)
+            dashed(right, trace.steps, np.abs(path), label="theory")
+        left.set(xscale="log", xlabel="d")
+        left.set(yscale="log", ylabel=f"median steps to overlap {self.level:g}")
         right.set(xscale="log", xlabel="steps", ylabel="|overlap|, median and quartiles")
         figures.title(left, "(a) from a random start")
-        figures.title(right, f"(b) d = {self.trace.dim}, from overlap {self.trace.init_overlap:g}")
+        figures.title(right, f"(b) d = {self.trace.dim}, from overlap {start:g}")
         figures.legend(figure, 2)
         return figure
 
-    def summary(self, result: Findings) -> str:
-        lines: list[list[Any]] = [["method", "d", "exponent", "theory", "unfinished"]]
+    def lines(self, result: Findings) -> Lines:
+        yield "method", "d", "exponent", "theory", "unfinished"
         for method, times, law in self._fits(result):
             fitted = f"{law.exponent:.2f} +- {law.se:.2f}" if law else "no fit"
             sizes = f"{min(method.dims)} to {max(method.dims)}"
-            left = np.isinf(times).sum()
-            lines.append([method.name, sizes, fitted, method.exponent, f"{left} of {times.size}"])
-        return aligned(lines)
+            unfinished = f"{np.isinf(times).sum()} of {times.size}"
+            yield method.name, sizes, fitted, method.exponent, unfinished

@@ -1,43 +1,47 @@
 """A transformer trained on real text, and tested on clones of rising interaction order."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from matplotlib.figure import Figure
 from pydantic import Field
 
-from hermfast._core.text import aligned
+import hermfast as hf
 from hermfast._core.threads import thread_count
 from hermfast.experiments.custom.joining import joined
-from hermfast.experiments.experiment import Outcome, SteppedExperiment
+from hermfast.experiments.experiment import Outcome
 from hermfast.experiments.runs.context import Context
-from hermfast.experiments.settings.schema import Count, Index, Points, Positive, Table, distinct
+from hermfast.experiments.settings.schema import (
+    Count,
+    Index,
+    Points,
+    Positive,
+    Share,
+    Table,
+    distinct,
+)
 from hermfast.gallery.parts.deep import loop_options, require_torch
+from hermfast.gallery.parts.drawing import REAL
+from hermfast.gallery.parts.recipe import Lines, SteppedRecipe
 from hermfast.io.readers.text import king_james, letters_and_spaces, numbered_characters, read_text
-from hermfast.key import Key
-from hermfast.learners.loop.schedule import log_steps
 from hermfast.plotting import figures
-from hermfast.result import Result
 from hermfast_kernels.types import Array
 
-_REAL = "real"
 _STRETCH = 100_000  # characters; the end of each is held out, so that tests come from all over
-_Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Text(Table):
     file: str | None = None
     encoding: str = "utf-8-sig"  # with or without the mark that Windows puts first
     letters_only: bool = True
-    test_share: _Share = 0.1
+    test_share: Share = 0.1
 
     def splits(self, window: int) -> tuple[int, Array, Array]:
         """The number of distinct characters, and the training and held-out text as numbers."""
         text = king_james() if self.file is None else read_text(self.file, self.encoding)
-        alphabet, tokens = numbered_characters(
-            letters_and_spaces(text) if self.letters_only else text
-        )
+        kept = letters_and_spaces(text) if self.letters_only else text
+        alphabet, tokens = numbered_characters(kept)
         stretch = len(tokens) // max(1, len(tokens) // _STRETCH) or 1
         is_held = np.arange(len(tokens)) % stretch >= (1 - self.test_share) * stretch
         if min(is_held.sum(), (~is_held).sum()) < window or len(alphabet) < 2:
@@ -51,7 +55,7 @@ class Text(Table):
 class Clones(Table):
     """All but ``layers`` are the arguments of ``clone_tokens``."""
 
-    layers: list[Index] = [0, 1, 2, 3]  # noqa: RUF012 (pydantic copies defaults)
+    layers: list[Index] = [0, 1, 2, 3]
     width: Count = 48
     heads: Count = 8
     steps: Count = 3000
@@ -71,11 +75,11 @@ class Measure(Table):
     first: Count = 3
 
 
-class Settings(SteppedExperiment):
+class Settings(SteppedRecipe):
     lr: Positive = 0.001
     batch_size: Count = 64
     window: Annotated[Count, Field(ge=2)] = 16
-    masked: _Share = 0.15
+    masked: Share = 0.15
     text: Text = Text()
     clones: Clones = Clones()
     transformer: Transformer = Transformer()
@@ -101,7 +105,7 @@ class Settings(SteppedExperiment):
 
     def _train(
         self, context: Context, replica: int, vocabulary: int, seen: Array, unseen: Array
-    ) -> Result:
+    ) -> hf.Result:
         """Each replica has its own clones, so that the bands cover their variation too."""
         import torch
 
@@ -109,19 +113,17 @@ class Settings(SteppedExperiment):
         from hermfast.pytorch.learner import Learner
         from hermfast.pytorch.masked import Masking, random_windows, train_on_masks
 
-        key = self.key().for_replica(replica)
+        key = self.key(replica=replica)
         shape = self.transformer.model_dump()
         with seeded(key):
             module = token_models.Transformer(vocabulary, self.window, **shape).to(self.device)
         tests = {}
         for layers in self.clones.layers:
-            cloning_key = self.key(1, layers).for_replica(replica)
+            cloning_key = self.key(1, layers, replica=replica)
             work = partial(self._clone, context, layers, cloning_key, seen, unseen)
             tests[_name(layers)] = context.stage(["clone", layers, replica], work)
-        test_key = self.key(2).for_replica(replica)
-        tests[_REAL] = random_windows(
-            unseen, self.window, test_key, slice(0, self.measure.test_size)
-        )
+        rows = slice(0, self.measure.test_size)
+        tests[REAL] = random_windows(unseen, self.window, self.key(2, replica=replica), rows)
         return train_on_masks(
             Learner(module, torch.optim.Adam(module.parameters(), self.lr, fused=True)),
             seen,
@@ -129,12 +131,14 @@ class Settings(SteppedExperiment):
             steps=self.steps,
             batch_size=self.batch_size,
             tests=tests,
-            times=log_steps(self.steps, self.measure.points, first=self.measure.first),
+            times=hf.log_steps(self.steps, self.measure.points, first=self.measure.first),
             key=key,
             **loop_options(context, "transformer", replica),
         )
 
-    def _clone(self, context: Context, layers: int, key: Key, seen: Array, unseen: Array) -> Array:
+    def _clone(
+        self, context: Context, layers: int, key: hf.Key, seen: Array, unseen: Array
+    ) -> Array:
         from hermfast.pytorch import clone_tokens
 
         return clone_tokens(
@@ -152,14 +156,14 @@ class Settings(SteppedExperiment):
             **self.clones.model_dump(exclude={"layers"}),
         )
 
-    def draw(self, result: Result) -> Figure:
+    def draw(self, result: hf.Result) -> Figure:
         figure, (left, right) = figures.panels(2)
         steps = result.steps[1:]
         for i, (name, loss) in enumerate(result.loss.items()):
-            shade = "0.1" if name == _REAL else figures.colour(i)
+            shade = "0.1" if name == REAL else figures.colour(i)
             figures.band(left, steps, loss[:, 1:], shade, name)
-            if name not in (_REAL, _name(0)):
-                figures.band(right, steps, result.gap(_REAL, name).value[:, 1:], shade)
+            if name not in (REAL, _name(0)):
+                figures.band(right, steps, result.gap(REAL, name).value[:, 1:], shade)
         right.axhline(0, color="0.1", linewidth=1.5)
         left.set(xscale="log", xlabel="steps", ylabel="loss on masked characters")
         right.set(xscale="log", xlabel="steps", ylabel="loss on a clone − loss on real text")
@@ -168,17 +172,15 @@ class Settings(SteppedExperiment):
         figures.legend(figure, 5)
         return figure
 
-    def summary(self, result: Result) -> str:
-        lines: list[list[Any]] = [["tested on", "final loss", "least", "at step"]]
+    def lines(self, result: hf.Result) -> Lines:
+        yield "tested on", "final loss", "least", "at step"
         for name, loss in result.loss.items():
             best = np.where(result.diverged, np.nan, result.steps[loss.argmin(axis=1)])
             final = np.median(loss[:, -1])
             least = np.median(loss.min(axis=1))
-            lines.append([name, f"{final:.2f}", f"{least:.2f}", f"{np.median(best):.0f}"])
-        return (
-            f"{aligned(lines)}\nCross-entropy of a masked character, in nats: medians over the "
-            "replicas. In a clone of\nL layers, up to 2^(L − 1) + 1 characters interact."
-        )
+            yield name, f"{final:.2f}", f"{least:.2f}", f"{np.median(best):.0f}"
+        yield "Cross-entropy of a masked character, in nats: medians over the replicas."
+        yield "In a clone of L layers, up to 2^(L − 1) + 1 characters interact."
 
 
 def _name(layers: int) -> str:

@@ -9,16 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pydantic import Field, model_validator
 
-from hermfast._core.text import aligned
-from hermfast.experiments.experiment import Experiment, Findings, Outcome, table_of
+import hermfast as hf
+from hermfast.experiments.experiment import Findings, Outcome
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Index, Points, Positive, Table
-from hermfast.gallery.parts.classifiers import CLASSES, Descent, Images
+from hermfast.gallery.parts.classifiers import CLASSES, Images, SgdTable
 from hermfast.gallery.parts.deep import loop_options, require_torch
 from hermfast.gallery.parts.photographs import Photographs
-from hermfast.io.tidy import Tidy
-from hermfast.learners.loop.schedule import log_steps
-from hermfast.models.tasks.dataset import Dataset
+from hermfast.gallery.parts.recipe import Lines, Recipe, groups
 from hermfast.plotting import figures
 from hermfast_kernels.types import Array
 
@@ -41,7 +39,7 @@ class Weights(Table):
     file: str | None = None
     layer: str | None = None
     # What the network's inputs are divided by, for red, green and blue. A shift changes nothing.
-    std: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [0.229, 0.224, 0.225]  # noqa: RUF012
+    std: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [0.229, 0.224, 0.225]
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -54,12 +52,12 @@ class Weights(Table):
         return Path(self.file) if self.file is not None else self.name or _DEFAULT_MODEL
 
 
-class Training(Descent):
+class Training(SgdTable):
     steps: Index = 2500  # 0 leaves this part out
     points: Points = 16
 
 
-class Settings(Experiment):
+class Settings(Recipe):
     patches: Annotated[Count, Field(ge=4)] = 30_000
     weights: Weights = Weights()
     images: Photographs = Photographs()
@@ -70,22 +68,20 @@ class Settings(Experiment):
         require_torch(self.kind, self.device)
         filters = self._filters()
         images = self._photographs(channels=filters.shape[1])
-        task = Dataset(*self.data.split("train")) if self.training.steps else None
+        task = hf.Dataset(*self.data.split("train")) if self.training.steps else None
         found = [
             context.stage([r], partial(self._of_pretrained, filters, images, r))
             for r in self.replica_ids
         ]
         blocks = [
-            _lines(_PRETRAINED, r, 0, measured, diverged_at=-1)
+            _block(_PRETRAINED, r, 0, measured, diverged_at=-1)
             for r, measured in zip(self.replica_ids, found, strict=True)
         ]
         if task is not None:
             blocks += [self._through_training(context, task, r) for r in self.replica_ids]
-        return self.report(
-            Tidy.of(["network", "replica", "step"], blocks),
-            filters=filters,
-            per_filter={name: np.array([each[name] for each in found]) for name in _MEASURES},
-        )
+        per_filter = {name: np.array([each[name] for each in found]) for name in _MEASURES}
+        keys = ["network", "replica", "step"]
+        return self.tabulate(keys, blocks, filters=filters, per_filter=per_filter)
 
     def _filters(self) -> Array:
         from hermfast.pytorch import first_layer
@@ -111,30 +107,30 @@ class Settings(Experiment):
         """Replicas differ in their patches and controls."""
         from hermfast.pytorch import filter_kurtosis
 
-        key = self.key().for_replica(replica)
+        key = self.key(replica=replica)
         return filter_kurtosis(images, n=self.patches, rng=key)(filters, 0, 0)
 
-    def _through_training(self, context: Context, task: Dataset, replica: int) -> dict[str, Any]:
+    def _through_training(self, context: Context, task: hf.Dataset, replica: int) -> dict[str, Any]:
         from hermfast.pytorch import densenet, filter_kurtosis
 
-        key = self.key(1).for_replica(replica)
+        key = self.key(1, replica=replica)
         shape = self.data.shape
         images = task.x[:_PATCHED_IMAGES].reshape(-1, *shape)
-        run = self.training.descend(
+        run = self.training.train(
             partial(densenet, shape[0], CLASSES, blocks=(2, 2), growth=16),
             task,
             key,
             self.device,
             input_shape=shape,
             tests={},
-            at=log_steps(self.training.steps, self.training.points),
+            at=hf.log_steps(self.training.steps, self.training.points),
             callback=filter_kurtosis(images, n=self.patches, rng=key),
             **loop_options(context, "training", replica),
         )
-        return _lines(_SMALL, replica, run.steps, run.measured, run.diverged_at[0])
+        return _block(_SMALL, replica, run.steps, run.measured, run.diverged_at[0])
 
     def draw(self, result: Findings) -> Figure:
-        tables = dict(table_of(result).groups("network"))
+        tables = dict(groups(result, "network"))
         figure, (sheet, spread, *curves) = figures.panels(1 + len(tables))
         order = np.argsort(-result["per_filter"]["kurtosis"][0])
         alive = order[np.isfinite(result["per_filter"]["kurtosis"][0][order])]
@@ -143,27 +139,23 @@ class Settings(Experiment):
         figures.title(sheet, f"(a) {Path(self.weights.origin).name},\nin grey, by falling kurtosis")
         _draw_spread(spread, result["per_filter"])
         if curves:
-            _draw_training(curves[0], tables[_SMALL])
+            _draw_training(curves[0], tables[_SMALL], self.replicas)
         figures.legend(figure)
         return figure
 
-    def summary(self, result: Findings) -> str:
-        lines: list[list[Any]] = [["network", "step", *_MEASURES.values()]]
-        for network, table in table_of(result).groups("network"):
-            at_step = dict(table.groups("step"))
-            for step in sorted({min(at_step), max(at_step)}):
-                medians = (np.median(at_step[step].columns[name]) for name in _MEASURES)
-                when = "" if network == _PRETRAINED else step
-                lines.append([network, when, *(f"{median:.2f}" for median in medians)])
+    def lines(self, result: Findings) -> Lines:
+        yield "network", "step", *_MEASURES.values()
+        for network, columns in groups(result, "network"):
+            steps = columns["step"]
+            for step in sorted({steps.min(), steps.max()}):
+                medians = (f"{np.median(columns[name][steps == step]):.2f}" for name in _MEASURES)
+                yield network, "" if network == _PRETRAINED else step, *medians
         dead = np.isnan(result["per_filter"]["kurtosis"][0])
-        return (
-            f"{aligned(lines)}\nExcess kurtosis of a filter's response: the median over filters, "
-            f"and then over replicas.\nOf the {len(dead)} filters of {self.weights.origin}, "
-            f"{dead.sum()} are dead and left out."
-        )
+        yield "Excess kurtosis of a filter's response: the median over filters, then over replicas."
+        yield f"Left out as dead: {dead.sum()} of the {len(dead)} filters of {self.weights.origin}"
 
 
-def _lines(
+def _block(
     network: str, replica: int, steps: Any, measured: dict[str, Any], diverged_at: int
 ) -> dict[str, Any]:
     medians = {name: measured[f"median_{name}"] for name in _MEASURES}
@@ -180,10 +172,9 @@ def _draw_spread(axes: Axes, per_filter: dict[str, Array]) -> None:
     figures.title(axes, "(b) on patches of photographs")
 
 
-def _draw_training(axes: Axes, table: Tidy) -> None:
-    runs = [lines.columns for _, lines in table.groups("replica")]
+def _draw_training(axes: Axes, columns: dict[str, Array], replicas: int) -> None:
+    steps = columns["step"].reshape(replicas, -1)[0]
     for i, name in enumerate(_MEASURES):
-        curves = np.array([run[name][1:] for run in runs])
-        figures.band(axes, runs[0]["step"][1:], curves, figures.colour(i))
+        figures.band(axes, steps[1:], columns[name].reshape(replicas, -1)[:, 1:], figures.colour(i))
     axes.set(xscale="log", xlabel="steps", ylabel="median excess kurtosis")
     figures.title(axes, "(c) a small DenseNet, as it trains")

@@ -6,7 +6,6 @@ from hermfast import ladder
 from hermfast.experiments import kinds
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings import toml_files
-from hermfast.gallery.parts import curve_summary
 from hermfast.plotting import curves
 from tests.reference import cumulants
 
@@ -95,4 +94,4 @@ def test_the_preset_orders_the_cumulants_and_the_control_learns_no_kurtosis():
     assert np.isfinite(list(onsets(standard, "non-gaussian").values())).tolist() == [0, 0, 1, 1]
     assert np.isnan(list(onsets(standard, "gaussian-equivalent").values())).all()
     assert [len(axes.get_lines()) for axes in curves.plot(result).axes[::3]] == [6 + 4, 6]
-    assert curve_summary.summary(result).splitlines()[4].count("never") == 4
+    assert kinds.parse(document).summary(result).splitlines()[4].count("never") == 4

@@ -143,6 +143,13 @@ def test_more_steps_by_a_name_on_which_nothing_else_depends(capsys):
     assert "let.n" not in parsed(FIRST, *tied, "learner.lr='= 1 / n'").length_keys()
 
 
+@pytest.mark.parametrize(("steps", "expected"), [("0.07 * t", 700), ("0.57 * t", 5700)])
+def test_a_rounding_error_leaves_a_whole_number_whole(steps, expected):
+    assert parsed(FIRST, "let.t=1e4", f"learner.steps='= {steps}'").length() == expected
+    with pytest.raises(ValueError, match="whole number"):
+        parsed(FIRST, "let.t=1e4", f"learner.steps='= {steps} + 1e-9'")
+
+
 def test_a_sweeps_cell_is_the_run_of_its_settings():
     document = tomllib.loads(FIRST)
     small = {"learner.steps": "= 5 * d", "learner.test_size": 9, "replicas": 2}
@@ -182,7 +189,7 @@ MISTAKES = {
     "measurements=[{type='measure.ipr'}, {type='measure.ipr'}]": "give one of them a name",
     "variants.control={}": r"add an empty table \[variants.base\]",
     "variants={a={}, b={learner.steps=1}}": "differ in learner.steps",
-    "variants={a={}, b={netwrk.width=1}}": "'variants.b.netwrk'; did you mean 'network'",
+    "variants={a={}, b={netwrk.width=1}}": "variants.b: .*'netwrk'; did you mean 'network'",
     "variants={a={}, b={network.widt=1}}": "in variants.b: unknown key 'network.widt'",
     "sources.spare={type='Gaussian', dim=2}": "sources.spare is used nowhere",
     "let.dd=3": "let.dd is used by no expression; did you mean 'd'",

@@ -67,15 +67,15 @@ def test_the_documented_phases_forget_and_recover():
 def test_a_run_that_is_stopped_in_a_later_phase_goes_on(monkeypatch):
     more = "phases=[{readout={samples=50, ridge=0.1}}, {task.type='second', init.a.fresh=true}]"
     changes = [*SHORT[:2], more, "learner.at=[0, 40, 60, 81]"]
-    execute = training.execute
+    train_runs = training.train_runs
 
-    def stopping(plan, context):
-        if plan.name == ("networks", 0, 2):
+    def stopping(runs, context, name, **arguments):
+        if name == ("networks", 0, 2):
             raise KeyboardInterrupt
-        return execute(plan, context)
+        return train_runs(runs, context, name, **arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(training, "execute", stopping)
+        patch.setattr(training, "train_runs", stopping)
         assert command(PHASES, *changes) == 130
     with monkeypatch.context() as patch:
         patch.delattr(hf.TwoLayerNet, "fit_readout")  # that phase is kept
@@ -129,6 +129,17 @@ def test_a_trial_keeps_each_phases_share():
     changes = "learner.schedule={type='cosine', warmup=999}", "learner.test_size=9"
     trial = kinds.parse(parsed(PHASES, *changes).shortened(60).document())
     assert trial.length() == trial.run(Context()).result.steps[-1] == 61
+
+
+@pytest.mark.parametrize("variants", ["{}", "{a={}, b={learner.schedule='cosine', let.d=4}}"])
+@pytest.mark.parametrize(("factors", "trains"), [([0, 1], True), ([0, 0], False)])
+def test_a_dry_run_fails_only_if_the_schedule_never_trains(variants, factors, trains):
+    document = tomllib.loads(FIRST) | tomllib.loads(f"variants = {variants}")
+    schedule = {"type": "piecewise", "at": [1000], "factors": factors}
+    changes = {"learner.schedule": schedule, "learner.steps": 2000, "learner.test_size": 9}
+    report = hf.sweep(document, {"seed": [0]}, out="out", overrides=changes, dry_run=True)
+    assert len(report.problems) == (0 if trains else 1)
+    assert all("schedule" in text for text in report.problems.values())
 
 
 def test_a_schedule_that_ends_with_the_run_forbids_more_steps():
@@ -214,9 +225,9 @@ MISTAKES = {
     "phases.0.learner.steps=-1": "in phases.0: learner.steps must be at least 0",
     "phases.0.learner.loss=hinge": "in phases.0: learner: loss='hinge' needs",
     "phases.0.init.b=[1, 2]": r"in phases.0: init.b: .* shape \(8,\)",
-    "phases.1.learner.lr=1": "a readout takes the place of training",
+    "phases.1.learner.lr=1": "readout .* learner",
     "phases.1.readout={ridge=1}": "in phases.1: the key 'readout.samples' is missing",
-    "phases.1.readout.ridge=-1": "in phases.1: readout: ridge",
+    "phases.1.readout.ridge=-1": "in phases.1: readout.ridge",
     "phases.1.task={type='Teacher', dim=3, links=[[1]]}": "in phases.1: .* 3 from task",
     "variants={a={}, b={phases.0.learner.steps=1}}": "differ in learner.steps in phases.0",
     "variants={a={}, b={phases.2.init.a=1}}": "variants.b.phases.2 must be a table of changes",

@@ -104,7 +104,7 @@ def test_the_fashion_preset_keeps_its_generator(t_shirts, tmp_path, monkeypatch)
     ]
     command = ["run", "hermite-fashion", *(word for change in small for word in ("--set", change))]
     assert main([*command, "--out", str(tmp_path / "first")]) == 0
-    monkeypatch.setattr("hermfast.gallery.parts.generators.fit_gan", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("hermfast.fit_gan", lambda *_, **__: 1 / 0)
     assert main([*command, "--out", str(tmp_path / "second")]) == 0
     first, second = (hf.load(tmp_path / name / "result.npz") for name in ("first", "second"))
     np.testing.assert_equal(first.loss, second.loss)

@@ -100,7 +100,7 @@ def surface():
         lines += [f"custom: type {name}" for name in names]
     lines += [f"activation {name}" for name in ACTIVATIONS]
     lines += [f"loss {name}" for name in LOSSES]
-    lines += [f"custom: phases.{name}" for name in phases._KEYS]
+    lines += [f"custom: phases.{name}" for name in phases.Changes.model_fields]
     ours = catalogue.sources().keys() - users_classes().keys()
     lines += [f"custom: type {name}" for name in sorted(ours)]
     lines += [f"custom: type task.{name}" for name in (*catalogue.METHODS, *catalogue.ATTRIBUTES)]

@@ -7,10 +7,10 @@ import pytest
 
 import hermfast as hf
 from hermfast.experiments import kinds
-from hermfast.experiments.networks import Network
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.schema import Table
 from hermfast.gallery import online_sgd
+from hermfast.gallery.parts.networks import NetworkTable
 from hermfast.io.descriptions import Description
 from hermfast.learners.loop import checkpoint
 from hermfast.learners.training import train as training
@@ -32,7 +32,7 @@ def old(tmp_path):
 def later_keys(monkeypatch):
     """A later version's experiment, with a new key, a new table, and new keys in old tables."""
 
-    class LaterNetwork(Network):
+    class LaterNetwork(NetworkTable):
         outputs: int = 1
 
     class LaterPanel(online_sgd.Panel):

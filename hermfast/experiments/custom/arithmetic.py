@@ -3,7 +3,7 @@
 import ast
 import math
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -11,8 +11,10 @@ from simpleeval import InvalidExpression, SimpleEval
 
 from hermfast._core.checks import number, suggestion
 
-MAX_LETTERS = 200
+MAX_LENGTH = 200
 _LARGEST_EXACT = 2**53
+_ULPS = 4  # the rounding error of a few operations
+_MAX_ROUNDING = 0.01
 # What stands under these keys is a name, a title or a path, whatever it starts with.
 _TEXT_KEYS = (
     *("type", "name", "title", "classes", "columns", "label_column"),
@@ -41,59 +43,62 @@ def is_expression(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("=")
 
 
-def let_values(let: Mapping[str, Any]) -> dict[str, float]:
-    """Each name's number. One may be defined by others, in any order."""
-    for name in let:
-        if not name.isidentifier() or name in _FUNCTIONS:
-            raise ValueError(f"let.{name} needs a plain name that is no function's, such as d")
-    needs = {name: names_in(value, f"let.{name}") & let.keys() for name, value in let.items()}
-    try:
-        order = list(TopologicalSorter(needs).static_order())
-    except CycleError as error:
-        raise ValueError(f"let defines {' from '.join(error.args[1])}, in a circle") from None
-    values = dict.fromkeys(let, math.nan)  # so that a mistake is told every name
-    for name in order:
-        values[name] = evaluated(let[name], values, f"let.{name}")
-        if isinstance(values[name], bool) or not isinstance(values[name], int | float):
-            raise ValueError(f'let.{name} must be a number, or as in "= 2 * d", got {let[name]!r}')
-    return values
+class Arithmetic:
+    """Evaluates expressions, and records in ``uses`` the names on which each key depends."""
+
+    def __init__(self, let: Mapping[str, Any]) -> None:
+        """A name in ``let`` may be defined by others, in any order."""
+        for name in let:
+            if not name.isidentifier() or name in _FUNCTIONS:
+                raise ValueError(f"let.{name} needs a plain name that is no function's, such as d")
+        needs = {name: _names(value, f"let.{name}") & let.keys() for name, value in let.items()}
+        try:
+            order = list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            raise ValueError(f"let defines {' from '.join(error.args[1])}, in a circle") from None
+        self.uses: dict[str, set[str]] = {}
+        self._values = dict.fromkeys(let, math.nan)  # so that a message can list every name
+        for name in order:
+            value = self.evaluated(let[name], f"let.{name}")
+            if isinstance(value, bool) or not isinstance(value, int | float):
+                raise ValueError(f'let.{name} must be a number, or as in "= 2 * d", got {value!r}')
+            self._values[name] = value
+
+    def evaluated(self, node: Any, key: str) -> Any:
+        """A copy of the settings at ``key``, with a number for each expression."""
+        if isinstance(node, dict):
+            return {name: self.evaluated(child, f"{key}.{name}") for name, child in node.items()}
+        if key.rpartition(".")[2] in _TEXT_KEYS and not key.startswith("let."):
+            return node
+        if isinstance(node, list):
+            return [self.evaluated(child, f"{key}.{i}") for i, child in enumerate(node)]
+        return self._value(node, key) if is_expression(node) else node
+
+    def _value(self, text: str, key: str) -> float:
+        names = _names(text, key)
+        if unknown := sorted(names - self._values.keys()):
+            known = suggestion(unknown[0], self._values) if self._values else "the file has none"
+            raise ValueError(f"{key}: {unknown[0]!r} is not a name in [let]; {known}")
+        self.uses[key] = names.union(*(self.uses.get(f"let.{name}", ()) for name in names))
+        evaluator = SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS, names=self._values)
+        try:
+            value = evaluator.eval(text, previously_parsed=_parsed(text, key).body)
+            number("it", value)
+        except (InvalidExpression, ArithmeticError, ValueError, TypeError) as error:
+            raise ValueError(f"{key}: {text!r} has no value: {error}") from None
+        # So that "= d / 2" can be a size, and "= 0.07 * 1e4" is 700 despite its rounding error.
+        is_whole = abs(value - round(value)) <= min(_ULPS * math.ulp(value), _MAX_ROUNDING)
+        return round(value) if is_whole and abs(value) < _LARGEST_EXACT else value
 
 
-def evaluated(node: Any, values: Mapping[str, float], key: str) -> Any:
-    """A copy of the settings at ``key``, with a number for each expression."""
-    if isinstance(node, dict):
-        return {
-            name: child if _is_text(name, child) else evaluated(child, values, f"{key}.{name}")
-            for name, child in node.items()
-        }
-    if isinstance(node, list):
-        return [evaluated(child, values, f"{key}.{i}") for i, child in enumerate(node)]
-    return _value(node, values, key) if is_expression(node) else node
-
-
-def names_in(node: Any, key: str) -> set[str]:
-    """Those that the expressions in the settings at ``key`` use."""
-    trees = (_parsed(text, place) for place, text in _expressions(node, key))
-    names = {part.id for tree in trees for part in ast.walk(tree) if isinstance(part, ast.Name)}
-    return names - _FUNCTIONS.keys()
-
-
-def _is_text(name: str, value: Any) -> bool:
-    return name in _TEXT_KEYS and not isinstance(value, dict)
-
-
-def _expressions(node: Any, key: str) -> Iterator[tuple[str, str]]:
-    if is_expression(node):
-        yield key, node
-    elif isinstance(node, dict | list):
-        for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-            if not _is_text(str(name), child):
-                yield from _expressions(child, f"{key}.{name}")
+def _names(value: Any, key: str) -> set[str]:
+    parts = ast.walk(_parsed(value, key)) if is_expression(value) else ()
+    return {part.id for part in parts if isinstance(part, ast.Name)} - _FUNCTIONS.keys()
 
 
 def _parsed(text: str, key: str) -> ast.Expression:
-    if len(text) > MAX_LETTERS:
-        raise ValueError(f"{key} is longer than the limit of {MAX_LETTERS} letters; use [let]")
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"{key} is longer than the limit of {MAX_LENGTH} characters; use [let]")
     try:
         tree = ast.parse(text[1:].strip(), mode="eval")
     except (SyntaxError, ValueError):
@@ -110,17 +115,3 @@ def _is_arithmetic(part: ast.AST) -> bool:
     if isinstance(part, ast.Call):
         return isinstance(part.func, ast.Name) and part.func.id in _FUNCTIONS
     return isinstance(part, _SYNTAX)
-
-
-def _value(text: str, values: Mapping[str, float], key: str) -> float:
-    if unknown := sorted(names_in(text, key) - values.keys()):
-        known = suggestion(unknown[0], values) if values else "the file has none"
-        raise ValueError(f"{key}: {unknown[0]!r} is not a name in [let]; {known}")
-    evaluator = SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS, names=dict(values))
-    try:
-        value = evaluator.eval(text, previously_parsed=_parsed(text, key).body)
-        number("it", value)
-    except (InvalidExpression, ArithmeticError, ValueError, TypeError) as error:
-        raise ValueError(f"{key}: {text!r} has no value: {error}") from None
-    is_whole = value == int(value) and abs(value) < _LARGEST_EXACT
-    return int(value) if is_whole else value  # so that "= d / 2" can be a size

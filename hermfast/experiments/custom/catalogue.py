@@ -4,60 +4,59 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from hermfast import measure, schedules
+import hermfast as hf
 from hermfast._core.checks import suggestion
+from hermfast.experiments.settings.schema import at_key
 from hermfast.io.files import PathLike
-from hermfast.io.readers.fashion import fashion_mnist
 from hermfast.io.registry import nameable
-from hermfast.learners.gan import fit_gan
-from hermfast.learners.ica.one_unit import one_unit_ica
-from hermfast.learners.loop.schedule import log_steps
-from hermfast.learners.sphere.descent import spherical_descent
-from hermfast.learners.sphere.sgd import spherical_sgd
-from hermfast.learners.training.train import train
-from hermfast.models.base import Model
-from hermfast.models.inputs.generator import TanhGenerator
-from hermfast.models.tasks.dataset import Dataset
-from hermfast.nets.optimisers import SGD, Adam
-from hermfast.nets.overlap_net import OverlapNet
-from hermfast.nets.two_layer import TwoLayerNet
 
 Names = Mapping[str, Callable[..., Any]]
 
-NETWORKS: Names = {"TwoLayerNet": TwoLayerNet, "OverlapNet": OverlapNet}
+NETWORKS: Names = {"TwoLayerNet": hf.TwoLayerNet, "OverlapNet": hf.OverlapNet}
 LEARNERS: Names = {
-    learner.__name__: learner for learner in (train, spherical_sgd, one_unit_ica, spherical_descent)
+    learner.__name__: learner
+    for learner in (hf.train, hf.spherical_sgd, hf.one_unit_ica, hf.spherical_descent)
 }
-SCHEDULES: Names = {"log_steps": log_steps}
-OPTIMIZERS: Names = {"SGD": SGD, "Adam": Adam}
+SCHEDULES: Names = {"log_steps": hf.log_steps}
+OPTIMIZERS: Names = {"SGD": hf.SGD, "Adam": hf.Adam}
 RATE_SCHEDULES: Names = {
-    prefix + name: getattr(schedules, name)
+    prefix + name: getattr(hf.schedules, name)
     for prefix in ("", "schedules.")
-    for name in schedules.__all__
+    for name in hf.schedules.__all__
 }
 MEASUREMENTS: Names = {
-    prefix + name: getattr(measure, name) for prefix in ("measure.", "") for name in measure.__all__
+    prefix + name: getattr(hf.measure, name)
+    for prefix in ("measure.", "")
+    for name in hf.measure.__all__
 }
 
 # What a file may ask of a source that it has named: methods, by their signatures, and attributes.
 METHODS: Names = {
-    "gaussian_equivalent": Model.gaussian_equivalent,
-    "equivalent": Model.equivalent,
-    "expand": TanhGenerator.expand,
+    "gaussian_equivalent": hf.Model.gaussian_equivalent,
+    "equivalent": hf.Model.equivalent,
+    "expand": hf.TanhGenerator.expand,
 }
 ATTRIBUTES = ("negative", "positive", "spike", "basis", "inputs", "teacher", *"FWbaxy")
 
 
 def _fashion_dataset(
     split: str = "train", *, label: int | None = None, folder: PathLike | None = None
-) -> Dataset:
-    return Dataset(*fashion_mnist(split, label=label, folder=folder))
+) -> hf.Dataset:
+    return hf.Dataset(*hf.fashion_mnist(split, label=label, folder=folder))
 
 
 def sources() -> Names:
     """Ours, and those that the user has registered by now."""
-    others: Names = {"TwoLayerNet": TwoLayerNet, "fashion_mnist": _fashion_dataset}
-    return {**others, **nameable(), "fit_gan": fit_gan}
+    others: Names = {"TwoLayerNet": hf.TwoLayerNet, "fashion_mnist": _fashion_dataset}
+    return {**others, **nameable(), "fit_gan": hf.fit_gan}
+
+
+def is_call(node: Any) -> bool:
+    return isinstance(node, dict) and isinstance(node.get("type"), str)
+
+
+def without(table: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name not in keys}
 
 
 def look_up(table: Mapping[str, Any], key: str, known: Names) -> Callable[..., Any]:
@@ -67,6 +66,19 @@ def look_up(table: Mapping[str, Any], key: str, known: Names) -> Callable[..., A
     if not isinstance(name, str) or name not in known:
         raise ValueError(f"{key}.type: unknown {name!r}; {suggestion(name, known)}")
     return known[name]
+
+
+def call(table: Any, key: str, known: Names, **defaults: Any) -> Any:
+    """The value of a table that names one of these functions, and has plain arguments."""
+    if not isinstance(table, dict):
+        raise ValueError(
+            f"{key} must be a table with a type, or a name, got {table!r}; "
+            "compare several as variants, or sweep it"
+        )
+    function = look_up(table, key, known)
+    check_keys(table, key, function, optional=defaults)
+    with at_key(key):
+        return function(**defaults | without(table, "type"))
 
 
 def network_of(table: Mapping[str, Any]) -> Callable[..., Any]:
@@ -92,10 +104,15 @@ def check_keys(
     takes_any = any(
         p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()
     )
-    for name in table.keys() - {"type"}:
-        if name not in known and (name in reserved or not takes_any):
-            near = suggestion(name, known) if known else "it takes no other key"
-            raise ValueError(f"unknown key '{key}.{name}'; {near}")
+    given = without(table, "type")
+    check_names(given.keys() & reserved if takes_any else given, key, known)
     for name, parameter in known.items():
         if parameter.default is parameter.empty and name not in table and name not in optional:
             raise ValueError(f"the key '{key}.{name}' is missing")
+
+
+def check_names(given: Collection[str], key: str, known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            near = suggestion(name, known) if known else "it takes no other key"
+            raise ValueError(f"unknown key '{key}.{name}'; {near}")

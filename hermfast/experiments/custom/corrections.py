@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any
 
 from hermfast.experiments.custom.phases import Phase
-from hermfast.experiments.custom.variant import Variant
 from hermfast.io.descriptions import leaves
 from hermfast.learners.corrections import ODE_AVERAGES, RANDOM_REMAINDER, SINGLE_REPEATS, Correction
 
@@ -14,7 +13,7 @@ _ERFS = "erf", "scaled-erf"
 
 def corrections_of(phases: Sequence[Phase]) -> Iterator[Correction]:
     """For one variant. Where the tables leave a doubt, it counts as wrong."""
-    variants = [phase.variant for phase in phases]
+    variants = phases
     if not variants[0].trains_networks:
         return
     if any(map(_repeated_single_rows, variants)):
@@ -27,23 +26,23 @@ def corrections_of(phases: Sequence[Phase]) -> Iterator[Correction]:
                 yield RANDOM_REMAINDER
 
 
-def _repeated_single_rows(variant: Variant) -> bool:
+def _repeated_single_rows(variant: Phase) -> bool:
     keys = dict(leaves([variant.task, variant.train_on, variant.sources]))
     tables = [key.removesuffix("type") for key, value in keys.items() if value == "Repeated"]
     is_single = any(keys.get(f"{table}batch_size", 1) == 1 for table in tables)
     return is_single and variant.learner.get("batch_size", 1) != 1
 
 
-def _engine(variant: Variant) -> Any:
+def _engine(variant: Phase) -> Any:
     return variant.learner.get("engine", "full")
 
 
-def _data(variant: Variant) -> tuple[Any, ...]:
+def _data(variant: Phase) -> tuple[Any, ...]:
     """Equal for two phases that see only the same directions of W."""
     return variant.task, variant.train_on, variant.test_tables, _engine(variant)
 
 
-def _had_closed_forms(variant: Variant) -> bool:
+def _had_closed_forms(variant: Phase) -> bool:
     task = variant.task
     if task.get("type") == "Padded" and task.get("variance", 1) == 1:
         task = task.get("task", {})

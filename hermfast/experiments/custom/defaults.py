@@ -6,7 +6,6 @@ from typing import Any
 
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.arithmetic import is_expression
-from hermfast.experiments.custom.objects import is_call
 from hermfast.experiments.settings.inputs import PATH_KEYS
 from hermfast.io.descriptions import Description, defaults_of
 
@@ -38,7 +37,7 @@ def _changed(document: dict[str, Any], change: _Change) -> dict[str, Any]:
         if not isinstance(node, dict):
             return node
         table = {name: walked(child) for name, child in node.items()}
-        if is_call(node) and node["type"] in functions:
+        if catalogue.is_call(node) and node["type"] in functions:
             return change(table, _plain_defaults(functions[node["type"]]))
         return table
 

@@ -8,6 +8,11 @@ import numpy as np
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
+_BY_ROW = (
+    *("loss", "loss_se", "error", "gap_se", "overlap", "measured"),
+    *("replica", "diverged_at", "stopped_at", "labels"),
+)
+
 
 def joined(results: list[Result]) -> Result:
     """The rows of runs that were measured at the same steps, with the same tests, in order."""
@@ -21,28 +26,16 @@ def joined(results: list[Result]) -> Result:
             + " and ".join(sorted(layouts))
         )
 
-    def stacked(field: str) -> Array:
-        return np.concatenate([getattr(result, field) for result in results])
+    fields = {name: _concatenated([getattr(each, name) for each in results]) for name in _BY_ROW}
+    weights = _padded([result.weights for result in results])
+    return replace(first, **fields, weights=weights, settings=_settings(results))
 
-    def by_name(field: str) -> dict[str, Array]:
-        tables = [getattr(result, field) for result in results]
-        return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
-    return replace(
-        first,
-        loss=by_name("loss"),
-        loss_se=by_name("loss_se"),
-        error=by_name("error"),
-        gap_se=stacked("gap_se"),
-        overlap=stacked("overlap"),
-        replica=stacked("replica"),
-        diverged_at=stacked("diverged_at"),
-        stopped_at=stacked("stopped_at"),
-        measured=by_name("measured"),
-        labels=by_name("labels"),
-        weights=_padded([result.weights for result in results]),
-        settings=_settings(results),
-    )
+def _concatenated(parts: list[Any]) -> Any:
+    """Arrays, or mappings of them."""
+    if isinstance(parts[0], dict):
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate(parts)
 
 
 def _layout(result: Result) -> list[Any]:

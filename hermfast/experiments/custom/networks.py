@@ -1,72 +1,131 @@
-"""The ``[network]`` and ``[init]`` tables: each replica's network, as training finds it."""
+"""A file's networks: the students of ``[network]``, teachers, and the changes of an ``init``."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from hermfast._core.checks import agreed_size, float_dtype, integer
+from hermfast import Key, OverlapNet, TwoLayerNet
+from hermfast._core.checks import agreed_size, flag, float_dtype, integer, number, real_array
+from hermfast._core.gpu import to_host
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.files import FileTable, is_file_table, read_file
-from hermfast.experiments.custom.objects import arguments_of
-from hermfast.experiments.custom.places import at_key
-from hermfast.experiments.custom.weights import change_weights, check_init
 from hermfast.experiments.experiment import Experiment
-from hermfast.experiments.runner import check_network_room
-from hermfast.key import Key
-from hermfast.nets.overlap_net import OverlapNet
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.experiments.runner import check_network_memory
+from hermfast.experiments.settings.schema import at_key
+from hermfast.io.descriptions import leaves
+from hermfast.nets.weights import PARAMETERS
+
+_ARCHITECTURE = ("outputs", "activation", "parametrization", "dtype")
 
 
-def check_network(table: Mapping[str, Any], init: Mapping[str, Any]) -> None:
+def check_network(table: dict[str, Any], init: Mapping[str, Any]) -> None:
+    check_init(init, "init")
     if is_file_table(table):
         with at_key("network"):
-            FileTable.parse(dict(table))
-    else:
-        kind = catalogue.network_of(table)
-        if "device" in table:
-            raise ValueError("network.device belongs at the top of the file, as device")
-        catalogue.check_keys(table, "network", kind, optional=["dim"], reserved=["device"])
-        if kind is OverlapNet and "W" in init:
-            raise ValueError("an OverlapNet has no init.W; use network.Q and network.leading")
-    check_init(init, "init")
+            FileTable.parse(table)
+        return
+    kind = catalogue.network_of(table)
+    if "device" in table:
+        raise ValueError("network.device belongs at the top of the file, as device")
+    catalogue.check_keys(table, "network", kind, optional=["dim"], reserved=["device"])
+    if kind is OverlapNet and "W" in init:
+        raise ValueError("an OverlapNet has no init.W; use network.Q and network.leading")
 
 
-def build_networks(
-    table: Mapping[str, Any], init: Mapping[str, Any], dim: int, experiment: Experiment
-) -> list[TwoLayerNet]:
-    """One for each replica. ``init`` holds numbers and arrays."""
+def students(table: dict[str, Any], dim: int, experiment: Experiment) -> list[TwoLayerNet]:
+    """One for each replica, for a task of this dimension."""
     with at_key("network"):
-        make = _saved if is_file_table(table) else _drawn
-        networks = make(table, dim, experiment)
+        networks = (
+            _saved(table, experiment) if is_file_table(table) else _drawn(table, dim, experiment)
+        )
         agreed_size("the dimension", {"the task": dim, "the network": networks[0].dim})
-    for net in networks:
-        change_weights(net, init)
     return networks
 
 
-def _drawn(table: Mapping[str, Any], dim: int, experiment: Experiment) -> list[TwoLayerNet]:
-    arguments: dict[str, Any] = {"dim": dim, **arguments_of(table)}
+def _drawn(table: dict[str, Any], dim: int, experiment: Experiment) -> list[TwoLayerNet]:
+    arguments: dict[str, Any] = {"dim": dim, **catalogue.without(table, "type")}
     key = Key.from_rng(arguments.pop("rng", experiment.seed))
     width = integer("width", arguments["width"], 1)
     kind = catalogue.network_of(table)
     if kind is OverlapNet:
-        check_network_room(experiment, width, min(width, dim), np.float64)
+        check_network_memory(experiment, width, min(width, dim), np.float64)
     else:
-        check_network_room(experiment, width, dim, float_dtype(arguments.get("dtype", "float32")))
+        check_network_memory(experiment, width, dim, float_dtype(table.get("dtype", "float32")))
         arguments["device"] = experiment.device
     return [kind(**arguments, rng=key.for_replica(r)) for r in experiment.replica_ids]
 
 
-def _saved(table: Mapping[str, Any], dim: int, experiment: Experiment) -> list[TwoLayerNet]:
+def _saved(table: dict[str, Any], experiment: Experiment) -> list[TwoLayerNet]:
     """A file's one network for every replica, or from a list, network r for replica r."""
-    saved = read_file(FileTable.parse(dict(table)), "network")
+    saved = read_file(FileTable.parse(table), "network")
     listed = saved if isinstance(saved, list) else [saved]
-    if not listed or not all(isinstance(net, TwoLayerNet) for net in listed):
+    if not listed or not all(isinstance(net, TwoLayerNet | OverlapNet) for net in listed):
         raise ValueError(f"{table['file']} must hold a network, or a list of them")
     needed = experiment.replica_ids.stop
     if 1 < len(listed) < needed:
         raise ValueError(f"{table['file']} holds {len(listed)} networks, for {needed} replicas")
-    width, columns = listed[0]._weights["W"].shape  # an OverlapNet's are few
-    check_network_room(experiment, width, columns, listed[0].dtype)
+    first = listed[0]
+    columns = min(first.width, first.dim) if isinstance(first, OverlapNet) else first.dim
+    check_network_memory(experiment, first.width, columns, first.dtype)
     return [listed[r % len(listed)].to(experiment.device) for r in experiment.replica_ids]
+
+
+def teacher(seed: int, /, init: Mapping[str, Any] | None = None, **arguments: Any) -> TwoLayerNet:
+    """One for all replicas. Students draw from the seed's own key, so it takes a sub-stream."""
+    arguments.setdefault("rng", Key.from_rng(seed).substream(1))
+    net = TwoLayerNet(**arguments)
+    change_weights(net, init or {})
+    return net
+
+
+def check_teachers_seeds(tables: dict[str, Any], students_seed: Any) -> None:
+    values = dict(leaves(tables))
+    for key, value in values.items():
+        is_teachers = key.endswith(".rng") and values.get(f"{key[:-4]}.type") == "TwoLayerNet"
+        if is_teachers and value == students_seed:
+            raise ValueError(
+                f"{key} = {value} is also the seed of the students, so the first would start as "
+                "the teacher; choose another, or leave it out"
+            )
+
+
+def check_init(init: Any, key: str) -> None:
+    if not isinstance(init, dict):
+        raise ValueError(f"{key} must be a table, as in {{ a = 1 }}, got {init!r}")
+    catalogue.check_names(init, key, (*PARAMETERS, "scale"))
+    for name, value in init.items():
+        if isinstance(value, dict) and not value.keys() & {"type", "file"}:
+            catalogue.check_names(value, f"{key}.{name}", ("fresh", "times", "plus"))
+
+
+def change_weights(net: TwoLayerNet, init: Mapping[str, Any], key: Key | None = None) -> None:
+    """``init`` holds numbers and arrays. Fresh weights are drawn from ``key``."""
+    for name, value in init.items():
+        with at_key(f"init.{name}"):
+            held = to_host(getattr(net, name))
+            if isinstance(value, dict):
+                if flag("fresh", value.get("fresh", False)):
+                    held = to_host(getattr(_redrawn(net, key), name))
+                factor = _broadcast(value.get("times", 1), np.shape(held))
+                values = held * factor + _broadcast(value.get("plus", 0), np.shape(held))
+            else:
+                values = _broadcast(value, np.shape(held))
+            if not np.abs(values).max() <= np.finfo(net.dtype).max:
+                raise ValueError(f"it must be finite in {net.dtype}")
+            setattr(net, name, values if values.ndim else number(name, values))
+
+
+def _redrawn(net: TwoLayerNet, key: Key | None) -> TwoLayerNet:
+    if key is None:
+        raise ValueError("fresh is for the init of one of the [[phases]]; here use rng")
+    names = catalogue.parameters(type(net)).keys() & _ARCHITECTURE
+    return type(net)(net.dim, net.width, **{name: getattr(net, name) for name in names}, rng=key)
+
+
+def _broadcast(value: Any, shape: tuple[int, ...]) -> Any:
+    """A number for every weight, or for a matrix also one row for all its rows."""
+    array = real_array("it", value).astype(float)
+    if array.shape not in ((), shape, shape[1:]):
+        raise ValueError(f"it must be a number or have shape {shape}, got shape {array.shape}")
+    return np.broadcast_to(array, shape)

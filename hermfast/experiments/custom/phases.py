@@ -1,55 +1,185 @@
-"""The ``[[phases]]`` of a file: what follows the first training, each from the one before."""
+"""A file's tables as they stand in one phase of one variant, with all arithmetic done."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from fractions import Fraction
+from typing import Any, Self
 
-from hermfast._core.checks import suggestion
-from hermfast.experiments.custom.merging import merged
-from hermfast.experiments.custom.places import at_key
+from hermfast import Result, train
+from hermfast._core.checks import integer
+from hermfast._core.limits import MAX_STEPS
+from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.readout import Readout
-from hermfast.experiments.custom.variant import Variant
+from hermfast.experiments.settings.schema import Table, at_key
+from hermfast.nets.weights import PARAMETERS
 
-_KEPT = ("task", "train_on", "tests")  # merged into those of the phase before
-_KEYS = (*_KEPT, "learner", "init", "readout")
-_OF_THE_WHOLE_RUN = ("type", "at")
+Keys = dict[str, Any]
+
+_MERGED = ("task", "train_on", "tests")  # into those of the phase before
+_FALLING = ("linear", "cosine")  # schedules that by default fall over their phase
 
 
-class Phase(NamedTuple):
-    number: int  # 0 for the file's own learner, and 1 for phases.0
-    variant: Variant  # the tables as they stand in this phase
-    first_step: int
-    readout: Readout | None = None  # which takes the place of training, and counts as one step
+class Tables(Table):
+    """Those that a variant may change."""
+
+    let: Keys = {}
+    sources: Keys = {}
+    task: Keys
+    train_on: Keys | None = None
+    network: Keys | None = None
+    init: Keys = {}
+    learner: Keys
+    tests: Keys | None = None
+    measurements: list[Keys] = []
+    phases: list[Keys] = []
+
+    @classmethod
+    def parse(cls, document: Keys) -> Self:
+        for key in ("measurements", "phases"):
+            if isinstance(document.get(key), dict):
+                raise ValueError(f"{key} must be a list; write [[{key}]] above each")
+        let = document.get("let")
+        for name in document.keys() - cls.model_fields.keys():
+            if isinstance(let, dict) and name in let:
+                raise ValueError(f"unknown key {name!r}; did you mean 'let.{name}'?")
+        return super().parse(document)
+
+    def tables(self) -> Keys:
+        return {name: getattr(self, name) for name in Tables.model_fields}
+
+
+class Changes(Table):
+    """An entry of ``[[phases]]``."""
+
+    task: Keys | None = None
+    train_on: Keys | None = None
+    tests: Keys | None = None
+    learner: Keys = {}
+    init: Keys = {}
+    readout: Readout | None = None
+
+    @classmethod
+    def parse(cls, document: Keys) -> Self:
+        for key in document.keys() & {"steps", "lr", "loss", "optimizer", "schedule", "batch_size"}:
+            raise ValueError(f"unknown key {key!r}; did you mean 'learner.{key}'?")
+        if "readout" in document and "learner" in document:
+            raise ValueError("a readout replaces training; give learner a phase of its own")
+        changes = super().parse(document)
+        for key in changes.learner.keys() & {"type", "at"}:
+            raise ValueError(f"learner.{key} is for the whole run; give it under [learner] alone")
+        return changes
+
+
+class Phase(Tables):
+    variant: str | None = None  # None in a file that has no variants
+    number: int = 0  # 0 for the file's own learner, and 1 for phases.0
+    first_step: int = 0
+    readout: Readout | None = None  # which replaces training, and counts as one step
+
+    @property
+    def function(self) -> Callable[..., Result]:
+        return catalogue.look_up(self.learner, "learner", catalogue.LEARNERS)
+
+    @property
+    def trains_networks(self) -> bool:
+        return self.function is train
 
     @property
     def steps(self) -> range:
-        count = self.variant.steps if self.readout is None else 1
-        return range(self.first_step, self.first_step + count)
+        """Counted from the start of the run."""
+        if "steps" not in self.learner:
+            raise ValueError("the key 'learner.steps' is missing")
+        for name in ("steps", "lr"):
+            if isinstance(text := self.learner.get(name), str):
+                raise ValueError(f'learner.{name} must be a number, or start with =: "= {text}"')
+        count = integer("learner.steps", self.learner["steps"], 0, MAX_STEPS)
+        return range(self.first_step, self.first_step + (1 if self.readout else count))
+
+    @property
+    def test_tables(self) -> Keys:
+        return {"test": {"type": "task"}} if self.tests is None else self.tests
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {} if self.variant is None else {"variant": self.variant}
 
     def named_in_errors(self) -> AbstractContextManager[None]:
-        places = [] if self.variant.name is None else [f"variants.{self.variant.name}"]
-        if self.number:
-            places.append(f"phases.{self.number - 1}")
-        return at_key(f"in {', '.join(places)}") if places else nullcontext()
+        return named_in_errors(self.variant, self.number)
+
+    def with_later_phases(self) -> list["Phase"]:
+        phases = [self]
+        for number, changes in enumerate(self.phases, 1):
+            with phases[-1].named_in_errors():
+                place = {"number": number, "first_step": phases[-1].steps.stop}
+            with named_in_errors(self.variant, number):
+                tables = phases[-1]._changed(Changes.parse(changes))
+            phases.append(phases[-1].model_copy(update=tables | place))
+        return phases
+
+    def _changed(self, changes: Changes) -> Keys:
+        before = self.tables() | {"tests": self.test_tables}  # new tests join the default one
+        tables = merged(before, changes.model_dump(include=set(_MERGED), exclude_none=True))
+        # Not merged more deeply, or a rate that a new table leaves out would still be used.
+        learner = self.learner | changes.learner
+        return tables | {"learner": learner, "init": changes.init, "readout": changes.readout}
+
+    def map_schedules(self, change: Callable[[Any, str], Any]) -> Any:
+        """``change(table, key)`` of the one schedule, or by parameter; None if there is none."""
+        given = self.learner.get("schedule", "constant")
+        if given == "constant":
+            return None
+        if not isinstance(given, dict) or not given.keys() <= set(PARAMETERS):
+            return change(self._with_end(as_table(given)), "learner.schedule")
+        return {
+            name: change(self._with_end(as_table(table)), f"learner.schedule.{name}")
+            for name, table in given.items()
+            if table != "constant"
+        }
+
+    def _with_end(self, table: Any) -> Any:
+        if not isinstance(table, dict) or "steps" in table:
+            return table
+        if str(table.get("type")).removeprefix("schedules.") not in _FALLING:
+            return table
+        start = max(integer("learner.schedule: start", table.get("start", 0)), self.first_step)
+        return table | {"start": start, "steps": max(self.steps.stop, self.first_step + 1)}
+
+    def can_be_lengthened(self) -> bool:
+        """Whether more steps leave all earlier ones as they were."""
+        longer = self.model_copy(update={"learner": self.learner | {"steps": MAX_STEPS // 2}})
+        now, later = (phase.map_schedules(lambda table, _: table) for phase in (self, longer))
+        return self.readout is None and now == later
 
 
-def phases_of(variant: Variant) -> list[Phase]:
-    """With the first."""
-    phases = [Phase(0, variant, 0)]
-    for changes in variant.phases:
-        last = phases[-1]
-        with last.named_in_errors():
-            first_step = last.steps.stop
-        phase = Phase(last.number + 1, last.variant, first_step)
-        with phase.named_in_errors():
-            phases.append(_changed(phase, changes))
-    return phases
+def named_in_errors(variant: str | None, number: int = 0) -> AbstractContextManager[None]:
+    places = [] if variant is None else [f"variants.{variant}"]
+    if number:
+        places.append(f"phases.{number - 1}")
+    return at_key(f"in {', '.join(places)}" if places else "")
 
 
-def merged_phases(base: list[dict[str, Any]], changes: Any, key: str) -> list[dict[str, Any]]:
+def as_table(given: Any) -> Any:
+    """A name alone stands for a table with that type."""
+    return {"type": given} if isinstance(given, str) else given
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """Tables merge key by key, unless the new one names another type or a file."""
+    if not isinstance(base, dict) or not isinstance(changes, dict):
+        return changes
+    is_another = changes.get("type", base.get("type")) != base.get("type")
+    if is_another or ("file" in changes and "file" not in base):
+        return changes
+    return base | {key: merged(base.get(key), value) for key, value in changes.items()}
+
+
+def merged_phases(base: list[Keys], changes: Any, key: str) -> list[Keys]:
     """With a variant's changes, which are a list or a table by position."""
-    by_position = dict(enumerate(changes)) if isinstance(changes, list) else changes
+    if not isinstance(changes, list | dict):
+        raise ValueError(f"{key} must be a table, as in {key}.0.learner.lr = 0.1")
     phases = list(base)
-    for position, table in by_position.items():
+    for position, table in enumerate(changes) if isinstance(changes, list) else changes.items():
         if str(position) not in map(str, range(len(base))) or not isinstance(table, dict):
             raise ValueError(
                 f"{key}.{position} must be a table of changes to one of the file's {len(base)} "
@@ -59,30 +189,29 @@ def merged_phases(base: list[dict[str, Any]], changes: Any, key: str) -> list[di
     return phases
 
 
-def _changed(phase: Phase, changes: dict[str, Any]) -> Phase:
-    _check_keys(changes)
-    before = phase.variant
-    if "tests" in changes:  # which join the default one
-        before = before._replace(tests=before.test_tables)
-    tables = {key: merged(getattr(before, key), changes[key]) for key in _KEPT if key in changes}
-    # Not merged more deeply, or a rate that a new table leaves out would go on training.
-    learner = before.learner | changes.get("learner", {})
-    variant = before._replace(**tables, learner=learner, init=changes.get("init", {}))
-    with at_key("readout"):
-        readout = Readout.parse(changes["readout"]) if "readout" in changes else None
-    return phase._replace(variant=variant, readout=readout)
+def trial_tables(phases: list[Phase], length: int) -> Keys:
+    """A variant's tables with about ``length`` steps in all. Each phase keeps its share."""
+    total = max(phases[-1].steps.stop, 1)
+    share = Fraction(min(length, total), total)
+    learners: list[Keys] = []
+    for phase in phases:
+        learners.append({"steps": math.ceil(share * len(phase.steps))})
+        if "schedule" in phase.learner:
+            learners[-1]["schedule"] = phase.map_schedules(_without_pauses) or "constant"
+    first = phases[0].learner | learners[0]
+    if isinstance(at := first.get("at"), dict):
+        first["at"] = catalogue.without(at, "steps")
+    elif isinstance(at, list):
+        first["at"] = [min(t, first["steps"]) if isinstance(t, int | float) else t for t in at]
+    later = list(phases[0].phases)
+    for i, changes in enumerate(later):
+        if "readout" not in changes:
+            later[i] = changes | {"learner": changes.get("learner", {}) | learners[i + 1]}
+    return phases[0].tables() | {"let": {}, "learner": first, "phases": later}
 
 
-def _check_keys(changes: dict[str, Any]) -> None:
-    for key, value in changes.items():
-        if key in ("steps", "lr", "loss", "optimizer", "schedule", "batch_size"):
-            raise ValueError(f"unknown key {key!r}; did you mean 'learner.{key}'?")
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {key!r}; {suggestion(key, _KEYS)}")
-        if not isinstance(value, dict):
-            raise ValueError(f"{key} must be a table, got {value!r}")
-    if "readout" in changes and "learner" in changes:
-        raise ValueError("a readout takes the place of training; give learner a phase of its own")
-    for key in _OF_THE_WHOLE_RUN:
-        if key in changes.get("learner", {}):
-            raise ValueError(f"learner.{key} is for the whole run; give it under [learner] alone")
+def _without_pauses(schedule: Keys, key: str) -> Keys:
+    """A short trial could lie wholly in a pause, and be refused for training nothing."""
+    if factors := schedule.get("factors"):
+        return schedule | {"factors": [factor or max(factors) for factor in factors]}
+    return schedule

@@ -1,39 +1,39 @@
 """The keys of a custom experiment's file, its variants, and how they are run."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
+from hermfast import Result
 from hermfast._core.checks import as_list, one_of, suggestion
-from hermfast.experiments.custom import arithmetic, lengths
+from hermfast._core.text import printable
+from hermfast.experiments.custom.arithmetic import Arithmetic
 from hermfast.experiments.custom.corrections import corrections_of
 from hermfast.experiments.custom.defaults import with_defaults, without_defaults
 from hermfast.experiments.custom.joining import joined
-from hermfast.experiments.custom.limits import Limits, tests_with_floors
-from hermfast.experiments.custom.merging import merged
-from hermfast.experiments.custom.objects import Sources
-from hermfast.experiments.custom.optimising import build_optimizer, build_schedule
-from hermfast.experiments.custom.phases import Phase, merged_phases, phases_of
-from hermfast.experiments.custom.places import at_key
+from hermfast.experiments.custom.objects import Objects, build
+from hermfast.experiments.custom.phases import (
+    Keys,
+    Phase,
+    Tables,
+    merged,
+    merged_phases,
+    named_in_errors,
+    trial_tables,
+)
+from hermfast.experiments.custom.sources import Sources
 from hermfast.experiments.custom.summary import summary
-from hermfast.experiments.custom.teachers import check_teachers_seeds
 from hermfast.experiments.custom.training import train_variants
-from hermfast.experiments.custom.variant import Builder, Variant
 from hermfast.experiments.experiment import Experiment, Outcome
-from hermfast.experiments.runner import execute
+from hermfast.experiments.runner import labelled, train_vectors
 from hermfast.experiments.runs.context import Context
-from hermfast.experiments.settings.schema import Table
+from hermfast.experiments.settings.schema import Table, at_key
 from hermfast.io.descriptions import defaults_of
 from hermfast.learners.corrections import Correction
-from hermfast.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Tables = dict[str, Any]
-
-_VARIED = ("let", *Variant._fields[1:])  # the tables that a variant may change
 # One Result holds every variant, on one axis of time.
 _SHARED_BY_VARIANTS = ("type", "steps", "at", "batch_size", "test_size", "n", "stop_at", "rng")
 
@@ -46,31 +46,9 @@ class FigureTable(Table):
     yscale: Literal["linear", "log"] | None = None
 
 
-class Settings(Experiment):
-    # pydantic copies defaults, so these can be mutable.
-    let: Tables = {}  # noqa: RUF012
-    sources: Tables = {}  # noqa: RUF012
-    task: Tables
-    train_on: Tables | None = None
-    network: Tables | None = None
-    init: Tables = {}  # noqa: RUF012
-    learner: Tables
-    tests: Tables | None = None
-    measurements: list[Tables] = []  # noqa: RUF012
-    phases: list[Tables] = []  # noqa: RUF012
-    variants: dict[str, Tables] = {}  # noqa: RUF012
+class Settings(Tables, Experiment):
+    variants: dict[str, Keys] = {}
     figure: FigureTable = FigureTable()
-
-    @classmethod
-    def parse(cls, document: dict[str, Any]) -> Self:
-        for key in ("measurements", "phases"):
-            if isinstance(document.get(key), dict):
-                raise ValueError(f"{key} must be a list; write [[{key}]] above each")
-        let = document.get("let")
-        for name in document.keys() - cls.model_fields.keys():
-            if isinstance(let, dict) and name in let:
-                raise ValueError(f"unknown key {name!r}; did you mean 'let.{name}'?")
-        return super().parse(document)
 
     def check(self) -> None:
         if len(self.variants) == 1:
@@ -80,67 +58,51 @@ class Settings(Experiment):
             )
         variants = self._variants()
         unused_sources = set(self.sources)
-        variants_phases = list(map(phases_of, variants))
-        for phase in chain.from_iterable(variants_phases):
-            sources = Sources(phase.variant.task, phase.variant.sources)
-            with phase.named_in_errors():
-                self._check_phase(phase, sources)
-            unused_sources &= set(sources.unused())
-        for phases in zip(*variants_phases, strict=True):
+        for phase in chain(*variants):
+            sources = Sources(phase.task, phase.sources, self.seed, context=None)
+            build(phase, sources, self.first_replica)
+            unused_sources -= sources.built.keys()
+        for phases in zip(*variants, strict=True):
             _check_comparable(phases)
-        tests_with_floors(self.figure.bayes, variants_phases[0])
-        if not any(variant.measurements for variant in variants):  # which would add their names
+        self._floor_tests(variants[0])
+        if not any(phases[0].measurements for phases in variants):  # which would add their names
             for metric in as_list(self.figure.metric or []):
                 one_of("figure.metric", metric, ("loss", "error", "overlap"))
         # A misspelt key of a grid would otherwise give equal cells under different labels.
-        for name in sorted(self._let_names() - self._names_used()):
-            used = sorted(self._names_used())
+        unused_names, used = self._let_names()
+        for name in unused_names:
             near = f"; {suggestion(name, used)}" if used else ""
             raise ValueError(f"let.{name} is used by no expression{near}")
         for name in sorted(unused_sources):
             raise ValueError(f'sources.{name} is used nowhere; refer to it as type = "{name}"')
 
-    def _check_phase(self, phase: Phase, sources: Sources) -> None:
-        variant = phase.variant
-        variant.check(sources)
-        build_optimizer(variant.learner.get("optimizer"))
-        steps = phase.steps
-        if phase.readout is None:
-            build_schedule(variant.learner.get("schedule"), steps)
-        if variant.network is not None and "file" not in variant.network:
-            tables = {
-                key: getattr(variant, key) for key in ("task", "sources", "train_on", "tests")
-            }
-            check_teachers_seeds(tables, variant.network.get("rng", self.seed))
-
     def run(self, context: Context) -> Outcome:
         shared: dict[str, Sources] = {}  # so that equal tables are fitted or trained once
 
-        def builder_of(phase: Phase) -> Builder:
-            tables = phase.variant.task, phase.variant.sources
-            sources = shared.setdefault(repr(tables), Sources(*tables))
-            return Builder(phase.variant, sources, self, context)
+        def objects_of(phase: Phase) -> Objects:
+            sources = Sources(phase.task, phase.sources, self.seed, context)
+            sources = shared.setdefault(repr((phase.task, phase.sources)), sources)
+            return build(phase, sources, self.first_replica)
 
-        variants = list(map(phases_of, self._variants()))
-        if variants[0][0].variant.trains_networks:
-            limits = Limits(tests_with_floors(self.figure.bayes, variants[0]), self.seed)
-            return self.outcome(*train_variants(variants, builder_of, limits, context))
-        plans = []
-        for (phase,) in variants:
-            with phase.named_in_errors():
-                plans.append(builder_of(phase).vector_plan())
+        variants = self._variants()
+        if variants[0][0].trains_networks:
+            floor_tests = self._floor_tests(variants[0])
+            return self.outcome(*train_variants(self, variants, objects_of, floor_tests, context))
         results = []
-        for (phase,), plan in zip(variants, plans, strict=True):
+        for phase, objects in [(phase, objects_of(phase)) for (phase,) in variants]:
+            arguments = objects.arguments | {"callback": objects.callbacks}
+            name = "variant", phase.variant
             with phase.named_in_errors(), at_key("learner"):
-                results.append(execute(plan, context))
+                result = train_vectors(
+                    self, context, name, phase.function, objects.data, **arguments
+                )
+            results.append(labelled(result, [phase.labels] * self.replicas))
         return self.outcome(joined(results))
 
     def draw(self, result: Result) -> "Figure":
-        from hermfast._core.text import printable
         from hermfast.plotting.curves import plot
 
-        chosen: dict[str, Any] = self.figure.model_dump(include={"metric"}, exclude_none=True)
-        figure = plot(result, **chosen)
+        figure = plot(result, metric=self.figure.metric)
         for axes in figure.axes:
             axes.set(**self.figure.model_dump(include={"xscale", "yscale"}, exclude_none=True))
         if self.figure.title:
@@ -150,13 +112,13 @@ class Settings(Experiment):
     def summary(self, result: Result) -> str:
         return summary(result)
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> Keys:
         return with_defaults(super().document())
 
-    def non_defaults(self) -> dict[str, Any]:
+    def non_defaults(self) -> Keys:
         return without_defaults(super().non_defaults())
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Keys:
         """Without the figure, so that a finished run can be drawn anew."""
         identity = with_defaults(super().identity())
         del identity["figure"]
@@ -164,90 +126,65 @@ class Settings(Experiment):
 
     def length_keys(self) -> list[str]:
         """The last phase's steps, and the names in ``[let]`` on which only the timing depends."""
-        can_go_on = all(lengths.can_go_on(phases_of(variant)[-1]) for variant in self._variants())
-        names = self._let_names() - self._names_used(
-            lambda tables: lengths.without_timing(tables, last_steps=can_go_on)
-        )
-        keys = [f"let.{name}" for name in sorted(names)]
-        if can_go_on:
+        keys = []
+        if all(phases[-1].can_be_lengthened() for phases in self._variants()):
             last_phase = f"phases.{len(self.phases) - 1}." if self.phases else ""
-            keys.insert(0, f"{last_phase}learner.steps")
+            keys.append(f"{last_phase}learner.steps")
+        timing_names, _ = self._let_names(ignored=["learner.at", *keys])
+        keys += [f"let.{name}" for name in timing_names]
         return keys + [f"variants.{variant}.{key}" for variant in self.variants for key in keys]
 
-    def last_step(self, piece: str) -> float:
-        return self.length()
-
     def corrections(self) -> list[Correction]:
-        return [each for variant in self._variants() for each in corrections_of(phases_of(variant))]
+        return [each for phases in self._variants() for each in corrections_of(phases)]
 
     def length(self) -> int:
-        return phases_of(self._variants()[0])[-1].steps.stop
+        return self._variants()[0][-1].steps.stop
 
     def shortened(self, length: int) -> Self:
-        phases = phases_of(self._variants()[0])
-        own = lengths.shortened({"learner": self.learner, "phases": self.phases}, phases, length)
-        variants = {
-            name: lengths.shortened(changes, phases, length)
-            for name, changes in self.variants.items()
-        }
-        return self.model_copy(update=own | {"variants": variants})
+        trials = {phases[0].variant: trial_tables(phases, length) for phases in self._variants()}
+        if not self.variants:
+            return self.model_copy(update=trials[None])
+        # Each variant now holds all of its tables, and needs none of the file's.
+        blank = Tables(task={}, learner={}, phases=[{}] * len(self.phases)).tables()
+        return self.model_copy(update=blank | {"variants": trials})
 
-    def _tables(self) -> dict[str | None, Tables]:
-        """For each variant, the file's tables with its changes."""
-        base = {key: getattr(self, key) for key in _VARIED}
-        for name, changes in self.variants.items():
-            for key, value in changes.items():
-                if key not in _VARIED:
-                    raise ValueError(
-                        f"unknown key 'variants.{name}.{key}'; {suggestion(key, _VARIED)}"
-                    )
-                if not _has_the_form_of(key, value):
-                    raise ValueError(f"variants.{name}.{key} must be a table, as at the top")
-        tables: dict[str | None, Tables] = {}
-        for name, changes in self.variants.items():
-            key = f"variants.{name}.phases"
-            phases = merged_phases(self.phases, changes.get("phases", []), key)
-            tables[name] = merged(base, changes) | {"phases": phases}
-        return tables or {None: base}
+    def _evaluated(self) -> Iterator[tuple[Phase, Arithmetic]]:
+        """The first phase of each variant."""
+        variants: dict[str | None, Keys] = dict(self.variants.items()) or {None: {}}
+        for name, changes in variants.items():
+            phases = merged_phases(
+                self.phases, changes.get("phases", []), f"variants.{name}.phases"
+            )
+            with named_in_errors(name):
+                tables = Tables.parse(merged(self.tables(), changes) | {"phases": phases})
+                arithmetic = Arithmetic(tables.let)
+                values = {key: arithmetic.evaluated(table, key) for key, table in tables}
+            yield Phase(**values, variant=name), arithmetic
 
-    def _variants(self) -> list[Variant]:
-        variants = []
-        for name, tables in self._tables().items():
-            with _in_variant(name):
-                values = arithmetic.let_values(tables["let"])
-                parts = [arithmetic.evaluated(tables[key], values, key) for key in _VARIED[1:]]
-            variants.append(Variant(name, *parts))
-        return variants
+    def _variants(self) -> list[list[Phase]]:
+        return [first.with_later_phases() for first, _ in self._evaluated()]
 
-    def _let_names(self) -> set[str]:
-        return {name for tables in self._tables().values() for name in tables["let"]}
+    def _let_names(self, ignored: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+        """The names in ``[let]`` on which only the ``ignored`` keys depend, and the others."""
+        prefixes = tuple(f"{key}." for key in ("let", *ignored))
+        defined: set[str] = set()
+        used: set[str] = set()
+        for first, arithmetic in self._evaluated():
+            defined.update(first.let)
+            for key, names in arithmetic.uses.items():
+                if not f"{key}.".startswith(prefixes):
+                    used |= names
+        return sorted(defined - used), sorted(used)
 
-    def _names_used(self, part: Callable[[Tables], Tables] = dict) -> set[str]:
-        """By that part of any variant's tables, directly or through other names."""
-        used = set()
-        for tables in self._tables().values():
-            reached = arithmetic.names_in(part(tables) | {"let": {}}, "")
-            waiting = list(reached)
-            while waiting:
-                new = arithmetic.names_in(tables["let"].get(waiting.pop()), "let") - reached
-                reached |= new
-                waiting += new
-            used |= reached
-        return used
-
-
-@contextmanager
-def _in_variant(name: str | None) -> Iterator[None]:
-    with nullcontext() if name is None else at_key(f"in variants.{name}"):
-        yield
-
-
-def _has_the_form_of(key: str, value: Any) -> bool:
-    if key == "phases":
-        return isinstance(value, dict | list)
-    if key != "measurements":
-        return isinstance(value, dict)
-    return isinstance(value, list) and all(isinstance(table, dict) for table in value)
+    def _floor_tests(self, phases: Sequence[Phase]) -> list[str]:
+        """The tests that ``figure.bayes`` names; true stands for all."""
+        if not self.figure.bayes:
+            return []
+        if not phases[0].trains_networks:
+            raise ValueError("figure.bayes needs tests, which only the learner train has")
+        known = list(dict.fromkeys(name for phase in phases for name in phase.test_tables))
+        wanted = known if self.figure.bayes is True else as_list(self.figure.bayes)
+        return [one_of("test in figure.bayes", name, known) for name in wanted]
 
 
 def _check_comparable(phases: Sequence[Phase]) -> None:
@@ -257,17 +194,17 @@ def _check_comparable(phases: Sequence[Phase]) -> None:
         if differing := [key for key in first if first[key] != other[key]]:
             within = f" in phases.{phase.number - 1}" if phase.number else ""
             raise ValueError(
-                f"variants {phases[0].variant.name!r} and {phase.variant.name!r} differ in "
+                f"variants {phases[0].variant!r} and {phase.variant!r} differ in "
                 f"{differing[0]}{within}, which all rows of one result share; "
                 "compare that by a sweep"
             )
 
 
-def _shared_settings(phase: Phase) -> dict[str, Any]:
-    learner = defaults_of(phase.variant.function) | phase.variant.learner
+def _shared_settings(phase: Phase) -> Keys:
+    learner = defaults_of(phase.function) | phase.learner
     return {
         **{f"learner.{key}": learner.get(key) for key in _SHARED_BY_VARIANTS},
-        "the names of their tests": list(phase.variant.test_tables),
+        "the names of their tests": list(phase.test_tables),
         "having a readout": phase.readout is not None,
         "readout.samples": phase.readout and phase.readout.samples,
     }

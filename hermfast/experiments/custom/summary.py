@@ -58,16 +58,14 @@ def _final_means(rows: Result) -> Iterator[tuple[str, float]]:
 
 
 def _partings(rows: Result) -> Iterator[tuple[str, str]]:
-    tests = list(rows.loss)
     if ladder.rungs(rows):
         steps = {f"onset of {rung}": step for rung, step in ladder.onsets(rows)}
     else:
-        steps = {
-            f"{other} above {tests[0]} from step": rows.parting_step(tests[0], other, pooled=True)[
-                0
-            ]
-            for other in tests[1:]
-        }
+        tests = list(rows.loss)
+        steps = {}
+        for other in tests[1:]:
+            (step,) = rows.parting_step(tests[0], other, pooled=True)
+            steps[f"{other} above {tests[0]} from step"] = step
     for quantity, step in steps.items():
         yield quantity, "unknown" if rows.diverged.any() else step_text(step)
 

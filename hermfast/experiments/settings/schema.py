@@ -3,6 +3,7 @@
 import reprlib
 import typing
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated, Any, Self
 
@@ -17,6 +18,15 @@ _BRIEF.maxdict = _BRIEF.maxlist = 10
 _BRIEF.maxstring = 80
 
 
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Put a place in the file, if there is one, before the message of any refusal."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{key}: {error}" if key else str(error)) from None
+
+
 def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
@@ -26,6 +36,7 @@ Replicas = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=MAX_REPLICAS)]
 Points = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=MAX_POINTS)]
 Index = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 def distinct(key: str, items: Sequence[Any]) -> Sequence[Any]:

@@ -5,12 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+import hermfast as hf
 from hermfast.experiments.settings.schema import Count, Positive, Table
 from hermfast.io.readers.cifar import cifar10
-from hermfast.io.readers.fashion import fashion_mnist
-from hermfast.key import Key
-from hermfast.models.base import Task
-from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 CLASSES = 10
@@ -26,13 +23,13 @@ class Images(Table):
 
     def split(self, split: str) -> tuple[Array, Array]:
         if self.name == "fashion-mnist":
-            return fashion_mnist(split, folder=self.folder)
+            return hf.fashion_mnist(split, folder=self.folder)
         if self.folder is None:
             raise ValueError("CIFAR-10 comes from your own copy; add --set data.folder=FOLDER")
         return cifar10(split, folder=self.folder)
 
 
-class Descent(Table):
+class SgdTable(Table):
     """SGD on the cross-entropy, with a rate that falls to 0 along a cosine."""
 
     steps: Count
@@ -41,9 +38,9 @@ class Descent(Table):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 5e-4
 
-    def descend(
-        self, build: Callable[[], Any], task: Task, key: Key, device: str, **options: Any
-    ) -> Result:
+    def train(
+        self, build: Callable[[], Any], task: hf.Task, key: hf.Key, device: str, **options: Any
+    ) -> hf.Result:
         """``build`` makes the module, whose initial weights the key decides."""
         import torch
 

@@ -7,15 +7,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+import hermfast as hf
 from hermfast._version import __version__
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.file_reading import FileReading
 from hermfast.experiments.settings.schema import Count, Index
-from hermfast.io.readers.fashion import cache_folder, fashion_mnist
+from hermfast.io.readers.fashion import cache_folder
 from hermfast.io.readers.labelled import read_samples
-from hermfast.learners.gan import fit_gan
-from hermfast.models.inputs.generator import TanhGenerator
-from hermfast.store import load, save
 
 
 class Generator(FileReading):
@@ -32,9 +30,9 @@ class Generator(FileReading):
     seed: Index = 0
 
 
-def trained(settings: Generator, context: Context) -> TanhGenerator:
+def trained(settings: Generator, context: Context) -> hf.TanhGenerator:
     if settings.file is None:
-        x = fashion_mnist(label=settings.label, folder=settings.folder)[0]
+        x = hf.fashion_mnist(label=settings.label, folder=settings.folder)[0]
     else:
         array = read_samples(settings.file, settings.read_options()).values
         x = array.reshape(*array.shape[:1], -1)
@@ -42,8 +40,8 @@ def trained(settings: Generator, context: Context) -> TanhGenerator:
     identity = repr((__version__, recipe, settings.seed, x.shape, x.dtype)).encode() + x.tobytes()
     path = cache_folder() / "generators" / f"{hashlib.sha256(identity).hexdigest()[:24]}.npz"
     with contextlib.suppress(OSError, ValueError):  # absent or damaged, so train it again
-        return load(path)
-    generator = fit_gan(
+        return hf.load(path)
+    generator = hf.fit_gan(
         x,
         **recipe,
         rng=settings.seed,
@@ -52,7 +50,7 @@ def trained(settings: Generator, context: Context) -> TanhGenerator:
     )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        save(path, generator)
+        hf.save(path, generator)
     except OSError as error:
         warnings.warn(f"the generator could not be kept for next time: {error}", stacklevel=2)
     return generator

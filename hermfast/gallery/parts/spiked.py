@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from hermfast.experiments.experiment import Experiment
-from hermfast.models.inputs.spiked import SpikedCumulant
+import hermfast as hf
+from hermfast.gallery.parts.recipe import Recipe
 
 
-class SpikedExperiment(Experiment):
+class SpikedRecipe(Recipe):
     snr: float = 15.0
     latent: Any = "sign"
 
-    def _model(self, dim: int) -> SpikedCumulant:
-        return SpikedCumulant(dim, self.snr, latent=self.latent, rng=self.seed)
+    def model(self, dim: int) -> hf.SpikedCumulant:
+        return hf.SpikedCumulant(dim, self.snr, latent=self.latent, rng=self.seed)
