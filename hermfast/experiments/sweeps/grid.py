@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast.experiments import kinds
-from hermfast.experiments.experiment import Experiment
-from hermfast.experiments.networks import NetworkExperiment
+from hermfast.experiments.experiment import Experiment, JointExperiment
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.inputs import by_content
 from hermfast.experiments.sweeps.functions import Call
@@ -138,7 +137,7 @@ def _launch_key(cell: Cell) -> object:
     """Equal for cells that can share a launch."""
     if cell.experiment.device != "cuda":
         return cell.id
-    if isinstance(cell.experiment, NetworkExperiment):
+    if isinstance(cell.experiment, JointExperiment):
         return cell.experiment.launch()
     return id(cell.experiment)
 

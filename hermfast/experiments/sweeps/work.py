@@ -14,8 +14,13 @@ from typing import Any, NamedTuple
 from hermfast._core.signals import is_from_signal
 from hermfast._version import __version__
 from hermfast.experiments import kinds
-from hermfast.experiments.experiment import Experiment, Outcome, any_diverged, table_of
-from hermfast.experiments.networks import NetworkExperiment, run_together
+from hermfast.experiments.experiment import (
+    Experiment,
+    JointExperiment,
+    Outcome,
+    any_diverged,
+    table_of,
+)
 from hermfast.experiments.runs.context import Context, FolderCheckpoint
 from hermfast.experiments.settings.inputs import Contents, digest, with_paths, write_contents
 from hermfast.experiments.sweeps import cell_warnings, functions, users_code
@@ -190,11 +195,8 @@ def _run_cells(
 
 
 def _outcomes(experiments: list[Experiment], context: Context) -> list[Outcome]:
-    networks = [
-        experiment for experiment in experiments if isinstance(experiment, NetworkExperiment)
-    ]
-    if networks:
-        return run_together(networks, context)
+    if isinstance(experiments[0], JointExperiment):
+        return experiments[0].run_together(experiments, context)
     # The replicas of one setting. Each keeps its rows of a Result, or its lines of a table.
     first = experiments[0].first_replica
     last = experiments[-1].first_replica
