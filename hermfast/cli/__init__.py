@@ -40,14 +40,7 @@ def _top(
 app.command()(experiments.run)
 app.command()(experiments.sweep)
 app.command("list")(experiments.list_presets)
-for _command in (
-    models.sample,
-    models.solve,
-    cumulants.cumulants,
-    fit.fit,
-    clones.clones,
-    plot.plot,
-):
+for _command in models.sample, models.solve, cumulants.cumulants, fit.fit, clones.clones, plot.plot:
     app.command()(_command)
 
 

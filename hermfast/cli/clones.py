@@ -8,13 +8,15 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hermfast.cli import experiments, reading
-from hermfast.cli.options import Overwrite
-from hermfast.io.readers.choices import MAX_BYTES, ReadOptions
+from hermfast.cli.options import Overwrite, with_read_flags
+from hermfast.io.readers.choices import ReadOptions
 from hermfast.io.readers.labelled import read_samples, some_classes
 
 
+@with_read_flags
 def clones(
     file: Annotated[Path, Argument(help="A table or an array, as for fit.")],
+    *,
     labels: Annotated[
         str, Option(help="The column of classes, by name or position, or a file of them.")
     ],
@@ -23,16 +25,7 @@ def clones(
     ] = None,
     out: Annotated[Path | None, Option(help="Output folder. Default: one in results/.")] = None,
     overrides: experiments.Overrides = None,
-    columns: reading.Columns = None,
-    name: reading.Name = None,
-    delimiter: reading.Delimiter = None,
-    decimal: reading.Decimal = None,
-    header: reading.Header = None,
-    skip_rows: reading.SkipRows = 0,
-    skip_footer: reading.SkipFooter = None,
-    drop_missing: reading.DropMissing = False,
-    encoding: reading.Encoding = None,
-    max_bytes: reading.MaxBytes = MAX_BYTES,
+    options: ReadOptions,
     progress: experiments.Progress = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -41,18 +34,6 @@ def clones(
     Fits clones of each class that keep more and more of it, trains networks on them, and tests on
     real rows that were held out. It runs the preset clones, whose keys --set changes.
     """
-    options = reading.read_options(
-        columns,
-        delimiter,
-        name=name,
-        decimal=decimal,
-        header=header,
-        skip_rows=skip_rows,
-        skip_footer=skip_footer,
-        drop_missing=drop_missing,
-        encoding=encoding,
-        max_bytes=max_bytes,
-    )
     defaults = ReadOptions()._asdict()
     data = {key: value for key, value in options._asdict().items() if value != defaults[key]}
     data |= {"file": str(file), **_from_the_file(file, options, labels, classes)}
@@ -70,9 +51,8 @@ def _from_the_file(
     is_file = Path(labels).is_file()
     column = None if is_file else reading.column_key(labels)
     with warnings.catch_warnings(action="ignore"):  # the run reads it again, and warns then
-        samples = read_samples(
-            file, options._replace(labels=column), Path(labels) if is_file else None
-        )
+        labels_file = Path(labels) if is_file else None
+        samples = read_samples(file, options._replace(labels=column), labels_file)
     assert samples.classes is not None
     present = some_classes(samples.classes)
     chosen = present if classes is None else [word.strip() for word in classes.split(",")]

@@ -35,7 +35,7 @@ Every = Annotated[
 Progress = Annotated[bool | None, Option(help="A bar, or in a log a line every 30 s. Default: on.")]
 AllowChangedCode = Annotated[
     bool,
-    Option("--allow-changed-code", help="Go on, since your edits to your code change no result."),
+    Option("--allow-changed-code", help="Resume although your code changed, if no result does."),
 ]
 Level = Annotated[float | None, Option(help="For a sweep: the |overlap| that counts as recovery.")]
 Reference = Annotated[
@@ -50,7 +50,7 @@ def _changes(overrides: list[str] | None, device: str | None) -> list[str]:
 
 
 def _say_stopped(folder: Path) -> None:
-    print(f"Stopped. The same command goes on from what is kept in {folder}", file=sys.stderr)
+    print(f"Stopped. Run the same command to resume from {folder}", file=sys.stderr)
 
 
 def run(
@@ -67,7 +67,7 @@ def run(
 ) -> None:
     """Run an experiment; write its result, networks, CSV and figure.
 
-    If it is stopped, the same command goes on from its checkpoint. With the same --out, a finished
+    If it is stopped, the same command resumes from its checkpoint. With the same --out, a finished
     run can be given more steps. Exits with 1 if a replica diverged, after writing everything.
     """
     from hermfast.experiments import kinds
@@ -81,7 +81,7 @@ def run(
     claim = folders.claimed(out, path.stem, settings, overwrite, allow_changed_code)
     with sigterm_as_exit(), claim as folder:
         if folder.resumed:
-            print(f"Going on from {folder.work.path}", file=sys.stderr)
+            print(f"Resuming from {folder.work.path}", file=sys.stderr)
         try:
             context = Context(progress, threads, folder.work.path.absolute(), every)
             # The user's code may change the working folder.
@@ -175,21 +175,21 @@ def _print_outcome(report: "SweepReport") -> None:
     from hermfast.experiments.sweeps.folder import SUMMARY
     from hermfast.experiments.sweeps.work import DONE, FAILED
 
-    troubles = [
+    problems = [
         f"{status}: {cell} {report.problems.get(cell, '')}".strip()
         for cell, status in report.status.items()
         if status != DONE
     ]
-    if len(troubles) > _SHOWN_PROBLEMS:
-        troubles[_SHOWN_PROBLEMS:] = [f"and {len(troubles) - _SHOWN_PROBLEMS} more"]
-    for line in troubles:
+    if len(problems) > _SHOWN_PROBLEMS:
+        problems[_SHOWN_PROBLEMS:] = [f"and {len(problems) - _SHOWN_PROBLEMS} more"]
+    for line in problems:
         print(printable(line), file=sys.stderr)
     print(f"{report} ({report.ran} run now)")
     out = report.folder
     if set(report.status.values()) == {FAILED}:
-        print("No cell gave a result. Mend the cause, and run it again with the same --out")
+        print("No cell gave a result. Fix the cause, and run it again with the same --out")
     elif report.complete:
-        print(f"Wrote {out / CURVES} and {SUMMARY}. hermfast info {out} sums up, and plot draws it")
+        print(f"Wrote {out / CURVES} and {SUMMARY}. For a summary, run hermfast info {out}")
     else:
         print("The last shard will write the CSV")
 

@@ -11,36 +11,17 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
+import hermfast as hf
 from hermfast._core.checks import one_of
-from hermfast.cli.options import Overwrite, refuse_to_replace
-from hermfast.cli.reading import (
-    Columns,
-    Decimal,
-    Delimiter,
-    DropMissing,
-    Encoding,
-    File,
-    Header,
-    Label,
-    Labels,
-    MaxBytes,
-    Name,
-    SkipFooter,
-    SkipRows,
-    read_options,
-    read_rows,
-)
+from hermfast.cli.options import Overwrite, refuse_to_replace, with_read_flags
+from hermfast.cli.reading import File, Label, Labels, read_rows
 from hermfast.cli.sample_files import standard_units_note
 from hermfast.cli.tails import LEAST_ROWS, compare_tails
 from hermfast.io.files import atomic_writer, checked_target, remove, together
-from hermfast.io.readers.choices import MAX_BYTES
+from hermfast.io.readers.choices import ReadOptions
 from hermfast.io.readers.scales import column_units
-from hermfast.learners.gan import fit_gan
-from hermfast.models.base import Model
 from hermfast.models.column_notes import ColumnNotes, note_columns
 from hermfast.models.inputs.fitting import fit_quality
-from hermfast.models.inputs.hermite_model import HermiteModel
-from hermfast.store import save
 from hermfast_kernels.types import Array
 
 _FORMAT_ENDINGS = re.compile(
@@ -52,8 +33,10 @@ _LARGE = 10  # inputs of this size need learning rates a hundred times smaller
 _METHOD_OPTIONS = {"direct": ("degree", "latents"), "gan": ("latents", "init", "epochs", "seed")}
 
 
+@with_read_flags
 def fit(
     file: File,
+    *,
     out: Annotated[Path | None, Option(help="Default: NAME-model.npz here.")] = None,
     method: Annotated[str, Option(help="direct, or gan.")] = "direct",
     degree: Annotated[int | None, Option(help="For the direct fit. Default: 3.")] = None,
@@ -64,19 +47,17 @@ def fit(
     standardize: Annotated[
         bool, Option("--standardize", help="First give each column mean 0 and variance 1.")
     ] = False,
-    columns: Columns = None, name: Name = None, delimiter: Delimiter = None,
-    decimal: Decimal = None, header: Header = None, skip_rows: SkipRows = 0,
-    skip_footer: SkipFooter = None, drop_missing: DropMissing = False,
-    encoding: Encoding = None, max_bytes: MaxBytes = MAX_BYTES,
-    label: Label = None, labels: Labels = None,
+    options: ReadOptions,
+    label: Label = None,
+    labels: Labels = None,
     overwrite: Overwrite = False,
-) -> None:  # fmt: skip
+) -> None:
     """Fit a model; save it, with its quality (.json) and a picture (.png) beside it."""
     from hermfast.cli import sheets
     from hermfast.plotting import figures
 
     given = {"degree": degree, "latents": latents, "init": init, "epochs": epochs, "seed": seed}
-    recipe = _recipe(method, given)
+    arguments = _method_arguments(method, given)
     out = out or Path(f"{_stem(file.name)}-model.npz")
     if out.suffix != ".npz" or not out.parent.is_dir():
         raise ValueError(f"--out must be a new .npz file in a folder that exists, got {out}")
@@ -88,10 +69,6 @@ def fit(
     ends_checkpoint = overwrite or method == "gan"
     if ends_checkpoint:
         _check_place(checkpoint, inputs)
-    options = read_options(
-        columns, delimiter, name=name, decimal=decimal, header=header, skip_rows=skip_rows,
-        skip_footer=skip_footer, drop_missing=drop_missing, encoding=encoding, max_bytes=max_bytes,
-    )  # fmt: skip
     samples, chosen = read_rows(file, options, label, labels)
 
     data = samples.values[chosen]
@@ -101,11 +78,11 @@ def fit(
         data = ((data.reshape(len(data), -1) - offset) / scale).reshape(data.shape)
         units = {"offset": offset.tolist(), "scale": scale.tolist()}
     x = data.reshape(len(data), -1)
-    model: Model
+    model: hf.Model
     if method == "direct":
-        model = HermiteModel.fit(x, **recipe)
+        model = hf.HermiteModel.fit(x, **arguments)
     else:
-        model = _gan(x, recipe, checkpoint, overwrite)
+        model = _gan(x, arguments, checkpoint, overwrite)
     note_columns(model, ColumnNotes(samples.names, standardize))
     quality = fit_quality(model, x)
     tails = compare_tails(model, x) if len(x) >= LEAST_ROWS else None
@@ -113,7 +90,7 @@ def fit(
 
     facts = {"model": repr(model), "rows": len(x), "columns": samples.names}
     with together():
-        save(out, model)
+        hf.save(out, model)
         with atomic_writer(report, text=True) as text:
             json.dump(facts | vars(quality) | units, text, indent=2)
         figures.write(figure, picture)
@@ -150,10 +127,10 @@ def _check_place(path: Path, inputs: list[Path]) -> None:
         raise ValueError(f"cannot write {path}: its folder is read-only; choose another --out")
 
 
-def _gan(x: Array, recipe: dict[str, Any], checkpoint: Path, overwrite: bool) -> Model:
-    """It goes on from a checkpoint of the same run. Only ``overwrite`` clears any other."""
-    arguments = {name: value for name, value in recipe.items() if name != "seed"}
-    train = partial(fit_gan, x, rng=recipe.get("seed", 0), checkpoint=checkpoint, **arguments)
+def _gan(x: Array, arguments: dict[str, Any], checkpoint: Path, overwrite: bool) -> hf.Model:
+    """It resumes from a checkpoint of the same run. Only ``overwrite`` clears any other."""
+    seed = arguments.pop("seed", 0)
+    train = partial(hf.fit_gan, x, rng=seed, checkpoint=checkpoint, **arguments)
     try:
         return train()
     except ValueError as error:
@@ -161,12 +138,12 @@ def _gan(x: Array, recipe: dict[str, Any], checkpoint: Path, overwrite: bool) ->
         if str(checkpoint) not in str(error):
             raise
         if not overwrite:
-            raise ValueError(f"{error} (--overwrite starts afresh)") from None
+            raise ValueError(f"{error} (--overwrite starts again)") from None
     remove(checkpoint)
     return train()
 
 
-def _recipe(method: str, options: dict[str, Any]) -> dict[str, Any]:
+def _method_arguments(method: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, none of which may belong to the other method."""
     allowed = _METHOD_OPTIONS[one_of("--method", method, _METHOD_OPTIONS)]
     given = {name: value for name, value in options.items() if value is not None}

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import hermfast as hf
 from hermfast import cumulants
 from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of
@@ -13,12 +14,8 @@ from hermfast.cli.options import Imports, Overwrite, refuse_to_replace
 from hermfast.cli.sample_files import standard_units_note, write_samples
 from hermfast.cumulants.solver import MAX_DEGREE
 from hermfast.io.files import checked_target
-from hermfast.key import Key
-from hermfast.models.base import Model, Task
 from hermfast.models.column_notes import column_notes
 from hermfast.models.inputs.from_moments import cumulants_from_moments, in_own_units
-from hermfast.models.inputs.hermite_model import HermiteModel
-from hermfast.store import load
 
 _MAX_ROWS = 10**12
 _MAX_DIM = 10**7
@@ -42,7 +39,7 @@ def sample(
     """Draw samples. A task's label is the last column."""
     refuse_to_replace(out, overwrite)
     rows = range(integer("--start", start), start + integer("-n", n, 0, _MAX_ROWS))
-    key = Key.from_rng(integer("--seed", seed))
+    key = hf.Key.from_rng(integer("--seed", seed))
     source = _source(file, coef, dim)
     write_samples(out, source, rows, key, float_dtype(dtype), choose_backend(device).name)
     if file is not None and column_notes(source).standardized:
@@ -104,10 +101,10 @@ def _write_figure(path: Path, skewness: float, kurtosis: float) -> None:
     print(f"# Wrote {path}")
 
 
-def _source(file: Path | None, coef: str | None, dim: int | None) -> Model | Task:
+def _source(file: Path | None, coef: str | None, dim: int | None) -> hf.Model | hf.Task:
     if file is not None and coef is None and dim is None:
-        loaded = load(file)
-        if not isinstance(loaded, Model | Task):
+        loaded = hf.load(file)
+        if not isinstance(loaded, hf.Model | hf.Task):
             raise ValueError(f"{file} must hold a model or a task, got a {type(loaded).__name__}")
         return loaded
     if file is not None or coef is None:
@@ -116,4 +113,4 @@ def _source(file: Path | None, coef: str | None, dim: int | None) -> Model | Tas
         numbers = [float(text) for text in coef.strip("[] ").split(",")]
     except ValueError:
         raise ValueError(f"--coef must be numbers with commas between, got {coef!r}") from None
-    return HermiteModel(numbers, dim=1 if dim is None else integer("--dim", dim, 1, _MAX_DIM))
+    return hf.HermiteModel(numbers, dim=1 if dim is None else integer("--dim", dim, 1, _MAX_DIM))

@@ -66,15 +66,12 @@ def plot(
         "level": level,
         "reference": reference,
     }
+    only_for_sweeps = against, where, logx, logy, axes, level, reference
     fits: list[str] = []
     if folder.is_sweep(result):
         figure, name, fits = plots.draw(result, metric, **sweep_options)
         default = result / f"{file_name(name)}.png"
-    elif (
-        fit
-        or heatmap
-        or any(v is not None for v in (against, where, logx, logy, axes, level, reference))
-    ):
+    elif fit or heatmap or any(value is not None for value in only_for_sweeps):
         raise ValueError(
             "--against, --fit, --logx, --logy, --level, --reference, --heatmap, --axes and "
             f"--where need a sweep's folder, which {result} is not"

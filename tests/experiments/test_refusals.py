@@ -93,7 +93,7 @@ def test_longer_means_the_step_reached(finished_first, monkeypatch, capsys):
     assert "reached step" in capsys.readouterr().err
     assert contents() == before
     assert run("--set steps=1e5") == 0
-    assert "Going on" in capsys.readouterr().err
+    assert "Resuming" in capsys.readouterr().err
     assert hf.load("out/result.npz").steps[-1] == 1e5
 
 
@@ -104,7 +104,7 @@ def test_a_stopped_overwrite_keeps_the_old_run_and_goes_on(again, monkeypatch, c
     interrupted("--set lr=0.2 --set steps=1e5 --overwrite", monkeypatch)
     assert contents().items() > before.items()
     assert run(f"--set lr=0.2 --set steps=1e5 {again}") == 0
-    assert "Going on" in capsys.readouterr().err
+    assert "Resuming" in capsys.readouterr().err
     assert contents().keys() == before.keys()
     assert run("--set lr=0.2 --set steps=2e5") == 0
     assert {1e5, 2e5} < set(hf.load("out/result.npz").steps)
@@ -138,7 +138,7 @@ def test_a_full_disk_is_named_and_mixes_no_files(monkeypatch, capsys):
     assert "out/curves.csv: cannot be written (No space" in capsys.readouterr().err
     assert contents().items() > before.items()
     assert run("--set lr=0.2 --overwrite") == 0
-    assert "Going on" in capsys.readouterr().err
+    assert "Resuming" in capsys.readouterr().err
 
 
 def test_a_signal_comes_before_or_after_files_that_belong_together(monkeypatch):
@@ -205,7 +205,7 @@ def test_a_stopped_overwrite_outlasts_the_old_command_and_takes_another_length(m
     assert run() == 0
     capsys.readouterr()
     assert run("--set lr=0.2 --set steps=1e5 --overwrite") == 0
-    assert "Going on from out/checkpoints/replacement" in capsys.readouterr().err
+    assert "Resuming from out/checkpoints/replacement" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("key", ["cov_snr", "delta"])

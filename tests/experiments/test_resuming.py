@@ -116,7 +116,7 @@ def test_an_experiment_of_many_pieces_does_not_redo_them(name, monkeypatch, caps
             folders.RunFolder, "write", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
         )
         assert main(command) == 130
-    assert "The same command goes on" in capsys.readouterr().err
+    assert "resume" in capsys.readouterr().err
     monkeypatch.setattr(hf.Model, "sample", None)
     monkeypatch.setattr("hermfast.learners.loop.recording.Curves.measure", None)
     assert main(command) == 0
