@@ -68,8 +68,9 @@ class Table(BaseModel):
             raise ValueError(f"unknown key {key!r}; {cls._nearest(problem['loc'])}")
         if problem["type"] == "missing":
             raise ValueError(f"the key {key!r} is missing")
-        needed = "input should be a table" if problem["type"] == "model_type" else problem["msg"]
-        needed = needed.removeprefix("Value error, ")
+        needed = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("model_type", "dict_type"):
+            needed = "input should be a table"
         given = _BRIEF.repr(problem["input"])
         raise ValueError(f"{key}: {needed[0].lower()}{needed[1:]}, got {given}")
 
