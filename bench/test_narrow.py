@@ -31,17 +31,17 @@ def test_width(record, width):
     record(f"narrow-{width}", lambda: net.partial_fit(x, y, lr=LR), len(x), 20)
 
 
-@pytest.mark.parametrize("company", ["together", "alone"])
+@pytest.mark.parametrize("grouping", ["together", "alone"])
 @pytest.mark.parametrize("data", ["classes", "teacher"])
-def test_tiny_networks(record, data, company):
+def test_tiny_networks(record, data, grouping):
     task = workload.task(16) if data == "classes" else hf.Teacher(16, [[0, 1]], rng=0)
-    count, steps = (64, 1 << 17) if company == "together" else (1, 1 << 20)
+    count, steps = (64, 1 << 17) if grouping == "together" else (1, 1 << 20)
     options = {"steps": steps, "lr": 0.01, "tests": {}, "at": [], "threads": 1}
 
     def run():
         hf.train([hf.TwoLayerNet(16, 4, rng=r) for r in range(count)], task, rng=0, **options)
 
-    record(f"tiny-{company}-{data}", run, count * steps, 3)
+    record(f"tiny-{grouping}-{data}", run, count * steps, 3)
 
 
 def test_the_peer_does_the_same_work():

@@ -8,6 +8,8 @@ import numba
 import numpy as np
 import pytest
 
+from hermfast_kernels import notice
+
 KERNEL = """
 from hermfast_kernels.jit import kernel
 
@@ -93,12 +95,14 @@ print(values_and_slopes("leaky", np.array([-1.0]))[0])
         assert python(code, NUMBA_CACHE_DIR=tmp_path / "cache") == f"[-{slope}]"
 
 
-def test_a_file_that_cannot_be_replaced_costs_only_the_cache(call, tmp_path):
+def test_a_file_that_cannot_be_replaced_costs_only_the_cache(call, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(notice, "_cache_errors", [])
     call()
     (index,) = tmp_path.rglob("*.nbi")
     index.unlink()
     index.mkdir()
     assert [call(), call()] == [False, False]
+    assert caplog.text.count("IsADirectoryError") == 1
     assert not list(tmp_path.rglob("*.tmp.*"))
 
 
@@ -111,8 +115,29 @@ from numba.core import caching, ccallback  # which uses the old name
 source = re.sub(r"\b({name})\b", r"\1_renamed", inspect.getsource(caching))
 del caching.FunctionCache
 exec(source, vars(caching))
-import hermfast, small
+import logging, sys, hermfast, small
+logging.basicConfig(stream=sys.stdout)
 print(small.doubled(21))
 """
-    assert python(code, NUMBA_CACHE_DIR=tmp_path / "cache") == "42"
+    printed = python(code, NUMBA_CACHE_DIR=tmp_path / "cache")
+    assert printed.endswith("\n42")
+    assert printed.count("cannot be kept on disk") == 1
     assert not list(tmp_path.rglob("*.nb?"))
+
+
+def test_a_numba_that_finishes_libraries_otherwise_links_helpers_itself(python, tmp_path):
+    code = """
+from numba.core.codegen import CPUCodeLibrary as Library
+import inspect, textwrap, numba.core.codegen as codegen
+source = textwrap.dedent(inspect.getsource(Library.finalize))
+exec(source.replace("_optimize_final_module", "_renamed"), vars(codegen))
+Library.finalize = codegen.finalize
+Library._renamed = Library._optimize_final_module
+del Library._optimize_final_module
+
+import sys, numpy as np, hermfast as hf
+words = np.empty(1, np.uint32)
+hf.Key(0).fill_words(words)
+print(f"{words[0]:x}", "hermfast_kernels.linking" in sys.modules)
+"""
+    assert python(code, NUMBA_CACHE_DIR=tmp_path / "cache") == "6627e8d5 False"

@@ -78,7 +78,7 @@ def test_compiling_is_announced_once_and_reading_the_cache_is_not(python, tmp_pa
 def test_nothing_writable(python, own_kernels, tmp_path):
     # Files where the cache folders would go stop even root, which ignores permissions.
     home = tmp_path / "home"
-    for blocked in (home, own_kernels / "cpu" / "__pycache__"):
+    for blocked in (home, own_kernels / "cpu" / "sampling" / "__pycache__"):
         blocked.touch()
     printed = python(FIRST_WORD, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
     assert printed == "6627e8d5 0 False"

@@ -5,19 +5,19 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
-from bench.peers.jax_sgd import descents, from_net, samples
+from bench.peers.jax_sgd import from_net, negative_gradients, samples
 
 MOMENTUM = 0.9
 
 
-def _momentum(lr, count, weight, descent, velocity):
-    velocity = MOMENTUM * velocity + descent
+def _momentum(lr, count, weight, negative_gradient, velocity):
+    velocity = MOMENTUM * velocity + negative_gradient
     return weight + lr * velocity, velocity
 
 
-def _adam(lr, count, weight, descent, mean, mean_square):
-    mean = 0.9 * mean + 0.1 * descent
-    mean_square = 0.999 * mean_square + 0.001 * descent**2
+def _adam(lr, count, weight, negative_gradient, mean, mean_square):
+    mean = 0.9 * mean + 0.1 * negative_gradient
+    mean_square = 0.999 * mean_square + 0.001 * negative_gradient**2
     root = jnp.sqrt(1 - 0.999**count)  # the corrections go into two numbers, as ours do
     size = lr * root / (1 - 0.9**count)
     return weight + size * mean / (jnp.sqrt(mean_square) + 1e-8 * root), mean, mean_square
@@ -31,7 +31,7 @@ def fit(name, weights, x, y, lr, unroll=1):
 
     def step(state, batch):
         count, *rows = batch
-        directions = descents([weight for weight, *_ in state], *rows)
+        directions = negative_gradients([weight for weight, *_ in state], *rows)
         pairs = zip(state, directions, strict=True)
         return [rule(lr, count, weight, d, *rest) for (weight, *rest), d in pairs], None
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from bench.workload import LR, series
 
 
-def descents(weights, x, y, lr=1):
+def negative_gradients(weights, x, y, lr=1):
     # Gradients by hand: as fast as jax.grad at dim 128, and a little faster at 784.
     W, b, a = weights
     h = x @ W + b
@@ -20,7 +20,7 @@ def descents(weights, x, y, lr=1):
 
 
 def _step(lr, weights, batch):
-    return tuple(map(jnp.add, weights, descents(weights, *batch, lr))), None
+    return tuple(map(jnp.add, weights, negative_gradients(weights, *batch, lr))), None
 
 
 def samples(weights, key, steps, batch):

@@ -32,7 +32,7 @@ class NamedLoss(NamedTuple):
         """Each row's loss, in float64 on the device of f, which may end in an axis of outputs."""
         return self.kind.values(f.astype(np.float64), y)
 
-    def descents(self, f: Array, y: Array) -> Array:
+    def negative_gradients(self, f: Array, y: Array) -> Array:
         """−∂loss/∂f in float64, for NumPy's f, (rows,) or (rows, outputs), and y, (rows,)."""
         out = np.array(f, float, order="C")
         if self.outputs is None:

@@ -9,7 +9,7 @@ from hermfast import key
 from hermfast._core.backends import CPU
 from hermfast._core.checks import float_dtype, integer
 from hermfast._core.losses import checked_loss
-from hermfast.learners.engines.memory import check_batch_room
+from hermfast.learners.engines.memory import check_batch_memory
 from hermfast.models.base import Model
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.inputs.pipeline import samples_by_pipeline
@@ -47,12 +47,14 @@ def sampler(source: Model | Classification, *, dtype: DTypeLike = np.float32) ->
     if samples_by_pipeline(source):
         if isinstance(source, NLGP) and (factors := source._grid_factors(CPU, dtype)):
             scale = np.full(1, source._erf_scale, dtype)
-            return tiles.Grid(source.dim, scale, factors, dense.grid_room(factors))
+            return tiles.Grid(source.dim, scale, factors, dense.grid_workspace(factors))
         if (table := source._pipeline.fused_table(CPU, dtype)) is not None:
             return tiles.Independent(source.dim, table)
         if (layers := source._pipeline.dense_layers(CPU, dtype)) is not None:
             packed, spans, table, scale = layers
-            return tiles.Dense(source.dim, table, plain, packed, spans, scale, dense.room(packed))
+            return tiles.Dense(
+                source.dim, table, plain, packed, spans, scale, dense.workspace(packed)
+            )
     raise TypeError(
         f"source must be one that a single kernel samples in {dtype}, which {source!r} is not; "
         "fill tiles with its sample method instead"
@@ -84,7 +86,7 @@ def trainer(
     check_finite(net)
     packed = pack(net.to("cpu"), CPU)
     batch_size = integer("batch_size", batch_size, 1)
-    check_batch_room(net, batch_size)
+    check_batch_memory(net, batch_size)
     named_loss = checked_loss(loss, net.outputs)
     training = training_of(
         net, named_loss, checked_optimizer(optimizer), rates(net, lr), batch_size

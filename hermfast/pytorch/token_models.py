@@ -16,7 +16,7 @@ _POSITION_SPREAD = 0.5  # of the first position vectors, beside tokens' of sprea
 class FactoredAttention(nn.Module):
     """Attention whose weights depend on positions alone, with squares between the layers.
 
-    A layer is h += A V h, which is linear in the tokens' one-hot codes. All but the last go on
+    A layer is h += A V h, which is linear in the tokens' one-hot codes. All but the last continue
     with h += 0.1 (W h)². So the logits have degree 2^(layers − 1) in the other tokens.
     """
 

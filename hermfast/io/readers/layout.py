@@ -81,7 +81,7 @@ def _first_row_and_width(rows: list[Row]) -> tuple[int, int]:
 
 
 def _is_data(row: Row, typical: Row) -> bool:
-    """In doubt a row is data, so that a fault in it is reported and not dropped as a title."""
+    """An unclear row counts as data, so that its faults are reported, not dropped as a title."""
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
     spans = len(row.cells) == len(typical.cells) or row.slots == typical.slots
     if (numbers and spans) or 2 * numbers > len(row.cells) or not any(map(is_word, row.cells)):
@@ -202,7 +202,7 @@ def _does_not_fit(table: Layout) -> bool:
     series = values if len(below) > 1 else values.reshape(-1, 1)
     largest_step = np.abs(np.diff(series, axis=0)).max(axis=0)
     if (largest_step <= 1.001 * np.ptp(series, axis=0) / min(len(series) - 1, 3)).all():
-        return False  # the rows below go on from it smoothly
+        return False  # the rows below continue from it smoothly
     steps = np.diff(first)
     rises = (steps > 0).all()
     counts = from_zero or (rises and len(first) >= 6 and np.ptp(steps) == 0)  # not by chance

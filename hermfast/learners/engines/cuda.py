@@ -100,7 +100,7 @@ class _Stack:
         # A CPU core's tile suits one thread block, and the whole GPU takes many of them.
         self._tile = self._rows_per_launch(clock.batch_size, self._is_resident)
         self._test_tile = self._rows_per_launch(1, in_one_block=False)
-        self._check_room()
+        self._check_memory()
 
         def feed(name: str, tasks: list[Any], role: Role) -> Feed:
             return Feed(name, tasks, [with_role(r.key, role) for r in replicas], net.dtype)
@@ -184,13 +184,13 @@ class _Stack:
                 return
             on_work(y.size)
 
-    def _check_room(self) -> None:
+    def _check_memory(self) -> None:
         count = len(self._nets)
         net = self._nets[0]
         batch_size = self._clock.batch_size
         outputs = net.outputs or 1
         test_rows = sum(rows for _, rows in self._plan.pieces)
-        # The start and a batch's descent; and the run and the copy measured, with their moments.
+        # The start and a batch's gradient; and the run and the copy measured, with their moments.
         copies = 2 + 2 * (1 + self._replicas[0].training.rule.moment_count())
         weights = copies * net.width * (net.dim + 1 + outputs)
         scratch = max(self._tile, self._test_tile) * (net.dim + _STEP_CONSTANTS + outputs)

@@ -40,8 +40,8 @@ def clock_after(earlier: Any, batch_size: int, replicas: int) -> Clock:
 def repeats_after(earlier: Result | None, r: int, task: Task, clock: Clock) -> dict[str, Any]:
     """Settings that say how replica r's task repeats its rows, if it does, and from which row.
 
-    The same repeats as in the phase before go on. Others begin here, or they would show rows that
-    have been trained on.
+    The same repeats as in the phase before continue. Others begin here, or they would show rows
+    that have been trained on.
     """
     pattern = repeats_in(task)
     if not pattern:

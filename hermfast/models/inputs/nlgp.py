@@ -92,8 +92,8 @@ class NLGP(PipelineModel):
         if (dense := backend.dense) and (factors := self._grid_factors(backend, x.dtype)):
             start = checked_start(start, len(x), self.dim)
             scale = np.full(1, self._erf_scale, x.dtype)
-            room = dense.grid_room(factors)
-            dense.sample_grid(x, stream(key), start, factors, scale, where, room)
+            workspace = dense.grid_workspace(factors)
+            dense.sample_grid(x, stream(key), start, factors, scale, where, workspace)
         else:
             super()._fill_rows(x, key, start, where)
 

@@ -97,7 +97,9 @@ class Pipeline:
             return
         if (dense := backend.dense) and (layers := self.dense_layers(backend, x.dtype)):
             plain = identity_table(backend, x.dtype)
-            dense.sample_dense(x, stream(key), start, plain, *layers, where, dense.room(layers[0]))
+            dense.sample_dense(
+                x, stream(key), start, plain, *layers, where, dense.workspace(layers[0])
+            )
             return
         prepared = self._prepare(backend, working_dtype(x.dtype, self.coef.shape[1] - 1))
         for span in spans(0, len(x), backend.tile_scale * tile_rows(max(latents, units, dim))):

@@ -33,7 +33,7 @@ __all__ = [
 # What a member's share of a round must have, to repay meeting and copying the samples.
 _SHARE_UNITS = 128
 _SHARE_PRODUCTS = 1 << 21
-_PRODUCTS_PER_MOMENT = 8  # what a step costs a weight, besides its descent
+_PRODUCTS_PER_MOMENT = 8  # what a step costs a weight, besides its gradient
 _COPIES_BYTES = 1 << 30  # of a block's samples, one for each member
 
 Strategy = PlainBlocks | LinearBlocks | EachSample | EachBatch

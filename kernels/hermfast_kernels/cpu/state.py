@@ -77,14 +77,14 @@ def moments_at(moments: Array, offset: int) -> tuple[Pointer, Pointer]:
 @inline
 def step_vector(
     rule: StepRule, constants: Constants, weights: Pointer, moments: tuple[Pointer, Pointer],
-    offset: int, descent: Vector,
+    offset: int, negative_gradient: Vector,
 ) -> Vector:  # fmt: skip
     """Step the vector of weights at ``offset``, and return it."""
     count = moment_count(rule)
-    first = load(moments[0], offset) if count > 0 else descent
-    second = load(moments[1], offset) if count > 1 else descent
+    first = load(moments[0], offset) if count > 0 else negative_gradient
+    second = load(moments[1], offset) if count > 1 else negative_gradient
     weight, first, second = take_step(
-        rule, constants, load(weights, offset), descent, first, second
+        rule, constants, load(weights, offset), negative_gradient, first, second
     )
     store(weights, offset, weight)
     if count > 0:
@@ -95,11 +95,11 @@ def step_vector(
 
 
 @inline
-def apply_descent(
+def apply_steps(
     rule: StepRule, constants: Constants, weights: Pointer, moments: tuple[Pointer, Pointer],
     summed: Pointer, count: int,
 ) -> None:  # fmt: skip
-    """Step ``count`` weights, a whole number of vectors, along a summed descent, and clear it."""
+    """Step ``count`` weights, a whole number of vectors, along their sums, and clear those."""
     zero = splat(type(summed[0])(0))
     for i in range(0, count, lanes(summed)):
         step_vector(rule, constants, weights, moments, i, load(summed, i))
@@ -118,4 +118,4 @@ def step_head(
             weights = shifted(address(net.weights), start)
             moments = moments_at(state.head_moments, start)
             count = net.ends[number] - start
-            apply_descent(training.rule, constants, weights, moments, shifted(sums, start), count)
+            apply_steps(training.rule, constants, weights, moments, shifted(sums, start), count)

@@ -1,4 +1,4 @@
-"""One sample's way from h = Wx through the second layer and the loss, and back, by a thread block.
+"""One sample's path from h = Wx through the second layer and the loss, and back, by a thread block.
 
 A thread owns the units threadIdx + n · blockDim, with their b and a, and thread 0 owns c. So the
 sums over units need the only barriers. All threads get the same sums, and take the same branches.
@@ -42,7 +42,7 @@ class Weights(NamedTuple):
 
     values: Pointer
     moments: Pointer  # (moments, size)
-    sums: Pointer  # the unfinished batch's descents; zero between batches
+    sums: Pointer  # the unfinished batch's negative gradients; zero between batches
     size: int
 
 
@@ -61,7 +61,7 @@ class Head(NamedTuple):
 class Row(NamedTuple):
     """A thread's units in one sample: unit n is at n · ``stride``."""
 
-    fields: Pointer  # Wx, then σ′, then the descent of Wx
+    fields: Pointer  # Wx, then σ′, then the delta, −∂loss/∂(Wx)
     values: Pointer  # scratch for σ
     stride: int
     units: int  # the most that a thread owns
@@ -143,7 +143,7 @@ def _respond(form: Form, head: Head, row: Row, y: Real, turn: int) -> bool:
 def backpropagate(
     form: Form, head: Head, row: Row, y: Real, share: Real, step: Pointer, gain: Real, turn: int
 ) -> bool:
-    """Turn the row's fields into ``gain`` times their descents, and learn b, a and c from it.
+    """Turn the row's fields into ``gain`` times their deltas, and learn b, a and c from it.
 
     ``share`` is the row's weight in its batch. ``turn`` must count up from call to call, unless
     there is a barrier between. Returns False if training has diverged.
@@ -184,7 +184,7 @@ def _step_summed(form: Form, constants: Constants, weights: Weights, i: int) -> 
 
 @device
 def end_batch(form: Form, head: Head, step: Pointer) -> None:
-    """Step b, a and c along their summed descents."""
+    """Step b, a and c along their summed negative gradients."""
     if head.in_place:
         return
     j = cuda.threadIdx.x

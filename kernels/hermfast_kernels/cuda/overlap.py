@@ -179,10 +179,10 @@ def _step_coordinates(
     j = cuda.threadIdx.x
     while j < width:
         for c in range(first, last):
-            descent = 0.0
+            negative_gradient = 0.0
             for t in range(max(0, c - batch.live), rows):
-                descent += batch.x[t * layout.most + c] * batch.hidden[t * width + j]
-            step_weight(form, constants, W, c * width + j, descent)
+                negative_gradient += batch.x[t * layout.most + c] * batch.hidden[t * width + j]
+            step_weight(form, constants, W, c * width + j, negative_gradient)
         j += cuda.blockDim.x
 
 
@@ -246,18 +246,18 @@ def _backpropagate(
 def descend_overlaps(
     W: Doubles, W_moments: Doubles, frames: Doubles, heads: Doubles, head_moments: Doubles,
     scale: Doubles, lengths: Doubles, scratch: Doubles, x: Doubles, spreads: Doubles, y: Doubles,
-    table: Doubles, failed: Ints, replicas: Int, rows: Int, room: Int, steps: Int, first_row: Int,
+    table: Doubles, failed: Ints, replicas: Int, rows: Int, share: Int, steps: Int, first_row: Int,
     first_step: Int, riders: Int, trains_layer: Int, spherical: Int, layout: Kind, form: Kind,
     width: Fixed, threads: Fixed, outputs: Fixed, batch_size: Fixed,
 ) -> None:  # fmt: skip
-    """``scratch`` is (replicas, room), as ``workspace`` lays it out. It starts as zeros."""
+    """``scratch`` is (replicas, share), as ``workspace`` lays it out. It starts as zeros."""
     own_force = address(cuda.local.array(1, np.float64))
     moments = moment_count(form.rule)
     size = width + outputs * (width + 1)
     area = layout.most * width
     r = cuda.blockIdx.x
     while r < replicas:
-        sums = shifted(scratch, r * room)
+        sums = shifted(scratch, r * share)
         forces = shifted(sums, size)
         values = shifted(forces, outputs)
         hidden = shifted(values, width)

@@ -2,11 +2,11 @@
 
 A thread owns one or two units, and keeps their fields for a chunk of samples in registers. The
 kernel alternates two things. The *walk* takes the chunk's samples in turn, and leaves their
-descents D in those registers. The *sweep* passes once over W, which is too large for shared memory:
+deltas D in those registers. The *sweep* passes once over W, which is too large for shared memory:
 it steps each weight along XᵀD, and at once uses it to project the next chunk.
 
 Registers cannot be indexed by a variable, so the walk rotates them: the sample at hand is always
-first, and its descent goes in last. When looking ahead, the multiply-add that corrects a later
+first, and its delta goes in last. When looking ahead, the multiply-add that corrects a later
 sample for this step also does the moving.
 """
 
@@ -82,7 +82,7 @@ class _Shape(NamedTuple):
     height: int  # samples to a chunk
     group: int  # inputs whose weights are fetched at once, during the work on the group before
     looks_ahead: bool
-    long_batches: bool  # they take several chunks, so W's descent is summed in memory
+    long_batches: bool  # they take several chunks, so W's gradient is summed in memory
 
 
 class _Chunk(NamedTuple):
@@ -93,7 +93,7 @@ class _Chunk(NamedTuple):
 
 
 class _Sweep(NamedTuple):
-    """One pass over W: a step along the last chunk's descents, and the coming chunk's fields."""
+    """One pass over W: a step along the last chunk's deltas, and the coming chunk's fields."""
 
     W: Weights
     constants: Constants
@@ -132,7 +132,7 @@ def _fetch(fetched: Pointer, form: Form, shape: _Shape, W: Weights, first: int) 
 
 
 @device
-def _descents(shape: _Shape, D: Pointer, samples: Pointer) -> tuple[Real, Real]:
+def _negative_gradients(shape: _Shape, D: Pointer, samples: Pointer) -> tuple[Real, Real]:
     """One input's row of XᵀD, in the thread's columns."""
     left = right = zero_of(D)
     for group in range(shape.height // 4):
@@ -147,25 +147,25 @@ def _descents(shape: _Shape, D: Pointer, samples: Pointer) -> tuple[Real, Real]:
 @device
 def _stepped(
     form: Form, shape: _Shape, sweep: _Sweep, place: tuple[int, bool], fetched: Pointer,
-    descent: Real,
+    negative_gradient: Real,
 ) -> Real:  # fmt: skip
     """One weight after the last chunk. It is also stored, if it exists."""
     W = sweep.W
     i, exists = place
     value = fetched[_VALUE]
     if shape.looks_ahead:  # D has the rate in it
-        value = add_step(value, descent, dither_in(sweep.constants))
+        value = add_step(value, negative_gradient, dither_in(sweep.constants))
         if exists:
             W.values[i] = value
         return value
     if shape.long_batches:
-        descent += fetched[_SUM]
+        negative_gradient += fetched[_SUM]
         if exists:
-            W.sums[i] = type(value)(0) if sweep.ends_batch else descent
+            W.sums[i] = type(value)(0) if sweep.ends_batch else negative_gradient
     if not (sweep.ends_batch and exists):
         return value
     value, first, second = take_step(
-        form.rule, sweep.constants, value, descent, fetched[_FIRST], fetched[_SECOND]
+        form.rule, sweep.constants, value, negative_gradient, fetched[_FIRST], fetched[_SECOND]
     )
     W.values[i] = value
     if moment_count(form.rule) > 0:
@@ -182,7 +182,7 @@ def _sweep_input(
     """Input k of the fetched group, which starts at input ``first``."""
     row = ((first & (DEPTH - shape.group)) + k) * STAGE_STRIDE
     own = shifted(group, _FIELDS * 2 * k)
-    left, right = _descents(shape, sweep.last.registers, shifted(sweep.last.staged, row))
+    left, right = _negative_gradients(shape, sweep.last.registers, shifted(sweep.last.staged, row))
     left = _stepped(form, shape, sweep, _place(shape, first, k, 0), own, left)
     if shape.columns > 1:
         other = shifted(own, _FIELDS)
@@ -226,18 +226,18 @@ def _sweep(form: Form, shape: _Shape, sweep: _Sweep, gram: Pointer, batch_size: 
 
 @device
 def _rotate(shape: _Shape, window: Pointer, effects: Pointer) -> None:
-    """Move the first sample's descents to the end. ``effects`` is its row of the Gram matrix."""
+    """Move the first sample's deltas to the end. ``effects`` is its row of the Gram matrix."""
     left, right = window[0], window[CHUNK]
     for group in range(shape.height // 4):
         four = load4(effects, 4 * group) if shape.looks_ahead else (left, left, left, left)
         for n in range(4):
             t = 4 * group + n
             for column in range(shape.columns):
-                descent = right if column else left
+                delta = right if column else left
                 if t == shape.height - 1:
-                    window[column * CHUNK + t] = descent
+                    window[column * CHUNK + t] = delta
                 elif shape.looks_ahead:
-                    window[column * CHUNK + t] = window[column * CHUNK + t + 1] + four[n] * descent
+                    window[column * CHUNK + t] = window[column * CHUNK + t + 1] + four[n] * delta
                 else:
                     window[column * CHUNK + t] = window[column * CHUNK + t + 1]
 
@@ -325,13 +325,13 @@ def descend(
     scale: Reals, lengths: Doubles, forces: Reals, x: Reals, y: Reals, table: Reals, failed: Ints,
     replicas: Int, rows: Int, dim: Int, outputs: Int, batch_size: Int, block: Int, steps: Int,
     start: Int, form: Kind, width: Fixed, threads: Fixed, height: Fixed, group: Fixed,
-    looks_ahead: Fixed, long_batches: Fixed, spherical: Fixed, in_place: Fixed, head_room: Fixed,
+    looks_ahead: Fixed, long_batches: Fixed, spherical: Fixed, in_place: Fixed, head_space: Fixed,
 ) -> None:  # fmt: skip
-    """``head_room`` is the shared memory for the head of one output, or 1 if there are several."""
+    """``head_space`` is the shared memory for the head of one output, or 1 if there are several."""
     real = type(x[0])
-    one_output = head_room > 1
+    one_output = head_space > 1
     count = 1 if one_output else outputs
-    room = address(cuda.shared.array(head_room, real))
+    buffer = address(cuda.shared.array(head_space, real))
     few_forces = address(cuda.shared.array(_SHARED_OUTPUTS, real))
     own_force = address(cuda.local.array(1, real))
     columns = (width + threads - 1) // threads
@@ -342,7 +342,7 @@ def descend(
     moments = moment_count(form.rule)
     area = dim * width
     size = width + count * (width + 1)
-    shared = Weights(room, shifted(room, 2 * size), shifted(room, size), size)
+    shared = Weights(buffer, shifted(buffer, 2 * size), shifted(buffer, size), size)
     r = cuda.blockIdx.x
     while r < replicas:
         if failed[r] < 0:
@@ -385,8 +385,10 @@ def _height(strategy: Strategy, dtype: np.dtype) -> int:
     """The most rows for which the registers also hold what the optimiser fetches."""
     if strategy.block <= _SHORT:
         return _SHORT
-    is_roomy = strategy.looks_ahead or (dtype == np.float32 and strategy.batch_size <= CHUNK)
-    return CHUNK if is_roomy else CHUNK // 2
+    fits_whole_chunk = strategy.looks_ahead or (
+        dtype == np.float32 and strategy.batch_size <= CHUNK
+    )
+    return CHUNK if fits_whole_chunk else CHUNK // 2
 
 
 def _group(strategy: Strategy, dtype: np.dtype) -> int:
@@ -417,7 +419,7 @@ def variant(
         "long_batches": strategy.batch_size > height,
         "spherical": strategy.spherical,
         "in_place": strategy.batch_size == 1,
-        "head_room": (2 + form.rule.moment_count()) * (2 * width + 1) if outputs == 1 else 1,
+        "head_space": (2 + form.rule.moment_count()) * (2 * width + 1) if outputs == 1 else 1,
     }
 
 

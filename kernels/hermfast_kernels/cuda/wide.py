@@ -1,8 +1,8 @@
 """Training networks that are too large for one thread block, with cuBLAS on the whole GPU.
 
-For each block of samples, one product gives H = X W, ``walk`` turns H into the descents D, and
-another product gives W's descent XᵀD. A look-ahead block is walked in order by one thread block.
-The rows of a single batch are independent, and are shared between many.
+For each block of samples, one product gives H = X W, ``walk`` turns H into the deltas D, and
+another product gives W's negative gradient XᵀD. A look-ahead block is walked in order by one
+thread block. The rows of a single batch are independent, and are shared between many.
 """
 
 from __future__ import annotations
@@ -63,18 +63,18 @@ def _correct(
     while j < width and first < row:
         for n in range(count):
             sums[n] = real(0)
-        descents = shifted(hidden, first * width + j)
+        deltas = shifted(hidden, first * width + j)
         effects = shifted(gram, gram_place(first, row))
         s = np.int32(first)
         while s < np.int32(row):
             for n in range(count):
-                sums[n] += effects[n] * descents[0]
-            descents = shifted(descents, width)
+                sums[n] += effects[n] * deltas[0]
+            deltas = shifted(deltas, width)
             effects = shifted(effects, CHUNK - 1)
             s = np.int32(s + 1)
         for n in range(count):
             if row + n < rows:
-                descents[n * width] += sums[n]
+                deltas[n * width] += sums[n]
         j += cuda.blockDim.x
 
 
@@ -100,7 +100,7 @@ def walk(
 ) -> None:  # fmt: skip
     """Turn H (replicas, rows, width) into D. ``y`` and ``table`` are those of the whole tile.
 
-    Looking ahead, it takes the head's steps. Otherwise it only sums the head's descents, by parts.
+    Looking ahead, it takes the head's steps. Otherwise it only sums the head's gradients, by parts.
     """
     real = type(x[0])
     gram = address(cuda.shared.array(GRAM_SIZE, real, ALIGNMENT))
@@ -155,24 +155,24 @@ def walk(
 
 @Kernel
 def step_weights(
-    values: Reals, moments: Reals, descents: Reals, table: Reals, replicas: Int, parts: Int,
+    values: Reals, moments: Reals, gradient_sums: Reals, table: Reals, replicas: Int, parts: Int,
     size: Int, parameter: Int, second: Int, third: Int, steps: Int, step: Int, form: Kind,
 ) -> None:  # fmt: skip
-    """Step values (replicas, size) along the sum of descents (replicas, parts, size).
+    """Step values (replicas, size) by ``gradient_sums``, which are (replicas, parts, size).
 
     They are those of ``parameter``, and from the places ``second`` and ``third`` on, of the next.
     """
     item = cuda.grid(1)
     while item < replicas * size:
         r, i = divmod(item, size)
-        descent = descents[r * parts * size + i]
+        negative_gradient = gradient_sums[r * parts * size + i]
         for part in range(1, parts):
-            descent += descents[(r * parts + part) * size + i]
+            negative_gradient += gradient_sums[(r * parts + part) * size + i]
         own_moments = shifted(moments, r * moment_count(form.rule) * size)
-        weights = Weights(shifted(values, r * size), own_moments, descents, size)
+        weights = Weights(shifted(values, r * size), own_moments, gradient_sums, size)
         own = parameter + (1 if i >= second else 0) + (1 if i >= third else 0)
         constants = constants_for(form, step_of(table, steps, r, step, len(form.constants)), own)
-        step_weight(form, constants, weights, i, descent)
+        step_weight(form, constants, weights, i, negative_gradient)
         item += cuda.gridsize(1)
 
 
@@ -184,15 +184,15 @@ def _dither(table: Pointer, steps: int, r: int, step: int, count: int) -> Real:
 
 @Kernel
 def add_steps(
-    W: Reals, descents: Reals, table: Reals, replicas: Int, area: Int, steps: Int, step: Int,
+    W: Reals, gradient_sums: Reals, table: Reals, replicas: Int, area: Int, steps: Int, step: Int,
     count: Int,
 ) -> None:  # fmt: skip
-    """W += descents, both (replicas, area), with the dither of this step."""
+    """W += gradient_sums, both (replicas, area), with the dither of this step."""
     for r in range(replicas):
         dither = _dither(table, steps, r, step, count)
         i = r * area + cuda.grid(1)
         while i < (r + 1) * area:
-            W[i] = add_step(W[i], descents[i], dither)
+            W[i] = add_step(W[i], gradient_sums[i], dither)
             i += cuda.gridsize(1)
 
 
@@ -262,28 +262,30 @@ class Wide(NamedTuple):
                 table, stops, replicas, parts, x.shape[1], row, samples.shape[1], dim,
                 net.outputs, strategy.batch_size, table.shape[1], *fixed.values(),
             )  # fmt: skip
-            descents = xp.ascontiguousarray(samples.transpose(0, 2, 1) @ hidden)
+            gradient_sums = xp.ascontiguousarray(samples.transpose(0, 2, 1) @ hidden)
             last_step = (row + samples.shape[1] - 1) // strategy.batch_size
             when = table.shape[1], last_step, table.shape[3]
             if strategy.looks_ahead:  # D has the rate in it
-                add_steps.over(dim * width, net.W, descents, table, replicas, dim * width, *when)
+                add_steps.over(
+                    dim * width, net.W, gradient_sums, table, replicas, dim * width, *when
+                )
             else:
-                self._end_batch(net, state, descents, table, last_step)
-            del descents  # before the next one is allocated
+                self._end_batch(net, state, gradient_sums, table, last_step)
+            del gradient_sums  # before the next one is allocated
             if strategy.spherical:
                 restore_lengths.over(lengths.size, net.W, lengths, table, *net.W.shape, *when)
         stopped = stops.min(axis=1)
         failed[...] = xp.where((failed < 0) & (stopped < _NEVER), start + stopped, failed)
 
     def _end_batch(
-        self, net: NetworkStack, state: State, descents: Array, table: Array, step: int
+        self, net: NetworkStack, state: State, gradient_sums: Array, table: Array, step: int
     ) -> None:
         replicas, dim, width = net.W.shape
         _, parts, size = self.head_sums.shape
         area = dim * width
         when = table.shape[1], step, self.form
         step_weights.over(
-            net.W.size, net.W, state.matrix_moments, descents, table,
+            net.W.size, net.W, state.matrix_moments, gradient_sums, table,
             replicas, 1, area, OF_W, area, area, *when,
         )  # fmt: skip
         step_weights.over(

@@ -62,7 +62,7 @@ def horner(x: Real, table: Table) -> Real:
 
 @inline
 def horner_from(total: Real, x: Real, table: Table) -> Real:
-    """Go on through lower powers, from the ``total`` of the higher ones."""
+    """Continue through lower powers, from the ``total`` of the higher ones."""
     for k in range(len(table)):
         total = total * x + type(x)(table[k])
     return total

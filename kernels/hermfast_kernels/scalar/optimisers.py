@@ -1,6 +1,6 @@
 """One weight's step under each optimiser, as in ``torch.optim``.
 
-A *descent* is minus the gradient of a batch's loss, so the running means, or *moments*, have the
+The rules take the negative gradient of a batch's loss, so its running means, or *moments*, have the
 opposite sign to PyTorch's. ``change`` uses only arithmetic and ``math.sqrt``, and so also
 serves for the CPU's vectors.
 """
@@ -26,7 +26,7 @@ class StepRule(Protocol):
     def moment_count(self) -> int: ...
     def coefficients(self, like: Real, rate: float, decay: float, step: int) -> Constants: ...
     def change(
-        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
     ) -> Stepped: ...
 
 
@@ -44,10 +44,15 @@ def coefficients(rule: StepRule, like: Real, rate: float, decay: float, step: in
 
 @method
 def change(
-    rule: StepRule, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
+    rule: StepRule,
+    coefficients: Constants,
+    weight: Any,
+    negative_gradient: Any,
+    first: Any,
+    second: Any,
 ) -> Stepped:
     """What is to be added to the weight, and the new moments."""
-    return rule.change(coefficients, weight, descent, first, second)
+    return rule.change(coefficients, weight, negative_gradient, first, second)
 
 
 @inline
@@ -66,10 +71,15 @@ def dither_in(constants: Constants) -> Real:
 
 @inline
 def take_step(
-    rule: StepRule, constants: Constants, weight: Any, descent: Any, first: Any, second: Any
+    rule: StepRule,
+    constants: Constants,
+    weight: Any,
+    negative_gradient: Any,
+    first: Any,
+    second: Any,
 ) -> Stepped:
     """The new weight and moments. The change is summed first, so the weight is rounded once."""
-    step, first, second = change(rule, constants[:-1], weight, descent, first, second)
+    step, first, second = change(rule, constants[:-1], weight, negative_gradient, first, second)
     return add_step(weight, step, dither_in(constants)), first, second
 
 
@@ -88,10 +98,10 @@ class Plain(NamedTuple):
         return real(rate), real(rate * decay)
 
     def change(
-        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
     ) -> Stepped:
         rate, shrink = coefficients
-        return rate * descent - shrink * weight, first, second
+        return rate * negative_gradient - shrink * weight, first, second
 
 
 class Momentum(NamedTuple):
@@ -114,10 +124,10 @@ class Momentum(NamedTuple):
         return real(decay), real(self.momentum), real(on_force), real(on_velocity)
 
     def change(
-        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
     ) -> Stepped:
         decay, momentum, on_force, on_velocity = coefficients
-        force = descent - decay * weight
+        force = negative_gradient - decay * weight
         velocity = momentum * first + force
         return on_force * force + on_velocity * velocity, velocity, second
 
@@ -150,11 +160,11 @@ class Adaptive(NamedTuple):
         return gains[0], gains[1], real(size), real(self.eps * root), real(in_force), real(shrink)
 
     def change(
-        self, coefficients: Constants, weight: Any, descent: Any, first: Any, second: Any
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
     ) -> Stepped:
         first_gain, second_gain, size, eps, decay, shrink = coefficients
-        force = descent - decay * weight
+        force = negative_gradient - decay * weight
         mean = first + first_gain * (force - first)
         mean_square = second + second_gain * (force * force - second)
-        direction = mean / (math.sqrt(mean_square) + eps)
-        return size * direction - shrink * weight, mean, mean_square
+        normalised = mean / (math.sqrt(mean_square) + eps)
+        return size * normalised - shrink * weight, mean, mean_square

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast_kernels.cpu.first_layer.forward import one_share, project
-from hermfast_kernels.cpu.first_layer.rounds import Round, SgdCall, add_descents, coming_rows
+from hermfast_kernels.cpu.first_layer.rounds import Round, SgdCall, add_outer_products, coming_rows
 from hermfast_kernels.cpu.first_layer.walk import Block, block_for, span_of
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
@@ -21,7 +21,7 @@ from hermfast_kernels.cpu.intrinsics.simd import (
 from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
-from hermfast_kernels.cpu.state import apply_descent, constants_of, moments_at, step_vector
+from hermfast_kernels.cpu.state import apply_steps, constants_of, moments_at, step_vector
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import rescaled, rescaling
 from hermfast_kernels.scalar.elementary import is_single
@@ -50,7 +50,7 @@ def _restore_length(row: Pointer, size: int, length: float, constants: Constants
 
 @inline
 def _projection(row: Pointer, x: Pointer, size: int) -> Real:
-    """Summed just as ``EachSample`` does on its way, so that it matters not where a call starts."""
+    """Summed just as ``EachSample`` does, so that it does not matter where a call starts."""
     total = splat(type(row[0])(0))
     for k in range(0, size, lanes(row)):
         total = total + load(row, k) * load(x, k)
@@ -96,8 +96,8 @@ class EachSample(NamedTuple):
             d = h[j]
             total = splat(type(d)(0))
             for k in range(0, size, lanes(W)):
-                descent = d * load(walked, k)
-                weights = step_vector(training.rule, constants, row, moments, k, descent)
+                negative_gradient = d * load(walked, k)
+                weights = step_vector(training.rule, constants, row, moments, k, negative_gradient)
                 total = total + weights * load(coming, k)
             h[j] = lane_sum(total)
             if training.spherical:
@@ -109,7 +109,7 @@ class EachSample(NamedTuple):
 
 
 class EachBatch(NamedTuple):
-    """A batch's descent is summed for a slab of W's rows, which then take their step."""
+    """A batch's negative gradient is summed for a slab of W's rows, which then take their step."""
 
     block: Block
     slabs: Array  # for each share, few enough rows to stay in cache and enough to repay reading X
@@ -145,11 +145,11 @@ def _step_slabs(strategy: EachBatch, call: SgdCall, round: Round, share: int) ->
     start, end = span_of(strategy.block, share)
     for first in range(start, end, slab_rows):
         last = min(first + slab_rows, end)
-        add_descents(slab, (first, last), samples, strategy.block, call, round, share)
+        add_outer_products(slab, (first, last), samples, strategy.block, call, round, share)
         for j in range(first, last):
             weights = shifted(address(call.net.W), j * stride)
             moments = moments_at(call.state.matrix_moments, j * stride)
             summed = shifted(slab, (j - first) * stride)
-            apply_descent(call.training.rule, constants, weights, moments, summed, size)
+            apply_steps(call.training.rule, constants, weights, moments, summed, size)
             if call.training.spherical:
                 _restore_length(weights, size, call.state.lengths[j], constants)

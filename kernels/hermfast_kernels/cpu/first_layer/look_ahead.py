@@ -2,7 +2,7 @@
 
 The result equals one step at a time up to rounding, which depends on where blocks start.
 
-Weight decay and momentum are linear in W, its velocity V and each row's descent gₛ = D[s] xₛᵀ.
+Weight decay and momentum are linear in W, its velocity V and each row's term gₛ = D[s] xₛᵀ.
 So at any step of a block, W and V are sums of (g₀, g₁, …, W₀, V₀), whose coefficients p and q
 follow from the optimiser's own step and do not depend on the data. Sample t then sees
 
@@ -22,7 +22,7 @@ from hermfast_kernels.cpu.first_layer.forward import (
 from hermfast_kernels.cpu.first_layer.rounds import (
     Round,
     SgdCall,
-    add_descents,
+    add_outer_products,
     coming_rows,
     walked_dither,
 )
@@ -71,7 +71,7 @@ class PlainBlocks(NamedTuple):
         if call.training.rates[OF_W] != 0:
             span = span_of(block, share)
             W = shifted(address(call.net.W), span[0] * call.net.W.shape[1])
-            add_descents(W, span, block.forward.samples[share], block, call, round, share)
+            add_outer_products(W, span, block.forward.samples[share], block, call, round, share)
         _project_block(block, call, round, share)
 
     def before_walk(self, call: SgdCall, round: Round) -> bool:
@@ -120,8 +120,10 @@ class LinearBlocks(NamedTuple):
             rates = rates_at(training.rates, call.factors, index)
             constants = constants_of(training, OF_W, rates, step, 0.0)
             for k in range(_ON_ROWS + last):
-                descent = 1.0 if k >= _ON_ROWS + first else 0.0
-                p[k], q[k], _ = take_step(training.rule, constants, p[k], descent, q[k], 0.0)
+                negative_gradient = 1.0 if k >= _ON_ROWS + first else 0.0
+                p[k], q[k], _ = take_step(
+                    training.rule, constants, p[k], negative_gradient, q[k], 0.0
+                )
             index += 1
             step += 1
         return False
@@ -176,7 +178,11 @@ def _end_block(strategy: LinearBlocks, call: SgdCall, round: Round, share: int) 
                 store(V, i, keep_w * weight + keep_v * velocity)
             store(W, i, add_step(weight, change, dither))
     _weigh_samples(strategy.block.forward.samples[share], p, round.walked)
-    add_descents(W, span, strategy.block.forward.samples[share], strategy.block, call, round, share)
+    add_outer_products(
+        W, span, strategy.block.forward.samples[share], strategy.block, call, round, share
+    )
     if has_velocity:
         _weigh_samples(strategy.forward.samples[share], q, round.walked)
-        add_descents(V, span, strategy.forward.samples[share], strategy.block, call, round, share)
+        add_outer_products(
+            V, span, strategy.forward.samples[share], strategy.block, call, round, share
+        )

@@ -12,7 +12,7 @@ import numpy as np
 from hermfast_kernels.cpu.first_layer.update import add_product
 from hermfast_kernels.cpu.first_layer.walk import Block, walk
 from hermfast_kernels.cpu.heads.protocol import is_sparse
-from hermfast_kernels.cpu.intrinsics.atomics import acquire, give_way, release, replace
+from hermfast_kernels.cpu.intrinsics.atomics import acquire, release, replace, yield_thread
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.state import State, dither_of
@@ -56,7 +56,7 @@ def walked_dither(call: SgdCall) -> Real:
 
 
 @inline
-def add_descents(
+def add_outer_products(
     target: Pointer,
     span: Span,
     samples: Array,
@@ -179,4 +179,4 @@ def _wait_for_change(signal: Pointer, old: int) -> int:
             value = acquire(signal)
             if value != old:
                 return value
-        give_way()
+        yield_thread()

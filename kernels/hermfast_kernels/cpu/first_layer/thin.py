@@ -12,7 +12,7 @@ from hermfast_kernels.cpu.intrinsics.simd import lanes
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
-from hermfast_kernels.cpu.state import State, apply_descent, constants_of, step_head
+from hermfast_kernels.cpu.state import State, apply_steps, constants_of, step_head
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer
@@ -27,7 +27,7 @@ class Thin(NamedTuple):
 
     head: HeadScratch
     columns: Array  # (dim, padded units): Wᵀ
-    descents: Array  # those of the unfinished batch, for the same
+    gradient_sums: Array  # those of the unfinished batch, for the same
     hidden: Array  # (_PIECE, padded units)
 
     @classmethod
@@ -50,10 +50,10 @@ class Thin(NamedTuple):
         rows, dim = x.shape
         real = type(net.W[0, 0])
         columns = address(self.columns)
-        descents = address(self.descents)
+        gradient_sums = address(self.gradient_sums)
         size = dim * self.columns.shape[1]
         for i in range(size):  # a divergence leaves some behind
-            descents[i] = real(0)
+            gradient_sums[i] = real(0)
         for i in range(len(self.head.sums)):
             self.head.sums[i] = real(0)
         for j in range(net.width):
@@ -71,7 +71,7 @@ class Thin(NamedTuple):
                     return row + done
             rates = rates_at(training.rates, factors, index)
             constants = constants_of(training, OF_W, rates, state.step[0], share)
-            apply_descent(training.rule, constants, columns, (columns, columns), descents, size)
+            apply_steps(training.rule, constants, columns, (columns, columns), gradient_sums, size)
             step_head(net, state, training, rates, address(self.head.sums))
             state.step[0] += 1
         for j in range(net.width):
@@ -84,7 +84,7 @@ class Thin(NamedTuple):
 def _add_piece(
     work: Thin, net: PackedNetwork, x: Pointer, y: Pointer, rows: int, dim: int, update: Update
 ) -> int:
-    """Add the rows' descents to the batch's. Returns how many came before any divergence."""
+    """Add these rows to the batch's sums. Returns how many came before any divergence."""
     hidden = address(work.hidden)
     stride = work.hidden.shape[1]
     units = len(net.W)
@@ -96,6 +96,6 @@ def _add_piece(
         if not backpropagate(net.head, net, h, y[t], update):
             return t
     for j in range(0, units, lanes(x)):
-        descents = shifted(address(work.descents), j)
-        panel_product(dim, descents, stride, x, 1, dim, shifted(hidden, j), stride, rows, True)
+        gradient_sums = shifted(address(work.gradient_sums), j)
+        panel_product(dim, gradient_sums, stride, x, 1, dim, shifted(hidden, j), stride, rows, True)
     return rows

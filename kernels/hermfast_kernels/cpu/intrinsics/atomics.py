@@ -45,7 +45,7 @@ def replace(_: Any, pointer: Any, old: Any, new: Any) -> Typed:
 
 
 @intrinsic
-def give_way(_: Any) -> Typed:
+def yield_thread(_: Any) -> Typed:
     """Offer this core to another thread."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

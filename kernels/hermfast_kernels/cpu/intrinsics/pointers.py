@@ -38,16 +38,16 @@ def shifted(_: Any, pointer: Any, offset: Any) -> Typed:
 
 @intrinsic(prefer_literal=True)
 def on_stack(_: Any, like: Any, count: Any) -> Typed | None:
-    """Room for a constant ``count`` of what ``like`` points to, until the caller returns."""
+    """Space for a constant ``count`` of what ``like`` points to, until the caller returns."""
     if not isinstance(count, types.IntegerLiteral):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = context.get_data_type(like.dtype)
         with builder.goto_entry_block():
-            room = builder.alloca(ir.ArrayType(element, count.literal_value))
-        room.align = _ALIGNMENT
-        return builder.bitcast(room, element.as_pointer())
+            buffer = builder.alloca(ir.ArrayType(element, count.literal_value))
+        buffer.align = _ALIGNMENT
+        return builder.bitcast(buffer, element.as_pointer())
 
     return like(like, count), generate
 

@@ -111,12 +111,12 @@ def _draw(tile: Pointer, normals: Pointer, chain: Chain, stream: Stream, first: 
             fill_signs(shifted(normals, j * _STRIDE), position, _TILE, stream)
         else:
             fill_normals(shifted(normals, j * _STRIDE), position, _TILE, stream)
-    (d, c), doubts, labelled = chi_square.constants(freedom), 0, chain.labelled
+    (d, c), undecided, labelled = chi_square.constants(freedom), 0, chain.labelled
     for t in range(_TILE):
         side, u[t] = label_and_uniform(u[t])
         label[t], length[t] = side if labelled else -1.0, chi_square.proposal(z[t], d, c)
-        doubts += 0 if chi_square.surely_accepted(z[t], u[t], d, c) else 1
-    for t in range(_TILE if doubts or freedom < 2 else 0):
+        undecided += 0 if chi_square.surely_accepted(z[t], u[t], d, c) else 1
+    for t in range(_TILE if undecided or freedom < 2 else 0):
         if freedom < 2 or not chi_square.surely_accepted(z[t], u[t], d, c):
             length[t] = chi_square.chi_square(freedom, z[t], u[t], stream, first + t)
     _coordinates(y, normals, label, chain.negative, -1.0)

@@ -3,7 +3,7 @@
 ``scalar/bartlett.py`` explains the coordinates. A step adds some, and now and then a rotation
 brings the weights and their velocities back into as few as they need.
 
-Outside the live coordinates a batch's descent is Dᵀ Z, for white noise Z that is independent of D.
+Outside the live coordinates a batch's gradient is −Dᵀ Z, for white noise Z independent of D.
 Its law depends only on DᵀD, so a long batch is first compressed to one row for each unit. Time and
 memory therefore stay linear in the batch.
 
@@ -61,7 +61,7 @@ class Workspace(NamedTuple):
     words: Array  # (rows,)
     hidden: Array  # (batch, at least units): W x, and then D
     panels: Array  # (panels, layout.most, panel width): the columns, cut so that a pass streams
-    descents: Array  # (layout.most, panel width): those of one panel
+    gradient_sums: Array  # (layout.most, panel width): those of one panel
     reflector: Array
     units: int  # with the padding
 
@@ -107,7 +107,7 @@ def workspace(net: PackedNetwork, training: Training, layer: FirstLayer) -> Work
 @inline
 def _panel(work: Workspace, j: int) -> Pointer:
     """The one that starts at place j of a column."""
-    return shifted(address(work.panels), j * len(work.descents))
+    return shifted(address(work.panels), j * len(work.gradient_sums))
 
 
 @inline
@@ -144,7 +144,7 @@ def _project(
 
 @inline
 def _backpropagate(net: PackedNetwork, training: Training, work: Workspace, y: Pointer) -> bool:
-    """Turn W x into D, and sum the head's descents. False if training has diverged."""
+    """Turn W x into D, and sum the head's gradients. False if training has diverged."""
     rows, stride = work.hidden.shape
     update = into_sums(work.head, training, 1 / rows)
     for t in range(rows):
@@ -158,12 +158,12 @@ def _backpropagate(net: PackedNetwork, training: Training, work: Workspace, y: P
 def _step_panel(
     work: Workspace, j: int, first: int, last: int, rule: StepRule, constants: Constants
 ) -> None:
-    """Step columns ``first`` to ``last`` of the units from j on, along ``work.descents``."""
+    """Step columns ``first`` to ``last`` of the units from j on, along ``work.gradient_sums``."""
     W = _panel(work, j)
     velocities = _panel(work, work.units + j)
     for place in range(first * lanes(W), last * lanes(W), lanes(W)):
-        descent = load(address(work.descents), place)
-        step_vector(rule, constants, W, (velocities, velocities), place, descent)
+        negative_gradient = load(address(work.gradient_sums), place)
+        step_vector(rule, constants, W, (velocities, velocities), place, negative_gradient)
 
 
 @inline
@@ -172,10 +172,12 @@ def _step_live(
 ) -> None:
     """Along Xᵀ D."""
     rows, stride = work.hidden.shape
-    most = len(work.descents)
+    most = len(work.gradient_sums)
     for j in range(0, work.units, lanes(x)):
         D = shifted(address(work.hidden), j)
-        panel_product(live, address(work.descents), lanes(x), x, 1, most, D, stride, rows, False)
+        panel_product(
+            live, address(work.gradient_sums), lanes(x), x, 1, most, D, stride, rows, False
+        )
         _step_panel(work, j, 0, live, rule, constants)
 
 
@@ -206,7 +208,7 @@ def _step_fresh(
             total = splat(0.0)
             for i in range(c, layout.growth):
                 total = total + T[i * layout.most + c] * load(D, i * stride + j)
-            store(address(work.descents), (live + c) * lanes(D), total)
+            store(address(work.gradient_sums), (live + c) * lanes(D), total)
         _step_panel(work, j, live, grown, rule, constants)
 
 

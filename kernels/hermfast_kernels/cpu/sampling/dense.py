@@ -31,7 +31,7 @@ def windows(packed: Array) -> Array:
     return spans
 
 
-def room(packed: Array) -> Array:
+def workspace(packed: Array) -> Array:
     """Scratch for ``sample_dense``."""
     panels, inputs, width = packed.shape
     return np.empty(2 * _BLOCK * inputs + (_BLOCK * panels + 1) * width, packed.dtype)
@@ -107,7 +107,7 @@ def grid_factors(
     return GridFactors(np.array(lefts, dtype, order="C"), padded(np.array(rights)), padded(gains))
 
 
-def grid_room(factors: GridFactors) -> Array:
+def grid_workspace(factors: GridFactors) -> Array:
     """Scratch for ``sample_grid``."""
     return aligned_zeros((2, *factors.gains.shape), factors.gains.dtype)
 

@@ -38,14 +38,14 @@ class Dense(NamedTuple):
     packed: Array
     spans: Array
     erf_scale: Array
-    room: Array  # scratch, so one thread at a time
+    workspace: Array  # so one thread at a time
 
 
 class Grid(NamedTuple):
     dim: int
     erf_scale: Array
     factors: GridFactors
-    room: Array  # scratch, as above
+    workspace: Array  # as above
 
 
 class Planted(NamedTuple):
@@ -72,11 +72,11 @@ def _fill(x: Any, model: Any, stream: Any, start: Any, where: Any) -> Callable[.
         sample_units(x, stream, start, model.table, where)
 
     def dense(x: Any, model: Any, stream: Any, start: Any, where: Any) -> None:
-        _, table, identity, packed, spans, erf_scale, room = model
-        sample_dense(x, stream, start, identity, packed, spans, table, erf_scale, where, room)
+        _, table, identity, packed, spans, erf_scale, workspace = model
+        sample_dense(x, stream, start, identity, packed, spans, table, erf_scale, where, workspace)
 
     def grid(x: Any, model: Any, stream: Any, start: Any, where: Any) -> None:
-        sample_grid(x, stream, start, model.factors, model.erf_scale, where, model.room)
+        sample_grid(x, stream, start, model.factors, model.erf_scale, where, model.workspace)
 
     def planted(x: Any, model: Any, stream: Any, start: Any, where: Any) -> None:
         latents = substream(stream, OWN_SUBSTREAMS)

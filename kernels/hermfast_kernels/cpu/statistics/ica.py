@@ -23,8 +23,8 @@ def _many_units(
     (rows, dim), (panels, _, width) = x.shape, packed.shape
     kind, coef, terms, function = unpacked(contrast)
     partial = np.zeros(packed.shape, x.dtype)
-    room = np.zeros((2 * _BLOCK + 3) * width + 2 * GRAIN, x.dtype)
-    g = shifted(address(room), -room.ctypes.data // room.itemsize % width)
+    buffer = np.zeros((2 * _BLOCK + 3) * width + 2 * GRAIN, x.dtype)
+    g = shifted(address(buffer), -buffer.ctypes.data // buffer.itemsize % width)
     bends, width = shifted(g, _BLOCK * width + GRAIN), lanes(g)
     for row in range(0, rows, _BLOCK):
         size, block = min(_BLOCK, rows - row), shifted(address(x), row * dim)
@@ -42,7 +42,7 @@ def _many_units(
             panel_product(dim, sums, width, block, 1, dim, g, width, size, True)
         if (row // _BLOCK + 1) % _BLOCKS_PER_SUM == 0 or row + size == rows:
             _flush(address(moments), address(partial), partial.size)
-    keep_alive((partial, room))
+    keep_alive((partial, buffer))
 
 
 @inline
