@@ -59,9 +59,8 @@ def ipr(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
 @reads_weights
 def snapshot(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
     """Copies of "W", (width, dim), and for a ``TwoLayerNet`` of "b" and "a", (width,)."""
-    if isinstance(net, np.ndarray):
-        return {"W": _first_layer(net).copy()}
-    return _measured_parameters(net)
+    head = _measured_parameters(net) if isinstance(net, Network) else {}
+    return {"W": _first_layer(net).copy(), **head}
 
 
 def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callback:
@@ -112,13 +111,13 @@ def order_parameters(task: Task) -> Callback:
             )
         agreed_size("the dimension", {"order_parameters' task": task.dim, "the network": net.dim})
         R, Q = net._overlaps(rows)
-        return {"R": R, "Q": Q} | dict(sorted(_measured_parameters(net, "W").items()))
+        return {"R": R, "Q": Q} | dict(sorted(_measured_parameters(net).items()))
 
     return measure
 
 
-def _measured_parameters(net: Network, *skipped: str) -> dict[str, Array]:
-    names = (name for name in net.parameters if name not in (*skipped, *net._head.unmeasured))
+def _measured_parameters(net: Network) -> dict[str, Array]:
+    names = (name for name in net.parameters if name not in ("W", *net._head.unmeasured))
     return {name: np.array(to_host(net.parameters[name])) for name in names}
 
 

@@ -1,11 +1,17 @@
 """The network of docs/architecture.md, against plain NumPy."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from scipy.stats import ks_2samp
 
 import hermfast as hf
 from hermfast.io import registry
+from hermfast.nets.full_network import FullNetwork
+from hermfast.nets.head import Head
+from hermfast_kernels.cpu.packed import parameter, row_stride
 from tests.doc_examples import blocks
 
 RATES = {"W": 0.05, "a": 0.02, "omega": 0.1}
@@ -104,3 +110,57 @@ def test_what_it_cannot_do_is_refused(SineNet):
         hf.train(SineNet(40, 3), task, steps=1, lr=1e-4, engine="ode")
     with pytest.raises(ValueError, match="omega"):
         hf.train(SineNet(40, 3), task, steps=1, lr={"b": 0.1})
+
+
+def test_it_can_be_a_teacher(SineNet):
+    teacher = SineNet(40, 2, rng=1)
+    task = hf.Labelled(hf.Gaussian(dim=40), teacher)
+    x, y = task.sample(50, rng=0, dtype=float)
+    np.testing.assert_allclose(y, predict(x, **teacher.parameters), atol=1e-12)
+    result = hf.train([teacher, SineNet(40, 2, rng=2)], task, steps=0, lr=0, engine="overlap")
+    assert result.loss["test"][0, 0] < 1e-20 < 0.01 < result.loss["test"][1, 0]
+
+
+class Quadratic(NamedTuple):
+    def forward(self, net, h, f, scratch):
+        M = parameter(net, 1)
+        f[0] = 0
+        for i in range(net.width):
+            for j in range(net.width):
+                f[0] += h[i] * M[i * row_stride(net, net.width) + j] * h[j]
+
+
+@dataclass(frozen=True)
+class QuadraticHead(Head):
+    names: tuple[str, ...]
+
+    def shapes(self, width, outputs):
+        return dict.fromkeys(self.names, (width, width))
+
+    def kernel(self, outputs):
+        return Quadratic()
+
+
+@pytest.fixture
+def quadratic():
+    class QuadraticNet(FullNetwork, head=QuadraticHead):
+        pass
+
+    W, M = np.random.default_rng(0).normal(size=(2, 3, 3))
+    yield lambda name: QuadraticNet(QuadraticHead((name,)), {"W": W, name: M}, float)
+    del registry._declared["QuadraticNet"]
+
+
+def test_a_head_with_a_matrix_and_a_tuple(quadratic, tmp_path):
+    hf.save(tmp_path / "net.npz", quadratic("M"))
+    net = hf.load(tmp_path / "net.npz")
+    assert net.names == ("M",)
+    x, _ = rows(9, 3)
+    h = x @ net.W.T
+    np.testing.assert_allclose(net.predict(x), np.einsum("si,ij,sj->s", h, net.M, h))
+
+
+@pytest.mark.parametrize("name", ["Q", "lengths", "width"])
+def test_a_name_that_networks_use_is_refused(quadratic, name):
+    with pytest.raises(ValueError, match=repr(name)):
+        quadratic(name)

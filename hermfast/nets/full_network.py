@@ -13,7 +13,7 @@ from hermfast._core.gpu import to_host, waits_for_foreign
 from hermfast._core.losses import NamedLoss, checked_loss
 from hermfast._core.samples import inputs, labels
 from hermfast._core.tiles import spans
-from hermfast.io.registry import declare
+from hermfast.io.registry import declaration_of, declare
 from hermfast.models.reductions.frames import dots
 from hermfast.models.tasks.classes import Classes, numbered
 from hermfast.nets.head import Head
@@ -97,7 +97,12 @@ class FullNetwork(Network):
         >>> for name, gradient in net.gradient(x, y).items():  # a step of sign-SGD
         ...     net.parameters[name] -= 0.01 * np.sign(gradient)
         """
-        rows, targets, _, named_loss = self._checked_data(x, y, loss)
+        rows, targets, classes, named_loss = self._checked_data(x, y, loss)
+        if self.classes is None and classes and len(classes) < (self.outputs or 0):
+            raise ValueError(
+                f"y names {len(classes)} of the network's {self.outputs} classes, so their numbers "
+                "are not known; list all of them in net.classes"
+            )
         if not len(rows):
             raise ValueError(f"x must have at least one row, got shape {rows.shape}")
         backend = backend_of(self.W, rows, targets)
@@ -196,13 +201,19 @@ class FullNetwork(Network):
     def _invariants(self) -> Array:
         return self.W
 
+    def _with_first_layer(self, W: Array) -> "FullNetwork":
+        """A copy on the CPU in W's dtype, which may have another number of inputs."""
+        declaration = declaration_of(type(self))
+        assert declaration is not None
+        return declaration.build(**self._fields() | {"W": W})
+
     def _fields(self) -> dict[str, Any]:
-        return super()._fields() | {"steps_taken": self.steps_taken}
+        return super()._fields() | ({"steps_taken": self.steps_taken} if self.steps_taken else {})
 
     @classmethod
     def _from_fields(cls, steps_taken: int = 0, **saved: Any) -> Self:
         net = object.__new__(cls)
         net._load(cls._head_class, saved, saved["W"].dtype.name)
         integer("dim", net.dim, 1)
-        net.steps_taken = integer("steps_taken", steps_taken)
+        net.steps_taken = steps_taken
         return net

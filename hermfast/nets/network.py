@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -16,6 +16,9 @@ from hermfast.io.descriptions import Description
 from hermfast.models.tasks.classes import Classes
 from hermfast.nets.head import Head
 from hermfast_kernels.types import Array
+
+# Saved files, checkpoints and measurements hold these next to the parameters.
+_RESERVED = {"Q", "R", "basis", "coordinates", "frame", "head", "key", "lengths", "moments"}
 
 
 class Parameters(Mapping[str, Array]):
@@ -121,7 +124,7 @@ class Network(ABC):
         elif "_head" in vars(self) and name in vars(self._head):
             self._head = replace(self._head, **{name: value})
         else:
-            super().__setattr__(name, value)
+            super().__setattr__(name, integer(name, value) if name == "steps_taken" else value)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.parameters, *vars(self._head)]
@@ -145,15 +148,28 @@ class Network(ABC):
 
     def _load(self, kind: type[Head], saved: Mapping[str, Any], dtype: DTypeLike) -> None:
         """The reverse of ``_fields``. The kernels trust shapes, so all are checked."""
-        self._head = kind(**{field.name: saved[field.name] for field in fields(kind)})
+        settings = {field.name: _tupled(saved[field.name]) for field in fields(kind)}
+        self._check_names(settings)
+        self._head = kind(**settings)
         width, columns = saved["W"].shape
         dtype = float_dtype(dtype)
         shapes = self._head.shapes(integer("width", width, 1), self._head.outputs(saved))
+        self._check_names(shapes)
         shapes = {"W": (width, columns)} | shapes
         self._weights = {name: np.empty(shape, dtype) for name, shape in shapes.items()}
         for name in shapes:
             Parameters(self._weights)[name] = saved[name]
         self.classes = tuple(saved["classes"]) if saved.get("classes") else None
+
+    def _check_names(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in _RESERVED or hasattr(type(self), name):
+                raise ValueError(f"every network uses the name {name!r}; give the head another")
+
+
+def _tupled(setting: Any) -> Any:
+    """A saved file gives a tuple back as a list."""
+    return tuple(setting) if isinstance(setting, list) else setting
 
 
 def describe_network(net: Network) -> Description:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class SGD(Optimizer):
 
     momentum: float = 0
     nesterov: bool = False
-    weight_decay: float | Mapping[str, float] = 0
+    weight_decay: float | Mapping[str, float] = field(default=0, hash=False)
     spherical: bool = False
 
     def __post_init__(self) -> None:
@@ -93,7 +93,7 @@ class Adam(Optimizer):
 
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
-    weight_decay: float | Mapping[str, float] = 0
+    weight_decay: float | Mapping[str, float] = field(default=0, hash=False)
     decoupled: bool = False
 
     def __post_init__(self) -> None:
@@ -112,10 +112,11 @@ class Adam(Optimizer):
 
 
 def _checked_decay(decay: Any) -> float | dict[str, float]:
-    """Its names are checked once the network is known."""
+    """In one form for all mappings that mean the same. The network checks its names later."""
     if not isinstance(decay, Mapping):
         return number("weight_decay", decay, 0)
-    return {name: number(f"weight_decay[{name!r}]", value, 0) for name, value in decay.items()}
+    decays = {name: number(f"weight_decay[{name!r}]", decay[name], 0) for name in decay}
+    return {name: decays[name] for name in sorted(decays, key=str) if decays[name]} or 0.0
 
 
 def _below_one(name: str, value: Any) -> float:

@@ -73,3 +73,33 @@ def test_a_decay_by_parameter_is_checked_and_saved(tmp_path):
     options = {"steps": 1, "lr": 1, "optimizer": hf.SGD(weight_decay={"w": 1})}
     with pytest.raises(ValueError, match="weight_decay"):
         hf.train(hf.TwoLayerNet(2, 2), hf.Teacher(2, [[0, 1]]), **options)
+
+
+def test_a_gradient_does_not_number_some_of_the_classes_by_themselves():
+    net = hf.TwoLayerNet(3, 4, outputs=4, rng=0)
+    with pytest.raises(ValueError, match=r"net\.classes"):
+        net.gradient(np.eye(3), list("bcd"))
+    by_number = net.gradient(np.eye(3), [1, 2, 3])
+    net.classes = tuple("abcd")
+    np.testing.assert_equal(net.gradient(np.eye(3), list("bcd")), by_number)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"), [({"W": 0.5, "a": 1}, {"a": 1, "b": 0, "W": 0.5}), ({"W": 0}, 0)]
+)
+def test_decays_that_mean_the_same_are_one_run(one, other):
+    optimizers = [hf.SGD(weight_decay=one), hf.SGD(weight_decay=other)]
+    assert len(set(optimizers)) == 1
+    nets = [hf.TwoLayerNet(3, 2, rng=r) for r in range(2)]
+    result = hf.train(nets, hf.Teacher(3, [[0, 1]]), steps=0, lr=0.1, optimizer=optimizers)
+    assert not result.labels
+
+
+def test_a_count_of_steps_that_could_not_be_saved_is_refused():
+    with pytest.raises(ValueError, match="steps_taken"):
+        hf.TwoLayerNet(3, 2).steps_taken = -1
+
+
+def test_a_snapshot_needs_every_weight():
+    with pytest.raises(TypeError, match="OverlapNet"):
+        hf.measure.snapshot(hf.OverlapNet(9, 2))

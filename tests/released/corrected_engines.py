@@ -5,6 +5,8 @@ They were recorded in ``corrected_files`` by running this module beside that rel
 
 from pathlib import Path
 
+import numpy as np
+
 import hermfast as hf
 
 FILES = Path(__file__).with_name("corrected_files") / "engines"
@@ -39,7 +41,17 @@ def sweep(name, folder, seeds):
     return hf.sweep(EXPERIMENTS[name], {"seed": seeds}, out=folder / name, workers=1)
 
 
+def taught(steps, **kept):
+    """Its task holds a network, which is then part of what a checkpoint compares."""
+    inputs = hf.Gaussian(dim=5)
+    teacher = hf.TwoLayerNet(5, 2, dtype=float, rng=1).partial_fit(np.eye(5), np.ones(5), lr=0.1)
+    net = hf.TwoLayerNet(5, 3, dtype=float, rng=0)
+    options = {"lr": 0.1, "at": [steps], "test_size": 9, "rng": 0}
+    return hf.train(net, hf.Labelled(inputs, teacher), steps=steps, **options, **kept)
+
+
 if __name__ == "__main__":
     assert hf.__version__ == "0.2.0"
     for name in EXPERIMENTS:
         assert sweep(name, FILES, [0]).complete
+    taught(40, checkpoint=FILES / "taught.npz")

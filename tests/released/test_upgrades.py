@@ -173,7 +173,15 @@ def test_its_checkpoint_starts_again(engine, tmp_path):
     np.testing.assert_array_equal(learner(3, checkpoint=path), learner(3))
 
 
-def test_but_not_from_the_network_that_it_left(tmp_path):
+def test_a_checkpoint_with_a_network_as_its_teacher_resumes(old):
+    resumed = corrected_engines.taught(90, checkpoint=old / "engines" / "taught.npz")
+    assert resumed.steps.tolist() == [40, 90]
+    assert resumed.loss["test"][0, -1] == pytest.approx(
+        corrected_engines.taught(90).loss["test"][0, -1]
+    )
+
+
+def test_a_wrong_checkpoint_is_refused_with_the_network_that_it_left(tmp_path):
     task = hf.Teacher(12, [[0, 1]], rng=8)
     net = hf.TwoLayerNet(12, 2, activation="tanh", rng=0)
     options = {"lr": 0.01, "engine": "ode", "rng": 0, "checkpoint": tmp_path / "run.npz"}

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, NoReturn, TypeGuard
 import numpy as np
 
 from hermfast._core.backends import backend_of
-from hermfast.io.registry import DECLARED
 from hermfast.models.base import (
     Model,
     Task,
@@ -169,8 +168,7 @@ def _within(model: Model, basis: Array) -> Model:
 def _with_rows(teacher: Any, rows: Array) -> Any:
     if isinstance(teacher, MultiIndex):
         return MultiIndex(rows, teacher.link)
-    network = DECLARED["TwoLayerNet"]  # by its declaration, since its module imports the models
-    return network.build(**network.fields(teacher) | {"W": rows})
+    return teacher._with_first_layer(rows)
 
 
 def _refuse_unknown(source: Any) -> NoReturn:

@@ -10,7 +10,7 @@ import numpy as np
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.checks import agreed_size, flag, number, one_of
 from hermfast._core.tiles import spans, tile_rows
-from hermfast.io.registry import DECLARED, constructor, declare
+from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Part, with_part
 from hermfast.models.base import (
     Immutable,
@@ -35,13 +35,11 @@ _MAX_DIRECTIONS = 32  # with more, every measurement would be slow
 
 
 class FrozenNetwork:
-    """A copy of a ``TwoLayerNet``, with what ``Labelled`` asks of a ``MultiIndex``.
-
-    The class is reached by its declaration, since its module imports the models.
-    """
+    """A copy of a network, with what ``Labelled`` asks of a ``MultiIndex``."""
 
     def __init__(self, net: Any) -> None:
         self._net = net.to("cpu")
+        self._net.steps_taken = 0  # it changes no label, so two teachers must not differ in it
         if not all(np.isfinite(values).all() for values in self._net.parameters.values()):
             raise ValueError("teacher must have finite weights; has it diverged?")
         self.dim = net.dim
@@ -57,9 +55,7 @@ class FrozenNetwork:
         return self._prepared.get(backend_of(x), x.dtype, self._converted).predict(x, threads=1)
 
     def _converted(self, backend: Backend, dtype: np.dtype) -> Any:
-        declaration = DECLARED["TwoLayerNet"]
-        fields = declaration.fields(self._net) | {"W": self.basis.astype(dtype)}
-        return declaration.build(**fields).to(backend.name)
+        return self._net._with_first_layer(self.basis.astype(dtype)).to(backend.name)
 
 
 @constructor
@@ -174,7 +170,7 @@ class Labelled(Immutable, Task):
 def _checked_teacher(teacher: Any) -> MultiIndex | FrozenNetwork:
     if isinstance(teacher, MultiIndex):
         return teacher
-    if isinstance(teacher, DECLARED["TwoLayerNet"].cls):
+    if hasattr(teacher, "_with_first_layer"):  # the networks import the models, so not isinstance
         return FrozenNetwork(teacher)
     raise TypeError(
         f"teacher must be a TwoLayerNet or a MultiIndex, got {type(teacher).__name__}; "

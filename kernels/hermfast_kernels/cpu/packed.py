@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
+from hermfast_kernels.cpu.intrinsics.simd import lanes
 from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros, padded_stride, whole_panels
 from hermfast_kernels.jit import inline
 from hermfast_kernels.types import Array, Pointer, Shape
@@ -28,6 +29,12 @@ class PackedNetwork(NamedTuple):
 def parameter(net: PackedNetwork, number: int) -> Pointer:
     """One of the head's."""
     return shifted(address(net.weights), net.ends[number - 1])
+
+
+@inline
+def row_stride(net: PackedNetwork, columns: int) -> int:
+    """Entry (i, j) of a head's matrix with so many columns is at i · row_stride + j."""
+    return columns + -columns % lanes(address(net.weights))
 
 
 def pack_network(parameters: Sequence[Array], head: Any) -> PackedNetwork:

@@ -1,7 +1,8 @@
 """What the kernels ask of a head, which turns a sample's fields h = W x into the output f.
 
 A head is a NamedTuple of its constants, with the methods ``forward`` and ``backpropagate``.
-It reads its parameters with ``packed.parameter``, and must leave their padding zero.
+It reads its parameters with ``packed.parameter`` and ``packed.row_stride``, and must
+leave their padding zero.
 """
 
 from typing import Any, NamedTuple
