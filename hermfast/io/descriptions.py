@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ _LISTED = 8  # values; a larger array is described by this many projections
 _BLOCK = 1024  # values that share one set of the projections' weights
 _BLOCKS_AT_ONCE = 256
 _FAINTEST = 1e-9  # a column below this share of the largest may be mere rounding
+_MAX_RELATIVE = 1 << 20  # values; a larger array is a data set, and its columns have their scales
 
 
 class Description(dict[str, Any]):
@@ -40,6 +41,9 @@ class Numbers(dict[str, Any]):
         is_short = len(flat) <= _LISTED
         values = to_host(flat).astype(float) if is_short else _sketch(array)
         super().__init__(shape=list(array.shape), values=values.tolist())
+        is_rounded = array.dtype.kind == "f" and array.dtype.itemsize < 8
+        if 0 < len(flat) <= _MAX_RELATIVE and not is_rounded:
+            self["relative"] = _relative_sketch(to_host(flat).astype(float)).tolist()
         self.is_uniform = bool((flat == flat[:1]).all())
         self.text = ""  # for a label, if it can be said in a few characters
         if is_short:
@@ -128,18 +132,33 @@ def _sketch(array: Array) -> Array:
         return _projections(array.reshape(-1), scales) + _projections(np.log(scales), np.ones(1))
 
 
+@np.errstate(all="ignore")
+def _relative_sketch(flat: Array) -> Array:
+    """Values above the median count by their logarithm, so that a few large ones hide no other."""
+    sizes = np.sort(np.abs(flat))
+    scale = max(sizes[(len(sizes) - 1) // 2], _FAINTEST * sizes[-1]) or 1
+    return _projections(np.arcsinh(flat / scale), np.ones(1))
+
+
 def _projections(flat: Array, scales: Array) -> Array:
     """On fixed random vectors, so that moving values changes them as much as editing does.
 
     The values are first divided by ``scales``, over and over.
     """
-    generator = np.random.RandomState(0)  # NumPy promises never to change this stream
-    within_block = generator.standard_normal((_BLOCK, _LISTED))
+    within_block, of_blocks = _projection_weights(-(-len(flat) // _BLOCK))
     total = np.zeros(_LISTED)
     for span in spans(0, len(flat), _BLOCK * _BLOCKS_AT_ONCE):
         values = to_host(flat[span]) / scales[np.arange(span.start, span.stop) % len(scales)]
         blocks = np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
-        of_blocks = generator.standard_normal((len(blocks), _LISTED))
+        first = span.start // _BLOCK
         with np.errstate(all="ignore"):
-            total += (blocks @ within_block * of_blocks).sum(axis=0)
+            total += (blocks @ within_block * of_blocks[first : first + len(blocks)]).sum(axis=0)
     return total
+
+
+@lru_cache(maxsize=8)
+def _projection_weights(blocks: int) -> tuple[Array, Array]:
+    """Those of the places within a block, and those of the blocks."""
+    generator = np.random.RandomState(0)  # NumPy promises never to change this stream
+    within_block = generator.standard_normal((_BLOCK, _LISTED))
+    return within_block, generator.standard_normal((blocks, _LISTED))

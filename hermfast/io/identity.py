@@ -79,7 +79,8 @@ def _same_numbers(recorded: Any, current: Any) -> bool:
         return alike(recorded, current)
     if not isinstance(recorded, dict) or recorded.get("shape") != current["shape"]:
         return False
-    return alike(recorded["values"], current["values"])
+    in_both = recorded.keys() & current.keys() & {"values", "relative"}
+    return all(alike(recorded[name], current[name]) for name in in_both)
 
 
 def _same_value(recorded: Any, current: Any) -> bool:

@@ -27,6 +27,17 @@ def rare_class(mean):
     return hf.Mixture([hf.Gaussian(dim=7), hf.Gaussian(dim=7, mean=mean)], [0, 1], weights=[1e4, 1])
 
 
+def with_timestamp(mean):
+    model = hf.Gaussian(mean=[1.7e9, mean, 0, 0, 0, 0, 0], cov=[1e14, 1, 1, 1, 1, 1, 1])
+    return hf.Classification(hf.Gaussian(dim=7), model)
+
+
+def with_high_degree(coefficient):
+    """He₁₈ has the standard deviation 8 × 10⁷."""
+    coef = np.eye(19)[1] + coefficient * np.eye(19)[18]
+    return hf.Classification(hf.Gaussian(dim=7), hf.HermiteModel(coef, dim=7))
+
+
 def in_order(x):
     return hf.Dataset(x, LABELS, shuffle=False)
 
@@ -52,6 +63,14 @@ CHANGES = {
     "type was 'Teacher', and is now 'Repeated'": ({}, {"task": repeated(TEACHER)}),
     "scale was 0.25, and is now 0.5": ({}, {"scale": 0.5}),
     "other task.0.models.1.mean": ({"task": rare_class(1)}, {"task": rare_class(2)}),
+    "other task.0.positive.mean": (
+        {"task": with_timestamp(1), "lr": 1e-20},
+        {"task": with_timestamp(100), "lr": 1e-20},
+    ),
+    "other task.0.positive.coef": (
+        {"task": with_high_degree(1e-9)},
+        {"task": with_high_degree(2e-8)},
+    ),
     "other task.0.x": ({"task": in_order(ROWS)}, {"task": in_order(swapped(ROWS, 100, 121))}),
     "other tests.t.0.models.1.mean": (
         {"tests": {"t": rare_class(1)}},
@@ -91,6 +110,13 @@ def test_data_that_differ_by_rounding_or_were_saved_are_the_same(tmp_path):
     hf.save(tmp_path / "task.npz", repeated(TEACHER))
     train(tmp_path / "run.npz", repeated(TEACHER))
     assert len(train(tmp_path / "run.npz", hf.load(tmp_path / "task.npz"), steps=6).steps) == 2
+
+
+def test_parameters_that_differ_by_rounding_are_the_same(tmp_path):
+    mean = np.array([1.3, 0, 0, 0, 0, 0.7, 1e-3])
+    for steps, given in ((3, mean), (6, mean + 1e-16), (9, mean.astype("f4"))):
+        result = train(tmp_path / "run.npz", rare_class(given), steps=steps)
+    assert result.steps.tolist() == [3, 6, 9]
 
 
 OTHERS = {
