@@ -12,6 +12,7 @@ The unit vector of a learner on the sphere counts as a layer of width 1.
  'mean_kurtosis': (), 'overlaps': (4, 3)}
 """
 
+import sys
 from collections.abc import Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -50,7 +51,7 @@ def ipr(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
     >>> ipr(np.array([0.5, 0.5, 0.5, 0.5, 0]))["ipr"]
     array([0.25])
     """
-    squares = _first_layer(net).astype(float) ** 2
+    squares = _first_layer("ipr", net).astype(float) ** 2
     with np.errstate(all="ignore"):  # NaN for a unit with no weights
         ratios = ((squares / squares.sum(axis=1, keepdims=True)) ** 2).sum(axis=1)
     return {"ipr": ratios, "mean_ipr": ratios.mean()}
@@ -59,9 +60,8 @@ def ipr(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
 @reads_weights
 def snapshot(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
     """Copies of "W", (width, dim), and for a ``TwoLayerNet`` of "b" and "a", (width,)."""
-    if isinstance(net, np.ndarray):
-        return {"W": _first_layer(net).copy()}
-    return _measured_parameters(net)
+    W = _first_layer("snapshot", net).copy()
+    return {"W": W} | (_head_parameters(net) if isinstance(net, Network) else {})
 
 
 def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callback:
@@ -80,7 +80,7 @@ def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callba
 
     @reads_weights
     def measure(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-        W = _first_layer(net)
+        W = _first_layer("overlaps", net)
         vectors = directions_of(SimpleNamespace(dim=W.shape[1]), given)
         return {"overlaps": unit_cosines(W.astype(float), np.array(list(vectors.values())))}
 
@@ -105,20 +105,21 @@ def order_parameters(task: Task) -> Callback:
     rows = order_rows(checked_task("task", task))
 
     def measure(net: Network, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+        _refuse_module("order_parameters", net)
         if not isinstance(net, Network):
             raise TypeError(
-                f"order_parameters measures hermfast's own networks, got {type(net).__name__}. "
-                "For a unit vector, read Result.overlap; for a PyTorch module, write a callback"
+                f"order_parameters needs a network, got {type(net).__name__}; for a learner on "
+                "the sphere, read Result.overlap"
             )
         agreed_size("the dimension", {"order_parameters' task": task.dim, "the network": net.dim})
         R, Q = net._overlaps(rows)
-        return {"R": R, "Q": Q} | dict(sorted(_measured_parameters(net, "W").items()))
+        return {"R": R, "Q": Q} | dict(sorted(_head_parameters(net).items()))
 
     return measure
 
 
-def _measured_parameters(net: Network, *skipped: str) -> dict[str, Array]:
-    names = (name for name in net.parameters if name not in (*skipped, *net._head.unmeasured))
+def _head_parameters(net: Network) -> dict[str, Array]:
+    names = (name for name in net.parameters if name not in ("W", *net._head.unmeasured))
     return {name: np.array(to_host(net.parameters[name])) for name in names}
 
 
@@ -132,7 +133,7 @@ def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0)
 
     @reads_weights
     def measure(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-        W = _first_layer(net)
+        W = _first_layer("kurtosis", net)
         agreed_size("the dimension", {"the kurtosis's data": x.shape[1], "the network": W.shape[1]})
         hidden = np.empty((len(x), len(W)), x.dtype)
         matmul.linear_map(hidden, x, matmul.pack(W, x.dtype))
@@ -226,10 +227,23 @@ def _test_key(rng: Rng) -> Key:
     return with_role(Key.from_rng(rng), Role.TEST)
 
 
-def _first_layer(learner: Any) -> Array:
+def _first_layer(measurement: str, learner: Any) -> Array:
     """(width, dim), on the host."""
     if isinstance(learner, np.ndarray) and learner.ndim == 1:
         return learner[None]
+    _refuse_module(measurement, learner)
     if not hasattr(learner, "W"):
-        raise TypeError(f"net must be a TwoLayerNet or a vector, got {type(learner).__name__}")
+        raise TypeError(
+            f"{measurement} needs a network that has all of W, or one vector, "
+            f"got {type(learner).__name__}"
+        )
     return to_host(learner.W)
+
+
+def _refuse_module(measurement: str, learner: Any) -> None:
+    torch = sys.modules.get("torch")  # a module cannot exist unless PyTorch is imported
+    if torch and isinstance(learner, torch.nn.Module):
+        raise TypeError(
+            f"{measurement} cannot measure a PyTorch module, because hermfast does not know which "
+            "of its tensors is the first layer; write a callback that reads that tensor"
+        )

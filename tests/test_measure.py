@@ -40,3 +40,10 @@ def test_order_parameters_name_a_teacher_on_latents_as_the_cause():
     task = hf.Labelled(inputs, hf.MultiIndex([1, 0], "tanh"), on="latents")
     with pytest.raises(ValueError, match='on="latents"'):
         hf.measure.order_parameters(task)
+
+
+@pytest.mark.parametrize("measure", [hf.measure.ipr, hf.measure.snapshot])
+@pytest.mark.parametrize("learner", [hf.OverlapNet(6, 2), np.ones((2, 6)), [1, 2]])
+def test_a_measurement_of_weights_refuses_what_has_none(measure, learner):
+    with pytest.raises(TypeError, match=f"{measure.__name__} needs .* W"):
+        measure(learner)

@@ -406,3 +406,12 @@ def test_the_examples_of_the_manual(tmp_path, monkeypatch, t_shirts):
     assert names["clones"].shape == (100, 8)
     hf.save("result.npz", result)
     hf.plot(hf.load("result.npz"))
+
+
+def test_measurements_of_a_first_layer_name_the_module_as_the_cause():
+    task = hf.Teacher(6, [[0, 1]], rng=0)
+    module = torch.nn.Linear(6, 1)
+    module.W = module.weight
+    for measure in (hf.measure.order_parameters(task), hf.measure.snapshot, hf.measure.ipr):
+        with pytest.raises(TypeError, match="cannot measure a PyTorch module"):
+            measure(module)
