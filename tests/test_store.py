@@ -128,3 +128,9 @@ def test_damage_gives_an_error_or_the_right_object(tmp_path_factory, place, flip
     except ValueError as error:
         outcome = str(error).split()[0]
     assert outcome in (str(path), GENERAL.cov().tolist())
+
+
+def test_a_networks_parameters_are_saved_as_a_dict(tmp_path):
+    net = hf.TwoLayerNet(3, 2, rng=0)
+    hf.save(tmp_path / "weights.npz", net.parameters)
+    np.testing.assert_equal(hf.load(tmp_path / "weights.npz"), dict(net.parameters))

@@ -119,7 +119,8 @@ class _Encoder(NamedTuple):
                 "kind": kind,
                 "items": list(self._children(dict(enumerate(obj)), place).values()),
             }
-        if isinstance(obj, dict) and all(isinstance(name, str) for name in obj):
+        is_table = isinstance(obj, dict if self.owner else Mapping)
+        if is_table and all(isinstance(name, str) for name in obj):
             return {"kind": "dict", "fields": self._children(obj, place)}
         cls = type(obj)
         if is_declared(cls):
