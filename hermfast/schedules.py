@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import integer, number, one_of, parameter
+from hermfast._core.checks import integer, number, one_of, parameter, step_list
 from hermfast.io.registry import declare
 from hermfast_kernels.types import Array
 
@@ -34,7 +34,9 @@ class Schedule:
         self._function = function
 
     def __call__(self, steps: ArrayLike) -> Array:
-        return self._function(np.asarray(steps, float))
+        given = np.asarray(steps)
+        is_whole = given.dtype.kind in "iu"  # as floats, steps above 2**53 would be rounded
+        return self._function(given.astype(np.int64 if is_whole else float, copy=False))
 
     def __repr__(self) -> str:
         listed = ", ".join(f"{name}={value}" for name, value in self.arguments.items())
@@ -51,18 +53,18 @@ def warmup(steps: int) -> Schedule:
     array([0.5, 1. , 1. ])
     """
     steps = integer("steps", steps, 1)
-    return Schedule("warmup", lambda t: _risen(t, steps), steps=steps)
+    return Schedule("warmup", lambda t: _warmup_factors(t, steps), steps=steps)
 
 
 def linear(steps: int, *, final: float = 0, start: int = 0, warmup: int = 0) -> Schedule:
-    """A straight fall from 1 to ``final``, which it reaches at step ``steps`` and then keeps.
+    """A linear decay from 1 to ``final``, which it reaches at step ``steps`` and then keeps.
 
-    It first rises for ``warmup`` steps, and begins to fall at that step or at ``start``, if later.
+    It first rises for ``warmup`` steps. The decay begins after those, or at ``start`` if later.
 
     >>> linear(6, start=2)([0, 2, 4, 6, 9])
     array([1. , 1. , 0.5, 0. , 0. ])
     """
-    return _falling("linear", lambda share: 1 - share, steps, final, start, warmup)
+    return _decay("linear", lambda share: 1 - share, steps, final, start, warmup)
 
 
 def cosine(steps: int, *, final: float = 0, start: int = 0, warmup: int = 0) -> Schedule:
@@ -71,7 +73,7 @@ def cosine(steps: int, *, final: float = 0, start: int = 0, warmup: int = 0) -> 
     >>> cosine(2, final=0.2)([0, 1, 2])
     array([1. , 0.6, 0.2])
     """
-    return _falling(
+    return _decay(
         "cosine", lambda share: (1 + np.cos(np.pi * share)) / 2, steps, final, start, warmup
     )
 
@@ -103,7 +105,9 @@ def piecewise(at: ArrayLike, factors: ArrayLike) -> Schedule:
     >>> piecewise([2], [1, 0.1])([1, 2])
     array([1. , 0.1])
     """
-    changes = [integer("each step in at", t, 1) for t in parameter("at", at, (1,), "(changes,)")]
+    changes = step_list("at", at, 1)
+    if not changes:
+        raise ValueError("at must hold at least one step; for a constant rate, give no schedule")
     levels = [number("each factor", f, 0) for f in parameter("factors", factors, (1,), "(levels,)")]
     if len(levels) != len(changes) + 1:
         raise ValueError(
@@ -111,7 +115,7 @@ def piecewise(at: ArrayLike, factors: ArrayLike) -> Schedule:
             f"got {len(levels)} and {len(changes)}"
         )
     if (np.diff(changes) <= 0).any():
-        raise ValueError(f"at must rise, got {changes}")
+        raise ValueError(f"at must be increasing, got {changes}")
 
     def level(t: Array) -> Array:
         return np.take(levels, np.searchsorted(changes, t, side="right"))
@@ -119,22 +123,22 @@ def piecewise(at: ArrayLike, factors: ArrayLike) -> Schedule:
     return Schedule("piecewise", level, at=changes, factors=levels)
 
 
-def _risen(t: Array, steps: int) -> Array:
+def _warmup_factors(t: Array, steps: int) -> Array:
     return np.minimum(1, (t + 1) / steps)
 
 
-def _falling(
+def _decay(
     name: str, shape: Callable[[Array], Array], steps: int, final: float, start: int, warmup: int
 ) -> Schedule:
     steps = integer("steps", steps, 1)
     final = number("final", final, 0)
     start = integer("start", start, 0, steps - 1)
     warmup = integer("warmup", warmup, 0, steps - 1)
-    top = max(start, warmup)
+    decay_start = max(start, warmup)
 
     def factors(t: Array) -> Array:
-        share = np.clip((t - top) / (steps - top), 0, 1)
-        return _risen(t, max(warmup, 1)) * (final + (1 - final) * shape(share))
+        share = np.clip((t - decay_start) / (steps - decay_start), 0, 1)
+        return _warmup_factors(t, max(warmup, 1)) * (final + (1 - final) * shape(share))
 
     return Schedule(name, factors, steps=steps, final=final, start=start, warmup=warmup)
 

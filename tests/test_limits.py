@@ -4,11 +4,13 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast.learners.loop.schedule import measuring_steps
 
 pytest.importorskip("resource")
 
@@ -57,6 +59,10 @@ CALLS = {
     "hf.spherical_sgd(model, **sphere, replicas=10**7)": "replicas must be at most 1000000",
     "hf.spherical_sgd(huge, **sphere)": "dim 1,000,000,000,000 .* limit",
     "hf.spherical_sgd(model, **sphere, at=range(10**10))": "steps in at must be at most",
+    "hf.spherical_sgd(model, **sphere, at=range(10**30))": "steps in at must be at most",
+    "hf.train(net, task, steps=10**8, lr=1, at=range(9 * 10**7))": "90,000,000 steps in at .* GiB",
+    "hf.one_unit_ica(model, n=9, steps=9 * 10**7)": "90,000,001 steps in at .* GiB",
+    "hf.log_steps(10, first=2**63 - 1)": "first must be at most",
     "hf.one_unit_ica(model, n=9, steps=10**10)": "steps, if at is not given, must be at most",
     "hf.one_unit_ica(model, n=9, steps=10**6, replicas=10**4)": "replicas 10,000 .* limit",
     "hf.fit_gan([[0], [1]], latents=10**10)": "latents 10,000,000,000 .* limit",
@@ -75,6 +81,7 @@ from hermfast.cli import main
 
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 model, huge = hf.SpikedCumulant(4, 5, rng=0), hf.SpikedCumulant(10**12, 5, rng=0)
+net, task = hf.TwoLayerNet(4, 2), hf.Teacher(4, [[0, 1]])
 sphere = {"contrast": "he4", "steps": 9, "lr": 0.1}
 commands, calls = json.load(sys.stdin)
 said = {}
@@ -117,3 +124,23 @@ def test_refusals_under_a_cap_on_memory_and_time(tmp_path):
 def test_an_array_with_no_axes_is_a_number():
     assert hf.hermite.vander([2.0], np.array(3), normalized=np.array(False)).shape == (1, 4)
     assert hf.TwoLayerNet(np.array(2), np.array(3.0)).W.shape == (3, 2)
+
+
+def test_a_range_past_the_last_step_is_refused_without_allocating():
+    net = hf.TwoLayerNet(4, 2)
+    task = hf.Teacher(4, [[0, 1]])
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="in at must be at most 100,"):
+            hf.train(net, task, steps=100, lr=0.1, at=range(10**7))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 10**7  # bytes; the steps alone would take eight times that
+
+
+@pytest.mark.parametrize(
+    "at", [range(0), range(0, 10, 3), range(9, -1, -4), range(5, 10**30, 10**30), [2**60 + 1, 1.0]]
+)
+def test_the_steps_in_at_are_kept_exactly(at):
+    assert measuring_steps(at, 2**62).tolist() == sorted(at)

@@ -48,6 +48,16 @@ def integer(name: str, value: Any, minimum: int = 0, maximum: int = 2**63 - 1) -
     return whole
 
 
+def step_list(name: str, value: Any, minimum: int = 0, maximum: int = 2**63 - 1) -> list[int]:
+    """Whole numbers in range, exact at any size."""
+    array = real_array(name, value)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be a list of steps, got shape {array.shape}")
+    # In an array, one float among them would round the integers above 2**53.
+    steps = value if isinstance(value, list | tuple) else array.tolist()
+    return [integer(f"each step in {name}", step, minimum, maximum) for step in steps]
+
+
 def number(name: str, value: Any, minimum: float = -math.inf, maximum: float = math.inf) -> float:
     """A finite real number in range."""
     value = _unwrapped(value)

@@ -218,3 +218,10 @@ def test_a_fit_with_ones_own_contrast_can_be_cloned_and_pickled():
         np.testing.assert_array_equal(copy.fit(x).components_, fitted.components_)
     with pytest.raises(TypeError, match=r"pass hermfast\.Contrast"):
         hf.FastICA(fun=np.tanh).fit(x)
+
+
+def test_one_unit_ica_names_what_its_source_lacks():
+    with pytest.raises(ValueError, match="rows that vary"):
+        hf.one_unit_ica(np.ones((9, 3)), steps=2, whiten=True)
+    with pytest.raises(TypeError, match="a model needs n"):
+        hf.one_unit_ica(hf.Gaussian(dim=3), steps=2)

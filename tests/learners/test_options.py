@@ -139,7 +139,8 @@ def test_a_late_label_or_factor_leaves_the_network_as_it_was():
         (lambda: network(activation=[0, np.nan]), "finite"),
         (lambda: hf.schedules.cosine(10, warmup=10), "warmup"),
         (lambda: hf.schedules.piecewise([5], [1]), "one entry more"),
-        (lambda: hf.schedules.piecewise([5, 5], [1, 2, 3]), "must rise"),
+        (lambda: hf.schedules.piecewise([5, 5], [1, 2, 3]), "increasing"),
+        (lambda: hf.schedules.piecewise([], [1]), "at least one step"),
         (lambda: hf.schedules.exponential(0), "above 0"),
     ],
 )
@@ -216,3 +217,13 @@ def test_an_embedded_trainer_keeps_its_optimisers_state(outputs, task, loss, opt
     if outputs:
         y[5] = 3
         assert hf.embed.sgd(trainer, x, y) == 5
+
+
+def test_schedules_are_exact_at_steps_that_a_float_would_round():
+    step = 2**60 + 1
+    around = np.array([step - 1, step, step + 1])
+    for at in ([1e3, step], np.array([1000, step])):
+        schedule = hf.schedules.piecewise(at, [1, 0.5, 0.25])
+        assert schedule.arguments["at"] == [1000, step]
+        assert schedule(around).tolist() == [0.5, 0.25, 0.25]
+    assert hf.schedules.linear(step + 1, start=step - 1)(around).tolist() == [1, 0.5, 0]

@@ -110,6 +110,8 @@ class _OneUnitEngine(SphereEngine):
         slot = r if isinstance(data, Replayed) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
             axes = principal_axes(tiles(data, request.backend, request.dtype), "eigh")
+            if not len(axes.whitening):
+                raise ValueError("whiten=True needs rows that vary, but all are equal")
             # A model's rows were never stored, and few of them can be nearly dependent by chance.
             if not isinstance(data, Replayed) and (dependence := near_dependence(axes)):
                 raise ValueError(f"{dependence.description}; drop one of those columns")
@@ -187,6 +189,8 @@ def one_unit_ica(
         )
     data: Any
     if isinstance(source, Model):
+        if n is None:
+            raise TypeError("a model needs n, the number of rows that each step uses")
         data = source
         backend = choose_backend(device)
         n = integer("n", n, 1, 2**62 // max(steps, 1))
@@ -227,4 +231,5 @@ def one_unit_ica(
 
 
 def _every_step(steps: int) -> Array:
-    return np.arange(integer("steps, if at is not given,", steps, 0, MAX_POINTS) + 1)
+    integer("steps, if at is not given,", steps, 0, MAX_POINTS - 1)
+    return measuring_steps(range(steps + 1), steps)
