@@ -13,7 +13,7 @@ from hermfast.key import Key
 from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.loop.checkpoint import Checkpoint
-from hermfast.learners.loop.schedule import log_steps
+from hermfast.learners.loop.measuring import log_steps
 from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
 from hermfast.learners.sphere.sgd import spherical_sgd

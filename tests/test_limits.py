@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
-from hermfast.learners.loop.schedule import measuring_steps
+from hermfast.learners.loop.measuring import measuring_steps
 
 pytest.importorskip("resource")
 

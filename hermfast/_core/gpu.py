@@ -132,7 +132,7 @@ def free_bytes() -> int:
     return int(xp.cuda.runtime.memGetInfo()[0] + xp.get_default_memory_pool().free_bytes())
 
 
-def check_room(what: str, size: int) -> None:
+def check_memory(what: str, size: int) -> None:
     free = free_bytes()
     if size > free:
         raise MemoryError(f"{what} needs {_gib(size)} of GPU memory, and {_gib(free)} are free")

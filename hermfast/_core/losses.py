@@ -12,7 +12,7 @@ from hermfast_kernels.types import Array
 LOSSES = tuple(OF_ONE_OUTPUT | OF_SEVERAL_OUTPUTS)
 
 
-class UnfitError(ValueError):
+class CannotTrainError(ValueError):
     """Labels or a schedule's factors that cannot be used. Training may meet them on its way."""
 
 
@@ -32,7 +32,7 @@ class NamedLoss(NamedTuple):
         """Each row's loss, in float64 on the device of f, which may end in an axis of outputs."""
         return self.kind.values(f.astype(np.float64), y)
 
-    def descents(self, f: Array, y: Array) -> Array:
+    def negative_gradients(self, f: Array, y: Array) -> Array:
         """−∂loss/∂f in float64, for NumPy's f, (rows,) or (rows, outputs), and y, (rows,)."""
         out = np.array(f, float, order="C")
         if self.outputs is None:
@@ -59,7 +59,7 @@ class NamedLoss(NamedTuple):
                 "; number two classes 0 and 1, as in Mixture([negative, positive], [0, 1]), "
                 'or use one output and loss="logistic"'
             )
-        raise UnfitError(message)
+        raise CannotTrainError(message)
 
 
 SQUARED = NamedLoss("squared")

@@ -51,7 +51,7 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def patient_interrupt() -> Iterator[None]:
+def deferred_interrupt() -> Iterator[None]:
     """Put off a first Ctrl-C until the end of the block. A second one acts at once."""
     pressed: list[int] = []
 

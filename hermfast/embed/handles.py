@@ -9,7 +9,7 @@ from hermfast import key
 from hermfast._core.backends import CPU
 from hermfast._core.checks import float_dtype, integer
 from hermfast._core.losses import checked_loss
-from hermfast.learners.engines.memory import check_batch_room
+from hermfast.learners.engines.memory import check_batch_memory
 from hermfast.models.base import Model
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.inputs.pipeline import samples_by_pipeline
@@ -84,7 +84,7 @@ def trainer(
     check_finite(net)
     packed = pack(net.to("cpu"), CPU)
     batch_size = integer("batch_size", batch_size, 1)
-    check_batch_room(net, batch_size)
+    check_batch_memory(net, batch_size)
     named_loss = checked_loss(loss, net.outputs)
     training = training_of(
         net, named_loss, checked_optimizer(optimizer), rates(net, lr), batch_size

@@ -33,7 +33,7 @@ class Description(dict[str, Any]):
         self.subject = subject
 
 
-class Numbers(dict[str, Any]):
+class ArraySketch(dict[str, Any]):
     """An array's shape, and a few values that another machine's rounding barely moves."""
 
     def __init__(self, array: Array) -> None:
@@ -59,9 +59,9 @@ def describe(obj: Any) -> Any:
     ``describe_arguments`` gives what registering adds.
     """
     if on_gpu(obj):
-        return Numbers(obj)
+        return ArraySketch(obj)
     if isinstance(obj, np.ndarray) and obj.dtype.kind in "biuf":
-        return Numbers(np.asarray(obj))
+        return ArraySketch(np.asarray(obj))
     if isinstance(obj, np.generic):
         obj = obj.item()
     if obj is None or isinstance(obj, bool | int | float | str):
@@ -115,7 +115,7 @@ def defaults_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 def leaves(node: Any, place: str = "") -> Iterator[tuple[str, Any]]:
     """Every value in nested tables and lists, with a dotted key like those of ``--set``."""
-    if isinstance(node, Numbers) or not isinstance(node, dict | list | tuple):
+    if isinstance(node, ArraySketch) or not isinstance(node, dict | list | tuple):
         yield place, node
         return
     for key, child in node.items() if isinstance(node, dict) else enumerate(node):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hermfast.io.descriptions import Description, Numbers, leaves
+from hermfast.io.descriptions import ArraySketch, Description, leaves
 
 _SHOWN = 3
 _ROUNDING = 1e-6  # of computed arrays, which may have been made in float32 on another machine
@@ -42,7 +42,7 @@ def alike(recorded: Any, current: Any) -> bool:
 def _differences(recorded: Any, current: Any, key: str, free: Collection[str]) -> Iterator[str]:
     if key in free:
         return
-    if isinstance(current, Numbers | np.ndarray):
+    if isinstance(current, ArraySketch | np.ndarray):
         if not _same_numbers(recorded, current):
             yield f"it had other {key}"
     elif (pairs := _children(recorded, current)) is not None:
@@ -75,7 +75,7 @@ def _only_free(recorded: Any, current: Any, key: str, free: Collection[str]) -> 
 
 
 def _same_numbers(recorded: Any, current: Any) -> bool:
-    if not isinstance(current, Numbers):
+    if not isinstance(current, ArraySketch):
         return alike(recorded, current)
     if not isinstance(recorded, dict) or recorded.get("shape") != current["shape"]:
         return False

@@ -46,7 +46,11 @@ class Tidy(NamedTuple):
             values = self.columns[name].tolist()
             if name in EVENT_COLUMNS:
                 return ["" if step < 0 else step for step in values]
-            return values if self.columns[name].dtype.kind in "biuf" else list(map(_inert, values))
+            return (
+                values
+                if self.columns[name].dtype.kind in "biuf"
+                else list(map(_escape_formula, values))
+            )
 
         return zip(*map(cells, header), strict=True)
 
@@ -64,10 +68,10 @@ def write_csv(path: PathLike | IO[Any], header: Sequence[str], tables: Iterable[
 
 
 def write_header(file: IO[Any], names: Sequence[str]) -> None:
-    csv.writer(_Lines(file)).writerow(map(_inert, names))
+    csv.writer(_Lines(file)).writerow(map(_escape_formula, names))
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     """An apostrophe keeps a spreadsheet from taking text for a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell

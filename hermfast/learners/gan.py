@@ -11,7 +11,7 @@ from hermfast._core.limits import check_memory
 from hermfast._core.progress import progress_bar
 from hermfast._core.samples import host_samples
 from hermfast._core.tiles import spans
-from hermfast.io.descriptions import Description, Numbers, defaults_of
+from hermfast.io.descriptions import ArraySketch, Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike, CheckpointWriter, as_checkpoint
 from hermfast.models.inputs.generator import TanhGenerator
@@ -131,13 +131,15 @@ def fit_gan(
         sizes = {"latents": latents, "width": width, "batch_size": batch_size}
         settings = {"key": repr(key), "learner": "fit_gan", "lr": lr, "init": init, **sizes}
         identity = Description(settings, defaults_of(fit_gan))
-        writer = CheckpointWriter(as_checkpoint(checkpoint), identity, {"data": Numbers(data.x)})
+        writer = CheckpointWriter(
+            as_checkpoint(checkpoint), identity, {"data": ArraySketch(data.x)}
+        )
     if writer and writer.state:
         done = writer.state["epochs"]
         writer.check_length("epoch", done, epochs)
         for name, player in players.items():
             player.restore(writer.state[name])
-    with writer.guarding() if writer else nullcontext():
+    with writer.saving_on_exit() if writer else nullcontext():
         for epoch in progress_bar(progress, range(done, epochs), "GAN", epochs, initial=done):
             _train_epoch(generator, discriminator, data, key, epoch, batch_size, lr)
             if writer:

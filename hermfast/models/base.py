@@ -450,7 +450,7 @@ def _output(
     if out is None:
         precision = float_dtype(np.float32 if dtype is None else dtype)
         if backend.uses_host_memory:
-            backend.check_room(f"a sample of n = {shape[0]:,} rows", math.prod(shape), precision)
+            backend.check_memory(f"a sample of n = {shape[0]:,} rows", math.prod(shape), precision)
         return backend.empty(shape, precision)
     if on_gpu(out):
         if is_read_only(out):

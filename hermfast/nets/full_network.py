@@ -151,7 +151,7 @@ class FullNetwork(Network):
         training = training_of(self, named_loss, SGD(), rates(self, lr), batch_size)
         warn_of_fixed_parameters([self], [lr])
         backend = backend_of(self.W, rows, targets)
-        backend.check_room(
+        backend.check_memory(
             f"batch_size {batch_size} at width {self.width}", batch_size * self.width, self.dtype
         )
         packed = pack(self, backend)

@@ -123,7 +123,7 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
             what += f", with outputs={outputs},"
         size = width * (dim + 1 + (outputs or 1))
         if not backend.uses_host_memory:
-            backend.check_room(what, size, dtype)
+            backend.check_memory(what, size, dtype)
         advice = ANY_DIM if dim > width else ""
         check_memory(what, size * (8 + dtype.itemsize), advice)  # it is drawn in float64
         key = with_role(Key.from_rng(rng), Role.WEIGHTS)

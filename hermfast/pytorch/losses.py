@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from hermfast._core.checks import one_of
-from hermfast._core.losses import LOSSES, UnfitError, checked_loss
+from hermfast._core.losses import LOSSES, CannotTrainError, checked_loss
 from hermfast.learners.loop.scores import mistakes
 from hermfast.models.tasks.classes import classes_among
 from hermfast.pytorch.engine import on_host
@@ -40,7 +40,7 @@ class _BinaryCrossEntropy(TorchFunctionMode):
         if of_logits or func is functional.binary_cross_entropy:
             f, targets = args[:2]
             if len(unfit := targets[(targets < 0) | (targets > 1)]):
-                raise UnfitError(
+                raise CannotTrainError(
                     f"a binary cross-entropy needs labels from 0 to 1, but got {unfit[0]:g}; for "
                     'labels ±1 use loss="logistic", or number the classes 0 and 1, as in '
                     "Mixture([negative, positive], [0, 1])"

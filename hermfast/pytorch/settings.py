@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from hermfast.io.code_digest import code_digest
-from hermfast.io.descriptions import Description, Numbers, describe
+from hermfast.io.descriptions import ArraySketch, Description, describe
 from hermfast.io.identity import mismatch
 from hermfast.io.users_modules import is_users
 from hermfast.pytorch.randomness import is_generator
@@ -70,7 +70,7 @@ def edits(
     for name in first | now:
         began, stopped, value = (table.get(name) for table in (first, latest, now))
         # Such as batch statistics, which any use of the module moves, and a checkpoint restores.
-        is_running = is_trained and isinstance(value, Numbers) and began != stopped
+        is_running = is_trained and isinstance(value, ArraySketch) and began != stopped
         if not is_running and mismatch({name: stopped}, {name: value}):
             why = mismatch({name: began}, {name: value})
             is_digest = isinstance(began, str) or isinstance(value, str)
@@ -110,7 +110,7 @@ def _described(value: Any) -> Any:
     if is_dense(value):
         value = value.detach().to("cpu", copy=True)  # once NumPy sees a tensor, it cannot grow
         if value.numel() and not value.is_complex() and value.isfinite().all():
-            return Numbers(value.double().numpy())  # which allows for another machine's rounding
+            return ArraySketch(value.double().numpy())  # it allows for another machine's rounding
     # In a tuple, a library's function such as relu counts by its name, and not as the user's code.
     return code_digest((value,))["digest"]
 

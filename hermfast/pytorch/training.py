@@ -14,9 +14,9 @@ from hermfast._core.limits import MAX_STEPS
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike
+from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.loop.tasks import is_training_set, named_tests
 from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.tasks.classes import check_same_classes

@@ -9,7 +9,7 @@ import pytest
 import hermfast as hf
 from hermfast.experiments.sweeps import grid, work
 from hermfast.experiments.sweeps.folder import SweepFolder
-from hermfast.learners.loop.recording import Curves
+from hermfast.learners.loop.recording import Measurements
 from tests.experiments.test_sweep_answers import SPHERE
 
 NETWORK = {
@@ -35,7 +35,7 @@ def files():
 
 
 def test_long_cells_go_on_from_short_ones_and_replace_them(monkeypatch):
-    def measure(curves, engine, *rest, real=Curves.measure):
+    def measure(curves, engine, *rest, real=Measurements.measure):
         measured_at.append(engine.step)
         real(curves, engine, *rest)
 
@@ -43,7 +43,7 @@ def test_long_cells_go_on_from_short_ones_and_replace_them(monkeypatch):
     sweep(100, keep_checkpoints=True)
     sweep(200)
     with monkeypatch.context() as patch:
-        patch.setattr(Curves, "measure", measure)
+        patch.setattr(Measurements, "measure", measure)
         assert sweep(300).ran == 4
     assert measured_at == [300] * 4
     assert sweep(300).ran == 0

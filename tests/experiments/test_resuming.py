@@ -118,7 +118,7 @@ def test_an_experiment_of_many_pieces_does_not_redo_them(name, monkeypatch, caps
         assert main(command) == 130
     assert "resume" in capsys.readouterr().err
     monkeypatch.setattr(hf.Model, "sample", None)
-    monkeypatch.setattr("hermfast.learners.loop.recording.Curves.measure", None)
+    monkeypatch.setattr("hermfast.learners.loop.recording.Measurements.measure", None)
     assert main(command) == 0
     assert (
         Path(f"results/{name}/curves.csv").read_bytes() == Path("unbroken/curves.csv").read_bytes()

@@ -139,12 +139,12 @@ def test_a_cell_goes_on_after_its_worker_is_killed(cluster, tmp_path):
 
 
 SECOND_WORKER = """
-from hermfast.learners.loop.recording import Curves
+from hermfast.learners.loop.recording import Measurements
 
-def measure(curves, engine, *rest, real=Curves.measure):
+def measure(curves, engine, *rest, real=Measurements.measure):
     with open("{log}", "a") as log:
         print(engine.step, file=log)
     real(curves, engine, *rest)
 
-Curves.measure = measure
+Measurements.measure = measure
 """

@@ -66,7 +66,7 @@ class Watched(hf.Task):
         TASK.fill(x, y, key, start)
 
 
-def test_no_data_are_replayed_and_the_same_networks_can_go_on(path):
+def test_no_data_are_replayed_and_the_same_networks_can_resume(path):
     task, net, options = Watched(), hf.TwoLayerNet(6, 20, rng=0), {"lr": 0.1, "tests": {}, "rng": 0}
     hf.train(net, task, steps=6400, checkpoint=path, **options)
     task.starts.clear()
@@ -114,7 +114,7 @@ def test_a_diverged_replica_stays_diverged(path):
     np.testing.assert_array_equal(resumed.loss["test"][:, -1], unbroken.loss["test"][:, -1])
 
 
-def test_the_gan_goes_on_from_its_epoch(path):
+def test_the_gan_resumes_from_its_epoch(path):
     x, options = MODEL.sample(50, rng=0), {"latents": 3, "width": 4, "rng": 0}
     hf.fit_gan(x, epochs=2, checkpoint=path, **options)
     np.testing.assert_array_equal(

@@ -23,7 +23,7 @@ class Cpu(Backend):
     xp: Any = np
     place = "cpu"
 
-    def check_room(self, what: str, values: int, dtype: Any) -> None:
+    def check_memory(self, what: str, values: int, dtype: Any) -> None:
         check_memory(what, values * np.dtype(dtype).itemsize)
 
     def kernel_input(self, array: Array, dtype: np.dtype) -> Array:

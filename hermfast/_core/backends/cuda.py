@@ -32,16 +32,18 @@ class Cuda(Backend):
     def place(self) -> object:
         return self.name, gpu.runtime().device_id()
 
-    def check_room(self, what: str, values: int, dtype: Any) -> None:
+    def check_memory(self, what: str, values: int, dtype: Any) -> None:
         size = values * np.dtype(dtype).itemsize
         if size > _WORTH_CHECKING:
-            gpu.check_room(what, size)
+            gpu.check_memory(what, size)
 
     def kernel_input(self, array: Array, dtype: np.dtype) -> Array:
         """The same memory if it is on the device and fit to use; otherwise a device copy."""
         if gpu.on_gpu(array) and array.dtype == dtype and array.flags.c_contiguous:
             return array
-        self.check_room(f"a copy of an array of shape {array.shape} in {dtype}", array.size, dtype)
+        self.check_memory(
+            f"a copy of an array of shape {array.shape} in {dtype}", array.size, dtype
+        )
         if gpu.on_gpu(array):
             return array.astype(dtype, order="C")
         return gpu.runtime().upload(CPU.kernel_input(array, dtype), dtype)

@@ -60,7 +60,7 @@ class Backend(Protocol):
         """None if the device has no kernel that fuses a matrix into the sampler."""
 
     @abstractmethod
-    def check_room(self, what: str, values: int, dtype: Any) -> None:
+    def check_memory(self, what: str, values: int, dtype: Any) -> None:
         """Raise MemoryError, naming ``what``, if so many values cannot fit."""
 
     @abstractmethod
@@ -86,7 +86,9 @@ class Backend(Protocol):
         """Call ``action`` on slices that cover the rows. ``tile`` is a length fit for the CPU."""
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        self.check_room(f"an array of shape {shape} in {np.dtype(dtype)}", math.prod(shape), dtype)
+        self.check_memory(
+            f"an array of shape {shape} in {np.dtype(dtype)}", math.prod(shape), dtype
+        )
         return self.xp.empty(shape, dtype)
 
     def finite_tile(self, name: str, array: Array, dtype: np.dtype, first_row: int = 0) -> Array:

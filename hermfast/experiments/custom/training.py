@@ -21,7 +21,7 @@ from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import at_key
 from hermfast.io.descriptions import defaults_of
 from hermfast.learners.engines.scheduling import Scheduling
-from hermfast.learners.loop.schedule import measuring_steps
+from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.training.phases import clock_after, with_fitting_step
 from hermfast.models.base import checked_task
 from hermfast.nets.learning_rates import rates

@@ -49,7 +49,7 @@ class Context:
         if (checkpoint := self.checkpoint(*name)) is None:
             return work()
         writer = CheckpointWriter(checkpoint, {"stage": repr(name)}, {})
-        with writer.guarding():
+        with writer.saving_on_exit():
             if (state := writer.state) is None:
                 writer.update(state := {"found": work()})
         return state["found"]

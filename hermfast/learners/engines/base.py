@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.backends import NotFiniteError
-from hermfast._core.losses import UnfitError
+from hermfast._core.losses import CannotTrainError
 from hermfast.io.code_changes import users_code_in
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import Engine, OnWork
@@ -18,7 +18,7 @@ from hermfast.nets.network import Network, describe_network
 from hermfast.nets.weights import copy_weights, mark_diverged
 from hermfast_kernels.types import Array
 
-BAD_DATA = NotFiniteError, UnfitError
+BAD_DATA = NotFiniteError, CannotTrainError
 
 _TRAINING_COST = 2  # of a row, in test rows: the update costs as much as the forward pass
 _BRIEF_PRODUCTS = 1 << 30  # of a weight and a sample, which take at most about half a second

@@ -6,7 +6,7 @@ from hermfast._core.threads import Job, run_jobs
 from hermfast.learners.engines.base import NetworkEngine
 from hermfast.learners.engines.full import FullTrainer
 from hermfast.learners.engines.lockstep import Lockstep
-from hermfast.learners.engines.memory import check_test_room, check_training_room
+from hermfast.learners.engines.memory import check_test_memory, check_training_memory
 from hermfast.learners.engines.request import Request
 from hermfast.learners.engines.trainer import Trainer
 from hermfast.learners.engines.views import copied
@@ -19,14 +19,14 @@ class CpuEngine(NetworkEngine):
     """With full first layers, unless a subclass starts other trainers."""
 
     def __init__(self, request: Request) -> None:
-        check_test_room(request)
+        check_test_memory(request)
         super().__init__(request)
         self._backend = request.backend  # on which tests are run
         self._threads = request.threads
         self.trainers = self._start_trainers(request)
 
     def _start_trainers(self, request: Request) -> list[Trainer]:
-        check_training_room(request)
+        check_training_memory(request)
         threads = max(1, request.threads // len(self.replicas))
         return [FullTrainer(replica, self.clock, threads) for replica in self.replicas]
 

@@ -100,7 +100,7 @@ class _Stack:
         # A CPU core's tile suits one thread block, and the whole GPU takes many of them.
         self._tile = self._rows_per_launch(clock.batch_size, self._is_resident)
         self._test_tile = self._rows_per_launch(1, in_one_block=False)
-        self._check_room()
+        self._check_memory()
 
         def feed(name: str, tasks: list[Any], role: Role) -> Feed:
             return Feed(name, tasks, [with_role(r.key, role) for r in replicas], net.dtype)
@@ -184,7 +184,7 @@ class _Stack:
                 return
             on_work(y.size)
 
-    def _check_room(self) -> None:
+    def _check_memory(self) -> None:
         count = len(self._nets)
         net = self._nets[0]
         batch_size = self._clock.batch_size
@@ -201,4 +201,4 @@ class _Stack:
             f"with batch_size {batch_size} and {test_rows} test rows each,"
         )
         # A test row holds f and y, then its loss and two temporaries in float64.
-        CUDA.check_room(what, count * (weights + scratch + 8 * outputs * test_rows), net.dtype)
+        CUDA.check_memory(what, count * (weights + scratch + 8 * outputs * test_rows), net.dtype)

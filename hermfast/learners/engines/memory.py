@@ -14,22 +14,22 @@ def _training_bytes(replica: Replica) -> int:
     return copies * sum(values.nbytes for values in replica.net.parameters.values())
 
 
-def check_batch_room(net: Network, batch_size: int) -> None:
+def check_batch_memory(net: Network, batch_size: int) -> None:
     """A step on the CPU holds each row of its batch, and every unit's value for it."""
     what = f"batch_size {batch_size:,} at width {net.width:,} and dim {net.dim:,}"
     padded = (net.width + 32) + (net.dim + 8)
     check_memory(what, max(batch_size, CHUNK) * padded * net.dtype.itemsize)
 
 
-def check_training_room(request: Request) -> None:
+def check_training_memory(request: Request) -> None:
     replicas = request.replicas
     largest = max(replicas, key=_training_bytes).net
     sizes = f"{len(replicas):,} replicas of width {largest.width:,} and dim {largest.dim:,}"
     check_memory(f"training {sizes}", sum(map(_training_bytes, replicas)))
-    check_batch_room(largest, request.clock.batch_size)
+    check_batch_memory(largest, request.clock.batch_size)
 
 
-def check_test_room(request: Request) -> None:
+def check_test_memory(request: Request) -> None:
     replicas = request.replicas
     test_rows = max(sum(rows for _, rows in replica.tests.pieces) for replica in replicas)
     outputs = max(replica.net.outputs or 1 for replica in replicas)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.checks import as_list, one_of, real_array
-from hermfast._core.losses import UnfitError
+from hermfast._core.losses import CannotTrainError
 from hermfast._core.tiles import spans
 from hermfast.schedules import Schedule
 from hermfast_kernels.types import Array, Rates
@@ -147,19 +147,19 @@ def _called(name: str, function: Factors, steps: Array) -> Array:
     try:
         returned = function(steps.copy())
     except (TypeError, ValueError) as error:
-        raise UnfitError(
+        raise CannotTrainError(
             f"{name} must take a whole array of steps, as with numpy.where in place of if, "
             f"but it raised {type(error).__name__}: {error}"
         ) from error
     factors = real_array(f"what {name} returns", returned).astype(float)
     if factors.shape not in (steps.shape, ()):
-        raise UnfitError(
+        raise CannotTrainError(
             f"{name} must return a factor for each step, as {steps.shape}, got {factors.shape}"
         )
     factors = np.broadcast_to(factors, steps.shape)
     unfit = ~(np.isfinite(factors) & (factors >= 0))
     if unfit.any():
-        raise UnfitError(
+        raise CannotTrainError(
             f"{name} must give finite factors that are not negative, "
             f"got {factors[unfit][0]} at step {steps[unfit][0]}"
         )

@@ -18,7 +18,7 @@ from hermfast.contrast import Objective
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.ica import conventions, fixed_point
 from hermfast.learners.ica.rows import checked_rows, tiles
-from hermfast.learners.ica.whitening import Axes, near_dependence, principal_axes
+from hermfast.learners.ica.whitening import PrincipalAxes, near_dependence, principal_axes
 from hermfast_kernels.types import Array
 
 _ALGORITHMS = {
@@ -158,7 +158,7 @@ class FastICA(conventions.Estimator):
         except NotFiniteError as error:
             raise ValueError(f"{error}; remove the rows with NaN or inf") from None
 
-    def _whitening(self, x: Array) -> tuple[Axes, int | None]:
+    def _whitening(self, x: Array) -> tuple[PrincipalAxes, int | None]:
         """The axes that are kept, and the rank."""
         solver = one_of("whiten_solver", self.whiten_solver, ("svd", "eigh"))
         dim = x.shape[1]
@@ -168,7 +168,7 @@ class FastICA(conventions.Estimator):
         if self.whiten is False:
             if wanted not in (None, dim):
                 warnings.warn("n_components is ignored, since whiten is False", stacklevel=4)
-            return Axes(np.zeros(dim), np.eye(dim), np.eye(dim)), None
+            return PrincipalAxes(np.zeros(dim), np.eye(dim), np.eye(dim)), None
         one_of("whiten", self.whiten, ("unit-variance", "arbitrary-variance"))
         axes = principal_axes(tiles(x, backend_of(x), x.dtype), solver)
         if not (rank := len(axes.whitening)):
@@ -183,7 +183,7 @@ class FastICA(conventions.Estimator):
                 f"{dependence.description}; pass n_components={dependence.axis} to leave it out, "
                 f"or n_components={rank} if it is real"
             )
-        return Axes(axes.mean, axes.whitening[:wanted], axes.colouring[:wanted]), rank
+        return PrincipalAxes(axes.mean, axes.whitening[:wanted], axes.colouring[:wanted]), rank
 
     def _start(self, count: int) -> Array:
         if self.w_init is not None:
@@ -202,7 +202,7 @@ class FastICA(conventions.Estimator):
         with_role(Key.from_rng(state), Role.WEIGHTS).fill_normal(start)
         return start
 
-    def _step(self, x: Array) -> fixed_point.Step:
+    def _step(self, x: Array) -> fixed_point.Update:
         fun = self.fun
         options = dict(self.fun_args or {})
         backend = backend_of(x)

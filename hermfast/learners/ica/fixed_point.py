@@ -12,7 +12,7 @@ from hermfast.contrast import Objective
 from hermfast.learners.loop.engine import OnWork
 from hermfast_kernels.types import Array
 
-Step = Callable[[Array], Array]  # the update above, for each row of (units, dim)
+Update = Callable[[Array], Array]  # the update above, for each row of (units, dim)
 
 _PARTS = 16  # the sums are split into this many parts at most, whatever the number of threads
 _PRODUCTS_PER_THREAD = 1 << 22  # less work than this does not repay starting a thread
@@ -24,7 +24,7 @@ class Unmixing(NamedTuple):
     converged: bool
 
 
-def fused_step(x: Array, objective: Objective, threads: int) -> Step:
+def fused_step(x: Array, objective: Objective, threads: int) -> Update:
     """For contiguous x, (rows, dim), on either device. The threads change no bit of it."""
     backend = backend_of(x)
     contrast = objective.for_kernels(backend, x.dtype)
@@ -53,7 +53,7 @@ def fused_step(x: Array, objective: Objective, threads: int) -> Step:
     return step
 
 
-def symmetric(step: Step, W: Array, tol: float, max_iter: int, on_work: OnWork) -> Unmixing:
+def symmetric(step: Update, W: Array, tol: float, max_iter: int, on_work: OnWork) -> Unmixing:
     """All units at once. ``on_work`` is told of ``max_iter`` iterations, even if fewer are run."""
     W = _orthonormal(W)
     for iteration in range(1, max_iter + 1):
@@ -66,7 +66,7 @@ def symmetric(step: Step, W: Array, tol: float, max_iter: int, on_work: OnWork) 
     return Unmixing(W, max_iter, False)
 
 
-def deflation(step: Step, starts: Array, tol: float, max_iter: int, on_work: OnWork) -> Unmixing:
+def deflation(step: Update, starts: Array, tol: float, max_iter: int, on_work: OnWork) -> Unmixing:
     """One unit after another, each orthogonal to those before it."""
     W = np.zeros(starts.shape)
     units = []

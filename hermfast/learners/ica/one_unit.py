@@ -15,13 +15,13 @@ from hermfast._core.threads import Job, run_jobs, thread_count
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Part, Rng, with_part
-from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
-from hermfast.learners.ica.whitening import Axes, near_dependence, principal_axes
+from hermfast.learners.ica.rows import ModelRows, checked_rows, tiles
+from hermfast.learners.ica.whitening import PrincipalAxes, near_dependence, principal_axes
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
+from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
@@ -32,7 +32,7 @@ from hermfast_kernels.scalar import contrasts
 from hermfast_kernels.types import Array
 
 
-class _Request(NamedTuple):
+class _OneUnitRequest(NamedTuple):
     data: Array | Model
     n: int
     fresh: bool
@@ -46,13 +46,15 @@ class _Request(NamedTuple):
 class _OneUnitEngine(SphereEngine):
     advice = "the update vanished or overflowed, so try whiten=True or another contrast"
 
-    def __init__(self, space: Space, keys: list[Key], states: Array, request: _Request) -> None:
+    def __init__(
+        self, space: Space, keys: list[Key], states: Array, request: _OneUnitRequest
+    ) -> None:
         super().__init__(space, keys, states)
         self._request = request
         self.samples_per_step = request.n
         self.step_work = request.n
         self._contrast = request.objective.for_kernels(request.backend, request.dtype)
-        self._axes: dict[int, Axes] = {}
+        self._axes: dict[int, PrincipalAxes] = {}
 
     def advance(self, step: int, on_work: OnWork) -> None:
         threads = self._request.backend.useful_threads(self._request.threads)
@@ -92,12 +94,12 @@ class _OneUnitEngine(SphereEngine):
                 return
             self.states[r] = moved[: self.space.size] / length
 
-    def _data(self, r: int, step: int) -> Array | Replayed:
+    def _data(self, r: int, step: int) -> Array | ModelRows:
         request = self._request
         if not isinstance(request.data, Model):
             return request.data
         first_row = step * request.n if request.fresh else 0
-        return Replayed(request.data, self.keys[r], first_row, request.n)
+        return ModelRows(request.data, self.keys[r], first_row, request.n)
 
     def code(self) -> dict[str, Any]:
         return super().code() | {"the contrast": self._request.objective.users_functions}
@@ -105,15 +107,15 @@ class _OneUnitEngine(SphereEngine):
     def _source(self) -> Array | Model:
         return self._request.data
 
-    def _whitening(self, r: int, data: Array | Replayed) -> Axes | None:
+    def _whitening(self, r: int, data: Array | ModelRows) -> PrincipalAxes | None:
         request = self._request
-        slot = r if isinstance(data, Replayed) else 0
+        slot = r if isinstance(data, ModelRows) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
             axes = principal_axes(tiles(data, request.backend, request.dtype), "eigh")
             if not len(axes.whitening):
                 raise ValueError("whiten=True needs rows that vary, but all are equal")
             # A model's rows were never stored, and few of them can be nearly dependent by chance.
-            if not isinstance(data, Replayed) and (dependence := near_dependence(axes)):
+            if not isinstance(data, ModelRows) and (dependence := near_dependence(axes)):
                 raise ValueError(f"{dependence.description}; drop one of those columns")
             self._axes[slot] = axes
         return self._axes.get(slot)
@@ -214,7 +216,9 @@ def one_unit_ica(
         if init_overlap is not None or space.reduced:
             raise ValueError('w_init needs engine="full", and no init_overlap')
         states[:] = unit_vector("w_init", w_init, space.dim)
-    request = _Request(data, n, fresh, whiten, objective, dtype, backend, thread_count(threads))
+    request = _OneUnitRequest(
+        data, n, fresh, whiten, objective, dtype, backend, thread_count(threads)
+    )
     settings = {"learner": "one_unit_ica", "steps": steps, "dim": space.dim, "n": n}
     settings |= {"contrast": objective.described, "fresh": fresh, "whiten": whiten}
     settings |= {"engine": engine, "dtype": dtype.name, "device": backend.name}

@@ -13,7 +13,7 @@ from hermfast.models.base import Model, fill_in_place
 from hermfast_kernels.types import Array
 
 
-class Replayed(NamedTuple):
+class ModelRows(NamedTuple):
     """Rows ``start`` to ``start + n`` of a model's stream."""
 
     model: Model
@@ -22,9 +22,9 @@ class Replayed(NamedTuple):
     n: int
 
 
-def tiles(data: Array | Replayed, backend: Backend, dtype: np.dtype) -> Iterator[Array]:
+def tiles(data: Array | ModelRows, backend: Backend, dtype: np.dtype) -> Iterator[Array]:
     """Contiguous tiles on that device. An array has been checked for NaN already."""
-    if not isinstance(data, Replayed):
+    if not isinstance(data, ModelRows):
         for span in spans(0, len(data), backend.tile_scale * tile_rows(data.shape[1])):
             yield backend.kernel_input(data[span], dtype)
         return

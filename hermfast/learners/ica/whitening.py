@@ -14,7 +14,7 @@ _CANCELLED = 1e-2  # an axis narrower than this, next to its columns, is a relat
 _NAMED_COLUMNS = 8
 
 
-class Axes(NamedTuple):
+class PrincipalAxes(NamedTuple):
     """Widest first, and as many as the data's rank."""
 
     mean: Array  # (dim,)
@@ -22,7 +22,7 @@ class Axes(NamedTuple):
     colouring: Array  # (rank, dim): each axis times its standard deviation, which maps back
 
 
-def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
+def principal_axes(tiles: Iterable[Array], solver: str) -> PrincipalAxes:
     """In one pass and in float64. "svd" resolves spreads to 1e-15, and the faster "eigh" to 1e-7.
 
     Each column is judged on its own scale, so the rank does not depend on units.
@@ -74,7 +74,7 @@ def principal_axes(tiles: Iterable[Array], solver: str) -> Axes:
     ):
         whitening = left.T @ (axes[resolved] / sizes[resolved, None]) / noise * (spread > 0)
     signs = np.where(vectors[:, :1] < 0, -1, 1)  # scikit-learn's choice
-    return Axes(mean, signs * whitening, signs * left.T @ factor[resolved])
+    return PrincipalAxes(mean, signs * whitening, signs * left.T @ factor[resolved])
 
 
 class Dependence(NamedTuple):
@@ -84,7 +84,7 @@ class Dependence(NamedTuple):
     description: str
 
 
-def near_dependence(axes: Axes) -> Dependence | None:
+def near_dependence(axes: PrincipalAxes) -> Dependence | None:
     """Each column is judged on its own scale, so units and offsets alone make no dependence."""
     spread = np.hypot.reduce(axes.colouring, axis=0, initial=0)
     shares = np.abs(axes.whitening) * spread

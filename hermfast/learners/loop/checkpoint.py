@@ -113,7 +113,7 @@ class CheckpointWriter:
             self._write()
 
     @contextmanager
-    def guarding(self) -> Iterator[None]:
+    def saving_on_exit(self) -> Iterator[None]:
         """Save on the way out, however that comes."""
         with sigterm_as_exit():
             try:

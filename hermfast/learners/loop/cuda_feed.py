@@ -27,7 +27,7 @@ def launch_rows(replicas: int, dim: int) -> int:
     return max(1, min(_TILE_ROWS, _TILE_VALUES // (replicas * dim)))
 
 
-class _Classes(NamedTuple):
+class _ClassTables(NamedTuple):
     """One class or two, which the fused kernel samples for all replicas at once."""
 
     labels: list[int]
@@ -85,7 +85,7 @@ class Feed:
                 for r in np.flatnonzero(alive).tolist():
                     CUDA.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
 
-    def _fill_together(self, classes: _Classes, x: Array, y: Array, start: int) -> None:
+    def _fill_together(self, classes: _ClassTables, x: Array, y: Array, start: int) -> None:
         key = self._keys[0]
         streams = [stream(with_part(key, class_part(label))) for label in classes.labels]
         if len(streams) == 1:
@@ -97,7 +97,7 @@ class Feed:
         write_labels(y, words)
         CUDA.sampling.sample_classes(x, streams, self.ids, start, classes.tables, y)
 
-    def _stacked_classes(self, dtype: np.dtype) -> _Classes | None:
+    def _stacked_classes(self, dtype: np.dtype) -> _ClassTables | None:
         """None unless every replica's classes can be sampled by the fused kernel alone."""
         models = [_classes(task) for task in self._tasks]
         labels = list(models[0])
@@ -110,7 +110,7 @@ class Feed:
         stacked = CUDA.sampling.stack_tables(fused)
         by_class = stacked.reshape(len(labels), len(models), *stacked.shape[1:])
         stay_finite = all(model._stays_finite(dtype) for own in models for model in own.values())
-        return _Classes(labels, by_class, stay_finite)
+        return _ClassTables(labels, by_class, stay_finite)
 
 
 def _classes(task: Any) -> dict[int, Model]:

@@ -8,23 +8,23 @@ import numpy as np
 
 from hermfast._core.checks import as_list, real_array
 from hermfast._core.limits import check_memory
-from hermfast._core.signals import patient_interrupt
+from hermfast._core.signals import deferred_interrupt
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.scores import Scores
 from hermfast_kernels.types import Array
 
 Callback: TypeAlias = Callable[[Any, int, int], Mapping[str, Any] | None]
-Function = TypeVar("Function", bound=Callback)
+_Callback = TypeVar("_Callback", bound=Callback)
 
 
-class Curves:
+class Measurements:
     """Everything measured, with leading axes (replica, time)."""
 
     def __init__(self, engine: Engine, times: Array) -> None:
         self.times = times
         self.shape = (len(engine.replica_ids), len(times))
         tests = len(engine.tests)
-        self._check_room("the curves", tests * (tests + 6) + len(engine.directions))
+        self._check_memory("the curves", tests * (tests + 6) + len(engine.directions))
         self.scores = Scores.unknown(self.shape, len(engine.tests))
         self.overlap = np.full((*self.shape, len(engine.directions)), np.nan)
         self.measured: dict[str, Array] = {}
@@ -55,14 +55,14 @@ class Curves:
         self.scores.put((slice(None), t), engine.test(on_work))
         self.overlap[:, t] = engine.overlaps()
         # A callback may change its learner, so it must not be left half done, or be run again.
-        with patient_interrupt() if callbacks else nullcontext():
+        with deferred_interrupt() if callbacks else nullcontext():
             for r in np.flatnonzero(engine.diverged_at < 0).tolist():
                 for callback in callbacks:
                     with engine.lend(r) as learner:
                         self._record(r, t, callback(learner, engine.step, r))
             self.count += 1
 
-    def _check_room(self, what: str, values_each: int) -> None:
+    def _check_memory(self, what: str, values_each: int) -> None:
         replicas, times = self.shape
         sizes = f"replicas {replicas:,} and {times:,} points in at"
         check_memory(f"{what}, for {sizes},", 8 * replicas * times * values_each)
@@ -75,7 +75,7 @@ class Curves:
         for name, raw in returned.items():
             value = real_array(f"the callback's {name!r}", raw)
             if name not in self.measured:
-                self._check_room(f"the callback's {name!r}", value.size)
+                self._check_memory(f"the callback's {name!r}", value.size)
                 self.measured[name] = np.full(self.shape + value.shape, np.nan)
             if self.measured[name].shape[2:] != value.shape:
                 raise ValueError(
@@ -85,13 +85,13 @@ class Curves:
             self.measured[name][r, t] = value
 
 
-def reads_weights(callback: Function) -> Function:
+def reads_weights(callback: _Callback) -> _Callback:
     """Declare that a callback needs every weight, so that an engine without them refuses it."""
     vars(callback)["reads_weights"] = True
     return callback
 
 
-def reading_as(parts: Iterable[Callback], whole: Function) -> Function:
+def reading_as(parts: Iterable[Callback], whole: _Callback) -> _Callback:
     """A callback that is made of others needs the weights if one of them does."""
     return reads_weights(whole) if any(map(_reads_weights, parts)) else whole
 

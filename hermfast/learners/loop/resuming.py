@@ -20,7 +20,7 @@ from hermfast.learners.loop.checkpoint import (
     as_checkpoint,
 )
 from hermfast.learners.loop.engine import Engine
-from hermfast.learners.loop.recording import Callback, Curves
+from hermfast.learners.loop.recording import Callback, Measurements
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
@@ -29,7 +29,7 @@ _SNAPSHOT_SECONDS = 1.0  # the state is copied this often, so an interruption lo
 _TRAINING_PER_COPY = 50  # but training gets at least this many times the time of copying
 
 
-class Resumable:
+class Checkpointer:
     """Hands the writer a snapshot of a run's state about once a second.
 
     A signal can come at any point, so what is saved is the last such state.
@@ -56,12 +56,12 @@ class Resumable:
         self.every = self._writer.every
         self._start = engine.weight_digest()
         self._interval = min(_SNAPSHOT_SECONDS, self._writer.every)
-        self._remembered = time.monotonic()
+        self._snapshot_time = time.monotonic()
 
-    def resume(self, steps: int, times: Array) -> Curves:
+    def resume(self, steps: int, times: Array) -> Measurements:
         """Put the engine where the checkpoint is, with the measurements made so far."""
         if (state := self._writer.state) is None:
-            return Curves(self._engine, times)
+            return Measurements(self._engine, times)
         is_trained = not same_weights(state["start"], self._start)
         if is_trained and not same_weights(state["latest"], self._start):
             self._writer.refuse("it had other initial weights")
@@ -71,7 +71,7 @@ class Resumable:
         edit = self._engine.edit(state["learners"], is_trained)
         self._writer.check_code(self._code_change(state["code"]) or edit)
         times = np.union1d(state["curves"]["times"], times[times >= state["step"]])
-        curves = Curves(self._engine, times)
+        curves = Measurements(self._engine, times)
         if self._writer.fault:
             self._start_again(is_trained)
         else:
@@ -98,29 +98,29 @@ class Resumable:
             )
         logging.getLogger("hermfast").warning("%s; the run starts again", problem)
 
-    def remember_if_due(self, curves: Curves) -> None:
-        if time.monotonic() - self._remembered >= self._interval / 2:
-            self.remember(curves)
+    def snapshot_if_due(self, curves: Measurements) -> None:
+        if time.monotonic() - self._snapshot_time >= self._interval / 2:
+            self.snapshot(curves)
 
-    def remember(self, curves: Curves) -> None:
+    def snapshot(self, curves: Measurements) -> None:
         began = time.monotonic()
         self._latest = self._state(curves)
         copying = _TRAINING_PER_COPY * (time.monotonic() - began)
         self._interval = min(max(_SNAPSHOT_SECONDS, copying), self._writer.every)
         self._writer.update(self._latest, self._result_so_far())
-        self._remembered = time.monotonic()
+        self._snapshot_time = time.monotonic()
 
-    def go_back(self, curves: Curves) -> None:
+    def roll_back(self, curves: Measurements) -> None:
         """To the last snapshot, so that the same call, with the same networks, can resume."""
         self._restore(self._latest, curves)
 
     @contextmanager
-    def guarding(self, curves: Curves) -> Iterator[None]:
+    def saving_on_exit(self, curves: Measurements) -> Iterator[None]:
         self._latest = self._state(curves)
-        with self._code.running(), self._writer.guarding():
+        with self._code.running(), self._writer.saving_on_exit():
             yield
 
-    def _state(self, curves: Curves) -> dict[str, Any]:
+    def _state(self, curves: Measurements) -> dict[str, Any]:
         engine = self._engine
         unrecorded = () if curves.measured else self._callbacks  # they left nothing to mix with
         return {
@@ -134,7 +134,7 @@ class Resumable:
             "code": {name: d for name, d in self._code.digests.items() if name not in unrecorded},
         }
 
-    def _restore(self, state: dict[str, Any], curves: Curves) -> None:
+    def _restore(self, state: dict[str, Any], curves: Measurements) -> None:
         engine = self._engine
         engine.diverged_at[:] = state["diverged_at"]
         engine.stopped_at[:] = state["stopped_at"]

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.progress import progress_bar
-from hermfast._core.signals import patient_interrupt
+from hermfast._core.signals import deferred_interrupt
 from hermfast.io.descriptions import Description
 from hermfast.key import Key
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import Engine
-from hermfast.learners.loop.recording import Callback, Curves
-from hermfast.learners.loop.resuming import Resumable
-from hermfast.learners.loop.strides import Strides
+from hermfast.learners.loop.pauses import Pauses
+from hermfast.learners.loop.recording import Callback, Measurements
+from hermfast.learners.loop.resuming import Checkpointer
 from hermfast.result import DivergenceWarning, Result
 from hermfast_kernels.types import Array
 
@@ -50,11 +50,11 @@ def run_loop(
 
     first_step = engine.step
     reported = engine.diverged_at >= 0  # in an earlier phase
-    resumable = None
+    checkpointer = None
     if checkpoint is not None:
-        resumable = Resumable(checkpoint, engine, key, settings, callbacks, result_so_far)
-    curves = resumable.resume(steps, times) if resumable else Curves(engine, times)
-    strides = Strides(engine.brief_steps, resumable.every if resumable else np.inf)
+        checkpointer = Checkpointer(checkpoint, engine, key, settings, callbacks, result_so_far)
+    curves = checkpointer.resume(steps, times) if checkpointer else Measurements(engine, times)
+    pauses = Pauses(engine.brief_steps, checkpointer.every if checkpointer else np.inf)
     count = len(engine.replica_ids)
     step_work = engine.step_work * count
     total = step_work * (steps - first_step) + engine.test_work * len(curves.times)
@@ -62,15 +62,15 @@ def run_loop(
     is_mid_step = False
     with (
         progress_bar(progress, total=total, initial=done, bar_format=_BAR, smoothing=0.02) as bar,
-        resumable.guarding(curves) if resumable else nullcontext(),
+        checkpointer.saving_on_exit(curves) if checkpointer else nullcontext(),
     ):
         try:
             for goal in np.union1d(curves.times[curves.count :], [steps]).tolist():
-                for step in strides.between(engine.step, goal):
-                    if resumable:
-                        resumable.remember_if_due(curves)
+                for step in pauses.between(engine.step, goal):
+                    if checkpointer:
+                        checkpointer.snapshot_if_due(curves)
                     engine.prepare(step, bar.update)
-                    with patient_interrupt():
+                    with deferred_interrupt():
                         is_mid_step = True
                         engine.advance(step, bar.update)
                         engine.step = step
@@ -79,23 +79,23 @@ def run_loop(
                 if curves.count < len(curves.times):
                     curves.measure(engine, callbacks, bar.update)
         except KeyboardInterrupt as interrupt:
-            if resumable and is_mid_step:
-                resumable.go_back(curves)
-            elif resumable:
-                resumable.remember(curves)
+            if checkpointer and is_mid_step:
+                checkpointer.roll_back(curves)
+            elif checkpointer:
+                checkpointer.snapshot(curves)
             result = result_so_far()()
-            if is_mid_step and not resumable:
+            if is_mid_step and not checkpointer:
                 result.settings[MID_STEP] = True
-            _hand_over(result, interrupt)
+            _attach_result(result, interrupt)
             raise
-        if resumable:
-            resumable.remember(curves)
+        if checkpointer:
+            checkpointer.snapshot(curves)
         bar.update(total - bar.n)
     _report_losses_not_finite(engine, curves, reported)
     return result_so_far()()
 
 
-def _hand_over(result: Result, interrupt: KeyboardInterrupt) -> None:
+def _attach_result(result: Result, interrupt: KeyboardInterrupt) -> None:
     vars(interrupt)["result"] = result
     interrupt.add_note(
         f"The Result up to step {result.settings['steps']:,} is this exception's .result; "
@@ -110,7 +110,7 @@ def _report_divergence(engine: Engine, reported: Array) -> None:
         warnings.warn(f"{message}; {engine.advice}", DivergenceWarning, stacklevel=4)
 
 
-def _report_losses_not_finite(engine: Engine, curves: Curves, reported: Array) -> None:
+def _report_losses_not_finite(engine: Engine, curves: Measurements, reported: Array) -> None:
     for r, t in np.argwhere(~np.isfinite(curves.scores.loss).all(axis=2) & ~reported[:, None]):
         if not reported[r]:
             reported[r] = True
@@ -132,7 +132,7 @@ def _without_curves(engine: Engine, key: Key, settings: Description) -> dict[str
 
 
 def _result(engine: Engine, curves: dict[str, Any], fields: dict[str, Any]) -> Result:
-    """``curves`` is a state of ``Curves``. A replica holds NaN from the step of its divergence."""
+    """``curves`` is from ``Measurements.state``. A replica has NaN from the step it diverged."""
     scores = curves["scores"]
     diverged_at = fields["diverged_at"][:, None]
     lost = (diverged_at >= 0) & (curves["times"] >= diverged_at)

@@ -11,9 +11,9 @@ from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
+from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, replica_keys
 from hermfast.models.inputs.matrix_tensor import MatrixTensor

@@ -15,10 +15,10 @@ from hermfast.contrast import ContrastLike, Objective
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike
+from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.loop.schedule import measuring_steps
-from hermfast.learners.sphere.sgd_engines import DOUBLE, ChainEngine, FullEngine, SgdRequest
+from hermfast.learners.sphere.sgd_engines import DOUBLE, FullSgdEngine, OverlapSgdEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
 from hermfast.models.base import Model, Task, checked_task, in_batches
 from hermfast.models.narrowing import check_narrowing
@@ -114,7 +114,7 @@ def spherical_sgd(
     )
     if space.reduced is None:
         check_narrowing("source", source, request.dtype, 'use dtype="float64"')
-    kind = FullEngine if space.reduced is None else ChainEngine
+    kind = FullSgdEngine if space.reduced is None else OverlapSgdEngine
     settings: dict[str, Any] = {
         "learner": "spherical_sgd",
         "steps": steps,

@@ -38,7 +38,7 @@ class SgdRequest(NamedTuple):
     threads: int
 
 
-class _Group:
+class _DeviceState:
     """Copies of some replicas' state on a device, as kernels take them."""
 
     def __init__(self, engine: "SgdEngine", rows: Any) -> None:
@@ -73,7 +73,7 @@ class SgdEngine(SphereEngine):
         return task.model if isinstance(task, Unlabelled) else task
 
 
-class FullEngine(SgdEngine):
+class FullSgdEngine(SgdEngine):
     """All ``dim`` weights, on samples from any source."""
 
     def advance(self, step: int, on_work: OnWork) -> None:
@@ -97,7 +97,7 @@ class FullEngine(SgdEngine):
 
     def _all_replicas(self, last: int, on_work: OnWork) -> None:
         task, _, rule, _, dtype, _, _ = self.request
-        group = _Group(self, self.running())
+        group = _DeviceState(self, self.running())
         descend = CUDA.sphere.descend_replicas
         feed = Feed("source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype)
         running = group.running()
@@ -110,7 +110,7 @@ class FullEngine(SgdEngine):
         group.write_back()
 
 
-class ChainEngine(SgdEngine):
+class OverlapSgdEngine(SgdEngine):
     """The planted coordinates alone; ``cpu/overlap/chain.py`` explains why they suffice."""
 
     def __init__(self, space: Space, keys: list[Key], states: Array, request: SgdRequest) -> None:
@@ -133,7 +133,7 @@ class ChainEngine(SgdEngine):
         return np.array_split(running, count)
 
     def _group(self, rows: Array, steps: slice) -> Job:
-        group = _Group(self, rows)
+        group = _DeviceState(self, rows)
         backend = self.request.backend
         state = group.states, group.status, group.ended, group.rates
         source = backend.xp.asarray(self.replica_ids[rows]), self._stream, self._chain

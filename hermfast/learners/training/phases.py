@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hermfast.learners.engines.clock import Clock
+from hermfast.learners.loop.measuring import log_steps, measuring_steps
 from hermfast.learners.loop.run import MID_STEP
-from hermfast.learners.loop.schedule import log_steps, measuring_steps
 from hermfast.models.base import Task
 from hermfast.models.tasks.repeated import repeats_in
 from hermfast.result import Result, training_tests

@@ -8,7 +8,7 @@ import numpy as np
 
 from hermfast.io.arguments import arguments_of
 from hermfast.io.code_digest import code_digest
-from hermfast.io.descriptions import Description, Numbers, describe, leaves
+from hermfast.io.descriptions import ArraySketch, Description, describe, leaves
 from hermfast.io.registry import is_declared
 from hermfast.key import Key
 from hermfast.learners.engines.request import Replica
@@ -137,7 +137,7 @@ def _laws(sources: list[Any]) -> list[Any]:
     distinct = list(dict.fromkeys(repr(table[name]) for table, name in planted))
     drawn = {repr(table[name]) for table, name in planted if _was_drawn(table.subject)}
     arrays = (table.get(name) for table in tables for name in _ORIENTED)
-    is_oriented = any(isinstance(array, Numbers) and not array.is_uniform for array in arrays)
+    is_oriented = any(isinstance(array, ArraySketch) and not array.is_uniform for array in arrays)
     for table, name in planted:
         directions = repr(table[name])
         if directions in drawn or (len(distinct) == 1 and not is_oriented):
@@ -184,7 +184,7 @@ def _attribute(value: Any) -> Any:
     if value is None or isinstance(value, int | float | str | np.number):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        return Numbers(value)
+        return ArraySketch(value)
     if isinstance(value, list | tuple):
         return list(map(_attribute, value))
     if isinstance(value, dict):

@@ -149,7 +149,7 @@ class Pipeline:
         mixed = self.mix.ndim == 2
         read = self.readout.ndim == 2
         pack = backend.matmul.pack
-        backend.check_room("the model's matrices", self.mix.size + self.readout.size, dtype)
+        backend.check_memory("the model's matrices", self.mix.size + self.readout.size, dtype)
         scale = np.ones(len(self.shift)) if mixed else self.mix
         coef = self.coef if read else self.coef * self.readout[:, None]
         mix = pack(significant_weights(self.mix, dtype), dtype) if mixed else None

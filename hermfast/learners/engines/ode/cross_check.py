@@ -6,7 +6,7 @@ the two solutions then move apart.
 
 import numpy as np
 
-from hermfast._core.losses import UnfitError
+from hermfast._core.losses import CannotTrainError
 from hermfast.learners.engines.ode.flow import Flow, Segment, State
 from hermfast_kernels.types import Array
 
@@ -22,13 +22,13 @@ class CrossCheck:
         self._seen = 0  # the step up to which that is known
 
     def check(self, segment: Segment) -> None:
-        """Raises UnfitError unless this segment of the first solution stays near the second."""
+        """Raises unless this segment of the first solution stays near the second."""
         last = self._flow.table.steps
         for step in segment.steps():
             step = min(step, last)
             delay = int(_DELAY * step)
             if not self._comes_near(segment.at(step), step - delay, min(step + delay, last)):
-                raise UnfitError(
+                raise CannotTrainError(
                     'engine="ode" cannot follow this run to within 1%: its averages for this loss '
                     f"and task come from points, and after {step:,} steps two sets of them "
                     'disagree, as they do near a saddle; use engine="overlap", which is exact'

@@ -41,7 +41,7 @@ class Term(NamedTuple):
     weights: Array  # (outputs, units)
 
 
-class Part(NamedTuple):
+class LabelledComponent(NamedTuple):
     """A component, on which the label is ``target`` plus the sum of the ``teacher``, and noise."""
 
     component: Component
@@ -51,7 +51,7 @@ class Part(NamedTuple):
 
 
 class PairRule(NamedTuple):
-    parts: list[Part]
+    parts: list[LabelledComponent]
     points: PointRule  # for E[δ δᵀ], in which four units meet, and which does not move R
 
     def averages(self, overlaps: Overlaps) -> Averages:
@@ -94,7 +94,11 @@ class PairRule(NamedTuple):
         return Term(expansion, factor, self.points.scale * overlaps.a), covariances
 
     def _share(
-        self, part: Part, overlaps: Overlaps, gains: tuple[int, int], with_squares: bool
+        self,
+        part: LabelledComponent,
+        overlaps: Overlaps,
+        gains: tuple[int, int],
+        with_squares: bool,
     ) -> Averages:
         """With e for the loss's negative gradient, δ = σ′ · (the student's weights)ᵀ e."""
         component = part.component
@@ -130,7 +134,11 @@ class PairRule(NamedTuple):
 
 
 def _squares(
-    part: Part, student: Term, covariances: Array, constant: Array, gains: tuple[int, int]
+    part: LabelledComponent,
+    student: Term,
+    covariances: Array,
+    constant: Array,
+    gains: tuple[int, int],
 ) -> Array:
     """The constant in e and the label's noise count as two more units, of independent fields."""
     y_gain, f_gain = gains
@@ -151,7 +159,7 @@ def _squares(
     return part.component.spread**2 * squares @ part.component.weights
 
 
-def _label_square(part: Part) -> float:
+def _label_square(part: LabelledComponent) -> float:
     """Its share of E[y²]. Where there is a teacher, the target is 0."""
     weights = part.component.weights
     square = part.target @ part.target * weights.sum() + part.noise**2
@@ -162,7 +170,7 @@ def _label_square(part: Part) -> float:
     return float(square)
 
 
-def parts_of(reduced: ReducedTask, loss: NamedLoss) -> list[Part] | None:
+def parts_of(reduced: ReducedTask, loss: NamedLoss) -> list[LabelledComponent] | None:
     """None where the rule does not hold."""
     task = plain_form(reduced.task)
     is_labelled = isinstance(task, Labelled)
@@ -181,7 +189,7 @@ def parts_of(reduced: ReducedTask, loss: NamedLoss) -> list[Part] | None:
         target = np.array([component.label], float)
         if loss.outputs is not None:
             target = (np.arange(loss.outputs) == component.label).astype(float)
-        parts.append(Part(component, target, terms, noise))
+        parts.append(LabelledComponent(component, target, terms, noise))
     return parts
 
 

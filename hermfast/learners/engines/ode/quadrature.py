@@ -94,7 +94,7 @@ class PointRule(NamedTuple):
         if self.loss.name == "hinge":
             errors = points.y * _ramp(1 - points.y * f)[None]
         else:
-            errors = np.atleast_2d(self.loss.descents(f, points.y).T)
+            errors = np.atleast_2d(self.loss.negative_gradients(f, points.y).T)
         return Evaluation(values, slopes, errors, np.dot(self.scale * overlaps.a.T, errors))
 
     def _share(self, points: Points, overlaps: Overlaps, root: Array) -> Averages:

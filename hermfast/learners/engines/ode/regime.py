@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hermfast._core.losses import UnfitError
+from hermfast._core.losses import CannotTrainError
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.flow import Flow
 from hermfast.learners.engines.ode.quadrature import PointRule
@@ -45,7 +45,7 @@ def check_steps(flow: Flow, overlaps: Overlaps, factors: Array, when: str) -> No
     }
     for text, size in sizes.items():
         if size > limit:
-            raise UnfitError(
+            raise CannotTrainError(
                 f'engine="ode" holds for small steps, and {when} one step {text.format(size)}, '
                 f"where the limit at this dim is {limit:.2g}, so SGD does not follow it; use a "
                 'smaller lr, or engine="overlap", which is exact at any rate'

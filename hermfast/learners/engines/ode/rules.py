@@ -4,7 +4,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from hermfast._core.losses import NamedLoss, UnfitError
+from hermfast._core.losses import CannotTrainError, NamedLoss
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.closed_forms import ErfRule, erf_rule
 from hermfast.learners.engines.ode.components import components_of
@@ -55,7 +55,7 @@ class Rules:
         designs = FINE, FINE._replace(seed=1)
         first, second = (self.on_points(net, design).mean_loss(overlaps) for design in designs)
         if abs(first - second) > _LOSS_GAP * max(abs(first), 0.1):
-            raise UnfitError(
+            raise CannotTrainError(
                 'engine="ode" cannot take the mean loss to within 1%: two sets of points give '
                 f'{first:.4g} and {second:.4g}, as they do for heavy tails; use engine="overlap"'
             )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hermfast._core.losses import UnfitError
+from hermfast._core.losses import CannotTrainError
 from hermfast.learners.engines.ode.cross_check import CrossCheck
 from hermfast.learners.engines.ode.flow import Flow, Packing, Segment, State, rates_of
 from hermfast.learners.engines.ode.pair_rule import PairRule
@@ -75,7 +75,7 @@ class Solution:
         flow = self._flow
         check_steps(flow, state.overlaps, factors, when)
         if isinstance(flow.rule, PairRule) and not flow.rule.is_converged(state.overlaps):
-            raise UnfitError(
+            raise CannotTrainError(
                 f'engine="ode" cannot average over this network: {when} its fields spread so '
                 'widely that the activation is nearly a kink; use engine="overlap"'
             )

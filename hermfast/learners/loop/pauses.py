@@ -11,7 +11,7 @@ _WORK_PER_STOP = 20  # a stride takes at least this many times the cost of stopp
 _TRIAL = 2  # the stride of one step that shows this cost; a short run has ended before it
 
 
-class Strides:
+class Pauses:
     def __init__(self, first_steps: int, longest_seconds: float) -> None:
         self._longest = max(longest_seconds, _LEAST_SECONDS)
         self._steps = max(1, int(first_steps * min(1, self._longest / _STRIDE_SECONDS)))

@@ -1,19 +1,19 @@
-"""How training is cut into strides, on a clock that the test winds."""
+"""When training pauses, on a clock that the test sets."""
 
 import pytest
 
-from hermfast.learners.loop import strides
+from hermfast.learners.loop import pauses
 
 
 @pytest.mark.parametrize(("stop", "expected"), [(0.001, 0.5), (1, 20)])
 @pytest.mark.parametrize("first_steps", [1, 100_000])
-def test_strides_take_half_a_second_unless_stops_are_costly(
+def test_pauses_come_twice_a_second_unless_they_are_costly(
     stop, expected, first_steps, monkeypatch
 ):
     now = step = 0
-    monkeypatch.setattr(strides.time, "monotonic", lambda: now)
+    monkeypatch.setattr(pauses.time, "monotonic", lambda: now)
     durations = []
-    for last in strides.Strides(first_steps, float("inf")).between(0, 10**9):
+    for last in pauses.Pauses(first_steps, float("inf")).between(0, 10**9):
         durations.append(stop + 1e-6 * (last - step))
         now += durations[-1]
         step = last
