@@ -47,7 +47,7 @@ class Part(enum.IntEnum):
 )
 @dataclass(frozen=True, repr=False)
 class Key:
-    """Names one Philox4x32-10 stream, any stretch of which can be read at any time.
+    """Names one Philox4x32-10 stream, any part of which can be read at any time.
 
     ``value`` is the 64-bit Philox key; ``replica`` and ``purpose`` are counter words 2 and 3.
     A seed is hashed into a key, so ``Key(0)`` is not ``Key.from_rng(0)``.

@@ -35,7 +35,7 @@ declare(*(field.name for field in fields(Result)), build=_build_result)(Result)
 
 
 def register(cls: _Registered) -> _Registered:
-    """Make a subclass of ``Model`` or ``Task`` fit for ``save``, experiment files and sweeps.
+    """Let a subclass of ``Model`` or ``Task`` be saved, named in experiment files, and swept.
 
     An instance is described by its class's name and its constructor's arguments, which must
     determine it. They may be numbers, strings, arrays, keys, sources, networks, and lists and

@@ -6,21 +6,20 @@ import numpy as np
 
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import one_of, parameter
+from hermfast._core.series import MAX_SINGLE_DEGREE
 from hermfast_kernels.scalar.activations import ACTIVATIONS, Activation, Series
 from hermfast_kernels.types import Array
 
 ActivationName: TypeAlias = str | tuple[float, ...]  # or else its Hermite coefficients
-
-MAX_DEGREE = 20  # higher coefficients would underflow float32
 
 
 def checked_activation(activation: Any) -> ActivationName:
     if not isinstance(activation, list | tuple | np.ndarray):
         return one_of("activation", activation, ACTIVATIONS)
     coef = np.trim_zeros(parameter("activation", activation, (1,), "(degree + 1,)"), "b")
-    if not 1 <= len(coef) - 1 <= MAX_DEGREE:
+    if not 1 <= len(coef) - 1 <= MAX_SINGLE_DEGREE:
         raise ValueError(
-            f"activation must be a Hermite series of degree 1 to {MAX_DEGREE}, "
+            f"activation must be a Hermite series of degree 1 to {MAX_SINGLE_DEGREE}, "
             f"got degree {max(len(coef) - 1, 0)}"
         )
     return tuple(coef.tolist())

@@ -80,7 +80,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def dimension(value: Any, bytes_each: int = 32, minimum: int = 1) -> int:
-    """A ``dim`` for each of whose coordinates a source keeps some numbers."""
+    """A checked ``dim``, for a source that stores ``bytes_each`` for each coordinate."""
     dim = integer("dim", value, minimum)
     check_memory(f"dim {dim:,}", dim * bytes_each, ANY_DIM)
     return dim

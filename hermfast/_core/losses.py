@@ -13,7 +13,7 @@ LOSSES = tuple(OF_ONE_OUTPUT | OF_SEVERAL_OUTPUTS)
 
 
 class CannotTrainError(ValueError):
-    """Labels or a schedule's factors that cannot be used. Training may meet them on its way."""
+    """Labels, rates or averages that an engine cannot use. It may be raised during a run."""
 
 
 class NamedLoss(NamedTuple):

@@ -24,17 +24,17 @@ def is_from_signal(error: SystemExit) -> bool:
 def sigterm_as_exit() -> Iterator[None]:
     """Unwind on SIGTERM as on Ctrl-C, unless the program has a handler of its own."""
 
-    def leave(number: int, _: object) -> None:
+    def exit_once(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_IGN)  # a second one must not cut the saving short
         raise _Terminated(128 + number)
 
-    with _handling(signal.SIGTERM, leave, usual=signal.SIG_DFL):
+    with _handling(signal.SIGTERM, exit_once, usual=signal.SIG_DFL):
         yield
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM until the end of a short block."""
+    """Defer Ctrl-C and SIGTERM until the end of a short block."""
     received: list[int] = []
     earlier = {}
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -52,7 +52,7 @@ def uninterrupted() -> Iterator[None]:
 
 @contextmanager
 def deferred_interrupt() -> Iterator[None]:
-    """Put off a first Ctrl-C until the end of the block. A second one acts at once."""
+    """Defer a first Ctrl-C until the end of the block. A second one acts at once."""
     pressed: list[int] = []
 
     def wait(number: int, _: object) -> None:
@@ -67,7 +67,7 @@ def deferred_interrupt() -> Iterator[None]:
 
 @contextmanager
 def _handling(number: int, handler: Callable[[int, Any], None], usual: Any) -> Iterator[None]:
-    """In place of the usual handler, but not of one that the program has set."""
+    """Replace the default handler within the block, unless the program has set its own."""
     ours = _on_main_thread() and signal.getsignal(number) == usual
     if ours:
         signal.signal(number, handler)

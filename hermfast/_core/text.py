@@ -9,12 +9,12 @@ _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\ufff
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, as \\r, since they break a terminal's line or an SVG."""
+    """With control characters escaped, as \\r, since they break a terminal's line or an SVG."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def file_name(text: str) -> str:
-    """A name as one part of a path, which leads to no other folder."""
+    """The text as a safe file name, which cannot point to another folder."""
     return re.sub(r"^\.+|[^\w.+=, -]", "_", text)[:100]
 
 

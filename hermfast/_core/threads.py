@@ -90,7 +90,7 @@ def run_jobs(
 
 
 def _take_turn(job: Job) -> tuple[Job | None, int]:
-    """Work for a moment. Returns the job if it is unfinished, and the work done."""
+    """Run a job for one turn. Returns it if it is unfinished, and the work done."""
     deadline = time.perf_counter() + _TURN_SECONDS
     work = 0
     for size in job:
@@ -101,7 +101,7 @@ def _take_turn(job: Job) -> tuple[Job | None, int]:
 
 
 def shared(job_of: Callable[[slice], Job], rows: int, tile: int, threads: int) -> Job:
-    """The job for range(rows), in pieces for which so many threads take a few tiles each."""
+    """The job for range(rows), with each piece of it divided among the threads."""
     if threads == 1:
         yield from job_of(slice(0, rows))
         return
@@ -113,11 +113,9 @@ def shared(job_of: Callable[[slice], Job], rows: int, tile: int, threads: int) -
         yield size
 
 
-def for_each_tile(
-    action: Callable[[slice], None], rows: int, tile: int, threads: int | None
-) -> None:
+def for_each_tile(action: Callable[[slice], None], rows: int, tile: int, threads: int) -> None:
     """Call ``action`` on slices that cover range(rows), on several threads if there are many."""
-    count = max(1, min(thread_count(threads), rows // (tile * _TILES_PER_THREAD)))
+    count = max(1, min(threads, rows // (tile * _TILES_PER_THREAD)))
 
     def job(part: int) -> Job:
         for span in spans(rows * part // count, rows * (part + 1) // count, tile):

@@ -157,7 +157,7 @@ class _Encoder(NamedTuple):
                 "or its __getstate__ dropped them. Build it again"
             )
         if is_source(obj):
-            return "its class is not registered. Put @hermfast.register above that very class"
+            return "its class is not registered. Put @hermfast.register above that class itself"
         holds = (
             "a file holds only hermfast's own sources, networks, keys and results, registered "
             "sources, arrays, numbers, strings, and lists and dicts with string keys"

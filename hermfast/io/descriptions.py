@@ -141,9 +141,9 @@ def _relative_sketch(flat: Array) -> Array:
 
 
 def _projections(flat: Array, scales: Array) -> Array:
-    """On fixed random vectors, so that moving values changes them as much as editing does.
+    """Projections on fixed random vectors, which change if values are moved or edited.
 
-    The values are first divided by ``scales``, over and over.
+    The values are first divided by ``scales``, which repeats to their length.
     """
     within_block, of_blocks = _projection_weights(-(-len(flat) // _BLOCK))
     total = np.zeros(_LISTED)

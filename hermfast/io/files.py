@@ -27,7 +27,7 @@ def atomic_writer(path: PathLike, *, text: bool = False) -> Iterator[IO[Any]]:
     temporary = target.with_name(f"{_prefix(target)}{secrets.token_hex(6)}.part")
     options: dict[str, Any] = {"encoding": "utf-8", "newline": ""} if text else {}
     try:
-        with _naming(path), temporary.open("x" if text else "xb", **options) as file:
+        with _errors_naming(path), temporary.open("x" if text else "xb", **options) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -101,7 +101,7 @@ def _apply(target: Path, temporary: Path | None) -> None:
 
 
 @contextlib.contextmanager
-def _naming(path: PathLike) -> Iterator[None]:
+def _errors_naming(path: PathLike) -> Iterator[None]:
     """The system's error for a failed write names no file, or the temporary one."""
     try:
         yield
@@ -126,7 +126,7 @@ def remove_leftovers(path: PathLike) -> None:
 
 
 def remove_old_leftovers(folder: Path, seconds: float) -> None:
-    """The same for every file of a folder, sparing recent ones, which may still be in use."""
+    """Delete a folder's temporary files, except recent ones, which may still be in use."""
     for leftover in folder.glob(f"{_MARK}*.part"):
         with contextlib.suppress(FileNotFoundError):
             if time.time() - leftover.stat().st_mtime > seconds:

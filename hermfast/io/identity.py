@@ -32,7 +32,7 @@ def listed(differences: list[str]) -> str:
 
 
 def alike(recorded: Any, current: Any) -> bool:
-    """Whether two arrays are equal but for the rounding of another machine."""
+    """Whether two arrays are equal, apart from another machine's rounding."""
     if np.shape(recorded) != np.shape(current):
         return False
     scale = np.abs(np.nan_to_num(current, posinf=0, neginf=0)).max(initial=0)

@@ -46,11 +46,8 @@ class Tidy(NamedTuple):
             values = self.columns[name].tolist()
             if name in EVENT_COLUMNS:
                 return ["" if step < 0 else step for step in values]
-            return (
-                values
-                if self.columns[name].dtype.kind in "biuf"
-                else list(map(_escape_formula, values))
-            )
+            is_numeric = self.columns[name].dtype.kind in "biuf"
+            return values if is_numeric else list(map(_escape_formula, values))
 
         return zip(*map(cells, header), strict=True)
 

@@ -53,7 +53,7 @@ def generate(generator: Player, z: Array, out: Array) -> None:
 
 
 def discriminator_gradient(discriminator: Player, x: Array) -> None:
-    """Of −mean log D(real) − mean log(1 − D(fake)); x holds the real rows, then as many fakes."""
+    """The loss is −mean log D(real) − mean log(1 − D(fake)). x has real rows, then fake ones."""
     hidden = x @ discriminator.matrix.T
     batch = len(x) // 2
     kernels.judge(hidden, batch, batch, discriminator.vector, discriminator.vector_gradient)
@@ -61,7 +61,7 @@ def discriminator_gradient(discriminator: Player, x: Array) -> None:
 
 
 def generator_gradient(generator: Player, discriminator: Player, z: Array, fake: Array) -> None:
-    """Of the non-saturating loss, −mean log D(fake)."""
+    """The loss is the non-saturating one, −mean log D(fake)."""
     hidden = fake @ discriminator.matrix.T
     kernels.judge(hidden, len(z), len(z), discriminator.vector, discriminator.vector_gradient)
     gradient = hidden @ discriminator.matrix
@@ -177,4 +177,4 @@ def _train_epoch(
             generator_gradient(generator, discriminator, z[span], fake)
             generator.step(lr)
     if not np.isfinite(generator.weights).all() or not np.isfinite(discriminator.weights).all():
-        raise ValueError(f"the GAN diverged in epoch {epoch + 1}; lr must be below {lr:g}")
+        raise ValueError(f"the GAN diverged in epoch {epoch + 1}; try an lr below {lr:g}")

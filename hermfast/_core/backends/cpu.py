@@ -1,6 +1,5 @@
 """The CPU back end: NumPy arrays, Numba kernels, and threads."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,6 @@ from hermfast._core import gpu
 from hermfast._core.backends import kernels
 from hermfast._core.backends.protocol import Backend
 from hermfast._core.limits import check_memory
-from hermfast._core.threads import for_each_tile
 from hermfast_kernels.types import Array
 
 
@@ -38,16 +36,6 @@ class Cpu(Backend):
 
     def useful_threads(self, threads: int) -> int:
         return threads
-
-    def chain_groups(self, replicas: int, threads: int) -> int:
-        from hermfast_kernels.cpu.overlap.chain import LANES
-
-        return max(-(-replicas // LANES), min(threads, replicas))
-
-    def for_each_tile(
-        self, action: Callable[[slice], None], rows: int, tile: int, threads: int | None = None
-    ) -> None:
-        for_each_tile(action, rows, tile, threads)
 
     @cached_property
     def finite(self) -> kernels.FiniteKernels:

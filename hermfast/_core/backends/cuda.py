@@ -1,6 +1,5 @@
 """The CUDA back end: CuPy arrays and numba-cuda kernels. Importing it loads neither."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,6 @@ from hermfast._core import gpu
 from hermfast._core.backends import kernels
 from hermfast._core.backends.cpu import CPU
 from hermfast._core.backends.protocol import Backend
-from hermfast._core.tiles import spans
 from hermfast_kernels.types import Array
 
 _WORTH_CHECKING = 1 << 26  # bytes; asking the driver costs more than a small allocation
@@ -38,7 +36,7 @@ class Cuda(Backend):
             gpu.check_memory(what, size)
 
     def kernel_input(self, array: Array, dtype: np.dtype) -> Array:
-        """The same memory if it is on the device and fit to use; otherwise a device copy."""
+        """The same memory if it is on the device in that layout; otherwise a device copy."""
         if gpu.on_gpu(array) and array.dtype == dtype and array.flags.c_contiguous:
             return array
         self.check_memory(
@@ -55,16 +53,6 @@ class Cuda(Backend):
 
     def useful_threads(self, threads: int) -> int:
         return 1  # the current stream belongs to the calling thread
-
-    def chain_groups(self, replicas: int, threads: int) -> int:
-        return 1
-
-    def for_each_tile(
-        self, action: Callable[[slice], None], rows: int, tile: int, threads: int | None = None
-    ) -> None:
-        # In this thread, since the current stream belongs to it.
-        for span in spans(0, rows, tile * self.tile_scale):
-            action(span)
 
     @cached_property
     def finite(self) -> kernels.FiniteKernels:

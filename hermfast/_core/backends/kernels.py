@@ -16,7 +16,7 @@ from hermfast_kernels.scalar.sphere import Contrast, Rule
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array, Shape, Stream
 
-# Each device lays these out in its own way, and callers only hand them back.
+# Each device lays these out differently, and callers only pass them back.
 PackedNetwork: TypeAlias = Any
 OptimiserState: TypeAlias = Any
 Scratch: TypeAlias = Any

@@ -1,4 +1,4 @@
-"""What every back end offers: an array module, kernels, and a way to cover rows."""
+"""What every back end offers: an array module, kernels, and a loop over tiles of rows."""
 
 import math
 from abc import abstractmethod
@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hermfast._core.backends import kernels
+from hermfast._core.threads import for_each_tile, thread_count
 from hermfast_kernels.types import Array
 
 
@@ -75,15 +76,12 @@ class Backend(Protocol):
     def useful_threads(self, threads: int) -> int:
         """How many of these threads may call kernels at once."""
 
-    @abstractmethod
-    def chain_groups(self, replicas: int, threads: int) -> int:
-        """Into how many calls of ``chain.advance`` to share the replicas."""
-
-    @abstractmethod
     def for_each_tile(
         self, action: Callable[[slice], None], rows: int, tile: int, threads: int | None = None
     ) -> None:
-        """Call ``action`` on slices that cover the rows. ``tile`` is a length fit for the CPU."""
+        """Call ``action`` on slices that cover the rows. ``tile`` is a length for the CPU."""
+        useful = self.useful_threads(thread_count(threads))
+        for_each_tile(action, rows, tile * self.tile_scale, useful)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         self.check_memory(

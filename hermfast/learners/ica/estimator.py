@@ -218,8 +218,8 @@ class FastICA(conventions.Estimator):
                         "scikit-learn; to give G itself, pass hermfast.Contrast(G)"
                     )
                 g, curvature = returned
-                bends = to_host(curvature).reshape(len(W), -1).mean(axis=1, keepdims=True)
-                return to_host(g.reshape(len(W), -1) @ x) / len(x) - bends * W
+                mean_curvature = to_host(curvature).reshape(len(W), -1).mean(axis=1, keepdims=True)
+                return to_host(g.reshape(len(W), -1) @ x) / len(x) - mean_curvature * W
 
             return unfused
         alpha = number("fun_args['alpha']", options.pop("alpha", 1), 1, 2)

@@ -25,7 +25,7 @@ class Unmixing(NamedTuple):
 
 
 def fused_step(x: Array, objective: Objective, threads: int) -> Update:
-    """For contiguous x, (rows, dim), on either device. The threads change no bit of it."""
+    """For contiguous x, (rows, dim), on either device. The result does not depend on threads."""
     backend = backend_of(x)
     contrast = objective.for_kernels(backend, x.dtype)
     kernels = backend.ica

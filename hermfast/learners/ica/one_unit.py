@@ -49,7 +49,7 @@ class _OneUnitEngine(SphereEngine):
     def __init__(
         self, space: Space, keys: list[Key], states: Array, request: _OneUnitRequest
     ) -> None:
-        super().__init__(space, keys, states)
+        super().__init__(space, keys, states, request.data, request.objective.users_functions)
         self._request = request
         self.samples_per_step = request.n
         self.step_work = request.n
@@ -88,7 +88,7 @@ class _OneUnitEngine(SphereEngine):
                 if axes is not None:
                     moments = (axes.whitening @ moments) @ axes.whitening
                 moved = self._request.objective.sign * (moments - curvature * w)
-                length = np.sqrt(moved @ moved + self._unseen(r, step) * power)
+                length = np.sqrt(moved @ moved + self._outside_square(r, step) * power)
             if not 0 < length < np.inf:
                 self.diverged_at[r] = step
                 return
@@ -100,12 +100,6 @@ class _OneUnitEngine(SphereEngine):
             return request.data
         first_row = step * request.n if request.fresh else 0
         return ModelRows(request.data, self.keys[r], first_row, request.n)
-
-    def code(self) -> dict[str, Any]:
-        return super().code() | {"the contrast": self._request.objective.users_functions}
-
-    def _source(self) -> Array | Model:
-        return self._request.data
 
     def _whitening(self, r: int, data: Array | ModelRows) -> PrincipalAxes | None:
         request = self._request
@@ -120,7 +114,7 @@ class _OneUnitEngine(SphereEngine):
             self._axes[slot] = axes
         return self._axes.get(slot)
 
-    def _unseen(self, r: int, step: int) -> float:
+    def _outside_square(self, r: int, step: int) -> float:
         """The update's squared length in the coordinates that were not drawn, over Σ G′²."""
         freedom = self.space.dim - self.space.size - 1 if self.space.reduced else 0
         return chi_square(freedom, with_part(self.keys[r], Part.CHAIN), step)

@@ -1,4 +1,4 @@
-"""Data for ICA, read in tiles as often as needed: an array, or a stretch of a model's stream."""
+"""Data for ICA, read in tiles as often as needed: an array, or a range of a model's stream."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

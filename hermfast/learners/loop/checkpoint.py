@@ -22,12 +22,12 @@ _LAYOUT = 2
 
 
 class Checkpoint:
-    """A file for a run's state, written ``every`` so many seconds, on Ctrl-C or SIGTERM, and at
-    the end. As ``checkpoint=``, a path alone stands for ``Checkpoint(path)``.
+    """A file for a run's state, written at intervals of ``every`` seconds, on Ctrl-C or SIGTERM,
+    and at the end. As ``checkpoint=``, a path alone stands for ``Checkpoint(path)``.
 
-    If the file exists the run resumes from it, and ends bit for bit as an unbroken one would. The
-    call must be the same, except that it may ask for more steps. Earlier measurements are kept.
-    ``load`` gives the Result so far.
+    If the file exists the run resumes from it, and ends bit for bit as an uninterrupted one would.
+    The call must be the same, except that it may ask for more steps. Earlier measurements are
+    kept. ``load`` gives the Result so far.
 
     It is refused once a source, link, schedule, contrast or measuring callback of your own has
     changed, unless ``allow_changed_code`` says that the change does not matter.
@@ -59,7 +59,7 @@ class Checkpoint:
 
 
 class FolderCheckpoint(Checkpoint):
-    """One in a run's or a sweep's folder, which checks the user's code and holds the results."""
+    """A checkpoint in the folder of a run or sweep. The folder checks code and keeps results."""
 
     def __init__(self, path: Path, every: float, least_seconds: float) -> None:
         super().__init__(path, every=every, allow_changed_code=True)
@@ -105,7 +105,7 @@ class CheckpointWriter:
         self._began = self._written = time.monotonic()
 
     def update(self, state: dict[str, Any], result: Callable[[], Any] | None = None) -> None:
-        """``state`` must share no array that the run keeps changing. ``result`` gives its own."""
+        """``state`` must share no array that the run changes. ``result`` builds its Result."""
         self.state = state
         self._result = result
         self._unsaved = True
@@ -114,7 +114,7 @@ class CheckpointWriter:
 
     @contextmanager
     def saving_on_exit(self) -> Iterator[None]:
-        """Save on the way out, however that comes."""
+        """Save when the block ends, also after an error, Ctrl-C or SIGTERM."""
         with sigterm_as_exit():
             try:
                 yield
@@ -132,8 +132,8 @@ class CheckpointWriter:
     def check_length(self, unit: str, reached: int, wanted: int) -> None:
         if wanted < reached:
             raise ValueError(
-                f"{self.path} is at {unit} {reached} already, and {unit}s is {wanted}. Ask for at "
-                f"least {reached} {unit}s, or use another path"
+                f"{self.path} is at {unit} {reached} already, and this call asks for only "
+                f"{wanted}. Ask for at least {reached} {unit}s, or use another path"
             )
 
     def check_code(self, change: str) -> None:
@@ -174,7 +174,7 @@ class CheckpointWriter:
                 write_archive(file, content)
             self._unsaved = False
         except OSError as error:
-            message = f"{self.path}: {error.strerror or error}; any earlier checkpoint stands"
+            message = f"{self.path}: {error.strerror or error}; any earlier checkpoint is kept"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         self._written = time.monotonic()
 

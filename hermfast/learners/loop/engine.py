@@ -21,7 +21,7 @@ class Engine(ABC):
     samples_per_step = 1
     step_work = 1  # what ``advance`` reports for one step of one replica
     test_work = 0  # what ``test`` reports in all
-    brief_steps = 1  # so many surely take only a moment, before any has been timed
+    brief_steps = 1  # so many steps are sure to be quick; used until some have been timed
     advice = "try a smaller lr"
 
     def __init__(self, replica_ids: Sequence[int]) -> None:
@@ -35,7 +35,7 @@ class Engine(ABC):
         return np.flatnonzero((self.diverged_at < 0) & (self.stopped_at < 0)).tolist()
 
     def prepare(self, step: int, on_work: OnWork) -> None:  # noqa: B027
-        """Do any long work for ``advance`` that changes no state, so that Ctrl-C may cut it."""
+        """Do any long work for ``advance`` that changes no state, so that Ctrl-C can stop it."""
 
     @abstractmethod
     def advance(self, step: int, on_work: OnWork) -> None:
@@ -46,7 +46,7 @@ class Engine(ABC):
 
     @abstractmethod
     def lend(self, row: int) -> AbstractContextManager[Any]:
-        """One replica as it stands, for a callback. No change made to it outlasts the context."""
+        """One replica's current learner, for a callback. Changes to it are undone afterwards."""
 
     @abstractmethod
     def overlaps(self) -> Array:
@@ -58,7 +58,7 @@ class Engine(ABC):
 
     @abstractmethod
     def restore(self, state: Any) -> None:
-        """Go back to a state. The step, and who has diverged or stopped, are set already."""
+        """Load a state. ``step``, ``diverged_at`` and ``stopped_at`` are set already."""
 
     @abstractmethod
     def objects(self) -> dict[str, Any]:
@@ -70,14 +70,14 @@ class Engine(ABC):
 
     @abstractmethod
     def weight_digest(self) -> Array:
-        """A digest of the learners as they stand."""
+        """A digest of the learners' current weights."""
 
     def conflict(self, state: Any, step: int) -> str:
         """Why a state from that step is another run's, if only the state can tell."""
         return ""
 
     def edit(self, state: Any, is_trained: bool) -> str:
-        """A change since that state which may be harmless, and so counts as one of code.
+        """A change since that state which may be harmless, so ``allow_changed_code`` permits it.
 
         ``is_trained`` says that the learners came with the state's weights, not their first ones.
         """
@@ -87,7 +87,7 @@ class Engine(ABC):
         return steps * self.samples_per_step
 
     def test(self, on_work: OnWork) -> Scores:
-        """Score the replicas as they stand, with a leading replica axis."""
+        """Score the replicas at the current step, with a leading replica axis."""
         return Scores.unknown((len(self.replica_ids),), 0)
 
     def weights(self) -> Array:

@@ -19,17 +19,13 @@ def digest(values: Array) -> Array:
 
 def described_tasks(name: str, tasks: list[Task]) -> dict[str, Any]:
     """The different tasks, each described once, and which of them each replica has."""
-    places: dict[str, int] = {}
-    described: list[Any] = []
-    place_of_object = {}
-    descriptions = {}
-    for task in {id(task): task for task in tasks}.values():
-        description = descriptions[id(task)] = describe(task)
-        place_of_object[id(task)] = places.setdefault(repr(description), len(places))
-        if len(places) > len(described):
-            described.append(description)
+    distinct = {id(task): task for task in tasks}
+    descriptions = {address: describe(task) for address, task in distinct.items()}
+    texts = {address: repr(description) for address, description in descriptions.items()}
+    by_text = {texts[address]: description for address, description in descriptions.items()}
+    places = {text: place for place, text in enumerate(by_text)}
     return {
-        name: described,
-        f"{name} of replica": [place_of_object[id(task)] for task in tasks],
+        name: list(by_text.values()),
+        f"{name} of replica": [places[texts[id(task)]] for task in tasks],
         **describe_arguments(name, [descriptions[id(task)] for task in tasks]),
     }

@@ -31,7 +31,7 @@ class Measurements:
         self.count = 0  # how many of the times have been measured
 
     def state(self) -> dict[str, Any]:
-        """Views, which later measurements leave as they are."""
+        """Views, which later measurements do not change."""
         done = slice(None), slice(self.count)
         return {
             "times": self.times[: self.count],

@@ -24,9 +24,9 @@ from hermfast.learners.loop.recording import Callback, Measurements
 from hermfast.result import Result
 from hermfast_kernels.types import Array
 
-_CALLBACK = "callback"  # begins the name of each among the digests
+_CALLBACK = "callback"  # the prefix of a callback's name among the digests
 _SNAPSHOT_SECONDS = 1.0  # the state is copied this often, so an interruption loses no more
-_TRAINING_PER_COPY = 50  # but training gets at least this many times the time of copying
+_TRAINING_PER_COPY = 50  # but training must take at least this many times as long as copying
 
 
 class Checkpointer:
@@ -80,7 +80,7 @@ class Checkpointer:
         return curves
 
     def _code_change(self, recorded: CodeDigests) -> str:
-        """Callbacks may come and go, since they have no effect on training."""
+        """Callbacks may be added or removed, since they have no effect on training."""
         for name in sorted(recorded.keys() ^ self._code.digests.keys()):
             if name.startswith(_CALLBACK):
                 continue
@@ -111,7 +111,7 @@ class Checkpointer:
         self._snapshot_time = time.monotonic()
 
     def roll_back(self, curves: Measurements) -> None:
-        """To the last snapshot, so that the same call, with the same networks, can resume."""
+        """Restore the last snapshot, so that the same call, with the same networks, can resume."""
         self._restore(self._latest, curves)
 
     @contextmanager
@@ -122,7 +122,8 @@ class Checkpointer:
 
     def _state(self, curves: Measurements) -> dict[str, Any]:
         engine = self._engine
-        unrecorded = () if curves.measured else self._callbacks  # they left nothing to mix with
+        # Callbacks that have measured nothing may change freely.
+        unrecorded = () if curves.measured else self._callbacks
         return {
             "step": engine.step,
             "learners": engine.state(),

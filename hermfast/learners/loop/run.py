@@ -43,7 +43,7 @@ def run_loop(
     """
 
     def result_so_far() -> Callable[[], Result]:
-        """It is put together only if it is called for, and may be once the run has gone on."""
+        """A function that builds the Result of this step, even after the run has continued."""
         measured = curves.state()
         fields = _without_curves(engine, key, settings)
         return lambda: finish(_result(engine, measured, fields))

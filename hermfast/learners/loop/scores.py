@@ -86,7 +86,7 @@ def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
 
 @np.errstate(all="ignore")
 def summarised(tests: list[list[int]], losses: list[Array], errors: list[Array]) -> Scores:
-    """From each test's pieces, each piece's losses row by row, and each test's error."""
+    """Scores, from each test's pieces, each piece's losses row by row, and each test's error."""
     means = [to_host(rows.mean(axis=-1)) for rows in losses]
     scores = Scores.unknown(means[0].shape if means else (), len(tests))
     for i, test in enumerate(tests):
@@ -104,13 +104,13 @@ def summarised(tests: list[list[int]], losses: list[Array], errors: list[Array])
 
 
 def errors_of(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> list[Array]:
-    """Of each test, from (f, y) on every piece."""
+    """The error of each test, from (f, y) on every piece."""
     tests = zip(plan.tests, plan.classes, strict=True)
     return [_errors([outputs[p] for p in test], classes) for test, classes in tests]
 
 
 def _errors(pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None) -> Array:
-    """For each replica, if the pieces have such an axis."""
+    """One test's error; for each replica, if the pieces have a replica axis."""
     on_host = [(to_host(f), to_host(y)) for f, y in pieces]
     errors = np.empty(on_host[0][1].shape[:-1])
     for r in np.ndindex(errors.shape):
@@ -143,6 +143,6 @@ def _sides(values: Array, borders: Array) -> Array:
 
 
 def _standard_error(pieces: Iterable[Array]) -> Array:
-    """Of the mean of the means of independent pieces."""
+    """The standard error of the mean of the means of independent pieces."""
     variances = [to_host(rows.var(axis=-1)) / (rows.shape[-1] - 1) for rows in pieces]
     return np.sqrt(np.sum(variances, axis=0)) / len(variances)

@@ -16,7 +16,7 @@ _PROBED_LABELS = 64
 
 
 def named_tests(tests: Any, trained: Task | list[Task]) -> Mapping[str, Any]:
-    """By default what is trained on: "test", or "train" if its rows are not fresh."""
+    """The default test is the training task, named "test", or "train" if it is a Dataset."""
     if tests is None:
         first = trained[0] if isinstance(trained, list) else trained
         return {"train" if isinstance(first, Dataset) else "test": trained}
@@ -26,7 +26,7 @@ def named_tests(tests: Any, trained: Task | list[Task]) -> Mapping[str, Any]:
 
 
 def some_labels(task: Task, key: Key, dtype: np.dtype, backend: Backend) -> Array:
-    """All of them where they are known, and else the first few."""
+    """All of a task's labels if they are known, and otherwise those of its first few rows."""
     rows = unrepeated(task)
     if isinstance(rows, Dataset):
         return rows.y
@@ -39,7 +39,7 @@ def some_labels(task: Task, key: Key, dtype: np.dtype, backend: Backend) -> Arra
 
 
 def is_training_set(test: Task, task: Task) -> bool:
-    """Whether a test is the very data set that is trained on."""
+    """Whether a test has the same rows as the training set."""
     trained = unrepeated(task)
     tested = unrepeated(test)
     if not isinstance(trained, Dataset) or not isinstance(tested, Dataset):

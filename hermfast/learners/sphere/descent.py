@@ -33,21 +33,17 @@ class _DescentEngine(SphereEngine):
         lr: float,
         threads: int,
     ) -> None:
-        super().__init__(space, keys, states)
-        self._model = model
+        super().__init__(space, keys, states, model)
         self._lr = lr
         self._threads = threads
 
     def advance(self, step: int, on_work: OnWork) -> None:
         run_jobs([self._descend(r, step) for r in self.running()], self._threads, on_work)
 
-    def _source(self) -> MatrixTensor:
-        return self._model
-
     def _descend(self, r: int, last: int) -> Job:
         w = self.states[r]
         for step in range(self.step, last):
-            force = self._model.force(w)
+            force = self.source.force(w)
             with np.errstate(all="ignore"):
                 moved = w + self._lr * (force - (force @ w) * w)
                 length = np.linalg.norm(moved)
@@ -72,9 +68,9 @@ def spherical_descent(
     progress: bool | None = None,
     threads: int | None = None,
 ) -> Result:
-    """Climb the likelihood: w ← normalise(w + lr (I − wwᵀ) model.force(w)), on the CPU.
+    """Ascend the likelihood: w ← normalise(w + lr (I − wwᵀ) model.force(w)), on the CPU.
 
-    Replicas are different starts on the one instance. Arguments and the result are as in
+    Replicas are different starts on the same instance. Arguments and the result are as in
     ``spherical_sgd``, with ``samples`` all 0. A callback is given a copy of w, (dim,).
 
     >>> import hermfast as hf

@@ -1,7 +1,6 @@
 """What every learner on the sphere shares."""
 
-from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,12 +18,25 @@ from hermfast_kernels.types import Array
 
 
 class SphereEngine(Engine):
-    """``states`` holds each replica's w, of any length, or its planted coordinates."""
+    """``states`` holds each replica's w, of any length, or its planted coordinates.
 
-    def __init__(self, space: Space, keys: list[Key], states: Array) -> None:
+    A checkpoint records ``source``, which is a model, a task or an array, and the digest of
+    ``contrast``, the user's own functions.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        keys: list[Key],
+        states: Array,
+        source: Any,
+        contrast: Sequence[Any] = (),
+    ) -> None:
         super().__init__([key.replica for key in keys])
         self.space = space
         self.states = states
+        self.source = source
+        self._contrast_functions = list(contrast)
         self.directions = list(space.directions)
         self.keys = [with_role(key, Role.DATA) for key in keys]
 
@@ -52,21 +64,18 @@ class SphereEngine(Engine):
     def objects(self) -> dict[str, Any]:
         objects = {"directions": np.array(list(map(digest, self.space.directions.values())))}
         if self.space.reduced is None:
-            source = describe(self._source())
+            source = describe(self.source)
             return objects | {"source": source, **describe_arguments("source", [source])}
-        # Its laws say all about a reduced source, whose directions may be too long to draw.
+        # Its laws fully describe a reduced source, whose directions may be too long to draw.
         laws = (law.for_kernels(CPU, np.dtype(float)) for law in self.space.reduced.laws)
         tables = [np.concatenate([law.table.reshape(-1), [law.kind], law.coef]) for law in laws]
         return objects | {"data": np.concatenate(tables)}
 
     def code(self) -> dict[str, Any]:
-        return {} if self.space.reduced else {"the source": users_code_in(self._source())}
-
-    @abstractmethod
-    def _source(self) -> Any:
-        """A model, a task or an array."""
+        source = [] if self.space.reduced else users_code_in(self.source)
+        return {"the source": source, "the contrast": self._contrast_functions}
 
     def record(self, rows: Array, status: Array, ended: Array) -> None:
-        """Note how these replicas came out of a kernel."""
+        """Note which of these replicas a kernel stopped or found diverged, and at which step."""
         self.stopped_at[rows] = np.where(status == STOPPED, ended, -1)
         self.diverged_at[rows] = np.where(status == DIVERGED, ended, -1)

@@ -23,7 +23,7 @@ from hermfast_kernels.types import Array
 
 DOUBLE = np.dtype(np.float64)
 _CALL_STEPS = 1 << 14  # of the chain in one kernel call, for each group of replicas
-_ROUND_STEPS = 1 << 21  # after which the replicas still running are grouped afresh
+_ROUND_STEPS = 1 << 21  # after which the replicas still running are grouped again
 
 
 class SgdRequest(NamedTuple):
@@ -59,18 +59,13 @@ class _DeviceState:
 
 class SgdEngine(SphereEngine):
     def __init__(self, space: Space, keys: list[Key], states: Array, request: SgdRequest) -> None:
-        super().__init__(space, keys, states)
+        task = request.task
+        source = task.model if isinstance(task, Unlabelled) else task
+        super().__init__(space, keys, states, source, request.objective.users_functions)
         self.request = request
         if np.isfinite(request.rule.level):
             along = np.abs((states * to_host(request.rule.target)).sum(axis=1))
             self.stopped_at[along >= request.rule.level * (1 - 1e-12)] = 0
-
-    def code(self) -> dict[str, Any]:
-        return super().code() | {"the contrast": self.request.objective.users_functions}
-
-    def _source(self) -> Any:
-        task = self.request.task
-        return task.model if isinstance(task, Unlabelled) else task
 
 
 class FullSgdEngine(SgdEngine):
@@ -84,11 +79,11 @@ class FullSgdEngine(SgdEngine):
             self._all_replicas(step, on_work)
 
     def _one_replica(self, r: int, last: int) -> Job:
-        task, _, rule, rates, dtype, _, _ = self.request
-        descend = CPU.sphere.descend
+        request = self.request
+        task = request.task
         tile = tile_rows(task.dim, 1 << 14)
-        for span, x, y in tiles("source", task, self.keys[r], dtype, self.step, last, tile):
-            done, status = descend(self.states[r], x, y, rates[r], rule)
+        for span, x, y in tiles("source", task, self.keys[r], request.dtype, self.step, last, tile):
+            done, status = CPU.sphere.descend(self.states[r], x, y, request.rates[r], request.rule)
             if status != RUNNING:
                 self.record(np.array(r), np.array(status), np.array(span.start + done))
                 yield last - span.start
@@ -96,10 +91,12 @@ class FullSgdEngine(SgdEngine):
             yield done
 
     def _all_replicas(self, last: int, on_work: OnWork) -> None:
-        task, _, rule, _, dtype, _, _ = self.request
+        task = self.request.task
+        rule = self.request.rule
         group = _DeviceState(self, self.running())
         descend = CUDA.sphere.descend_replicas
-        feed = Feed("source", [task] * len(group.rows), [self.keys[r] for r in group.rows], dtype)
+        keys = [self.keys[r] for r in group.rows]
+        feed = Feed("source", [task] * len(keys), keys, self.request.dtype)
         running = group.running()
         for span, x, y in feed.tiles(self.step, last, launch_rows(len(running), task.dim), running):
             descend(group.states, group.status, group.ended, group.rates, x, y, rule, span.start)
@@ -129,7 +126,12 @@ class OverlapSgdEngine(SgdEngine):
             on_work((len(self.states) - len(running)) * (span.stop - span.start))
 
     def _groups(self, running: list[int]) -> list[Array]:
-        count = self.request.backend.chain_groups(len(running), self.request.threads)
+        """The replicas of each kernel call. On the CPU they fill the lanes of one vector."""
+        if self.request.backend.stacks_replicas:
+            return [np.array(running)]
+        from hermfast_kernels.cpu.overlap.chain import LANES
+
+        count = max(-(-len(running) // LANES), min(self.request.threads, len(running)))
         return np.array_split(running, count)
 
     def _group(self, rows: Array, steps: slice) -> Job:

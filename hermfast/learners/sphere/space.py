@@ -68,13 +68,13 @@ class Space(NamedTuple):
             start_key = with_role(key, Role.WEIGHTS)
             start_key.fill_normal(state)
             state -= inverse @ (rows @ state)
-            unseen = chi_square(self.dim - self.size, start_key.substream(OWN_SUBSTREAMS), 0)
-            state *= np.sqrt(max(rest, 0) / ((state * state).sum() + unseen)) if free else 0
+            outside = chi_square(self.dim - self.size, start_key.substream(OWN_SUBSTREAMS), 0)
+            state *= np.sqrt(max(rest, 0) / ((state * state).sum() + outside)) if free else 0
         return states + centre
 
 
 def chi_square(freedom: int, key: Key, index: int) -> float:
-    """By inverting the distribution at one word of the stream."""
+    """One χ² value, from the inverse of its distribution at one word of the stream."""
     if freedom == 0:
         return 0.0
     from scipy.special import chdtri
@@ -85,7 +85,7 @@ def chi_square(freedom: int, key: Key, index: int) -> float:
 
 
 def replica_keys(key: Key, replicas: Any) -> list[Key]:
-    """They count up from the key's own replica."""
+    """A key for each replica, counting up from the key's own replica number."""
     count = integer("replicas", replicas, 1, MAX_REPLICAS)
     return [key.for_replica(key.replica + r) for r in range(count)]
 
