@@ -12,8 +12,8 @@ from hermfast_kernels.types import Array
 LOSSES = tuple(OF_ONE_OUTPUT | OF_SEVERAL_OUTPUTS)
 
 
-class UnfitError(ValueError):
-    """Labels or a schedule's factors that cannot be used. Training may meet them on its way."""
+class CannotTrainError(ValueError):
+    """Labels, rates or averages that an engine cannot use. It may be raised during a run."""
 
 
 class NamedLoss(NamedTuple):
@@ -59,7 +59,7 @@ class NamedLoss(NamedTuple):
                 "; number two classes 0 and 1, as in Mixture([negative, positive], [0, 1]), "
                 'or use one output and loss="logistic"'
             )
-        raise UnfitError(message)
+        raise CannotTrainError(message)
 
 
 SQUARED = NamedLoss("squared")

@@ -119,7 +119,8 @@ class _Encoder(NamedTuple):
                 "kind": kind,
                 "items": list(self._children(dict(enumerate(obj)), place).values()),
             }
-        if isinstance(obj, dict) and all(isinstance(name, str) for name in obj):
+        is_table = isinstance(obj, dict if self.owner else Mapping)
+        if is_table and all(isinstance(name, str) for name in obj):
             return {"kind": "dict", "fields": self._children(obj, place)}
         cls = type(obj)
         if is_declared(cls):
@@ -156,7 +157,7 @@ class _Encoder(NamedTuple):
                 "or its __getstate__ dropped them. Build it again"
             )
         if is_source(obj):
-            return "its class is not registered. Put @hermfast.register above that very class"
+            return "its class is not registered. Put @hermfast.register above that class itself"
         holds = (
             "a file holds only hermfast's own sources, networks, keys and results, registered "
             "sources, arrays, numbers, strings, and lists and dicts with string keys"

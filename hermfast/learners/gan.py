@@ -11,7 +11,7 @@ from hermfast._core.limits import check_memory
 from hermfast._core.progress import progress_bar
 from hermfast._core.samples import host_samples
 from hermfast._core.tiles import spans
-from hermfast.io.descriptions import Description, Numbers, defaults_of
+from hermfast.io.descriptions import ArraySketch, Description, defaults_of
 from hermfast.key import Key, Rng
 from hermfast.learners.loop.checkpoint import CheckpointLike, CheckpointWriter, as_checkpoint
 from hermfast.models.inputs.generator import TanhGenerator
@@ -53,7 +53,7 @@ def generate(generator: Player, z: Array, out: Array) -> None:
 
 
 def discriminator_gradient(discriminator: Player, x: Array) -> None:
-    """Of −mean log D(real) − mean log(1 − D(fake)); x holds the real rows, then as many fakes."""
+    """The loss is −mean log D(real) − mean log(1 − D(fake)). x has real rows, then fake ones."""
     hidden = x @ discriminator.matrix.T
     batch = len(x) // 2
     kernels.judge(hidden, batch, batch, discriminator.vector, discriminator.vector_gradient)
@@ -61,7 +61,7 @@ def discriminator_gradient(discriminator: Player, x: Array) -> None:
 
 
 def generator_gradient(generator: Player, discriminator: Player, z: Array, fake: Array) -> None:
-    """Of the non-saturating loss, −mean log D(fake)."""
+    """The loss is the non-saturating one, −mean log D(fake)."""
     hidden = fake @ discriminator.matrix.T
     kernels.judge(hidden, len(z), len(z), discriminator.vector, discriminator.vector_gradient)
     gradient = hidden @ discriminator.matrix
@@ -131,13 +131,15 @@ def fit_gan(
         sizes = {"latents": latents, "width": width, "batch_size": batch_size}
         settings = {"key": repr(key), "learner": "fit_gan", "lr": lr, "init": init, **sizes}
         identity = Description(settings, defaults_of(fit_gan))
-        writer = CheckpointWriter(as_checkpoint(checkpoint), identity, {"data": Numbers(data.x)})
+        writer = CheckpointWriter(
+            as_checkpoint(checkpoint), identity, {"data": ArraySketch(data.x)}
+        )
     if writer and writer.state:
         done = writer.state["epochs"]
         writer.check_length("epoch", done, epochs)
         for name, player in players.items():
             player.restore(writer.state[name])
-    with writer.guarding() if writer else nullcontext():
+    with writer.saving_on_exit() if writer else nullcontext():
         for epoch in progress_bar(progress, range(done, epochs), "GAN", epochs, initial=done):
             _train_epoch(generator, discriminator, data, key, epoch, batch_size, lr)
             if writer:
@@ -175,4 +177,4 @@ def _train_epoch(
             generator_gradient(generator, discriminator, z[span], fake)
             generator.step(lr)
     if not np.isfinite(generator.weights).all() or not np.isfinite(discriminator.weights).all():
-        raise ValueError(f"the GAN diverged in epoch {epoch + 1}; lr must be below {lr:g}")
+        raise ValueError(f"the GAN diverged in epoch {epoch + 1}; try an lr below {lr:g}")

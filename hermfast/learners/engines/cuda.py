@@ -201,4 +201,4 @@ class _Stack:
             f"with batch_size {batch_size} and {test_rows} test rows each,"
         )
         # A test row holds f and y, then its loss and two temporaries in float64.
-        CUDA.check_room(what, count * (weights + scratch + 8 * outputs * test_rows), net.dtype)
+        CUDA.check_memory(what, count * (weights + scratch + 8 * outputs * test_rows), net.dtype)

@@ -15,13 +15,13 @@ from hermfast._core.threads import Job, run_jobs, thread_count
 from hermfast.contrast import ContrastLike, Objective
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Key, Part, Rng, with_part
-from hermfast.learners.ica.rows import Replayed, checked_rows, tiles
-from hermfast.learners.ica.whitening import Axes, near_dependence, principal_axes
+from hermfast.learners.ica.rows import ModelRows, checked_rows, tiles
+from hermfast.learners.ica.whitening import PrincipalAxes, near_dependence, principal_axes
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import OnWork
+from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.sphere.engine import SphereEngine
 from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
@@ -32,7 +32,7 @@ from hermfast_kernels.scalar import contrasts
 from hermfast_kernels.types import Array
 
 
-class _Request(NamedTuple):
+class _OneUnitRequest(NamedTuple):
     data: Array | Model
     n: int
     fresh: bool
@@ -46,13 +46,15 @@ class _Request(NamedTuple):
 class _OneUnitEngine(SphereEngine):
     advice = "the update vanished or overflowed, so try whiten=True or another contrast"
 
-    def __init__(self, space: Space, keys: list[Key], states: Array, request: _Request) -> None:
-        super().__init__(space, keys, states)
+    def __init__(
+        self, space: Space, keys: list[Key], states: Array, request: _OneUnitRequest
+    ) -> None:
+        super().__init__(space, keys, states, request.data, request.objective.users_functions)
         self._request = request
         self.samples_per_step = request.n
         self.step_work = request.n
         self._contrast = request.objective.for_kernels(request.backend, request.dtype)
-        self._axes: dict[int, Axes] = {}
+        self._axes: dict[int, PrincipalAxes] = {}
 
     def advance(self, step: int, on_work: OnWork) -> None:
         threads = self._request.backend.useful_threads(self._request.threads)
@@ -86,37 +88,33 @@ class _OneUnitEngine(SphereEngine):
                 if axes is not None:
                     moments = (axes.whitening @ moments) @ axes.whitening
                 moved = self._request.objective.sign * (moments - curvature * w)
-                length = np.sqrt(moved @ moved + self._unseen(r, step) * power)
+                length = np.sqrt(moved @ moved + self._outside_square(r, step) * power)
             if not 0 < length < np.inf:
                 self.diverged_at[r] = step
                 return
             self.states[r] = moved[: self.space.size] / length
 
-    def _data(self, r: int, step: int) -> Array | Replayed:
+    def _data(self, r: int, step: int) -> Array | ModelRows:
         request = self._request
         if not isinstance(request.data, Model):
             return request.data
         first_row = step * request.n if request.fresh else 0
-        return Replayed(request.data, self.keys[r], first_row, request.n)
+        return ModelRows(request.data, self.keys[r], first_row, request.n)
 
-    def code(self) -> dict[str, Any]:
-        return super().code() | {"the contrast": self._request.objective.users_functions}
-
-    def _source(self) -> Array | Model:
-        return self._request.data
-
-    def _whitening(self, r: int, data: Array | Replayed) -> Axes | None:
+    def _whitening(self, r: int, data: Array | ModelRows) -> PrincipalAxes | None:
         request = self._request
-        slot = r if isinstance(data, Replayed) else 0
+        slot = r if isinstance(data, ModelRows) else 0
         if request.whiten and (request.fresh or slot not in self._axes):
             axes = principal_axes(tiles(data, request.backend, request.dtype), "eigh")
+            if not len(axes.whitening):
+                raise ValueError("whiten=True needs rows that vary, but all are equal")
             # A model's rows were never stored, and few of them can be nearly dependent by chance.
-            if not isinstance(data, Replayed) and (dependence := near_dependence(axes)):
+            if not isinstance(data, ModelRows) and (dependence := near_dependence(axes)):
                 raise ValueError(f"{dependence.description}; drop one of those columns")
             self._axes[slot] = axes
         return self._axes.get(slot)
 
-    def _unseen(self, r: int, step: int) -> float:
+    def _outside_square(self, r: int, step: int) -> float:
         """The update's squared length in the coordinates that were not drawn, over Σ G′²."""
         freedom = self.space.dim - self.space.size - 1 if self.space.reduced else 0
         return chi_square(freedom, with_part(self.keys[r], Part.CHAIN), step)
@@ -187,6 +185,8 @@ def one_unit_ica(
         )
     data: Any
     if isinstance(source, Model):
+        if n is None:
+            raise TypeError("a model needs n, the number of rows that each step uses")
         data = source
         backend = choose_backend(device)
         n = integer("n", n, 1, 2**62 // max(steps, 1))
@@ -210,7 +210,9 @@ def one_unit_ica(
         if init_overlap is not None or space.reduced:
             raise ValueError('w_init needs engine="full", and no init_overlap')
         states[:] = unit_vector("w_init", w_init, space.dim)
-    request = _Request(data, n, fresh, whiten, objective, dtype, backend, thread_count(threads))
+    request = _OneUnitRequest(
+        data, n, fresh, whiten, objective, dtype, backend, thread_count(threads)
+    )
     settings = {"learner": "one_unit_ica", "steps": steps, "dim": space.dim, "n": n}
     settings |= {"contrast": objective.described, "fresh": fresh, "whiten": whiten}
     settings |= {"engine": engine, "dtype": dtype.name, "device": backend.name}
@@ -227,4 +229,5 @@ def one_unit_ica(
 
 
 def _every_step(steps: int) -> Array:
-    return np.arange(integer("steps, if at is not given,", steps, 0, MAX_POINTS) + 1)
+    integer("steps, if at is not given,", steps, 0, MAX_POINTS - 1)
+    return measuring_steps(range(steps + 1), steps)
