@@ -167,7 +167,7 @@ class Objective:
             coef = self.sign * np.append(self._series, np.zeros(degree))[: degree + 1]
         return coef * factorial(np.arange(degree + 1))
 
-    def for_kernels(self, backend: Backend, dtype: np.dtype) -> sphere.Contrast:
+    def for_kernels(self, backend: Backend, dtype: np.dtype) -> sphere.PackedContrast:
         """Without ``sign``."""
         if self.kind == contrasts.COMPILED and not backend.runs_user_functions:
             raise TypeError(
@@ -179,7 +179,7 @@ class Objective:
             slope = hermeder(self._series)
             coef = np.array([slope, np.append(hermeder(slope), 0)[: len(slope)]])
         address = self._given._address(dtype) if self.kind == contrasts.COMPILED else 0
-        return sphere.Contrast(self.kind, backend.kernel_input(coef, dtype), address)
+        return sphere.PackedContrast(self.kind, backend.kernel_input(coef, dtype), address)
 
     @cached_property
     def _functions(self) -> tuple[Any, Any]:

@@ -165,7 +165,7 @@ print(launch.call_count, wrapped.call_count, launch.call_args_list[0].args[0] is
 def test_compiled_in_arguments_are_passed_as_the_kernel_declares_them(python):
     code = """
 import ctypes
-from hermfast_kernels.cuda.heads import Form, OneOutput
+from hermfast_kernels.cuda.heads import Form, OneOutputLoss
 from hermfast_kernels.cuda.network import rounded
 from hermfast_kernels.scalar import activations, losses, optimisers
 @runtime.Kernel
@@ -175,7 +175,7 @@ def probe(out: "Reals", form: "Kind", size: "Fixed", last: "Int"):
 relu, tanh = activations.Relu(), activations.Tanh()  # equal, as tuples
 one, other = (rounded(activations.Series.of(c), np.float32) for c in [(0.5, 2.0), (1.5, 3.0)])
 for kind, size in [(relu, 3), (tanh, 3), (tanh, 4), (one, 4), (other, 4)]:
-    form = Form(kind, OneOutput(losses.Hinge()), optimisers.Momentum(0.5, True), (np.float32(0),))
+    form = Form(kind, OneOutputLoss(losses.Hinge()), optimisers.Momentum(0.5, True), (np.float32(0),))
     probe(1, 1, array("float32", 2**40), form, size, 9)
 (compiled,) = list(probe._compiled.values())[-1].overloads.values()
 entry = compiled.library.get_asm_str().split(".entry")[1]

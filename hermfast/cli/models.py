@@ -12,7 +12,7 @@ from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of
 from hermfast.cli.options import Imports, Overwrite, refuse_to_replace
 from hermfast.cli.sample_files import standard_units_note, write_samples
-from hermfast.cumulants.solver import MAX_DEGREE
+from hermfast.cumulants.solver import MAX_SOLVED_DEGREE
 from hermfast.io.files import checked_target
 from hermfast.models.column_notes import column_notes
 from hermfast.models.inputs.from_moments import cumulants_from_moments, in_own_units
@@ -64,7 +64,7 @@ def solve(
     targets, unit = cumulants_from_moments(
         number("--mean", mean), number("--variance", variance), skewness, kurtosis
     )
-    degree = integer("--degree", degree, 3, MAX_DEGREE)
+    degree = integer("--degree", degree, 3, MAX_SOLVED_DEGREE)
     if region is not None:
         _check_figure(region, overwrite)
     try:

@@ -14,7 +14,7 @@ import numpy as np
 
 from hermfast_kernels.types import Array
 
-MAX_DEGREE = 9
+_MAX_DEGREE = 9
 MAX_PRODUCTS = 10**11  # multiply-adds: a few seconds
 
 
@@ -22,9 +22,9 @@ def check_size(order: int, degree: int, units: int) -> None:
     """Refuse, before any work, what the formula cannot do or would take long over."""
     if order > 4:
         raise ValueError(f"order must be at most 4 when the units are dependent, got {order}")
-    if degree > MAX_DEGREE:
+    if degree > _MAX_DEGREE:
         raise ValueError(
-            f"order {order} with dependent units needs a degree up to {MAX_DEGREE}, got {degree}"
+            f"order {order} with dependent units needs a degree up to {_MAX_DEGREE}, got {degree}"
         )
     limit = most_units(order, degree)
     if units > limit:

@@ -17,7 +17,7 @@ from hermfast.cumulants.errors import ImpossibleCumulantsError, OutOfReachError
 from hermfast_kernels.types import Array
 
 MAX_TARGETS = 6
-MAX_DEGREE = 9
+MAX_SOLVED_DEGREE = 9
 _NAMES = {3: "skewness", 4: "kurtosis", 5: "standardised κ5", 6: "standardised κ6"}
 
 
@@ -101,7 +101,7 @@ def kurtosis_range(skewness: float, *, degree: int = 3) -> tuple[float, float]:
     array([ -1.1513, 101.3801])
     """
     moments = np.array([1, number("skewness", skewness)])
-    degree = integer("degree", degree, 2, MAX_DEGREE)
+    degree = integer("degree", degree, 2, MAX_SOLVED_DEGREE)
     return _next_range(moments, degree) or raise_out_of_reach(moments, degree, "")
 
 
@@ -183,7 +183,7 @@ def _checked(targets: ArrayLike, ndims: tuple[int, ...]) -> Array:
 def _checked_degree(degree: int | None, count: int) -> int:
     if degree is None:
         return count - 1
-    return integer(f"degree, for {count} targets,", degree, count - 1, MAX_DEGREE)
+    return integer(f"degree, for {count} targets,", degree, count - 1, MAX_SOLVED_DEGREE)
 
 
 def _require(holds: Array, reason: Callable[[int], str]) -> None:
@@ -226,7 +226,7 @@ def raise_out_of_reach(moments: Array, degree: int, place: str) -> NoReturn:
         order -= 1
     earlier = " and ".join(f"{_NAMES[n]} {standard[n]:g}" for n in range(3, order))
     two_points = order == 4 and math.isclose(moments[2], 1 + moments[1] ** 2)
-    advice = "try a higher degree" if degree < MAX_DEGREE else "this is the highest degree"
+    advice = "try a higher degree" if degree < MAX_SOLVED_DEGREE else "this is the highest degree"
     raise OutOfReachError(
         f"{_NAMES[order]} {standard[order]:g}{place} is out of reach at degree {degree}: "
         f"{f'with {earlier} ' if earlier else ''}its range is {ends[0]:.7g} to {ends[1]:.7g}; "

@@ -53,7 +53,7 @@ def c_sampler(source: Model | Classification, *, dtype: DTypeLike, rng: Rng = No
 
 def c_sgd(trainer: Any) -> Any:
     """``int64_t f(const real *x, const real *y, int64_t rows)``: ``sgd`` on this very trainer."""
-    if not isinstance(trainer, embedded.Trainer):
+    if not isinstance(trainer, embedded.TrainerHandle):
         raise TypeError(f"trainer must come from embed.trainer, got {type(trainer).__name__}")
     held = by_reference(trainer)
     dim = trainer.dim

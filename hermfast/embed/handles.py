@@ -21,7 +21,7 @@ from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_para
 from hermfast.nets.optimisers import Optimizer, checked_optimizer, training_of
 from hermfast.nets.weights import check_finite, kernel_head, pack, unpack
 from hermfast_kernels.cpu import network, sgd
-from hermfast_kernels.cpu.embedded import Trainer
+from hermfast_kernels.cpu.embedded import TrainerHandle
 from hermfast_kernels.cpu.sampling import dense, tiles
 from hermfast_kernels.types import Stream
 
@@ -92,7 +92,7 @@ def trainer(
         net, named_loss, checked_optimizer(optimizer), rates(net, lr), batch_size
     )
     warn_of_fixed_parameters([net], [lr])
-    return Trainer(
+    return TrainerHandle(
         dim=net.dim,
         outputs=net.outputs or 1,
         net=packed,
@@ -107,7 +107,7 @@ def trainer(
 
 def read_weights(trainer: Any, net: FullNetwork) -> FullNetwork:
     """Copy a trainer's weights into a network of the same shape, and return that."""
-    if not isinstance(trainer, Trainer) or not isinstance(net, FullNetwork):
+    if not isinstance(trainer, TrainerHandle) or not isinstance(net, FullNetwork):
         raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
     shape = trainer.net.width, trainer.dim
     if net.W.shape != shape:

@@ -48,7 +48,7 @@ class Named:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class SeriesFunction:
     """Σ_k given[k] He_k, value by value."""
 
     given: Array
@@ -84,7 +84,7 @@ class Own:
         return values.astype(h.dtype, order="C")
 
 
-def checked_function(argument: str, given: Any, *, reduces: bool) -> Named | Series | Own:
+def checked_function(argument: str, given: Any, *, reduces: bool) -> Named | SeriesFunction | Own:
     """From a name, ours or registered, a vector of Hermite coefficients, or a function."""
     registered = users_functions()
     if callable(given):
@@ -96,7 +96,7 @@ def checked_function(argument: str, given: Any, *, reduces: bool) -> Named | Ser
             reduces,
         )
     if not isinstance(given, str):
-        return Series(parameter(argument, given, (1,), "(degree + 1,)"))
+        return SeriesFunction(parameter(argument, given, (1,), "(degree + 1,)"))
     if given in registered:
         return Own(RegisteredName.of(given), registered[given], argument, reduces)
     if given not in NAMED:

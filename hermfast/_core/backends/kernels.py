@@ -11,8 +11,8 @@ import numpy as np
 
 from hermfast_kernels.scalar.activations import Activation
 from hermfast_kernels.scalar.bartlett import Layout
-from hermfast_kernels.scalar.planted import Chain, Law
-from hermfast_kernels.scalar.sphere import Contrast, Rule
+from hermfast_kernels.scalar.planted import Chain, PackedLaw
+from hermfast_kernels.scalar.sphere import PackedContrast, SphereRule
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array, Shape, Stream
 
@@ -58,7 +58,7 @@ class MatmulKernels(Protocol):
 class PlantedKernels(Protocol):
     def sample_planted(
         self, out: Array, stream: Stream, latent_stream: Stream, start: int, identity: Array,
-        basis: Array, law: Law, where: Array,
+        basis: Array, law: PackedLaw, where: Array,
     ) -> None: ...  # fmt: skip
 
 
@@ -83,15 +83,15 @@ class SgdKernels(Protocol):
 
 class IcaKernels(Protocol):
     def one_unit_sums(
-        self, x: Array, w: Array, contrast: Contrast
+        self, x: Array, w: Array, contrast: PackedContrast
     ) -> tuple[Array, float, float]: ...
-    def unit_sums(self, x: Array, W: Array, contrast: Contrast) -> tuple[Array, Array]: ...
+    def unit_sums(self, x: Array, W: Array, contrast: PackedContrast) -> tuple[Array, Array]: ...
 
 
 class ChainKernels(Protocol):
     def advance(
         self, overlaps: Array, status: Array, ended: Array, rates: Array, ids: Array,
-        stream: Stream, chain: Chain, rule: Rule, first: int, last: int,
+        stream: Stream, chain: Chain, rule: SphereRule, first: int, last: int,
     ) -> None: ...  # fmt: skip
 
 
@@ -117,7 +117,9 @@ class DenseKernels(Protocol):
 
 
 class SphereKernels(Protocol):
-    def descend(self, w: Array, x: Array, y: Array, rate: float, rule: Rule) -> tuple[int, int]: ...
+    def descend(
+        self, w: Array, x: Array, y: Array, rate: float, rule: SphereRule
+    ) -> tuple[int, int]: ...
 
 
 # CUDA alone: one launch serves a stack of replicas
@@ -175,6 +177,7 @@ class StackedOverlapKernels(Protocol):
 
 class StackedSphereKernels(Protocol):
     def descend_replicas(
-        self, w: Array, status: Array, ended: Array, rates: Array, x: Array, y: Array, rule: Rule,
+        self, w: Array, status: Array, ended: Array, rates: Array, x: Array, y: Array,
+        rule: SphereRule,
         start: int,
     ) -> None: ...  # fmt: skip

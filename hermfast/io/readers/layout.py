@@ -23,7 +23,7 @@ _NAME_OR_DATE = re.compile(r"[^\W\d]|\d{4}-\d\d-")
 _COMPARED_COLUMNS = 100  # to tell whether a row of numbers is a header
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     names: list[str]  # one for each column of the file, empty if it has none
     body: list[Row]  # the first rows of data
 
@@ -36,10 +36,10 @@ class Layout(NamedTuple):
         return some_are_bare and all(row.line.startswith('"') for row in self.body)
 
 
-def find_layout(sample: list[Row], delimiter: str, options: ReadOptions) -> Layout:
+def find_layout(sample: list[Row], delimiter: str, options: ReadOptions) -> TableLayout:
     rows = [row for row in sample if not row.comment]
     first, width = _first_row_and_width(rows)
-    table = Layout([""] * width, rows[first:])
+    table = TableLayout([""] * width, rows[first:])
     top = rows[first]
     above = [row for row in sample if row.number < top.number]
     above = [row for row in above if not all(map(_UNIT_OR_RULE.fullmatch, row.cells))]
@@ -60,7 +60,7 @@ def find_layout(sample: list[Row], delimiter: str, options: ReadOptions) -> Layo
     if _starts_with_header(table, bool(wide), options):
         if len(table.body) == 1:
             raise ValueError("it has a header and no rows")
-        return Layout(top.cells + [""] * (width - len(top.cells)), table.body[1:])
+        return TableLayout(top.cells + [""] * (width - len(top.cells)), table.body[1:])
     return table._replace(names=wide[-1].cells) if wide else table
 
 
@@ -112,7 +112,7 @@ def _refuse_decimal_commas(above: list[Row], body: list[Row]) -> None:
         )
 
 
-def _header(headers: list[Row], titles: list[Row], table: Layout, options: ReadOptions) -> Row:
+def _header(headers: list[Row], titles: list[Row], table: TableLayout, options: ReadOptions) -> Row:
     """The first of the last rows of words that span the table."""
     numbers = {row.number for row in headers}
     header = next(row for row in reversed(headers) if row.number - 1 not in numbers)
@@ -130,7 +130,7 @@ def _header(headers: list[Row], titles: list[Row], table: Layout, options: ReadO
     return header
 
 
-def _is_short_header(title: Row, table: Layout, delimiter: str, options: ReadOptions) -> bool:
+def _is_short_header(title: Row, table: TableLayout, delimiter: str, options: ReadOptions) -> bool:
     """R gives its row labels no place in the header. False if the line is a title."""
     count = len(title.cells)
     width = len(table.names)
@@ -159,7 +159,7 @@ def _is_short_header(title: Row, table: Layout, delimiter: str, options: ReadOpt
     )
 
 
-def _starts_with_header(table: Layout, has_comment_header: bool, options: ReadOptions) -> bool:
+def _starts_with_header(table: TableLayout, has_comment_header: bool, options: ReadOptions) -> bool:
     """Whether the first row, which holds a number, names the columns."""
     top, *rest = table.body
     is_requested = any(name in top.cells for name in (*(options.columns or ()), options.labels))
@@ -183,7 +183,7 @@ def _starts_with_header(table: Layout, has_comment_header: bool, options: ReadOp
     return bool(options.header)
 
 
-def _does_not_fit(table: Layout) -> bool:
+def _does_not_fit(table: TableLayout) -> bool:
     """Whether the first row is of whole numbers that are unlike the rows below."""
     top, *rest = table.body
     columns = [j for j, cell in enumerate(top.cells) if NUMBER.fullmatch(cell)][:_COMPARED_COLUMNS]

@@ -27,7 +27,7 @@ from hermfast.models.tasks.dataset import Dataset
 from hermfast.result import Result
 from hermfast.smoothing import smoothing_nodes
 from hermfast_kernels.scalar.planted import MAX_STEPS
-from hermfast_kernels.scalar.sphere import Rule
+from hermfast_kernels.scalar.sphere import SphereRule
 from hermfast_kernels.types import Array
 
 MAX_SPHERE_STEPS = MAX_STEPS // 2
@@ -105,7 +105,7 @@ def spherical_sgd(
     backend = choose_backend(device, source.x if isinstance(source, Dataset) else None)
     target, level = _stopping_rule(space, stop_at)
     nodes = backend.kernel_input(smoothing_nodes(objective, space.dim, smoothing), DOUBLE)
-    rule = Rule(
+    rule = SphereRule(
         objective.for_kernels(backend, DOUBLE), nodes, backend.kernel_input(target, DOUBLE), level
     )
     rates = objective.sign * np.array(lrs)

@@ -18,7 +18,7 @@ from hermfast.learners.sphere.space import Space
 from hermfast.models.base import Task
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast_kernels.scalar.planted import Chain
-from hermfast_kernels.scalar.sphere import RUNNING, Rule
+from hermfast_kernels.scalar.sphere import RUNNING, SphereRule
 from hermfast_kernels.types import Array
 
 DOUBLE = np.dtype(np.float64)
@@ -31,7 +31,7 @@ class SgdRequest(NamedTuple):
 
     task: Task
     objective: Objective
-    rule: Rule
+    rule: SphereRule
     rates: Array  # (replica,)
     dtype: np.dtype
     backend: Backend

@@ -7,7 +7,7 @@ import numpy as np
 from hermfast._core.series import trimmed
 from hermfast.models.densities.normal import Density, NoDensityError, Transformed, UnitGroup
 from hermfast.models.densities.preimages import INCREASING, Inverse, Piecewise
-from hermfast.models.functions import Named, Own, Series
+from hermfast.models.functions import Named, Own, SeriesFunction
 from hermfast.models.inputs.pipeline import IDENTITY_SERIES, Pipeline
 from hermfast.models.moments import units
 from hermfast.models.moments.covariance import is_one_to_one
@@ -16,17 +16,21 @@ _AS_SERIES = {"linear": IDENTITY_SERIES, "square": np.array([1.0, 0.0, 1.0])}
 _WITH_ATOMS = ("relu", "sign")
 
 
-def activation_density(activation: Named | Series | Own, layers: Pipeline) -> Density:
+def activation_density(activation: Named | SeriesFunction | Own, layers: Pipeline) -> Density:
     """``layers`` gives the matrices and the shift."""
     name = activation.given if isinstance(activation, Named) else ""
-    series = trimmed(activation.given) if isinstance(activation, Series) else _AS_SERIES.get(name)
+    series = (
+        trimmed(activation.given)
+        if isinstance(activation, SeriesFunction)
+        else _AS_SERIES.get(name)
+    )
     if series is not None:
         return units.density(replace(layers, coef=np.tile(series, (len(layers.shift), 1))))
     every_unit = UnitGroup(slice(None), _inverse(name))
     return Transformed(layers.shift, layers.mix, [every_unit], layers.readout)
 
 
-def keeps_latents(activation: Named | Series | Own, layers: Pipeline) -> bool:
+def keeps_latents(activation: Named | SeriesFunction | Own, layers: Pipeline) -> bool:
     """Whether z is known to be a function of x."""
     is_increasing = isinstance(activation, Named) and activation.given in (*INCREASING, "linear")
     return is_increasing and is_one_to_one(layers.mix) and is_one_to_one(layers.readout)

@@ -11,7 +11,7 @@ from hermfast._core.checks import agreed_size, dimension, integer, parameter
 from hermfast._core.series import trimmed
 from hermfast.cumulants.ladder import rung
 from hermfast.cumulants.series import exact
-from hermfast.cumulants.solver import MAX_DEGREE, MAX_TARGETS
+from hermfast.cumulants.solver import MAX_SOLVED_DEGREE, MAX_TARGETS
 from hermfast.io.registry import constructor, declare
 from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.normal import Density
@@ -204,8 +204,8 @@ class HermiteModel(PipelineModel):
                 return Gaussian(mean=self.mean(), cov=self.cov())
             return super().equivalent(order)
         if degree is None:
-            degree = min(max(pipeline.coef.shape[1] - 1, order), MAX_DEGREE)
-        degree = integer("degree", degree, order - 1, MAX_DEGREE)
+            degree = min(max(pipeline.coef.shape[1] - 1, order), MAX_SOLVED_DEGREE)
+        degree = integer("degree", degree, order - 1, MAX_SOLVED_DEGREE)
         distinct, which = np.unique(units.standard_series(pipeline), axis=0, return_inverse=True)
         coef = trimmed(np.array([rung(series, order, degree) for series in distinct]))
         F = normalised_rows(pipeline.mix) if pipeline.mix.ndim == 2 else None

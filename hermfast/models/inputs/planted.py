@@ -88,9 +88,9 @@ class Law:
             self.mean @ inside, self.strength @ inside, noise, inside.T @ loadings, self.latent
         )
 
-    def for_kernels(self, backend: Backend, dtype: np.dtype) -> planted.Law:
+    def for_kernels(self, backend: Backend, dtype: np.dtype) -> planted.PackedLaw:
         table = np.column_stack([self.mean, self.strength, self.noise, self.loadings])
-        return planted.Law(
+        return planted.PackedLaw(
             backend.kernel_input(table, dtype),
             self.latent.kind,
             backend.kernel_input(self.latent.coef, dtype),
@@ -154,10 +154,10 @@ class PlantedModel(RowSampler):
         cumulants = law.latent.cumulants(order, loadings[0], inside @ law.strength)
         return cumulants + np.append([inside @ law.mean, normal @ normal], np.zeros(order))[:order]
 
-    def _for_kernels(self, backend: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
+    def _for_kernels(self, backend: Backend, dtype: np.dtype) -> tuple[Array, planted.PackedLaw]:
         return self._prepared.get(backend, dtype, self._prepare)
 
-    def _prepare(self, backend: Backend, dtype: np.dtype) -> tuple[Array, planted.Law]:
+    def _prepare(self, backend: Backend, dtype: np.dtype) -> tuple[Array, planted.PackedLaw]:
         return backend.kernel_input(self._basis, dtype), self._law.for_kernels(backend, dtype)
 
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:

@@ -23,7 +23,7 @@ from hermfast.models.functions import (
     FunctionLike,
     Named,
     Own,
-    Series,
+    SeriesFunction,
     checked_function,
     probe_of,
     same_function,
@@ -38,7 +38,7 @@ class _AdditiveLink(NamedTuple):
     """Σ_k σ_k(z_k)."""
 
     given: str | Array
-    functions: list[Named | Series]  # one for each index, or one for all
+    functions: list[Named | SeriesFunction]  # one for each index, or one for all
 
     def __call__(self, z: Array) -> Array:
         total = backend_of(z).xp.zeros(len(z), z.dtype)
@@ -59,7 +59,7 @@ class Products(NamedTuple):
     def __call__(self, z: Array) -> Array:
         xp = backend_of(z).xp
         needed = {(k, n) for degrees in self.terms for k, n in enumerate(degrees) if n}
-        factors = {(k, n): Series(np.append(np.zeros(n), 1))(z[:, k]) for k, n in needed}
+        factors = {(k, n): SeriesFunction(np.append(np.zeros(n), 1))(z[:, k]) for k, n in needed}
         total = xp.zeros(len(z), z.dtype)
         for degrees, coefficient in sorted(self.terms.items()):
             product = xp.full(len(z), coefficient, z.dtype)
@@ -82,7 +82,7 @@ def _checked_link(link: Any) -> tuple[_AdditiveLink | Products | Own, int | None
         link = [np.pad(real_array("link", row), (0, longest - len(row))) for row in link]
     if not isinstance(link, str) and np.ndim(link) > 1:
         table = parameter("link", link, (2,), "(degree + 1,) or (rank, degree + 1)")
-        return _AdditiveLink(table, list(map(Series, table))), len(table)
+        return _AdditiveLink(table, list(map(SeriesFunction, table))), len(table)
     function = checked_function("link", link, reduces=True)
     return function if isinstance(function, Own) else _AdditiveLink(
         function.given, [function]

@@ -23,7 +23,7 @@ from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array, Stream
 
 
-class Trainer(NamedTuple):
+class TrainerHandle(NamedTuple):
     dim: int
     outputs: int
     net: PackedNetwork
@@ -102,7 +102,7 @@ def sample_task(x: Array, y: Array, sampler: Any, stream: Stream, start: int) ->
 
 
 @kernel
-def sgd(trainer: Trainer, x: Array, y: Array) -> int:
+def sgd(trainer: TrainerHandle, x: Array, y: Array) -> int:
     """One pass of the trainer's optimiser over x, (rows, dim), and y, (rows,), as ``partial_fit``.
 
     Returns ``rows``; or else the first row whose label does not fit the loss or whose loss is not
@@ -120,7 +120,7 @@ def sgd(trainer: Trainer, x: Array, y: Array) -> int:
 
 
 @kernel
-def set_lr_factor(trainer: Trainer, factor: float) -> None:
+def set_lr_factor(trainer: TrainerHandle, factor: float) -> None:
     """Let later steps use ``factor`` times the trainer's first rates: a schedule of your own."""
     if not 0 <= factor < math.inf:
         raise ValueError("factor must be finite, and not negative")
@@ -129,7 +129,7 @@ def set_lr_factor(trainer: Trainer, factor: float) -> None:
 
 
 @kernel
-def predict(out: Array, trainer: Trainer, x: Array) -> None:
+def predict(out: Array, trainer: TrainerHandle, x: Array) -> None:
     """Write f at each row of x, (rows, dim), into out, (rows,) or (rows, outputs)."""
     _require(out, 0, trainer, True)
     _require(x, 2, trainer, False)

@@ -16,7 +16,7 @@ from hermfast_kernels.scalar.sphere import (
     LEAST_SQUARE,
     RUNNING,
     STOPPED,
-    Rule,
+    SphereRule,
     node_at,
     node_point,
     node_weight,
@@ -51,7 +51,7 @@ def _mix(w: Pointer, keep: float, x: Pointer, step: float, dim: int) -> None:
 
 
 @kernel
-def descend(w: Array, x: Array, y: Array, rate: float, rule: Rule) -> tuple[int, int]:
+def descend(w: Array, x: Array, y: Array, rate: float, rule: SphereRule) -> tuple[int, int]:
     """Step w, (dim,), through x (rows, dim) and y (rows,). Returns the steps made, and a status.
 
     w is left unnormalised, and each step divides by its measured length, so no error builds up.

@@ -27,7 +27,7 @@ from hermfast_kernels.scalar.planted import (
     Chain,
     label_and_uniform,
 )
-from hermfast_kernels.scalar.sphere import DIVERGED, LEAST_SQUARE, RUNNING, STOPPED, Rule
+from hermfast_kernels.scalar.sphere import DIVERGED, LEAST_SQUARE, RUNNING, STOPPED, SphereRule
 from hermfast_kernels.scalar.streams import for_replica
 from hermfast_kernels.types import Array, Stream
 
@@ -98,7 +98,7 @@ def walk_chain(
 
 def advance(
     overlaps: Array, status: Array, ended: Array, rates: Array, ids: Array, stream: Stream,
-    chain: Chain, rule: Rule, first: int, last: int,
+    chain: Chain, rule: SphereRule, first: int, last: int,
 ) -> None:  # fmt: skip
     """Take replicas from step ``first`` to ``last``. overlaps is (replicas, rank).
 

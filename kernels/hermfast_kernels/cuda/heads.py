@@ -19,7 +19,7 @@ from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C
 from hermfast_kernels.types import Pointer, Real
 
 
-class OneOutput(NamedTuple):
+class OneOutputLoss(NamedTuple):
     """A loss of one output, with the method of those of several."""
 
     loss: Any
@@ -46,7 +46,7 @@ class Weights(NamedTuple):
     size: int
 
 
-class Head(NamedTuple):
+class HeadWeights(NamedTuple):
     """One replica's b, a and c. The flags are constants once compiled."""
 
     weights: Weights
@@ -58,7 +58,7 @@ class Head(NamedTuple):
     forces: Pointer  # (outputs,) of scratch: each thread's own if there is one output
 
 
-class Row(NamedTuple):
+class SampleUnits(NamedTuple):
     """A thread's units in one sample: unit n is at n · ``stride``."""
 
     fields: Pointer  # Wx, then σ′, then the delta, −∂loss/∂(Wx)
@@ -100,7 +100,7 @@ def restore_length(column: Pointer, dim: int, width: int, length: float, dither:
 
 
 @device
-def _learn(form: Form, constants: Constants, head: Head, i: int, force: Real) -> None:
+def _learn(form: Form, constants: Constants, head: HeadWeights, i: int, force: Real) -> None:
     if head.in_place:
         step_weight(form, constants, head.weights, i, force)
     else:
@@ -108,12 +108,12 @@ def _learn(form: Form, constants: Constants, head: Head, i: int, force: Real) ->
 
 
 @device
-def _unit(row: Row, n: int) -> int:
+def _unit(row: SampleUnits, n: int) -> int:
     return cuda.threadIdx.x + n * row.threads
 
 
 @device
-def _respond(form: Form, head: Head, row: Row, y: Real, turn: int) -> bool:
+def _respond(form: Form, head: HeadWeights, row: SampleUnits, y: Real, turn: int) -> bool:
     """Leave σ and σ′ in the row, and f in the forces. Returns False if training has diverged."""
     real = type(y)
     b = head.weights.values
@@ -141,7 +141,14 @@ def _respond(form: Form, head: Head, row: Row, y: Real, turn: int) -> bool:
 
 @device
 def backpropagate(
-    form: Form, head: Head, row: Row, y: Real, share: Real, step: Pointer, gain: Real, turn: int
+    form: Form,
+    head: HeadWeights,
+    row: SampleUnits,
+    y: Real,
+    share: Real,
+    step: Pointer,
+    gain: Real,
+    turn: int,
 ) -> bool:
     """Turn the row's fields into ``gain`` times their deltas, and learn b, a and c from it.
 
@@ -183,7 +190,7 @@ def _step_summed(form: Form, constants: Constants, weights: Weights, i: int) -> 
 
 
 @device
-def end_batch(form: Form, head: Head, step: Pointer) -> None:
+def end_batch(form: Form, head: HeadWeights, step: Pointer) -> None:
     """Step b, a and c along their summed negative gradients."""
     if head.in_place:
         return

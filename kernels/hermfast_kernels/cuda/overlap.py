@@ -16,8 +16,8 @@ import numpy as np
 from hermfast_kernels.cuda.constants import Settings, step_of
 from hermfast_kernels.cuda.heads import (
     Form,
-    Head,
-    Row,
+    HeadWeights,
+    SampleUnits,
     Weights,
     backpropagate,
     constants_for,
@@ -228,13 +228,19 @@ def _restore_lengths(W: Weights, width: int, live: int, lengths: Pointer) -> Non
 
 @device
 def _backpropagate(
-    form: Form, head: Head, sample: Row, batch: _Batch, y: Pointer, constants: Pointer, turn: int
+    form: Form,
+    head: HeadWeights,
+    sample: SampleUnits,
+    batch: _Batch,
+    y: Pointer,
+    constants: Pointer,
+    turn: int,
 ) -> bool:
     """Turn W x into D, and step b, a and c. False if training has diverged."""
     t = 0
     while t < batch.rows:
         fields = shifted(sample.fields, t * head.width)
-        row = Row(fields, sample.values, sample.stride, sample.units, sample.threads)
+        row = SampleUnits(fields, sample.values, sample.stride, sample.units, sample.threads)
         if not backpropagate(form, head, row, y[t], 1 / batch.rows, constants, 1.0, turn + t):
             return False
         t += 1
@@ -266,11 +272,11 @@ def descend_overlaps(
         own_head = Weights(
             shifted(heads, r * size), shifted(head_moments, r * moments * size), sums, size
         )
-        head = Head(
+        head = HeadWeights(
             own_head, int(width), int(outputs), scale[r], outputs == 1, batch_size == 1,
             own_force if outputs == 1 else forces,
         )  # fmt: skip
-        sample = Row(
+        sample = SampleUnits(
             shifted(hidden, cuda.threadIdx.x), shifted(values, cuda.threadIdx.x), int(threads),
             (width + threads - 1) // threads, int(threads),
         )  # fmt: skip

@@ -6,7 +6,7 @@ from hermfast_kernels.cuda.reduce import block_sum
 from hermfast_kernels.cuda.runtime import MAX_BLOCKS, THREADS, Flags, Int, Kernel, Reals, cuda, xp
 from hermfast_kernels.cuda.sampling import sample_units
 from hermfast_kernels.scalar.latents import latent
-from hermfast_kernels.scalar.planted import MEAN, NOISE, STRENGTH, Law
+from hermfast_kernels.scalar.planted import MEAN, NOISE, STRENGTH, PackedLaw
 from hermfast_kernels.types import Array, Stream
 
 
@@ -47,7 +47,7 @@ def plant(
 
 def sample_planted(
     out: Array, stream: Stream, latent_stream: Stream, start: int, identity: Array,
-    basis: Array, law: Law, where: Array,
+    basis: Array, law: PackedLaw, where: Array,
 ) -> None:  # fmt: skip
     """As ``sample_units``. basis is (rank, dim), and ``identity`` the table of plain normals."""
     (rows, dim), (rank, columns) = out.shape, law.table.shape

@@ -19,8 +19,8 @@ import numpy as np
 from hermfast_kernels.cuda.constants import PARAMETERS, step_of
 from hermfast_kernels.cuda.heads import (
     Form,
-    Head,
-    Row,
+    HeadWeights,
+    SampleUnits,
     Weights,
     backpropagate,
     constants_for,
@@ -260,7 +260,7 @@ def _copy_head(form: Form, target: Weights, source: Weights) -> None:
 
 @device
 def _train(
-    form: Form, shape: _Shape, W: Weights, head: Head, lengths: Pointer, spherical: bool,
+    form: Form, shape: _Shape, W: Weights, head: HeadWeights, lengths: Pointer, spherical: bool,
     x: Pointer, y: Pointer, rows: int, batch_size: int, block: int, table: Pointer, steps: int,
 ) -> int:  # fmt: skip
     """One replica's pass over its rows. Returns how many came before any divergence."""
@@ -272,7 +272,7 @@ def _train(
     window = address(cuda.local.array(PAIR_SIZE, real))
     D = address(cuda.local.array(PAIR_SIZE, real))
     values = address(cuda.local.array(PAIR_SIZE, real))
-    sample = Row(window, values, CHUNK, shape.columns, shape.threads)
+    sample = SampleUnits(window, values, CHUNK, shape.columns, shape.threads)
     for t in range(PAIR_SIZE):
         window[t] = real(0)
     row = 0
@@ -359,7 +359,7 @@ def descend(
                 size,
             )
             several = few_forces if outputs <= _SHARED_OUTPUTS else shifted(forces, r * outputs)
-            head = Head(
+            head = HeadWeights(
                 shared if one_output else stored, shape.width, count, scale[r], one_output,
                 bool(in_place), own_force if one_output else several,
             )  # fmt: skip

@@ -14,7 +14,7 @@ from hermfast_kernels.scalar.sphere import (
     LEAST_SQUARE,
     RUNNING,
     STOPPED,
-    Rule,
+    SphereRule,
     node_at,
     node_point,
     node_weight,
@@ -22,7 +22,7 @@ from hermfast_kernels.scalar.sphere import (
 from hermfast_kernels.types import Array
 
 
-def rule_arguments(rule: Rule) -> tuple[Any, ...]:
+def rule_arguments(rule: SphereRule) -> tuple[Any, ...]:
     """kind, coef, terms, nodes, their count, target, and the level as an array of one."""
     (kind, coef, _), count = rule.contrast, len(rule.nodes)
     level = upload([rule.level], "float64")  # type: ignore[arg-type]
@@ -79,7 +79,14 @@ def descend_sphere(
 
 
 def descend_replicas(
-    w: Array, status: Array, ended: Array, rates: Array, x: Array, y: Array, rule: Rule, start: int
+    w: Array,
+    status: Array,
+    ended: Array,
+    rates: Array,
+    x: Array,
+    y: Array,
+    rule: SphereRule,
+    start: int,
 ) -> None:
     """Step w (replicas, dim) through x (replicas, rows, dim), whose first row is ``start``.
 

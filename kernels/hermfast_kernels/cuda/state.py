@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hermfast_kernels.cuda.heads import Form, OneOutput
+from hermfast_kernels.cuda.heads import Form, OneOutputLoss
 from hermfast_kernels.cuda.network import NetworkStack, one_network, unpack_network
 from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
@@ -37,7 +37,7 @@ class Strategy(NamedTuple):
 
 
 def form_of(net: NetworkStack, training: Training) -> Form:
-    loss = OneOutput(training.loss) if net.outputs == 1 else training.loss
+    loss = OneOutputLoss(training.loss) if net.outputs == 1 else training.loss
     constants = step_constants(training.rule, net.W.dtype.type(0), 0.0, 0.0, 0, 0)
     return Form(net.activation, loss, training.rule, constants)
 

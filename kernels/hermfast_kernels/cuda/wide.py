@@ -14,8 +14,8 @@ import numpy as np
 from hermfast_kernels.cuda.constants import step_of
 from hermfast_kernels.cuda.heads import (
     Form,
-    Head,
-    Row,
+    HeadWeights,
+    SampleUnits,
     Weights,
     backpropagate,
     constants_for,
@@ -117,7 +117,7 @@ def walk(
             shifted(head_sums, item * size),
             size,
         )
-        head = Head(
+        head = HeadWeights(
             weights, int(width), count, scale[r], bool(one_output), bool(in_place),
             own_force if one_output else shifted(forces, item * outputs),
         )  # fmt: skip
@@ -140,7 +140,7 @@ def walk(
                 else:
                     _correct(H, width, gram, t - t % _TILE, t, 1, rows)
             fields = shifted(H, t * width + cuda.threadIdx.x)
-            row = Row(fields, own_values, int(threads), units, int(threads))
+            row = SampleUnits(fields, own_values, int(threads), units, int(threads))
             label = y[r * tile_rows + first_row + t]
             if not backpropagate(form, head, row, label, share, step, gain, turn):
                 if cuda.threadIdx.x == 0:

@@ -17,7 +17,7 @@ WORDS, CHI_NORMAL, XI, FIRST_NORMAL = 0, 1, 2, 3  # then n, then ν
 TILE_LABEL, TILE_XI, TILE_LENGTH, TILE_Y = 0, 1, 2, 3  # what it steps through; the length is |x|²
 
 
-class Law(NamedTuple):
+class PackedLaw(NamedTuple):
     table: Array  # (rank, 2 + rank + latents)
     kind: int  # of f; see ``scalar/latents.py``
     coef: Array  # (terms,)
@@ -26,8 +26,8 @@ class Law(NamedTuple):
 class Chain(NamedTuple):
     """A source as the overlap chain sees it. Without labels, every row is of the negative class."""
 
-    negative: Law
-    positive: Law
+    negative: PackedLaw
+    positive: PackedLaw
     labelled: bool
     freedom: int  # dim − rank − 1
 

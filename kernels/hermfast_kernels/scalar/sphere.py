@@ -16,7 +16,7 @@ LEAST_SQUARE = 1e-200  # a floor for r², which rounding can make negative
 RUNNING, STOPPED, DIVERGED = 0, 1, 2
 
 
-class Contrast(NamedTuple):
+class PackedContrast(NamedTuple):
     """G as kernels take it; see ``scalar/contrasts.py``."""
 
     kind: int
@@ -24,10 +24,10 @@ class Contrast(NamedTuple):
     function: int  # for COMPILED, the address of void f(values, curvatures, count)
 
 
-class Rule(NamedTuple):
+class SphereRule(NamedTuple):
     """What a step does, and when to stop."""
 
-    contrast: Contrast
+    contrast: PackedContrast
     nodes: Array  # (count, 4), with no rows for plain SGD
     target: Array  # a direction, in the coordinates of the state
     level: float  # stop once |target · state| reaches this

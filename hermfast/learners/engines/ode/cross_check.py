@@ -7,7 +7,7 @@ the two solutions then move apart.
 import numpy as np
 
 from hermfast._core.losses import CannotTrainError
-from hermfast.learners.engines.ode.flow import Flow, Segment, State
+from hermfast.learners.engines.ode.flow import Flow, OdeState, Segment
 from hermfast_kernels.types import Array
 
 _DELAY = 0.01  # by which either may lag, relative to the time
@@ -57,6 +57,6 @@ class CrossCheck:
     def _scales(self) -> Array:
         """Each of the task's directions has its own, however small, since any may end a plateau."""
         largest = self._flow.packing.unpack(self._largest)
-        scales = State._make(np.full_like(part, part.max(initial=1)) for part in largest)
+        scales = OdeState._make(np.full_like(part, part.max(initial=1)) for part in largest)
         scales.R[:] = largest.R.max(axis=0) + 1e-12
         return self._flow.packing.pack(scales)

@@ -8,11 +8,11 @@ import numpy as np
 from hermfast.learners.engines.base import in_rows
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.components import laws_of
-from hermfast.learners.engines.ode.flow import Segment, State
+from hermfast.learners.engines.ode.flow import OdeState, Segment
 from hermfast.learners.engines.ode.regime import check_dim, check_width
 from hermfast.learners.engines.ode.rules import FINE, Rules
 from hermfast.learners.engines.ode.schedule_table import ScheduleTable
-from hermfast.learners.engines.ode.solution import Solution, speeds_of
+from hermfast.learners.engines.ode.solution import OdeSolution, speeds_of
 from hermfast.learners.engines.reduced import ReducedEngine
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import OnWork
@@ -50,13 +50,13 @@ class OdeEngine(ReducedEngine):
         laws_of(reduced)  # which refuses inputs that it cannot average over
         return reduced
 
-    def _start(self, r: int) -> State:
+    def _start(self, r: int) -> OdeState:
         R, P, b, a, c = _overlaps_of(self.nets[r])
         R, of_tests = np.hsplit(R, [len(self._reduced[id(self.replicas[r].task)].basis)])
         others = np.hstack([of_tests, self.stand_ins[r].along_start])
-        return State(R, P + dots(of_tests, of_tests), b, a, c, others)
+        return OdeState(R, P + dots(of_tests, of_tests), b, a, c, others)
 
-    def _solution(self, r: int, start: State) -> Solution:
+    def _solution(self, r: int, start: OdeState) -> OdeSolution:
         replica = self.replicas[r]
         speeds = speeds_of(replica.training, self.nets[r])
         same = replica.schedule.identity(), tuple(speeds)
@@ -64,7 +64,7 @@ class OdeEngine(ReducedEngine):
             first_step = self.clock.first_step
             self._tables[same] = ScheduleTable(replica.schedule, first_step, self._steps, speeds)
         rules = self._rules(replica, replica.task, "task")
-        return Solution(rules, self.nets[r], start, replica.training, self._tables[same])
+        return OdeSolution(rules, self.nets[r], start, replica.training, self._tables[same])
 
     def _rules(self, replica: Replica, task: Task, owner: str) -> Rules:
         same = id(task), replica.tests.loss, replica.net.width
@@ -87,7 +87,7 @@ class OdeEngine(ReducedEngine):
 
     def _load(self, state: list[dict[str, Any]]) -> None:
         for r, entries in enumerate(state):
-            self._solutions[r] = self._solution(r, State(**entries["start"]))
+            self._solutions[r] = self._solution(r, OdeState(**entries["start"]))
             self._solutions[r].segment = Segment(
                 entries["origin"], entries["vector"], entries["origin"]
             )
@@ -114,7 +114,7 @@ class OdeEngine(ReducedEngine):
         self._reported[r] = max(before, min(step, self._steps))
         on_rows((self._reported[r] - before) * self.clock.batch_size)
 
-    def _publish(self, r: int, state: State) -> None:
+    def _publish(self, r: int, state: OdeState) -> None:
         net = self.nets[r]
         R, P, b, a, c, others = state
         of_tests, self.stand_ins[r].along_start = np.hsplit(others, [len(net._basis) - R.shape[1]])

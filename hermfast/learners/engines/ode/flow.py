@@ -27,7 +27,7 @@ _FIRST_STEP = 1e-3  # over the largest rate
 _LEAST_STEPS = 8  # of the solver, where the rates change
 
 
-class State(NamedTuple):
+class OdeState(NamedTuple):
     """The fields of ``Overlaps`` for the task's directions alone, and then what follows them."""
 
     R: Array
@@ -43,13 +43,13 @@ class State(NamedTuple):
 
 
 class Packing:
-    """A State as one vector, in which entries that symmetry keeps equal stand once.
+    """An OdeState as one vector, in which entries that symmetry keeps equal stand once.
 
     Equal units stay equal under SGD, but a solver's rounding would separate them. ``same`` has, for
     each unit, the first that equals it.
     """
 
-    def __init__(self, start: State, same: Array) -> None:
+    def __init__(self, start: OdeState, same: Array) -> None:
         self.start = start
         ends = np.cumsum([part.size for part in start])
         self._parts = [
@@ -60,14 +60,14 @@ class Packing:
         sources = R[same], np.minimum(P, P.T), b[same], a[:, same], c, others[same]
         self._kept, self._places = np.unique(np.concatenate(sources, None), return_inverse=True)
 
-    def pack(self, state: State) -> Array:
+    def pack(self, state: OdeState) -> Array:
         return np.concatenate(state, axis=None)[self._kept]
 
-    def unpack(self, vector: Array) -> State:
+    def unpack(self, vector: Array) -> OdeState:
         return self._split(vector[self._places])
 
-    def _split(self, values: Array) -> State:
-        return State._make([values[span].reshape(shape) for span, shape in self._parts])
+    def _split(self, values: Array) -> OdeState:
+        return OdeState._make([values[span].reshape(shape) for span, shape in self._parts])
 
 
 def rates_of(training: Training, dim: int) -> Array:
@@ -183,7 +183,7 @@ class Flow:
         overlap = min(self.dim**-0.5, np.abs(self.packing.start.R).max() or 1)
         return float(np.clip(1e-4 * overlap, 1e-12, most))
 
-    def _velocity(self, state: State, mean: Averages, rates: Array) -> Array:
+    def _velocity(self, state: OdeState, mean: Averages, rates: Array) -> Array:
         """The mean change in a step, to first order in each of the five rates; packed."""
         R, P, b, a, c, others = state
         lr_w, lr_b, lr_a, lr_c, noise_rate = rates.tolist()
@@ -201,7 +201,7 @@ class Flow:
         db = lr_b * (mean.b - decay_b * b)
         da = lr_a * (mean.a - decay_a * a)
         dc = lr_c * (mean.c - decay_c * c)
-        return self.packing.pack(State(dR, half + half.T + noise, db, da, dc, growth @ others))
+        return self.packing.pack(OdeState(dR, half + half.T + noise, db, da, dc, growth @ others))
 
     def _jacobian(self, vector: Array, rates: Array) -> Array:
         """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
@@ -212,7 +212,7 @@ class Flow:
         mean = rule.averages(state.overlaps)
         # The averages need not be taken again for a frozen parameter, nor for ``others``.
         part_rates = self.rates[OF_W], *self.rates[:-1], 0
-        is_trained = self.packing.pack(State._make(map(np.full_like, state, part_rates))) > 0
+        is_trained = self.packing.pack(OdeState._make(map(np.full_like, state, part_rates))) > 0
         shift = _SHIFT * np.abs(vector).max() or _SHIFT
         columns = []
         for move, trained in zip(shift * np.eye(len(vector)), is_trained, strict=True):

@@ -14,7 +14,7 @@ from hermfast._core.losses import NamedLoss
 from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import Component, components_of
 from hermfast.learners.engines.ode.pairs import (
-    Expansion,
+    UnitSeries,
     degree_of,
     expanded_activation,
     expanded_function,
@@ -36,7 +36,7 @@ _ORDERS = (0, 0), (1, 0), (1, 1), (2, 0)  # of the derivatives in a pair, the st
 class Term(NamedTuple):
     """Some units of the teacher or of the student, on one component."""
 
-    expansion: Expansion
+    expansion: UnitSeries
     factor: Array  # (units, normals): how their fields depend on the component's normals
     weights: Array  # (outputs, units)
 

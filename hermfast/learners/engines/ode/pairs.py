@@ -15,7 +15,7 @@ import numpy as np
 
 from hermfast import hermite
 from hermfast._core.activations import ActivationName, values_and_slopes
-from hermfast.models.functions import Named, Series
+from hermfast.models.functions import Named, SeriesFunction
 from hermfast_kernels.cpu.statistics.pair_sums import mehler_sums, quartic_sums
 from hermfast_kernels.types import Array
 
@@ -32,7 +32,7 @@ _FAR = 37.0  # standard deviations from a kink; the density is about to underflo
 _FIXED_TAIL = 1e-12  # the share of a teacher's square that its series may leave out
 
 
-class Expansion(NamedTuple):
+class UnitSeries(NamedTuple):
     """One function of several units' fields, whose means may differ among the nodes of a law."""
 
     means: Array  # (units, nodes)
@@ -59,15 +59,15 @@ def degree_of(function: Function) -> int | None:
     return None if callable(function) else len(function) - 1
 
 
-def _with_kink(name: str, means: Array, variances: Array) -> Expansion:
+def _with_kink(name: str, means: Array, variances: Array) -> UnitSeries:
     spreads = np.sqrt(np.maximum(variances, _LEAST_KINKED_SPREAD**2))
     # A field that is always 0 has the slope 0, as in SGD.
     is_dead = (variances <= 0)[:, None] & (means == 0)
     means = np.where(is_dead, -_FAR * _LEAST_KINKED_SPREAD, means)
-    return Expansion(means, spreads, kink=_KINKS[name])
+    return UnitSeries(means, spreads, kink=_KINKS[name])
 
 
-def expanded_activation(activation: ActivationName, means: Array, variances: Array) -> Expansion:
+def expanded_activation(activation: ActivationName, means: Array, variances: Array) -> UnitSeries:
     """With as many terms as its slope needs, by Parseval's identity."""
     if activation == "relu":
         return _with_kink(activation, means, variances)
@@ -84,17 +84,19 @@ def expanded_activation(activation: ActivationName, means: Array, variances: Arr
     whole = _integral(series, spreads, values @ weights)
     is_converged &= degree is not None or spreads.max() < _LARGEST_SPREAD
     derivatives = whole, series, _derivative(series, spreads)
-    return Expansion(means, spreads, derivatives, degree, bool(is_converged))
+    return UnitSeries(means, spreads, derivatives, degree, bool(is_converged))
 
 
-def expanded_function(function: Function, means: Array, variances: Array) -> Expansion:
+def expanded_function(function: Function, means: Array, variances: Array) -> UnitSeries:
     """For a teacher, whose slope may be unknown. With a hidden kink it does not converge."""
     if isinstance(function, str) and function in _KINKS:
         return _with_kink(function, means, variances)
     spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
     degree = degree_of(function)
     if not callable(function):
-        function = Named(function) if isinstance(function, str) else Series(np.array(function))
+        function = (
+            Named(function) if isinstance(function, str) else SeriesFunction(np.array(function))
+        )
     for z, weights, basis in _grids(degree, spreads.max()):
         values = function(_fields(means, spreads, z))
         series = _projected(values, basis)
@@ -102,11 +104,11 @@ def expanded_function(function: Function, means: Array, variances: Array) -> Exp
         if is_converged:
             break
     derivatives = series, _derivative(series, spreads)
-    return Expansion(means, spreads, derivatives, degree, is_converged)
+    return UnitSeries(means, spreads, derivatives, degree, is_converged)
 
 
 def products(
-    left: Expansion, right: Expansion, covariances: Array, orders: Sequence[tuple[int, int]]
+    left: UnitSeries, right: UnitSeries, covariances: Array, orders: Sequence[tuple[int, int]]
 ) -> list[Array]:
     """E[p⁽ⁱ⁾(u) q⁽ʲ⁾(v)], (left's units, right's, nodes), for each (i, j) in ``orders``."""
     correlations = covariances / (left.spreads[:, None] * right.spreads)
@@ -203,7 +205,7 @@ def _density(z: Array) -> Array:
     return np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
 
 
-def _kink_series(units: Expansion, order: int, terms: int) -> Array:
+def _kink_series(units: UnitSeries, order: int, terms: int) -> Array:
     """That derivative of max(u, 0), by integrating the series of the second, a point mass."""
     from scipy.special import ndtr
 
@@ -220,7 +222,7 @@ def _kink_series(units: Expansion, order: int, terms: int) -> Array:
 
 
 def _kink_products(
-    left: Expansion, right: Expansion, correlations: Array
+    left: UnitSeries, right: UnitSeries, correlations: Array
 ) -> dict[tuple[int, int], Array]:
     """By the orders of the two derivatives of max(·, 0). Without means they are arc-cosines."""
     from scipy.special import ndtr, owens_t

@@ -7,7 +7,7 @@ import numpy as np
 
 from hermfast._core.losses import CannotTrainError
 from hermfast.learners.engines.ode.cross_check import CrossCheck
-from hermfast.learners.engines.ode.flow import Flow, Packing, Segment, State, rates_of
+from hermfast.learners.engines.ode.flow import Flow, OdeState, Packing, Segment, rates_of
 from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.regime import check_steps
 from hermfast.learners.engines.ode.rules import COARSE, Rules
@@ -26,9 +26,9 @@ def speeds_of(training: Training, net: Network) -> Array:
     return rates_of(training, net.dim) * (scale, scale, scale, 1, scale**2)
 
 
-class Solution:
+class OdeSolution:
     def __init__(
-        self, rules: Rules, net: Network, start: State, training: Training, table: ScheduleTable
+        self, rules: Rules, net: Network, start: OdeState, training: Training, table: ScheduleTable
     ) -> None:
         """The weights of ``net`` are not used."""
         self.start = start
@@ -52,7 +52,7 @@ class Solution:
             self._ahead = segment
         return segment
 
-    def at(self, step: int, on_progress: Callable[[int], None]) -> State | None:
+    def at(self, step: int, on_progress: Callable[[int], None]) -> OdeState | None:
         """None if it has diverged by then. Steps count from the phase's first, and only rise."""
         self.segment = self.look_ahead(step, on_progress)
         if step > self.segment.end:
@@ -71,7 +71,7 @@ class Solution:
             self._cross_check.check(segment)
 
     @np.errstate(all="ignore")  # a diverging network overflows
-    def _check(self, state: State, factors: Array, when: str) -> None:
+    def _check(self, state: OdeState, factors: Array, when: str) -> None:
         flow = self._flow
         check_steps(flow, state.overlaps, factors, when)
         if isinstance(flow.rule, PairRule) and not flow.rule.is_converged(state.overlaps):

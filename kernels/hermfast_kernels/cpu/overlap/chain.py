@@ -44,7 +44,7 @@ from hermfast_kernels.scalar.planted import (
     WORDS,
     XI,
     Chain,
-    Law,
+    PackedLaw,
     label_and_uniform,
 )
 from hermfast_kernels.scalar.sphere import (
@@ -52,7 +52,7 @@ from hermfast_kernels.scalar.sphere import (
     LEAST_SQUARE,
     RUNNING,
     STOPPED,
-    Rule,
+    SphereRule,
     node_at,
     node_point,
     node_weight,
@@ -67,7 +67,7 @@ _FIELD = LANES * _STRIDE
 
 
 @routine
-def _coordinates(y: Pointer, normals: Pointer, label: Pointer, law: Law, side: float) -> None:
+def _coordinates(y: Pointer, normals: Pointer, label: Pointer, law: PackedLaw, side: float) -> None:
     """Write y at the steps whose label is ``side``. The last row of ``normals`` is scratch."""
     rank, columns = law.table.shape
     h, total = shifted(normals, (columns - NOISE) * _STRIDE), on_stack(y, _TILE)
@@ -86,7 +86,7 @@ def _coordinates(y: Pointer, normals: Pointer, label: Pointer, law: Law, side: f
 
 
 @inline
-def _needs_only_sign(law: Law) -> bool:
+def _needs_only_sign(law: PackedLaw) -> bool:
     """Whether the law reads nothing of ν₀ but its sign."""
     rank, enough = len(law.table), True
     for i in range(rank):
@@ -148,7 +148,7 @@ def _slopes(
 
 @routine
 def _walk(
-    m: Pointer, rates: Pointer, tile: Pointer, first: int, last: int, used: int, rule: Rule,
+    m: Pointer, rates: Pointer, tile: Pointer, first: int, last: int, used: int, rule: SphereRule,
     overlap: Pointer,
 ) -> int:  # fmt: skip
     """Step the first ``used`` lanes, until one needs attention. Returns the next step."""
@@ -209,7 +209,7 @@ def _walk(
 @kernel
 def advance(
     overlaps: Array, status: Array, ended: Array, rates: Array, ids: Array, stream: Stream,
-    chain: Chain, rule: Rule, first: int, last: int,
+    chain: Chain, rule: SphereRule, first: int, last: int,
 ) -> None:  # fmt: skip
     """Take at most LANES replicas from step ``first`` to ``last``. overlaps is (replicas, rank).
 

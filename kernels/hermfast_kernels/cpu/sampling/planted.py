@@ -5,7 +5,7 @@ from hermfast_kernels.cpu.intrinsics.vectors import add_multiple, dot
 from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_rows
 from hermfast_kernels.jit import inline, kernel
 from hermfast_kernels.scalar import latents
-from hermfast_kernels.scalar.planted import MEAN, NOISE, STRENGTH, Law
+from hermfast_kernels.scalar.planted import MEAN, NOISE, STRENGTH, PackedLaw
 from hermfast_kernels.types import Array, Pointer, Stream
 
 _CACHED_VALUES = 4096  # rows are finished while they are still in L1
@@ -13,7 +13,7 @@ _MAX_RANK = 1024  # more than any model allows
 
 
 @inline
-def apply_latent(out: Pointer, z: Pointer, count: int, law: Law) -> None:
+def apply_latent(out: Pointer, z: Pointer, count: int, law: PackedLaw) -> None:
     """out[i] = f(z[i]), with the choice of f outside the loop so that it can vectorise."""
     if law.kind == latents.SIGN:
         for i in range(count):
@@ -30,7 +30,7 @@ def apply_latent(out: Pointer, z: Pointer, count: int, law: Law) -> None:
 @kernel
 def sample_planted(
     out: Array, stream: Stream, latent_stream: Stream, start: int, identity: Array,
-    basis: Array, law: Law, where: Array,
+    basis: Array, law: PackedLaw, where: Array,
 ) -> None:  # fmt: skip
     """As ``sample_units``. basis is (rank, dim), and ``identity`` the table of plain normals."""
     (rows, dim), (rank, columns) = out.shape, law.table.shape

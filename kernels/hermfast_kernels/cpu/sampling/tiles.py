@@ -12,7 +12,7 @@ from hermfast_kernels.cpu.sampling.dense import GridFactors, sample_dense, sampl
 from hermfast_kernels.cpu.sampling.fused import fill_words, sample_units
 from hermfast_kernels.cpu.sampling.planted import sample_planted
 from hermfast_kernels.jit import inline, routine
-from hermfast_kernels.scalar.planted import Law
+from hermfast_kernels.scalar.planted import PackedLaw
 from hermfast_kernels.scalar.streams import (
     LABELS,
     NEGATIVE,
@@ -52,7 +52,7 @@ class Planted(NamedTuple):
     dim: int
     table: Array
     basis: Array
-    law: Law
+    law: PackedLaw
 
 
 class TwoClasses(NamedTuple):

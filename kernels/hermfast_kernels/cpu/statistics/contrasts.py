@@ -12,7 +12,7 @@ from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar import contrasts
 from hermfast_kernels.scalar.contrasts import ERF, GAUSS, LOGCOSH, RELU, SERIES, TANH
 from hermfast_kernels.scalar.hermite import clenshaw_step
-from hermfast_kernels.scalar.sphere import Contrast
+from hermfast_kernels.scalar.sphere import PackedContrast
 from hermfast_kernels.types import Pointer, Real, Vector
 
 GRAIN = 32  # arrays need room for a whole number of these
@@ -97,6 +97,6 @@ def differentiate(
 
 
 @inline
-def unpacked(contrast: Contrast) -> tuple[int, Pointer, int, int]:
+def unpacked(contrast: PackedContrast) -> tuple[int, Pointer, int, int]:
     """With a pointer for the array, whose reference count would cost more than a step."""
     return contrast.kind, address(contrast.coef), contrast.coef.shape[1], contrast.function

@@ -8,7 +8,7 @@ from hermfast_kernels.cpu.intrinsics.vectors import dot
 from hermfast_kernels.cpu.matmul import pack, panel_product
 from hermfast_kernels.cpu.statistics.contrasts import GRAIN, differentiate, unpacked
 from hermfast_kernels.jit import inline, kernel
-from hermfast_kernels.scalar.sphere import Contrast
+from hermfast_kernels.scalar.sphere import PackedContrast
 from hermfast_kernels.types import Array, Pointer
 
 _BLOCK = 2 * 48  # rows; a multiple of the product's tile and of GRAIN
@@ -17,7 +17,7 @@ _BLOCKS_PER_SUM = 16  # summed in the data's precision, before float64 takes ove
 
 @kernel
 def _many_units(
-    moments: Array, curvature: Array, x: Array, packed: Array, contrast: Contrast
+    moments: Array, curvature: Array, x: Array, packed: Array, contrast: PackedContrast
 ) -> None:
     """moments is (panels, dim, panel width), as is ``packed``; curvature is (panels, width)."""
     (rows, dim), (panels, _, width) = x.shape, packed.shape
@@ -76,7 +76,7 @@ def _add_rows(total: Pointer, g: Pointer, x: Pointer, rows: int, dim: int) -> No
 
 
 @kernel
-def _one_unit(moments: Array, x: Array, w: Array, contrast: Contrast) -> tuple[float, float]:
+def _one_unit(moments: Array, x: Array, w: Array, contrast: PackedContrast) -> tuple[float, float]:
     (rows, dim), partial = x.shape, np.zeros(x.shape[1], x.dtype)
     kind, coef, terms, function = unpacked(contrast)
     g, bends = on_stack(address(partial), GRAIN), on_stack(address(partial), GRAIN)
@@ -98,13 +98,13 @@ def _one_unit(moments: Array, x: Array, w: Array, contrast: Contrast) -> tuple[f
     return curvature, power
 
 
-def one_unit_sums(x: Array, w: Array, contrast: Contrast) -> tuple[Array, float, float]:
+def one_unit_sums(x: Array, w: Array, contrast: PackedContrast) -> tuple[Array, float, float]:
     """Σ G′(s) x as (dim,), Σ G″(s) and Σ G′(s)², over the rows of x, with s = w·x."""
     moments = np.zeros(len(w))
     return moments, *_one_unit(moments, x, w.astype(x.dtype), contrast)
 
 
-def unit_sums(x: Array, W: Array, contrast: Contrast) -> tuple[Array, Array]:
+def unit_sums(x: Array, W: Array, contrast: PackedContrast) -> tuple[Array, Array]:
     """Σ G′(s) x as (units, dim) and Σ G″(s) as (units,), for each row w of W."""
     packed = pack(W, x.dtype)
     moments, curvature = np.zeros(packed.shape), np.zeros(packed.shape[::2])
