@@ -219,6 +219,7 @@ def test_a_submodule_that_is_imported_late_counts(tmp_path, monkeypatch):
         "import contextvars\nV = contextvars.ContextVar('v', default={})\nf = lambda: V.get()",
         "__k__ = {}\nf = lambda: __k__",
         "class Box:\n    __k__ = {}\nf = lambda: Box.__k__",
+        "class Kind(type):\n    k = {}\nclass Box(metaclass=Kind): pass\nf = lambda: Box.k",
         "import functools\nclass Box:\n    area = functools.cached_property(lambda self: 0)\n"
         "f = Box()\nf.area = {}",
         "class Log:\n    def __call__(self, x): self.seen.append(x)\n"
@@ -246,6 +247,11 @@ def test_what_is_read_elsewhere_counts(source):
     [
         "f = functools.update_wrapper(functools.partial(scaled, {}), scaled)",
         "f = numba.njit(lambda x: {} * x)",
+        "f = numba.njit(lambda x: x, fastmath={} == 1)",
+        "f = numba.njit([0, 'f4(f4)', 'f8(f8)'][{}])(lambda x: x)",
+        "f = numba.vectorize([0, 'f4(f4)', 'f8(f8)'][{}])(lambda x: x)",
+        "class Rate:\n    @functools.cache\n    def __call__(self): return {}\nf = Rate()",
+        "class Rate:\n    __call__ = functools.partialmethod(scaled, {})\nf = Rate()",
         "f = numba.vectorize(lambda x: {} * x)",
         "f = np.vectorize(lambda x: {} * x)",
         "f = contextlib.contextmanager(lambda: (yield {}))",
@@ -260,6 +266,20 @@ def test_it_sees_through_a_librarys_wrapper(source):
     assert digest(source.format(1)) == digest(source.format(1)) != digest(source.format(2))
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "f = functools.partial(np.polynomial.hermite_e.hermeval, c=[0, {}])",
+        "f = scipy.stats.norm(0, {}).cdf",
+    ],
+)
+def test_a_librarys_function_that_is_passed_directly_counts_by_name_and_arguments(source):
+    source = "import functools, numpy as np, scipy.stats\n" + source
+    assert digest(source.format(1)) == digest(source.format(1)) != digest(source.format(2))
+    parts = code_digest(run(source.format(1)))["parts"]
+    assert not {"the code of hermeval", "the code of rv_frozen.cdf"} & parts.keys()
+
+
 def test_no_text_is_kept():
     assert "hunter2" not in repr(code_digest(run("TOKEN = 'hunter2'\nf = lambda: TOKEN")))
 
@@ -272,6 +292,7 @@ def test_no_text_is_kept():
         "import importlib\nx = lambda: importlib.import_module('mine')",
         "from importlib import import_module as x",
         "x = lambda: __import__('mine')",
+        "import sys\nx = lambda name: getattr(sys.modules[__name__], name)",
         "x = (n for n in range(3))",
         "import ctypes\nx = ctypes.CFUNCTYPE(None)(lambda: None)",
         "class Shy:\n    def __getattribute__(self, name): raise KeyError\nx = Shy()",

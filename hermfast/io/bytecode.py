@@ -81,6 +81,15 @@ def loaded(listing: list[Instruction]) -> set[str]:
     return {each.argument for each in listing if each.operation in (*_LOADS, "IMPORT_FROM")}
 
 
+def dotted_names(listing: list[Instruction]) -> set[str]:
+    """Each ``name.attribute`` that it reads, such as "sys.modules"."""
+    return {
+        f"{load.argument}.{following.argument}"
+        for load, following in pairwise(listing)
+        if following.operation == "LOAD_ATTR" and isinstance(load.argument, str)
+    }
+
+
 def used_whole(listing: list[Instruction]) -> set[str]:
     """The globals and closed-over variables that are read other than as ``name.attribute``."""
     return {

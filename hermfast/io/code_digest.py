@@ -22,7 +22,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, MappingView
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, partialmethod, singledispatchmethod
 from types import (
     CodeType,
     FunctionType,
@@ -47,7 +47,9 @@ CODE_OF = "the code of "  # begins the name of a part that is a function's own i
 _BOOKKEEPING = re.compile(r"_abc_impl|_hermfast_\w+|__(?!pydantic_fields__)\w+__")
 # These never count, even if the code reads them, since they say only where and how it is written.
 _PYTHONS_OWN = {"__name__", "__file__", "__module__", "__doc__", "__dict__", "__builtins__"}
-_IMPORTERS = {"import_module", "__import__"}
+_IMPORTERS = {"import_module", "__import__", "sys.modules"}
+# Users may install their own code, so its package counts as theirs unless it is one of these.
+_LIBRARIES = {"jax", "mpmath", "numba", "numpy", "pandas", "scipy", "sklearn", "sympy", "torch"}
 _DRAWN_FIELDS = ("spike", "basis")
 _LOOK_UPS = {"globals", "eval", "exec"}
 # These and their subclasses count by their type alone, as open files do.
@@ -105,7 +107,7 @@ def _walked(code: Any) -> tuple[str, "_Walk"]:
             walk.unread = f"an object (it raised {type(error).__name__})"
             return "", walk
         if walk.words & _IMPORTERS:
-            walk.unread = "a module that it imports by a call, in place of an import statement"
+            walk.unread = "a module that it finds by name, and not by an import statement"
         if not (missed := (walk.skipped & walk.read) - _PYTHONS_OWN):
             return digest, walk
         read |= missed
@@ -140,7 +142,8 @@ class _Walk:
         self.read: set[str] = set()  # the names of variables and attributes that the code reads
         self.skipped: set[str] = set()
         self._counted = counted
-        self._packages = {name for name in packages - sys.stdlib_module_names if not is_ours(name)}
+        libraries = _LIBRARIES | sys.stdlib_module_names
+        self._packages = {name for name in packages - libraries if not is_ours(name)}
         self._known: dict[int, tuple[Any, str]] = {}  # with the object, which keeps its id taken
         self._depth = 0
         self._is_users = cache(lambda name: package_of(name) in self._packages or is_users(name))
@@ -211,12 +214,11 @@ class _Walk:
         return digests
 
     def _without_bookkeeping(self, members: Mapping[str, Any]) -> dict[str, Any]:
-        """Methods such as ``__call__`` stay."""
+        """Methods such as ``__call__`` stay, however they are decorated."""
         return {
             name: value
             for name, value in list(members.items())
-            if isinstance(value, FunctionType | staticmethod | classmethod)
-            or not (_BOOKKEEPING.fullmatch(name) and self._skips(name))
+            if _is_method(value) or not (_BOOKKEEPING.fullmatch(name) and self._skips(name))
         }
 
     def _skips(self, name: str) -> bool:
@@ -264,7 +266,7 @@ class _Walk:
         }
         attributes = {each.argument for each in listing if isinstance(each.argument, str)}
         logs = bytecode.only_added_to(listing)
-        self.words |= attributes
+        self.words |= attributes | bytecode.dotted_names(listing)
         self.read |= (bytecode.loaded(listing) - logs) | set(texts)  # a text may go to getattr
         whole = variables.keys() if _looks_up(listing) else bytecode.used_whole(listing)
         for name in variables.keys() - whole:
@@ -314,7 +316,7 @@ class _Walk:
             return [_library_name(cls)]
         members = self._without_bookkeeping(without_recording(cls))
         named = self._named(members, cls.__name__, self._logs_of(cls))
-        return [cls.__name__, self.digest(cls.__bases__), *named]
+        return [cls.__name__, self.digest([type(cls), *cls.__bases__]), *named]
 
     def _logs_of_class(self, cls: type) -> set[str]:
         """The attributes that its methods only add to, once the constructor has built them."""
@@ -368,6 +370,11 @@ class _Walk:
 
 def _library_name(cls: type) -> str:
     return f"{package_of(cls.__module__)}.{cls.__qualname__}"
+
+
+def _is_method(member: Any) -> bool:
+    is_descriptor = isinstance(member, classmethod | partialmethod | singledispatchmethod)
+    return is_descriptor or (callable(member) and not isinstance(member, type))
 
 
 def _looks_up(listing: list[bytecode.Instruction]) -> bool:
@@ -441,9 +448,18 @@ def _held_by(value: Any) -> Any:
         return str(value.dtype), wide.numpy(force=True)
     if not (callable(value) or isinstance(value, classmethod)) or not hasattr(value, "__wrapped__"):
         return None
-    # Numba's functions pickle a random name. One that functools.cache wraps pickles only a name.
-    is_mere_wrapper = package_of(type(value).__module__) == "numba" or "build" not in _recipe(value)
-    return value.__wrapped__ if is_mere_wrapper else None
+    if package_of(type(value).__module__) == "numba":  # whose functions pickle a random name
+        return value.__wrapped__, _numba_options(value)
+    # One that functools.cache wraps pickles only a name.
+    return None if "build" in _recipe(value) else value.__wrapped__
+
+
+def _numba_options(function: Any) -> tuple[Any, list[str]]:
+    """Such as fastmath; and its signatures, unless they only show how it was called so far."""
+    dispatcher = getattr(function, "_dispatcher", function)  # a ufunc has one inside
+    is_fixed = getattr(function, "_frozen", False) or not getattr(function, "_can_compile", True)
+    signatures = list(map(str, dispatcher.overloads)) if is_fixed else []
+    return getattr(dispatcher, "targetoptions", None), signatures
 
 
 def _recipe(value: Any) -> dict[str, Any]:
