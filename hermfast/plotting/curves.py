@@ -73,7 +73,7 @@ def plot(
     if theory is not None:
         _check_theory(theory, result, metrics)
     if ax is None:
-        return _new_figure(figures.shown_figure, result, metrics, label, theory)
+        return figures.added_to_pyplot(_new_figure(result, metrics, label, theory))
     panels = panel_groups(result)
     grid = _checked_axes(ax, len(metrics), len(panels))
     for quantity, row in zip(metrics, grid, strict=True):
@@ -89,7 +89,7 @@ def plot(
 
 def figure_of(result: Result, metric: str | Sequence[str] | None = None) -> Figure:
     """``plot`` for a figure that is only saved, which needs neither pyplot nor a display."""
-    return _new_figure(Figure, result, chosen_metrics(result, metric))
+    return _new_figure(result, chosen_metrics(result, metric))
 
 
 def _check_theory(theory: Any, result: Result, metrics: list[str]) -> None:
@@ -105,14 +105,10 @@ def _check_theory(theory: Any, result: Result, metrics: list[str]) -> None:
 
 
 def _new_figure(
-    new_figure: figures.NewFigure,
-    result: Result,
-    metrics: list[str],
-    label: str = "",
-    theory: Result | None = None,
+    result: Result, metrics: list[str], label: str = "", theory: Result | None = None
 ) -> Figure:
     panels = panel_groups(result)
-    figure, blocks = figures.titled_panels(new_figure, [p.name for p in panels], len(metrics))
+    figure, blocks = figures.titled_panels([p.name for p in panels], len(metrics))
     legends = []
     for metric, block in zip(metrics, blocks, strict=True):
         curves = curves_of(result, metric)

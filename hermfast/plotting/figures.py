@@ -3,9 +3,9 @@
 import math
 import textwrap
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from matplotlib import get_backend, rc_context
@@ -32,10 +32,8 @@ _PANEL_INCHES = 2.5
 _LETTERS_PER_INCH = 15  # in a legend
 _SHOWN = "\u200b"  # a space of no width
 
-NewFigure: TypeAlias = Callable[..., Figure]  # Figure itself, or shown_figure
 
-
-class PyplotFigure(Figure):
+class _FigureShownOnce(Figure):
     def _repr_html_(self) -> Any:
         """A notebook shows a cell's value, and would then show every open figure again."""
         from matplotlib import pyplot
@@ -45,13 +43,14 @@ class PyplotFigure(Figure):
         return super()._repr_html_()
 
 
-def shown_figure(**options: Any) -> Figure:
-    """One that a notebook and ``plt.show()`` show. Only the main thread may open a window."""
-    if threading.current_thread() is not threading.main_thread():
-        return Figure(**options)
+def added_to_pyplot(figure: Figure) -> Figure:
+    """For a notebook and ``plt.show()``. It comes last, so that an error leaves no figure open."""
+    if threading.current_thread() is not threading.main_thread():  # which alone may open a window
+        return figure
     from matplotlib import pyplot
 
-    return pyplot.figure(FigureClass=PyplotFigure, **options)
+    finished: Any = lambda **_: figure  # noqa: E731
+    return pyplot.figure(FigureClass=finished)
 
 
 def finite(values: Any) -> Array:
@@ -83,14 +82,12 @@ def panels(columns: int, rows: int = 1, **sharing: Any) -> tuple[Figure, list[Ax
     return figure, grid
 
 
-def titled_panels(
-    new_figure: NewFigure, titles: list[str], blocks: int = 1
-) -> tuple[Figure, list[list[Axes]]]:
+def titled_panels(titles: list[str], blocks: int = 1) -> tuple[Figure, list[list[Axes]]]:
     """Blocks under each other, each with a panel for each title and with one vertical scale."""
     columns = min(len(titles), MAX_COLUMNS)
     rows = blocks * math.ceil(len(titles) / columns)
     size = max(5.5, 0.6 + _PANEL_INCHES * columns), 0.7 + _PANEL_INCHES * rows
-    figure = new_figure(figsize=size, layout="constrained")
+    figure = _FigureShownOnce(figsize=size, layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False).reshape(blocks, -1)
     for axes in grid[:, len(titles) :].flat:
         axes.remove()

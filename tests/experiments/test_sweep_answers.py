@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
@@ -149,6 +150,21 @@ def test_a_fit_leaves_no_run_out_unasked(capsys):
     np.testing.assert_allclose(axes.lines[-1].get_ydata(), axes.lines[-1].get_xdata() ** 3)
 
 
+@pytest.mark.usefixtures("_times")
+def test_only_a_finished_figure_is_left_for_pyplot_to_show():
+    with pytest.raises(ValueError, match="NaN at d=16"):
+        hf.plot_sweep("out", fit=True)
+    assert not plt.get_fignums()
+    figure = hf.plot_sweep("out")
+    assert list(map(plt.figure, plt.get_fignums())) == [figure]
+
+
+def test_a_large_integer_keeps_its_place_beside_a_fraction():
+    values = [0.5, 2**60 + 1, 2**61]
+    sweep(lambda rng, x: {"place": values.index(x)}, {"x": values})
+    assert hf.load_sweep("out").place.values.ravel().tolist() == [0, 1, 2]
+
+
 def test_curves_have_a_band_and_overlaps_no_sign():
     sweep(SPHERE, {"let.d": [8]}, replicas=4)
     signed = hf.load_sweep("out")["overlap.spike"].values[0, :, 1:, 0]
@@ -166,6 +182,12 @@ def test_a_run_that_recorded_only_its_stop(capsys):
     assert "recovery_time, median" in capsys.readouterr().out
     assert main(["plot", "out", "--metric", "overlap"]) == 2
     assert "measured at no step" in capsys.readouterr().err
+
+
+def test_a_heat_map_tells_close_values_apart():
+    sweep(lambda rng, x, y: {"loss": 1 + x + y}, {"x": [0, 0.01], "y": [0, 0.02]})
+    axes, _ = hf.plot_sweep("out", heatmap=True).axes
+    assert [text.get_text() for text in axes.texts] == ["1", "1.02", "1.01", "1.03"]
 
 
 def test_a_heat_map_is_labelled_in_words_and_the_users_names():

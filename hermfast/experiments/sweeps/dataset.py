@@ -84,9 +84,9 @@ class SweepData:
     def index(self, columns: list[Column]) -> pd.MultiIndex:
         """Where each line of a variable lies on the axes."""
         dims = self.dims(columns)
-        levels = [pd.Index(self.axes[axis], dtype=object) for axis in dims]
+        levels = [_exact_index(self.axes[axis]) for axis in dims]
         labels = ([label for each in columns for label in each.labels(axis)] for axis in dims)
-        codes = list(map(pd.Index.get_indexer, levels, labels))
+        codes = list(map(pd.Index.get_indexer, levels, map(_exact_index, labels)))
         index = pd.MultiIndex(levels, codes, names=dims)
         if index.has_duplicates:
             raise self._ambiguous(dims)
@@ -102,6 +102,11 @@ class SweepData:
             f"{self._path} holds different results that {keys} do not tell apart; "
             "read its cells one by one, with load"
         )
+
+
+def _exact_index(labels: list[Any]) -> pd.Index:
+    """Left to itself, pandas would round a large integer that stands beside a fraction."""
+    return pd.Index(labels, dtype=object)
 
 
 def _columns(tables: list[Tidy]) -> dict[tuple[bool, str], list[Column]]:

@@ -20,7 +20,7 @@ from hermfast.experiments.sweeps.selection import Selection, default_metric, sta
 from hermfast.io.files import PathLike
 from hermfast.learners.sphere.recovery import PowerLaw
 from hermfast.plotting import figures
-from hermfast.plotting.figures import LINE_STYLES, NewFigure, is_wide
+from hermfast.plotting.figures import LINE_STYLES, is_wide
 from hermfast_kernels.types import Array
 
 _MAX_PANELS = 24
@@ -68,8 +68,8 @@ def plot_sweep(
     ...     plot_sweep(out, "time", fit=True).axes[0].get_yscale()
     'log'
     """
-    options = against, where, fit, logx, logy, heatmap, level, reference
-    return draw(path, metric, *options, figures.shown_figure).figure
+    drawing = draw(path, metric, against, where, fit, logx, logy, heatmap, level, reference)
+    return figures.added_to_pyplot(drawing.figure)
 
 
 def draw(
@@ -83,7 +83,6 @@ def draw(
     heatmap: bool | Sequence[str],
     level: float | None,
     reference: str | None,
-    new_figure: NewFigure = Figure,
 ) -> Drawing:
     sweep = SweepData(path, level, reference)
     if metric is None:
@@ -94,17 +93,17 @@ def draw(
         if fit or against or logx is not None or logy is not None:
             raise ValueError("a heat map takes no --fit, --against, --logx or --logy")
         keys = None if heatmap is True else as_list(heatmap)
-        return Drawing(_heat_map(new_figure, data, keys), f"{metric}-heatmap", [])
+        return Drawing(_heat_map(data, keys), f"{metric}-heatmap", [])
     if len(data.steps) > 1 and against in (None, sweep.step_axis) and not fit:
-        return Drawing(_curves(new_figure, data, logx, logy), f"{metric}-curves", [])
+        return Drawing(_curves(data, logx, logy), f"{metric}-curves", [])
     key = scaling.key_across(data, against)
-    figure, fits = _against_key(new_figure, data, key, fit, logx, logy)
+    figure, fits = _against_key(data, key, fit, logx, logy)
     name = f"{metric}-curves" if against is None else f"{metric}-against-{key}"
     return Drawing(figure, f"{name}-fit" if fit else name, fits)
 
 
 def _panels_for(
-    new_figure: NewFigure, data: Selection, used: list[str]
+    data: Selection, used: list[str]
 ) -> tuple[Figure, list[tuple[Axes, dict[str, Any]]]]:
     """One for each point of the axes that are not ``used`` within a panel."""
     rest = [name for name in data.varying if name not in used]
@@ -117,19 +116,19 @@ def _panels_for(
             f"that would be {len(points)} panels; fix some of {rest} with --where KEY=VALUE"
         )
     titles = ["\n".join(f"{data.key_label(k)}: {v}" for k, v in each.items()) for each in points]
-    figure, (grid,) = figures.titled_panels(new_figure, titles)
+    figure, (grid,) = figures.titled_panels(titles)
     figure.set_figheight(figure.get_figheight() + 0.5)  # for the longer labels, and the note
     if note:
         figure.suptitle(note, color="firebrick", fontsize=9)
     return figure, list(zip(grid, points, strict=True))
 
 
-def _heat_map(new_figure: NewFigure, data: Selection, keys: list[str] | None) -> Figure:
+def _heat_map(data: Selection, keys: list[str] | None) -> Figure:
     """The last measurement over two keys: by default the grid's first two."""
     keys = data.swept[:2] if keys is None else [one_of("axis", key, data.axes) for key in keys]
     if len(set(keys)) != 2 or len(keys) != 2:
         raise ValueError(f"a heat map needs two keys with several values, got {keys}")
-    figure, panels = _panels_for(new_figure, data, keys)
+    figure, panels = _panels_for(data, keys)
     xs, ys = (data.axes[key] for key in keys)
     maps = np.array(
         [[data.final(panel | point) for point in data.points(keys)] for _, panel in panels]
@@ -153,15 +152,16 @@ def _heat_map(new_figure: NewFigure, data: Selection, keys: list[str] | None) ->
 
 
 def _write_numbers(axes: Axes, values: Array, norm: Normalize) -> None:
+    digits = 2 if is_wide(values, 3) else 3  # so that close values differ
     for (i, j), value in np.ndenumerate(values):
         is_dark = np.isfinite(value) and norm(value) < 0.6
-        text = "never" if value == np.inf else f"{value:.2g}"
+        text = "never" if value == np.inf else f"{value:.{digits}g}"
         axes.text(i, j, text, ha="center", va="center", fontsize=7, color="w" if is_dark else "k")
 
 
-def _curves(new_figure: NewFigure, data: Selection, logx: bool | None, logy: bool | None) -> Figure:
+def _curves(data: Selection, logx: bool | None, logy: bool | None) -> Figure:
     """A line for each point of the grid, against the step. It is blank after a divergence."""
-    figure, panels = _panels_for(new_figure, data, data.swept)
+    figure, panels = _panels_for(data, data.swept)
     lines = _lines(data, data.swept)
     middles = []
     for (axes, panel), (point, look) in product(panels, lines):
@@ -178,18 +178,13 @@ def _curves(new_figure: NewFigure, data: Selection, logx: bool | None, logy: boo
 
 
 def _against_key(
-    new_figure: NewFigure,
-    data: Selection,
-    key: str,
-    fit: bool,
-    logx: bool | None,
-    logy: bool | None,
+    data: Selection, key: str, fit: bool, logx: bool | None, logy: bool | None
 ) -> tuple[Figure, list[str]]:
     """Last values along a key, with a line for each value of the other swept keys; and the fits."""
     data.uses_medians |= fit  # to which the law is fitted
     others = [name for name in data.varying if name != key]
     line_keys = [name for name in data.swept if name != key] or others[-1:]
-    figure, panels = _panels_for(new_figure, data, [key, *line_keys])
+    figure, panels = _panels_for(data, [key, *line_keys])
     lines = _lines(data, line_keys)
     has_law = False
     fits = []
