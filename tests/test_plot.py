@@ -75,6 +75,12 @@ def test_a_measurement_called_loss_hides_nothing():
     assert [axes.get_lines()[0].get_ydata()[0] for axes in figure.axes] == [1.25, 7]
 
 
+def test_a_measurement_called_loss_gets_no_bayes_floor():
+    bayes = hf.theory.bayes(hf.Classification(hf.Gaussian(dim=1), hf.Gaussian(dim=1, mean=1)))
+    with pytest.raises(ValueError, match="bayes is drawn under"):
+        hf.plot(made_up((), loss=ramp()), bayes=bayes)
+
+
 def test_a_learner_without_samples_is_drawn_against_steps():
     axes = hf.plot(replace(made_up(), samples=0 * STEPS)).axes[0]
     assert axes.get_xlabel() == "steps"
@@ -159,3 +165,12 @@ def test_a_new_figure_is_pyplots_and_one_for_a_file_is_not(tmp_path):
     assert not plt.get_fignums()
     figure = hf.plot(made_up())
     assert list(map(plt.figure, plt.get_fignums())) == [figure]
+
+
+@pytest.mark.parametrize(
+    ("backend", "left_open"), [("module://matplotlib_inline.backend_inline", 0), ("qtagg", 1)]
+)
+def test_a_figure_that_a_notebook_showed_is_not_shown_again(backend, left_open, monkeypatch):
+    monkeypatch.setattr("hermfast.plotting.figures.get_backend", lambda: backend)
+    hf.plot(made_up())._repr_html_()
+    assert len(plt.get_fignums()) == left_open

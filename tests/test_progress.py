@@ -65,7 +65,7 @@ def test_short_jobs(log, task, progress, lines):
 
 
 @pytest.mark.parametrize(("algorithm", "done"), [("parallel", 10), ("deflation", 5)])
-def test_fastica_is_heard_while_it_iterates(log, often, algorithm, done):
+def test_fastica_writes_lines_while_it_iterates(log, often, algorithm, done):
     calls = []
 
     def cube(s):
@@ -109,7 +109,7 @@ def test_a_loop_that_fails_stops_its_lines_and_claims_no_end(log, often):
     assert "100%" not in log.getvalue()
 
 
-def test_a_sweep_is_heard_while_no_cell_finishes(log, often, monkeypatch, tmp_path):
+def test_a_sweep_writes_lines_while_no_cell_finishes(log, often, monkeypatch, tmp_path):
     def slow(*arguments, run=work._outcomes):
         log.await_line(r"0% done \(0 of 2 cells\), .*")
         return run(*arguments)
@@ -120,7 +120,7 @@ def test_a_sweep_is_heard_while_no_cell_finishes(log, often, monkeypatch, tmp_pa
     assert all("of 2 cells" in line for line in log.lines())
 
 
-def test_a_whole_job_speaks_for_its_parts(log, often):
+def test_a_whole_job_writes_the_lines_of_its_parts(log, often):
     with whole_job(None):
         log.await_line(r"running for \S+")
         with progress_bar(None, total=1) as bar:

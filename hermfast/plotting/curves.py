@@ -67,7 +67,7 @@ def plot(
         raise TypeError(f"label must be a string, got {label!r}")
     metrics = chosen_metrics(result, metric)
     if bayes is not None:
-        if not any(name in SCORES for name in metrics):
+        if not result.loss or not any(name in SCORES for name in metrics):
             raise ValueError('bayes is drawn under "loss" or "error", and metric has neither')
         result = with_bayes(result, bayes)
     if theory is not None:

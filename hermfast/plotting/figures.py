@@ -5,7 +5,7 @@ import textwrap
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import get_backend, rc_context
@@ -49,8 +49,7 @@ def added_to_pyplot(figure: Figure) -> Figure:
         return figure
     from matplotlib import pyplot
 
-    finished: Any = lambda **_: figure  # noqa: E731
-    return pyplot.figure(FigureClass=finished)
+    return pyplot.figure(FigureClass=cast(Any, lambda **_: figure))  # it only calls the class
 
 
 def finite(values: Any) -> Array:

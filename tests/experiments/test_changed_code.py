@@ -96,7 +96,7 @@ def test_the_refusal_names_the_number():
         sweep(Times(2), [1])
 
 
-def test_a_function_that_only_failed_can_be_mended():
+def test_a_function_that_only_failed_can_be_fixed():
     assert not sweep(lambda rng, x: 1 / 0, [1]).ok
     assert sweep(lambda rng, x: {"y": x}, [1]).ok
 
@@ -285,7 +285,7 @@ def test_the_values_in_a_folder_of_0_2_were_lists():
 
 
 @pytest.mark.parametrize("loss", ["logistic", "BCEWithLogitsLoss"])
-def test_errors_of_0_2_under_a_users_loss_get_no_company(loss):
+def test_errors_of_0_2_under_a_users_loss_take_no_new_cells(loss):
     def cell(rng, x):
         task = hf.Classification(hf.Gaussian(dim=2), hf.Gaussian(dim=2))
         return replace(train(1, None, task), settings={"learner": "pytorch.train", "loss": loss})

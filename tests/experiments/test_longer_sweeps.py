@@ -34,7 +34,7 @@ def files():
     return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
 
 
-def test_long_cells_go_on_from_short_ones_and_replace_them(monkeypatch):
+def test_long_cells_resume_from_short_ones_and_replace_them(monkeypatch):
     def measure(curves, engine, *rest, real=Curves.measure):
         measured_at.append(engine.step)
         real(curves, engine, *rest)
@@ -67,7 +67,7 @@ def test_short_cells_give_no_numbers_beside_long_ones():
     assert (hf.load_sweep("out").status == "done").all()
 
 
-def test_a_stop_between_writing_a_cell_and_removing_its_forerunner(monkeypatch):
+def test_a_stop_between_writing_a_cell_and_removing_the_short_one(monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt
 
@@ -94,7 +94,7 @@ def test_an_extension_that_gave_nothing_can_be_taken_back(monkeypatch):
 
 
 @pytest.mark.parametrize("case", ["fewer", "not kept", "deleted"])
-def test_what_cannot_go_on_is_refused(case):
+def test_what_cannot_resume_is_refused(case):
     sweep(100, keep_checkpoints=case != "not kept")
     if case == "fewer":
         sweep(300, [0.1])
@@ -125,7 +125,7 @@ def test_a_length_may_be_a_name_or_an_expression_on_which_nothing_else_depends()
         run("tied", **{"learner.lr": "= 0.001 / n", "let.n": 3})
 
 
-def test_cells_that_share_a_launch_go_on_together(monkeypatch):
+def test_cells_that_share_a_launch_resume_together(monkeypatch):
     monkeypatch.setattr(grid, "_launch_key", lambda cell: cell.experiment.launch())  # as on a GPU
     sweep(100, keep_checkpoints=True)
     assert sweep(200, replicas=3).ran == 6

@@ -114,10 +114,26 @@ def test_a_scheduler_that_stops_answering_is_given_up(cluster, on_waiting, monke
         if "a worker to join" in line:
             cluster.scheduler.send_signal(signal.SIGSTOP)
             monkeypatch.setattr(dask_cluster, "_SILENCE_SECONDS", 1.2)
+            monkeypatch.setattr(distributed.Client, "nthreads", counted)
 
+    def counted(client, ask=distributed.Client.nthreads, **options):
+        unanswered.append(options)
+        return ask(client, **options)
+
+    unanswered = []
     on_waiting(freeze)
     with pytest.raises(OSError, match="was lost"):
         hf.sweep(TINY, {}, out="out", scheduler=cluster.address)
+    assert len(unanswered) == 1
+
+
+def test_a_worker_imports_hermfast_off_the_thread_that_sends_its_heartbeat(cluster):
+    source = "import threading\n__version__ = threading.current_thread() is threading.main_thread()"
+    cluster.add_worker(hermfast=source)
+    with distributed.Client(cluster.address, set_as_default=False) as client:
+        client.wait_for_workers(1)
+        with pytest.raises(ValueError, match="has hermfast False"):
+            hf.sweep(TINY, {}, out="out", scheduler=client)
 
 
 DEADLY = """

@@ -65,21 +65,21 @@ def add_a_loss(monkeypatch, loss):
     monkeypatch.setattr(training, "run_loop", run_loop)
 
 
-def test_a_checkpoint_goes_on_after_a_setting_is_added(release, monkeypatch):
+def test_a_checkpoint_resumes_after_a_setting_is_added(release, monkeypatch):
     add_a_loss(monkeypatch, "squared")
     path = trusted(release / "checkpoint-train.npz")
     learner = runs.LEARNERS["train"]
     np.testing.assert_allclose(learner(3, checkpoint=path), learner(3), atol=2e-5)
 
 
-def test_but_not_with_another_value_of_it(release, monkeypatch):
+def test_another_value_of_an_added_setting_is_refused(release, monkeypatch):
     add_a_loss(monkeypatch, "hinge")
     with pytest.raises(ValueError, match="loss was 'squared', and is now 'hinge'"):
         runs.LEARNERS["train"](3, checkpoint=release / "checkpoint-train.npz")
 
 
 @pytest.mark.usefixtures("later_keys")
-def test_folders_go_on_after_keys_are_added(release, monkeypatch):
+def test_folders_resume_after_keys_are_added(release, monkeypatch):
     add_a_loss(monkeypatch, "squared")
     steps, _ = runs.run("cumulant-ladder", release / "cumulant-ladder", 400)
     assert {150, 400} <= set(steps)
@@ -88,7 +88,7 @@ def test_folders_go_on_after_keys_are_added(release, monkeypatch):
 
 @pytest.mark.usefixtures("later_keys")
 @pytest.mark.parametrize("key", ["optimizer.momentum", "network.outputs"])
-def test_but_not_with_other_values_of_them(release, key):
+def test_other_values_of_added_keys_are_refused(release, key):
     with pytest.raises(ValueError, match=f"{key} was .*, and is now 2"):
         hf.sweep(runs.EXPERIMENT, {"lr": [0.1]}, out=release / "sweep", overrides={key: 2})
 
@@ -116,7 +116,7 @@ def test_a_checkpoint_with_lost_updates_starts_again(old, caplog):
     )
 
 
-def test_corrected_cells_open_but_get_no_company(old):
+def test_corrected_cells_open_but_take_no_new_cells(old):
     with pytest.warns(UserWarning, match="rounded away"):
         assert np.isfinite(hf.load_sweep(old / "sweep").loss).all()
     with pytest.warns(UserWarning, match="rounded away"):
@@ -125,7 +125,7 @@ def test_corrected_cells_open_but_get_no_company(old):
         corrected.sweep(old / "sweep", [0, 1])
 
 
-def test_todays_cells_of_the_same_settings_do(tmp_path):
+def test_todays_cells_of_the_same_settings_take_new_cells(tmp_path):
     corrected.sweep(tmp_path, [0])
     assert corrected.sweep(tmp_path, [0, 1]).ran == 1
 
@@ -136,7 +136,7 @@ def test_a_saved_result_of_two_rates_is_two_curves(old):
     assert len(hf.plot(result).axes[0].get_lines()) == 2
 
 
-def test_a_custom_run_and_sweep_go_on(tmp_path):
+def test_a_custom_run_and_sweep_resume(tmp_path):
     release = shutil.copytree(FILES / "0.1.1", tmp_path / "release")
     longer = runs.custom_run(release / "custom", 400)
     fresh = runs.custom_run(tmp_path / "fresh", 400)
@@ -154,7 +154,7 @@ def test_a_custom_run_and_sweep_go_on(tmp_path):
         ("repeats", "single rows"),
     ],
 )
-def test_wrong_cells_of_an_engine_open_but_get_no_company(old, name, fault):
+def test_wrong_cells_of_an_engine_open_but_take_no_new_cells(old, name, fault):
     with pytest.warns(UserWarning, match=f"hermfast 0.2, .*{fault}"):
         assert np.isfinite(hf.load_sweep(old / "engines" / name).loss).all()
     with pytest.raises(ValueError, match=f"{fault}.* choose another folder"):
@@ -162,18 +162,18 @@ def test_wrong_cells_of_an_engine_open_but_get_no_company(old, name, fault):
 
 
 @pytest.mark.parametrize("name", ["closed-forms", "new-rate", "small-in-float64", "single-repeats"])
-def test_its_right_cells_do(old, name):
+def test_right_cells_of_an_engine_take_new_cells(old, name):
     assert corrected_engines.sweep(name, old / "engines", [0, 1]).ran == 1
 
 
 @pytest.mark.parametrize("engine", ["ode", "overlap"])
-def test_its_checkpoint_starts_again(engine, tmp_path):
+def test_an_old_checkpoint_of_a_reduced_engine_starts_again(engine, tmp_path):
     path = shutil.copy(FILES / "0.2.0" / f"checkpoint-{engine}.npz", tmp_path)
     learner = runs.LEARNERS[engine]
     np.testing.assert_array_equal(learner(3, checkpoint=path), learner(3))
 
 
-def test_but_not_from_the_network_that_it_left(tmp_path):
+def test_it_cannot_start_again_from_the_trained_network(tmp_path):
     task = hf.Teacher(12, [[0, 1]], rng=8)
     net = hf.TwoLayerNet(12, 2, activation="tanh", rng=0)
     options = {"lr": 0.01, "engine": "ode", "rng": 0, "checkpoint": tmp_path / "run.npz"}

@@ -30,6 +30,10 @@ _NO_WORKERS_SECONDS = 3  # before the first line about it
 _SILENCE_SECONDS = 60  # after which a scheduler counts as lost, though its connection is open
 
 
+class _LostSchedulerError(OSError):
+    """It has ended, or gives no answer."""
+
+
 def _remote_functions(version: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Nested functions pickle by value, so these must use no global name of this module."""
 
@@ -51,6 +55,11 @@ def _remote_functions(version: str) -> tuple[Callable[..., Any], Callable[..., A
             "there, or stop that worker"
         )
 
+    async def check_in_thread() -> None:
+        import asyncio
+
+        await asyncio.to_thread(check_worker)  # a slow import must not stop the worker's heartbeat
+
     def hermfast_cells(launch: bytes, code: bytes, contents: Any) -> bytes:
         import pickle
 
@@ -59,7 +68,7 @@ def _remote_functions(version: str) -> tuple[Callable[..., Any], Callable[..., A
 
         return pickle.dumps(run_sent(pickle.loads(launch), code, contents))
 
-    return check_worker, hermfast_cells
+    return check_in_thread, hermfast_cells
 
 
 _check_worker, _run_launch = _remote_functions(__version__)
@@ -125,6 +134,8 @@ class Cluster:
             for _ in range(_TRIES_ALONE):
                 if lost:
                     lost = yield from self._try(self._submit_alone, lost, len(self._idle_workers()))
+        except _LostSchedulerError:
+            raise
         except Exception:
             self._workers()  # raises if the scheduler is the cause
             raise
@@ -189,7 +200,7 @@ class Cluster:
         try:
             workers = set(self._client.nthreads(callback_timeout=_SILENCE_SECONDS))
         except Exception:  # of many kinds, by how far the client has got with closing
-            raise OSError(
+            raise _LostSchedulerError(
                 f"the Dask scheduler at {self._address} was lost; the finished cells are kept, "
                 "so run the sweep again to resume it"
             ) from None

@@ -41,7 +41,7 @@ class Extension:
 
     def __init__(self, folder: SweepFolder, new: Manifest, cells: Sequence[Cell]) -> None:
         self._folder = folder
-        self._continued: dict[str, str] = {}  # a new cell's id → that of its longest forerunner
+        self._continued: dict[str, str] = {}  # a new cell's id → that of the longest before it
         self._replaced: dict[str, list[str]] = {}  # likewise → those of all, failed ones too
         if not new.extensions:
             return

@@ -1,4 +1,4 @@
-"""When a run learnt what it learnt. Infinity stands for never, and NaN for a divergence."""
+"""The steps at which a run learned. Infinity stands for never, and NaN for a divergence."""
 
 from itertools import pairwise
 
