@@ -175,7 +175,8 @@ def probe(out: "Reals", form: "Kind", size: "Fixed", last: "Int"):
 relu, tanh = activations.Relu(), activations.Tanh()  # equal, as tuples
 one, other = (rounded(activations.Series.of(c), np.float32) for c in [(0.5, 2.0), (1.5, 3.0)])
 for kind, size in [(relu, 3), (tanh, 3), (tanh, 4), (one, 4), (other, 4)]:
-    form = Form(kind, OneOutputLoss(losses.Hinge()), optimisers.Momentum(0.5, True), (np.float32(0),))
+    loss = OneOutputLoss(losses.Hinge())
+    form = Form(kind, loss, optimisers.Momentum(0.5, True), (np.float32(0),))
     probe(1, 1, array("float32", 2**40), form, size, 9)
 (compiled,) = list(probe._compiled.values())[-1].overloads.values()
 entry = compiled.library.get_asm_str().split(".entry")[1]
