@@ -23,7 +23,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, MappingView
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, cached_property, partial, partialmethod, singledispatchmethod
-from multiprocessing.sharedctypes import SynchronizedBase
 from types import (
     CodeType,
     FunctionType,
@@ -433,7 +432,7 @@ def _held_by(value: Any) -> Any:
         return dict(value)
     if isinstance(value, memoryview):
         return value.format, value.shape, value.tobytes()
-    if isinstance(value, SynchronizedBase):  # a multiprocessing.Value or Array
+    if _library_name(type(value)).startswith("multiprocessing.Synchronized"):  # a Value or an Array
         return memoryview(value.get_obj())
     if isinstance(value, ContextVar):
         with suppress(LookupError):  # it has no value and no default
