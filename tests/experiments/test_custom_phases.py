@@ -64,7 +64,7 @@ def test_the_documented_phases_forget_and_recover():
     assert loss[16_000] < loss[19_201] < loss[19_200] / 2
 
 
-def test_a_run_that_is_stopped_in_a_later_phase_goes_on(monkeypatch):
+def test_a_run_that_is_stopped_in_a_later_phase_resumes(monkeypatch):
     more = "phases=[{readout={samples=50, ridge=0.1}}, {task.type='second', init.a.fresh=true}]"
     changes = [*SHORT[:2], more, "learner.at=[0, 40, 60, 81]"]
     train_runs = training.train_runs
@@ -123,6 +123,37 @@ def test_a_sweep_over_a_readout_and_an_optimizer():
     np.testing.assert_array_equal(
         cell, outcome(PHASES, *SHORT, *changes).result.loss["first"][:, -1]
     )
+
+
+def test_weight_decay_by_parameter_in_a_file_and_in_a_grid():
+    task = hf.Teacher(4, [[0, 1]], rng=0)
+    text = """
+    kind = "custom"
+    let.decay = 0.2
+    task = { type = "Teacher", dim = 4, links = [[0, 1]] }
+    network.width = 3
+    [learner]
+    type = "train"
+    steps = 30
+    lr = 0.1
+    test_size = 9
+    optimizer = { type = "SGD", weight_decay = { W = "= decay / 2" } }
+    """
+
+    def final_loss(decay):
+        options = {"steps": 30, "lr": 0.1, "test_size": 9, "rng": 0}
+        net = hf.TwoLayerNet(4, 3, rng=0)
+        result = hf.train(net, task, optimizer=hf.SGD(weight_decay=decay), **options)
+        return result.loss["test"][0, -1]
+
+    assert outcome(text).result.loss["test"][0, -1] == final_loss({"W": 0.1}) != final_loss(0.1)
+    for out, key, values, decays in (
+        ("entry", "weight_decay.a", [0, 1], [{"W": 0.1}, {"W": 0.1, "a": 1}]),
+        ("whole", "weight_decay", [{"b": "= decay"}, {"a": "= decay"}], [{"b": 0.2}, {"a": 0.2}]),
+    ):
+        assert hf.sweep("mine.toml", {f"learner.optimizer.{key}": values}, out=out, workers=1).ok
+        found = hf.load_sweep(out).loss.sel(step=30).values.ravel()
+        assert sorted(found) == sorted(map(final_loss, decays))
 
 
 def test_a_trial_keeps_each_phases_share():
@@ -210,6 +241,10 @@ MISTAKES = {
     "learner.optimizer={type='SGD', momentum=2}": "learner.optimizer: momentum must be below 1",
     "learner.optimizer=['SGD', 'Adam']": "compare several as variants",
     "learner.schedule={W='cosin'}": "learner.schedule.W.type: unknown 'cosin'",
+    "learner.schedule={w='cosine'}": "learner.schedule .* parameters .* 'w'",
+    "learner.schedule={warmup=5}": "learner.schedule has no type",
+    "learner.optimizer={type='SGD', weight_decay.w=1}": "weight_decay 'w'; did you mean 'W'",
+    "phases.0.learner.optimizer={type='SGD', weight_decay.X=1}": "in phases.0: .* weight_decay 'X'",
     "learner.schedule=warmup": "'learner.schedule.steps' is missing",
     "learner.after=1": r"use a table \[\[phases\]\]",
     "learner.at=[0, 72]": "at most 71",

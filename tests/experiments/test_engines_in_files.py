@@ -52,9 +52,13 @@ def test_a_sweep_over_the_dimension_finds_a_longer_plateau():
         ("learner.engine='full'", "holds only overlaps"),
         ("measurements=[{type='ipr'}]", "need the weights"),
         ("init.W=0", "no init.W"),
+        ("init.W=0; network={file='saved.npz'}", "no init.W"),
+        ("phases=[{init.W.times=2}]", "in phases.0: an OverlapNet has no init.W"),
+        ("phases=[{readout={ridge=1, samples=1}}]", "in phases.0: a readout needs W"),
     ],
 )
 def test_a_refusal_writes_nothing(change, reason, capsys):
-    assert command(change) == 2
+    hf.save("saved.npz", hf.OverlapNet(10**9, 4, rng=0))
+    assert command(*change.split("; ")) == 2
     assert reason in capsys.readouterr().err
     assert not Path("out").exists()

@@ -50,12 +50,13 @@ class Arithmetic:
         """A name in ``let`` may be defined by others, in any order."""
         for name in let:
             if not name.isidentifier() or name in _FUNCTIONS:
-                raise ValueError(f"let.{name} needs a plain name that is no function's, such as d")
+                raise ValueError(f"rename let.{name}: use one word that does not name a function")
         needs = {name: _names(value, f"let.{name}") & let.keys() for name, value in let.items()}
         try:
             order = list(TopologicalSorter(needs).static_order())
         except CycleError as error:
-            raise ValueError(f"let defines {' from '.join(error.args[1])}, in a circle") from None
+            cycle = " needs ".join(reversed(error.args[1]))
+            raise ValueError(f"[let] has a circular definition: {cycle}") from None
         self.uses: dict[str, set[str]] = {}
         self._values = dict.fromkeys(let, math.nan)  # so that a message can list every name
         for name in order:

@@ -19,8 +19,7 @@ from hermfast.nets.two_layer import PARAMETERS
 _ARCHITECTURE = ("outputs", "activation", "parametrization", "dtype")
 
 
-def check_network(table: dict[str, Any], init: Mapping[str, Any]) -> None:
-    check_init(init, "init")
+def check_network(table: dict[str, Any]) -> None:
     if is_file_table(table):
         with at_key("network"):
             FileTable.parse(table)
@@ -29,8 +28,6 @@ def check_network(table: dict[str, Any], init: Mapping[str, Any]) -> None:
     if "device" in table:
         raise ValueError("network.device belongs at the top of the file, as device")
     catalogue.check_keys(table, "network", kind, optional=["dim"], reserved=["device"])
-    if kind is OverlapNet and "W" in init:
-        raise ValueError("an OverlapNet has no init.W; use network.Q and network.leading")
 
 
 def students(table: dict[str, Any], dim: int, experiment: Experiment) -> list[TwoLayerNet]:
@@ -101,6 +98,8 @@ def check_init(init: Any, key: str) -> None:
 
 def change_weights(net: TwoLayerNet, init: Mapping[str, Any], key: Key | None = None) -> None:
     """``init`` holds numbers and arrays. Fresh weights are drawn from ``key``."""
+    if "W" in init and "W" not in net.parameters:
+        raise ValueError("an OverlapNet has no init.W; use network.Q and network.leading")
     for name, value in init.items():
         with at_key(f"init.{name}"):
             held = to_host(getattr(net, name))
@@ -118,7 +117,9 @@ def change_weights(net: TwoLayerNet, init: Mapping[str, Any], key: Key | None = 
 
 def _redrawn(net: TwoLayerNet, key: Key | None) -> TwoLayerNet:
     if key is None:
-        raise ValueError("fresh is for the init of one of the [[phases]]; here use rng")
+        raise ValueError(
+            "fresh is for the init of one of the [[phases]]; here, set the network's rng"
+        )
     names = catalogue.parameters(type(net)).keys() & _ARCHITECTURE
     return type(net)(net.dim, net.width, **{name: getattr(net, name) for name in names}, rng=key)
 

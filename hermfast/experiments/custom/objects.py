@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from hermfast import Key
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.catalogue import without
-from hermfast.experiments.custom.networks import check_network, check_teachers_seeds
+from hermfast.experiments.custom.networks import check_init, check_network, check_teachers_seeds
 from hermfast.experiments.custom.phases import Keys, Phase, as_table
 from hermfast.experiments.custom.sources import Sources
 from hermfast.experiments.settings.schema import at_key
@@ -16,6 +16,7 @@ _ELSEWHERE = {
     "nets": "[network]",
     **dict.fromkeys(("task", "source", "model"), "[task]"),
     "tests": "a table [tests.NAME] for each",
+    **{key: f'optimizer = {{ type = "SGD", {key} = … }}' for key in ("momentum", "weight_decay")},
     "after": "a table [[phases]] for each phase after the first",
     "callback": "a table [[measurements]] for each",
     **dict.fromkeys(("replicas", "replica_ids"), "replicas, at the top of the file"),
@@ -57,9 +58,10 @@ def _check_network_tables(phase: Phase, seed: int) -> None:
         return
     if phase.network is None:
         raise ValueError("the table [network] is missing; train needs one, with a width")
-    check_network(phase.network, phase.init)
+    check_network(phase.network)
+    check_init(phase.init, "init")
     if "train_on" in phase.test_tables:
-        raise ValueError("train_on is no test; put it above the file's first [table]")
+        raise ValueError("train_on is not a test; put it above the file's first [table]")
     if "file" not in phase.network:
         tables = without(phase.tables(), "network", "phases")
         check_teachers_seeds(tables, phase.network.get("rng", seed))
@@ -68,7 +70,7 @@ def _check_network_tables(phase: Phase, seed: int) -> None:
 def _learner_arguments(phase: Phase, sources: Sources, first_replica: int) -> Keys:
     table = phase.learner
     for name in table.keys() & _ELSEWHERE.keys():
-        raise ValueError(f"learner.{name} is not given there; use {_ELSEWHERE[name]}")
+        raise ValueError(f"{name} does not belong in [learner]; use {_ELSEWHERE[name]}")
     catalogue.check_keys(table, "learner", phase.function, reserved=_ELSEWHERE)
     if isinstance(table.get("lr"), list):
         raise ValueError("learner.lr cannot be a list; compare rates as variants, or sweep it")

@@ -129,8 +129,13 @@ class Phase(Tables):
         given = self.learner.get("schedule", "constant")
         if given == "constant":
             return None
-        if not isinstance(given, dict) or not given.keys() <= set(PARAMETERS):
+        if not isinstance(given, dict) or "type" in given:
             return change(self._with_end(as_table(given)), "learner.schedule")
+        if others := sorted(given.keys() - set(PARAMETERS)):
+            raise ValueError(
+                f"learner.schedule has no type, so its keys must be parameters "
+                f"({', '.join(PARAMETERS)}), but it has {others[0]!r}"
+            )
         return {
             name: change(self._with_end(as_table(table)), f"learner.schedule.{name}")
             for name, table in given.items()

@@ -19,7 +19,9 @@ class Readout(Table):
     samples: Count | None = None
 
     def rows(self, run: Run) -> int:
-        """How many it is fitted to. It refuses a number that cannot be had."""
+        """How many it is fitted to. It refuses a readout that cannot be fitted."""
+        if "W" not in run.net.parameters:
+            raise ValueError("a readout needs W, which an OverlapNet lacks; use a TwoLayerNet")
         data = unrepeated(run.task)
         if isinstance(data, Dataset):
             if (self.samples or 0) > len(data):

@@ -51,8 +51,8 @@ class Settings(Tables, Experiment):
     def check(self) -> None:
         if len(self.variants) == 1:
             raise ValueError(
-                "only the variants that are listed run, so one has nothing to be compared with; "
-                "add an empty table [variants.base] for the file as it stands"
+                "[variants] needs at least two entries, since only those that it lists are run; "
+                "add an empty table [variants.base] to run the unchanged file too"
             )
         variants = self._variants()
         unused_sources = set(self.sources)
@@ -190,8 +190,8 @@ def _check_comparable(phases: Sequence[Phase]) -> None:
             within = f" in phases.{phase.number - 1}" if phase.number else ""
             raise ValueError(
                 f"variants {phases[0].variant!r} and {phase.variant!r} differ in "
-                f"{differing[0]}{within}, which all rows of one result share; "
-                "compare that by a sweep"
+                f"{differing[0]}{within}, which must be the same for all variants; "
+                "use a sweep to vary it"
             )
 
 

@@ -30,7 +30,7 @@ class Sources:
     ) -> None:
         for name in others:
             if name in ("task", "fit_gan", *RESERVED_NAMES, *users_classes()) or "." in name:
-                raise ValueError(f"sources.{name} needs another name: with no dot, and no type's")
+                raise ValueError(f"rename sources.{name}: a name cannot hold a dot, or be a type")
         self.seed = seed
         self.only_checks = context is None
         self.built: dict[str, Any] = {}  # those that something has referred to, by name
@@ -120,8 +120,8 @@ class Sources:
         catalogue.check_keys(table, key, method or (lambda: None))
         if name in self._begun and name not in self.built:
             raise ValueError(
-                f"{key}.type defines {name} by itself; put the original in [sources], or to "
-                "train on other data than the task, use train_on"
+                f"{key}.type defines {name} in terms of itself; put the original in [sources], "
+                "or use train_on to train on other data than the task"
             )
         return self._made(key, _member, self.named(name), members, self._arguments(table, key))
 

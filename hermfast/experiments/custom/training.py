@@ -25,7 +25,7 @@ from hermfast.learners.loop.schedule import measuring_steps
 from hermfast.learners.training.phases import clock_after, with_fitting_step
 from hermfast.models.base import checked_task
 from hermfast.nets.learning_rates import rates
-from hermfast.nets.weights import is_finite
+from hermfast.nets.weights import assign_weights, is_finite, shapes_of
 from hermfast.plotting.floors import Floor, with_row_floors
 
 _BY_REPLICA = ("lr", "optimizer", "schedule")
@@ -139,7 +139,7 @@ def _check_stages(stages: list[_Stage]) -> None:
                 stage.phase.readout.rows(run)  # which checks them
             with at_key("learner"):
                 _train([trial], Context(progress=False, threads=1), ())
-                schedule = Scheduling(stage.arguments.get("schedule"), net._weights)
+                schedule = Scheduling(stage.arguments.get("schedule"), shapes_of(net))
                 schedule.check_trains(rates(net, stage.arguments["lr"]), stage.phase.steps)
 
 
@@ -182,18 +182,16 @@ def _fit_readouts(
     fits = [(run, stage.phase) for stage in stages for run in stage.runs]
     counts = {phase.readout.rows(run) for run, phase in fits if phase.readout}
     if len(counts) > 1:
-        raise ValueError("the variants' readouts must use as many rows; compare that by a sweep")
+        raise ValueError("the variants' readouts differ in their number of rows; use a sweep")
 
     def fitted(run: Run, phase: Phase) -> Keys:
         if phase.readout and is_finite(run.net):
             with phase.named_in_errors(), at_key("readout"):
                 phase.readout.fit(run, earlier.key.for_replica(run.replica), first_row)
-        return {part: np.array(to_host(getattr(run.net, part))) for part in "ac"}
+        return {part: np.array(to_host(run.net.parameters[part])) for part in "ac"}
 
     # Checkpointed, so that a resumed run has the very same bits, whatever BLAS does.
     readouts = context.stage(name, lambda: [fitted(*fit) for fit in fits])
     for (run, _), weights in zip(fits, readouts, strict=True):
-        if is_finite(run.net):
-            for part, values in weights.items():
-                setattr(run.net, part, values.reshape(np.shape(getattr(run.net, part))))
+        assign_weights(run.net, weights)
     return with_fitting_step(earlier, counts.pop())
