@@ -35,7 +35,7 @@ Every = Annotated[
 Progress = Annotated[bool | None, Option(help="A bar, or in a log a line every 30 s. Default: on.")]
 AllowChangedCode = Annotated[
     bool,
-    Option("--allow-changed-code", help="Resume although your code changed, if no result does."),
+    Option("--allow-changed-code", help="Resume after edits to your code that change no result."),
 ]
 Level = Annotated[float | None, Option(help="For a sweep: the |overlap| that counts as recovery.")]
 Reference = Annotated[
@@ -81,15 +81,15 @@ def run(
     claim = folders.claimed(out, path.stem, settings, overwrite, allow_changed_code)
     with sigterm_as_exit(), claim as folder:
         if folder.resumed:
-            print(f"Resuming from {folder.work.path}", file=sys.stderr)
+            print(f"Resuming from {folder.checkpoints.path}", file=sys.stderr)
         try:
-            context = Context(progress, threads, folder.work.path.absolute(), every)
+            context = Context(progress, threads, folder.checkpoints.path.absolute(), every)
             # The user's code may change the working folder.
             with folder.undoing_a_refusal(), whole_job(progress), folder.code.running(), chdir("."):
                 outcome = settings.run(context)
             written = folder.write(outcome)
         except (KeyboardInterrupt, SystemExit):
-            if folder.work.pieces():
+            if folder.checkpoints.files():
                 _say_stopped(folder.path)
             raise
     print(settings.summary(outcome.result))

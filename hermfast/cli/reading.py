@@ -100,4 +100,4 @@ def read_rows(
 def column_title(names: list[str] | None, column: int) -> str:
     """On one line, and with nothing that a terminal would act on. Empty if it has no name."""
     name = names[column] if names else ""
-    return "".join(letter if letter.isprintable() else " " for letter in name)
+    return "".join(char if char.isprintable() else " " for char in name)

@@ -52,8 +52,8 @@ class Experiment(Table):
         """The keys that say only how long it runs, and that a resumed run may change."""
         return []
 
-    def last_step(self, piece: str) -> float:
-        """The step to which it takes the piece of work that has this checkpoint file."""
+    def last_step(self, checkpoint: str) -> float:
+        """The step at which the calculation with this checkpoint file ends."""
         return self.length() if self.length_keys() else math.inf
 
     def length(self) -> int:

@@ -13,7 +13,7 @@ from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import Context
 from hermfast.learners.loop.recording import Callback, reading_as
 
-Name = tuple[object, ...]  # of a piece of work within its experiment, and so of its checkpoint
+Name = tuple[object, ...]  # of a calculation within its experiment, and so of its checkpoint
 
 
 class Run(NamedTuple):

@@ -13,7 +13,7 @@ from hermfast._core.limits import MAX_STEPS
 from hermfast._core.text import step_text
 from hermfast.experiments.experiment import Findings, Outcome, table_of
 from hermfast.experiments.runner import Run, check_network_memory, train_runs
-from hermfast.experiments.runs.context import Context, piece_file
+from hermfast.experiments.runs.context import Context, checkpoint_name
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table, distinct
 from hermfast.gallery.parts.drawing import INK, curve, dashed
 from hermfast.gallery.parts.networks import Measure, NetworkTable
@@ -59,9 +59,9 @@ class Settings(Recipe):
     def length_keys(self) -> list[str]:
         return ["steps_per_dim"]
 
-    def last_step(self, piece: str) -> float:
-        steps = {piece_file("dim", dim): self.steps_per_dim * dim for dim in self.dims}
-        return steps.get(piece, self.length())
+    def last_step(self, checkpoint: str) -> float:
+        steps = {checkpoint_name("dim", dim): self.steps_per_dim * dim for dim in self.dims}
+        return steps.get(checkpoint, self.length())
 
     def length(self) -> int:
         return self.steps_per_dim * max(self.dims)

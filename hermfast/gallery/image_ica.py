@@ -37,7 +37,8 @@ class Settings(Recipe):
         self._check_memory()
         images = self.images.load(_SAMPLES)
         trials = [
-            context.stage([r], partial(self._trial, context, images, r)) for r in self.replica_ids
+            context.checkpointed([r], partial(self._trial, context, images, r))
+            for r in self.replica_ids
         ]
         lines = [line for trial in trials for line in trial["lines"]]
         return self.tabulate(["method", "replica"], lines, filters=trials[0]["filters"])

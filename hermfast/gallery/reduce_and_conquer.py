@@ -43,7 +43,7 @@ class Settings(Recipe):
         for case, replica in product(self.cases, self.replica_ids):
             place = case.model_dump() | {"replica": replica}
             work = partial(self._trial, context, case, replica)
-            blocks.append(place | context.stage(tuple(place.values()), work))
+            blocks.append(place | context.checkpointed(tuple(place.values()), work))
         return self.tabulate(["dim", "samples_per_dim", "replica"], blocks)
 
     def _trial(self, context: Context, case: Case, replica: int) -> dict[str, float]:

@@ -12,7 +12,7 @@ import hermfast as hf
 from hermfast.contrast import Objective
 from hermfast.experiments.experiment import Findings, Outcome
 from hermfast.experiments.runner import train_vectors
-from hermfast.experiments.runs.context import Context, piece_file
+from hermfast.experiments.runs.context import Context, checkpoint_name
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table, distinct
 from hermfast.gallery.parts.drawing import dashed
 from hermfast.gallery.parts.recipe import Lines, groups
@@ -73,13 +73,13 @@ class Settings(SpikedRecipe):
     def length_keys(self) -> list[str]:
         return [f"methods.{i}.cap" for i in range(len(self.methods))]
 
-    def last_step(self, piece: str) -> float:
+    def last_step(self, checkpoint: str) -> float:
         caps = {
-            piece_file(method.name, dim, "time"): method.steps(dim)
+            checkpoint_name(method.name, dim, "time"): method.steps(dim)
             for method in self.methods
             for dim in method.dims
         }
-        return caps.get(piece, self.trace.steps)
+        return caps.get(checkpoint, self.trace.steps)
 
     def length(self) -> int:
         caps = (method.steps(dim) for method in self.methods for dim in method.dims)

@@ -120,7 +120,7 @@ class Settings(SteppedRecipe):
         for layers in self.clones.layers:
             cloning_key = self.key(1, layers, replica=replica)
             work = partial(self._clone, context, layers, cloning_key, seen, unseen)
-            tests[_name(layers)] = context.stage(["clone", layers, replica], work)
+            tests[_name(layers)] = context.checkpointed(["clone", layers, replica], work)
         test_key = self.key(2, replica=replica)
         tests[REAL] = random_windows(
             unseen, self.window, test_key, slice(0, self.measure.test_size)

@@ -70,7 +70,7 @@ class Settings(Recipe):
         images = self._photographs(channels=filters.shape[1])
         task = hf.Dataset(*self.data.split("train")) if self.training.steps else None
         found = [
-            context.stage([r], partial(self._of_pretrained, filters, images, r))
+            context.checkpointed([r], partial(self._of_pretrained, filters, images, r))
             for r in self.replica_ids
         ]
         blocks = [

@@ -74,7 +74,7 @@ def test_a_refused_run_leaves_every_byte(words, overwrite):
     assert run("--set steps=200") == 0
 
 
-def test_nor_does_it_leave_new_folders_even_if_refused_part_way():
+def test_nor_does_it_leave_new_folders_even_if_refused_midway():
     before = contents()
     assert main(["run", "tiny.toml", "--set", "lr=-1"]) == 2
     changes = [*SMALL["smoothed-sgd"], "replicas=1", "trace.init_overlap=2"]
@@ -98,7 +98,7 @@ def test_longer_means_the_step_reached(finished_first, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("again", ["", "--overwrite"])
-def test_a_stopped_overwrite_keeps_the_old_run_and_goes_on(again, monkeypatch, capsys):
+def test_a_stopped_overwrite_keeps_the_old_run_and_resumes(again, monkeypatch, capsys):
     assert run() == 0
     before = contents()
     interrupted("--set lr=0.2 --set steps=1e5 --overwrite", monkeypatch)
@@ -172,7 +172,7 @@ def test_a_sweep_that_finished_no_cell_takes_other_settings_unless_it_is_running
     assert run("--workers 1", "sweep") == 0
 
 
-def test_a_cells_damaged_checkpoint_comes_with_a_way_out(monkeypatch, capsys):
+def test_a_cells_damaged_checkpoint_is_reported_with_a_fix(monkeypatch, capsys):
     interrupted("--set steps=1e5 --workers 1", monkeypatch, "sweep")
     (piece,) = Path("out/checkpoints").rglob(CHECKPOINT_NAMES)
     piece.write_bytes(b"PK\x03\x04")

@@ -131,7 +131,7 @@ def test_a_folder_in_use_or_with_an_edited_input_is_refused(capsys):
     assert main(command) == 0
     with FileLock("kept/checkpoints/lock"):
         assert main([*command, "--overwrite"]) == 2
-    assert "still going" in capsys.readouterr().err
+    assert "in use" in capsys.readouterr().err
     hf.save("model.npz", hf.Gaussian(mean=[1, 2]))
     assert main(command) == 2
     assert "data.file was" in capsys.readouterr().err

@@ -191,7 +191,7 @@ def _fit_readouts(
         return {part: np.array(to_host(run.net.parameters[part])) for part in "ac"}
 
     # Checkpointed, so that a resumed run has the very same bits, whatever BLAS does.
-    readouts = context.stage(name, lambda: [fitted(*fit) for fit in fits])
+    readouts = context.checkpointed(name, lambda: [fitted(*fit) for fit in fits])
     for (run, _), weights in zip(fits, readouts, strict=True):
         assign_weights(run.net, weights)
     return with_fitting_step(earlier, counts.pop())

@@ -1,4 +1,4 @@
-"""The checkpoints of one run of an experiment, with the note that says whose they are."""
+"""The checkpoints of one run of an experiment, and a note that records its settings and code."""
 
 import os
 from contextlib import suppress
@@ -24,7 +24,7 @@ class CheckpointFolder:
         self.path = path
         self.note = path / NOTE
 
-    def pieces(self) -> list[Path]:
+    def files(self) -> list[Path]:
         return sorted(self.path.glob(CHECKPOINT_NAMES))
 
     def write_note(self, identity: dict[str, Any], code: CodeDigests, finished: bool) -> None:
@@ -51,11 +51,11 @@ class CheckpointFolder:
         if changed := mismatch(note["settings"], identity, free):
             return f"holds a run with other settings: {changed}"
         shortened = _shortened(note["settings"], experiment)
-        for piece in self.pieces():
-            reached = read_checkpoint(piece)["state"].get("step", 0)
-            if reached > experiment.last_step(piece.name):
+        for path in self.files():
+            reached = read_checkpoint(path)["state"].get("step", 0)
+            if reached > experiment.last_step(path.name):
                 return f"holds a longer run, which reached step {reached:,}{shortened}"
-        # A short piece may have kept nothing, but the run's result stands for its work.
+        # A short calculation may have left no checkpoint, but the finished result includes it.
         return f"holds a longer run{shortened}" if note["finished"] and shortened else ""
 
     def holds_unfinished(self, identity: dict[str, Any]) -> bool:
@@ -67,22 +67,22 @@ class CheckpointFolder:
 
     def is_valid(self) -> bool:
         with suppress(ValueError):
-            return all(read_checkpoint(piece) for piece in self.pieces())
+            return all(read_checkpoint(path) for path in self.files())
         return False
 
     def clear(self) -> None:
-        """The folder goes too, if nothing else is in it."""
-        for path in (*self.pieces(), self.note):
+        """The folder is removed too, if nothing else is in it."""
+        for path in (*self.files(), self.note):
             remove_leftovers(path)
             path.unlink(missing_ok=True)
         with suppress(OSError):
             self.path.rmdir()
 
     def replace_with(self, other: "CheckpointFolder") -> None:
-        """The note goes first and comes last, so that it never stands over another run's pieces."""
-        for path in (self.note, *self.pieces()):
+        """The note is removed first and moved last, so it never describes another run's files."""
+        for path in (self.note, *self.files()):
             path.unlink(missing_ok=True)
-        for path in (*other.pieces(), other.note):
+        for path in (*other.files(), other.note):
             os.replace(path, self.path / path.name)
 
 

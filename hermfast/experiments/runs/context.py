@@ -13,8 +13,8 @@ T = TypeVar("T")
 CHECKPOINT_NAMES = "[0-9a-f]" * 16 + ".npz"  # as a glob
 
 
-def piece_file(*name: object) -> str:
-    """The checkpoint of the piece of work that has this name within an experiment."""
+def checkpoint_name(*name: object) -> str:
+    """The file for the calculation that has this name within an experiment."""
     return f"{hashlib.sha256(repr(name).encode()).hexdigest()[:16]}.npz"
 
 
@@ -26,14 +26,14 @@ class Context:
     threads: int | None = None
     checkpoints: Path | None = None  # a folder, which must be for these settings
     every: float = EVERY
-    least_seconds: float = 0  # a finished piece that took less is not saved
+    least_seconds: float = 0  # a finished calculation that took less is not saved
 
     def checkpoint(self, *name: object) -> Checkpoint | None:
-        """For the piece of work that has this name within the experiment."""
+        """For the calculation that has this name within the experiment."""
         if self.checkpoints is None:
             return None
         return FolderCheckpoint(
-            self.checkpoints / piece_file(*name), self.every, self.least_seconds
+            self.checkpoints / checkpoint_name(*name), self.every, self.least_seconds
         )
 
     def options(self, *name: object) -> dict[str, Any]:
@@ -44,8 +44,8 @@ class Context:
             "checkpoint": self.checkpoint(*name),
         }
 
-    def stage(self, name: Sequence[object], work: Callable[[], T]) -> T:
-        """A short piece, which is kept once it is done. It gives arrays, lists and dicts."""
+    def checkpointed(self, name: Sequence[object], work: Callable[[], T]) -> T:
+        """``work()``, saved once it is done. It may return arrays, lists and dicts."""
         if (checkpoint := self.checkpoint(*name)) is None:
             return work()
         writer = CheckpointWriter(checkpoint, {"stage": repr(name)}, {})

@@ -4,5 +4,5 @@ RESULT = "result.npz"
 NETWORKS = "networks.npz"
 CURVES = "curves.csv"
 CHECKPOINTS = "checkpoints"
-NOTE = "experiment.npz"  # among the checkpoints: whose they are
+NOTE = "experiment.npz"  # among the checkpoints: the run's settings and code digests
 MANIFEST = "sweep.npz"

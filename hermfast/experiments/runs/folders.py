@@ -41,16 +41,16 @@ class RunFolder:
         self.code = Code(named_code([document], paths_in(document)))
         self._allow_changed_code = allow_changed_code
         self._main = CheckpointFolder(path / CHECKPOINTS)
-        self.work = self._main  # where this run keeps its checkpoints
+        self.checkpoints = self._main  # where this run keeps its checkpoints
         self.resumed = False
-        self._is_new = False  # whether this command made ``work``
-        self._earlier_note = b""  # of ``work``, before this command recorded its code there
+        self._is_new = False  # whether this command made ``checkpoints``
+        self._earlier_note = b""  # of ``checkpoints``, before this command recorded its code there
         self._found: dict[str, int] = {}
 
     def stopped_run(self) -> CheckpointFolder | None:
         """The checkpoints of this very command, if it was stopped here."""
         candidates = self._main, *self._replacements()
-        return next((work for work in candidates if work.holds_unfinished(self._identity)), None)
+        return next((each for each in candidates if each.holds_unfinished(self._identity)), None)
 
     def begin(self, overwrite: bool) -> None:
         """Choose the checkpoints to resume from, or start new ones, or refuse."""
@@ -60,7 +60,7 @@ class RunFolder:
         stopped = self.stopped_run() or self._stopped_replacement()
         if stopped is not None and (not overwrite or self._can_resume(stopped)):
             self._resume_in(stopped)
-        elif not (self._found or self._main.pieces()):
+        elif not (self._found or self._main.files()):
             self._start_in(self._main)
         elif overwrite:
             aside = self._main.path / f"{_REPLACEMENT}{secrets.token_hex(4)}"
@@ -69,24 +69,24 @@ class RunFolder:
             raise ValueError(f"{self.path} {why}; choose another --out, or add --overwrite")
         else:
             self._resume_in(self._main)
-        self.resumed = bool(self.work.pieces())
+        self.resumed = bool(self.checkpoints.files())
 
     @contextmanager
     def undoing_a_refusal(self) -> Iterator[None]:
-        """Settings that are refused part-way, or a new run that kept nothing, leave no trace."""
+        """Settings that are refused part-way, or a new run that saved nothing, leave no files."""
         try:
             yield
         except BaseException as error:
             is_refusal = isinstance(error, ValueError | TypeError)
-            if self._is_new and (is_refusal or not self.work.pieces()):
-                self.work.clear()
+            if self._is_new and (is_refusal or not self.checkpoints.files()):
+                self.checkpoints.clear()
             elif is_refusal:
-                with atomic_writer(self.work.note) as note:
+                with atomic_writer(self.checkpoints.note) as note:
                     note.write(self._earlier_note)
             raise
 
     def write(self, outcome: Outcome) -> Path:
-        """Write the run's numbers, all or none, then its figure, and return where they went.
+        """Write the run's numbers, all or none, then its figure, and return their folder.
 
         If something else has written there meanwhile, they go to a new folder beside it.
         """
@@ -105,8 +105,8 @@ class RunFolder:
             for name in _FIGURES:  # so that the new numbers never stand beside an old figure
                 remove(folder / name)
         with uninterrupted():
-            if self.work is not self._main:
-                self._main.replace_with(self.work)
+            if self.checkpoints is not self._main:
+                self._main.replace_with(self.checkpoints)
                 for replacement in self._replacements():
                     replacement.clear()
             self._main.write_note(self._identity, self.code.digests, finished=True)
@@ -121,29 +121,29 @@ class RunFolder:
                     return replacement
         return None
 
-    def _code_change(self, work: CheckpointFolder) -> str:
-        return "" if self._allow_changed_code else work.code_change(self.code.digests)
+    def _code_change(self, checkpoints: CheckpointFolder) -> str:
+        return "" if self._allow_changed_code else checkpoints.code_change(self.code.digests)
 
-    def _can_resume(self, work: CheckpointFolder) -> bool:
-        return work.is_valid() and not self._code_change(work)
+    def _can_resume(self, checkpoints: CheckpointFolder) -> bool:
+        return checkpoints.is_valid() and not self._code_change(checkpoints)
 
-    def _resume_in(self, work: CheckpointFolder) -> None:
-        if changed := self._code_change(work):
+    def _resume_in(self, checkpoints: CheckpointFolder) -> None:
+        if changed := self._code_change(checkpoints):
             raise ValueError(
                 f"{self.path} holds a run that may have been made with other code: {changed}. "
                 "Choose another --out, add --overwrite or, if no result changes, add "
                 "--allow-changed-code"
             )
-        self._earlier_note = work.note.read_bytes()
-        work.record_code(self.code.digests)
-        self.work = work
+        self._earlier_note = checkpoints.note.read_bytes()
+        checkpoints.record_code(self.code.digests)
+        self.checkpoints = checkpoints
 
-    def _start_in(self, work: CheckpointFolder) -> None:
-        self.work = work
+    def _start_in(self, checkpoints: CheckpointFolder) -> None:
+        self.checkpoints = checkpoints
         self._is_new = True
-        work.path.mkdir(exist_ok=True)
+        checkpoints.path.mkdir(exist_ok=True)
         with self.undoing_a_refusal():
-            work.write_note(self._identity, self.code.digests, finished=False)
+            checkpoints.write_note(self._identity, self.code.digests, finished=False)
 
     def _mismatch(self) -> str:
         if not self._main.note.exists():
@@ -151,7 +151,7 @@ class RunFolder:
         try:
             return self._main.mismatch(self._experiment, self._identity)
         except ValueError as error:
-            return f"cannot be continued ({error})"
+            return f"cannot be resumed ({error})"
 
     def _replacements(self) -> list[CheckpointFolder]:
         return list(map(CheckpointFolder, self._main.path.glob(_REPLACEMENT + "[0-9a-f]" * 8)))
@@ -194,7 +194,7 @@ def claimed(
                 continue
             if not stack.enter_context(_locked(path / CHECKPOINTS)):
                 if named:
-                    raise ValueError(f"{path} is in use by a run that is still going")
+                    raise ValueError(f"{path} is in use by another run")
                 continue
             folder.begin(overwrite)
             yield folder

@@ -52,5 +52,5 @@ def trained(settings: Generator, context: Context) -> hf.TanhGenerator:
         path.parent.mkdir(parents=True, exist_ok=True)
         hf.save(path, generator)
     except OSError as error:
-        warnings.warn(f"the generator could not be kept for next time: {error}", stacklevel=2)
+        warnings.warn(f"the generator could not be cached: {error}", stacklevel=2)
     return generator
