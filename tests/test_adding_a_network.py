@@ -8,6 +8,8 @@ import pytest
 from scipy.stats import ks_2samp
 
 import hermfast as hf
+from hermfast.cli import main
+from hermfast.experiments.custom import catalogue
 from hermfast.io import registry
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import Head
@@ -119,6 +121,32 @@ def test_it_can_be_a_teacher(SineNet):
     np.testing.assert_allclose(y, predict(x, **teacher.parameters), atol=1e-12)
     result = hf.train([teacher, SineNet(40, 2, rng=2)], task, steps=0, lr=0, engine="overlap")
     assert result.loss["test"][0, 0] < 1e-20 < 0.01 < result.loss["test"][1, 0]
+
+
+def test_a_file_can_name_it(SineNet, monkeypatch, tmp_path):
+    monkeypatch.setitem(catalogue.NETWORKS, "SineNet", SineNet)
+    monkeypatch.setattr(catalogue, "PARAMETERS", (*catalogue.PARAMETERS, "omega"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sines.toml").write_text("""
+        kind = "custom"
+        task = { type = "Teacher", dim = 5, links = [[0, 1]] }
+        network = { type = "SineNet", width = 3 }
+        init = { omega = 2 }
+        measurements = [{ type = "snapshot" }]
+        phases = [{ init.omega.fresh = true, learner.lr = 0 }]
+        [learner]
+        type = "train"
+        steps = 20
+        lr = 0.01
+        test_size = 9
+        schedule = { omega = { type = "piecewise", at = [10], factors = [0, 1] } }
+    """)
+    main(["run", "sines.toml", "--out", "out"])
+    result = hf.load(tmp_path / "out" / "result.npz")
+    omega = result.measured["omega"][0]
+    assert (omega[result.steps <= 10] == 2).all()
+    assert (omega[result.steps == 20] != 2).all()
+    assert (omega[-1] == 1).all()
 
 
 class Quadratic(NamedTuple):

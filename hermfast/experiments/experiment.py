@@ -13,7 +13,7 @@ from hermfast.experiments.settings.inputs import by_content
 from hermfast.experiments.settings.schema import Index, Replicas, Table
 from hermfast.io.tidy import Tidy
 from hermfast.key import Key
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.network import Network
 from hermfast.result import Result, tidy
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ Findings: TypeAlias = Any
 
 class Outcome(NamedTuple):
     result: Findings
-    networks: Sequence[TwoLayerNet] = ()  # one for each row of a Result
+    networks: Sequence[Network] = ()  # one for each row of a Result
 
 
 class Experiment(Table):
@@ -86,7 +86,7 @@ class Experiment(Table):
     def check(self) -> None:
         """Refuse what the types of the keys allow but no run could use, without building it."""
 
-    def outcome(self, result: Result, networks: Sequence[TwoLayerNet] = ()) -> Outcome:
+    def outcome(self, result: Result, networks: Sequence[Network] = ()) -> Outcome:
         """The outcome of an experiment that is one set of learning curves."""
         settings = result.settings | {"experiment": self.document()}
         return Outcome(replace(result, settings=settings), networks)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast import Result, Task, TwoLayerNet, train
+from hermfast import Result, Task, train
 from hermfast._core.limits import check_memory
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import Context
 from hermfast.learners.loop.recording import Callback, reading_as
+from hermfast.nets.network import Network
 
 Name = tuple[object, ...]  # of a calculation within its experiment, and so of its checkpoint
 
@@ -21,7 +22,7 @@ class Run(NamedTuple):
 
     labels: dict[str, str]
     replica: int
-    net: TwoLayerNet
+    net: Network
     task: Task
     tests: Mapping[str, Task]
     callbacks: Sequence[Callback] = ()
@@ -30,7 +31,7 @@ class Run(NamedTuple):
 def train_runs(runs: Sequence[Run], context: Context, name: Name, **arguments: Any) -> Result:
     """One call to ``train`` for all the runs, so that they share the cores or a GPU launch."""
 
-    def measure(net: TwoLayerNet, step: int, row: int) -> dict[str, Any]:
+    def measure(net: Network, step: int, row: int) -> dict[str, Any]:
         measured: dict[str, Any] = {}
         for callback in runs[row].callbacks:
             measured.update(callback(net, step, row) or {})

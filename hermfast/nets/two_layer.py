@@ -20,8 +20,6 @@ from hermfast_kernels.cpu import embedded
 from hermfast_kernels.cpu.heads.two_layer import OneOutput, SeveralOutputs
 from hermfast_kernels.types import Array, Shape
 
-PARAMETERS = "W", "b", "a", "c"
-
 _SCALE_EXPONENTS = {"mean-field": -1.0, "ntk": -0.5, "torch": 0.0, "committee": 0.0}
 
 

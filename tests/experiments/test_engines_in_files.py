@@ -54,7 +54,7 @@ def test_a_sweep_over_the_dimension_finds_a_longer_plateau():
         ("init.W=0", "no init.W"),
         ("init.W=0; network={file='saved.npz'}", "no init.W"),
         ("phases=[{init.W.times=2}]", "in phases.0: an OverlapNet has no init.W"),
-        ("phases=[{readout={ridge=1, samples=1}}]", "in phases.0: a readout needs W"),
+        ("phases=[{readout={ridge=1, samples=1}}]", "in phases.0: a readout needs a TwoLayerNet"),
     ],
 )
 def test_a_refusal_writes_nothing(change, reason, capsys):

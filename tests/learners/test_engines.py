@@ -146,7 +146,6 @@ REFUSED = {
     },
     "bounds": {"task": hf.Mixture([WHITE], [1], bounds=np.outer([-1, 1], np.ones(40)))},
     "need the weights": {"callback": hf.measure.ipr},
-    "W needs coordinates": {"callback": lambda net, step, row: {"first": net.W[0]}},
     "add that task to tests": {
         "callback": hf.measure.order_parameters(hf.Teacher(40, [[0, 1]], rng=1))
     },
@@ -158,6 +157,13 @@ def test_a_refusal_gives_its_reason(engine, reason):
     net = student(40)
     with pytest.raises((TypeError, ValueError), match=reason):
         hf.train(net, **{"task": TASK, "steps": 9, "engine": engine} | OPTIONS | REFUSED[reason])
+    np.testing.assert_array_equal(net.W, student(40).W)
+
+
+def test_a_callback_has_no_w_to_read(engine):
+    net = student(40)
+    with pytest.raises(AttributeError, match="keep only overlaps"):
+        hf.train(net, TASK, steps=9, engine=engine, callback=lambda net, *_: net.W, **OPTIONS)
     np.testing.assert_array_equal(net.W, student(40).W)
 
 

@@ -182,7 +182,7 @@ def test_a_batch_keeps_steps_that_its_rows_would_lose(name, batch_size, steps):
 @pytest.mark.parametrize("parametrization", ["mean-field", "ntk"])
 def test_a_rate_for_a_c_that_is_never_trained(call, parametrization):
     net = hf.TwoLayerNet(16, 4, parametrization=parametrization, rng=0)
-    with pytest.warns(UserWarning, match=f"{parametrization} network has no c to train") as caught:
+    with pytest.warns(UserWarning, match="never trains c") as caught:
         call(net, {"a": 0.01, "c": 0.1})
     assert len(caught) == 1
     call(net, 0.01)

@@ -13,6 +13,7 @@ from hermfast.io.registry import nameable
 Names = Mapping[str, Callable[..., Any]]
 
 NETWORKS: Names = {"TwoLayerNet": hf.TwoLayerNet, "OverlapNet": hf.OverlapNet}
+PARAMETERS = "W", "b", "a", "c"  # of all those, so that a file is checked before any is built
 LEARNERS: Names = {
     learner.__name__: learner
     for learner in (hf.train, hf.spherical_sgd, hf.one_unit_ica, hf.spherical_descent)

@@ -14,9 +14,7 @@ from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runner import check_network_memory
 from hermfast.experiments.settings.schema import at_key
 from hermfast.io.descriptions import leaves
-from hermfast.nets.two_layer import PARAMETERS
-
-_ARCHITECTURE = ("outputs", "activation", "parametrization", "dtype")
+from hermfast.nets.network import Network
 
 
 def check_network(table: dict[str, Any]) -> None:
@@ -30,7 +28,7 @@ def check_network(table: dict[str, Any]) -> None:
     catalogue.check_keys(table, "network", kind, optional=["dim"], reserved=["device"])
 
 
-def students(table: dict[str, Any], dim: int, experiment: Experiment) -> list[TwoLayerNet]:
+def students(table: dict[str, Any], dim: int, experiment: Experiment) -> list[Network]:
     """One for each replica, for a task of this dimension."""
     with at_key("network"):
         networks = (
@@ -40,7 +38,7 @@ def students(table: dict[str, Any], dim: int, experiment: Experiment) -> list[Tw
     return networks
 
 
-def _drawn(table: dict[str, Any], dim: int, experiment: Experiment) -> list[TwoLayerNet]:
+def _drawn(table: dict[str, Any], dim: int, experiment: Experiment) -> list[Network]:
     arguments: dict[str, Any] = {"dim": dim, **catalogue.without(table, "type")}
     key = Key.from_rng(arguments.pop("rng", experiment.seed))
     width = integer("width", arguments["width"], 1)
@@ -49,15 +47,16 @@ def _drawn(table: dict[str, Any], dim: int, experiment: Experiment) -> list[TwoL
         check_network_memory(experiment, width, min(width, dim), np.float64)
     else:
         check_network_memory(experiment, width, dim, float_dtype(table.get("dtype", "float32")))
+    if "device" in catalogue.parameters(kind):
         arguments["device"] = experiment.device
     return [kind(**arguments, rng=key.for_replica(r)) for r in experiment.replica_ids]
 
 
-def _saved(table: dict[str, Any], experiment: Experiment) -> list[TwoLayerNet]:
+def _saved(table: dict[str, Any], experiment: Experiment) -> list[Network]:
     """A file's one network for every replica, or from a list, network r for replica r."""
     saved = read_file(FileTable.parse(table), "network")
     listed = saved if isinstance(saved, list) else [saved]
-    if not listed or not all(isinstance(net, TwoLayerNet | OverlapNet) for net in listed):
+    if not listed or not all(isinstance(net, Network) for net in listed):
         raise ValueError(f"{table['file']} must hold a network, or a list of them")
     needed = experiment.replica_ids.stop
     if 1 < len(listed) < needed:
@@ -90,16 +89,17 @@ def check_teachers_seeds(tables: dict[str, Any], students_seed: Any) -> None:
 def check_init(init: Any, key: str) -> None:
     if not isinstance(init, dict):
         raise ValueError(f"{key} must be a table, as in {{ a = 1 }}, got {init!r}")
-    catalogue.check_names(init, key, (*PARAMETERS, "scale"))
+    catalogue.check_names(init, key, (*catalogue.PARAMETERS, "scale"))
     for name, value in init.items():
         if isinstance(value, dict) and not value.keys() & {"type", "file"}:
             catalogue.check_names(value, f"{key}.{name}", ("fresh", "times", "plus"))
 
 
-def change_weights(net: TwoLayerNet, init: Mapping[str, Any], key: Key | None = None) -> None:
+def change_weights(net: Network, init: Mapping[str, Any], key: Key | None = None) -> None:
     """``init`` holds numbers and arrays. Fresh weights are drawn from ``key``."""
     if "W" in init and "W" not in net.parameters:
         raise ValueError("an OverlapNet has no init.W; use network.Q and network.leading")
+    catalogue.check_names(init, "init", [*net.parameters, *vars(net._head)])
     for name, value in init.items():
         with at_key(f"init.{name}"):
             held = to_host(getattr(net, name))
@@ -115,13 +115,14 @@ def change_weights(net: TwoLayerNet, init: Mapping[str, Any], key: Key | None = 
             setattr(net, name, values if values.ndim else number(name, values))
 
 
-def _redrawn(net: TwoLayerNet, key: Key | None) -> TwoLayerNet:
+def _redrawn(net: Network, key: Key | None) -> Network:
     if key is None:
         raise ValueError(
             "fresh is for the init of one of the [[phases]]; here, set the network's rng"
         )
-    names = catalogue.parameters(type(net)).keys() & _ARCHITECTURE
-    return type(net)(net.dim, net.width, **{name: getattr(net, name) for name in names}, rng=key)
+    kind: Any = type(net)
+    names = catalogue.parameters(kind).keys() & {"outputs", "dtype", *vars(net._head)}
+    return kind(net.dim, net.width, **{name: getattr(net, name) for name in names}, rng=key)
 
 
 def _broadcast(value: Any, shape: tuple[int, ...]) -> Any:

@@ -12,7 +12,6 @@ from hermfast._core.limits import MAX_STEPS
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.readout import Readout
 from hermfast.experiments.settings.schema import Table, at_key
-from hermfast.nets.two_layer import PARAMETERS
 
 Keys = dict[str, Any]
 
@@ -131,10 +130,10 @@ class Phase(Tables):
             return None
         if not isinstance(given, dict) or "type" in given:
             return change(self._with_end(as_table(given)), "learner.schedule")
-        if others := sorted(given.keys() - set(PARAMETERS)):
+        if others := sorted(given.keys() - set(catalogue.PARAMETERS)):
             raise ValueError(
                 f"learner.schedule has no type, so its keys must be parameters "
-                f"({', '.join(PARAMETERS)}), but it has {others[0]!r}"
+                f"({', '.join(catalogue.PARAMETERS)}), but it has {others[0]!r}"
             )
         return {
             name: change(self._with_end(as_table(table)), f"learner.schedule.{name}")

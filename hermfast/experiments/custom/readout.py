@@ -20,8 +20,8 @@ class Readout(Table):
 
     def rows(self, run: Run) -> int:
         """How many it is fitted to. It refuses a readout that cannot be fitted."""
-        if "W" not in run.net.parameters:
-            raise ValueError("a readout needs W, which an OverlapNet lacks; use a TwoLayerNet")
+        if not hasattr(run.net, "fit_readout"):
+            raise ValueError(f"a readout needs a TwoLayerNet, got {type(run.net).__name__}")
         data = unrepeated(run.task)
         if isinstance(data, Dataset):
             if (self.samples or 0) > len(data):

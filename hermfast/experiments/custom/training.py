@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast import Key, Result, TwoLayerNet, theory, train
+from hermfast import Key, Result, theory, train
 from hermfast._core.gpu import to_host
 from hermfast.experiments.custom.joining import joined
 from hermfast.experiments.custom.networks import change_weights, students
@@ -25,6 +25,7 @@ from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.training.phases import clock_after, with_fitting_step
 from hermfast.models.base import checked_task
 from hermfast.nets.learning_rates import rates
+from hermfast.nets.network import Network
 from hermfast.nets.weights import assign_weights, is_finite, shapes_of
 from hermfast.plotting.floors import Floor, with_row_floors
 
@@ -47,7 +48,7 @@ def train_variants(
     build: Callable[[Phase], Objects],
     floor_tests: Sequence[str],
     context: Context,
-) -> tuple[Result, list[TwoLayerNet]]:
+) -> tuple[Result, list[Network]]:
     """One Result for all of them, and the network of each of its rows."""
     groups = defaultdict(list)
     for phases in variants:
@@ -73,7 +74,7 @@ def _stages(
     experiment: Experiment, phases: list[Phase], build: Callable[[Phase], Objects]
 ) -> list[_Stage]:
     stages = []
-    networks: list[TwoLayerNet] = []
+    networks: list[Network] = []
     table = phases[0].network or {}
     for phase in phases:
         data, arguments, callbacks, tests, init = build(phase)
