@@ -115,6 +115,8 @@ def test_what_it_cannot_do_is_refused(SineNet):
 
 
 def test_it_can_be_a_teacher(SineNet):
+    with pytest.raises(TypeError, match="teacher must be"):
+        hf.Labelled(hf.Gaussian(dim=40), SineNet)
     teacher = SineNet(40, 2, rng=1)
     task = hf.Labelled(hf.Gaussian(dim=40), teacher)
     x, y = task.sample(50, rng=0, dtype=float)

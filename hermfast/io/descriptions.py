@@ -19,7 +19,7 @@ _LISTED = 8  # values; a larger array is described by this many projections
 _BLOCK = 1024  # values that share one set of the projections' weights
 _BLOCKS_AT_ONCE = 256
 _FAINTEST = 1e-9  # a column below this share of the largest may be mere rounding
-_MAX_RELATIVE = 1 << 20  # values; a larger array is a data set, and its columns have their scales
+_MEDIAN_OF = 1 << 16  # at least so many values, of a larger array
 
 
 class Description(dict[str, Any]):
@@ -41,9 +41,8 @@ class ArraySketch(dict[str, Any]):
         is_short = len(flat) <= _LISTED
         values = to_host(flat).astype(float) if is_short else _sketch(array)
         super().__init__(shape=list(array.shape), values=values.tolist())
-        is_rounded = array.dtype.kind == "f" and array.dtype.itemsize < 8
-        if 0 < len(flat) <= _MAX_RELATIVE and not is_rounded:
-            self["relative"] = _relative_sketch(to_host(flat).astype(float)).tolist()
+        if len(flat):
+            self["relative"] = _relative_sketch(flat).tolist()
         self.is_uniform = bool((flat == flat[:1]).all())
         self.text = ""  # for a label, if it can be said in a few characters
         if is_short:
@@ -135,21 +134,23 @@ def _sketch(array: Array) -> Array:
 @np.errstate(all="ignore")
 def _relative_sketch(flat: Array) -> Array:
     """Values above the median count by their logarithm, so that a few large ones hide no other."""
-    sizes = np.sort(np.abs(flat))
-    scale = max(sizes[(len(sizes) - 1) // 2], _FAINTEST * sizes[-1]) or 1
-    return _projections(np.arcsinh(flat / scale), np.ones(1))
+    sample = to_host(flat[:: max(1, len(flat) // _MEDIAN_OF)]).astype(float)
+    median = np.quantile(np.abs(sample), 0.5, method="lower")
+    largest = max(abs(float(flat.max())), abs(float(flat.min())))
+    scale = max(median, _FAINTEST * largest) or 1
+    return _projections(flat, np.array([scale], float), np.arcsinh)
 
 
-def _projections(flat: Array, scales: Array) -> Array:
+def _projections(flat: Array, scales: Array, squash: Callable[..., Array] = np.asarray) -> Array:
     """Projections on fixed random vectors, which change if values are moved or edited.
 
-    The values are first divided by ``scales``, which repeats to their length.
+    The values are first divided by ``scales``, which repeats to their length, and then squashed.
     """
     within_block, of_blocks = _projection_weights(-(-len(flat) // _BLOCK))
     total = np.zeros(_LISTED)
     for span in spans(0, len(flat), _BLOCK * _BLOCKS_AT_ONCE):
         values = to_host(flat[span]) / scales[np.arange(span.start, span.stop) % len(scales)]
-        blocks = np.pad(values, (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
+        blocks = np.pad(squash(values), (0, -len(values) % _BLOCK)).reshape(-1, _BLOCK)
         first = span.start // _BLOCK
         with np.errstate(all="ignore"):
             total += (blocks @ within_block * of_blocks[first : first + len(blocks)]).sum(axis=0)

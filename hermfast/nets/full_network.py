@@ -97,12 +97,13 @@ class FullNetwork(Network):
         >>> for name, gradient in net.gradient(x, y).items():  # a step of sign-SGD
         ...     net.parameters[name] -= 0.01 * np.sign(gradient)
         """
-        rows, targets, classes, named_loss = self._checked_data(x, y, loss)
+        _, classes = numbered("y", y, self.classes)
         if self.classes is None and classes and len(classes) < (self.outputs or 0):
             raise ValueError(
                 f"y names {len(classes)} of the network's {self.outputs} classes, so their numbers "
                 "are not known; list all of them in net.classes"
             )
+        rows, targets, _, named_loss = self._checked_data(x, y, loss)
         if not len(rows):
             raise ValueError(f"x must have at least one row, got shape {rows.shape}")
         backend = backend_of(self.W, rows, targets)

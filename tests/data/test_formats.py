@@ -145,6 +145,11 @@ def test_formulas_that_are_left_out_need_no_values(read, rows, options, cell):
             read(workbook(*rows), **other)
 
 
+def test_a_column_of_formulas_with_no_name(read):
+    with pytest.raises(ValueError, match="formulas with no stored value, as in C2"):
+        read(workbook(["a", "b"], [1, 2, "=A2"], [3, 4, "=A3"]))
+
+
 def test_a_formula_as_a_title_a_name_or_a_class(read, command, tmp_path):
     assert read(workbook(["=TODAY()"], [], ["a", "b"], [1, 2])).tolist() == [[1, 2]]
     (tmp_path / "t").write_bytes(workbook(["a", "=B2"], [1, 2], [3, 4]))

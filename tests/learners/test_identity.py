@@ -146,3 +146,14 @@ def test_a_large_column_hides_no_change_in_a_small_one(tmp_path):
     stamped[:, 1] = ROWS[::-1, 1]
     with pytest.raises(ValueError, match="it had other source"):
         hf.one_unit_ica(stamped, **options)
+
+
+@pytest.mark.parametrize(("rows", "dtype", "code"), [(300, "f4", 99999999), (300_000, "f8", 1e12)])
+def test_a_code_for_a_missing_value_hides_no_change_in_its_column(tmp_path, rows, dtype, code):
+    x = np.random.default_rng(0).normal(size=(rows, 7)).astype(dtype)
+    y = np.sign(x[:, 1])
+    x[0, 0] = code
+    train(tmp_path / "run.npz", hf.Dataset(x, y), steps=3, lr=1e-30)
+    x[1:, 0] *= -1
+    with pytest.raises(ValueError, match=r"other task\.0\.x"):
+        train(tmp_path / "run.npz", hf.Dataset(x, y), steps=6, lr=1e-30)

@@ -48,8 +48,12 @@ GENERAL = {
     "biases, decay and a jump": (
         FORM,
         hf.Padded(hf.Teacher(2, [[0.5, 1], [0, 0, 0.5]], noise=0.3, rng=0), DIM),
-        {"optimizer": hf.SGD(weight_decay={"a": 0.5, "b": 0.1})},
         {"optimizer": hf.SGD(weight_decay=0.1), "schedule": {"W": lambda t: 1 - 0.8 * (t > DIM)}},
+    ),
+    "a decay by parameter": (
+        FORM,
+        hf.Padded(hf.Teacher(2, [[0.5, 1], [0, 0, 0.5]], noise=0.3, rng=0), DIM),
+        {"optimizer": hf.SGD(weight_decay={"a": 0.5, "b": 0.1})},
     ),
     "planted, on the sphere": (
         FORM,

@@ -77,8 +77,9 @@ def test_a_decay_by_parameter_is_checked_and_saved(tmp_path):
 
 def test_a_gradient_does_not_number_some_of_the_classes_by_themselves():
     net = hf.TwoLayerNet(3, 4, outputs=4, rng=0)
-    with pytest.raises(ValueError, match=r"net\.classes"):
-        net.gradient(np.eye(3), list("bcd"))
+    for names in ("bcd", "bcc", "bbb"):
+        with pytest.raises(ValueError, match=r"net\.classes"):
+            net.gradient(np.eye(3), list(names))
     by_number = net.gradient(np.eye(3), [1, 2, 3])
     net.classes = tuple("abcd")
     np.testing.assert_equal(net.gradient(np.eye(3), list("bcd")), by_number)

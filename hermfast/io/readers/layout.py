@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast.io.readers.cells import MISSING_WORDS, NUMBER, has_decimals, is_word, place, value_of
+from hermfast.io.readers.cells import (
+    FORMULA,
+    MISSING_WORDS,
+    NUMBER,
+    has_decimals,
+    is_word,
+    place,
+    refuse_unreadable,
+    value_of,
+)
 from hermfast.io.readers.choices import ReadOptions
 from hermfast.io.readers.rows import Row
 
@@ -152,6 +161,7 @@ def _is_short_header(title: Row, table: TableLayout, delimiter: str, options: Re
         return False
     if (one_short and options.header) or (labelled and min(positions, default=0) == 0):
         return True
+    refuse_unreadable(cell for cell in table.body[0].cells[count:] if cell.startswith(FORMULA))
     other = ", or header=True if each row starts with its label, as R writes them" * one_short
     raise ValueError(
         f"{place(title.number)}: {count} names stand over {width} columns; give each column a "

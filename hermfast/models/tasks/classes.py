@@ -28,7 +28,9 @@ def numbered(name: str, labels: Any, classes: Any = None) -> tuple[Any, Classes]
     if known is None:
         known = tuple(present.tolist())
     if len(known) < 2:
-        raise ValueError(f"{name} names only {list(known)}; list every class in classes")
+        raise ValueError(
+            f"{name} names only {list(known)}; list every class in classes= or net.classes"
+        )
     if unknown := sorted(set(present.tolist()) - set(known)):
         raise ValueError(f"{name} holds {unknown[0]!r}, which is not among the classes {known}")
     numbers = dict(zip(known, class_numbers(len(known)), strict=True))

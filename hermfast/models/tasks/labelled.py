@@ -170,7 +170,7 @@ class Labelled(Immutable, Task):
 def _checked_teacher(teacher: Any) -> MultiIndex | FrozenNetwork:
     if isinstance(teacher, MultiIndex):
         return teacher
-    if hasattr(teacher, "_with_first_layer"):  # the networks import the models, so not isinstance
+    if hasattr(type(teacher), "_with_first_layer"):  # a class that models cannot import
         return FrozenNetwork(teacher)
     raise TypeError(
         f"teacher must be a TwoLayerNet or a MultiIndex, got {type(teacher).__name__}; "
