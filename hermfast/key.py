@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -118,6 +119,7 @@ class Key:
         first = checked_start(start, *matrix.shape) * matrix.shape[1]
         backend_of(out).sampling.random_words(matrix.reshape(-1), stream(self), first)
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (each tile asks for the same few)
     def _with_field(self, shift: int, field: int) -> "Key":
         return replace(self, purpose=self.purpose & ~(0xF << shift) | field << shift)
 

@@ -19,7 +19,7 @@ from hermfast.models.tasks.classes import Classes, numbered
 from hermfast.nets.head import Head
 from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_parameters
 from hermfast.nets.network import Network, unit_cosines
-from hermfast.nets.optimisers import SGD, training_of
+from hermfast.nets.optimisers import PLAIN_SGD, training_of
 from hermfast.nets.weights import (
     check_finite,
     is_finite,
@@ -154,7 +154,7 @@ class FullNetwork(Network):
         """
         rows, targets, classes, named_loss = self._checked_data(x, y, loss)
         batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
-        training = training_of(self, named_loss, SGD(), rates(self, lr), batch_size)
+        training = training_of(self, named_loss, PLAIN_SGD, rates(self, lr), batch_size)
         warn_of_fixed_parameters([self], [lr])
         backend = backend_of(self.W, rows, targets)
         backend.check_memory(

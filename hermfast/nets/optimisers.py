@@ -10,6 +10,7 @@ import numpy as np
 from hermfast._core.checks import as_list, flag, number
 from hermfast._core.gpu import to_host
 from hermfast._core.losses import NamedLoss
+from hermfast.io.descriptions import defaults_of
 from hermfast.io.registry import declare
 from hermfast.nets.learning_rates import by_parameter
 from hermfast.nets.network import Network
@@ -126,9 +127,12 @@ def _below_one(name: str, value: Any) -> float:
     return checked
 
 
+PLAIN_SGD = SGD()
+
+
 def checked_optimizer(optimizer: Any) -> Optimizer:
     if optimizer is None:
-        return SGD()
+        return PLAIN_SGD
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"optimizer must be made by hermfast.SGD(…) or hermfast.Adam(…), got {optimizer!r}"
@@ -138,7 +142,7 @@ def checked_optimizer(optimizer: Any) -> Optimizer:
 
 def optimizer_text(optimizer: Optimizer) -> str:
     """The shortest call that makes it."""
-    defaults = vars(type(optimizer)())
+    defaults = defaults_of(type(optimizer))
     settings = vars(optimizer).items()
     changed = (f"{name}={value}" for name, value in settings if value != defaults[name])
     return f"{type(optimizer).__name__}({', '.join(changed)})"

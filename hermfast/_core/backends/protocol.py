@@ -84,9 +84,8 @@ class Backend(Protocol):
         for_each_tile(action, rows, tile * self.tile_scale, useful)
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        self.check_memory(
-            f"an array of shape {shape} in {np.dtype(dtype)}", math.prod(shape), dtype
-        )
+        precision = np.dtype(dtype).type.__name__  # a dtype's own text is slow to make
+        self.check_memory(f"an array of shape {shape} in {precision}", math.prod(shape), dtype)
         return self.xp.empty(shape, dtype)
 
     def finite_tile(self, name: str, array: Array, dtype: np.dtype, first_row: int = 0) -> Array:
