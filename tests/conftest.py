@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ from hermfast.experiments import kinds
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings import toml_files
 from hermfast.io.readers.fashion import DEBIAN_FOLDER
+
+gc.set_threshold(20_000, 20, 20)  # Numba makes millions of objects, and keeps most of them
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -10,6 +10,7 @@ from hermfast.experiments.settings.schema import Count, Table
 from hermfast.key import Key
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.repeated import unrepeated
+from hermfast.nets.two_layer import TwoLayerNet
 
 
 class Readout(Table):
@@ -20,7 +21,7 @@ class Readout(Table):
 
     def rows(self, run: Run) -> int:
         """How many it is fitted to. It refuses a readout that cannot be fitted."""
-        if not hasattr(run.net, "fit_readout"):
+        if not isinstance(run.net, TwoLayerNet):
             raise ValueError(f"a readout needs a TwoLayerNet, got {type(run.net).__name__}")
         data = unrepeated(run.task)
         if isinstance(data, Dataset):
