@@ -38,7 +38,7 @@ from hermfast.models.tasks.multi_index import MultiIndex
 from hermfast.models.tasks.padded import Padded
 from hermfast.models.tasks.repeated import Repeated
 from hermfast.models.tasks.teacher import Teacher
-from hermfast.nets.optimisers import SGD, Adam
+from hermfast.nets.optimisers import SGD, Adam, Rule
 from hermfast.nets.overlap_net import OverlapNet
 from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.result import DivergenceWarning, Gap, Result
@@ -91,6 +91,7 @@ __all__ = [
     "PowerLaw",
     "Repeated",
     "Result",
+    "Rule",
     "SpikedCumulant",
     "SweepReport",
     "TanhGenerator",

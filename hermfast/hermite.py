@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.activations import values_and_slopes
 from hermfast._core.backends import Backend, choose_backend
 from hermfast._core.checks import flag, integer, number, one_of, parameter, real_array, real_data
 from hermfast._core.gpu import waits_for_foreign
@@ -18,6 +17,7 @@ from hermfast._core.quadrature import gaussian_average
 from hermfast._core.samples import precision_of
 from hermfast._core.series import trimmed, working_dtype
 from hermfast._core.tiles import tile_rows
+from hermfast.formulas.activations import values_and_slopes
 from hermfast_kernels.scalar.activations import ACTIVATIONS
 from hermfast_kernels.types import Array
 

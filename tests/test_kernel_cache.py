@@ -86,7 +86,7 @@ class Leaky(NamedTuple):
 """
     code = """
 import numpy as np, own
-from hermfast._core.activations import ACTIVATIONS, values_and_slopes
+from hermfast.formulas.activations import ACTIVATIONS, values_and_slopes
 ACTIVATIONS["leaky"] = own.Leaky()
 print(values_and_slopes("leaky", np.array([-1.0]))[0])
 """

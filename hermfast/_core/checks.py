@@ -17,6 +17,10 @@ from hermfast_kernels.types import Array
 FLOATS = ("float32", "float64")
 
 
+class CannotTrainError(ValueError):
+    """Labels, rates or averages that an engine cannot use. It may be raised during a run."""
+
+
 def suggestion(word: object, known: Collection[str]) -> str:
     """The end of a message about an unknown name."""
     lowered = {name.lower(): name for name in known}

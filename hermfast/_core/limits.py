@@ -12,6 +12,8 @@ MAX_REPEATS = 2**31  # of a batch, and the rows in one
 MAX_POINTS = 100_000_000  # of a schedule, a quadrature rule or a predicted path
 MAX_DEGREE = 10_000  # of an expansion, whose time grows with the square of it
 MAX_NESTING = 32  # of lists and tables in settings
+MAX_FORMULA_OPERATIONS = 200  # different ones; compiling takes longer with each
+MAX_FORMULA_LENGTH = 10_000  # characters
 
 ANY_DIM = "; to train at any dim, use a Padded task and an OverlapNet"
 

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from hermfast import key
 from hermfast._core.backends import CPU
 from hermfast._core.checks import float_dtype, integer
-from hermfast._core.losses import checked_loss
+from hermfast.formulas.losses import checked_loss
 from hermfast.learners.engines.memory import check_batch_memory
 from hermfast.models.base import Model
 from hermfast.models.inputs.nlgp import NLGP

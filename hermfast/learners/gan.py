@@ -26,7 +26,8 @@ class Player:
 
     def __init__(self, matrix: Array, vector: Array) -> None:
         self.weights = np.concatenate([matrix.reshape(-1), vector])
-        self.gradient, self._mean, self._square = np.zeros((3, len(self.weights)), matrix.dtype)
+        self.gradient = np.zeros_like(self.weights)
+        self._moments = np.zeros((2, len(self.weights)), matrix.dtype)
         self.matrix = self.weights[: matrix.size].reshape(matrix.shape)
         self.vector = self.weights[matrix.size :]
         self.matrix_gradient = self.gradient[: matrix.size].reshape(matrix.shape)
@@ -34,18 +35,17 @@ class Player:
         self._steps = 0
 
     def state(self) -> dict[str, Any]:
-        arrays = {"weights": self.weights, "mean": self._mean, "square": self._square}
+        arrays = {"weights": self.weights, "mean": self._moments[0], "square": self._moments[1]}
         return {"steps": self._steps, **{name: values.copy() for name, values in arrays.items()}}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.weights[:] = state["weights"]
-        self._mean[:] = state["mean"]
-        self._square[:] = state["square"]
+        self._moments[:] = state["mean"], state["square"]
         self._steps = state["steps"]
 
     def step(self, lr: float) -> None:
         self._steps += 1
-        kernels.adam(self.weights, self.gradient, self._mean, self._square, lr, self._steps)
+        kernels.adam(self.weights, self.gradient, self._moments, lr, self._steps)
 
 
 def generate(generator: Player, z: Array, out: Array) -> None:

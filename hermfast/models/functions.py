@@ -7,10 +7,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.activations import values_and_slopes
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import parameter, real_data, suggestion
 from hermfast._core.series import trimmed, working_dtype
+from hermfast.formulas.activations import values_and_slopes
 from hermfast.io.identity import alike
 from hermfast.io.registry import RegisteredName, UnknownFunctionError, users_functions
 from hermfast_kernels.scalar.activations import ACTIVATIONS

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from hermfast._core.backends import backend_of, choose_backend
 from hermfast._core.checks import integer
 from hermfast._core.gpu import to_host, waits_for_foreign
-from hermfast._core.losses import NamedLoss, checked_loss
 from hermfast._core.samples import inputs, labels
 from hermfast._core.tiles import spans
+from hermfast.formulas.losses import NamedLoss, checked_loss
 from hermfast.io.registry import declaration_of, declare
 from hermfast.models.reductions.frames import dots
 from hermfast.models.tasks.classes import Classes, numbered

@@ -9,7 +9,9 @@ import numpy as np
 
 from hermfast._core.checks import as_list, flag, number
 from hermfast._core.gpu import to_host
-from hermfast._core.losses import NamedLoss
+from hermfast.formulas import FormulaLike
+from hermfast.formulas.losses import NamedLoss
+from hermfast.formulas.rules import checked_rule, rule_kind
 from hermfast.io.descriptions import defaults_of
 from hermfast.io.registry import declare
 from hermfast.nets.learning_rates import by_parameter
@@ -30,6 +32,13 @@ class Optimizer(ABC):
 
     def _is_spherical(self) -> bool:
         return False
+
+    def _text(self) -> str:
+        """The shortest call that makes it."""
+        defaults = defaults_of(type(self))
+        settings = vars(self).items()
+        changed = (f"{name}={value!r}" for name, value in settings if value != defaults[name])
+        return f"{type(self).__name__}({', '.join(changed)})"
 
 
 @declare("momentum", "nesterov", "weight_decay", "spherical")
@@ -112,6 +121,51 @@ class Adam(Optimizer):
         return Adaptive(*self.betas, self.eps, self.decoupled)
 
 
+@declare(
+    "step",
+    "states",
+    "weight_decay",
+    build=lambda step, states, weight_decay: Rule(step, weight_decay=weight_decay, **dict(states)),
+)
+@dataclass(frozen=True, init=False, repr=False)
+class Rule(Optimizer):
+    """An optimiser by coordinate, from formulas. For each trained weight w, with gradient g:
+
+        each state ← its formula, in order;    w ← w − lr · step
+
+    The formulas are text or NumPy functions, in g, w, the step's number t, and the states. Both t
+    and the states start at 0. ``weight_decay`` is as in ``SGD``, and is added to g first.
+
+    >>> Rule("sign(g)")
+    Rule('sign(g)')
+    >>> Rule("g / (sqrt(v) + 1e-8)", v=lambda g, v: 0.99 * v + 0.01 * g**2)  # RMSprop
+    Rule('g / (sqrt(v) + 1e-08)', v='0.99 * v + 0.01 * g ** 2')
+    """
+
+    step: str
+    states: tuple[tuple[str, str], ...]  # each name with its formula
+    weight_decay: float | Mapping[str, float] = field(hash=False)
+
+    def __init__(
+        self, step: FormulaLike, *, weight_decay: float | Mapping[str, float] = 0, **states: Any
+    ) -> None:
+        text, texts = checked_rule(step, states)
+        vars(self).update(
+            step=text, states=tuple(texts.items()), weight_decay=_checked_decay(weight_decay)
+        )
+
+    def __repr__(self) -> str:
+        decay = [("weight_decay", self.weight_decay)] if self.weight_decay else []
+        named = (f", {name}={value!r}" for name, value in (*self.states, *decay))
+        return f"Rule({self.step!r}{''.join(named)})"
+
+    def _rule(self) -> StepRule:
+        return rule_kind(self.step, self.states, bool(self.weight_decay))
+
+    def _text(self) -> str:
+        return repr(self)
+
+
 def _checked_decay(decay: Any) -> float | dict[str, float]:
     """In one form for all mappings that mean the same. The network checks its names later."""
     if not isinstance(decay, Mapping):
@@ -135,17 +189,10 @@ def checked_optimizer(optimizer: Any) -> Optimizer:
         return PLAIN_SGD
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
-            f"optimizer must be made by hermfast.SGD(…) or hermfast.Adam(…), got {optimizer!r}"
+            "optimizer must be made by hermfast.SGD(…), hermfast.Adam(…) or hermfast.Rule(…), "
+            f"got {optimizer!r}"
         )
     return optimizer
-
-
-def optimizer_text(optimizer: Optimizer) -> str:
-    """The shortest call that makes it."""
-    defaults = defaults_of(type(optimizer))
-    settings = vars(optimizer).items()
-    changed = (f"{name}={value}" for name, value in settings if value != defaults[name])
-    return f"{type(optimizer).__name__}({', '.join(changed)})"
 
 
 def training_of(

@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.activations import ActivationName
 from hermfast._core.checks import integer, one_of, parameter
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
+from hermfast.formulas.activations import ActivationName
 from hermfast.io.registry import declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.models.reductions.frames import dots

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.activations import values_and_slopes
 from hermfast._core.backends import CPU
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
 from hermfast._core.tiles import spans
+from hermfast.formulas.activations import values_and_slopes
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.weights import assign_weights
 from hermfast_kernels.types import Array

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.activations import ActivationName, activation_kind, checked_activation
 from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of
 from hermfast._core.gpu import waits_for_foreign
 from hermfast._core.limits import ANY_DIM, check_memory
+from hermfast.formulas.activations import ActivationName, activation_kind, checked_activation
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, stream, with_role
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import Head

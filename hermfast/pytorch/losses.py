@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from hermfast._core.checks import one_of
-from hermfast._core.losses import LOSSES, CannotTrainError, checked_loss
+from hermfast._core.checks import CannotTrainError, one_of
+from hermfast.formulas.losses import LOSSES, checked_loss
 from hermfast.learners.loop.scores import mistakes
 from hermfast.models.tasks.classes import classes_among
 from hermfast.pytorch.engine import on_host

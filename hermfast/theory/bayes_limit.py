@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._core.checks import integer, number, one_of
-from hermfast._core.losses import LOSSES, checked_loss
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.cumulants.estimation import Accumulator
+from hermfast.formulas.losses import LOSSES, checked_loss
 from hermfast.io.registry import declare
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.models.base import checked_task

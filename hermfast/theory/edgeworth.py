@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 
-from hermfast._core.activations import ActivationName, values_and_slopes
 from hermfast._core.quadrature import trapezoid_rule
 from hermfast._core.tiles import spans, tile_rows
+from hermfast.formulas.activations import ActivationName, values_and_slopes
 from hermfast_kernels.types import Array
 
 # From m and sd, each (unit,), to E σ(m + sd z) He_k(z) for k = 0, 3 and 4, (3, unit).

@@ -67,19 +67,20 @@ class _KernelFiles:
         self._index = Path(folder, f"{stem}.nbi")
 
     def load(self, key: Any) -> Any:
-        name = self._names().get(key)
+        name = self._names().get(repr(key))
         return None if name is None else _read(self._index.with_name(name))
 
     def save(self, key: Any, code: Any) -> None:
         digest = hashlib.sha256(repr(key).encode()).hexdigest()
         path = self._index.with_suffix(f".{int(digest[:12], 16)}.nbc")
         _write(path, code)
-        _write(self._index, self._names() | {key: path.name})
+        _write(self._index, self._names() | {repr(key): path.name})
 
     def flush(self) -> None:
         self._index.unlink(missing_ok=True)
 
-    def _names(self) -> dict[Any, str]:
+    def _names(self) -> dict[str, str]:
+        """By each key's text, since another process may not have made a formula's class."""
         return _read(self._index) or {}
 
 
@@ -90,9 +91,10 @@ class _KernelCache(FunctionCache):
         super().__init__(function)
         _replace(self, "_cache_file", _KernelFiles(self.cache_path, self._impl.filename_base))
 
-    def load_overload(self, *arguments: Any, **options: Any) -> Any:
+    def load_overload(self, signature: Any, *arguments: Any, **options: Any) -> Any:
         with contextlib.suppress(Exception):
-            return super().load_overload(*arguments, **options)
+            if not any(map(_has_outside_code, signature)):
+                return super().load_overload(signature, *arguments, **options)
         return None
 
     def save_overload(self, signature: Any, *arguments: Any, **options: Any) -> None:

@@ -89,6 +89,11 @@ def inline(function: Function) -> Function:
     return _helper(function, lambda *_, **__: function, forceinline=True)
 
 
+def compiled_as(implementation: Callable[..., Any]) -> Callable[[Function], Function]:
+    """As ``inline``, for a helper that plain Python must work out in another way."""
+    return lambda function: _helper(function, lambda *_, **__: implementation, forceinline=True)
+
+
 def method(function: Function) -> Function:
     """Mark ``f(kind, …)``, which stands for the NamedTuple's method of that name, if it has one.
 

@@ -9,7 +9,7 @@ from scipy.integrate import quad
 from scipy.special import expit
 
 import hermfast as hf
-from hermfast._core.losses import SQUARED, NamedLoss
+from hermfast.formulas.losses import SQUARED, NamedLoss
 from hermfast.learners.engines.ode import cross_check, rules
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.closed_forms import ErfRule

@@ -3,9 +3,6 @@
 Each combination is compiled by itself, so the cases cover every value and not every pair.
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 import pytest
 
@@ -109,32 +106,6 @@ def test_a_layer_wider_than_a_slab():
 def test_a_frozen_layer_neither_steps_nor_decays(batch_size):
     net, *_ = compare(5, 20, batch_size, 40, optimizer=ADAMW, lr={"a": 0.01})
     assert np.array_equal(net.W, problem(5, 20, 1, dtype="float64", parametrization="torch")[0].W)
-
-
-class SignRule(NamedTuple):
-    """A rule that keeps no moments, and is not plain SGD."""
-
-    def is_linear(self):
-        return False
-
-    def moment_count(self):
-        return 0
-
-    def coefficients(self, like, rate, decay, step):
-        return (type(like)(rate),)
-
-    def change(self, coefficients, weight, descent, first, second):
-        size = math.sqrt(descent * descent) + 1e-300
-        return coefficients[0] * (descent / size), first, second
-
-
-def test_a_rule_without_moments_takes_its_own_steps(monkeypatch):
-    monkeypatch.setattr(hf.SGD, "_rule", lambda _: SignRule())
-    net = hf.TwoLayerNet(3, 20, activation="tanh", dtype=float, rng=0)
-    start = net.copy()
-    net.partial_fit([[1.0, 2.0, 3.0]], [1.0], lr=0.01)
-    for name in "Wba":
-        np.testing.assert_allclose(abs(getattr(net, name) - getattr(start, name)), 0.01)
 
 
 def test_a_decay_that_wipes_the_weights_out():

@@ -9,13 +9,13 @@ from pathlib import Path
 import typer
 
 import hermfast as hf
-from hermfast._core.losses import LOSSES
 from hermfast.cli import app
 from hermfast.experiments import kinds
 from hermfast.experiments.custom import catalogue, phases
 from hermfast.experiments.custom.files import FileTable
 from hermfast.experiments.settings import toml_files
 from hermfast.experiments.settings.schema import Table
+from hermfast.formulas.losses import LOSSES
 from hermfast.io.registry import users_classes
 from hermfast_kernels.scalar.activations import ACTIVATIONS
 from tests.released.objects import objects

@@ -19,7 +19,7 @@ LEARNERS: Names = {
     for learner in (hf.train, hf.spherical_sgd, hf.one_unit_ica, hf.spherical_descent)
 }
 SCHEDULES: Names = {"log_steps": hf.log_steps}
-OPTIMIZERS: Names = {"SGD": hf.SGD, "Adam": hf.Adam}
+OPTIMIZERS: Names = {"SGD": hf.SGD, "Adam": hf.Adam, "Rule": hf.Rule}
 RATE_SCHEDULES: Names = {
     prefix + name: getattr(hf.schedules, name)
     for prefix in ("", "schedules.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.backends import NotFiniteError
-from hermfast._core.losses import CannotTrainError
+from hermfast._core.checks import CannotTrainError
 from hermfast.io.code_changes import users_code_in
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import Engine, OnWork

@@ -10,7 +10,7 @@ from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.scores import TestPlan
 from hermfast.models.base import Task
 from hermfast.nets.network import Network
-from hermfast.nets.optimisers import PLAIN_SGD, Optimizer, optimizer_text
+from hermfast.nets.optimisers import PLAIN_SGD, Optimizer
 from hermfast_kernels.scalar.training import Training
 
 
@@ -35,7 +35,7 @@ class Replica:
         """As a Result records them."""
         settings: dict[str, Any] = {"network": repr(self.net), "lr": self.rates}
         if self.optimizer != PLAIN_SGD:
-            settings["optimizer"] = optimizer_text(self.optimizer)
+            settings["optimizer"] = self.optimizer._text()
         if self.schedule:
             settings["schedule"] = self.schedule.text()
         return settings

@@ -1,23 +1,49 @@
 """From the ``schedule`` argument to factors on each parameter's rate."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import as_list, one_of, real_array
-from hermfast._core.losses import CannotTrainError
+from hermfast._core.checks import CannotTrainError, as_list, one_of, real_array
 from hermfast._core.tiles import spans
+from hermfast.formulas import checked_formula, evaluate
 from hermfast.schedules import Schedule
 from hermfast_kernels.types import Array, Rates
 
 Factors: TypeAlias = Callable[[Array], ArrayLike]
-ScheduleLike: TypeAlias = Factors | Mapping[str, Factors] | None
+ScheduleLike: TypeAlias = str | Factors | Mapping[str, str | Factors] | None
 
 _PROBES = 64
 _MAX_SEARCHED = 1 << 24  # steps of a user's function, in which to look for a factor above 0
 _SEARCHED_AT_ONCE = 1 << 16
+
+
+class _Formula(NamedTuple):
+    text: str
+
+    def __call__(self, steps: Array) -> Array:
+        return evaluate(self.text, t=steps)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@lru_cache(maxsize=256)
+def _formula(text: str) -> _Formula:
+    """One object for each text, by which replicas are seen to share it."""
+    return _Formula(checked_formula("schedule", text, ["t"]))
+
+
+def _function(given: Any) -> Factors:
+    if not (isinstance(given, str) or callable(given)):
+        raise TypeError(
+            "schedule must be a formula in t, a function from an array of steps to factors, such "
+            f"as hermfast.schedules.cosine(steps), or a mapping of them; got {given!r}"
+        )
+    return _formula(given) if isinstance(given, str) else given
 
 
 class Scheduling:
@@ -28,16 +54,13 @@ class Scheduling:
         self._by_parameter = isinstance(schedule, Mapping)
         if self._by_parameter:
             self._functions = {
-                one_of("parameter in schedule", name, self._names): function
-                for name, function in schedule.items()
+                one_of("parameter in schedule", name, self._names): _function(given)
+                for name, given in schedule.items()
             }
+        elif schedule is None:
+            self._functions = {}
         else:
-            self._functions = {} if schedule is None else dict.fromkeys(self._names, schedule)
-        if not all(map(callable, self._functions.values())):
-            raise TypeError(
-                "schedule must be a function from an array of steps to factors, such as "
-                f"hermfast.schedules.cosine(steps), or a mapping of them; got {schedule!r}"
-            )
+            self._functions = dict.fromkeys(self._names, _function(schedule))
 
     def __bool__(self) -> bool:
         return bool(self._functions)
@@ -66,7 +89,7 @@ class Scheduling:
     def text(self) -> str:
         """For settings. A user's function has no text that would tell it from another."""
         texts = {
-            name: repr(function) if isinstance(function, Schedule) else "a function"
+            name: repr(function) if isinstance(function, Schedule | _Formula) else "a function"
             for name, function in self._functions.items()
         }
         if self._by_parameter:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast._core.gpu import to_host
-from hermfast._core.losses import SQUARED, NamedLoss
+from hermfast.formulas.losses import SQUARED, NamedLoss
 from hermfast.models.base import Task, class_labels, strata
 from hermfast.models.tasks.classes import classes_among
 from hermfast.models.tasks.classification import OneClass

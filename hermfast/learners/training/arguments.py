@@ -7,8 +7,8 @@ from typing import Any
 from hermfast._core.backends import DEVICES, Backend, backend_of, choose_backend
 from hermfast._core.checks import agreed_size, as_list, integer, one_of, per_replica
 from hermfast._core.limits import MAX_STEPS
-from hermfast._core.losses import checked_loss
 from hermfast._core.threads import thread_count
+from hermfast.formulas.losses import checked_loss
 from hermfast.key import Key
 from hermfast.learners.engines.choice import ENGINES, check_engine
 from hermfast.learners.engines.clock import Clock

@@ -14,7 +14,6 @@ from hermfast.key import Key
 from hermfast.learners.engines.request import Replica
 from hermfast.nets.learning_rates import by_parameter
 from hermfast.nets.network import Network
-from hermfast.nets.optimisers import optimizer_text
 from hermfast_kernels.types import Array
 
 _NAMED = 3  # settings in one label; rows that differ in more are numbered
@@ -29,7 +28,7 @@ def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
     """``Result.labels`` for a call to ``train``."""
     labels = _labels(
         lr=_rate_column(replicas),
-        optimizer=_text_column([optimizer_text(r.optimizer) for r in replicas]),
+        optimizer=_text_column([r.optimizer._text() for r in replicas]),
         schedule=_schedule_column(replicas),
         network=_column("network", _networks(replicas)),
         **_data_columns(replicas),

@@ -3,9 +3,10 @@
 import math
 
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
+from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.jit import kernel
 from hermfast_kernels.scalar.activations import tanh
-from hermfast_kernels.scalar.optimisers import Adaptive, step_constants, take_step
+from hermfast_kernels.scalar.optimisers import Adaptive, Moments, step_constants, take_step
 from hermfast_kernels.types import Array
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
@@ -57,14 +58,13 @@ def judge(hidden: Array, real_rows: int, batch: int, head: Array, head_gradient:
 
 
 @kernel
-def adam(weights: Array, gradient: Array, mean: Array, square: Array, lr: float, step: int) -> None:
-    """Step number ``step``, from 1, of Kingma and Ba's Adam on flat vectors."""
+def adam(weights: Array, gradient: Array, moments: Array, lr: float, step: int) -> None:
+    """Step number ``step``, from 1, of Kingma and Ba's Adam. ``moments`` is (2, weights)."""
     mode = flush_denormals()  # a dead unit's averages decay through them
     rule = Adaptive(_BETA_1, _BETA_2, _EPSILON, False)
     # The rule expects minus the gradient, so the rate changes its sign instead.
     constants = step_constants(rule, weights[0], -lr, 0.0, step - 1, 0)
     for i in range(len(weights)):
-        weights[i], mean[i], square[i] = take_step(
-            rule, constants, weights[i], gradient[i], mean[i], square[i]
-        )
+        own = Moments(shifted(address(moments), i), len(weights))
+        weights[i] = take_step(rule, constants, weights[i], gradient[i], own)
     restore_denormals(mode)

@@ -20,6 +20,7 @@ class PackedNetwork(NamedTuple):
     W: Array  # (units, padded dim)
     weights: Array  # the head's parameters, one after another
     ends: tuple[int, ...]  # of each parameter in ``weights``; W's is 0
+    columns: tuple[int, ...]  # the length of each one's rows, without the padding
     head: Any  # see heads/protocol.py
     width: int  # without the padding
     dim: int  # likewise
@@ -45,7 +46,8 @@ def pack_network(parameters: Sequence[Array], head: Any) -> PackedNetwork:
     sizes = (math.prod(_padded(shape, dtype)) for shape in shapes[1:])
     ends = tuple(accumulate(sizes, initial=0))
     W = aligned_zeros((whole_panels(width, dtype), padded_stride(dim, dtype)), dtype)
-    net = PackedNetwork(W, aligned_zeros((ends[-1],), dtype), ends, head, width, dim)
+    columns = tuple(shape[-1] if shape else 1 for shape in shapes)
+    net = PackedNetwork(W, aligned_zeros((ends[-1],), dtype), ends, columns, head, width, dim)
     for target, values in zip(unpack_network(net, shapes), parameters, strict=True):
         target[...] = values
     return net

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hermfast_kernels.cpu.intrinsics.lanewise import first_lanes
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes, load, splat, store
 from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros
-from hermfast_kernels.cpu.packed import PackedNetwork, unpack_network
+from hermfast_kernels.cpu.packed import PackedNetwork, row_stride, unpack_network
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import dither_at
 from hermfast_kernels.scalar.optimisers import (
     Constants,
     StepRule,
-    moment_count,
+    keeps_zeros,
     step_constants,
     take_step,
 )
@@ -67,42 +68,47 @@ def dither_of(training: Training, step: int, like: Real) -> Real:
     return dither_at(training.steps_before + step, like)
 
 
+class VectorMoments(NamedTuple):
+    """Where the moments of a vector of weights are."""
+
+    first: Pointer
+    stride: int
+
+    def moment(self, number: int) -> Vector:
+        return load(self.first, number * self.stride)
+
+    def set_moment(self, number: int, value: Vector) -> None:
+        store(self.first, number * self.stride, value)
+
+
 @inline
-def moments_at(moments: Array, offset: int) -> tuple[Pointer, Pointer]:
-    """Where both moments of one weight are. One that the rule does not keep must not be read."""
-    first = shifted(address(moments), offset)
-    return first, shifted(first, moments.strides[0] // moments.itemsize)
+def moments_at(moments: Array, offset: int) -> VectorMoments:
+    return VectorMoments(shifted(address(moments), offset), moments.strides[0] // moments.itemsize)
 
 
 @inline
 def step_vector(
-    rule: StepRule, constants: Constants, weights: Pointer, moments: tuple[Pointer, Pointer],
-    offset: int, negative_gradient: Vector,
+    rule: StepRule, constants: Constants, weights: Pointer, moments: VectorMoments,
+    offset: int, end: int, negative_gradient: Vector,
 ) -> Vector:  # fmt: skip
-    """Step the vector of weights at ``offset``, and return it."""
-    count = moment_count(rule)
-    first = load(moments[0], offset) if count > 0 else negative_gradient
-    second = load(moments[1], offset) if count > 1 else negative_gradient
-    weight, first, second = take_step(
-        rule, constants, load(weights, offset), negative_gradient, first, second
-    )
+    """Step the vector of weights at ``offset``, and return it. Padding starts at ``end``."""
+    own_moments = VectorMoments(shifted(moments.first, offset), moments.stride)
+    weight = take_step(rule, constants, load(weights, offset), negative_gradient, own_moments)
+    if not keeps_zeros(rule) and end - offset < lanes(weights):
+        weight = first_lanes(weight, end - offset)
     store(weights, offset, weight)
-    if count > 0:
-        store(moments[0], offset, first)
-    if count > 1:
-        store(moments[1], offset, second)
     return weight
 
 
 @inline
 def apply_steps(
-    rule: StepRule, constants: Constants, weights: Pointer, moments: tuple[Pointer, Pointer],
+    rule: StepRule, constants: Constants, weights: Pointer, moments: VectorMoments,
     summed: Pointer, count: int,
 ) -> None:  # fmt: skip
-    """Step ``count`` weights, a whole number of vectors, along their sums, and clear those."""
+    """Step a padded row of ``count`` weights along their sums, and clear those."""
     zero = splat(type(summed[0])(0))
     for i in range(0, count, lanes(summed)):
-        step_vector(rule, constants, weights, moments, i, load(summed, i))
+        step_vector(rule, constants, weights, moments, i, count, load(summed, i))
         store(summed, i, zero)
 
 
@@ -113,9 +119,9 @@ def step_head(
     """End a batch: the optimiser's step for each parameter of the head."""
     for number in range(OF_W + 1, len(rates)):
         if training.rates[number] != 0:
-            start = net.ends[number - 1]
             constants = constants_of(training, number, rates, state.step[0], sums[0])
-            weights = shifted(address(net.weights), start)
-            moments = moments_at(state.head_moments, start)
-            count = net.ends[number] - start
-            apply_steps(training.rule, constants, weights, moments, shifted(sums, start), count)
+            count = net.columns[number]
+            for start in range(net.ends[number - 1], net.ends[number], row_stride(net, count)):
+                weights = shifted(address(net.weights), start)
+                moments = moments_at(state.head_moments, start)
+                apply_steps(training.rule, constants, weights, moments, shifted(sums, start), count)

@@ -14,7 +14,7 @@ from hermfast_kernels.cuda.runtime import cuda, device
 from hermfast_kernels.scalar.activations import Activation, activate
 from hermfast_kernels.scalar.dither import rescaled, rescaling
 from hermfast_kernels.scalar.losses import is_in_range, negative_gradient, to_negative_gradients
-from hermfast_kernels.scalar.optimisers import Constants, StepRule, moment_count, take_step
+from hermfast_kernels.scalar.optimisers import Constants, Moments, StepRule, take_step
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C
 from hermfast_kernels.types import Pointer, Real
 
@@ -76,15 +76,8 @@ def constants_for(form: Form, step: Pointer, parameter: int) -> Constants:
 
 @device
 def step_weight(form: Form, constants: Constants, weights: Weights, i: int, force: Real) -> None:
-    count = moment_count(form.rule)
-    first = weights.moments[i] if count > 0 else force
-    second = weights.moments[weights.size + i] if count > 1 else force
-    value, first, second = take_step(form.rule, constants, weights.values[i], force, first, second)
-    weights.values[i] = value
-    if count > 0:
-        weights.moments[i] = first
-    if count > 1:
-        weights.moments[weights.size + i] = second
+    moments = Moments(shifted(weights.moments, i), weights.size)
+    weights.values[i] = take_step(form.rule, constants, weights.values[i], force, moments)
 
 
 @device

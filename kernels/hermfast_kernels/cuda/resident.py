@@ -57,15 +57,22 @@ from hermfast_kernels.cuda.runtime import (
 from hermfast_kernels.cuda.state import State, Strategy
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_step
-from hermfast_kernels.scalar.optimisers import Constants, dither_in, moment_count, take_step
+from hermfast_kernels.scalar.optimisers import (
+    MAX_MOMENTS,
+    Constants,
+    Moments,
+    dither_in,
+    moment_count,
+    take_step,
+)
 from hermfast_kernels.scalar.training import OF_W
 from hermfast_kernels.types import Array, Pointer, Real
 
 _MAX_WEIGHTS = 1 << 21  # beyond which cuBLAS on the whole GPU repays its launches
 _SHORT = 4  # the height of a chunk, if that holds a whole block
 _MAX_GROUP = 4
-_FIELDS = 4  # what is fetched for a weight:
-_VALUE, _SUM, _FIRST, _SECOND = range(_FIELDS)
+_VALUE, _SUM, _MOMENTS = range(3)  # what is fetched for a weight
+_FIELDS = _MOMENTS + MAX_MOMENTS
 _FETCHED_SIZE = _MAX_GROUP * 2 * _FIELDS
 _SHARED_OUTPUTS = 64
 
@@ -119,16 +126,15 @@ def _fetch(fetched: Pointer, form: Form, shape: _Shape, W: Weights, first: int) 
     for k in range(shape.group):
         for column in range(shape.columns):
             own = shifted(fetched, _FIELDS * (2 * k + column))
-            own[_VALUE] = own[_SUM] = own[_FIRST] = own[_SECOND] = zero
+            for field in range(_MOMENTS + moments):
+                own[field] = zero
             i, exists = _place(shape, first, k, column)
             if exists:
                 own[_VALUE] = W.values[i]
                 if shape.long_batches:
                     own[_SUM] = W.sums[i]
-                if moments > 0:
-                    own[_FIRST] = W.moments[i]
-                if moments > 1:
-                    own[_SECOND] = shifted(W.moments, W.size)[i]
+                for m in range(moments):
+                    own[_MOMENTS + m] = shifted(W.moments, m * W.size)[i]
 
 
 @device
@@ -164,14 +170,11 @@ def _stepped(
             W.sums[i] = type(value)(0) if sweep.ends_batch else negative_gradient
     if not (sweep.ends_batch and exists):
         return value
-    value, first, second = take_step(
-        form.rule, sweep.constants, value, negative_gradient, fetched[_FIRST], fetched[_SECOND]
-    )
+    moments = Moments(shifted(fetched, _MOMENTS), 1)
+    value = take_step(form.rule, sweep.constants, value, negative_gradient, moments)
     W.values[i] = value
-    if moment_count(form.rule) > 0:
-        W.moments[i] = first
-    if moment_count(form.rule) > 1:
-        shifted(W.moments, W.size)[i] = second
+    for m in range(moment_count(form.rule)):
+        shifted(W.moments, m * W.size)[i] = fetched[_MOMENTS + m]
     return value
 
 

@@ -36,6 +36,7 @@ class Strategy(NamedTuple):
         return block_rows(self.batch_size) if self.looks_ahead else self.batch_size
 
 
+@np.errstate(all="ignore")  # of a formula's branch that is not taken
 def form_of(net: NetworkStack, training: Training) -> Form:
     loss = OneOutputLoss(training.loss) if net.outputs == 1 else training.loss
     constants = step_constants(training.rule, net.W.dtype.type(0), 0.0, 0.0, 0, 0)

@@ -93,6 +93,12 @@ def sigmoid(h: Real) -> tuple[Real, Real]:
 
 
 @inline
+def softplus(h: Real) -> tuple[Real, Real]:
+    """log(1 + exp h) and its slope."""
+    return relu(h)[0] + log1p_unit(exp_nonpositive(-abs(h))), sigmoid(h)[0]
+
+
+@inline
 def scaled_erf(h: Real) -> tuple[Real, Real]:
     """erf(h/√2) and its slope."""
     gain = type(h)(math.sqrt(0.5))
@@ -101,7 +107,7 @@ def scaled_erf(h: Real) -> tuple[Real, Real]:
 
 
 class Activation(Protocol):
-    """A hidden unit's σ, as a NamedTuple. To add one, write its class and list it below."""
+    """A hidden unit's σ, as a NamedTuple."""
 
     def activate(self, h: Real) -> tuple[Real, Real]: ...
 
@@ -112,7 +118,16 @@ def activate(activation: Activation, h: Real) -> tuple[Real, Real]:
     return activation.activate(h)
 
 
+@method
+def is_often_flat(activation: Activation) -> bool:
+    """Whether its slope is exactly 0 for many fields."""
+    return False
+
+
 class Relu(NamedTuple):
+    def is_often_flat(self) -> bool:
+        return True
+
     def activate(self, h: Real) -> tuple[Real, Real]:
         return relu(h)
 
@@ -148,10 +163,8 @@ class Square(NamedTuple):
 
 
 class Softplus(NamedTuple):
-    """log(1 + exp h)."""
-
     def activate(self, h: Real) -> tuple[Real, Real]:
-        return relu(h)[0] + log1p_unit(exp_nonpositive(-abs(h))), sigmoid(h)[0]
+        return softplus(h)
 
 
 class Gelu(NamedTuple):

@@ -101,12 +101,19 @@ def sincos_reduced(x: Real) -> tuple[Real, Real]:
 
 
 @inline
+def expm1_reduced(x: Real, exponent: Word) -> Real:
+    """exp(x) / 2**exponent − 1, for the exponent that is nearest to x / log 2."""
+    real = type(x)
+    rest = x - real(exponent) * real(_LN2_HEAD) - real(exponent) * real(_LN2_TAIL)
+    return rest * polynomial(rest, _EXPM1)
+
+
+@inline
 def exp_parts(x: Real) -> tuple[Real, Real]:
     """(p, q) with exp x = p (1 + q) and p a power of two, for x in [EXP_FLOOR, 0]."""
     real = type(x)
     exponent = np.int32(x * real(1 / LN2) - real(0.5))
-    rest = x - real(exponent) * real(_LN2_HEAD) - real(exponent) * real(_LN2_TAIL)
-    return real(power_of_two(exponent)), rest * polynomial(rest, _EXPM1)
+    return real(power_of_two(exponent)), expm1_reduced(x, exponent)
 
 
 @inline

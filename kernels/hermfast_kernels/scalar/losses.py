@@ -1,7 +1,7 @@
 """Losses of a network's output f for a label y, each as a NamedTuple.
 
 Training needs only the negative gradient, −∂loss/∂f, which is compiled. ``values`` takes whole
-NumPy or CuPy arrays. To add a loss, write its class and list it at the end.
+NumPy or CuPy arrays.
 """
 
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -139,11 +139,11 @@ class OneHotSquared(NamedTuple):
         return ClassNumbers()
 
     def values(self, f: Array, y: Array) -> Array:
-        return Squared().values(f, _one_hot(f, y)).sum(axis=-1)
+        return Squared().values(f, one_hot(f, y)).sum(axis=-1)
 
     def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
         for k in range(outputs):
-            f[k] = negative_gradient(Squared(), f[k], _indicator(k, y))
+            f[k] = negative_gradient(Squared(), f[k], indicator(k, y))
 
 
 class CrossEntropy(NamedTuple):
@@ -155,7 +155,7 @@ class CrossEntropy(NamedTuple):
 
     def values(self, f: Array, y: Array) -> Array:
         shifted = f - f.max(axis=-1, keepdims=True)
-        return np.log(np.exp(shifted).sum(axis=-1)) - (shifted * _one_hot(f, y)).sum(axis=-1)
+        return np.log(np.exp(shifted).sum(axis=-1)) - (shifted * one_hot(f, y)).sum(axis=-1)
 
     def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
         largest = f[0]
@@ -166,16 +166,16 @@ class CrossEntropy(NamedTuple):
             f[k] = exp_nonpositive(f[k] - largest)
             total += f[k]
         for k in range(outputs):
-            f[k] = _indicator(k, y) - f[k] / total
+            f[k] = indicator(k, y) - f[k] / total
 
 
 @inline
-def _indicator(k: int, y: Real) -> Real:
+def indicator(k: int, y: Real) -> Real:
     real = type(y)
     return real(1) if real(k) == y else real(0)
 
 
-def _one_hot(f: Array, y: Array) -> Array:
+def one_hot(f: Array, y: Array) -> Array:
     return y[..., None] == np.arange(f.shape[-1], like=f)
 
 

@@ -1,7 +1,7 @@
 """One weight's step under each optimiser, as in ``torch.optim``.
 
 The rules take the negative gradient of a batch's loss, so its running means, or *moments*, have the
-opposite sign to PyTorch's. ``change`` uses only arithmetic and ``math.sqrt``, and so also
+opposite sign to PyTorch's. ``change`` uses only arithmetic and ``functions.py``, and so also
 serves for the CPU's vectors.
 """
 
@@ -10,10 +10,34 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from hermfast_kernels.jit import inline, method
 from hermfast_kernels.scalar.dither import add_step, dither_at
-from hermfast_kernels.types import Real
+from hermfast_kernels.types import Pointer, Real
 
 Constants: TypeAlias = tuple[Real, ...]
-Stepped: TypeAlias = tuple[Any, Any, Any]  # a weight or its change, and its two moments
+
+MAX_MOMENTS = 4
+
+
+class Moments(NamedTuple):
+    """Where one weight's moments are. The CPU has such a class for a vector of weights."""
+
+    first: Pointer
+    stride: int
+
+    def moment(self, number: int) -> Real:
+        return self.first[number * self.stride]
+
+    def set_moment(self, number: int, value: Real) -> None:
+        self.first[number * self.stride] = value
+
+
+@method
+def moment(moments: Any, number: int) -> Any:
+    return moments.moment(number)
+
+
+@method
+def set_moment(moments: Any, number: int, value: Any) -> None:
+    moments.set_moment(number, value)
 
 
 class StepRule(Protocol):
@@ -26,14 +50,20 @@ class StepRule(Protocol):
     def moment_count(self) -> int: ...
     def coefficients(self, like: Real, rate: float, decay: float, step: int) -> Constants: ...
     def change(
-        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
-    ) -> Stepped: ...
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, moments: Any
+    ) -> Any: ...
 
 
 @method
 def moment_count(rule: StepRule) -> int:
-    """How many of the two moments it keeps for each weight. They start at zero."""
+    """How many moments it keeps for each weight. They start at zero."""
     return rule.moment_count()
+
+
+@method
+def keeps_zeros(rule: StepRule) -> bool:
+    """Whether a zero weight whose gradient is always zero stays zero, as padding must."""
+    return True
 
 
 @method
@@ -44,15 +74,10 @@ def coefficients(rule: StepRule, like: Real, rate: float, decay: float, step: in
 
 @method
 def change(
-    rule: StepRule,
-    coefficients: Constants,
-    weight: Any,
-    negative_gradient: Any,
-    first: Any,
-    second: Any,
-) -> Stepped:
-    """What is to be added to the weight, and the new moments."""
-    return rule.change(coefficients, weight, negative_gradient, first, second)
+    rule: StepRule, coefficients: Constants, weight: Any, negative_gradient: Any, moments: Any
+) -> Any:
+    """What is to be added to the weight. It also updates the moments."""
+    return rule.change(coefficients, weight, negative_gradient, moments)
 
 
 @inline
@@ -71,16 +96,11 @@ def dither_in(constants: Constants) -> Real:
 
 @inline
 def take_step(
-    rule: StepRule,
-    constants: Constants,
-    weight: Any,
-    negative_gradient: Any,
-    first: Any,
-    second: Any,
-) -> Stepped:
-    """The new weight and moments. The change is summed first, so the weight is rounded once."""
-    step, first, second = change(rule, constants[:-1], weight, negative_gradient, first, second)
-    return add_step(weight, step, dither_in(constants)), first, second
+    rule: StepRule, constants: Constants, weight: Any, negative_gradient: Any, moments: Any
+) -> Any:
+    """The new weight. The change is summed first, so the weight is rounded once."""
+    step = change(rule, constants[:-1], weight, negative_gradient, moments)
+    return add_step(weight, step, dither_in(constants))
 
 
 class Plain(NamedTuple):
@@ -98,10 +118,10 @@ class Plain(NamedTuple):
         return real(rate), real(rate * decay)
 
     def change(
-        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
-    ) -> Stepped:
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, moments: Any
+    ) -> Any:
         rate, shrink = coefficients
-        return rate * negative_gradient - shrink * weight, first, second
+        return rate * negative_gradient - shrink * weight
 
 
 class Momentum(NamedTuple):
@@ -124,12 +144,13 @@ class Momentum(NamedTuple):
         return real(decay), real(self.momentum), real(on_force), real(on_velocity)
 
     def change(
-        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
-    ) -> Stepped:
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, moments: Any
+    ) -> Any:
         decay, momentum, on_force, on_velocity = coefficients
         force = negative_gradient - decay * weight
-        velocity = momentum * first + force
-        return on_force * force + on_velocity * velocity, velocity, second
+        velocity = momentum * moment(moments, 0) + force
+        set_moment(moments, 0, velocity)
+        return on_force * force + on_velocity * velocity
 
 
 class Adaptive(NamedTuple):
@@ -160,11 +181,15 @@ class Adaptive(NamedTuple):
         return gains[0], gains[1], real(size), real(self.eps * root), real(in_force), real(shrink)
 
     def change(
-        self, coefficients: Constants, weight: Any, negative_gradient: Any, first: Any, second: Any
-    ) -> Stepped:
+        self, coefficients: Constants, weight: Any, negative_gradient: Any, moments: Any
+    ) -> Any:
         first_gain, second_gain, size, eps, decay, shrink = coefficients
         force = negative_gradient - decay * weight
+        first = moment(moments, 0)
+        second = moment(moments, 1)
         mean = first + first_gain * (force - first)
         mean_square = second + second_gain * (force * force - second)
+        set_moment(moments, 0, mean)
+        set_moment(moments, 1, mean_square)
         normalised = mean / (math.sqrt(mean_square) + eps)
-        return size * normalised - shrink * weight, mean, mean_square
+        return size * normalised - shrink * weight

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast._core.losses import SQUARED, NamedLoss
+from hermfast.formulas.losses import SQUARED, NamedLoss
 from hermfast.learners.engines.ode.averages import Averages, Overlaps
 from hermfast.models.reductions.task import ReducedTask, is_gaussian, plain_form
 from hermfast.models.tasks.labelled import Labelled

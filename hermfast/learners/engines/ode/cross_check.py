@@ -6,7 +6,7 @@ the two solutions then move apart.
 
 import numpy as np
 
-from hermfast._core.losses import CannotTrainError
+from hermfast._core.checks import CannotTrainError
 from hermfast.learners.engines.ode.flow import Flow, OdeState, Segment
 from hermfast_kernels.types import Array
 

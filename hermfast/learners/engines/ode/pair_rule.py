@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.losses import NamedLoss
+from hermfast.formulas.losses import NamedLoss
 from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import Component, components_of
 from hermfast.learners.engines.ode.pairs import (

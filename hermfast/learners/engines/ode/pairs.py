@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast import hermite
-from hermfast._core.activations import ActivationName, values_and_slopes
+from hermfast.formulas.activations import ActivationName, values_and_slopes
 from hermfast.models.functions import Named, SeriesFunction
 from hermfast_kernels.cpu.statistics.pair_sums import mehler_sums, quartic_sums
 from hermfast_kernels.types import Array

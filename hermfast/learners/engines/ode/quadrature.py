@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.activations import values_and_slopes
 from hermfast._core.limits import check_memory
-from hermfast._core.losses import NamedLoss
 from hermfast._core.tiles import spans
+from hermfast.formulas.activations import values_and_slopes
+from hermfast.formulas.losses import NamedLoss
 from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import laws_of
 from hermfast.models.reductions.task import ReducedTask, plain_form

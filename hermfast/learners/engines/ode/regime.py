@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hermfast._core.losses import CannotTrainError
+from hermfast._core.checks import CannotTrainError
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.flow import Flow
 from hermfast.learners.engines.ode.quadrature import PointRule

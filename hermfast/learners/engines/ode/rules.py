@@ -4,7 +4,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from hermfast._core.losses import CannotTrainError, NamedLoss
+from hermfast._core.checks import CannotTrainError
+from hermfast.formulas.losses import NamedLoss
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.closed_forms import ErfRule, erf_rule
 from hermfast.learners.engines.ode.components import components_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hermfast._core.losses import CannotTrainError
+from hermfast._core.checks import CannotTrainError
 from hermfast.learners.engines.ode.cross_check import CrossCheck
 from hermfast.learners.engines.ode.flow import Flow, OdeState, Packing, Segment, rates_of
 from hermfast.learners.engines.ode.pair_rule import PairRule

@@ -96,8 +96,8 @@ class EachSample(NamedTuple):
             d = h[j]
             total = splat(type(d)(0))
             for k in range(0, size, lanes(W)):
-                negative_gradient = d * load(walked, k)
-                weights = step_vector(training.rule, constants, row, moments, k, negative_gradient)
+                force = d * load(walked, k)
+                weights = step_vector(training.rule, constants, row, moments, k, dim, force)
                 total = total + weights * load(coming, k)
             h[j] = lane_sum(total)
             if training.spherical:
@@ -150,6 +150,6 @@ def _step_slabs(strategy: EachBatch, call: SgdCall, round: Round, share: int) ->
             weights = shifted(address(call.net.W), j * stride)
             moments = moments_at(call.state.matrix_moments, j * stride)
             summed = shifted(slab, (j - first) * stride)
-            apply_steps(call.training.rule, constants, weights, moments, summed, size)
+            apply_steps(call.training.rule, constants, weights, moments, summed, dim)
             if call.training.spherical:
                 _restore_length(weights, size, call.state.lengths[j], constants)

@@ -37,7 +37,7 @@ from hermfast_kernels.cpu.state import constants_of
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.scalar.dither import add_step
-from hermfast_kernels.scalar.optimisers import moment_count, take_step
+from hermfast_kernels.scalar.optimisers import Moments, moment_count, take_step
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer
 
@@ -121,9 +121,8 @@ class LinearBlocks(NamedTuple):
             constants = constants_of(training, OF_W, rates, step, 0.0)
             for k in range(_ON_ROWS + last):
                 negative_gradient = 1.0 if k >= _ON_ROWS + first else 0.0
-                p[k], q[k], _ = take_step(
-                    training.rule, constants, p[k], negative_gradient, q[k], 0.0
-                )
+                velocity = Moments(shifted(q, k), 0)
+                p[k] = take_step(training.rule, constants, p[k], negative_gradient, velocity)
             index += 1
             step += 1
         return False

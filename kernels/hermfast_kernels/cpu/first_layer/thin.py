@@ -12,7 +12,7 @@ from hermfast_kernels.cpu.intrinsics.simd import lanes
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
-from hermfast_kernels.cpu.state import State, apply_steps, constants_of, step_head
+from hermfast_kernels.cpu.state import State, VectorMoments, apply_steps, constants_of, step_head
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer
@@ -71,7 +71,8 @@ class Thin(NamedTuple):
                     return row + done
             rates = rates_at(training.rates, factors, index)
             constants = constants_of(training, OF_W, rates, state.step[0], share)
-            apply_steps(training.rule, constants, columns, (columns, columns), gradient_sums, size)
+            no_moments = VectorMoments(columns, 0)
+            apply_steps(training.rule, constants, columns, no_moments, gradient_sums, size)
             step_head(net, state, training, rates, address(self.head.sums))
             state.step[0] += 1
         for j in range(net.width):

@@ -17,7 +17,7 @@ from hermfast_kernels.cpu.intrinsics.simd import (
 from hermfast_kernels.cpu.intrinsics.vectors import dot
 from hermfast_kernels.cpu.packed import PackedNetwork, parameter
 from hermfast_kernels.jit import inline, is_kind, reduction, routine
-from hermfast_kernels.scalar.activations import Activation, Relu, activate
+from hermfast_kernels.scalar.activations import Activation, Relu, activate, is_often_flat
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_scaled
 from hermfast_kernels.scalar.losses import is_in_range, negative_gradient, to_negative_gradients
@@ -124,7 +124,7 @@ class OneOutput(NamedTuple):
     scale: float
 
     def is_sparse(self) -> bool:
-        return is_kind(self.activation, Relu)
+        return is_often_flat(self.activation)
 
     def predict_chunk(
         self, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, work: PredictScratch
@@ -176,7 +176,7 @@ class SeveralOutputs(NamedTuple):
     outputs: int
 
     def is_sparse(self) -> bool:
-        return is_kind(self.activation, Relu)
+        return is_often_flat(self.activation)
 
     def predict_chunk(
         self, net: PackedNetwork, x: Pointer, rows: int, f: Pointer, work: PredictScratch

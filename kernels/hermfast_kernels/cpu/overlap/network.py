@@ -28,7 +28,7 @@ from hermfast_kernels.cpu.overlap.householder import Vectors, compress
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_words
-from hermfast_kernels.cpu.state import State, constants_of, step_head, step_vector
+from hermfast_kernels.cpu.state import State, VectorMoments, constants_of, step_head, step_vector
 from hermfast_kernels.jit import borrowing_kernel, inline
 from hermfast_kernels.scalar.bartlett import Layout, diagonal, live_coordinates
 from hermfast_kernels.scalar.optimisers import Constants, StepRule
@@ -160,10 +160,11 @@ def _step_panel(
 ) -> None:
     """Step columns ``first`` to ``last`` of the units from j on, along ``work.gradient_sums``."""
     W = _panel(work, j)
-    velocities = _panel(work, work.units + j)
-    for place in range(first * lanes(W), last * lanes(W), lanes(W)):
+    velocities = VectorMoments(_panel(work, work.units + j), 0)
+    end = last * lanes(W)
+    for place in range(first * lanes(W), end, lanes(W)):
         negative_gradient = load(address(work.gradient_sums), place)
-        step_vector(rule, constants, W, (velocities, velocities), place, negative_gradient)
+        step_vector(rule, constants, W, velocities, place, end, negative_gradient)
 
 
 @inline

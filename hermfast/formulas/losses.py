@@ -4,25 +4,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.checks import one_of
+from hermfast._core.checks import CannotTrainError
+from hermfast.formulas import FormulaError, kinds, name_or_formula
+from hermfast.formulas.calculus import derivative, expanded, for_outputs, simplified, values_of
+from hermfast.formulas.expression import ZERO, Expression, apply
+from hermfast.formulas.text import parse
 from hermfast_kernels.cpu.heads import elementwise
-from hermfast_kernels.scalar.losses import OF_ONE_OUTPUT, OF_SEVERAL_OUTPUTS, AnyNumber, Loss
+from hermfast_kernels.scalar.losses import (
+    OF_ONE_OUTPUT,
+    OF_SEVERAL_OUTPUTS,
+    AnyNumber,
+    Loss,
+    one_hot,
+)
 from hermfast_kernels.types import Array
 
 LOSSES = tuple(OF_ONE_OUTPUT | OF_SEVERAL_OUTPUTS)
-
-
-class CannotTrainError(ValueError):
-    """Labels, rates or averages that an engine cannot use. It may be raised during a run."""
+_VARIABLES = ("f", "y")
 
 
 class NamedLoss(NamedTuple):
-    name: str
+    name: str  # or a formula in f and y
     outputs: int | None = None
 
     @property
+    def is_formula(self) -> bool:
+        return self.name not in LOSSES
+
+    @property
     def kind(self) -> Loss:
+        if self.is_formula:
+            return kinds.loss_kind(self._expression(), self.outputs)
         return (OF_ONE_OUTPUT if self.outputs is None else OF_SEVERAL_OUTPUTS)[self.name]
+
+    def _expression(self) -> Expression:
+        return simplified(parse(self.name, _VARIABLES, True))
 
     @property
     def takes_any_label(self) -> bool:
@@ -30,7 +46,14 @@ class NamedLoss(NamedTuple):
 
     def values(self, f: Array, y: Array) -> Array:
         """Each row's loss, in float64 on the device of f, which may end in an axis of outputs."""
-        return self.kind.values(f.astype(np.float64), y)
+        f = f.astype(np.float64)
+        if not self.is_formula:
+            return self.kind.values(f, y)
+        total = apply("sum", expanded(self._expression(), for_arrays=True))
+        total = for_outputs(total, self.outputs)
+        if self.outputs is None:
+            return values_of(total, {"f": f, "y": y})
+        return values_of(total, {"f": f, "y": one_hot(f, y)})[..., 0]
 
     def negative_gradients(self, f: Array, y: Array) -> Array:
         """−∂loss/∂f in float64, for NumPy's f, (rows,) or (rows, outputs), and y, (rows,)."""
@@ -66,7 +89,12 @@ SQUARED = NamedLoss("squared")
 
 
 def checked_loss(loss: Any, outputs: int | None) -> NamedLoss:
-    name = one_of("loss", loss, LOSSES)
+    name = name_or_formula("loss", loss, LOSSES, _VARIABLES, has_sums=True)
+    if name not in LOSSES:
+        named = NamedLoss(name, outputs)
+        if derivative(named._expression(), "f") is ZERO:
+            raise FormulaError(f"loss {name} has no slope in the output f, so it trains nothing")
+        return named
     if outputs is None and name not in OF_ONE_OUTPUT:
         raise ValueError(
             f"loss={name!r} needs a network with an output for each class: give it outputs=, "

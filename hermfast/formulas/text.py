@@ -1,0 +1,295 @@
+"""Formulas from text and back. Python's parser gives a tree, which is only read and never run."""
+
+import ast
+import math
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache, reduce
+from itertools import count, pairwise
+from typing import Any
+
+from hermfast._core.checks import suggestion
+from hermfast._core.limits import MAX_FORMULA_LENGTH, MAX_FORMULA_OPERATIONS
+from hermfast.formulas.expression import (
+    OUTPUTS,
+    Expression,
+    FormulaError,
+    apply,
+    in_order,
+    number,
+    substituted,
+    variable,
+)
+from hermfast.formulas.operations import (
+    ALL_OPERATIONS,
+    OPERANDS,
+    OPERATIONS,
+    REDUCTIONS,
+    SHORTHANDS,
+)
+
+_BINARY = {
+    "add": ast.Add,
+    "subtract": ast.Sub,
+    "multiply": ast.Mult,
+    "divide": ast.Div,
+    "power": ast.Pow,
+}
+_COMPARISONS = {
+    "less": ast.Lt,
+    "less_equal": ast.LtE,
+    "greater": ast.Gt,
+    "greater_equal": ast.GtE,
+    "equal": ast.Eq,
+    "not_equal": ast.NotEq,
+}
+_OF_SYNTAX: dict[type, str] = {
+    **{kind: name for name, kind in (_BINARY | _COMPARISONS).items()},
+    ast.USub: "negative",
+    ast.UAdd: "positive",
+    ast.And: "logical_and",
+    ast.Or: "logical_or",
+    ast.Not: "logical_not",
+    ast.BitAnd: "bitwise_and",
+    ast.BitOr: "bitwise_or",
+    ast.Invert: "invert",
+}
+_ON_CONDITIONS = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
+FUNCTIONS = (*(name for name in OPERATIONS if name not in _OF_SYNTAX.values()), "relu", "clip")
+_LONGEST_STATEMENT = 40  # nodes; written out in full, a recurrence would double at each term
+
+TOO_LARGE = (
+    f"the formula is above the limit of {MAX_FORMULA_OPERATIONS} operations or "
+    f"{MAX_FORMULA_LENGTH:,} characters; write a shorter one"
+)
+
+
+def call(name: str, operands: Sequence[Expression], has_sums: bool) -> Expression:
+    """One operation that a user has written, in either form."""
+    if name in _ON_CONDITIONS:
+        if not all(each.is_condition for each in operands):
+            raise FormulaError("&, | and ~ take comparisons in brackets, as in (h > 0) & (h < 1)")
+        name = _ON_CONDITIONS[name]
+    if name not in OPERATIONS and name not in SHORTHANDS:
+        raise FormulaError(f"a formula has no function {name!r}; {suggestion(name, FUNCTIONS)}")
+    if name in REDUCTIONS and not has_sums:
+        raise FormulaError(f"only a loss can use {name}, which runs over the network's outputs")
+    if name in ("max", "min") and len(operands) > 2:
+        return reduce(lambda first, second: apply(name, first, second), operands)
+    needed = len(OPERATIONS[name].slopes if name in OPERATIONS else _shorthand(name).variables)
+    if len(operands) != needed:
+        raise FormulaError(f"{name} takes {needed} argument(s), got {len(operands)}")
+    if name in OPERATIONS:
+        result = apply(name, *operands)
+    else:
+        result = substituted(_shorthand(name), **dict(zip(OPERANDS, operands, strict=False)))
+    is_finite = all(math.isfinite(each.value) for each in operands)
+    if result.is_number and (math.isnan(result.value) or (is_finite and math.isinf(result.value))):
+        raise FormulaError(f"this part is {result.value}, and must be a finite number")
+    return result
+
+
+def checked_number(value: float) -> Expression:
+    """It may be infinite, as a bound."""
+    try:
+        checked = number(value)
+    except OverflowError:
+        raise FormulaError("this number is too large") from None
+    if math.isnan(checked.value):
+        raise FormulaError("a number in it is NaN")
+    return checked
+
+
+def _shorthand(name: str) -> Expression:
+    return template(SHORTHANDS[name])
+
+
+@cache
+def template(text: str) -> Expression:
+    """A formula from the table of operations."""
+    names = {name: variable(name) for name in (*OPERANDS, "g", "v", "c")}
+    return _TableReader(text, names | {"outputs": OUTPUTS}, True).read()
+
+
+@lru_cache(maxsize=1024)
+def parse(text: str, variables: tuple[str, ...], has_sums: bool = False) -> Expression:
+    return _Reader(text, {name: variable(name) for name in variables}, has_sums).read()
+
+
+def syntax_tree(text: str) -> ast.Module:
+    if len(text) > MAX_FORMULA_LENGTH:
+        raise FormulaError(TOO_LARGE)
+    text = _tidied(text)
+    try:
+        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+            return ast.parse(text)
+    except SyntaxError as error:
+        line = text.split("\n")[min((error.lineno or 1) - 1, text.count("\n"))]
+        column = error.offset - 1 if error.offset else len(line)
+        reason = f"{error.msg}; write it as in Python, with * for each product and ** for a power"
+        raise FormulaError(with_place(reason, line, column, column + 1)) from None
+    except ValueError as error:
+        raise FormulaError(str(error)) from None
+    except (RecursionError, MemoryError):
+        raise FormulaError(TOO_LARGE) from None
+
+
+def _tidied(text: str) -> str:
+    return textwrap.dedent(text.replace("\r\n", "\n")).strip()
+
+
+def with_place(reason: str, line: str, start: int, end: int) -> str:
+    """A message with the line under it, and marks under these characters."""
+    first = max(start - 60, 0)
+    shown = line[first : start + 60]
+    marks = "^" * max(min(end, first + len(shown)) - start, 1)
+    return f"{reason}\n    {shown}\n    {' ' * (start - first)}{marks}"
+
+
+def characters(line: str, offset: int) -> int:
+    """Python gives places in bytes."""
+    return len(line.encode()[:offset].decode(errors="ignore"))
+
+
+class _Reader:
+    """Reads statements such as ``u = h * h``, and then one expression."""
+
+    def __init__(self, text: str, variables: Mapping[str, Expression], has_sums: bool) -> None:
+        self._text = text
+        self._variables = list(variables)
+        self._names = {"pi": number(math.pi), **variables}
+        self._has_sums = has_sums
+
+    def read(self) -> Expression:
+        statements = syntax_tree(self._text).body
+        if not statements:
+            raise FormulaError(f"it is empty; write a formula in {', '.join(self._variables)}")
+        *assignments, last = statements
+        try:
+            for statement in assignments:
+                match statement:
+                    case ast.Assign([ast.Name(name)], value) if name not in self._names:
+                        self._names[name] = self._expression(value)
+                    case _:
+                        raise self._error(statement, "only `new_name = …` may stand before the end")
+            if not isinstance(last, ast.Expr):
+                raise self._error(last, "a formula must end in an expression, with no = before it")
+            return self._expression(last.value)
+        except RecursionError:
+            raise FormulaError(TOO_LARGE) from None
+
+    def _expression(self, node: ast.expr) -> Expression:
+        match node:
+            case ast.Name(name) if name in self._names:
+                return self._names[name]
+            case ast.Constant(int(value) | float(value)):
+                return self._placed(node, checked_number, value)
+            case ast.BinOp(left, op, right) if type(op) in _OF_SYNTAX:
+                name, operands = _OF_SYNTAX[type(op)], [left, right]
+            case ast.UnaryOp(op, operand):
+                name, operands = _OF_SYNTAX[type(op)], [operand]
+            case ast.Call(ast.Name(name), operands, []):
+                pass
+            case ast.IfExp(test, body, orelse):
+                name, operands = "where", [test, body, orelse]
+            case ast.BoolOp(op, values):
+                return self._joined(_OF_SYNTAX[type(op)], list(map(self._expression, values)))
+            case ast.Compare(left, ops, others) if all(type(op) in _OF_SYNTAX for op in ops):
+                sides = pairwise(map(self._expression, [left, *others]))
+                pairs = zip(ops, sides, strict=True)
+                tests = [apply(_OF_SYNTAX[type(op)], *pair) for op, pair in pairs]
+                return self._joined("logical_and", tests)
+            case _:
+                raise self._error(node, self._advice(node))
+        if name not in ALL_OPERATIONS | SHORTHANDS | _ON_CONDITIONS:
+            operands = []  # so that the error names the function, whatever it was given
+        return self._call(node, name, list(map(self._expression, operands)))
+
+    def _call(self, node: ast.expr, name: str, operands: list[Expression]) -> Expression:
+        return self._placed(node, call, name, operands, self._has_sums)
+
+    def _joined(self, name: str, parts: list[Expression]) -> Expression:
+        return reduce(lambda first, second: call(name, [first, second], False), parts)
+
+    def _advice(self, node: ast.expr) -> str:
+        variables = ", ".join(self._variables)
+        match node:
+            case ast.Name(name) if name in FUNCTIONS:
+                return f"{name} is a function; write {name}({self._variables[0]})"
+            case ast.Name(name):
+                return f"unknown name {name!r}; the formula is in {variables}"
+            case ast.BinOp(op=ast.BitXor()):
+                return "a power is written **"
+            case ast.Call(ast.Attribute(attr=name)) | ast.Attribute(attr=name):
+                known = name in OPERATIONS or name in SHORTHANDS or name == "pi"
+                return f"write {name} alone" if known else f"it has only {', '.join(FUNCTIONS)}"
+            case ast.Call(ast.Name()):
+                return "give the arguments in order, without names"
+            case ast.Call():
+                return "write * for a product"
+            case ast.Lambda():
+                return f"leave out the lambda, and write the formula in {variables}"
+        return (
+            f"a formula has only numbers, {variables}, + - * / **, comparisons, "
+            f"and {', '.join(FUNCTIONS)}"
+        )
+
+    def _placed(self, node: ast.expr, make: Callable[..., Expression], *given: Any) -> Expression:
+        try:
+            return make(*given)
+        except FormulaError as error:
+            raise self._error(node, str(error)) from None
+
+    def _error(self, node: ast.expr | ast.stmt, reason: str) -> FormulaError:
+        line = _tidied(self._text).replace("\r", "\n").split("\n")[node.lineno - 1]
+        is_one_line = node.end_lineno == node.lineno
+        end = characters(line, node.end_col_offset or 0) if is_one_line else len(line)
+        return FormulaError(with_place(reason, line, characters(line, node.col_offset), end))
+
+
+class _TableReader(_Reader):
+    def _call(self, node: ast.expr, name: str, operands: list[Expression]) -> Expression:
+        return apply(name, *operands)
+
+
+def printed(root: Expression) -> str:
+    """The text that reads back as this expression. Parts of a long one get names."""
+    nodes = list(in_order(root))
+    if sum(bool(node.operands) for node in nodes) > MAX_FORMULA_OPERATIONS:
+        raise FormulaError(TOO_LARGE)
+    names = (name for i in count(1) if (name := f"_{i}") not in root.variables)
+    trees: dict[Expression, ast.expr] = {}
+    sizes: dict[Expression, int] = {}
+    statements = []
+    for node in nodes:
+        trees[node] = _tree(node, [trees[each] for each in node.operands])
+        sizes[node] = 1 + sum(sizes[each] for each in node.operands)
+        if sizes[node] > _LONGEST_STATEMENT and node is not root:
+            name = next(names)
+            statements.append(f"{name} = {ast.unparse(trees[node])}")
+            trees[node] = ast.Name(name)
+            sizes[node] = 1
+    text = "; ".join([*statements, ast.unparse(trees[root])])
+    if len(text) > MAX_FORMULA_LENGTH:
+        raise FormulaError(TOO_LARGE)
+    return text
+
+
+def number_tree(value: float) -> ast.expr:
+    """Its sign is an operator, so that (−2) ** h keeps its brackets."""
+    size = abs(value)
+    tree = ast.Constant(int(size) if size < 1e15 and size == int(size) else size)
+    return ast.UnaryOp(ast.USub(), tree) if value < 0 else tree
+
+
+def _tree(node: Expression, operands: list[ast.expr]) -> ast.expr:
+    if not operands:
+        return number_tree(node.value) if node.is_number else ast.Name(node.name)
+    if node.operation in _BINARY:
+        return ast.BinOp(operands[0], _BINARY[node.operation](), operands[1])
+    if node.operation in _COMPARISONS:
+        return ast.Compare(operands[0], [_COMPARISONS[node.operation]()], operands[1:])
+    if node.operation == "negative":
+        return ast.UnaryOp(ast.USub(), operands[0])
+    return ast.Call(ast.Name(node.operation), operands, [])

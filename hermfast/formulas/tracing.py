@@ -1,0 +1,197 @@
+"""A formula from a function written with NumPy, by calling it on values that record each step."""
+
+import inspect
+import linecache
+import numbers
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from hermfast._core.limits import MAX_FORMULA_OPERATIONS
+from hermfast.formulas.expression import ONE, ZERO, Expression, FormulaError, variable
+from hermfast.formulas.text import TOO_LARGE, call, characters, checked_number, with_place
+
+_MOST_CALLS = 10 * MAX_FORMULA_OPERATIONS  # since repeated parts count once
+_SYNONYMS = {"fabs": "abs", "float_power": "power"}
+_NOT_THE_USERS = Path(__file__).parent, Path(np.__file__).parent
+
+
+class Recording:
+    def __init__(self, has_sums: bool) -> None:
+        self._has_sums = has_sums
+        self._calls = 0
+
+    def call(self, name: str, *operands: Any) -> "Tracer":
+        self._calls += 1
+        if self._calls > _MOST_CALLS:
+            raise FormulaError(TOO_LARGE)
+        expressions = list(map(expression_of, operands))
+        return Tracer(call(_SYNONYMS.get(name, name), expressions, self._has_sums), self)
+
+
+class Tracer(NDArrayOperatorsMixin):
+    """Stands for an array of any length."""
+
+    def __init__(self, expression: Expression, recording: Recording) -> None:
+        self.expression = expression
+        self._recording = recording
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        (target,) = options.pop("out", [None])
+        if method != "__call__" or options:
+            raise FormulaError(f"call {ufunc.__name__} plainly, with its operands alone")
+        if ufunc is np.matmul:
+            return np.dot(*operands)
+        result = self._recording.call(ufunc.__name__, *operands)
+        if target is None:
+            return result
+        target.expression = result.expression
+        return target
+
+    def __array_function__(self, function: Any, _: Any, given: Any, options: Any) -> Any:
+        name = function.__name__
+        if name in ("sum", "mean", "clip"):
+            return getattr(given[0], name)(*given[1:], **options)
+        if name in ("zeros_like", "ones_like"):
+            return Tracer(ZERO if name == "zeros_like" else ONE, self._recording)
+        if name == "dot":
+            return (given[0] * given[1]).sum()
+        if name in ("max", "min"):
+            self._refuse_extreme()
+        return self._recording.call(name, *given, *options.values())
+
+    def sum(self, axis: int | None = None, keepdims: bool = False) -> "Tracer":
+        return self._reduced("sum", axis)
+
+    def mean(self, axis: int | None = None, keepdims: bool = False) -> "Tracer":
+        return self._reduced("mean", axis)
+
+    def _reduced(self, name: str, axis: int | None) -> "Tracer":
+        if axis not in (None, -1):
+            raise FormulaError(f"a formula sees one sample, so leave axis out of {name}")
+        return self._recording.call(name, self)
+
+    def clip(self, min: Any = None, max: Any = None, a_min: Any = None, a_max: Any = None) -> Any:
+        clipped = self
+        for name, bound in (("max", min), ("max", a_min), ("min", max), ("min", a_max)):
+            clipped = clipped if bound is None else self._recording.call(name, clipped, bound)
+        return clipped
+
+    def copy(self) -> "Tracer":
+        return Tracer(self.expression, self._recording)
+
+    def astype(self, dtype: Any) -> "Tracer":
+        if np.dtype(dtype).kind != "f" and not self.expression.is_condition:
+            raise FormulaError("a formula cannot round to whole numbers")
+        return self.copy()
+
+    def _refuse_extreme(self, *_: Any, **__: Any) -> NoReturn:
+        raise FormulaError(
+            "for the larger or smaller of two values write np.maximum or np.minimum. A softmax "
+            "needs no shift: log(sum(exp(f))) and exp(f) / sum(exp(f)) cannot overflow here"
+        )
+
+    max = min = _refuse_extreme
+
+    def __bool__(self) -> NoReturn:
+        raise FormulaError(
+            "Python's if, and, or, max and min need a value, and this variable has none yet; "
+            "write np.where(condition, a, b), &, |, np.maximum or np.minimum"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise FormulaError(
+            "the functions of math, and float, need a value, and this variable has none yet; "
+            "write NumPy's, such as np.tanh for math.tanh, or scipy.special.erf"
+        )
+
+    __int__ = __index__ = __float__
+
+    def _refuse_array(self, *_: Any, **__: Any) -> NoReturn:
+        raise FormulaError(
+            "a formula's variable cannot be indexed, measured or made into an array; "
+            "use NumPy's functions on it as it is, and np.where to choose"
+        )
+
+    __array__ = __len__ = __iter__ = __getitem__ = __setitem__ = _refuse_array
+
+
+def expression_of(value: Any) -> Expression:
+    if isinstance(value, Tracer):
+        return value.expression
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise FormulaError(f"a formula works with single numbers, got a {type(value).__name__}")
+    return checked_number(value)  # type: ignore[arg-type]
+
+
+def trace(function: Callable[..., Any], variables: Sequence[str], has_sums: bool) -> Expression:
+    """The function takes its variables by their names, or else in their order."""
+    names = _arguments(function, variables)
+    return trace_on(function, lambda recording: _tracers(names, recording), has_sums)
+
+
+def _tracers(names: Sequence[str], recording: Recording) -> Iterator[Tracer]:
+    return (Tracer(variable(name), recording) for name in names)
+
+
+def trace_on(
+    function: Callable[..., Any], arguments: Callable[[Recording], Any], has_sums: bool
+) -> Expression:
+    try:
+        first, second = (expression_of(function(*arguments(Recording(has_sums)))) for _ in "12")
+    except FormulaError as error:
+        raise FormulaError(_placed(str(error), error)) from None
+    except Exception as error:
+        reason = f"write it with NumPy's operations; it raised {type(error).__name__}: {error}"
+        raise FormulaError(_placed(reason, error)) from error
+    if first is not second:
+        raise FormulaError("it gives another formula at each call; it cannot draw or count")
+    return first
+
+
+def required_arguments(function: Callable[..., Any]) -> list[str] | None:
+    """None if it does not tell."""
+    if isinstance(function, np.ufunc):
+        return [f"x{i}" for i in range(function.nin)]
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        return None
+    by_place = [each for each in parameters if each.kind < each.VAR_POSITIONAL]
+    return [each.name for each in by_place if each.default is each.empty]
+
+
+def _arguments(function: Callable[..., Any], variables: Sequence[str]) -> Sequence[str]:
+    required = required_arguments(function)
+    if required is None:
+        return variables
+    if set(required) <= set(variables):
+        return required
+    pairs = zip(required, variables, strict=False)
+    if len(required) > len(variables) or any(a in variables and a != b for a, b in pairs):
+        raise FormulaError(
+            f"name the function's arguments from {', '.join(variables)}, got {', '.join(required)}"
+        )
+    return variables[: len(required)]
+
+
+def _placed(reason: str, error: Exception) -> str:
+    """With the last line of the user's that the error passed through."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not any(map(Path(frame.filename).is_relative_to, _NOT_THE_USERS)):
+            reason += f" (line {frame.lineno} of {frame.filename})"
+            line = linecache.getline(frame.filename, frame.lineno or 0).rstrip()
+            if not line or frame.colno is None:
+                return reason
+            is_one_line = frame.end_lineno == frame.lineno
+            end = characters(line, frame.end_colno or 0) if is_one_line else len(line)
+            return with_place(reason, line, characters(line, frame.colno), end)
+    return reason
