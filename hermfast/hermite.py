@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hermfast import formulas
 from hermfast._core.backends import Backend, choose_backend
-from hermfast._core.checks import flag, integer, number, one_of, parameter, real_array, real_data
+from hermfast._core.checks import flag, integer, number, parameter, real_array, real_data
 from hermfast._core.gpu import waits_for_foreign
 from hermfast._core.limits import MAX_DEGREE, MAX_POINTS, check_memory
 from hermfast._core.quadrature import gaussian_average
@@ -18,6 +19,7 @@ from hermfast._core.samples import precision_of
 from hermfast._core.series import trimmed, working_dtype
 from hermfast._core.tiles import tile_rows
 from hermfast.formulas.activations import values_and_slopes
+from hermfast.formulas.links import highest_index
 from hermfast_kernels.scalar.activations import ACTIVATIONS
 from hermfast_kernels.types import Array
 
@@ -118,8 +120,9 @@ def expand(
     """Coefficients, (degree + 1,), of σ(s) ≈ Σ_k c_k He_k((s − mean) / std).
 
     c_k = E[σ(mean + std z) He_k(z)] / k!. With ``normalized`` they belong to He_k / √k! instead.
-    ``activation`` is a function, kinks and jumps allowed, or "sign", "abs" or the name of a
-    ``TwoLayerNet``'s activation. A bump narrower than std / 100 can be missed.
+    ``activation`` is a function or a formula in h or in z1, kinks and jumps allowed; or "sign",
+    "abs" or the name of a ``TwoLayerNet``'s activation.
+    A bump narrower than std / 100 can be missed.
 
     >>> expand("relu", 3).round(4)
     array([0.3989, 0.5   , 0.1995, 0.    ])
@@ -150,9 +153,11 @@ def _points(x: ArrayLike) -> tuple[Array, np.dtype]:
 
 def _named_activation(name: str) -> Callable[[Array], Array]:
     others: dict[str, Callable[[Array], Array]] = {"sign": np.sign, "abs": np.abs}
-    if one_of("activation", name, [*ACTIVATIONS, *others]) in others:
-        return others[name]
-    return lambda s: values_and_slopes(name, s)[0]
+    variable = "z1" if highest_index(str(name)) else "h"  # so that a teacher's link will do
+    text = formulas.name_or_formula("activation", name, [*ACTIVATIONS, *others], [variable])
+    if text in ACTIVATIONS:
+        return lambda s: values_and_slopes(text, s)[0]
+    return others.get(text, lambda s: formulas.evaluate(text, **{variable: s}))
 
 
 def activation_values(activation: str | Callable[[Any], Any], s: Array) -> Array:

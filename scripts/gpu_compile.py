@@ -16,14 +16,16 @@ from unittest import mock
 
 import numpy as np
 
+import hermfast as hf
 import hermfast_kernels.cuda
+from hermfast.formulas.activations import activation_kind
+from hermfast.formulas.losses import checked_loss
 from hermfast_kernels.cuda import overlap, resident, wide
 from hermfast_kernels.cuda.network import rounded
 from hermfast_kernels.cuda.runtime import Kernel
 from hermfast_kernels.cuda.state import Strategy, form_of
 from hermfast_kernels.scalar.activations import ACTIVATIONS, Series
 from hermfast_kernels.scalar.bartlett import Layout
-from hermfast_kernels.scalar.losses import OF_ONE_OUTPUT, OF_SEVERAL_OUTPUTS
 from hermfast_kernels.scalar.optimisers import Adaptive, Momentum, Plain
 from hermfast_kernels.scalar.training import Training
 from scripts import machine_code
@@ -41,8 +43,27 @@ PRODUCTS = ("descend", "forward", "multiply")
 LEAST_SHARE = 0.7  # of multiply-adds, in the sweep of Figure 1's training
 MOST_PER_VALUE = 56  # instructions; with more, an H100 cannot reach 70% of its write bandwidth
 
-ACTIVATION_KINDS = ACTIVATIONS | {"series": Series.of((0.1, 1.0, 0.3))}
-RULES = {"sgd": Plain(), "momentum": Momentum(0.9, False), "adam": Adaptive(0.9, 0.99, 1e-8, False)}
+EVERY_FUNCTION = (
+    "where(h <= 1, expm1(h) + exp(sin(h)), log1p(h) * log(h) + cos(h)) + sigmoid(h) + softplus(h)"
+    " + erf(h) * tanh(h) + sqrt(1 + abs(h)) + (2 + h * h) ** sign(h)"
+)
+ACTIVATION_KINDS = ACTIVATIONS | {
+    "series": Series.of((0.1, 1.0, 0.3)),
+    "leaky": activation_kind("max(h, 0.1 * h)"),
+    "formula": activation_kind(EVERY_FUNCTION),
+}
+LOSS_FORMULAS = {"formula": "log(sum(exp(f))) - sum(y * f) + mean(log(cosh(f - y)))"}
+RULES = {
+    "sgd": Plain(),
+    "momentum": Momentum(0.9, False),
+    "adam": Adaptive(0.9, 0.99, 1e-8, False),
+    "formula": hf.Rule(
+        "m / (1 - 0.9 ** (t + 1)) / (sqrt(top) + 1e-8)",
+        m="0.9 * m + 0.1 * g",
+        v="0.99 * v + 0.01 * g ** 2",
+        top="max(top, v)",
+    )._rule(),
+}
 
 
 class Variant(NamedTuple):
@@ -67,7 +88,8 @@ class Run(NamedTuple):
 
     def variant(self, kernel: str, has_target: bool = False) -> Variant:
         dtype = np.dtype(self.real)
-        loss = (OF_ONE_OUTPUT if self.outputs == 1 else OF_SEVERAL_OUTPUTS)[self.loss]
+        outputs = None if self.outputs == 1 else self.outputs
+        loss = checked_loss(LOSS_FORMULAS.get(self.loss, self.loss), outputs).kind
         training = Training(
             loss, RULES[self.rule], (1.0,) * 4, (0.0,) * 4, self.spherical, self.batch_size, 0
         )
@@ -115,6 +137,7 @@ def variants() -> list[Variant]:
         Run("float32", 500, "series", "hinge", "momentum", spherical=True).variant("descend"),
         Run("float32", 512, "gelu", "cross-entropy", "adam", 32, 10).variant("descend"),
         Run("float32", 100, "tanh", "correlation", "adam", 256).variant("descend"),
+        Run("float32", 512, "leaky", "formula", "formula", 1, 3).variant("descend"),
         Run("float32", 8192).variant("walk"),
         Run("float64", 1000, "softplus", "squared", "adam", 64, 3).variant("walk"),
         Run("float32", 1, rule="adam").variant("step_weights"),
@@ -126,11 +149,12 @@ def variants() -> list[Variant]:
         _sampler("float32", 2, 3, 1),
         _sampler("float64", 1, 7, 4),
     ]
-    for real, rule in (("float32", "sgd"), ("float32", "adam"), ("float64", "momentum")):
+    for rule in RULES:
+        real = "float64" if rule == "momentum" else "float32"
         listed.append(Variant("fill_constants", real, rule, {"rule": RULES[rule]}))
     activated = [("forward", "float32", "relu"), ("forward", "float64", "erf")]
     activated += [("activate_each", "float32", name) for name in ACTIVATION_KINDS]
-    for kernel, real, name in [*activated, ("activate_each", "float64", "softplus")]:
+    for kernel, real, name in [*activated, ("activate_each", "float64", "formula")]:
         static = {"activation": rounded(ACTIVATION_KINDS[name], np.dtype(real).type)}
         listed.append(Variant(kernel, real, name, static))
     for name, kernel in kernels().items():

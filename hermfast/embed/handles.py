@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from hermfast import key
 from hermfast._core.backends import CPU
 from hermfast._core.checks import float_dtype, integer
+from hermfast.formulas import FormulaLike
 from hermfast.formulas.losses import checked_loss
 from hermfast.learners.engines.memory import check_batch_memory
 from hermfast.models.base import Model
@@ -66,7 +67,7 @@ def trainer(
     *,
     lr: LearningRate,
     batch_size: int = 1,
-    loss: str = "squared",
+    loss: FormulaLike = "squared",
     optimizer: Optimizer | None = None,
 ) -> Any:
     """A copy of the network on the CPU, with its optimiser's state, for ``sgd`` and ``predict``.

@@ -14,7 +14,14 @@ from hermfast.formulas.text import parse, printed
 from hermfast.formulas.tracing import trace
 from hermfast_kernels.types import Array
 
-__all__ = ["FormulaError", "FormulaLike", "checked_formula", "evaluate", "name_or_formula"]
+__all__ = [
+    "FormulaError",
+    "FormulaLike",
+    "checked_formula",
+    "evaluate",
+    "is_name",
+    "name_or_formula",
+]
 
 FormulaLike: TypeAlias = str | Callable[..., Any]
 
@@ -42,15 +49,20 @@ def checked_formula(
         raise FormulaError(f"{argument}: {error}") from error.__cause__
 
 
+def is_name(given: Any, variables: Sequence[str]) -> bool:
+    """Whether it is text such as "leaky-relu", which was not meant as a formula."""
+    if not isinstance(given, str) or not re.fullmatch(r"[^\W\d][\w -]*", given):
+        return False
+    return set(variables).isdisjoint(re.findall(r"\w+", given))
+
+
 def name_or_formula(
     argument: str, given: Any, names: Collection[str], variables: Sequence[str], **options: bool
 ) -> str:
     """One of these names, or else a formula's canonical text."""
     if isinstance(given, str) and given in names:
         return given
-    words = set(re.findall(r"\w+", given)) if isinstance(given, str) else set()
-    is_name = isinstance(given, str) and re.fullmatch(r"[^\W\d][\w -]*", given)
-    if (is_name and not words & set(variables)) or not (isinstance(given, str) or callable(given)):
+    if not (isinstance(given, str) or callable(given)) or is_name(given, variables):
         raise FormulaError(
             f"unknown {argument} {given!r}; {suggestion(given, names)}; "
             f"or write a formula in {', '.join(variables)}"

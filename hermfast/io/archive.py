@@ -124,7 +124,9 @@ class _Encoder(NamedTuple):
             return {"kind": "dict", "fields": self._children(obj, place)}
         cls = type(obj)
         if is_declared(cls):
-            fields = self._replace(owner="")._children(DECLARED[cls.__name__].fields(obj), place)
+            declaration = DECLARED[cls.__name__]
+            saved = declaration.fields(obj) | declaration.for_files(obj)
+            fields = self._replace(owner="")._children(saved, place)
             node = {"kind": cls.__name__, "fields": fields}
             return node | {"notes": vars(obj)[NOTES]} if hasattr(obj, NOTES) else node
         arguments = arguments_of(obj)
@@ -164,8 +166,8 @@ class _Encoder(NamedTuple):
         )
         if callable(obj) and place.endswith(("link", "activation")):
             return (
-                "a file holds no code. Put @hermfast.register above the function, so that it is "
-                "saved by its name, or give Hermite coefficients in its place"
+                "a file holds no code, and this function is not a formula. Put @hermfast.register "
+                "above it, so that it is saved by its name, or write it as a formula"
             )
         if self.owner:
             return f"it is an argument of {self.owner}, and {holds}. Pass a name or a seed instead"

@@ -38,6 +38,7 @@ class Declaration(NamedTuple):
     cls: type
     getters: Mapping[str, _Getter]
     more_fields: Callable[[Any], dict[str, Any]]
+    for_files: Callable[[Any], dict[str, Any]]
     build: Callable[..., Any]
     shown: Sequence[str]
 
@@ -67,6 +68,7 @@ def declare(
     *attributes: str,
     computed: Mapping[str, _Getter] | None = None,
     fields: Callable[[Any], dict[str, Any]] = lambda _: {},
+    for_files: Callable[[Any], dict[str, Any]] = lambda _: {},
     build: Callable[..., Any] | None = None,
     shown: Sequence[str] = (),
 ) -> Callable[[_Class], _Class]:
@@ -76,6 +78,7 @@ def declare(
         attributes: the fields that are attributes of the same name.
         computed: name → a function of the instance, for each other field.
         fields: gives further fields by name, where these depend on the instance.
+        for_files: gives what a file holds in place of some fields, such as a function's formula.
         build: makes an instance from the fields, as keywords. By default the class does.
         shown: the attributes for its repr, if the fields would say too little or cost too much.
     """
@@ -83,7 +86,7 @@ def declare(
     def add(cls: _Class) -> _Class:
         getters: dict[str, _Getter] = {name: attrgetter(name) for name in attributes}
         getters.update(computed or {})
-        _declared[cls.__name__] = Declaration(cls, getters, fields, build or cls, shown)
+        _declared[cls.__name__] = Declaration(cls, getters, fields, for_files, build or cls, shown)
         return cls
 
     return add

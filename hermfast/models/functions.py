@@ -1,7 +1,8 @@
-"""The functions inside a source: named activations, Hermite series, and the user's own."""
+"""The functions inside a source: activations, formulas, Hermite series, and the user's own."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import ArrayLike
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import parameter, real_data, suggestion
 from hermfast._core.series import trimmed, working_dtype
-from hermfast.formulas.activations import values_and_slopes
+from hermfast.formulas import FormulaError, checked_formula, evaluate, is_name
+from hermfast.formulas.activations import checked_activation, values_and_slopes
+from hermfast.formulas.links import highest_index, index_names, traced_link
 from hermfast.io.identity import alike
 from hermfast.io.registry import RegisteredName, UnknownFunctionError, users_functions
 from hermfast_kernels.scalar.activations import ACTIVATIONS
@@ -37,7 +40,7 @@ NAMED = (*ACTIVATIONS, *_NOT_FOR_NETWORKS)
 
 @dataclass(frozen=True, eq=False)
 class Named:
-    """One of ``NAMED``, value by value."""
+    """One of ``NAMED``, or a formula in h, value by value."""
 
     given: str
 
@@ -84,8 +87,21 @@ class Own:
         return values.astype(h.dtype, order="C")
 
 
+class LinkFormula(Own):
+    """A formula in z1, z2, …, whose text is ``given``."""
+
+    @classmethod
+    def of(cls, text: str) -> "LinkFormula":
+        return cls(text, partial(_of_indices, text), "link", reduces=True)
+
+
+def _of_indices(text: str, z: Array) -> Array:
+    names = index_names(max(highest_index(text), 1))
+    return evaluate(text, **{name: z[:, k] for k, name in enumerate(names)})
+
+
 def checked_function(argument: str, given: Any, *, reduces: bool) -> Named | SeriesFunction | Own:
-    """From a name, ours or registered, a vector of Hermite coefficients, or a function."""
+    """From a name, ours or registered, a formula in h, Hermite coefficients, or a function."""
     registered = users_functions()
     if callable(given):
         name = getattr(given, "__name__", "")
@@ -99,23 +115,46 @@ def checked_function(argument: str, given: Any, *, reduces: bool) -> Named | Ser
         return SeriesFunction(parameter(argument, given, (1,), "(degree + 1,)"))
     if given in registered:
         return Own(RegisteredName.of(given), registered[given], argument, reduces)
-    if given not in NAMED:
+    if given in NAMED:
+        return Named(given)
+    if is_name(given, ["h"]):
         raise UnknownFunctionError(
             f"unknown {argument} {given!r}; {suggestion(given, [*NAMED, *registered])}. For one of "
-            "your own, first import the module that marks it with @hermfast.register"
+            "your own, write a formula, or first import the module that marks it with "
+            "@hermfast.register"
         )
-    return Named(given)
+    return Named(str(checked_activation(checked_formula(argument, given, ["h"]))))
 
 
 def probe_of(function: Any, columns: int) -> Array | None:
     """A user's function at fixed points, by which files and checkpoints tell it from others."""
-    if not isinstance(function, Own):
+    if type(function) is not Own:
         return None
+    return _probed(function, columns)
+
+
+def _probed(function: Callable[[Array], Array], columns: int) -> Array:
     # NumPy promises never to change this stream.
     normals = np.random.RandomState(0).standard_normal((_PROBE_ROWS, columns))
     with np.errstate(all="ignore"):
         values = function(normals * np.geomspace(0.25, 4, _PROBE_ROWS)[:, None]).reshape(-1)
     return np.arcsinh(values)  # so that one large value hides no change in the others
+
+
+def as_formula(function: Any, columns: int) -> dict[str, Any]:
+    """The fields by which a file holds a function that has no name, if it is a formula."""
+    if not isinstance(function, Own) or isinstance(function.given, str):
+        return {}
+    try:
+        if function.reduces:
+            traced: Named | Own = LinkFormula.of(traced_link(function.function, columns))
+        else:
+            traced = Named(str(checked_activation(function.function)))
+    except FormulaError:
+        return {}
+    # It may have looked at more than one row, or at the type of its argument.
+    is_same = alike(_probed(function, columns), _probed(traced, columns))
+    return {function.argument: traced.given, "probe": None} if is_same else {}
 
 
 def same_function(source: _Source, argument: str, saved_probe: Array | None) -> _Source:

@@ -12,6 +12,7 @@ from hermfast._core.checks import integer
 from hermfast._core.gpu import to_host, waits_for_foreign
 from hermfast._core.samples import inputs, labels
 from hermfast._core.tiles import spans
+from hermfast.formulas import FormulaLike
 from hermfast.formulas.losses import NamedLoss, checked_loss
 from hermfast.io.registry import declaration_of, declare
 from hermfast.models.reductions.frames import dots
@@ -85,7 +86,9 @@ class FullNetwork(Network):
         return out
 
     @waits_for_foreign
-    def gradient(self, x: ArrayLike, y: ArrayLike, *, loss: str = "squared") -> dict[str, Array]:
+    def gradient(
+        self, x: ArrayLike, y: ArrayLike, *, loss: FormulaLike = "squared"
+    ) -> dict[str, Array]:
         """The gradient of the mean loss over x, (rows, dim), and y, (rows,), for each parameter.
 
         The arrays have the shapes and the dtype of ``parameters``, and are on the GPU if the
@@ -141,7 +144,7 @@ class FullNetwork(Network):
         *,
         lr: LearningRate,
         batch_size: int = 1,
-        loss: str = "squared",
+        loss: FormulaLike = "squared",
     ) -> Self:
         """One pass of SGD over the rows of x, (rows, dim), and y, (rows,), in order.
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from hermfast._core.checks import integer, one_of, parameter
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
+from hermfast.formulas import FormulaLike
 from hermfast.formulas.activations import ActivationName
 from hermfast.io.registry import declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
@@ -59,7 +60,7 @@ class OverlapNet(Network):
         width: int,
         *,
         outputs: int | None = None,
-        activation: str | ArrayLike = "relu",
+        activation: FormulaLike | ArrayLike = "relu",
         parametrization: str = "mean-field",
         leading: ArrayLike | None = None,
         Q: ArrayLike | None = None,

@@ -11,6 +11,7 @@ from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of
 from hermfast._core.gpu import waits_for_foreign
 from hermfast._core.limits import ANY_DIM, check_memory
+from hermfast.formulas import FormulaLike
 from hermfast.formulas.activations import ActivationName, activation_kind, checked_activation
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, stream, with_role
 from hermfast.nets.full_network import FullNetwork
@@ -72,7 +73,8 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
     (outputs, width), and c is (outputs,).
 
     ``activation`` is "relu", "erf", "scaled-erf" (erf(h/√2)), "tanh", "sigmoid", "softplus",
-    "gelu" (h Φ(h)), "linear", "square", or Hermite coefficients up to degree 20.
+    "gelu" (h Φ(h)), "linear", "square", or Hermite coefficients up to degree 20. Or it is a
+    formula, such as "max(h, 0.1 * h)" or ``lambda h: h * np.tanh(h)``, which it keeps as text.
     ``parametrization`` sets the scale and the start:
 
     - "mean-field": scale 1/width; W ~ N(0, 1/dim), a ~ N(0, 1), b = 0; c is never trained.
@@ -103,7 +105,7 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
         width: int,
         *,
         outputs: int | None = None,
-        activation: str | ArrayLike = "relu",
+        activation: FormulaLike | ArrayLike = "relu",
         parametrization: str = "mean-field",
         dtype: DTypeLike = np.float32,
         device: str = "cpu",

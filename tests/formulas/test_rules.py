@@ -29,9 +29,9 @@ def awkward_step(memory, g, w, t):
     return np.tanh(memory["m"] / (1 - 0.5 ** (t + 1))) + g / memory["most"] + np.cos(w) / 10
 
 
-def compare(rule, step, batch_size, steps=30, device="cpu", **form):
+def compare(rule, step, batch_size, steps=30, device="cpu", size=(13, 19), **form):
     form = {"dtype": "float64", "parametrization": "torch", "activation": "tanh"} | form
-    net, x, y = problem(13, 19, steps * batch_size, **form)
+    net, x, y = problem(*size, steps * batch_size, **form)
     if net.outputs:
         y = np.floor(abs(y) * 7) % net.outputs
     reference = Network(net)

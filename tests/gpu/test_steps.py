@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from tests.formulas import test_rules
+from tests.reference.formulas import HUBER, LEAKY, LOG_COSH, SILU
 from tests.reference.network import Network, problem
 
 RATES = {"W": 0.02, "b": 0.03, "a": 0.01, "c": 0.04}
@@ -50,6 +52,8 @@ def compare(dim, width, batch_size, steps, loss, optimizer, lr=RATES, **form):
         (19, 2, "squared", SPHERICAL, "linear", None, "float64"),
         (1, 5, "squared", ADAM, [0.2, 0.5, -0.3, 0.1], None, "float64"),
         (7, 3, "cross-entropy", ADAMW, "relu", 3, "float32"),
+        (1, 5, HUBER, None, SILU, None, "float32"),
+        (3, 2, LOG_COSH, NESTEROV, LEAKY, 3, "float64"),
         (35, 2, "logistic", ADAMW, [0.1, 1, 0.2], None, "float32"),
     ],
     ids=str,
@@ -167,3 +171,16 @@ def test_a_label_that_does_not_fit_is_refused_on_the_way():
     net = hf.TwoLayerNet(2, 1, device="cuda", rng=0)
     with pytest.raises(ValueError, match=r"task has the label 0\.5"):
         hf.train(net, Late(), steps=96, lr=0.1, loss="hinge", tests={}, at=[])
+
+
+def test_a_rule_with_four_states(trainer, launches):
+    test_rules.compare(test_rules.AWKWARD, test_rules.awkward_step, 2, 3, "cuda", size=(3, 5))
+    assert trainer in launches
+
+
+def test_formulas_in_sources():
+    inputs = hf.HiddenManifold(SILU, dim=3)
+    task = hf.Labelled(inputs, hf.MultiIndex.random(3, "erf(z1) * where(z2 > 0, 1, -2)", rng=0))
+    on_device = task.sample(9, rng=0, device="cuda")
+    for found, expected in zip(on_device, task.sample(9, rng=0), strict=True):
+        np.testing.assert_allclose(found.get(), expected, atol=1e-5)

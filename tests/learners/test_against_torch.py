@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast.formulas.activations import activation_kind, checked_activation, values_and_slopes
+from hermfast.formulas.losses import checked_loss
+from tests.reference import formulas
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -32,7 +35,23 @@ CLASSES = hf.Mixture([hf.Gaussian(mean=row) for row in np.eye(4, 8)], range(4))
 STEPS = 1500
 
 
+class SignSgd(torch.optim.SGD):
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter.grad.sign_()
+        super().step()
+
+
+RULES = {
+    hf.Rule("g / (sqrt(v) + 1e-8)", v="0.99 * v + 0.01 * g**2"): torch.optim.RMSprop,
+    hf.Rule("g / (sqrt(v) + 1e-10)", v="v + g**2"): torch.optim.Adagrad,
+    hf.Rule("sign(g)"): SignSgd,
+}
+
+
 def theirs(optimizer, parameters, lr):
+    if optimizer in RULES:
+        return RULES[optimizer](parameters, lr)
     settings = vars(optimizer).copy()
     if isinstance(optimizer, hf.Adam):
         kind = torch.optim.AdamW if settings.pop("decoupled") else torch.optim.Adam
@@ -55,6 +74,7 @@ def theirs(optimizer, parameters, lr):
         ("relu", "squared", hf.SGD(0.9, nesterov=True, weight_decay=0.01), 50),
         ("relu", "squared", hf.Adam(weight_decay=0.01), 1),
         ("relu", "squared", hf.Adam(weight_decay=0.1, decoupled=True), 32),
+        *[("tanh", "squared", rule, batch) for rule, batch in zip(RULES, (8, 1, 1), strict=True)],
     ],
     ids=str,
 )
@@ -77,3 +97,52 @@ def test_the_same_steps(activation, loss, optimizer, batch_size):
     hf.train(net, task, steps=STEPS, lr=lr, batch_size=batch_size, tests={}, rng=0, **options)
     for name, expected in zip("Wbac", parameters, strict=True):
         np.testing.assert_allclose(getattr(net, name), expected.detach(), rtol=0, atol=1e-9)
+
+
+def _on_tensors(function):
+    return lambda *operands: function(*(torch.as_tensor(each, dtype=float) for each in operands))
+
+
+TORCH = {name: _on_tensors(getattr(torch, name, F.softplus)) for name in formulas.NUMPY}
+TORCH |= {"where": torch.where, "softplus": lambda x: -F.logsigmoid(-x)}
+
+
+def autograd(text, **variables):
+    """The formula's values, and their slopes in the first variable."""
+    tensors = [torch.tensor(values, requires_grad=True) for values in variables.values()]
+    values = formulas.as_function(text, variables, TORCH)(*tensors) + 0 * tensors[0]
+    return values.detach().numpy(), torch.autograd.grad(values.sum(), tensors[0])[0].numpy()
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_the_slope_of_a_random_activation(seed):
+    rng = np.random.default_rng(seed)
+    written = formulas.random_formula(rng, ["h"], depth=4)
+    h = 2 * rng.normal(size=20)
+    expected = autograd(written, h=h)
+    text = checked_activation(written)
+    if seed < 6:  # the others run the same generated code, but do not wait for the compiler
+        found = values_and_slopes(text, h)
+    else:
+        with np.errstate(all="ignore"):
+            found = np.transpose([activation_kind(text).activate(field) for field in h])
+    np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_slope_of_a_random_loss_with_sums(seed):
+    rng = np.random.default_rng(seed)
+    parts = [formulas.random_formula(rng, ["f", "y"], depth=2) for _ in range(3)]
+    written = "sum({} * f) * mean({} + sum(f)) + sum(({}) * sum(y * f))".format(
+        *map("({})".format, parts)
+    )
+    f = rng.normal(size=4)
+    label = rng.integers(4, size=1).astype(float)
+    tensor = torch.tensor(f, requires_grad=True)
+    function = formulas.as_function(written, "fy", TORCH | {"sum": torch.sum, "mean": torch.mean})
+    expected = function(tensor, torch.tensor(label == np.arange(4), dtype=float))
+    loss = checked_loss(written, 4)
+    np.testing.assert_allclose(loss.values(f[None], label), expected.item(), rtol=1e-10)
+    with np.errstate(all="ignore"):
+        loss.kind.to_negative_gradients(f, 4, label[0])
+    np.testing.assert_allclose(-f, torch.autograd.grad(expected, tensor)[0], rtol=1e-9, atol=1e-11)

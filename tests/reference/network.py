@@ -5,6 +5,7 @@ from numpy.polynomial import HermiteE
 from scipy.special import erf, expit, log_softmax, ndtr, softmax
 
 import hermfast as hf
+from tests.reference import formulas
 
 
 def _density(h):
@@ -44,11 +45,11 @@ class Network:
         self.scale = scales.get(net.parametrization, 1)
         self.trained = "Wbac" if net.parametrization == "torch" else "Wba"
         if isinstance(net.activation, str):
-            self.value, self.slope = ACTIVATIONS[net.activation]
+            self.value, self.slope = (ACTIVATIONS | formulas.ACTIVATIONS)[net.activation]
         else:
             self.value = HermiteE(net.activation)
             self.slope = self.value.deriv()
-        self.row_loss, self.loss_slope = LOSSES[loss]
+        self.row_loss, self.loss_slope = (LOSSES | formulas.LOSSES)[loss]
         self.outputs = net.outputs
 
     def predict(self, x):

@@ -10,6 +10,7 @@ from typing import Any
 from simpleeval import InvalidExpression, SimpleEval
 
 from hermfast._core.checks import number, suggestion
+from hermfast.experiments.custom.let_in_formulas import with_numbers
 
 MAX_LENGTH = 200
 _LARGEST_EXACT = 2**53
@@ -66,21 +67,32 @@ class Arithmetic:
             self._values[name] = value
 
     def evaluated(self, node: Any, key: str) -> Any:
-        """A copy of the settings at ``key``, with a number for each expression."""
+        """A copy of the settings at ``key``, with numbers for arithmetic, and within formulas."""
         if isinstance(node, dict):
-            return {name: self.evaluated(child, f"{key}.{name}") for name, child in node.items()}
+            return {name: self._entry(node, name, key) for name in node}
         if key.rpartition(".")[2] in _TEXT_KEYS and not key.startswith("let."):
             return node
         if isinstance(node, list):
             return [self.evaluated(child, f"{key}.{i}") for i, child in enumerate(node)]
         return self._value(node, key) if is_expression(node) else node
 
+    def _entry(self, table: dict[str, Any], name: str, key: str) -> Any:
+        formula = None if key == "let" else with_numbers(table, name, key, self._values)
+        if formula is None:
+            return self.evaluated(table[name], f"{key}.{name}")
+        text, names = formula
+        self._record(f"{key}.{name}", names)
+        return text
+
+    def _record(self, key: str, names: set[str]) -> None:
+        self.uses[key] = names.union(*(self.uses.get(f"let.{name}", ()) for name in names))
+
     def _value(self, text: str, key: str) -> float:
         names = _names(text, key)
         if unknown := sorted(names - self._values.keys()):
             known = suggestion(unknown[0], self._values) if self._values else "the file has none"
             raise ValueError(f"{key}: {unknown[0]!r} is not a name in [let]; {known}")
-        self.uses[key] = names.union(*(self.uses.get(f"let.{name}", ()) for name in names))
+        self._record(key, names)
         evaluator = SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS, names=self._values)
         try:
             value = evaluator.eval(text, previously_parsed=_parsed(text, key).body)

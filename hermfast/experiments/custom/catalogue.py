@@ -60,6 +60,10 @@ def without(table: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {name: value for name, value in table.items() if name not in keys}
 
 
+def states_of(rule: Mapping[str, Any]) -> list[str]:
+    return list(without(rule, "type", *parameters(hf.Rule)))
+
+
 def look_up(table: Mapping[str, Any], key: str, known: Names) -> Callable[..., Any]:
     if "type" not in table:
         raise ValueError(f"the key '{key}.type' is missing; known: {', '.join(known)}")

@@ -26,6 +26,19 @@ def without_defaults(document: dict[str, Any]) -> dict[str, Any]:
     return _changed(document, pruned)
 
 
+def with_order_of_states(node: Any) -> Any:
+    """Tables are compared whatever the order of their keys, but a Rule's states act in theirs."""
+    if isinstance(node, list):
+        return list(map(with_order_of_states, node))
+    if not isinstance(node, dict):
+        return node
+    table = copy.copy(node)  # which keeps a Description's defaults
+    table.update({name: with_order_of_states(child) for name, child in node.items()})
+    if node.get("type") == "Rule":
+        table["order of states"] = ", ".join(catalogue.states_of(node))
+    return table
+
+
 def _changed(document: dict[str, Any], change: _Change) -> dict[str, Any]:
     """Variants and phases are left alone, since in them a default undoes the file's own value."""
     functions = {**catalogue.OPTIMIZERS, **catalogue.RATE_SCHEDULES, **catalogue.sources()}

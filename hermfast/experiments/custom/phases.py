@@ -12,6 +12,7 @@ from hermfast._core.limits import MAX_STEPS
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.readout import Readout
 from hermfast.experiments.settings.schema import Table, at_key
+from hermfast.formulas import checked_formula, is_name
 
 Keys = dict[str, Any]
 
@@ -124,19 +125,28 @@ class Phase(Tables):
         return tables | {"learner": learner, "init": changes.init, "readout": changes.readout}
 
     def map_schedules(self, change: Callable[[Any, str], Any]) -> Any:
-        """``change(table, key)`` of the one schedule, or by parameter; None if there is none."""
+        """``change(table, key)`` of the one schedule, or by parameter; None if there is none.
+
+        A formula stays as it is.
+        """
+
+        def changed(given: Any, key: str) -> Any:
+            if isinstance(given, str) and not is_name(given.replace("schedules.", ""), ["t"]):
+                return checked_formula(key, given, ["t"])
+            return change(self._with_end(as_table(given)), key)
+
         given = self.learner.get("schedule", "constant")
         if given == "constant":
             return None
         if not isinstance(given, dict) or "type" in given:
-            return change(self._with_end(as_table(given)), "learner.schedule")
+            return changed(given, "learner.schedule")
         if others := sorted(given.keys() - set(catalogue.PARAMETERS)):
             raise ValueError(
                 f"learner.schedule has no type, so its keys must be parameters "
                 f"({', '.join(catalogue.PARAMETERS)}), but it has {others[0]!r}"
             )
         return {
-            name: change(self._with_end(as_table(table)), f"learner.schedule.{name}")
+            name: changed(table, f"learner.schedule.{name}")
             for name, table in given.items()
             if table != "constant"
         }
@@ -169,10 +179,11 @@ def as_table(given: Any) -> Any:
 
 
 def merged(base: Any, changes: Any) -> Any:
-    """Tables merge key by key, unless the new one names another type or a file."""
+    """Tables merge key by key, unless the new one names another type, a Rule or a file."""
     if not isinstance(base, dict) or not isinstance(changes, dict):
         return changes
     is_another = changes.get("type", base.get("type")) != base.get("type")
+    is_another |= changes.get("type") == "Rule"  # whose states go with its step
     if is_another or ("file" in changes and "file" not in base):
         return changes
     return base | {key: merged(base.get(key), value) for key, value in changes.items()}

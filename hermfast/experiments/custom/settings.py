@@ -8,7 +8,11 @@ from hermfast import Result
 from hermfast._core.checks import as_list, one_of, suggestion
 from hermfast._core.text import printable
 from hermfast.experiments.custom.arithmetic import Arithmetic
-from hermfast.experiments.custom.defaults import with_defaults, without_defaults
+from hermfast.experiments.custom.defaults import (
+    with_defaults,
+    with_order_of_states,
+    without_defaults,
+)
 from hermfast.experiments.custom.joining import joined
 from hermfast.experiments.custom.objects import Objects, build
 from hermfast.experiments.custom.phases import (
@@ -118,7 +122,7 @@ class Settings(Tables, Experiment):
 
     def identity(self) -> Keys:
         """Without the figure, so that a finished run can be drawn anew."""
-        identity = with_defaults(super().identity())
+        identity = with_order_of_states(with_defaults(super().identity()))
         del identity["figure"]
         return identity
 

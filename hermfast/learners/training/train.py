@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from numpy.typing import ArrayLike
 
 from hermfast._core.checks import per_replica
+from hermfast.formulas import FormulaLike
 from hermfast.io.descriptions import Description, defaults_of
 from hermfast.key import Rng
 from hermfast.learners.engines.choice import ENGINES
@@ -32,7 +33,7 @@ def train(
     steps: int,
     lr: LearningRate | Sequence[LearningRate],
     batch_size: int = 1,
-    loss: str = "squared",
+    loss: FormulaLike = "squared",
     optimizer: Optimizer | Sequence[Optimizer | None] | None = None,
     schedule: ScheduleLike | Sequence[ScheduleLike] = None,
     after: Result | None = None,
@@ -56,10 +57,12 @@ def train(
         steps: the number of updates, each on ``batch_size`` new rows.
         lr: a number, or a mapping by parameter, as in {"W": 0.1}; 0 or absence freezes one.
         loss: "squared"; "logistic" or "hinge", for labels ±1; "correlation", 1 − y f. With several
-            outputs it is "cross-entropy", or "squared" summed against one-hot targets.
-        optimizer: ``SGD(…)`` or ``Adam(…)``; by default plain SGD.
+            outputs it is "cross-entropy", or "squared" summed against one-hot targets. Or a
+            formula in f and y, such as "abs(f - y)" or ``lambda f, y: np.log(np.cosh(f - y))``.
+        optimizer: ``SGD(…)``, ``Adam(…)`` or ``Rule(…)``; by default plain SGD.
         schedule: a function from an array of step numbers, counted from 0, to factors on ``lr``;
-            or a mapping of them by parameter. ``hermfast.schedules`` has the usual ones.
+            text in t, such as "1 / sqrt(1 + t)"; or a mapping of them by parameter.
+            ``hermfast.schedules`` has the usual ones.
         after: the Result of the phase before, which the new Result then includes, with NaN for
             a test that a phase lacks. ``steps`` are additional, while ``at``, ``schedule`` and
             callbacks count overall steps. The optimiser starts fresh. The stream continues at the

@@ -17,7 +17,13 @@ from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.models.base import Model, draws_as
 from hermfast.models.densities.activation import activation_density
 from hermfast.models.densities.normal import Density
-from hermfast.models.functions import FunctionLike, checked_function, probe_of, same_function
+from hermfast.models.functions import (
+    FunctionLike,
+    as_formula,
+    checked_function,
+    probe_of,
+    same_function,
+)
 from hermfast.models.inputs.gaussian import equivalent_on_latents
 from hermfast.models.inputs.hermite_model import Expansion, HermiteModel
 from hermfast.models.inputs.pipeline import IDENTITY_SERIES, Pipeline
@@ -41,6 +47,7 @@ def _from_fields(activation: Any, probe: Array | None, **layers: Any) -> "Hidden
 @declare(
     *("activation", "dim", "F", "b", "W"),
     computed={"probe": attrgetter("_probe")},
+    for_files=lambda model: as_formula(model._activation, 2),
     build=_from_fields,
     shown=["activation", "dim", "units", "latents"],
 )
@@ -50,8 +57,8 @@ class HiddenManifold(RowSampler):
     F is (units, latents) and W is (dim, units); both default to the identity. b is (units,) or a
     number, 0 by default. ``dim`` is needed if no shape gives it.
 
-    ``activation`` is any that ``TwoLayerNet`` takes, "sign" or "abs"; or a function that acts on
-    each entry of an array, or its name if it is marked with ``@hermfast.register``.
+    ``activation`` is any that ``TwoLayerNet`` takes, formulas too, "sign" or "abs"; or any function
+    that acts on each entry of an array, or its name if it is marked with ``@hermfast.register``.
 
     >>> np.abs(HiddenManifold("sign", dim=3).sample(2, rng=0)).tolist()
     [[1.0, 1.0, 1.0], [1.0, 1.0, 1.0]]

@@ -15,15 +15,18 @@ from hermfast._core.gpu import waits_for_foreign
 from hermfast._core.limits import MAX_DEGREE
 from hermfast._core.samples import inputs, precision_of
 from hermfast._core.tiles import tile_rows
+from hermfast.formulas.links import checked_link, highest_index
 from hermfast.io.registry import constructor, declare
 from hermfast.io.reprs import described_repr
 from hermfast.key import Key, Rng
 from hermfast.models.base import Immutable
 from hermfast.models.functions import (
     FunctionLike,
+    LinkFormula,
     Named,
     Own,
     SeriesFunction,
+    as_formula,
     checked_function,
     probe_of,
     same_function,
@@ -71,6 +74,8 @@ class Products(NamedTuple):
 
 def _checked_link(link: Any) -> tuple[_AdditiveLink | Products | Own, int | None]:
     """The link, and the number of indices if it says so."""
+    if (text := checked_link(link)) is not None:
+        return LinkFormula.of(text), None
     if isinstance(link, Mapping):
         terms = {_degrees(key): number(f"link[{key!r}]", value) for key, value in link.items()}
         if not terms or len(terms) < len(link):
@@ -84,9 +89,13 @@ def _checked_link(link: Any) -> tuple[_AdditiveLink | Products | Own, int | None
         table = parameter("link", link, (2,), "(degree + 1,) or (rank, degree + 1)")
         return _AdditiveLink(table, list(map(SeriesFunction, table))), len(table)
     function = checked_function("link", link, reduces=True)
-    return function if isinstance(function, Own) else _AdditiveLink(
-        function.given, [function]
-    ), None
+    if isinstance(function, Own):
+        return function, None
+    return _AdditiveLink(function.given, [function]), None
+
+
+def _least_rank(link: _AdditiveLink | Products | Own) -> int:
+    return max(highest_index(str(link.given)), 1) if isinstance(link, LinkFormula) else 1
 
 
 def _degrees(key: Any) -> tuple[int, ...]:
@@ -102,6 +111,7 @@ def _degrees(key: Any) -> tuple[int, ...]:
     "basis",
     "link",
     computed={"probe": attrgetter("_probe")},
+    for_files=lambda target: as_formula(target._link, target.rank),
     build=lambda basis, link, probe: same_function(MultiIndex(basis, link), "link", probe),
     shown=["dim", "rank", "link"],
 )
@@ -110,14 +120,15 @@ class MultiIndex(Immutable):
 
     ``basis`` is (rank, dim), or (dim,) for a single index, and is used as it is. ``link`` is:
 
+    - a formula in z1, z2, …, such as "tanh(z1) * z2" or ``lambda z1, z2: np.tanh(z1) * z2``;
     - a function from z, (rows, rank), to (rows,), which treats each row by itself;
     - the name of such a function that is marked with ``@hermfast.register``;
-    - the name of an activation as in ``HiddenManifold``, or Hermite coefficients, (degree + 1,),
-      for Σ_k σ(z_k);
+    - an activation as in ``HiddenManifold``, by its name, as text in h, or as Hermite coefficients,
+      (degree + 1,), for Σ_k σ(z_k);
     - a list of coefficients for each index, for Σ_k σ_k(z_k);
     - a mapping from degrees to coefficients: {(1, 2): 0.5} or {"1,2": 0.5} is He₁(z₁) He₂(z₂) / 2.
 
-    All but a function that is not registered can be saved, and written in an experiment file.
+    All can be saved, except a function that is neither a formula nor registered.
 
     >>> target = MultiIndex(np.eye(2, 3), {(1, 0): 1, (1, 1): 1})  # z₁ + z₁ z₂
     >>> target.predict([[2.0, 3.0, 5.0]])
@@ -135,12 +146,15 @@ class MultiIndex(Immutable):
     ) -> "MultiIndex":
         """With orthonormal directions drawn from ``rng``, as ``Teacher`` draws them.
 
-        ``rank`` is by default the one that the link's coefficients imply, or else 1.
+        ``rank`` is by default the one that the link's formula or coefficients imply, or else 1.
 
         >>> MultiIndex.random(100, [[0, 1], [0, 0, 1]], rng=0).basis.shape
         (2, 100)
         """
-        rank = _checked_link(link)[1] or 1 if rank is None else integer("rank", rank, 1)
+        if rank is None:
+            checked, indices = _checked_link(link)
+            rank = indices or _least_rank(checked)
+        rank = integer("rank", rank, 1)
         target = object.__new__(MultiIndex)
         target._set_up(Key.from_rng(rng), rank, integer("dim", dim, rank), link)
         return target
@@ -149,6 +163,8 @@ class MultiIndex(Immutable):
         self._origin = origin
         self._link, indices = _checked_link(link)
         agreed_size("the number of indices", {"the basis": rank, "link": indices})
+        if (least := _least_rank(self._link)) > rank:
+            raise ValueError(f"link uses z{least}, but the basis has only {rank} direction(s)")
         self.rank = rank
         self.dim = dim
         self.link = self._link.given
