@@ -117,7 +117,17 @@ def parse(text: str, variables: tuple[str, ...], has_sums: bool = False) -> Expr
     return _Reader(text, {name: variable(name) for name in variables}, has_sums).read()
 
 
-def syntax_tree(text: str) -> ast.Module:
+def read_with_numbers(
+    text: str, variables: Sequence[str], numbers: Mapping[str, float]
+) -> tuple[Expression, set[str]]:
+    """The expression in which these names stand for numbers, and those of them that it uses."""
+    names = {name: variable(name) for name in variables}
+    names |= {name: number(value) for name, value in numbers.items() if name not in names}
+    reader = _Reader(text, names, True)
+    return reader.read(), reader.used & numbers.keys()
+
+
+def _syntax_tree(text: str) -> ast.Module:
     if len(text) > MAX_FORMULA_LENGTH:
         raise FormulaError(TOO_LARGE)
     text = _tidied(text)
@@ -160,9 +170,10 @@ class _Reader:
         self._variables = list(variables)
         self._names = {"pi": number(math.pi), **variables}
         self._has_sums = has_sums
+        self.used: set[str] = set()
 
     def read(self) -> Expression:
-        statements = syntax_tree(self._text).body
+        statements = _syntax_tree(self._text).body
         if not statements:
             raise FormulaError(f"it is empty; write a formula in {', '.join(self._variables)}")
         *assignments, last = statements
@@ -182,6 +193,7 @@ class _Reader:
     def _expression(self, node: ast.expr) -> Expression:
         match node:
             case ast.Name(name) if name in self._names:
+                self.used.add(name)
                 return self._names[name]
             case ast.Constant(int(value) | float(value)):
                 return self._placed(node, checked_number, value)
@@ -276,7 +288,7 @@ def printed(root: Expression) -> str:
     return text
 
 
-def number_tree(value: float) -> ast.expr:
+def _number_tree(value: float) -> ast.expr:
     """Its sign is an operator, so that (−2) ** h keeps its brackets."""
     size = abs(value)
     tree = ast.Constant(int(size) if size < 1e15 and size == int(size) else size)
@@ -285,7 +297,7 @@ def number_tree(value: float) -> ast.expr:
 
 def _tree(node: Expression, operands: list[ast.expr]) -> ast.expr:
     if not operands:
-        return number_tree(node.value) if node.is_number else ast.Name(node.name)
+        return _number_tree(node.value) if node.is_number else ast.Name(node.name)
     if node.operation in _BINARY:
         return ast.BinOp(operands[0], _BINARY[node.operation](), operands[1])
     if node.operation in _COMPARISONS:

@@ -45,7 +45,7 @@ def test_replicas_that_differ_in_a_number_keep_their_own():
 
 
 def test_divergence_shows():
-    with pytest.warns(UserWarning, match="diverged"):
+    with pytest.warns(hf.DivergenceWarning):
         result = hf.train(leaky(), TASK, steps=2000, lr=1e30, loss=HUBER, rng=0)
     assert result.diverged.all()
 
@@ -145,9 +145,9 @@ def test_a_function_that_is_no_formula_still_runs_and_is_not_saved_as_another(li
 
 def test_a_links_indices_give_its_rank_and_must_be_there():
     assert hf.MultiIndex.random(9, "z1 * z3").rank == 3
-    with pytest.raises(ValueError, match="z3.*only 2"):
+    with pytest.raises(ValueError, match=r"z3.*only 2"):
         hf.MultiIndex(np.eye(2), "z1 * z3")
-    with pytest.raises(ValueError, match="unknown name 'z'.*z1"):
+    with pytest.raises(ValueError, match=r"unknown name 'z'.*z1"):
         hf.MultiIndex(np.eye(2), "tanh(z)")
 
 
@@ -197,7 +197,7 @@ def test_a_slope_from_let_is_swept():
     [
         ("slope * h", "slop * h", "unknown name 'slop'"),
         ("slope * h)", "slope * h", "never closed"),
-        ("quarter", "t", "t is a variable of this formula; rename let.t"),
+        ("quarter", "t", "t is a variable of this formula, so rename let.t"),
         ("** -half", "** -hlaf", "learner.schedule.W: unknown name 'hlaf'"),
         ('"cosine"', '"cosin"', "did you mean 'cosine'"),
     ],

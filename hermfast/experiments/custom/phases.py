@@ -131,7 +131,7 @@ class Phase(Tables):
         """
 
         def changed(given: Any, key: str) -> Any:
-            if isinstance(given, str) and not is_name(given.replace("schedules.", ""), ["t"]):
+            if isinstance(given, str) and not is_name(given.removeprefix("schedules."), ["t"]):
                 return checked_formula(key, given, ["t"])
             return change(self._with_end(as_table(given)), key)
 
