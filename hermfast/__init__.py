@@ -25,10 +25,12 @@ from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.generator import TanhGenerator
 from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.models.inputs.hidden_manifold import HiddenManifold
+from hermfast.models.inputs.independent import Independent
 from hermfast.models.inputs.matrix_tensor import MatrixTensor
 from hermfast.models.inputs.mixed import MixedCumulant
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.inputs.spiked import SpikedCumulant
+from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.tasks.classification import Classification
 from hermfast.models.tasks.clones import clone
 from hermfast.models.tasks.dataset import Dataset
@@ -79,6 +81,7 @@ __all__ = [
     "Gaussian",
     "HermiteModel",
     "HiddenManifold",
+    "Independent",
     "Key",
     "Labelled",
     "MatrixTensor",
@@ -92,6 +95,7 @@ __all__ = [
     "Repeated",
     "Result",
     "SpikedCumulant",
+    "StudentT",
     "SweepReport",
     "TanhGenerator",
     "Task",

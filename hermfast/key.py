@@ -113,6 +113,19 @@ class Key:
         table = identity_table(backend, out.dtype)
         backend.sampling.sample_units(matrix, stream(self), start, table, ALL_ROWS)
 
+    def fill_uniform(self, out: Array, start: int = 0) -> None:
+        """As ``fill_normal``, with uniform numbers that are strictly between 0 and 1.
+
+        Each has 64 random bits, rounded to the dtype. They come from the same words as the
+        normals, so a source that needs both takes a sub-stream for each.
+        """
+        matrix = _as_rows(out, FLOATS)
+        backend = backend_of(out)
+        words = backend.empty((len(matrix), 2 * matrix.shape[1]), np.uint32)
+        self.fill_words(words, start)
+        uniforms = words[:, ::2] * 2.0**-32 + (words[:, 1::2] + 0.5) * 2.0**-64
+        matrix[...] = backend.xp.minimum(uniforms, 1 - float(np.finfo(out.dtype).epsneg))
+
     def fill_words(self, out: Array, start: int = 0) -> None:
         """As ``fill_normal``, with the raw uniform words, into a uint32 array."""
         matrix = _as_rows(out, ("uint32",))

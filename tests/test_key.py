@@ -29,6 +29,30 @@ def test_stream_follows_its_definition(key, rows, columns, start):
     assert words.tolist() == [stream.word(key, start + i) for i in range(rows)]
 
 
+@given(keys, st.integers(0, 4), st.integers(1, 5), st.integers(0, 2**50))
+def test_uniforms_follow_their_definition(key, rows, columns, start):
+    places = range(2 * start * columns, 2 * (start + rows) * columns, 2)
+    bits = [stream.word(key, i) << 32 | stream.word(key, i + 1) for i in places]
+    expected = np.reshape([(2 * k + 1) / 2**65 for k in bits], (rows, columns))
+    for dtype in (np.float32, np.float64):
+        out = np.empty((rows, columns), dtype)
+        key.fill_uniform(out, start)
+        np.testing.assert_array_equal(out, expected.astype(dtype))
+
+
+@pytest.mark.parametrize("word", [0, 2**32 - 1])
+def test_uniforms_are_never_0_or_1(word, dtype, monkeypatch):
+    monkeypatch.setattr(hf.Key, "fill_words", lambda key, out, start: out.fill(word))
+    out = np.empty(1, dtype)
+    hf.Key(0).fill_uniform(out)
+    assert out[0] == (np.nextafter(dtype(1), dtype(0)) if word else 2.0**-65)
+
+
+def test_uniforms_need_floats():
+    with pytest.raises(TypeError, match="out must have dtype"):
+        hf.Key(0).fill_uniform(np.empty(3, np.uint32))
+
+
 @pytest.mark.parametrize("index", [2**31, 2**32, 2**34])
 def test_no_wrap_around(index):
     key = hf.Key(7)

@@ -38,6 +38,10 @@ from hermfast_kernels.types import Array
 _Class = TypeVar("_Class")
 
 
+class NoMomentError(NotImplementedError, ValueError):
+    """A model's tails are too heavy for this moment to be finite."""
+
+
 class Source(ABC):
     """What models and tasks have in common."""
 
@@ -228,7 +232,8 @@ class Model(Source):
         """
         if integer("order", order) > 2:
             raise ValueError(
-                f"order must be at most 2 unless the units are independent, got {order}"
+                "order must be at most 2, except for a HermiteModel whose units are independent, "
+                f"got {order}"
             )
         if order == 2:
             return self.gaussian_equivalent()

@@ -140,7 +140,8 @@ def _class_risks(
 
 def _regression_risks(posterior: Regression, key: Key, rows: range) -> _Risks:
     flipped = posterior.sign_flips(key, rows)
-    return _Risks(np.full(len(rows), posterior.noise**2), flipped, np.zeros(len(rows)))
+    _, deviation = posterior.noise.moments
+    return _Risks(np.full(len(rows), deviation**2), flipped, np.zeros(len(rows)))
 
 
 def _mean_within(

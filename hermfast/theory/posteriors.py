@@ -16,6 +16,7 @@ from hermfast.models.moments.covariance import is_one_to_one
 from hermfast.models.reductions.task import NoReductionError, is_gaussian, reduced_task, sees_inputs
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.mixture import Component, Mixture, components_of
+from hermfast.models.tasks.noise import Noise, NormalNoise
 from hermfast.models.tasks.padded import Padded
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
@@ -33,19 +34,17 @@ class ClassPosterior(NamedTuple):
 
 
 class Regression(NamedTuple):
-    """y = signal + noise · N(0, 1), where x decides the signal."""
+    """y = signal + noise, where x decides the signal."""
 
     row_size: int
-    noise: float
+    noise: Noise
     signal: Callable[[Key, range], Array]
 
     def sign_flips(self, key: Key, rows: range) -> Array:
-        """The chance that the noise changes each row's sign."""
-        from scipy.special import ndtr
-
-        if not self.noise:
+        """The chance that each row's y has the sign that is less likely there."""
+        if not self.noise.given:
             return np.zeros(len(rows))
-        return ndtr(-np.abs(self.signal(key, rows)) / self.noise)
+        return self.noise.sign_chances(self.signal(key, rows)).min(axis=1)
 
 
 def _by_densities(
@@ -72,15 +71,18 @@ def _logpdf(model: Model, x: Array) -> Array:
 
 def _by_noisy_teacher(task: Labelled, labels: Array, key: Key, rows: range) -> tuple[Array, Array]:
     """For classes that are the sign of a noisy teacher, or its largest output."""
-    from scipy.special import ndtr
-
     signal = _signal(task, key, rows)
     drawn = np.searchsorted(labels, task._labels(signal, key, rows.start))
     if not task.noise:
         return np.eye(len(labels))[drawn], drawn
     if signal.ndim == 1:
-        return ndtr(np.outer(signal / task.noise, labels)), drawn
-    return _chances_of_being_largest(signal / task.noise), drawn
+        return task._noise.sign_chances(signal), drawn
+    if not isinstance(task._noise, NormalNoise):
+        raise ValueError(
+            "for a teacher with several outputs, the best predictor is known only if noise is a "
+            f"number, got {task.noise!r}"
+        )
+    return _chances_of_being_largest(signal / task._noise.given), drawn
 
 
 def _chances_of_being_largest(means: Array) -> Array:
@@ -163,4 +165,4 @@ def posterior_of(task: Task) -> ClassPosterior | Regression:
         labels = labels.astype(float)
         row_size = max(task.dim, len(labels) * len(_GRID))
         return ClassPosterior(row_size, labels, partial(_by_noisy_teacher, task, labels))
-    return Regression(task.dim, task.noise, partial(_signal, task))
+    return Regression(task.dim, task._noise, partial(_signal, task))

@@ -66,7 +66,7 @@ def test_a_higher_degree_removes_more():
 def test_dependent_units_stop_at_the_gaussian_equivalent():
     model = hf.HermiteModel([0, 1, 0.2], F=[[1, 0], [0.6, 0.8]])
     np.testing.assert_allclose(model.equivalent(2).cov(), model.cov())
-    with pytest.raises(ValueError, match="unless the units are independent"):
+    with pytest.raises(ValueError, match="units are independent"):
         model.equivalent(3)
 
 

@@ -11,6 +11,7 @@ TEACHER = hf.Teacher(30, [[0, 1], [0, 0, 0.5]], noise=0.1, rng=0)
 CLUSTERS = hf.Mixture(
     [hf.Gaussian(mean=np.eye(12)[k], cov=1 + k / 2) for k in range(3)], labels=[0, 1, 2]
 )
+HEAVY = hf.Labelled(hf.StudentT(30, 3), hf.MultiIndex(TEACHER.basis, "tanh"), noise="laplace")
 SPIKED = hf.Classification(hf.Gaussian(dim=5), hf.SpikedCumulant(5, 3, rng=0))
 
 
@@ -29,8 +30,9 @@ def run(device, task, widths=(2, 2), outputs=None, **options):
         (TEACHER, {"steps": 9, "batch_size": 2, "optimizer": hf.SGD(0.5, spherical=True)}),
         (CLUSTERS, {"steps": 6, "batch_size": 5, "outputs": 3, "loss": "cross-entropy"}),
         (SPIKED, {"steps": 10, "schedule": hf.schedules.cosine(10)}),
+        (HEAVY, {"steps": 6}),
     ],
-    ids=["teacher", "momentum", "long batches", "few dimensions"],
+    ids=["teacher", "momentum", "long batches", "few dimensions", "heavy tails"],
 )
 def test_a_run_equals_the_cpus(task, options, launches):
     (cpu, cpu_nets), (gpu, gpu_nets) = (run(device, task, **options) for device in ("cpu", "cuda"))

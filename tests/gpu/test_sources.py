@@ -8,6 +8,13 @@ TEACHER = hf.Teacher(3, [[0, 1], [0, 0, 0, 0, 1]], noise=0.5, rng=0)
 TASKS = {
     "nlgp": hf.Classification(hf.NLGP(6, 1, 3), hf.NLGP((2, 3), 2, 1, power=1, periodic=False)),
     "teacher": TEACHER,
+    "other laws": hf.Classification(hf.StudentT(3, 5), hf.Independent("laplace", 3)),
+    "noise of a law": hf.Teacher(3, [[0, 1]], noise=hf.StudentT(1, 3), rng=0),
+    "noise for each output": hf.Labelled(
+        hf.Gaussian(dim=3),
+        hf.TwoLayerNet(3, 4, outputs=3, activation="softplus", rng=0),
+        noise="logistic",
+    ),
     "latents": hf.Labelled(
         hf.HiddenManifold("sign", F=X[:4], W=X[:3, :1] * [1, 2, 3, 4]),
         hf.MultiIndex(X[:2], {(1, 0): 1, (1, 2): 0.1}),
@@ -41,6 +48,13 @@ def test_both_devices_draw_the_same_rows(name, dtype):
     )
     for expected, got in zip(cpu, gpu, strict=True):
         np.testing.assert_allclose(got.get(), expected, atol=1e-4 if dtype == np.float32 else 1e-11)
+
+
+def test_both_devices_draw_the_same_uniforms(xp, dtype):
+    cpu, gpu = np.empty((5, 3), dtype), xp.empty((5, 3), dtype)
+    for out in (cpu, gpu):
+        hf.Key(1).fill_uniform(out, 2**40)
+    np.testing.assert_array_equal(gpu.get(), cpu)
 
 
 def test_measurements_of_a_network_on_the_gpu():

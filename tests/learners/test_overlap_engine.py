@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.stats import ks_2samp
+from scipy.stats import beta, expon, ks_2samp, kstest
 
 import hermfast as hf
 from tests.learners.committee import FORM, committee, labelled, student
@@ -11,6 +11,7 @@ RUNS = 400
 RANDOM = np.random.default_rng(0)
 ROWS = np.array([[1, 0.5], [0, 1], [1, 1.5]]) @ RANDOM.normal(size=(2, 12)) / 3  # of rank 2
 SKEW_TEACHER = labelled(ROWS, noise=0.5)
+HEAVY = hf.Labelled(hf.StudentT(12, 2), SKEW_TEACHER.teacher, noise=expon(scale=0.3))
 PLANTED = hf.Classification(
     hf.Gaussian(mean=RANDOM.normal(size=10) / 3),
     hf.MixedCumulant(10, mean_norm=1, cov_snr=2, cumulant_snr=5, correlated=True, rng=0),
@@ -31,6 +32,8 @@ IN_LAW = {
     "W = 0": (student(12, W=0, a=[1, -0.5, 2]), SKEW_TEACHER, {}),
     "one spare dimension": (student(3), hf.Teacher(3, [[0, 1], [0, 0, 0.5]], rng=0), {}),
     "few spare dimensions": (student(7), committee(7, sign=True), {}),
+    "heavy tails": (student(12), HEAVY, {}),
+    "heavy tails in batches": (student(12), HEAVY, {"batch_size": 5, "lr": 0.2}),
     "planted": (student(10), PLANTED, {}),
     "a long batch": (student(12), SKEW_TEACHER, {"batch_size": 50, "lr": 0.3, **SPHERICAL}),
     "the noise of one long batch": (
@@ -80,6 +83,23 @@ def test_the_wrong_dimension_fails_that_test():
     full = final_state(copies(student(12)), committee(12, noise=0.5), "full")
     wider = copies(student(18, W=np.pad(start, ((0, 0), (0, 6)))))
     assert p_values(full, final_state(wider, committee(18, noise=0.5), "overlap")).min() < 1e-6
+
+
+def test_a_row_of_student_t_has_one_scale_in_all_directions():
+    """One step from W = 0 is a multiple of the row, in which the scale cancels from R² / Q."""
+    task = hf.Labelled(hf.StudentT(12, 1), hf.MultiIndex(np.eye(1, 12), "sign"))
+    nets = copies(student(12, W=0))
+    hf.train(nets, task, steps=1, lr={"W": 0.1}, tests={}, engine="overlap", rng=0)
+    rows = np.array([net.W[0] for net in nets])
+    shares = rows[:, 0] ** 2 / (rows**2).sum(axis=1)
+    assert kstest(shares, beta(0.5, 5.5).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("model", [hf.StudentT(12, 5), hf.Independent("laplace", 12)])
+def test_classes_of_other_laws_are_refused(model):
+    task = hf.Classification(hf.Gaussian(dim=12), model)
+    with pytest.raises(TypeError, match=type(model).__name__):
+        hf.train(student(12), task, steps=1, lr=0.1, engine="overlap")
 
 
 def test_an_overlap_net_starts_and_trains_as_a_random_network_does():

@@ -119,7 +119,7 @@ class CudaOverlapEngine(OverlapEngine):
         for span, given, y in feed.tiles(clock.row(self.step), last, tile, alive):
             spreads = CUDA.empty(y.shape, DOUBLE)
             for place, one in enumerate(reduced):
-                spreads[place], y[place] = one.decoded(y[place])
+                spreads[place], y[place] = one.decoded_rows(y[place], keys[place], span.start)
             replicas[0].tests.loss.check_labels("task", y)
             factors = schedules.between(clock.step(span.start), clock.step(span.stop))
             CUDA.overlap.sgd_replicas(

@@ -65,7 +65,7 @@ class OverlapTrainer(Trainer):
         work = overlap.workspace(self.packed, training, self.layer)
 
         def step(given: Array, drawn: Array, row: int, factors: Array) -> int:
-            spreads, y = self.reduced.decoded(drawn)
+            spreads, y = self.reduced.decoded_rows(drawn, self.key, row)
             self.replica.tests.loss.check_labels("task", y)
             return overlap.sgd(*own, given, spreads, y, row, *streams, training, factors, work)
 
@@ -107,7 +107,7 @@ class OverlapTrainer(Trainer):
         size = net._weights["W"].shape[1]
         tile = rows_per_tile(net, size, 1)
         for span, given, drawn in self._test_tiles(reduced.task, key, len(y), tile):
-            spreads, y[span] = reduced.decoded(drawn)
+            spreads, y[span] = reduced.decoded_rows(drawn, key, span.start)
             x = backend.empty((len(given), size), DOUBLE)
             _own_key(key, 0).fill_normal(x, span.start)
             x *= spreads[:, None]

@@ -11,8 +11,10 @@ from hermfast.cumulants.series import exact
 from hermfast.models.base import Model, Task, class_labels, is_built_in
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.hermite_model import HermiteModel
+from hermfast.models.inputs.independent import Independent
 from hermfast.models.inputs.marginals import Marginals
 from hermfast.models.inputs.planted import is_planted
+from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.moments import units
 from hermfast.models.moments.covariance import are_uncorrelated, times
 from hermfast.models.tasks.classes import classes_among
@@ -77,8 +79,10 @@ def _estimated(rows: Array, W: Array) -> Array:
 def _exact_along(model: Model) -> Along | None:
     if not is_built_in(model):
         return None
-    if is_planted(model):
+    if is_planted(model) or isinstance(model, StudentT):
         return partial(_one_by_one, model)
+    if isinstance(model, Independent):
+        return partial(_of_independent, model._by_column(_ORDER), np.ones(model.dim))
     if isinstance(model, Marginals):
         ones = np.ones(model.dim)
         return partial(_of_independent, model._by_column(_ORDER, ones), ones)

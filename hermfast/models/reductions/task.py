@@ -1,10 +1,11 @@
 """A task in the few coordinates outside which its inputs are isotropic noise."""
 
-from typing import Any, NamedTuple, NoReturn, TypeGuard
+from typing import Any, NamedTuple, NoReturn, TypeGuard, cast
 
 import numpy as np
 
 from hermfast._core.backends import backend_of
+from hermfast.key import Key
 from hermfast.models.base import (
     Model,
     Task,
@@ -16,6 +17,7 @@ from hermfast.models.base import (
 )
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.inputs.planted import is_planted
+from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.source import coordinate_model
 from hermfast.models.tasks.dataset import Dataset
@@ -37,7 +39,8 @@ class NoReductionError(TypeError):
 class ReducedTask(NamedTuple):
     """x = basisᵀ y + spread · white noise outside ``basis``, where ``task`` draws y.
 
-    If the spread differs by class, each of that task's labels is a ``code`` for a class.
+    If the spread differs by class, each of that task's labels is a ``code`` for a class. If it
+    differs by row, it is the scale that ``elliptical``, the inputs of ``task``, gives that row.
     """
 
     task: Task
@@ -45,6 +48,7 @@ class ReducedTask(NamedTuple):
     spreads: Array  # (1,), or one for each code
     codes: Array | None = None  # in rising order
     labels: Array | None = None  # for each code
+    elliptical: StudentT | None = None
 
     def decoded(self, y: Array) -> tuple[Array, Array]:
         """The spread and the label of each row to which ``task`` gave y."""
@@ -53,6 +57,12 @@ class ReducedTask(NamedTuple):
             return xp.full(len(y), self.spreads[0]), y
         places = xp.searchsorted(xp.asarray(self.codes), y)
         return xp.asarray(self.spreads)[places], xp.asarray(self.labels)[places]
+
+    def decoded_rows(self, y: Array, key: Key, start: int) -> tuple[Array, Array]:
+        """As ``decoded``, for rows of a stream, which may each have a spread of their own."""
+        if self.elliptical is None:
+            return self.decoded(y)
+        return backend_of(y).xp.asarray(self.elliptical._scales(key, start, len(y))), y
 
 
 def reduced_task(task: Task) -> ReducedTask:
@@ -63,6 +73,8 @@ def reduced_task(task: Task) -> ReducedTask:
         codes = labels.astype(float) if len(spreads) > 1 else None
         return ReducedTask(task.task, np.eye(task.task.dim), spreads, codes, codes)
     plain = plain_form(task)
+    if isinstance(plain, Labelled) and draws_as(plain.inputs, StudentT):
+        return _elliptical(plain, plain.inputs.df)
     models = models_of(plain)
     spreads = np.array(list(map(_spread, models)))
     rows = list(map(_special_rows, models))
@@ -79,6 +91,13 @@ def reduced_task(task: Task) -> ReducedTask:
     codes = np.arange(float(len(small)))
     mixture = Mixture(small, codes, weights=plain.weights)
     return ReducedTask(mixture, basis, spreads, codes, plain.labels)
+
+
+def _elliptical(task: Labelled, df: float) -> ReducedTask:
+    """Given its scale, a row of a StudentT is white noise."""
+    white = reduced_task(task._with(inputs=Gaussian(dim=task.dim)))
+    inputs = StudentT(white.task.dim, df)
+    return white._replace(task=cast(Labelled, white.task)._with(inputs=inputs), elliptical=inputs)
 
 
 def plain_form(task: Any) -> Labelled | Mixture:

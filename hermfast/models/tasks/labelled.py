@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
-from hermfast._core.checks import agreed_size, flag, number, one_of
+from hermfast._core.checks import agreed_size, flag, one_of
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Part, with_part
@@ -29,6 +29,7 @@ from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classes import class_numbers
 from hermfast.models.tasks.multi_index import MultiIndex
+from hermfast.models.tasks.noise import checked_noise
 from hermfast_kernels.types import Array
 
 _MAX_DIRECTIONS = 32  # with more, every measurement would be slow
@@ -61,12 +62,16 @@ class FrozenNetwork:
 @constructor
 @declare("inputs", "teacher", "noise", "on", "sign")
 class Labelled(Immutable, Task):
-    """x from the model ``inputs``, and y = teacher(x) + noise · N(0, 1).
+    """x from the model ``inputs``, and y = teacher(x) + noise.
 
     ``teacher`` is a ``MultiIndex``, or a ``TwoLayerNet``, of which a frozen copy is kept. It is
     evaluated in the precision of the samples. With ``sign`` the label is +1 where y > 0, and −1
     elsewhere. A network with several outputs gives class numbers: that of the largest output,
     after noise is added to each.
+
+    A number for ``noise`` is the standard deviation of a normal. For another law, give a model of
+    dim 1, such as ``StudentT(1, 3)``, or a distribution in any form that ``Independent`` takes,
+    such as ``scipy.stats.t(3, scale=0.1)``. It is added as it is, with its own mean and scale.
 
     With ``on="latents"`` the teacher sees the z behind x, as the model's equation names it: for
     ``HiddenManifold``, ``HermiteModel``, ``TanhGenerator`` and ``NLGP``, and ξ for ``Gaussian``.
@@ -86,14 +91,15 @@ class Labelled(Immutable, Task):
         inputs: Model,
         teacher: Any,
         *,
-        noise: float = 0,
+        noise: Any = 0,
         on: str = "inputs",
         sign: bool = False,
     ) -> None:
         seen = seen_by_teacher(inputs, on)
         self.inputs = inputs
         self.dim = inputs.dim
-        self.noise = number("noise", noise, 0)
+        self._noise = checked_noise(noise)
+        self.noise = self._noise.given
         self.on = on
         self.sign = flag("sign", sign)
         self._teacher = _checked_teacher(teacher)
@@ -133,7 +139,7 @@ class Labelled(Immutable, Task):
             y[span] = self._labels(self._teacher._of_tile(seen), key, start + span.start)
 
     def gaussian_equivalent(self) -> "Labelled":
-        """The same teacher on the inputs' Gaussian equivalent.
+        """The same teacher on the inputs' Gaussian equivalent. The noise keeps its law.
 
         On latents, that keeps the covariance of x with z, and needs an F that mixes them.
         """
@@ -147,9 +153,9 @@ class Labelled(Immutable, Task):
     def _labels(self, values: Array, key: Key, start: int) -> Array:
         """From the teacher's own values."""
         if self.noise:
-            normals = backend_of(values).empty(values.shape, values.dtype)
-            with_part(key, Part.LABELS).substream(OWN_SUBSTREAMS).fill_normal(normals, start)
-            values = values + self.noise * normals
+            noise = backend_of(values).empty(values.shape, values.dtype)
+            self._noise.fill(noise, with_part(key, Part.LABELS).substream(OWN_SUBSTREAMS), start)
+            values = values + noise
         return self._read_off(values)
 
     def _read_off(self, values: Array) -> Array:

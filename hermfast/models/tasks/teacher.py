@@ -2,29 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
-from hermfast._core.checks import integer, number, parameter
+from hermfast._core.checks import integer, parameter
 from hermfast._core.series import working_dtype
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng
 from hermfast.models.base import Immutable, Task, check_tile
 from hermfast.models.inputs.planted import basis_from, checked_origin
 from hermfast.models.narrowing import Narrowing
+from hermfast.models.tasks.noise import checked_noise
 from hermfast_kernels.types import Array
 
 
 @constructor
 @declare("dim", "links", "noise", "basis", shown=["dim", "links", "noise"])
 class Teacher(Immutable, Task):
-    """x ~ N(0, I) and y = Σ_k σ_k(u_k·x) + noise · N(0, 1), for orthonormal directions u_k.
+    """x ~ N(0, I) and y = Σ_k σ_k(u_k·x) + noise, for orthonormal directions u_k.
 
     ``links`` gives each σ_k as Hermite coefficients: in a mapping, whose keys name the
     directions, or in a list, for the names "u1", "u2", …. ``basis`` has the rows u_k, as
-    (links, dim), and is by default drawn from ``rng``.
+    (links, dim), and is by default drawn from ``rng``. ``noise`` is a normal's standard deviation,
+    or any other law, as in ``Labelled``.
 
     >>> task = Teacher(32, {"m": [0, 1], "u": [0, 0, 1], "v": [0, 0, 0, 0, 1]}, rng=0)
     >>> x, y = task.sample(100, rng=0)  # y = He₁(m·x) + He₂(u·x) + He₄(v·x)
@@ -37,7 +40,7 @@ class Teacher(Immutable, Task):
         dim: int,
         links: Mapping[str, ArrayLike] | Sequence[ArrayLike],
         *,
-        noise: float = 0,
+        noise: Any = 0,
         basis: ArrayLike | None = None,
         rng: Rng = None,
     ) -> None:
@@ -51,7 +54,8 @@ class Teacher(Immutable, Task):
             for name, coef in named.items()
         }
         self.dim = integer("dim", dim, len(named))
-        self.noise = number("noise", noise, 0)
+        self._noise = checked_noise(noise)
+        self.noise = self._noise.given
         self._origin = checked_origin("basis", basis, rng, (len(named), self.dim))
         self.basis = basis_from(self._origin, len(named), self.dim)
         terms = max(map(len, self.links.values()))
@@ -65,9 +69,9 @@ class Teacher(Immutable, Task):
         return dict(zip(self.links, self.basis, strict=True))
 
     def label_variance(self) -> float:
-        """noise² + Σ_k Σ_{n≥1} n! c_kn²: the loss of the best constant."""
-        factorials = np.cumprod(np.arange(1.0, self._coef.shape[1]))
-        return float((self._coef[:, 1:] ** 2 * factorials).sum() + self.noise**2)
+        """The noise's variance + Σ_k Σ_{n≥1} n! c_kn²: the loss of the best constant."""
+        _, deviation = self._noise.moments
+        return self._signal_variance() + deviation**2
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
@@ -80,14 +84,19 @@ class Teacher(Immutable, Task):
         backend.sampling.apply_units(terms, table)
         y[:] = 0
         if self.noise:
-            key.substream(OWN_SUBSTREAMS).fill_normal(y, start)
-            y *= self.noise
+            self._noise.fill(y, key.substream(OWN_SUBSTREAMS), start)
         for k in range(len(self.basis)):  # in a fixed order, whatever the tile
             y += terms[:, k]
 
     @cached_property
     def _narrowings(self) -> tuple[Narrowing, ...]:
-        return (Narrowing.of_law("y", self._coef[:, 0].sum(), Teacher.label_variance(self) ** 0.5),)
+        centre, spread = self._noise.typical()
+        total_spread = np.hypot(self._signal_variance() ** 0.5, spread)
+        return (Narrowing.of_law("y", self._coef[:, 0].sum() + centre, total_spread),)
+
+    def _signal_variance(self) -> float:
+        factorials = np.cumprod(np.arange(1.0, self._coef.shape[1]))
+        return float((self._coef[:, 1:] ** 2 * factorials).sum())
 
     def _prepare(self, backend: Backend, dtype: np.dtype) -> tuple[Array, Array]:
         ones = np.ones(len(self.basis))

@@ -25,7 +25,7 @@ class ErfRule(NamedTuple):
     scale: float
     teacher: Array  # (its width, rank), times its own γ
     readout: Array  # the teacher's, times its scale
-    noise: float
+    noise: float  # its standard deviation
 
     def averages(self, overlaps: Overlaps) -> Averages:
         width = len(overlaps.b)
@@ -81,9 +81,10 @@ def erf_rule(
         readout = np.ones(len(rows))
     else:
         return None
-    if net.width + len(rows) > _MOST_UNITS:
+    mean, deviation = task._noise.moments
+    if mean or net.width + len(rows) > _MOST_UNITS:
         return None
-    return ErfRule(_GAINS[str(net.activation)], net.scale, gain * rows, readout, task.noise)
+    return ErfRule(_GAINS[str(net.activation)], net.scale, gain * rows, readout, deviation)
 
 
 def _is_odd_erf(net: Network, biases: TwoLayerNet | Overlaps) -> bool:

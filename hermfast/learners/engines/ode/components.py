@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from hermfast.models.base import Model
+from hermfast.models.base import Model, NoMomentError
 from hermfast.models.inputs.latents import Latent, split_rule
 from hermfast.models.inputs.planted import Law, is_planted
 from hermfast.models.reductions.task import (
@@ -17,6 +17,7 @@ from hermfast.models.reductions.task import (
     sees_inputs,
 )
 from hermfast.models.tasks.labelled import Labelled
+from hermfast.models.tasks.noise import UnknownNoiseError
 from hermfast.nets.reduced_layer import root_of
 from hermfast_kernels.types import Array
 
@@ -44,6 +45,8 @@ def laws_of(reduced: ReducedTask) -> list[Law]:
         _refuse(reduced.task)
     if isinstance(task, Labelled) and not sees_inputs(task):
         raise NoReductionError("its teacher sees latents that the inputs do not show")
+    if isinstance(task, Labelled):
+        _check_noise(task)
     return list(map(_law, models_of(task)))
 
 
@@ -107,6 +110,18 @@ def _half_normal_rule(count: int) -> tuple[Array, Array]:
         basis = np.vstack([basis, row / np.linalg.norm(row)])
     nodes, vectors = np.linalg.eigh(basis * z @ basis.T)
     return np.append(-nodes, nodes), np.tile(vectors[0] ** 2 / 2, 2)
+
+
+def _check_noise(task: Labelled) -> None:
+    """Points need its quantiles, and without a variance the loss on real labels is infinite."""
+    try:
+        task._noise.from_normals(np.zeros(1))
+        if task._class_labels is None:
+            _ = task._noise.moments
+    except (UnknownNoiseError, NoMomentError) as reason:
+        raise NoReductionError(
+            f'it cannot average over the noise, though engine="overlap" can sample it: {reason}'
+        ) from None
 
 
 def _law(model: Model) -> Law:

@@ -23,6 +23,7 @@ from hermfast.learners.engines.ode.pairs import (
 )
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.teacher_units import Units, units_of
+from hermfast.models.base import Model
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast_kernels.types import Array
@@ -47,7 +48,7 @@ class LabelledComponent(NamedTuple):
     component: Component
     target: Array  # (outputs,)
     teacher: list[Term]
-    noise: float
+    noise: float  # its standard deviation; its mean is part of the target
 
 
 class PairRule(NamedTuple):
@@ -160,14 +161,24 @@ def _squares(
 
 
 def _label_square(part: LabelledComponent) -> float:
-    """Its share of E[y²]. Where there is a teacher, the target is 0."""
+    """Its share of E[y²]. Where there is a teacher, there is one output."""
     weights = part.component.weights
     square = part.target @ part.target * weights.sum() + part.noise**2
+    for term in part.teacher:
+        square += 2 * part.target[0] * term.weights[0] @ term.expansion.mean(0) @ weights
     for left, right in product(part.teacher, repeat=2):
         cross = left.factor @ right.factor.T
         (values,) = products(left.expansion, right.expansion, cross, [(0, 0)])
         square += left.weights[0] @ (values @ weights) @ right.weights[0]
     return float(square)
+
+
+def sees_two_moments(reduced: ReducedTask, loss: NamedLoss) -> bool:
+    """Whether the task's noise has a law of its own, of which only mean and variance matter."""
+    task = plain_form(reduced.task)
+    if not isinstance(task, Labelled) or task._class_labels is not None:
+        return False
+    return loss.name in _GAINS and isinstance(task.noise, Model)
 
 
 def parts_of(reduced: ReducedTask, loss: NamedLoss) -> list[LabelledComponent] | None:
@@ -180,13 +191,13 @@ def parts_of(reduced: ReducedTask, loss: NamedLoss) -> list[LabelledComponent] |
     if teacher is None:
         return None
     on_latents = isinstance(task, Labelled) and task.on == "latents"
-    noise = task.noise if isinstance(task, Labelled) else 0
+    mean, noise = task._noise.moments if isinstance(task, Labelled) else (0, 0)
     parts = []
     for component in components_of(reduced):
         terms = [_term(units, component, on_latents) for units in teacher]
         if not all(term.expansion.is_converged for term in terms):
             return None
-        target = np.array([component.label], float)
+        target = np.array([component.label + mean], float)
         if loss.outputs is not None:
             target = (np.arange(loss.outputs) == component.label).astype(float)
         parts.append(LabelledComponent(component, target, terms, noise))

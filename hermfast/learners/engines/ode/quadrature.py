@@ -157,7 +157,8 @@ class Design(NamedTuple):
     is_cyclic: bool = False  # a shift of the units maps them to themselves
 
 
-def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
+def points_of(reduced: ReducedTask, width: int, design: Design, by_moments: bool = False) -> Points:
+    """``by_moments`` replaces the label noise by the normal of its mean and variance."""
     task = plain_form(reduced.task)
     laws = laws_of(reduced)
     latents = max(law.latent_count for law in laws)
@@ -170,7 +171,7 @@ def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
     own, latent, noise, rest = np.hsplit(normals, np.cumsum([task.dim, latents, noises]))
     given = np.concatenate([law.at(own, latent) for law in laws])
     if isinstance(task, Labelled):
-        drawn = _labels(task, own if task.on == "latents" else given, noise)
+        drawn = _labels(task, own if task.on == "latents" else given, noise, by_moments)
     else:
         drawn = np.repeat(task.labels, len(weights))
         weights = np.outer(task.weights / task.weights.sum(), weights).reshape(-1)
@@ -182,10 +183,13 @@ def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
     return Points(np.ascontiguousarray(x), y, weights, spreads**2, models)
 
 
-def _labels(task: Labelled, seen: Array, noise: Array) -> Array:
+def _labels(task: Labelled, seen: Array, normals: Array, by_moments: bool) -> Array:
     values = task._teacher._of_tile(np.ascontiguousarray(seen))
-    if task.noise:
-        values = values + task.noise * noise.reshape(values.shape)
+    if by_moments:
+        mean, deviation = task._noise.moments
+        values = values + mean + deviation * normals.reshape(values.shape)
+    elif task.noise:
+        values = values + task._noise.from_normals(normals.reshape(values.shape))
     return task._read_off(values).astype(float)
 
 

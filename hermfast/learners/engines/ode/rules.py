@@ -9,7 +9,7 @@ from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.closed_forms import ErfRule, erf_rule
 from hermfast.learners.engines.ode.components import components_of
 from hermfast.learners.engines.ode.field_rule import FieldRule
-from hermfast.learners.engines.ode.pair_rule import PairRule, parts_of
+from hermfast.learners.engines.ode.pair_rule import PairRule, parts_of, sees_two_moments
 from hermfast.learners.engines.ode.quadrature import Design, PointRule, normal_points, points_of
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
@@ -39,11 +39,21 @@ class Rules:
         self._loss = loss
         self._width = width
         self._points_of = lru_cache(_KEPT_POINTS)(partial(points_of, reduced, width))
-        loss.check_labels(owner, self._points_of(COARSE).y)
+        loss.check_labels(owner, self._points_of(COARSE, False).y)
         self._parts = parts_of(reduced, loss)
+        self._sees_two_moments = sees_two_moments(reduced, loss)
 
     def on_points(self, net: Network, design: Design) -> PointRule:
-        return PointRule(self._points_of(design), net.activation, net.scale, self._loss)
+        """With the label noise's own law."""
+        return PointRule(self._points_of(design, False), net.activation, net.scale, self._loss)
+
+    def _on_moments(self, net: Network, design: Design) -> PointRule:
+        """For the mean loss and for plain SGD's steps, with normal noise if they cannot tell.
+
+        Points would miss the part of the variance that lies far out in a heavy tail.
+        """
+        points = self._points_of(design, self._sees_two_moments)
+        return PointRule(points, net.activation, net.scale, self._loss)
 
     def mean_loss(self, net: Network, overlaps: Overlaps) -> float:
         if closed := erf_rule(self._reduced, net, self._loss, overlaps):
@@ -53,7 +63,7 @@ class Rules:
             if rule.is_converged(overlaps):
                 return rule.mean_loss(overlaps)
         designs = FINE, FINE._replace(seed=1)
-        first, second = (self.on_points(net, design).mean_loss(overlaps) for design in designs)
+        first, second = (self._on_moments(net, design).mean_loss(overlaps) for design in designs)
         if abs(first - second) > _LOSS_GAP * max(abs(first), 0.1):
             raise CannotTrainError(
                 'engine="ode" cannot take the mean loss to within 1%: two sets of points give '
@@ -73,6 +83,8 @@ class Rules:
         has_similar = net.dim > _NOISY_DIM and _similar(np.abs(heads)).sum() > self._width
         fine = FINE._replace(is_cyclic=is_cyclic)
         other = fine._replace(seed=1)
+        if self._parts is None and self._sees_two_moments:
+            return self._on_moments(net, fine), self._on_moments(net, other)
         if self._parts is None:
             return self._general(net, fine), self._general(net, other)
         rule = PairRule(self._parts, self.on_points(net, COARSE))
@@ -81,12 +93,12 @@ class Rules:
         if is_cyclic or not has_similar:
             for bits in _SQUARES_BITS:
                 designs = (Design(bits, seed, is_cyclic) for seed in range(_SEEDS))
-                rules = [self.on_points(net, design) for design in designs]
+                rules = [self._on_moments(net, design) for design in designs]
                 squares = np.array([each.squares(start) for each in rules])
                 if squares.std(axis=0, ddof=1).max() <= _SQUARES_ERROR * np.abs(squares).max():
                     return PairRule(self._parts, rules[0]), None
-        first = PairRule(self._parts, self.on_points(net, fine))
-        return first, first._replace(points=self.on_points(net, other))
+        first = PairRule(self._parts, self._on_moments(net, fine))
+        return first, first._replace(points=self._on_moments(net, other))
 
     def _general(self, net: Network, design: Design) -> FieldRule | PointRule:
         if isinstance(plain_form(self._reduced.task), Labelled):
