@@ -9,7 +9,7 @@ import numpy as np
 from hermfast._core.checks import number
 from hermfast.key import Key
 from hermfast.models.base import Model, draws_as, fill_in_place
-from hermfast.models.inputs.distributions import chances_about, frozen
+from hermfast.models.inputs.distributions import chances_about, distribution_table, frozen
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.independent import Independent
 from hermfast.models.inputs.student_t import StudentT
@@ -104,10 +104,7 @@ def checked_noise(given: Any) -> Noise:
     """From a task's argument ``noise``."""
     is_scipys = any(base.__module__.startswith("scipy.stats") for base in type(given).__mro__)
     if is_scipys or isinstance(given, str | Mapping):
-        try:
-            given = Independent(given, 1)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"noise must be a number or a distribution: {error}") from None
+        given = Independent(distribution_table("noise", given), 1)
     if not isinstance(given, Model):
         return NormalNoise(number("noise", given, 0))
     if given.dim != 1:
