@@ -9,6 +9,15 @@ GRID_DIMS, GRID_WIDTHS = (8, 128, 1024, 4096), (1, 12, 64, 512, 4096)
 GRID_BATCHES = 1, 4, 33, 1024
 GRID = list(product(GRID_DIMS, GRID_WIDTHS, GRID_BATCHES))
 WIDE = [(784, 2048, 1), (784, 2048, 256)]  # one network, on one core and on all
+# name → the argument that takes it, and the same function as a formula
+FORMULAS = {
+    "relu": ("activation", "max(h, 0)"),
+    "tanh": ("activation", "tanh(h)"),
+    "sigmoid": ("activation", "1 / (1 + exp(-h))"),
+    "softplus": ("activation", "log(1 + exp(h))"),
+    "gelu": ("activation", "h * (1 + erf(h / sqrt(2))) / 2"),
+    "logistic": ("loss", "log(1 + exp(-y * f))"),
+}
 
 
 class Comparison(NamedTuple):
@@ -126,6 +135,13 @@ COMPARISONS = [
               ("JAX jit + scan", 2.5, "jax-momentum-1")),
     *_against("Adam, batch 1", "hermfast-adam-1", {}, ("JAX jit + scan", 2.5, "jax-adam-1")),
     *_against("Adam, batch 32", "hermfast-adam-32", _STEP, ("JAX jit + scan", 1.3, "jax-adam-32")),
+    *_against("sign-SGD as a `Rule`, batch 1", "hermfast-sign-1", {},
+              ("JAX jit + scan", 2.5, "jax-sign-1")),
+    *_against("Adam as a `Rule`, batch 1", "hermfast-adam rule-1", {},
+              ("our `Adam`", 1 / 1.15, "hermfast-adam-1")),
+    *(Comparison(f"the {argument} `{text}`", f"our {name}", f"formula-{name}",
+                 (f"built-in-{name}",), 1 / 1.15, {})
+      for name, (argument, text) in FORMULAS.items()),
     *(row for shape in WIDE for row in _wide(*shape)),
     *_prediction(128),
     *_prediction(784),
@@ -200,5 +216,7 @@ START_UP = {
     "start-help": ("`hermfast --help`", 1),
     "start-warm": ("a first small result, kernels cached", 2),
     "start-cold": ("the same, compiling them", 11.5),
+    "start-formula": ("then with a new formula as its activation", 8),
+    "start-known-formula": ("that formula in the next process", 2),
     "committee-ode": ("once warm, a committee's ODE through its plateau", 1),
 }

@@ -10,7 +10,13 @@ from bench.workload import LR, WIDTH, task
 SMALL_LR = 0.003
 OPTION_LR = LR / 4  # the correlation loss has no floor, and at LR its weights overflow
 OPTIMISERS = {"momentum": hf.SGD(jax_optimisers.MOMENTUM), "adam": hf.Adam()}
-SHAPES = [("momentum", 1, 8000), ("adam", 1, 4000), ("adam", 32, 1000)]
+OPTIMISERS["sign"] = hf.Rule("sign(g)")
+OPTIMISERS["adam rule"] = hf.Rule(
+    "m / (1 - 0.9 ** (t + 1)) / (sqrt(v / (1 - 0.999 ** (t + 1))) + 1e-8)",
+    m="0.9 * m + 0.1 * g",
+    v="0.999 * v + 0.001 * g ** 2",
+)
+SHAPES = [("momentum", 1, 8000), ("adam", 1, 4000), ("adam", 32, 1000), ("sign", 1, 4000)]
 OPTIONS = {
     "plain": {},
     "logistic": {"loss": "logistic"},
@@ -46,7 +52,7 @@ def test_outputs(record, outputs, loss):
     record(f"outputs-{outputs or 1}-{loss}", ours(net, data, 12_000, lr=LR, loss=loss), 12_000)
 
 
-@pytest.mark.parametrize(("name", "batch", "steps"), SHAPES)
+@pytest.mark.parametrize(("name", "batch", "steps"), [*SHAPES, ("adam rule", 1, 4000)])
 def test_optimiser(record, name, batch, steps):
     options = {"lr": SMALL_LR, "batch_size": batch, "optimizer": OPTIMISERS[name]}
     run = ours(hf.TwoLayerNet(128, WIDTH, rng=0), task(128), 3 * steps, **options)

@@ -1,4 +1,4 @@
-"""Momentum and Adam in JAX, on the network and the samples of ``jax_sgd``."""
+"""Momentum, Adam and sign-SGD in JAX, on the network and the samples of ``jax_sgd``."""
 
 from functools import partial
 
@@ -23,7 +23,11 @@ def _adam(lr, count, weight, negative_gradient, mean, mean_square):
     return weight + size * mean / (jnp.sqrt(mean_square) + 1e-8 * root), mean, mean_square
 
 
-RULES = {"momentum": (_momentum, 1), "adam": (_adam, 2)}
+def _sign(lr, count, weight, negative_gradient):
+    return (weight + lr * jnp.sign(negative_gradient),)
+
+
+RULES = {"momentum": (_momentum, 1), "adam": (_adam, 2), "sign": (_sign, 0)}
 
 
 def fit(name, weights, x, y, lr, unroll=1):

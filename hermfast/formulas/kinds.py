@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from hermfast.formulas.calculus import derivative, expanded, for_outputs, keeping_nan, simplified
-from hermfast.formulas.expression import Expression, apply, in_order, variable
+from hermfast.formulas.expression import ONE, Expression, apply, in_order, rewritten, variable
 from hermfast.formulas.text import parse
 from hermfast_kernels.generated import generated_class
 
@@ -133,14 +133,10 @@ def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: boo
     What depends on t alone is worked out once a step, and in float64.
     """
     g, w = variable("g"), variable("w")
-    step = expanded(keeping_nan(step, g))
-    results = [step, *map(expanded, states.values())]
-
-    def is_shared(node: Expression) -> bool:
-        return node.variables <= {"t"}
-
-    nodes = in_order(*results, stops=is_shared)
-    shared = [node for node in nodes if is_shared(node) and node.value not in _LITERALS]
+    written = keeping_nan(step, g), *states.values()
+    results = [rewritten(expanded(each), _with_shared_reciprocal) for each in written]
+    nodes = in_order(*results, stops=_is_shared)
+    shared = [node for node in nodes if _is_shared(node) and node.value not in _LITERALS]
     writer = _Writer()
     names = {variable("t"): "t"}
     statements = list(writer.statements(shared, names, "t"))
@@ -158,7 +154,7 @@ def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: boo
     change += writer.statements(results, names, "w")
     for i, node in enumerate(results[1:]):
         change.append(f"optimisers.set_moment(moments, {i}, {names[node]})")
-    change.append(f"return coefficients[0] * {names[step]}")
+    change.append(f"return coefficients[0] * {names[results[0]]}")
     return writer.instance(
         "Rule",
         *(_method(f"{name}(self)", ["return False"]) for name in _NOT_KNOWN_OF_A_RULE),
@@ -166,3 +162,14 @@ def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: boo
         _method("coefficients(self, like, rate, decay, step)", coefficients),
         _method("change(self, coefficients, w, negative_gradient, moments)", change),
     )
+
+
+def _is_shared(node: Expression) -> bool:
+    """By all weights in a step."""
+    return node.variables <= {"t"}
+
+
+def _with_shared_reciprocal(node: Expression) -> Expression:
+    if node.operation != "divide" or _is_shared(node) or not _is_shared(node.operands[1]):
+        return node
+    return apply("multiply", node.operands[0], apply("divide", ONE, node.operands[1]))
