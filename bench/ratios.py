@@ -119,6 +119,7 @@ COMPARISONS = [
               ("faster of JAX, PyTorch", 1.3, *_BATCHED)),
     *(Comparison(work, "our plain SGD", f"option-{name}", ("option-plain",), 0.9, _STEP)
       for name, work in _OPTIONS.items()),
+    Comparison("clipping", "our plain SGD", "option-clip", ("option-plain",), 0.87, _STEP),
     *(Comparison(f"10 outputs, {loss}, d = 784", "one output", f"outputs-10-{loss}",
                  ("outputs-1-squared",), 0.8, training(784))
       for loss in ("squared", "cross-entropy")),

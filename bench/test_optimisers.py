@@ -17,6 +17,7 @@ OPTIONS = {
     "hinge": {"loss": "hinge"},
     "correlation": {"loss": "correlation"},
     "decay": {"optimizer": hf.SGD(weight_decay=1e-4)},
+    "clip": {"optimizer": hf.SGD(clip=0.01)},  # low enough that nearly every step is clipped
     "schedule": {"schedule": hf.schedules.cosine(64_000, final=0.5)},
 }
 

@@ -19,6 +19,7 @@ from hermfast_kernels.types import Array
 
 # Saved files, checkpoints and measurements hold these next to the parameters.
 _RESERVED = {"Q", "R", "basis", "coordinates", "frame", "head", "key", "lengths", "moments"}
+_RESERVED |= {"total"}
 
 
 class Parameters(Mapping[str, Array]):

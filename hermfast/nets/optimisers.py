@@ -1,7 +1,7 @@
 """The optimisers that ``train`` takes. They hold settings alone, so one can serve many runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ from hermfast.io.registry import declare
 from hermfast.nets.learning_rates import by_parameter
 from hermfast.nets.network import Network
 from hermfast_kernels.scalar.optimisers import Adaptive, Momentum, Plain, StepRule
-from hermfast_kernels.scalar.training import Training
+from hermfast_kernels.scalar.training import Rescaling, TemporaryClip, Training
 from hermfast_kernels.types import Rates
 
 _LEAST_EPS = 1e-30  # so that float32 keeps it
@@ -31,8 +31,11 @@ class Optimizer(ABC):
     def _is_spherical(self) -> bool:
         return False
 
+    def _rescaling(self) -> Rescaling | None:
+        return None
 
-@declare("momentum", "nesterov", "weight_decay", "spherical")
+
+@declare("momentum", "nesterov", "weight_decay", "spherical", "clip", "rescale")
 @dataclass(frozen=True)
 class SGD(Optimizer):
     """The steps of ``torch.optim.SGD``, for every trained parameter θ with gradient g:
@@ -42,6 +45,11 @@ class SGD(Optimizer):
     With ``nesterov`` the last is θ ← θ − lr (g + momentum · v). With ``spherical`` each unit's row
     of W is rescaled, after every step, to the length that it had when the call began.
     ``weight_decay`` is a number, or a mapping by parameter in which an absent one is 0.
+
+    ``clip`` and ``rescale`` first multiply g, the batch's mean gradient. ``clip`` does so by
+    min(1, clip / (norm + 1e-6)), as ``torch.nn.utils.clip_grad_norm_`` does, where ``norm`` is g's
+    length over all trained parameters. ``rescale`` is a formula in ``norm`` and ``total``, the sum
+    of norm² up to and including this step. With both, the two factors multiply.
 
     >>> import hermfast as hf
     >>> net = hf.TwoLayerNet(8, 2, activation="square", rng=0)
@@ -56,6 +64,8 @@ class SGD(Optimizer):
     nesterov: bool = False
     weight_decay: float | Mapping[str, float] = field(default=0, hash=False)
     spherical: bool = False
+    clip: float | None = None
+    rescale: str | Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -64,6 +74,8 @@ class SGD(Optimizer):
             weight_decay=_checked_decay(self.weight_decay),
             spherical=flag("spherical", self.spherical),
         )
+        if self.clip is not None:
+            vars(self)["clip"] = _above_zero("clip", self.clip)
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov needs a momentum above 0")
 
@@ -72,6 +84,9 @@ class SGD(Optimizer):
 
     def _is_spherical(self) -> bool:
         return self.spherical
+
+    def _rescaling(self) -> Rescaling | None:
+        return None if self.clip is None else TemporaryClip(self.clip, 0.5 if self.rescale else 0.0)
 
 
 @declare("betas", "eps", "weight_decay", "decoupled")
@@ -120,6 +135,13 @@ def _checked_decay(decay: Any) -> float | dict[str, float]:
     return {name: decays[name] for name in sorted(decays, key=str) if decays[name]} or 0.0
 
 
+def _above_zero(name: str, value: Any) -> float:
+    checked = number(name, value)
+    if checked <= 0:
+        raise ValueError(f"{name} must be above 0, or None, got {value!r}")
+    return checked
+
+
 def _below_one(name: str, value: Any) -> float:
     checked = number(name, value, 0)
     if checked >= 1:
@@ -144,7 +166,7 @@ def optimizer_text(optimizer: Optimizer) -> str:
     """The shortest call that makes it."""
     defaults = defaults_of(type(optimizer))
     settings = vars(optimizer).items()
-    changed = (f"{name}={value}" for name, value in settings if value != defaults[name])
+    changed = (f"{name}={value!r}" for name, value in settings if value != defaults[name])
     return f"{type(optimizer).__name__}({', '.join(changed)})"
 
 
@@ -163,6 +185,7 @@ def training_of(
         spherical=spherical,
         batch_size=batch_size,
         steps_before=net.steps_taken,
+        rescaling=optimizer._rescaling(),
     )
 
 

@@ -38,7 +38,7 @@ def theirs(optimizer, parameters, lr):
         kind = torch.optim.AdamW if settings.pop("decoupled") else torch.optim.Adam
     else:
         kind = torch.optim.SGD
-        del settings["spherical"]
+        del settings["spherical"], settings["clip"], settings["rescale"]
     return kind(parameters, lr, **settings)
 
 
@@ -53,6 +53,9 @@ def theirs(optimizer, parameters, lr):
         ("relu", "squared", hf.SGD(0.9, weight_decay=0.01), 1),
         ("relu", "squared", hf.SGD(0.9, nesterov=True), 5),
         ("relu", "squared", hf.SGD(0.9, nesterov=True, weight_decay=0.01), 50),
+        ("relu", "squared", hf.SGD(clip=3), 1),
+        ("relu", "squared", hf.SGD(clip=0.7), 50),
+        ("relu", "squared", hf.SGD(0.9, weight_decay=0.01, clip=2), 3),
         ("relu", "squared", hf.Adam(weight_decay=0.01), 1),
         ("relu", "squared", hf.Adam(weight_decay=0.1, decoupled=True), 32),
     ],
@@ -71,6 +74,8 @@ def test_the_same_steps(activation, loss, optimizer, batch_size):
     for x, y in zip(*(values.split(batch_size) for values in rows), strict=True):
         stepper.zero_grad()
         LOSSES[loss](ACTIVATIONS[activation](x @ W.T + b) @ a.t() + c, y).backward()
+        if clip := getattr(optimizer, "clip", None):
+            torch.nn.utils.clip_grad_norm_(parameters, clip)
         stepper.step()
         scheduler.step()
     options = {"loss": loss, "optimizer": optimizer, "schedule": hf.schedules.cosine(STEPS)}

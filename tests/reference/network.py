@@ -79,8 +79,13 @@ class Network:
         step_of = _adam_step if isinstance(optimizer, hf.Adam) else _sgd_step
         memories = {name: {} for name in self.trained}
         lengths = np.linalg.norm(self.weights["W"], axis=1, keepdims=True)
+        trained = [name for name in self.trained if not isinstance(lr, dict) or lr.get(name)]
+        total = 0.0
         for step, row in enumerate(range(0, len(x), batch_size), first_step):
             gradients = self.gradients(x[row : row + batch_size], y[row : row + batch_size])
+            norm = np.sqrt(sum(np.sum(gradients[name] ** 2) for name in trained))
+            total += norm**2
+            gain = _gain(optimizer, norm, total)
             for name in self.trained:
                 rate = lr.get(name, 0) if isinstance(lr, dict) else lr
                 factor = schedule.get(name) if isinstance(schedule, dict) else schedule
@@ -88,7 +93,7 @@ class Network:
                 weights = self.weights[name]
                 decay = optimizer.weight_decay
                 decay = (decay.get(name, 0) if isinstance(decay, dict) else decay) * weights
-                weights -= rate * step_of(optimizer, memories[name], decay, gradients[name])
+                weights -= rate * step_of(optimizer, memories[name], decay, gain * gradients[name])
             if getattr(optimizer, "spherical", False):
                 W = self.weights["W"]
                 W *= lengths / np.linalg.norm(W, axis=1, keepdims=True)
@@ -100,6 +105,16 @@ class Network:
             np.testing.assert_allclose(
                 on_host(getattr(net, name)), expected, rtol=tolerance, atol=tolerance, err_msg=name
             )
+
+
+def _gain(optimizer, norm, total):
+    """What multiplies the gradient."""
+    clip = getattr(optimizer, "clip", None)
+    rescale = getattr(optimizer, "rescale", None)
+    gain = min(1, clip / (norm + 1e-6)) if clip else 1
+    if rescale:
+        gain *= eval(rescale, {"norm": norm, "total": total, "sqrt": np.sqrt})
+    return gain
 
 
 def _sgd_step(optimizer, memory, decay, gradient):

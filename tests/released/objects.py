@@ -112,7 +112,7 @@ def numbers(item, dtype=np.float64):
         item.fill_words(words := np.empty(5, np.uint32), FAR)
         parts = [words >> 16, words & 0xFFFF]
     elif isinstance(item, hf.SGD | hf.Adam):
-        parts = list(vars(item).values())
+        parts = [value for value in vars(item).values() if value is not None]
     elif isinstance(item, hf.schedules.Schedule):
         parts = [item(np.arange(12))]
     elif isinstance(item, hf.theory.Bayes):

@@ -44,6 +44,10 @@ _TWO_LAYERS = Need(
     lambda replica: isinstance(replica.net._head, TwoLayerHead),
     'has equations only for two-layer networks; use engine="overlap"',
 )
+_NO_RESCALING = Need(
+    lambda replica: replica.training.rescaling is None,
+    'has no kernels for clip or rescale on a GPU; use device="cpu"',
+)
 
 ENGINES = {
     "full": EngineKind({"cpu": CpuEngine, "cuda": CudaEngine}, True, (_EVERY_WEIGHT,)),
@@ -52,15 +56,16 @@ ENGINES = {
     ),
     "ode": EngineKind({"cpu": OdeEngine}, False, (_ISOTROPIC_RULE, _NO_MOMENTS, _TWO_LAYERS)),
 }
+_DEVICE_NEEDS = {"cpu": (), "cuda": (_NO_RESCALING,)}  # of any engine
 
 
 def check_engine(name: str, replicas: list[Replica], device: str) -> None:
     """The tasks are left to the engines, which find out as they reduce them."""
     kind = ENGINES[name]
+    if device not in kind.on_device:
+        raise ValueError(f'engine="{name}" does not run on device="{device}"; use device="cpu"')
     for replica in replicas:
-        for need in kind.needs:
+        for need in kind.needs + _DEVICE_NEEDS[device]:
             if not need.is_met(replica):
                 refusal = need.refusal.format(optimizer=type(replica.optimizer).__name__)
                 raise ValueError(f'engine="{name}" {refusal}')
-    if device not in kind.on_device:
-        raise ValueError(f'engine="{name}" does not run on device="{device}"; use device="cpu"')

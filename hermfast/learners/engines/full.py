@@ -9,7 +9,6 @@ from hermfast.key import Role, with_role
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.trainer import Stepper, Steps, Trainer
-from hermfast.learners.engines.views import state_views
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.models.base import Task
 from hermfast.nets.weights import pack, rows_per_tile, shapes_of, unpack
@@ -48,7 +47,7 @@ class FullTrainer(Trainer):
         )
 
     def views(self) -> dict[str, Any]:
-        return state_views(CPU, self.packed, self.state, shapes_of(self.replica.net))
+        return self._state_views(shapes_of(self.replica.net))
 
     def publish(self, step: int) -> Steps:
         ahead = self

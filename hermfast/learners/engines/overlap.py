@@ -24,7 +24,6 @@ from hermfast.learners.engines.cpu import CpuEngine
 from hermfast.learners.engines.reduced import ReducedEngine, StandIn
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.trainer import Stepper, Steps, Trainer
-from hermfast.learners.engines.views import state_views
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.models.base import Task
 from hermfast.models.reductions.frames import combined
@@ -79,7 +78,7 @@ class OverlapTrainer(Trainer):
         width = self.packed.width
         units = len(self.packed.W)
         shapes = shapes_of(self.replica.net) | {"W": (width, 0)}
-        views = state_views(CPU, self.packed, self.state, shapes)
+        views = self._state_views(shapes)
         for part, table in enumerate([views, *views.get("moments", [])]):
             table["W"] = self.layer.columns[:, part * units : part * units + width].T
         return views | {"lengths": self.layer.lengths[:width], "frame": self.layer.frame()}

@@ -65,7 +65,8 @@ def strategy_for(net: PackedNetwork, training: Training) -> type[Narrow | Thin] 
     is_linear = training.rule.is_linear() and not training.spherical
     has_no_moments = is_linear and training.rule.moment_count() == 0
     is_plain = has_no_moments and training.decays[OF_W] == 0
-    if is_narrow and is_plain and not any(training.decays) and isinstance(net.head, OneOutput):
+    is_bare = is_plain and not any(training.decays) and training.rescaling is None
+    if is_narrow and is_bare and isinstance(net.head, OneOutput):
         return Narrow
     if is_thin and has_no_moments:
         return Thin

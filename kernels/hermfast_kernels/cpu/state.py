@@ -29,6 +29,7 @@ class State(NamedTuple):
     matrix_moments: Array  # (moments, *W.shape)
     head_moments: Array  # (moments, len(weights))
     lengths: Array  # (width,) float64: of W's rows if they are spherical, and else (0,)
+    total: Array  # (1,) float64: the sum of the gradients' norm² if they are rescaled, else (0,)
 
 
 def fresh_state(net: PackedNetwork, training: Training) -> State:
@@ -39,6 +40,7 @@ def fresh_state(net: PackedNetwork, training: Training) -> State:
         aligned_zeros((moments, *net.W.shape), net.W.dtype),
         aligned_zeros((moments, len(net.weights)), net.W.dtype),
         np.linalg.norm(rows.astype(float), axis=1),
+        np.zeros(0 if training.rescaling is None else 1),
     )
 
 

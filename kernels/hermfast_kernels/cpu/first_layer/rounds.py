@@ -101,10 +101,11 @@ def run_rounds(team: Any, strategy: Any, call: SgdCall) -> int:
         if round.coming == 0:
             return rows
         includes_rate = before_walk(strategy, call, round)
-        labels = shifted(address(call.y), round.row)
+        x = coming_rows(call, round)
+        y = shifted(address(call.y), round.row)
         index = round.row // call.training.batch_size
         done = walk(
-            call.net, call.state, call.training, block, labels, round.coming, call.factors, index,
+            call.net, call.state, call.training, block, x, y, round.coming, call.factors, index,
             includes_rate,
         )  # fmt: skip
         row = round.row + done

@@ -4,6 +4,7 @@ W is transposed for the length of a call, so that vectors run over the units thr
 goes through in pieces that stay in cache.
 """
 
+import math
 from typing import NamedTuple
 
 from hermfast_kernels.cpu.heads.protocol import HeadScratch, Update, backpropagate, into_sums
@@ -12,9 +13,10 @@ from hermfast_kernels.cpu.intrinsics.simd import lanes
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
+from hermfast_kernels.cpu.rescaling import Rows, rescale_head, scale, sum_of_squares
 from hermfast_kernels.cpu.state import State, apply_steps, constants_of, step_head
 from hermfast_kernels.jit import inline
-from hermfast_kernels.scalar.training import OF_W, Training
+from hermfast_kernels.scalar.training import OF_W, Rescaling, Training
 from hermfast_kernels.types import Array, Pointer
 
 MAX_DIM = 16
@@ -69,6 +71,8 @@ class Thin(NamedTuple):
                 done = _add_piece(self, net, samples, shifted(address(y), row), count, dim, update)
                 if done < count:
                     return row + done
+            if not _rescale(training.rescaling, self, net, state, training):
+                return first
             rates = rates_at(training.rates, factors, index)
             constants = constants_of(training, OF_W, rates, state.step[0], share)
             apply_steps(training.rule, constants, columns, (columns, columns), gradient_sums, size)
@@ -78,6 +82,20 @@ class Thin(NamedTuple):
             for k in range(dim):
                 net.W[j, k] = self.columns[k, j]
         return rows
+
+
+@inline
+def _rescale(
+    rescaling: Rescaling | None, work: Thin, net: PackedNetwork, state: State, training: Training
+) -> bool:
+    """As ``rescale_batch``, for a gradient of W that is already summed."""
+    if rescaling is None:
+        return True
+    of_W = Rows(address(work.gradient_sums), 0, work.gradient_sums.size)
+    square = sum_of_squares(of_W.start, of_W.columns) if training.rates[OF_W] != 0 else 0.0
+    by = rescale_head(net, state, training, address(work.head.sums), square)
+    scale(of_W, 1, by)
+    return math.isfinite(by)
 
 
 @inline

@@ -20,6 +20,7 @@ from hermfast_kernels.cpu.intrinsics.simd import lanes, load, panel_width, splat
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product, whole_panels
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at, with_rate
+from hermfast_kernels.cpu.rescaling import Rows, rescale_batch
 from hermfast_kernels.cpu.state import State, dither_of, step_head
 from hermfast_kernels.jit import inline, is_kind, routine
 from hermfast_kernels.scalar.blocks import CHUNK
@@ -113,8 +114,8 @@ def _correct_row(
 
 @routine
 def walk(
-    net: PackedNetwork, state: State, training: Training, block: Block, y: Pointer, rows: int,
-    factors: Array, index: int, includes_rate: bool,
+    net: PackedNetwork, state: State, training: Training, block: Block, x: Pointer, y: Pointer,
+    rows: int, factors: Array, index: int, includes_rate: bool,
 ) -> int:  # fmt: skip
     """Take a block's steps, the first of which is row ``index`` of the schedule's ``factors``.
 
@@ -126,7 +127,8 @@ def walk(
     units = len(net.W)
     gram = address(block.gram)
     sums = address(block.head.sums)
-    in_place = is_kind(training.rule, Plain) and training.batch_size == 1
+    rescaling = training.rescaling
+    in_place = is_kind(training.rule, Plain) and training.batch_size == 1 and rescaling is None
     for number in range(OF_W + 1, len(training.decays)):
         in_place &= training.decays[number] == 0
     if not in_place:
@@ -142,7 +144,8 @@ def walk(
             row_rates = rates
             targets = address(net.weights)
             dither = dither_of(training, state.step[0], share)
-        row_rates = with_rate(row_rates, OF_W, rates[OF_W] if includes_rate else 1.0)
+        rate = rates[OF_W] if includes_rate else 1.0
+        row_rates = with_rate(row_rates, OF_W, rate if rescaling is None else 1.0)
         update = Update(loss, share, row_rates, targets, dither, scratch)
         for t in range(first, first + size):
             if first > 0 and training.rates[OF_W] != 0:
@@ -154,6 +157,10 @@ def walk(
             h = shifted(hidden, t * stride)
             if not backpropagate(net.head, net, h, y[t], update):
                 return t
+        D = Rows(shifted(hidden, first * stride), stride, units)
+        X = Rows(shifted(x, first * net.dim), net.dim, net.dim)
+        if not rescale_batch(rescaling, net, state, training, sums, D, X, size, rate):
+            return first
         if not in_place:
             step_head(net, state, training, rates, sums)
         state.step[0] += 1

@@ -21,18 +21,27 @@ import numpy as np
 from hermfast_kernels.cpu.heads.protocol import HeadScratch, backpropagate, into_sums
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
-from hermfast_kernels.cpu.intrinsics.simd import at_least, lanes, load, panel_width, splat, store
+from hermfast_kernels.cpu.intrinsics.simd import (
+    at_least,
+    copy,
+    lanes,
+    load,
+    panel_width,
+    splat,
+    store,
+)
 from hermfast_kernels.cpu.intrinsics.vectors import multiply
-from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product
+from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros, padded_stride, panel_product
 from hermfast_kernels.cpu.overlap.householder import Vectors, compress
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
+from hermfast_kernels.cpu.rescaling import Rows, rescale_head, scale, squared_norm
 from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_words
 from hermfast_kernels.cpu.state import State, constants_of, step_head, step_vector
 from hermfast_kernels.jit import borrowing_kernel, inline
 from hermfast_kernels.scalar.bartlett import Layout, diagonal, live_coordinates
 from hermfast_kernels.scalar.optimisers import Constants, StepRule
-from hermfast_kernels.scalar.training import OF_W, Training
+from hermfast_kernels.scalar.training import OF_W, Rescaling, Training
 from hermfast_kernels.types import Array, Pointer, Stream
 
 _DRAWN_ROWS = 128  # at a time, or one batch if that is longer
@@ -60,6 +69,7 @@ class Workspace(NamedTuple):
     samples: Array  # (rows, layout.most)
     words: Array  # (rows,)
     hidden: Array  # (batch, at least units): W x, and then D
+    factored: Array  # D for the fresh coordinates: the same array, unless the norm needs both
     panels: Array  # (panels, layout.most, panel width): the columns, cut so that a pass streams
     gradient_sums: Array  # (layout.most, panel width): those of one panel
     reflector: Array
@@ -92,11 +102,13 @@ def workspace(net: PackedNetwork, training: Training, layer: FirstLayer) -> Work
     units = len(net.W)
     dtype = net.W.dtype
     width = panel_width(dtype)
+    hidden = aligned_zeros((batch_size, padded_stride(units, dtype)), dtype)
     return Workspace(
         HeadScratch.of(net),
         np.zeros((rows, layout.most)),
         np.zeros(rows),
-        aligned_zeros((batch_size, padded_stride(units, dtype)), dtype),
+        hidden,
+        hidden if training.rescaling is None else aligned_copy(hidden),
         aligned_zeros((layer.columns.shape[1] // width, layout.most, width), dtype),
         aligned_zeros((layout.most, width), dtype),
         np.zeros(max(rows, layout.most)),
@@ -186,7 +198,7 @@ def _factor_batch(layer: FirstLayer, work: Workspace, spreads: Pointer) -> None:
     """Scale each row of D by its spread, and bring DᵀD into the first ``layout.growth`` rows."""
     rows, stride = work.hidden.shape
     growth = layer.layout.growth
-    D = address(work.hidden)
+    D = address(work.factored)
     for t in range(rows):
         if spreads[t] != 1:
             multiply(shifted(D, t * stride), spreads[t], work.units)
@@ -201,7 +213,7 @@ def _step_fresh(
     constants: Constants,
 ) -> None:  # fmt: skip
     """Along Tᵀ D, for the lower triangle of T."""
-    D = address(work.hidden)
+    D = address(work.factored)
     stride = work.hidden.shape[1]
     for j in range(0, work.units, lanes(D)):
         for c in range(grown - live):
@@ -210,6 +222,35 @@ def _step_fresh(
                 total = total + T[i * layout.most + c] * load(D, i * stride + j)
             store(address(work.gradient_sums), (live + c) * lanes(D), total)
         _step_panel(work, j, live, grown, rule, constants)
+
+
+@inline
+def _rescale(
+    rescaling: Rescaling | None, net: PackedNetwork, state: State, layer: FirstLayer,
+    training: Training, work: Workspace, x: Pointer, spreads: Pointer, live: int, grown: int,
+) -> bool:  # fmt: skip
+    """As ``rescale_batch``. Xᵀ D and Tᵀ D are the whole gradient, so its norm is theirs."""
+    if rescaling is None:
+        return True
+    rows, stride = work.hidden.shape
+    layout = layer.layout
+    D = Rows(address(work.hidden), stride, work.units)
+    factored = Rows(address(work.factored), stride, work.units)
+    square = 0.0
+    if training.rates[OF_W] != 0:
+        square = squared_norm(D, Rows(x, layout.most, live), rows)
+        if grown > live:
+            copy(factored.start, D.start, rows * stride)
+            _factor_batch(layer, work, spreads)
+            T = Rows(shifted(x, live), layout.most, grown - live)
+            for i in range(T.columns):
+                for c in range(i + 1, T.columns):  # these normals are not part of T
+                    T.start[i * T.stride + c] = 0.0
+            square += squared_norm(factored, T, layout.growth)
+    by = rescale_head(net, state, training, address(work.head.sums), square)
+    scale(D, rows, by)
+    scale(factored, layout.growth, by)
+    return math.isfinite(by)
 
 
 @inline
@@ -252,6 +293,7 @@ def sgd(
     mode = flush_denormals()
     layout = layer.layout
     batch_size = training.batch_size
+    rescaling = training.rescaling
     samples = address(work.samples)
     age = state.step[0] % layout.period  # steps since the last compression
     place = len(work.samples)  # of the batch among the drawn rows
@@ -276,6 +318,8 @@ def sgd(
         _project(layout, work, x, live, shifted(address(given), done * layout.given), spread)
         if not _backpropagate(net, training, work, shifted(address(y), done)):
             break
+        if not _rescale(rescaling, net, state, layer, training, work, x, spread, live, grown):
+            break
         rates = rates_at(training.rates, factors, index)
         step_head(net, state, training, rates, address(work.head.sums))
         age += 1
@@ -283,7 +327,8 @@ def sgd(
             constants = constants_of(training, OF_W, rates, state.step[0], 0.0)
             _step_live(work, x, live, training.rule, constants)
             if grown > live:
-                _factor_batch(layer, work, spread)
+                if rescaling is None:  # or else the norm has needed it already
+                    _factor_batch(layer, work, spread)
                 _step_fresh(layout, work, T, live, grown, training.rule, constants)
             if training.spherical:
                 _restore_lengths(layer, work, grown)
