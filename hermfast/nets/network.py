@@ -18,8 +18,18 @@ from hermfast.nets.head import Head
 from hermfast_kernels.types import Array
 
 # Saved files, checkpoints and measurements hold these next to the parameters.
-_RESERVED = {"Q", "R", "basis", "coordinates", "frame", "head", "key", "lengths", "moments"}
-_RESERVED |= {"total"}
+_RESERVED = {
+    "Q",
+    "R",
+    "basis",
+    "coordinates",
+    "frame",
+    "head",
+    "key",
+    "lengths",
+    "moments",
+    "total",
+}
 
 
 class Parameters(Mapping[str, Array]):

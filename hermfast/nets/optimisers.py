@@ -10,12 +10,14 @@ import numpy as np
 from hermfast._core.checks import as_list, flag, number
 from hermfast._core.gpu import to_host
 from hermfast._core.losses import NamedLoss
+from hermfast.formulas import checked_formula
+from hermfast.formulas.kinds import rescaling_kind
 from hermfast.io.descriptions import defaults_of
 from hermfast.io.registry import declare
 from hermfast.nets.learning_rates import by_parameter
 from hermfast.nets.network import Network
 from hermfast_kernels.scalar.optimisers import Adaptive, Momentum, Plain, StepRule
-from hermfast_kernels.scalar.training import Rescaling, TemporaryClip, Training
+from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Rates
 
 _LEAST_EPS = 1e-30  # so that float32 keeps it
@@ -31,7 +33,8 @@ class Optimizer(ABC):
     def _is_spherical(self) -> bool:
         return False
 
-    def _rescaling(self) -> Rescaling | None:
+    def _factor(self) -> str | None:
+        """A formula in norm and total, which multiplies the gradient before the rule sees it."""
         return None
 
 
@@ -76,6 +79,8 @@ class SGD(Optimizer):
         )
         if self.clip is not None:
             vars(self)["clip"] = _above_zero("clip", self.clip)
+        if self.rescale is not None:
+            vars(self)["rescale"] = checked_formula("rescale", self.rescale, ("norm", "total"))
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov needs a momentum above 0")
 
@@ -85,8 +90,13 @@ class SGD(Optimizer):
     def _is_spherical(self) -> bool:
         return self.spherical
 
-    def _rescaling(self) -> Rescaling | None:
-        return None if self.clip is None else TemporaryClip(self.clip, 0.5 if self.rescale else 0.0)
+    def _factor(self) -> str | None:
+        factors = []
+        if self.clip is not None:
+            factors.append(f"min(1, {self.clip!r} / (norm + 1e-6))")
+        if self.rescale is not None:
+            factors.append(f"({self.rescale})")
+        return " * ".join(factors) or None
 
 
 @declare("betas", "eps", "weight_decay", "decoupled")
@@ -177,6 +187,7 @@ def training_of(
     spherical = optimizer._is_spherical()
     if spherical:
         _check_lengths(net)
+    factor = optimizer._factor()
     return Training(
         loss=loss.kind,
         rule=optimizer._rule(),
@@ -185,7 +196,7 @@ def training_of(
         spherical=spherical,
         batch_size=batch_size,
         steps_before=net.steps_taken,
-        rescaling=optimizer._rescaling(),
+        rescaling=rescaling_kind(factor) if factor else None,
     )
 
 

@@ -21,14 +21,6 @@ def factor(rescaling: Any, norm: float, total: float) -> float:
     return rescaling.factor(norm, total)
 
 
-class TemporaryClip(NamedTuple):
-    clip: float
-    gain: float
-
-    def factor(self, norm, total):
-        return min(1.0, self.clip / (norm + 1e-6)) * (1 + total) ** -self.gain
-
-
 class Training(NamedTuple):
     loss: Loss
     rule: StepRule

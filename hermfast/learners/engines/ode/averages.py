@@ -6,7 +6,11 @@ They see the inputs only through the law of the fields, and know of no dimension
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from hermfast_kernels.types import Array
+
+NO_TOTAL = np.zeros(0)
 
 
 class Overlaps(NamedTuple):
@@ -17,6 +21,7 @@ class Overlaps(NamedTuple):
     b: Array  # (width,)
     a: Array  # (outputs, width)
     c: Array  # (outputs,)
+    log_total: Array = NO_TOTAL  # (1,) under a rescaling: the logarithm of its total
 
 
 class Averages(NamedTuple):
@@ -26,6 +31,7 @@ class Averages(NamedTuple):
     b: Array  # the mean negative gradients
     a: Array
     c: Array
+    squared_norm: float = 0  # of the gradient, before any rescaling; 0 without one
 
 
 def total(shares: Iterable[Averages]) -> Averages:

@@ -10,6 +10,7 @@ from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.components import laws_of
 from hermfast.learners.engines.ode.flow import OdeState, Segment
 from hermfast.learners.engines.ode.regime import check_dim, check_width
+from hermfast.learners.engines.ode.rescaling import PointRescaling
 from hermfast.learners.engines.ode.rules import FINE, Rules
 from hermfast.learners.engines.ode.schedule_table import ScheduleTable
 from hermfast.learners.engines.ode.solution import OdeSolution, speeds_of
@@ -51,7 +52,7 @@ class OdeEngine(ReducedEngine):
         return reduced
 
     def _start(self, r: int) -> OdeState:
-        R, P, b, a, c = _overlaps_of(self.nets[r])
+        R, P, b, a, c, _ = _overlaps_of(self.nets[r])
         R, of_tests = np.hsplit(R, [len(self._reduced[id(self.replicas[r].task)].basis)])
         others = np.hstack([of_tests, self.stand_ins[r].along_start])
         return OdeState(R, P + dots(of_tests, of_tests), b, a, c, others)
@@ -64,7 +65,10 @@ class OdeEngine(ReducedEngine):
             first_step = self.clock.first_step
             self._tables[same] = ScheduleTable(replica.schedule, first_step, self._steps, speeds)
         rules = self._rules(replica, replica.task, "task")
-        return OdeSolution(rules, self.nets[r], start, replica.training, self._tables[same])
+        net = self.nets[r]
+        formula = replica.optimizer._factor()
+        rescaling = PointRescaling(formula, replica.training.rates, net.dim) if formula else None
+        return OdeSolution(rules, net, start, replica.training, self._tables[same], rescaling)
 
     def _rules(self, replica: Replica, task: Task, owner: str) -> Rules:
         same = id(task), replica.tests.loss, replica.net.width
@@ -116,7 +120,7 @@ class OdeEngine(ReducedEngine):
 
     def _publish(self, r: int, state: OdeState) -> None:
         net = self.nets[r]
-        R, P, b, a, c, others = state
+        R, P, b, a, c, others, _ = state
         of_tests, self.stand_ins[r].along_start = np.hsplit(others, [len(net._basis) - R.shape[1]])
         outside = root_of(P - of_tests @ of_tests.T)[self._solutions[r].same_units]
         W = np.hstack([R, of_tests, outside])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast.learners.engines.ode.averages import Averages, Overlaps
+from hermfast.learners.engines.ode.averages import NO_TOTAL, Averages, Overlaps
 from hermfast.learners.engines.ode.closed_forms import ErfRule
 from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.quadrature import PointRule
@@ -36,10 +36,11 @@ class OdeState(NamedTuple):
     a: Array
     c: Array
     others: Array  # (width, any): W's coordinates along further directions, which P includes
+    log_total: Array = NO_TOTAL  # as in ``Overlaps``; the total itself would dwarf the rest
 
     @property
     def overlaps(self) -> Overlaps:
-        return Overlaps._make(self[:-1])
+        return Overlaps(self.R, self.P, self.b, self.a, self.c, self.log_total)
 
 
 class Packing:
@@ -55,9 +56,9 @@ class Packing:
         self._parts = [
             (slice(end - part.size, end), part.shape) for part, end in zip(start, ends, strict=True)
         ]
-        R, P, b, a, c, others = self._split(np.arange(ends[-1]))
+        R, P, b, a, c, others, log_total = self._split(np.arange(ends[-1]))
         P = P[same][:, same]
-        sources = R[same], np.minimum(P, P.T), b[same], a[:, same], c, others[same]
+        sources = R[same], np.minimum(P, P.T), b[same], a[:, same], c, others[same], log_total
         self._kept, self._places = np.unique(np.concatenate(sources, None), return_inverse=True)
 
     def pack(self, state: OdeState) -> Array:
@@ -185,7 +186,7 @@ class Flow:
 
     def _velocity(self, state: OdeState, mean: Averages, rates: Array) -> Array:
         """The mean change in a step, to first order in each of the five rates; packed."""
-        R, P, b, a, c, others = state
+        R, P, b, a, c, others, log_total = state
         lr_w, lr_b, lr_a, lr_c, noise_rate = rates.tolist()
         decay_w, decay_b, decay_a, decay_c = self.training.decays
         dR = lr_w * (mean.inside - decay_w * R)
@@ -201,7 +202,9 @@ class Flow:
         db = lr_b * (mean.b - decay_b * b)
         da = lr_a * (mean.a - decay_a * a)
         dc = lr_c * (mean.c - decay_c * c)
-        return self.packing.pack(OdeState(dR, half + half.T + noise, db, da, dc, growth @ others))
+        dP = half + half.T + noise
+        dlog_total = mean.squared_norm * np.exp(-log_total)
+        return self.packing.pack(OdeState(dR, dP, db, da, dc, growth @ others, dlog_total))
 
     def _jacobian(self, vector: Array, rates: Array) -> Array:
         """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
@@ -211,7 +214,7 @@ class Flow:
         state = self.packing.unpack(vector)
         mean = rule.averages(state.overlaps)
         # The averages need not be taken again for a frozen parameter, nor for ``others``.
-        part_rates = self.rates[OF_W], *self.rates[:-1], 0
+        part_rates = self.rates[OF_W], *self.rates[:-1], 0, 1
         is_trained = self.packing.pack(OdeState._make(map(np.full_like, state, part_rates))) > 0
         shift = _SHIFT * np.abs(vector).max() or _SHIFT
         columns = []

@@ -17,6 +17,7 @@ from hermfast._core.losses import NamedLoss
 from hermfast._core.tiles import spans
 from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import laws_of
+from hermfast.learners.engines.ode.rescaling import PointRescaling
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.nets.reduced_layer import root_of
@@ -54,6 +55,8 @@ class Evaluation(NamedTuple):
     slopes: Array  # (width, points)
     errors: Array  # (outputs, points): the loss's negative gradient
     backward: Array  # (width, points)
+    factors: Array | float = 1.0  # (points,): those of any rescaling, which the last two include
+    squared_norms: Array | float = 0.0  # (points,): of the gradient before it
 
 
 class PointRule(NamedTuple):
@@ -61,6 +64,7 @@ class PointRule(NamedTuple):
     activation: Any
     scale: float
     loss: NamedLoss
+    rescaling: PointRescaling | None = None
 
     def averages(self, overlaps: Overlaps) -> Averages:
         root, inverse = root_and_inverse(overlaps.P)
@@ -95,7 +99,17 @@ class PointRule(NamedTuple):
             errors = points.y * _ramp(1 - points.y * f)[None]
         else:
             errors = np.atleast_2d(self.loss.negative_gradients(f, points.y).T)
-        return Evaluation(values, slopes, errors, np.dot(self.scale * overlaps.a.T, errors))
+        backward = np.dot(self.scale * overlaps.a.T, errors)
+        if not self.rescaling:
+            return Evaluation(values, slopes, errors, backward)
+        inside = points.x[: overlaps.R.shape[1]]
+        squared_norms = self.rescaling.squared_norms(
+            inside, points.variances, backward * slopes, errors, self.scale * values
+        )
+        factors = self.rescaling.factors(squared_norms, overlaps.log_total)
+        return Evaluation(
+            values, slopes, factors * errors, factors * backward, factors, squared_norms
+        )
 
     def _share(self, points: Points, overlaps: Overlaps, root: Array) -> Averages:
         """What these points add to the averages, with the feedback still times the root."""
@@ -110,6 +124,7 @@ class PointRule(NamedTuple):
             b=weighted.sum(axis=1),
             a=self.scale * errors @ network.values.T,
             c=errors.sum(axis=1),
+            squared_norm=np.sum(network.squared_norms * points.weights) if self.rescaling else 0,
         )
 
     def _squares(self, points: Points, network: Evaluation) -> Array:

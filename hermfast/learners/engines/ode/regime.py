@@ -69,6 +69,7 @@ def _gain(
     slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * network.slopes
     curvature = 2 if rule.loss.name == "squared" else 1
     squares = (inputs**2).sum(axis=0) * (slopes**2).sum(axis=0) + (hidden**2).sum(axis=0)
+    squares *= np.abs(network.factors)
     shares = np.maximum(np.bincount(points.models, points.weights), 1e-300)
     trace = curvature * float((np.bincount(points.models, points.weights * squares) / shares).max())
     share = 1 / batch_size

@@ -11,6 +11,7 @@ from hermfast.learners.engines.ode.components import components_of
 from hermfast.learners.engines.ode.field_rule import FieldRule
 from hermfast.learners.engines.ode.pair_rule import PairRule, parts_of
 from hermfast.learners.engines.ode.quadrature import Design, PointRule, normal_points, points_of
+from hermfast.learners.engines.ode.rescaling import PointRescaling
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.nets.network import Network
@@ -62,10 +63,10 @@ class Rules:
         return (first + second) / 2
 
     def for_training(
-        self, net: Network, start: Overlaps
+        self, net: Network, start: Overlaps, rescaling: PointRescaling | None = None
     ) -> tuple[AveragingRule, AveragingRule | None]:
         """A rule, and the same on other points if it must be cross-checked."""
-        if closed := erf_rule(self._reduced, net, self._loss, start):
+        if not rescaling and (closed := erf_rule(self._reduced, net, self._loss, start)):
             return closed, None
         # Similar units meet on a plateau. Only their start may separate them, not the points.
         heads = np.column_stack([start.b, start.a.T])
@@ -73,6 +74,11 @@ class Rules:
         has_similar = net.dim > _NOISY_DIM and _similar(np.abs(heads)).sum() > self._width
         fine = FINE._replace(is_cyclic=is_cyclic)
         other = fine._replace(seed=1)
+        if rescaling:  # its factor depends on all units at once, and on the noise's whole law
+            return (
+                self.on_points(net, fine)._replace(rescaling=rescaling),
+                self.on_points(net, other)._replace(rescaling=rescaling),
+            )
         if self._parts is None:
             return self._general(net, fine), self._general(net, other)
         rule = PairRule(self._parts, self.on_points(net, COARSE))

@@ -9,7 +9,9 @@ from hermfast._core.losses import CannotTrainError
 from hermfast.learners.engines.ode.cross_check import CrossCheck
 from hermfast.learners.engines.ode.flow import Flow, OdeState, Packing, Segment, rates_of
 from hermfast.learners.engines.ode.pair_rule import PairRule
+from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.regime import check_steps
+from hermfast.learners.engines.ode.rescaling import PointRescaling
 from hermfast.learners.engines.ode.rules import COARSE, Rules
 from hermfast.learners.engines.ode.schedule_table import ScheduleTable
 from hermfast.nets.network import Network
@@ -26,16 +28,26 @@ def speeds_of(training: Training, net: Network) -> Array:
     return rates_of(training, net.dim) * (scale, scale, scale, 1, scale**2)
 
 
+def _first_log_total(rule: PointRule, start: OdeState) -> Array:
+    """The total includes the current step, so it starts at one step's mean."""
+    any_total = start._replace(log_total=np.zeros(1))
+    return np.log([rule.averages(any_total.overlaps).squared_norm or 1e-30])
+
+
 class OdeSolution:
     def __init__(
-        self, rules: Rules, net: Network, start: OdeState, training: Training, table: ScheduleTable
-    ) -> None:
+        self, rules: Rules, net: Network, start: OdeState, training: Training,
+        table: ScheduleTable, rescaling: PointRescaling | None,
+    ) -> None:  # fmt: skip
         """The weights of ``net`` are not used."""
+        coarse = rules.on_points(net, COARSE)._replace(rescaling=rescaling)
+        if rescaling and not start.log_total.size:
+            start = start._replace(log_total=_first_log_total(coarse, start))
         self.start = start
         self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
-        rule, second = rules.for_training(net, start.overlaps)
+        rule, second = rules.for_training(net, start.overlaps, rescaling)
         packing = Packing(start, self.same_units)
-        self._flow = Flow(rule, rules.on_points(net, COARSE), training, net.dim, table, packing)
+        self._flow = Flow(rule, coarse, training, net.dim, table, packing)
         self._cross_check = CrossCheck(replace(self._flow, rule=second)) if second else None
         self.segment = self._flow.first_segment
         self._ahead: Segment | None = None

@@ -1,0 +1,41 @@
+"""``clip`` and ``rescale`` in the ODE, for batches of one.
+
+At a large dimension a sample's length outside the task's directions hardly varies. The gradient's
+norm is then a function of the fields and the label, and so is its factor.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hermfast.formulas import evaluate
+from hermfast_kernels.types import Array, Rates
+
+
+class PointRescaling(NamedTuple):
+    formula: str  # in norm and total
+    rates: Rates
+    dim: int
+
+    def squared_norms(
+        self, inside: Array, variances: Array, delta: Array, errors: Array, values: Array
+    ) -> Array:
+        """Of each point's gradient. ``inside`` is x along the task's directions.
+
+        ``values`` are the units', times the network's scale. Points run along the last axis.
+        """
+        of_input = _squares(inside) + (self.dim - len(inside)) * variances
+        of_fields = _squares(delta)
+        of_outputs = _squares(errors)
+        by_parameter = of_fields * of_input, of_fields, of_outputs * _squares(values), of_outputs
+        return np.greater(self.rates, 0) @ np.array(by_parameter)
+
+    @np.errstate(all="ignore")
+    def factors(self, squared_norms: Array, log_total: Array) -> Array:
+        """A gradient of zero is left alone, as in the kernels."""
+        factors = evaluate(self.formula, norm=np.sqrt(squared_norms), total=np.exp(log_total))
+        return np.where(squared_norms > 0, factors, 1)
+
+
+def _squares(columns: Array) -> Array:
+    return np.vecdot(columns, columns, axis=0)
