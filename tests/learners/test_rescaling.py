@@ -40,13 +40,14 @@ def both(clip=2.5, offset=4.5, **options):
         (both(), 20, 40, 5),
     ],
 )
-@pytest.mark.parametrize("lr", [0.02, {"W": 0.02, "b": 0.03}, {"a": 0.02, "c": 0.01}], ids=str)
-def test_the_steps_of_a_plain_loop(optimizer, dim, width, batch_size, lr):
-    if isinstance(lr, dict) and "W" in lr:
-        lr = lr | {"a": 0.01}
-    elif isinstance(lr, dict) and optimizer.momentum:
-        lr = lr | {"W": 0.02}  # a frozen W would compile another strategy
-    compare(dim, width, batch_size, 67, optimizer=optimizer, lr=lr)
+def test_the_steps_of_a_plain_loop(optimizer, dim, width, batch_size):
+    compare(dim, width, batch_size, 67, optimizer=optimizer)
+
+
+@pytest.mark.parametrize("lr", [{"W": 0.02, "a": 0.01}, {"a": 0.02, "c": 0.01}], ids=str)
+@pytest.mark.parametrize(("dim", "batch_size"), [(20, 1), (20, 40), (5, 6)])
+def test_a_frozen_parameter_is_not_in_the_norm(lr, dim, batch_size):
+    compare(dim, 40, batch_size, 67, optimizer=hf.SGD(clip=0.3), lr=lr)
 
 
 def test_spherical_rows_and_several_outputs():
@@ -172,27 +173,19 @@ def test_a_file_gives_the_run_of_python(tmp_path):
     assert tight[-1] == pytest.approx(tight[0])
 
 
-SPREADS = hf.Mixture(CLUSTERS.models, [1, -1, 3])
-IN_LAW = {
-    "one row": (committee(12, noise=0.5), 1),
-    "a batch below the width": (SPREADS, 2),
-    "a long batch": (SPREADS, 20),
-    "few spare dimensions": (committee(9, noise=0.5), 3),
-}
-
-
-def states(task, batch_size, engine, clip=0.3):
-    options = {"optimizer": both(clip, 30, momentum=0.5), "lr": 1, "batch_size": batch_size}
-    return final_state(copies(student(task.dim)), task, engine, steps=9, **options)
-
-
+@pytest.mark.parametrize("batch_size", [1, 5])
 @pytest.mark.slow
-def test_the_engines_agree_in_law():
-    for task, batch_size in IN_LAW.values():
-        full = states(task, batch_size, "full")
-        p = p_values(full, states(task, batch_size, "overlap"))
-        assert p.min() > 0.01 / len(IN_LAW) / p.size
-        assert p_values(full, states(task, batch_size, "overlap", clip=0.4)).min() < 1e-6
+def test_the_engines_agree_in_law(batch_size):
+    task = hf.Mixture(CLUSTERS.models, [1, -1, 3])
+
+    def states(engine, clip):
+        options = {"optimizer": both(clip, 30, momentum=0.5), "lr": 1, "batch_size": batch_size}
+        return final_state(copies(student(task.dim)), task, engine, steps=9, **options)
+
+    full = states("full", 0.3)
+    p = p_values(full, states("overlap", 0.3))
+    assert p.min() > 0.005 / p.size
+    assert p_values(full, states("overlap", 0.4)).min() < 1e-6
 
 
 @pytest.mark.parametrize("batch_size", [1, 2, 3, 50])

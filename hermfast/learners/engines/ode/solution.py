@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hermfast._core.losses import CannotTrainError
+from hermfast._core.checks import CannotTrainError
 from hermfast.learners.engines.ode.cross_check import CrossCheck
 from hermfast.learners.engines.ode.flow import Flow, OdeState, Packing, Segment, rates_of
 from hermfast.learners.engines.ode.pair_rule import PairRule
@@ -25,7 +25,10 @@ _CHECKS = 8  # of each segment
 def speeds_of(training: Training, net: Network) -> Array:
     """Roughly how much a step changes the network, by each of the five rates."""
     scale = abs(net.scale)
-    return rates_of(training, net.dim) * (scale, scale, scale, 1, scale**2)
+    speeds = rates_of(training, net.dim) * (scale, scale, scale, 1, scale**2)
+    if training.rescaling is not None:  # whose factor may be of any size
+        speeds[speeds > 0] = np.inf
+    return speeds
 
 
 def _first_log_total(rule: PointRule, start: OdeState) -> Array:
