@@ -19,17 +19,8 @@ from hermfast_kernels.types import Array
 
 # Saved files, checkpoints and measurements hold these next to the parameters.
 _RESERVED = {
-    "Q",
-    "R",
-    "basis",
-    "coordinates",
-    "frame",
-    "head",
-    "key",
-    "lengths",
-    "moments",
-    "total",
-}
+    "Q", "R", "basis", "coordinates", "frame", "head", "key", "lengths", "moments", "total",
+}  # fmt: skip
 
 
 class Parameters(Mapping[str, Array]):

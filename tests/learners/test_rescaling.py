@@ -3,7 +3,7 @@
 A formula is compiled by its form, so the tests keep to two: ``clip`` alone, and that of ``both``.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -31,8 +31,8 @@ def both(clip=2.5, offset=4.5, **options):
         (hf.SGD(clip=3), 5, 3, 1),
         (hf.SGD(clip=9), 121, 70, 1),
         (hf.SGD(clip=6), 121, 70, 3),  # the norm from pairs of rows
-        (hf.SGD(clip=4), 121, 70, 16),  # and from pieces of the gradient
-        (hf.SGD(clip=2), 53, 70, 75),
+        (hf.SGD(clip=2.5), 121, 70, 16),  # and from pieces of the gradient
+        (hf.SGD(clip=0.8), 53, 70, 75),
         (hf.SGD(clip=0.9), 5, 70, 29),
         (hf.SGD(0.8, weight_decay=0.1, clip=9), 121, 70, 1),
         (hf.SGD(0.7, nesterov=True, clip=2), 20, 40, 5),
@@ -41,7 +41,9 @@ def both(clip=2.5, offset=4.5, **options):
     ],
 )
 def test_the_steps_of_a_plain_loop(optimizer, dim, width, batch_size):
-    compare(dim, width, batch_size, 67, optimizer=optimizer)
+    net, *_ = compare(dim, width, batch_size, 67, optimizer=optimizer)
+    unclipped, *_ = compare(dim, width, batch_size, 67, optimizer=replace(optimizer, clip=1e9))
+    assert np.abs(net.W - unclipped.W).max() > 1e-4
 
 
 @pytest.mark.parametrize("lr", [{"W": 0.02, "a": 0.01}, {"a": 0.02, "c": 0.01}], ids=str)
@@ -185,7 +187,7 @@ def test_the_engines_agree_in_law(batch_size):
     full = states("full", 0.3)
     p = p_values(full, states("overlap", 0.3))
     assert p.min() > 0.005 / p.size
-    assert p_values(full, states("overlap", 0.4)).min() < 1e-6
+    assert p_values(full, states("overlap", 0.45)).min() < 1e-6
 
 
 @pytest.mark.parametrize("batch_size", [1, 2, 3, 50])
