@@ -38,4 +38,4 @@ class PointRescaling(NamedTuple):
 
 
 def _squares(columns: Array) -> Array:
-    return np.vecdot(columns, columns, axis=0)
+    return np.vecdot(columns.T, columns.T)
