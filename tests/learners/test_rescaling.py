@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import hermfast as hf
 from hermfast.cli import main
@@ -206,11 +207,13 @@ DIM = 50_000
 
 
 @pytest.mark.parametrize(
-    ("clip", "offset"), [(0.5 * DIM**0.5, 1e30), (1e9, 0.1 * DIM**2)], ids=["clip", "rescale"]
+    ("clip", "offset", "noise"),
+    [(0.5 * DIM**0.5, 1e30, stats.t(2.5, scale=0.4)), (1e9, 0.1 * DIM**2, 0.5)],
+    ids=["clip under heavy tails", "rescale"],
 )
 @pytest.mark.slow
-def test_the_ode_follows_sgd(clip, offset):
-    task = committee(DIM, noise=0.5)
+def test_the_ode_follows_sgd(clip, offset, noise):
+    task = committee(DIM, noise=noise)
     net = hf.OverlapNet(DIM, 2, rng=0, **FORM, **START)
     options = {"span": 4, "lr": dict.fromkeys("Wba", 0.5), "tests": {}}
     theory = order_parameters(net.copy(), task, "ode", optimizer=both(clip, offset), **options)
