@@ -18,7 +18,9 @@ from hermfast.nets.head import Head
 from hermfast_kernels.types import Array
 
 # Saved files, checkpoints and measurements hold these next to the parameters.
-_RESERVED = {"Q", "R", "basis", "coordinates", "frame", "head", "key", "lengths", "moments"}
+_RESERVED = {
+    "Q", "R", "basis", "coordinates", "frame", "head", "key", "lengths", "moments", "total",
+}  # fmt: skip
 
 
 class Parameters(Mapping[str, Array]):
