@@ -10,14 +10,22 @@ from itertools import count
 from typing import Any
 
 from hermfast.formulas.calculus import derivative, expanded, for_outputs, keeping_nan, simplified
-from hermfast.formulas.expression import ONE, Expression, apply, in_order, rewritten, variable
+from hermfast.formulas.expression import (
+    ONE,
+    ZERO,
+    Expression,
+    apply,
+    in_order,
+    rewritten,
+    substituted,
+    variable,
+)
 from hermfast.formulas.text import parse
 from hermfast_kernels.generated import generated_class
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LITERALS = (0, 1, -1)  # which the compiler must see, to turn comparisons into masks
 _KEPT = 256  # formulas
-_NOT_KNOWN_OF_A_RULE = ("is_linear", "is_isotropic", "keeps_zeros")
 
 
 class _Writer:
@@ -155,10 +163,17 @@ def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: boo
     for i, node in enumerate(results[1:]):
         change.append(f"optimisers.set_moment(moments, {i}, {names[node]})")
     change.append(f"return coefficients[0] * {names[results[0]]}")
+    needs_gradient = not states and not has_decay and substituted(step, g=ZERO) is ZERO
+    traits = {
+        "is_linear": False,
+        "is_isotropic": False,
+        "moment_count": len(states),
+        "keeps_zeros": needs_gradient,
+        "needs_gradient": needs_gradient,
+    }
     return writer.instance(
         "Rule",
-        *(_method(f"{name}(self)", ["return False"]) for name in _NOT_KNOWN_OF_A_RULE),
-        _method("moment_count(self)", [f"return {len(states)}"]),
+        *(_method(f"{name}(self)", [f"return {value}"]) for name, value in traits.items()),
         _method("coefficients(self, like, rate, decay, step)", coefficients),
         _method("change(self, coefficients, w, negative_gradient, moments)", change),
     )

@@ -184,7 +184,7 @@ class FullNetwork(Network):
         return self
 
     def _checked_data(
-        self, x: ArrayLike, y: ArrayLike, loss: str
+        self, x: ArrayLike, y: ArrayLike, loss: FormulaLike
     ) -> tuple[Array, Array, Classes, NamedLoss]:
         """The rows, their labels as numbers, the names of the classes, and the loss."""
         rows = inputs(x, self.dim)

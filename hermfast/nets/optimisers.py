@@ -99,12 +99,10 @@ class SGD(Optimizer):
         return self.spherical
 
     def _factor(self) -> str | None:
-        factors = []
-        if self.clip is not None:
-            factors.append(f"min(1, {self.clip!r} / (norm + 1e-6))")
-        if self.rescale is not None:
-            factors.append(f"({self.rescale})")
-        return " * ".join(factors) or None
+        if self.clip is None:
+            return None if self.rescale is None else str(self.rescale)
+        *statements, last = str(self.rescale or 1).split("; ")
+        return "; ".join([*statements, f"min(1, {self.clip!r} / (norm + 1e-6)) * ({last})"])
 
 
 @declare("betas", "eps", "weight_decay", "decoupled")

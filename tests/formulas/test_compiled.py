@@ -1,5 +1,7 @@
 """The compiled operations over their whole range, and the places where slopes go wrong."""
 
+import platform
+
 import numba
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from scipy import special
 
 from hermfast.formulas.activations import activation_kind, checked_activation, values_and_slopes
 from hermfast.formulas.losses import checked_loss
+from hermfast_kernels.cpu.intrinsics.pointers import address
+from hermfast_kernels.cpu.intrinsics.simd import load, panel_width, store
 from hermfast_kernels.scalar import functions
 
 SPECIAL = [0, np.inf, -np.inf, np.nan, 1, -1, 2, -3]
@@ -125,3 +129,18 @@ def test_formulas_that_differ_only_in_numbers_share_their_kernels():
     assert type(gentle) is type(steep)
     assert type(gentle) is not type(activation_kind("min(h, 0.1 * h)"))
     assert [gentle.activate(-1.0), steep.activate(-1.0)] == [(-0.1, 0.1), (-0.3, 0.3)]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64's instructions")
+def test_a_rules_functions_are_vectorised():
+    @numba.njit(error_model="numpy")
+    def on_a_vector(x):
+        store(address(x), 0, functions.tanh(load(address(x), 0)))
+
+    x = np.linspace(-3, 3, panel_width(np.float32), dtype=np.float32)
+    expected = np.tanh(x)
+    on_a_vector(x)
+    np.testing.assert_allclose(x, expected, 1e-6)
+    (code,) = on_a_vector.inspect_asm().values()
+    assert "divps" in code
+    assert "divss" not in code

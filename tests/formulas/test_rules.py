@@ -57,6 +57,10 @@ def test_an_awkward_rule_with_batches_and_several_outputs():
     compare(AWKWARD, awkward_step, 5, outputs=3, dtype="float32")
 
 
+def test_sign_sgd_which_skips_inactive_units():
+    compare(hf.Rule("sign(g)"), lambda _, g, w, t: np.sign(g), 1, activation="relu")
+
+
 def test_a_checkpoint_holds_the_states_and_knows_the_rule(tmp_path):
     task = hf.Teacher(13, [[0, 1]], rng=0)
 

@@ -4,10 +4,10 @@ import tomllib
 
 import numpy as np
 import pytest
-from hermfast._core.losses import SQUARED
 from scipy import stats
 
 import hermfast as hf
+from hermfast.formulas.losses import SQUARED
 from tests.learners.test_ode_averages import averages_of
 
 SKEWED = stats.expon(-0.2, 0.8)

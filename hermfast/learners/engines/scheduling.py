@@ -1,8 +1,9 @@
 """From the ``schedule`` argument to factors on each parameter's rate."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +22,8 @@ _MAX_SEARCHED = 1 << 24  # steps of a user's function, in which to look for a fa
 _SEARCHED_AT_ONCE = 1 << 16
 
 
-class _Formula(NamedTuple):
+@dataclass(frozen=True)
+class _Formula:
     text: str
 
     def __call__(self, steps: Array) -> Array:

@@ -67,6 +67,12 @@ def keeps_zeros(rule: StepRule) -> bool:
 
 
 @method
+def needs_gradient(rule: StepRule) -> bool:
+    """Whether a gradient of zero is known to change nothing, so that such a step can be skipped."""
+    return False
+
+
+@method
 def coefficients(rule: StepRule, like: Real, rate: float, decay: float, step: int) -> Constants:
     """The rule's numbers for a step, counted from 0, in the type of ``like``."""
     return rule.coefficients(like, rate, decay, step)

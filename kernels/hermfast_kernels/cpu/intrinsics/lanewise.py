@@ -15,8 +15,8 @@ from hermfast_kernels.cpu.intrinsics.simd import (
     half_lanes,
     lanes,
     load,
+    short_loop,
     splat,
-    wide_loop,
 )
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar import functions
@@ -83,7 +83,7 @@ def _lane_by_lane(function: Callable[[Any], Any]) -> Callable[[Vector], Vector]:
 
     def all_lanes(x: Vector) -> Vector:
         values = _on_stack(x)
-        wide_loop(half_lanes(values), one_lane, lanes(values), (values,))
+        short_loop(half_lanes(values), one_lane, lanes(values), (values,))
         return load(values, 0)
 
     return all_lanes

@@ -211,6 +211,18 @@ def wide_loop(typing: Any, width: Any, body: Any, count: Any, arguments: Any) ->
     Left alone, LLVM takes one register's worth, and a long chain of dependent operations then
     waits on its own latency. Several registers' worth run side by side.
     """
+    return _loop(typing, width, body, count, arguments)
+
+
+@intrinsic(prefer_literal=True)
+def short_loop(typing: Any, width: Any, body: Any, count: Any, arguments: Any) -> Typed | None:
+    """``wide_loop`` for a constant count, with which it would be unrolled and not vectorised."""
+    return _loop(typing, width, body, count, arguments, "llvm.loop.unroll.disable")
+
+
+def _loop(
+    typing: Any, width: Any, body: Any, count: Any, arguments: Any, *flags: str
+) -> Typed | None:
     if not isinstance(width, types.IntegerLiteral):
         return None
     call = body.get_call_type(typing, (types.intp, *arguments), {})
@@ -226,6 +238,7 @@ def wide_loop(typing: Any, width: Any, body: Any, count: Any, arguments: Any) ->
             module.add_metadata([f"llvm.loop.{name}", cgutils.int32_t(value)])
             for name, value in settings.items()
         ]
+        hints += [module.add_metadata([flag]) for flag in flags]
         node = ir.MDValue(module, hints, str(len(module.metadata)))
         node.operands = (node, *hints)  # a loop's metadata starts with itself
         latch.terminator.set_metadata("llvm.loop", node)
