@@ -43,8 +43,6 @@ NOT_RUN = {
 # By the page, the language and some text in the block. These tests run them, and so we do not.
 RUN_ELSEWHERE = {
     ("docs/architecture.md", "python", "class Box("): "test_adding_a_model.py",
-    ("docs/architecture.md", "python", "class Huber("): "test_adding_a_loss.py",
-    ("docs/architecture.md", "python", "class Silu("): "test_adding_a_loss.py",
     ("docs/architecture.md", "python", "class Sines("): "test_adding_a_network.py",
     ("docs/architecture.md", "python", "class SineHead("): "test_adding_a_network.py",
     ("docs/architecture.md", "toml", "each sample twice"): "experiments/test_custom.py",

@@ -94,6 +94,15 @@ def one_teacher_after_another(names):
     assert forgotten[0] < 0.001 < 0.1 < forgotten[-1]
 
 
+@after("clipping")
+def clipping_under_heavy_tailed_noise(names):
+    curves = [np.median(result.loss["test"], axis=0) for result in names["results"].values()]
+    heavy_plain, heavy_clipped, plain, clipped = (curve[-4:].mean() for curve in curves)
+    assert heavy_clipped < heavy_plain / 10
+    assert clipped == pytest.approx(plain, rel=0.25)
+    assert curves[3].sum() > curves[2].sum()
+
+
 @after("ten-classes")
 def ten_classes(names):
     result = names["result"]

@@ -77,7 +77,7 @@ def test_the_code_of_another_signature_is_not_run(call, tmp_path):
     assert [call(21), call(0.25), call(21), call(0.25)] == [False, False, True, True]
 
 
-def test_an_edit_to_a_users_activation_is_never_missed(python, tmp_path):
+def test_an_edit_to_a_class_from_outside_the_kernels_is_never_missed(python, tmp_path):
     module = """
 from typing import NamedTuple
 class Leaky(NamedTuple):
@@ -86,13 +86,25 @@ class Leaky(NamedTuple):
 """
     code = """
 import numpy as np, own
-from hermfast.formulas.activations import ACTIVATIONS, values_and_slopes
-ACTIVATIONS["leaky"] = own.Leaky()
-print(values_and_slopes("leaky", np.array([-1.0]))[0])
+from hermfast_kernels.cpu.heads.elementwise import activate_all
+activate_all(h := np.array([-1.0]), np.empty(1), own.Leaky())
+print(h)
 """
     for slope in ("0.1", "0.25"):
         (tmp_path / "own.py").write_text(module.replace("SLOPE", slope))
         assert python(code, NUMBA_CACHE_DIR=tmp_path / "cache") == f"[-{slope}]"
+
+
+def test_each_formula_keeps_its_own_kernel_from_process_to_process(python, tmp_path):
+    code = """
+import numba.core.event
+from hermfast.formulas.activations import values_and_slopes
+with numba.core.event.install_recorder("numba:compile") as compilations:
+    print(values_and_slopes({!r}, [-1.0])[0], bool(compilations.buffer))
+"""
+    texts = "max(h, 0.1 * h)", "min(h, 0.1 * h)", "max(h, 0.25 * h)", "min(h, 0.1 * h)"
+    printed = [python(code.format(text), NUMBA_CACHE_DIR=tmp_path / "cache") for text in texts]
+    assert printed == ["[-0.1] True", "[-1.] True", "[-0.25] False", "[-1.] False"]
 
 
 def test_a_file_that_cannot_be_replaced_costs_only_the_cache(call, tmp_path, monkeypatch, caplog):

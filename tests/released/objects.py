@@ -65,9 +65,6 @@ def objects():
         "OverlapNet": hf.OverlapNet(10**9, 2, leading=F[:2], rng=9),
         "HiddenManifold": manifold,
         "MultiIndex": target,
-        "StudentT": hf.StudentT(3, 2.5),
-        "Independent": hf.Independent({"name": "gamma", "a": [1, 2, 3], "scale": 0.5}, 3),
-        "with a law of noise": hf.Teacher(3, [[0, 1]], noise="laplace", rng=9),
         "Bayes": hf.theory.bayes(task(), se=0.1, rng=9),
         "Labelled": hf.Labelled(manifold, target, noise=0.3, on="latents"),
         "with a teacher network": hf.Labelled(

@@ -30,7 +30,7 @@ def _descent(n, **kept):
     return hf.spherical_descent(model, steps=n, lr=0.1, rng=8, **kept).weights
 
 
-def _network(**options):
+def network_learner(**options):
     def run(n, **kept):
         net = hf.TwoLayerNet(12, 3, activation="scaled-erf", dtype=float, rng=8)
         task = hf.Teacher(12, [[0, 1]], rng=8)
@@ -42,10 +42,10 @@ def _network(**options):
 
 
 SINCE_0_2 = {
-    "adam": _network(optimizer=hf.Adam()),
-    "spherical": _network(optimizer=hf.SGD(0.5, spherical=True)),
-    "overlap": _network(optimizer=hf.SGD(0.5), engine="overlap"),
-    "ode": _network(engine="ode"),
+    "adam": network_learner(optimizer=hf.Adam()),
+    "spherical": network_learner(optimizer=hf.SGD(0.5, spherical=True)),
+    "overlap": network_learner(optimizer=hf.SGD(0.5), engine="overlap"),
+    "ode": network_learner(engine="ode"),
 }
 # name → f(length, checkpoint=), which gives the run's final state
 LEARNERS = {

@@ -13,7 +13,7 @@ import hermfast as hf
 from hermfast.cli import main
 from hermfast.io import registry
 from hermfast.models.column_notes import column_notes
-from tests.released import runs, surface
+from tests.released import added, runs, surface
 from tests.released.objects import Stretched, learners_draws, numbers, objects
 from tests.released.record import FILES, PRESETS
 
@@ -77,9 +77,25 @@ def test_the_citation_names_this_version():
 
 
 def test_every_kind_is_recorded():
-    recorded = [item for path in FILES.glob("*/objects.npz") for item in hf.load(path).values()]
+    paths = [*FILES.glob("*/objects.npz"), *added.ADDED.glob("*/objects.npz")]
+    recorded = [item for path in paths for item in hf.load(path).values()]
     ours = {declaration.cls for declaration in registry.DECLARED.values()}
     assert {type(item) for item in recorded} - {Stretched} == ours
+
+
+@pytest.mark.parametrize("group", added.OBJECTS)
+def test_kinds_that_were_added_between_releases_open_whole_and_go_on(group, tmp_path):
+    folder = shutil.copytree(added.ADDED / group, tmp_path / group)
+    made = added.OBJECTS[group]()
+    for name, item in hf.load(folder / "objects.npz").items():
+        assert repr(item) == repr(made[name])
+        for each in (item, made[name]):
+            assert_known(name, added.known(each), known(folder))
+    for name, learner in added.LEARNERS[group].items():
+        path = folder / f"checkpoint-{name}.npz"
+        with pytest.raises(ValueError, match="already"):
+            learner(0, checkpoint=path)
+        np.testing.assert_allclose(learner(3, checkpoint=path), learner(3), atol=1e-9)
 
 
 def test_saved_objects_open_whole(release):

@@ -1,0 +1,60 @@
+"""Kinds of file that came between releases: ``python -m tests.released.added``.
+
+Each group is recorded once, when it is added, and its folder never changes.
+"""
+
+import json
+from pathlib import Path
+
+import hermfast as hf
+from tests.released.objects import numbers
+from tests.released.runs import network_learner
+
+ADDED = Path(__file__).with_name("added_files")
+RULE = hf.Rule("m / (sqrt(v) + 1e-8)", v="0.9 * v + g**2", m="0.5 * m + g", weight_decay=0.1)
+RESCALED = hf.SGD(clip=2, rescale="1 / sqrt(1 + total)")
+
+
+def _formulas():
+    manifold = hf.HiddenManifold("max(h, 0.1 * h)", dim=3)
+    return {
+        "Rule": RULE,
+        "with a rescaling": RESCALED,
+        "with a formula": hf.TwoLayerNet(3, 2, activation="max(h, 0.1 * h)", dtype=float, rng=9),
+        "with formulas": hf.Labelled(manifold, hf.MultiIndex.random(3, "tanh(z1) * z2", rng=9)),
+        "StudentT": hf.StudentT(3, 2.5),
+        "Independent": hf.Independent({"name": "gamma", "a": [1, 2, 3], "scale": 0.5}, 3),
+        "with a law of noise": hf.Teacher(3, [[0, 1]], noise="laplace", rng=9),
+    }
+
+
+# group → its objects; and its learners, as in ``runs.LEARNERS``
+OBJECTS = {"formulas": _formulas}
+LEARNERS = {
+    "formulas": {
+        "rule": network_learner(optimizer=RULE),
+        "rescaled": network_learner(optimizer=RESCALED),
+    }
+}
+
+
+def known(item):
+    """Its numbers. An optimiser has none, and is compared with one that is made anew."""
+    return [] if isinstance(item, hf.SGD | hf.Rule) else numbers(item).tolist()
+
+
+def record(group):
+    folder = ADDED / group
+    folder.mkdir(parents=True)
+    made = OBJECTS[group]()
+    hf.save(folder / "objects.npz", made)
+    lines = (f"{json.dumps(name)}: {json.dumps(known(item))}" for name, item in made.items())
+    (folder / "known.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for name, learner in LEARNERS[group].items():
+        learner(1, checkpoint=folder / f"checkpoint-{name}.npz")
+
+
+if __name__ == "__main__":
+    for group in OBJECTS:
+        if not (ADDED / group).exists():
+            record(group)
