@@ -22,15 +22,10 @@ AGAINST_REFERENCES = [
     "tests/learners/test_spherical_sgd.py::test_the_chain_matches_the_reference",
     "tests/models/test_hermite_model.py::test_samples_follow_the_definition",
 ]
-# Each activation takes half a minute to compile, and only ReLU has loops of its own.
-ON_EVERY_TARGET = {"relu", "erf", "softplus"}
 RUN = f"""
 import sys, pytest
 sys.path.append({str(ROOT)!r})
 from hermfast_kernels.cpu.intrinsics.simd import PANEL_BYTES
-from tests.reference.network import ACTIVATIONS
-for name in set(ACTIVATIONS) - {ON_EVERY_TARGET}:
-    del ACTIVATIONS[name]
 tests = [{str(ROOT)!r} + "/" + name for name in {AGAINST_REFERENCES}]
 status = pytest.main(["-q", "-p", "no:cacheprovider", *tests])
 print(PANEL_BYTES, int(status))

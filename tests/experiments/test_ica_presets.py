@@ -7,10 +7,12 @@ from hermfast.experiments.experiment import table_of
 
 @pytest.mark.slow
 def test_recovery_times_grow_as_the_cube_and_when_smoothed_as_the_square(preset):
-    settings, result = preset("smoothed-sgd", "trace.steps=10", "replicas=21")
+    """Without the preset's two largest cases, which would take most of its time."""
+    dims = "methods.0.dims=[16,32,64,128,256]", "methods.1.dims=[32,64,128,256,512,1024,2048]"
+    settings, result = preset("smoothed-sgd", "trace.steps=10", "replicas=21", *dims)
     times = dict(table_of(result).groups("method"))
     for method, (exponent, tolerance, largest) in zip(
-        settings.methods, [(3, 0.2, 512), (2, 0.15, 4096), (3, 0.3, 128)], strict=True
+        settings.methods, [(3, 0.2, 256), (2, 0.15, 2048), (3, 0.3, 128)], strict=True
     ):
         law = hf.recovery_exponent(method.dims, times[method.name].columns["time"].reshape(-1, 21))
         assert max(method.dims) == largest

@@ -39,7 +39,8 @@ def test_reference_gradients_match_finite_differences(activation, parametrizatio
         st.integers(1, 70) | st.integers(1, 300), st.integers(1, 100), st.integers(0, 130)
     ),
     batch_size=st.one_of(st.just(1), st.integers(1, 13), st.integers(1, 140)),
-    activation=st.sampled_from(list(ACTIVATIONS)),
+    # Each takes long to compile. Only ReLU has loops of its own, and softplus is not 0 at 0.
+    activation=st.sampled_from(["relu", "softplus"]),
     parametrization=st.sampled_from(PARAMETRIZATIONS),
     shares=st.tuples(*[st.sampled_from([1.0, 0.3, 0.0])] * 4),
     precision=st.sampled_from([(np.float32, 1e-5), (np.float64, 1e-13)]),

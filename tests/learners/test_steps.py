@@ -41,7 +41,7 @@ def compare(dim, width, batch_size, steps, *, loss="squared", optimizer=None, lr
     return net, result, reference, (x, y)
 
 
-@pytest.mark.parametrize("activation", [*list(ACTIVATIONS)[3:], [0.2, 0.5, -0.3, 0.1]], ids=str)
+@pytest.mark.parametrize("activation", [*ACTIVATIONS, [0.2, 0.5, -0.3, 0.1]], ids=str)
 def test_activations(activation):
     for batch_size in (1, 5):
         compare(17, 19, batch_size, 70, activation=activation)
