@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hermfast_kernels.cuda.heads import Form, OneOutputLoss
-from hermfast_kernels.cuda.network import NetworkStack, one_network, unpack_network
+from hermfast_kernels.cuda.network import NetworkStack, one_network, rounded, unpack_network
 from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
 from hermfast_kernels.scalar.optimisers import Plain, step_constants
@@ -40,7 +40,7 @@ class Strategy(NamedTuple):
 def form_of(net: NetworkStack, training: Training) -> Form:
     loss = OneOutputLoss(training.loss) if net.outputs == 1 else training.loss
     constants = step_constants(training.rule, net.W.dtype.type(0), 0.0, 0.0, 0, 0)
-    return Form(net.activation, loss, training.rule, constants)
+    return Form(net.activation, rounded(loss, net.W.dtype.type), training.rule, constants)
 
 
 class State(NamedTuple):
