@@ -9,15 +9,22 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
-from hermfast.formulas.calculus import derivative, expanded, for_outputs, keeping_nan, simplified
+import numpy as np
+
+from hermfast.formulas.calculus import (
+    derivative,
+    expanded,
+    for_outputs,
+    keeping_nan,
+    simplified,
+    values_of,
+)
 from hermfast.formulas.expression import (
     ONE,
-    ZERO,
     Expression,
     apply,
     in_order,
     rewritten,
-    substituted,
     variable,
 )
 from hermfast.formulas.text import parse
@@ -25,6 +32,7 @@ from hermfast_kernels.generated import generated_class
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LITERALS = (0, 1, -1)  # which the compiler must see, to turn comparisons into masks
+_KEEPING_PRODUCTS = ("sign", "abs", "sqrt", "multiply")  # φ(a b) = φ(a) φ(b)
 _KEPT = 256  # formulas
 
 
@@ -136,47 +144,75 @@ def rescaling_kind(text: str) -> Any:
 
 
 def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: bool) -> Any:
-    """From ``simplified`` expressions in g, w, t and the old states, for the step and new states.
-
-    What depends on t alone is worked out once a step, and in float64.
-    """
-    g, w = variable("g"), variable("w")
-    written = keeping_nan(step, g), *states.values()
+    """The step and the new states are ``simplified`` expressions in g, w, t and the old states."""
+    written = keeping_nan(step, variable("g")), *states.values()
     results = [rewritten(expanded(each), _with_shared_reciprocal) for each in written]
     nodes = in_order(*results, stops=_is_shared)
     shared = [node for node in nodes if _is_shared(node) and node.value not in _LITERALS]
-    writer = _Writer()
-    names = {variable("t"): "t"}
-    statements = list(writer.statements(shared, names, "t"))
-    numbers = ["-rate", "decay", *(names[node] for node in shared)]
-    listed = ", ".join(f"functions.constant(like, {each})" for each in numbers)
-    coefficients = ["t = np.float64(step)", *statements, f"return {listed}"]
-
-    known = {node: f"functions.constant(w, coefficients[{i}])" for i, node in enumerate(shared, 2)}
-    known |= {variable(name): f"optimisers.moment(moments, {i})" for i, name in enumerate(states)}
-    names = {node: writer.fresh_name() for node in known}
-    change = [f"{names[node]} = {value}" for node, value in known.items()]
-    change.append("g = functions.constant(w, -1.0) * negative_gradient")
-    change += ["g = g + coefficients[1] * w"] if has_decay else []
-    names |= {g: "g", w: "w"}
-    change += writer.statements(results, names, "w")
-    for i, node in enumerate(results[1:]):
-        change.append(f"optimisers.set_moment(moments, {i}, {names[node]})")
-    change.append(f"return coefficients[0] * {names[results[0]]}")
-    needs_gradient = not states and not has_decay and substituted(step, g=ZERO) is ZERO
+    is_odd_power = not has_decay and _is_odd_power(step)
     traits = {
         "is_linear": False,
         "is_isotropic": False,
+        "is_odd_power": is_odd_power,
+        "keeps_zeros": is_odd_power,
         "moment_count": len(states),
-        "keeps_zeros": needs_gradient,
-        "needs_gradient": needs_gradient,
     }
-    return writer.instance(
-        "Rule",
-        *(_method(f"{name}(self)", [f"return {value}"]) for name, value in traits.items()),
-        _method("coefficients(self, like, rate, decay, step)", coefficients),
-        _method("change(self, coefficients, w, negative_gradient, moments)", change),
-    )
+    writer = _Writer()
+    methods = [_method(f"{name}(self)", [f"return {value}"]) for name, value in traits.items()]
+    if is_odd_power:
+        methods.append(writer.function("odd_power(self, g)", ["g"], results[0]))
+    coefficients = _coefficients(writer, shared)
+    methods.append(_method("coefficients(self, like, rate, decay, step)", coefficients))
+    change = _change(writer, shared, list(states), results, has_decay)
+    methods.append(_method("change(self, coefficients, w, negative_gradient, moments)", change))
+    return writer.instance("Rule", *methods)
+
+
+def _coefficients(writer: _Writer, shared: list[Expression]) -> Iterator[str]:
+    """What depends on t alone is worked out once a step, and in float64."""
+    names = {variable("t"): "t"}
+    yield "t = np.float64(step)"
+    yield from writer.statements(shared, names, "t")
+    values = "-rate", "decay", *(names[node] for node in shared)
+    yield f"return {', '.join(f'functions.constant(like, {value})' for value in values)}"
+
+
+def _change(
+    writer: _Writer,
+    shared: list[Expression],
+    states: list[str],
+    results: list[Expression],
+    has_decay: bool,
+) -> Iterator[str]:
+    """``results`` are the step, and then the new states."""
+    names = {variable("g"): "g", variable("w"): "w"}
+    for i, node in enumerate(shared, 2):
+        names[node] = writer.fresh_name()
+        yield f"{names[node]} = functions.constant(w, coefficients[{i}])"
+    for i, node in enumerate(map(variable, states)):
+        names[node] = writer.fresh_name()
+        yield f"{names[node]} = optimisers.moment(moments, {i})"
+    yield "g = functions.constant(w, -1.0) * negative_gradient"
+    if has_decay:
+        yield "g = g + coefficients[1] * w"
+    yield from writer.statements(results, names, "w")
+    for i, node in enumerate(results[1:]):
+        yield f"optimisers.set_moment(moments, {i}, {names[node]})"
+    yield f"return coefficients[0] * {names[results[0]]}"
+
+
+def _is_odd_power(step: Expression) -> bool:
+    """Whether it is sign(g) |g|^p, however that is written."""
+    for node in in_order(step):
+        factors = node.operands
+        if node.operation == "power" and factors[1].is_number:
+            factors = factors[:1]
+        elif factors and node.operation not in _KEEPING_PRODUCTS:
+            return False
+        if any(factor.is_number for factor in factors):
+            return False
+    ends = np.array([-1.0, 0.0, 1.0])
+    return step.variables == {"g"} and np.array_equal(values_of(step, {"g": ends}), ends)
 
 
 def _is_shared(node: Expression) -> bool:

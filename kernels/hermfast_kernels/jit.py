@@ -1,6 +1,7 @@
 """The decorators that compile CPU code."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -104,7 +105,11 @@ def method(function: Function) -> Function:
     def choose(kind: Any, *arguments: Any) -> Any:
         return getattr(kind.instance_class, function.__name__, function)
 
-    return _helper(function, choose, forceinline=True)
+    @functools.wraps(function)
+    def in_python(kind: Any, *arguments: Any) -> Any:
+        return getattr(type(kind), function.__name__, function)(kind, *arguments)
+
+    return _helper(cast(Function, in_python), choose, forceinline=True)
 
 
 def is_kind(kind: Any, cls: type) -> bool:

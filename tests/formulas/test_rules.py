@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast_kernels.cpu import sgd
+from hermfast_kernels.cpu.first_layer.look_ahead import PlainBlocks
 from tests.reference.network import Network, on_host, problem
 
 # It moves a weight whose gradient is zero, is NaN for one that has always had none, reads a later
@@ -57,8 +59,33 @@ def test_an_awkward_rule_with_batches_and_several_outputs():
     compare(AWKWARD, awkward_step, 5, outputs=3, dtype="float32")
 
 
-def test_sign_sgd_which_skips_inactive_units():
-    compare(hf.Rule("sign(g)"), lambda _, g, w, t: np.sign(g), 1, activation="relu")
+@pytest.mark.parametrize(("batch_size", "size"), [(1, (13, 19)), (1, (150, 70)), (2, (13, 19))])
+def test_sign_sgd(batch_size, size):
+    def step(memory, g, w, t):
+        return np.sign(g)
+
+    compare(hf.Rule("sign(g)"), step, batch_size, 99, size=size, activation="relu")
+
+
+def test_another_odd_power():
+    def step(memory, g, w, t):
+        return np.sign(g) * abs(g) ** 0.7
+
+    compare(hf.Rule("sign(g) * abs(g) ** 0.7"), step, 1, 99, outputs=3)
+
+
+def test_only_an_odd_power_at_batch_one_keeps_the_blocks():
+    def looks_ahead(step, batch_size=1, **more):
+        options = {"optimizer": hf.Rule(step, **more), "batch_size": batch_size}
+        own = hf.embed.trainer(hf.TwoLayerNet(20, 40), lr=0.1, **options)
+        return sgd.strategy_for(own.net, own.training) is PlainBlocks
+
+    assert all(map(looks_ahead, ["sign(g)", "g", "g ** 3", "sign(g) * sqrt(abs(g))"]))
+    others = "2 * sign(g)", "-sign(g)", "abs(g)", "tanh(g)", "sign(g) * abs(g) ** t", "g * sign(w)"
+    assert not any(map(looks_ahead, [*others, "clip(g, -1, 1)", "sign(g) * abs(g) ** -0.5"]))
+    assert not looks_ahead("sign(g)", 2)
+    assert not looks_ahead("sign(g)", weight_decay=0.1)
+    assert not looks_ahead("sign(m)", m="m + g")
 
 
 def test_a_checkpoint_holds_the_states_and_knows_the_rule(tmp_path):

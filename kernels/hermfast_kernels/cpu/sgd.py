@@ -11,6 +11,7 @@ from hermfast_kernels.cpu.first_layer.look_ahead import LinearBlocks, PlainBlock
 from hermfast_kernels.cpu.first_layer.narrow import MAX_WIDTH, Narrow
 from hermfast_kernels.cpu.first_layer.rounds import Alone, SgdCall, Team, assist, run_rounds
 from hermfast_kernels.cpu.first_layer.thin import MAX_DIM, MIN_BATCH, Thin
+from hermfast_kernels.cpu.first_layer.walk import steps_by_factors
 from hermfast_kernels.cpu.heads.two_layer import OneOutput
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.packed import PackedNetwork
@@ -70,7 +71,11 @@ def strategy_for(net: PackedNetwork, training: Training) -> type[Narrow | Thin] 
         return Narrow
     if is_thin and has_no_moments:
         return Thin
-    if training.rates[OF_W] == 0 or (is_plain and batch_size <= CHUNK):
+    if (
+        training.rates[OF_W] == 0
+        or (is_plain and batch_size <= CHUNK)
+        or steps_by_factors(training)
+    ):
         return PlainBlocks
     if is_linear and not is_narrow and batch_size <= CHUNK // 2:
         return LinearBlocks

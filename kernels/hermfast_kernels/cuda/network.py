@@ -40,7 +40,7 @@ def pack_network(parameters: Sequence[Array], head: Any) -> NetworkStack:
 
 
 def rounded(value: Any, real: type) -> Any:
-    """An activation or a loss with its numbers in this precision, so that no kernel converts them."""
+    """An activation or a loss with its numbers in this precision, which saves converting them."""
     if not isinstance(value, tuple):
         return real(value)
     fields = [rounded(field, real) for field in value]

@@ -67,9 +67,15 @@ def keeps_zeros(rule: StepRule) -> bool:
 
 
 @method
-def needs_gradient(rule: StepRule) -> bool:
-    """Whether a gradient of zero is known to change nothing, so that such a step can be skipped."""
+def is_odd_power(rule: StepRule) -> bool:
+    """Whether its step is sign(g) |g|^p alone, as in sign-SGD. That of a product is a product."""
     return False
+
+
+@method
+def odd_power(rule: StepRule, g: Any) -> Any:
+    """That step."""
+    return g
 
 
 @method

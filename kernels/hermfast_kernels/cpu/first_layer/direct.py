@@ -25,7 +25,7 @@ from hermfast_kernels.cpu.state import apply_steps, constants_of, moments_at, st
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import rescaled, rescaling
 from hermfast_kernels.scalar.elementary import is_single
-from hermfast_kernels.scalar.optimisers import Constants, dither_in, needs_gradient
+from hermfast_kernels.scalar.optimisers import Constants, dither_in
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer, Real
 
@@ -92,11 +92,8 @@ class EachSample(NamedTuple):
         constants = _walked_constants(call, round)
         for j in range(first, last):
             row = shifted(W, j * stride)
-            d = h[j]
-            if needs_gradient(training.rule) and d == 0:  # as for half of a ReLU network's units
-                h[j] = _projection(row, coming, size)
-                continue
             moments = moments_at(call.state.matrix_moments, j * stride)
+            d = h[j]
             total = splat(type(d)(0))
             for k in range(0, size, lanes(W)):
                 force = d * load(walked, k)

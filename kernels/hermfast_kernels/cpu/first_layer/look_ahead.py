@@ -26,7 +26,14 @@ from hermfast_kernels.cpu.first_layer.rounds import (
     coming_rows,
     walked_dither,
 )
-from hermfast_kernels.cpu.first_layer.walk import Block, block_for, fill_gram, span_of
+from hermfast_kernels.cpu.first_layer.walk import (
+    Block,
+    block_for,
+    fill_gram,
+    span_of,
+    steps_by_factors,
+    to_powers,
+)
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes, load, store
 from hermfast_kernels.cpu.intrinsics.vectors import multiply
@@ -53,12 +60,17 @@ def _project_block(block: Block, call: SgdCall, round: Round, share: int) -> Non
     work = one_share(block.forward, share)
     x = coming_rows(call, round)
     project(block.hidden, net.W, span_of(block, share), work, x, dim, round.coming)
-    if share == 0 and call.training.rates[OF_W] != 0 and round.coming > call.training.batch_size:
+    training = call.training
+    if steps_by_factors(training):  # then G[t, s] = xₜ · φ(xₛ)
+        to_powers(training.rule, address(work.transposed), work.transposed.size, 1.0)
+    if share == 0 and training.rates[OF_W] != 0 and round.coming > training.batch_size:
         fill_gram(address(block.gram), work, round.coming, dim)
+    if steps_by_factors(training):
+        to_powers(training.rule, address(work.samples), work.samples.size, 1.0)
 
 
 class PlainBlocks(NamedTuple):
-    """For plain SGD on batches of up to a chunk, and for any training that leaves W alone."""
+    """For plain SGD on batches of up to a chunk, for sign-SGD, and wherever W is frozen."""
 
     block: Block
 

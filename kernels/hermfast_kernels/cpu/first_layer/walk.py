@@ -24,7 +24,7 @@ from hermfast_kernels.cpu.rescaling import Rows, rescale_batch
 from hermfast_kernels.cpu.state import State, dither_of, step_head
 from hermfast_kernels.jit import inline, is_kind, routine
 from hermfast_kernels.scalar.blocks import CHUNK
-from hermfast_kernels.scalar.optimisers import Plain
+from hermfast_kernels.scalar.optimisers import Plain, StepRule, is_odd_power, odd_power
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array, Pointer, Span
 
@@ -112,6 +112,19 @@ def _correct_row(
         store(h, 3 * n, h3)
 
 
+@inline
+def steps_by_factors(training: Training) -> bool:
+    """Whether W's step is φ(D[s]) φ(xₛ)ᵀ, for the rule's φ, and so can be looked past too."""
+    return is_odd_power(training.rule) and training.batch_size == 1
+
+
+@inline
+def to_powers(rule: StepRule, values: Pointer, count: int, factor: float) -> None:
+    """Replace each by factor · φ of it, for a whole number of vectors."""
+    for i in range(0, count, lanes(values)):
+        store(values, i, type(values[0])(factor) * odd_power(rule, load(values, i)))
+
+
 @routine
 def walk(
     net: PackedNetwork, state: State, training: Training, block: Block, x: Pointer, y: Pointer,
@@ -145,7 +158,8 @@ def walk(
             targets = address(net.weights)
             dither = dither_of(training, state.step[0], share)
         rate = rates[OF_W] if includes_rate else 1.0
-        row_rates = with_rate(row_rates, OF_W, rate if rescaling is None else 1.0)
+        takes_rate_later = rescaling is not None or steps_by_factors(training)
+        row_rates = with_rate(row_rates, OF_W, 1.0 if takes_rate_later else rate)
         update = Update(loss, share, row_rates, targets, dither, scratch)
         for t in range(first, first + size):
             if first > 0 and training.rates[OF_W] != 0:
@@ -161,6 +175,8 @@ def walk(
         X = Rows(shifted(x, first * net.dim), net.dim, net.dim)
         if not rescale_batch(rescaling, net, state, training, sums, D, X, size, rate):
             return first
+        if steps_by_factors(training):
+            to_powers(training.rule, D.start, units, rate)
         if not in_place:
             step_head(net, state, training, rates, sums)
         state.step[0] += 1
