@@ -34,11 +34,17 @@ class NamedLoss(NamedTuple):
     @property
     def kind(self) -> Loss:
         if self.is_formula:
-            return kinds.loss_kind(self._expression(), self.outputs)
+            return kinds.loss_kind(self.expression, self.outputs)
         return (OF_ONE_OUTPUT if self.outputs is None else OF_SEVERAL_OUTPUTS)[self.name]
 
-    def _expression(self) -> Expression:
+    @property
+    def expression(self) -> Expression:
         return simplified(parse(self.name, _VARIABLES, True))
+
+    @property
+    def for_arrays(self) -> Expression:
+        """A formula as ``values_of`` takes it. With one output, no sum is left in it."""
+        return for_outputs(expanded(self.expression, for_arrays=True), self.outputs)
 
     @property
     def takes_any_label(self) -> bool:
@@ -49,11 +55,9 @@ class NamedLoss(NamedTuple):
         f = f.astype(np.float64)
         if not self.is_formula:
             return self.kind.values(f, y)
-        total = apply("sum", expanded(self._expression(), for_arrays=True))
-        total = for_outputs(total, self.outputs)
         if self.outputs is None:
-            return values_of(total, {"f": f, "y": y})
-        return values_of(total, {"f": f, "y": one_hot(f, y)})[..., 0]
+            return values_of(self.for_arrays, {"f": f, "y": y})
+        return values_of(apply("sum", self.for_arrays), {"f": f, "y": one_hot(f, y)})[..., 0]
 
     def negative_gradients(self, f: Array, y: Array) -> Array:
         """−∂loss/∂f in float64, for NumPy's f, (rows,) or (rows, outputs), and y, (rows,)."""
@@ -92,7 +96,7 @@ def checked_loss(loss: Any, outputs: int | None) -> NamedLoss:
     name = name_or_formula("loss", loss, LOSSES, _VARIABLES, has_sums=True)
     if name not in LOSSES:
         named = NamedLoss(name, outputs)
-        if derivative(named._expression(), "f") is ZERO:
+        if derivative(named.expression, "f") is ZERO:
             raise FormulaError(f"loss {name} has no slope in the output f, so it trains nothing")
         return named
     if outputs is None and name not in OF_ONE_OUTPUT:

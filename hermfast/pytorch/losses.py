@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from hermfast._core.checks import CannotTrainError, one_of
-from hermfast.formulas.losses import LOSSES, checked_loss
+from hermfast._core.checks import CannotTrainError
+from hermfast.formulas.losses import LOSSES, NamedLoss, checked_loss
 from hermfast.learners.loop.scores import mistakes
 from hermfast.models.tasks.classes import classes_among
 from hermfast.pytorch.engine import on_host
@@ -28,6 +28,21 @@ _OF_SEVERAL_OUTPUTS: dict[str, RowLosses] = {
     "squared": lambda f, y: ((f - functional.one_hot(y, f.shape[1])) ** 2).sum(dim=1),
     "cross-entropy": lambda f, y: functional.cross_entropy(f, y, reduction="none"),
 }
+
+
+class _Formula(torch.autograd.Function):
+    """On the host, with the values and the slopes that ``hermfast.train`` takes."""
+
+    @staticmethod
+    def forward(context: Any, f: Tensor, y: Tensor, loss: NamedLoss) -> Tensor:
+        context.loss = loss
+        context.rows = on_host(f).copy(), on_host(y)
+        return f.new_tensor(loss.values(*context.rows))
+
+    @staticmethod
+    def backward(context: Any, of_losses: Tensor) -> tuple[Tensor, None, None]:
+        slopes = of_losses.new_tensor(-context.loss.negative_gradients(*context.rows))
+        return (of_losses if slopes.ndim == 1 else of_losses[:, None]) * slopes, None, None
 
 
 class _BinaryCrossEntropy(TorchFunctionMode):
@@ -61,7 +76,12 @@ class ModuleLoss:
             self.name = getattr(loss, "__name__", type(loss).__name__)
             self.of_rows = loss
             return
-        self.name = one_of("loss", loss, LOSSES)
+        if loss not in LOSSES:
+            self.named = checked_loss(loss, outputs)
+            self.name = self.named.name
+            self.of_rows = lambda f, y: _Formula.apply(f, y, self.named)
+            return
+        self.name = loss
         table = _OF_ONE_OUTPUT if outputs is None else _OF_SEVERAL_OUTPUTS
         if self.name not in table:
             raise ValueError(

@@ -55,10 +55,10 @@ def train(
         module: maps x, (rows, dim), to (rows,) or (rows, 1); or to (rows, C), for labels that are
             the class numbers 0 to C − 1.
         optimizer, scheduler: PyTorch's, built on this module.
-        loss: a name that ``hermfast.train`` takes, or a function of the tensors (f, y) that gives
-            each row's loss, such as ``nn.CrossEntropyLoss(reduction="none")``. With one output
-            it also decides the errors: logits are cut at 0, and otherwise a row is wrong if a
-            neighbouring class would have a lower loss.
+        loss: a name or a formula's text, as in ``hermfast.train``; or a function of the tensors
+            (f, y) that gives each row's loss, such as ``nn.CrossEntropyLoss(reduction="none")``.
+            With one output a function also decides the errors: logits are cut at 0, and otherwise
+            a row is wrong if a neighbouring class would have a lower loss.
         rng: the data's randomness. Dropout draws from PyTorch's generator; see ``seeded``.
         input_shape: a row's shape as the module takes it, such as (1, 28, 28).
         callback: ``callback(module, step, 0)``, or several, called at each measurement. A mapping

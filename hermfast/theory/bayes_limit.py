@@ -8,13 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast._core.checks import integer, number, one_of
+from hermfast._core.checks import integer, number
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.cumulants.estimation import Accumulator
-from hermfast.formulas.losses import LOSSES, checked_loss
+from hermfast.formulas import FormulaLike, name_or_formula
+from hermfast.formulas.losses import LOSSES, NamedLoss, checked_loss
 from hermfast.io.registry import declare
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.models.base import checked_task
+from hermfast.theory.least_losses import (
+    LeastLoss,
+    is_cross_entropy,
+    least_class_loss,
+    least_regression_loss,
+)
 from hermfast.theory.posteriors import ClassPosterior, Regression, posterior_of
 from hermfast_kernels.types import Array
 
@@ -39,7 +46,7 @@ class Bayes:
 def bayes(
     task: Any,
     *,
-    loss: str = "squared",
+    loss: FormulaLike = "squared",
     outputs: int | None = None,
     se: float = 0.001,
     rng: Rng = None,
@@ -52,13 +59,15 @@ def bayes(
         "squared"                        Var(y | x); with outputs, 1 − Σ_y p²
         "logistic", "cross-entropy"      −Σ_y p log p
         "hinge"                          2 (1 − max_y p)
+        a formula in f and y             min_f Σ_y p loss(f, y), by a search over all f
 
     Args:
         task: a ``Classification`` or ``Mixture`` of models that have ``logpdf``, or a teacher.
-            A regression's loss is the variance of its noise, and its error is by sign.
+            A regression's squared loss is the variance of its noise, and its error is by sign.
         outputs: that of the network, if it has an output for each class.
         se: rows are drawn until the standard errors are this small. For the squared loss of
-            labels more than 2 apart, it is in units of the square of half their range.
+            labels more than 2 apart, it is in units of the square of half their range. For a
+            formula it is in units of what not knowing the label costs, if that is above 1.
 
     >>> import hermfast as hf
     >>> task = hf.Classification(hf.Gaussian(mean=[-1]), hf.Gaussian(mean=[1]))
@@ -67,30 +76,35 @@ def bayes(
     (0.45, 0.16)
     """
     posterior = posterior_of(checked_task("task", task))
-    if one_of("loss", loss, LOSSES) not in _LEAST_LOSSES:
+    loss = name_or_formula("loss", loss, LOSSES, ["f", "y"], has_sums=True)
+    if loss in LOSSES and loss not in _LEAST_LOSSES:
         raise ValueError(f"loss={loss!r} has no least value; use one of {', '.join(_LEAST_LOSSES)}")
     outputs = None if outputs is None else integer("outputs", outputs, 1)
     se = number("se", se, _LEAST_SE)
     key = with_role(Key.from_rng(rng), Role.TEST)
     if isinstance(posterior, Regression):
-        if loss != "squared" or outputs is not None:
-            raise ValueError('the task is a regression, so it takes "squared" and no outputs')
+        if (loss in LOSSES and loss != "squared") or outputs is not None:
+            raise ValueError(
+                'the task is a regression, so it takes "squared" or a formula, and no outputs'
+            )
         risks = partial(_regression_risks, posterior, key)
         wanted = _Risks(loss=np.inf, error=se, overconfidence=np.inf)
     else:
         if loss != "cross-entropy" or outputs is not None:  # an entropy needs no numbering
             checked_loss(loss, outputs).check_labels("the task", posterior.labels)
-        is_one_hot = loss == "squared" and outputs is not None
-        least_loss = partial(_gini if is_one_hot else _LEAST_LOSSES[loss], posterior.labels)
+        least_loss, scale = _least_loss(NamedLoss(loss, outputs), posterior.labels)
         risks = partial(_class_risks, posterior, least_loss, key)
-        scale = max(1, np.ptp(posterior.labels) ** 2 / 4) if least_loss.func is _variance else 1
-        wanted = _Risks(loss=se * scale, error=se, overconfidence=np.inf)
+        wanted = _Risks(loss=se * max(scale, 1), error=se, overconfidence=np.inf)
     mean, error = _mean_within(risks, wanted, tile_rows(posterior.row_size))
     if abs(mean.overconfidence) > _SIGMAS * error.overconfidence + se:
         raise ValueError(
             "the models' logpdf does not fit the rows that they draw; check that each is the log "
             "of a density that integrates to 1"
         )
+    if isinstance(posterior, Regression) and loss not in LOSSES:
+        signals = posterior.signal(key, range(min(tile_rows(posterior.row_size), _FIRST_ROWS)))
+        noise = partial(np.multiply, posterior.noise)
+        mean = mean._replace(loss=least_regression_loss(checked_loss(loss, None), signals, noise))
     return Bayes(
         loss=mean.loss, loss_se=error.loss, error=mean.error, error_se=error.error, loss_name=loss
     )
@@ -130,9 +144,22 @@ _LEAST_LOSSES = {
 }
 
 
-def _class_risks(
-    posterior: ClassPosterior, least_loss: Callable[[Array], Array], key: Key, rows: range
-) -> _Risks:
+def _least_loss(loss: NamedLoss, labels: Array) -> tuple[LeastLoss, float]:
+    """With the size of its range."""
+    if loss.name == "squared" and loss.outputs is not None:
+        return partial(_gini, labels), 1
+    if not loss.is_formula:
+        scale = np.ptp(labels) ** 2 / 4 if loss.name == "squared" else 1
+        return partial(_LEAST_LOSSES[loss.name], labels), scale
+    if is_cross_entropy(loss):
+        return partial(_entropy, labels), 1
+    least = least_class_loss(loss, labels)
+    even = np.full(len(labels), 1 / len(labels))
+    nearly_known = 0.99 * np.eye(len(labels)) + 0.01 * even
+    return least, np.ptp(least(np.vstack([nearly_known, even])))
+
+
+def _class_risks(posterior: ClassPosterior, least_loss: LeastLoss, key: Key, rows: range) -> _Risks:
     p, drawn = posterior.probabilities(key, rows)
     overconfidence = (p * p).sum(axis=1) - p[np.arange(len(p)), drawn]
     return _Risks(least_loss(p), 1 - p.max(axis=1), overconfidence)

@@ -10,7 +10,8 @@ from numpy.polynomial.hermite_e import hermevander
 
 from hermfast._core.quadrature import trapezoid_rule
 from hermfast._core.tiles import spans, tile_rows
-from hermfast.formulas.activations import ActivationName, values_and_slopes
+from hermfast.formulas.activations import ActivationName
+from hermfast.formulas.pieces import Pieces, pieces_of
 from hermfast_kernels.types import Array
 
 # From m and sd, each (unit,), to E σ(m + sd z) He_k(z) for k = 0, 3 and 4, (3, unit).
@@ -41,27 +42,43 @@ def terms(averages: Averages, bias: Array, lengths: Array, cumulants: Array) -> 
 
 def averages_of(activation: ActivationName) -> Averages:
     """For any that a network takes."""
-    if activation == "relu":
-        return _relu_averages
-    return partial(_smooth_averages, activation)
+    return partial(_averages, pieces_of(activation))
 
 
-def _relu_averages(mean: Array, sd: Array) -> Array:
-    """In closed form, since a kink slows any rule."""
+def _averages(pieces: Pieces, mean: Array, sd: Array) -> Array:
+    """Kinks and jumps are in closed form, since they slow any rule."""
     from scipy.special import ndtr
 
-    t = np.divide(mean, sd, out=np.sign(mean) * 2 * _REACH, where=sd > 0)
-    bump = sd * np.exp(-t * t / 2) / math.sqrt(2 * math.pi)
-    return np.array([bump + mean * ndtr(t), -t * bump, (t * t - 1) * bump])
+    averages = np.zeros((len(_ORDERS), len(mean)))
+    if pieces.has_smooth_part:
+        averages += _smooth_averages(pieces, mean, sd)
+    for place, size in pieces.kinks:
+        t, density = _standardised(mean - place, sd)
+        bump = sd * density
+        averages += size * np.array(
+            [bump + (mean - place) * ndtr(t), -t * bump, (t * t - 1) * bump]
+        )
+    for place, size in pieces.jumps:
+        t, density = _standardised(mean - place, sd)
+        averages += size * np.array([ndtr(t), (t * t - 1) * density, t * (3 - t * t) * density])
+    return averages
 
 
-def _smooth_averages(activation: ActivationName, mean: Array, sd: Array) -> Array:
+def _standardised(mean: Array, sd: Array) -> tuple[Array, Array]:
+    """The mean in standard deviations, and the normal density there."""
+    t = np.divide(mean, sd, out=np.where(mean > 0, 2.0, -2.0) * _REACH, where=sd > 0)
+    return t, np.exp(-t * t / 2) / math.sqrt(2 * math.pi)
+
+
+def _smooth_averages(pieces: Pieces, mean: Array, sd: Array) -> Array:
     """By the trapezoid rule, which unlike Gauss's stays accurate for a wide unit."""
     nodes = np.fmin(2 * _REACH * max(sd.max(), 1) / _STEP, _MAX_NODES)
+    if pieces.is_formula and pieces.degree is None:  # which may bend on any scale
+        nodes = _MAX_NODES
     z, weights = trapezoid_rule(_REACH, math.ceil(nodes) + 1)
     table = hermevander(z, 4)[:, _ORDERS] * weights[:, None]
     averages = np.empty((len(mean), len(_ORDERS)))
     for span in spans(0, len(mean), tile_rows(len(z))):
-        values, _ = values_and_slopes(activation, mean[span, None] + sd[span, None] * z)
+        values, _ = pieces.smooth_part(mean[span, None] + sd[span, None] * z)
         averages[span] = values @ table
     return averages.T

@@ -116,7 +116,8 @@ class HiddenManifold(RowSampler):
     def cov(self) -> Array:
         """(dim, dim), by quadrature and Mehler's series.
 
-        Correlations are right to about 1e-6, if σ has no kink or jump except at 0.
+        Correlations are right to about 1e-6, or 1e-4 for a σ that is very rough. One that is too
+        rough for that is refused.
         """
         mix = self._layers.mix
         of_units = self._moments.variance

@@ -1,4 +1,4 @@
-"""The ODE's averages for the squared and the correlation loss, as sums over pairs of units.
+"""The ODE's averages for a quadratic loss, as sums over pairs of units.
 
 The loss's negative gradient is then linear in the units of the student and of the teacher. Given
 the node of a ``Component`` their fields u are Gaussian, so Stein's lemma gives
@@ -11,26 +11,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast.formulas.losses import NamedLoss
+from hermfast.formulas.pieces import pieces_of
 from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import Component, components_of
 from hermfast.learners.engines.ode.pairs import (
     UnitSeries,
-    degree_of,
     expanded_activation,
     expanded_function,
     products,
     quartic_products,
 )
+from hermfast.learners.engines.ode.quadratic import Quadratic, quadratic_of
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.teacher_units import Units, units_of
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast_kernels.types import Array
 
-# The negative gradient of each of these losses is y_gain · y − f_gain · f.
-_GAINS = {"squared": (2, 2), "correlation": (1, 0)}
 _MOST_WORK = 4e9  # of the exact squares, which is some tens of milliseconds
 _ORDERS = (0, 0), (1, 0), (1, 1), (2, 0)  # of the derivatives in a pair, the student's first
+
+Gains = tuple[float, float]  # of y and of −f, in the loss's negative gradient
 
 
 class Term(NamedTuple):
@@ -39,6 +40,9 @@ class Term(NamedTuple):
     expansion: UnitSeries
     factor: Array  # (units, normals): how their fields depend on the component's normals
     weights: Array  # (outputs, units)
+    size: float = (
+        1  # the multiple of a piece of the student's activation, which the weights include
+    )
 
 
 class LabelledComponent(NamedTuple):
@@ -54,8 +58,14 @@ class PairRule(NamedTuple):
     parts: list[LabelledComponent]
     points: PointRule  # for E[δ δᵀ], in which four units meet, and which does not move R
 
+    @property
+    def _loss(self) -> Quadratic:
+        quadratic = quadratic_of(self.points.loss)
+        assert quadratic
+        return quadratic
+
     def averages(self, overlaps: Overlaps) -> Averages:
-        gains = _GAINS[self.points.loss.name]
+        gains = self._loss.y_gain, self._loss.f_gain
         is_exact = self.has_exact_squares()
         mean = total(self._share(part, overlaps, gains, is_exact) for part in self.parts)
         return mean if is_exact else mean._replace(squares=self.points.squares(overlaps))
@@ -63,8 +73,9 @@ class PairRule(NamedTuple):
     def has_exact_squares(self) -> bool:
         """Whether all units are polynomials, whose tails points miss, and few enough for sums."""
         teacher = [term.expansion for term in self.parts[0].teacher]
-        degrees: list[Any] = [degree_of(self.points.activation), *(t.degree for t in teacher)]
-        if None in degrees:
+        student = pieces_of(self.points.activation)
+        degrees: list[Any] = [student.degree, *(t.degree for t in teacher)]
+        if None in degrees or student.kinks:
             return False
         width = len(self.points.points.x) - self.parts[0].component.means.shape[1]
         units = width + sum(len(expansion.spreads) for expansion in teacher)
@@ -72,64 +83,73 @@ class PairRule(NamedTuple):
         return nodes * (width * units) ** 2 * (max(degrees) + 2) ** 6 < _MOST_WORK
 
     def mean_loss(self, overlaps: Overlaps) -> float:
-        """1 − E[e·f] with e = y, or E[y²] − E[e·f] with e = 2y − f. f is linear in a and c."""
-        is_correlation = self.points.loss.name == "correlation"
-        gains = (1, 0) if is_correlation else (2, 1)
+        """Its terms in f are −E[e·f], for an e with half the f_gain. f is linear in a and c."""
+        constant, y_square, y_gain, f_gain = self._loss
+        gains = y_gain, f_gain / 2
         mean = total(self._share(part, overlaps, gains, False) for part in self.parts)
         e_dot_f = float(np.vdot(mean.a, overlaps.a) + mean.c @ overlaps.c)
-        if is_correlation:
-            return 1 - e_dot_f
-        return max(sum(map(_label_square, self.parts)) - e_dot_f, 0)  # rounding can go below 0
+        rest = (y_square and y_square * sum(map(_label_square, self.parts))) - e_dot_f
+        is_square = y_square > 0 and y_gain**2 <= 2 * y_square * f_gain
+        return constant + (max(rest, 0) if is_square else rest)  # rounding can go below 0
 
     def is_converged(self, overlaps: Overlaps) -> bool:
         students = (self._student(part.component, overlaps)[0] for part in self.parts)
-        return all(student.expansion.is_converged for student in students)
+        return all(term.expansion.is_converged for student in students for term in student)
 
-    def _student(self, component: Component, overlaps: Overlaps) -> tuple[Term, Array]:
-        """With the covariances of its fields."""
+    def _student(self, component: Component, overlaps: Overlaps) -> tuple[list[Term], Array]:
+        """A term for each piece of its activation, and the covariances of its fields."""
         factor = overlaps.R @ component.factor
         covariances = factor @ factor.T + component.spread**2 * overlaps.P
         means = overlaps.R @ component.means.T + overlaps.b[:, None]
-        expansion = expanded_activation(self.points.activation, means, covariances.diagonal())
-        return Term(expansion, factor, self.points.scale * overlaps.a), covariances
+        pieces = expanded_activation(self.points.activation, means, covariances.diagonal())
+        weights = self.points.scale * overlaps.a
+        return [Term(units, factor, size * weights, size) for size, units in pieces], covariances
 
     def _share(
-        self,
-        part: LabelledComponent,
-        overlaps: Overlaps,
-        gains: tuple[int, int],
-        with_squares: bool,
+        self, part: LabelledComponent, overlaps: Overlaps, gains: Gains, with_squares: bool
     ) -> Averages:
         """With e for the loss's negative gradient, δ = σ′ · (the student's weights)ᵀ e."""
         component = part.component
         weights = component.weights
-        student, covariances = self._student(component, overlaps)
-        units = student.expansion
+        pieces, covariances = self._student(component, overlaps)
+        factor = pieces[0].factor
         y_gain, f_gain = gains
         constant = y_gain * part.target - f_gain * overlaps.c
-        backward = constant @ student.weights
-        delta = backward[:, None] * units.mean(1)  # (width, nodes)
-        curvature = backward * (units.mean(2) @ weights)  # E[∂δ/∂u] through σ′ alone
-        a = np.outer(constant, units.mean(0) @ weights)
+        terms = [(term, y_gain, factor @ term.factor.T) for term in part.teacher]
+        terms += [(piece, -f_gain, covariances) for piece in pieces]
+        delta = np.zeros((len(factor), len(weights)))
+        curvature = np.zeros(len(factor))  # E[∂δ/∂u] through σ′ alone
+        through_own = np.zeros(covariances.shape)  # and through the student's units
+        along_normals = np.zeros(factor.shape)
+        a = np.zeros(overlaps.a.shape)
+        for piece in pieces:
+            units = piece.expansion
+            backward = constant @ piece.weights
+            delta += backward[:, None] * units.mean(1)
+            curvature += backward * (units.mean(2) @ weights)
+            a += piece.size * np.outer(constant, units.mean(0) @ weights)
+            for term, gain, cross in terms:
+                values, slope_values, slopes, seconds = products(
+                    units, term.expansion, cross, _ORDERS
+                )
+                coupling = gain * piece.weights.T @ term.weights
+                delta += (coupling[:, None] @ slope_values)[:, 0]
+                curvature += np.vecdot(coupling, seconds @ weights)
+                gradient = coupling * (slopes @ weights)  # E[∂δ/∂u] through the term's units
+                along_normals += gradient @ term.factor
+                if term.factor is factor:
+                    through_own += gradient
+                a += piece.size * gain * term.weights @ (values @ weights).T
         c = constant * weights.sum()
-        along_normals = np.zeros(student.factor.shape)
-        terms = [(term, y_gain, student.factor @ term.factor.T) for term in part.teacher]
-        for term, gain, cross in [*terms, (student, -f_gain, covariances)]:
-            values, slope_values, slopes, seconds = products(units, term.expansion, cross, _ORDERS)
-            coupling = gain * student.weights.T @ term.weights
-            delta += (coupling[:, None] @ slope_values)[:, 0]
-            curvature += np.vecdot(coupling, seconds @ weights)
-            gradient = coupling * (slopes @ weights)  # E[∂δ/∂u] through the term's units
-            along_normals += gradient @ term.factor
-            a += gain * term.weights @ (values @ weights).T
+        for term, gain, _ in terms:
             c += gain * term.weights @ term.expansion.mean(0) @ weights
-        along_normals += curvature[:, None] * student.factor
+        along_normals += curvature[:, None] * factor
         delta *= weights
         inside = delta @ component.means + along_normals @ component.factor.T
-        feedback = component.spread**2 * (gradient + np.diag(curvature))  # the student came last
+        feedback = component.spread**2 * (through_own + np.diag(curvature))
         squares: Any = 0
         if with_squares:
-            squares = _squares(part, student, covariances, constant, gains)
+            squares = _squares(part, pieces[0], covariances, constant, gains)
         return Averages(inside, feedback, squares, delta.sum(axis=1), self.points.scale * a, c)
 
 
@@ -138,7 +158,7 @@ def _squares(
     student: Term,
     covariances: Array,
     constant: Array,
-    gains: tuple[int, int],
+    gains: Gains,
 ) -> Array:
     """The constant in e and the label's noise count as two more units, of independent fields."""
     y_gain, f_gain = gains
@@ -174,7 +194,7 @@ def parts_of(reduced: ReducedTask, loss: NamedLoss) -> list[LabelledComponent] |
     """None where the rule does not hold."""
     task = plain_form(reduced.task)
     is_labelled = isinstance(task, Labelled)
-    if loss.name not in _GAINS or (is_labelled and (len(reduced.spreads) > 1 or loss.outputs)):
+    if not quadratic_of(loss) or (is_labelled and (len(reduced.spreads) > 1 or loss.outputs)):
         return None
     teacher = units_of(task) if isinstance(task, Labelled) else []
     if teacher is None:

@@ -8,26 +8,29 @@ closed forms.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hermfast import hermite
-from hermfast.formulas.activations import ActivationName, values_and_slopes
-from hermfast.models.functions import Named, SeriesFunction
+from hermfast._core.quadrature import trapezoid_rule
+from hermfast.formulas.activations import ActivationName
+from hermfast.formulas.pieces import Pieces, pieces_of
+from hermfast.models.functions import SeriesFunction
 from hermfast_kernels.cpu.statistics.pair_sums import mehler_sums, quartic_sums
 from hermfast_kernels.types import Array
 
-Function = ActivationName | Callable[[Array], Array]  # or "step"
+# "relu" or "step"; any other activation, which stands for its smooth part; or a function.
+Function = ActivationName | Callable[[Array], Array]
 
 _KINKS = {"relu": 0, "step": 1}  # as derivatives of max(u, 0)
-_DEGREES = {"linear": 1, "square": 2}
 _LEAST_TERMS, _MOST_TERMS = 64, 4096
 _GRID_EDGE = 9.5  # of a grid, in standard deviations
 _LEAST_SPREAD = 1e-6  # of a smooth function's field, since derivatives divide by it
 _LEAST_KINKED_SPREAD = 1e-100
 _LARGEST_SPREAD = 45  # beyond it, the finest grid could step over a slope's whole bump
+_CHECK_NODES = 700  # which are closer than those of any grid
 _FAR = 37.0  # standard deviations from a kink; the density is about to underflow
 _FIXED_TAIL = 1e-12  # the share of a teacher's square that its series may leave out
 
@@ -53,12 +56,6 @@ class UnitSeries(NamedTuple):
         return self.coefficients(order, 1)[..., 0]
 
 
-def degree_of(function: Function) -> int | None:
-    if isinstance(function, str):
-        return _DEGREES.get(function)
-    return None if callable(function) else len(function) - 1
-
-
 def _with_kink(name: str, means: Array, variances: Array) -> UnitSeries:
     spreads = np.sqrt(np.maximum(variances, _LEAST_KINKED_SPREAD**2))
     # A field that is always 0 has the slope 0, as in SGD.
@@ -67,21 +64,32 @@ def _with_kink(name: str, means: Array, variances: Array) -> UnitSeries:
     return UnitSeries(means, spreads, kink=_KINKS[name])
 
 
-def expanded_activation(activation: ActivationName, means: Array, variances: Array) -> UnitSeries:
+def expanded_activation(
+    activation: ActivationName, means: Array, variances: Array
+) -> list[tuple[float, UnitSeries]]:
+    """Its pieces, each with its multiple. It must have no jump."""
+    pieces = pieces_of(activation)
+    kinks = [(size, _with_kink("relu", means - t, variances)) for t, size in pieces.kinks]
+    if not pieces.has_smooth_part:
+        return kinks
+    return [(1, _expanded_smooth_part(pieces, means, variances)), *kinks]
+
+
+def _expanded_smooth_part(pieces: Pieces, means: Array, variances: Array) -> UnitSeries:
     """With as many terms as its slope needs, by Parseval's identity."""
-    if activation == "relu":
-        return _with_kink(activation, means, variances)
     spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
-    degree = degree_of(activation)
+    degree = pieces.degree
     for z, weights, basis in _grids(degree, spreads.max()):
-        values, slopes = values_and_slopes(activation, _fields(means, spreads, z))
+        values, slopes = pieces.smooth_part(_fields(means, spreads, z))
         series = _projected(slopes, basis)
+        whole = _integral(series, spreads, values @ weights)
         # A long series is for wide fields, far from any saddle, and may leave out more.
         tolerance = 1e-11 * (series.shape[-1] / 64) ** 4
         is_converged = degree is not None or _tail(slopes, weights, series) < tolerance
+        if is_converged and degree is None and pieces.is_formula:
+            is_converged = _is_resolved(lambda h: pieces.smooth_part(h)[0], means, spreads, whole)
         if is_converged:
             break
-    whole = _integral(series, spreads, values @ weights)
     is_converged &= degree is not None or spreads.max() < _LARGEST_SPREAD
     derivatives = whole, series, _derivative(series, spreads)
     return UnitSeries(means, spreads, derivatives, degree, bool(is_converged))
@@ -92,19 +100,35 @@ def expanded_function(function: Function, means: Array, variances: Array) -> Uni
     if isinstance(function, str) and function in _KINKS:
         return _with_kink(function, means, variances)
     spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
-    degree = degree_of(function)
-    if not callable(function):
-        function = (
-            Named(function) if isinstance(function, str) else SeriesFunction(np.array(function))
-        )
+    degree = None if callable(function) else pieces_of(function).degree
+    values_at = function if callable(function) else partial(_smooth_values, function)
     for z, weights, basis in _grids(degree, spreads.max()):
-        values = function(_fields(means, spreads, z))
+        values = values_at(_fields(means, spreads, z))
         series = _projected(values, basis)
-        is_converged = degree is not None or _tail(values, weights, series) < _FIXED_TAIL
+        is_converged = degree is not None or (
+            _tail(values, weights, series) < _FIXED_TAIL
+            and _is_resolved(values_at, means, spreads, series)
+        )
         if is_converged:
             break
     derivatives = series, _derivative(series, spreads)
     return UnitSeries(means, spreads, derivatives, degree, is_converged)
+
+
+def _smooth_values(activation: ActivationName, h: Array) -> Array:
+    if isinstance(activation, str):
+        return pieces_of(activation).smooth_part(h)[0]
+    return SeriesFunction(np.array(activation))(h)
+
+
+def _is_resolved(
+    function: Callable[[Array], Array], means: Array, spreads: Array, series: Array
+) -> bool:
+    """Whether the series has its variance. A grid can step over a bump, or over whole waves."""
+    z, weights = trapezoid_rule(_GRID_EDGE, _CHECK_NODES)
+    variances = (function(_fields(means, spreads, z)) - series[..., :1]) ** 2 @ weights
+    found = np.vecdot(series[..., 1:], series[..., 1:])
+    return np.allclose(found, variances, rtol=1e-2, atol=_FIXED_TAIL)
 
 
 def products(

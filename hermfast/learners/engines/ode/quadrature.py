@@ -15,12 +15,19 @@ from hermfast._core.limits import check_memory
 from hermfast._core.tiles import spans
 from hermfast.formulas.activations import values_and_slopes
 from hermfast.formulas.losses import NamedLoss
+from hermfast.formulas.pieces import pieces_of
 from hermfast.learners.engines.ode.averages import Averages, Overlaps, total
 from hermfast.learners.engines.ode.components import laws_of
+from hermfast.learners.engines.ode.kinks import (
+    Slopes,
+    needs_window,
+    smoothed_errors,
+    smoothed_slopes,
+    window_of,
+)
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.nets.reduced_layer import root_of
-from hermfast_kernels.cpu.statistics.pair_sums import gated_products
 from hermfast_kernels.types import Array
 
 _LEAST_BITS = 7  # of the number of Sobol points, before any reflection or copy
@@ -30,7 +37,6 @@ _ARRAYS = 8  # of a value for each point and unit, that exist at once
 # Those arrays stay in cache for a slice of the points, and the allocator reuses their pages.
 _SLICE_VALUES = 1 << 15
 _LEAST_SLICE = 2048  # points, or a wide network's products would be too thin
-_RAMP = 0.1  # half the width over which a kink is smoothed, relative to its argument's spread
 
 
 class Points(NamedTuple):
@@ -51,9 +57,10 @@ class Evaluation(NamedTuple):
     """The network at some points. δ = backward · slopes."""
 
     values: Array  # (width, points)
-    slopes: Array  # (width, points)
+    slopes: Slopes
     errors: Array  # (outputs, points): the loss's negative gradient
     backward: Array  # (width, points)
+    in_squares: Array  # what stands for ``backward`` in δ δᵀ
 
 
 class PointRule(NamedTuple):
@@ -61,15 +68,18 @@ class PointRule(NamedTuple):
     activation: Any
     scale: float
     loss: NamedLoss
+    window: float = 0  # over which a formula's kinks are smoothed; ``with_window`` fits it
 
     def averages(self, overlaps: Overlaps) -> Averages:
         root, inverse = root_and_inverse(overlaps.P)
-        mean = total(self._share(points, overlaps, root) for points in self.points.slices())
+        rule = self.with_window(overlaps)
+        mean = total(rule._share(points, overlaps, root) for points in self.points.slices())
         return mean._replace(feedback=mean.feedback @ inverse)
 
     def squares(self, overlaps: Overlaps) -> Array:
         root = root_of(overlaps.P)
-        shares = (self._squares(x, self.evaluate(x, overlaps, root)) for x in self.points.slices())
+        rule = self.with_window(overlaps)
+        shares = (self._squares(x, rule.evaluate(x, overlaps, root)) for x in self.points.slices())
         return reduce(np.add, shares)
 
     def mean_loss(self, overlaps: Overlaps) -> float:
@@ -83,24 +93,30 @@ class PointRule(NamedTuple):
         return np.concatenate([self._outputs(overlaps, hidden) for hidden in values])
 
     def evaluate(self, points: Points, overlaps: Overlaps, root: Array) -> Evaluation:
-        """Kinks are smoothed a little, or the drift would jump whenever a point crossed one."""
+        """Kinks are smoothed a little."""
         fields = _fields(points, overlaps, root)
-        values, slopes = values_and_slopes(self.activation, fields)
-        if self.activation == "relu":
-            lengths = np.vecdot(overlaps.R, overlaps.R) + np.abs(overlaps.P.diagonal())
-            spreads = np.sqrt(lengths * points.variances.min())[:, None]
-            slopes = np.where(spreads > 0, _ramp(fields / np.maximum(spreads, 1e-300)), slopes)
+        values, exact = values_and_slopes(self.activation, fields)
+        lengths = np.vecdot(overlaps.R, overlaps.R) + np.abs(overlaps.P.diagonal())
+        spreads = np.sqrt(lengths * points.variances.min())[:, None]
+        slopes = smoothed_slopes(pieces_of(self.activation), fields, exact, spreads)
         f = self._outputs(overlaps, values)
-        if self.loss.name == "hinge":
-            errors = points.y * _ramp(1 - points.y * f)[None]
-        else:
-            errors = np.atleast_2d(self.loss.negative_gradients(f, points.y).T)
-        return Evaluation(values, slopes, errors, np.dot(self.scale * overlaps.a.T, errors))
+        errors, sizes = smoothed_errors(self.loss, f, points.y, self.window)
+        readout = self.scale * overlaps.a.T
+        backward = np.dot(readout, errors)
+        in_squares = backward if sizes is errors else np.dot(readout, sizes)
+        return Evaluation(values, slopes, errors, backward, in_squares)
+
+    def with_window(self, overlaps: Overlaps) -> "PointRule":
+        """All slices of the points share one, or they would lose their symmetries."""
+        if not needs_window(self.loss, self.points.y):
+            return self
+        f = self.predict(overlaps)
+        return self._replace(window=window_of(self.loss, f, self.points.y, self.points.weights))
 
     def _share(self, points: Points, overlaps: Overlaps, root: Array) -> Averages:
         """What these points add to the averages, with the feedback still times the root."""
         network = self.evaluate(points, overlaps, root)
-        weighted = network.backward * network.slopes * points.weights
+        weighted = network.backward * network.slopes.total * points.weights
         inside, across = np.hsplit(weighted @ points.x.T, [overlaps.R.shape[1]])
         errors = network.errors * points.weights
         return Averages(
@@ -113,15 +129,9 @@ class PointRule(NamedTuple):
         )
 
     def _squares(self, points: Points, network: Evaluation) -> Array:
-        """A step is its own square, but a ramp is not, so each ramp enters once."""
-        weights = points.weights * points.variances
-        if self.loss.name == "hinge":
-            weights /= np.maximum(np.abs(network.errors[0]), 1e-300)
-        backward = network.backward * np.sqrt(weights)
-        if self.activation == "relu":
-            return gated_products(backward, network.slopes)
-        delta = backward * network.slopes
-        return delta @ delta.T
+        return network.slopes.squares(
+            network.in_squares * np.sqrt(points.weights * points.variances)
+        )
 
     def _outputs(self, overlaps: Overlaps, values: Array) -> Array:
         f = self.scale * overlaps.a @ values + overlaps.c[:, None]
@@ -133,12 +143,6 @@ def _fields(points: Points, overlaps: Overlaps, root: Array) -> Array:
     fields = np.hstack([overlaps.R, root]) @ points.x
     fields += overlaps.b[:, None]
     return fields
-
-
-def _ramp(argument: Array) -> Array:
-    """A step at 0, spread evenly to both sides."""
-    x = np.clip(argument, -_RAMP, _RAMP) / _RAMP
-    return 0.5 + x * (0.75 - 0.25 * x * x)
 
 
 def root_and_inverse(gram: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ import numpy as np
 from hermfast._core.checks import CannotTrainError
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.flow import Flow
+from hermfast.learners.engines.ode.kinks import smoothed_errors
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.nets.reduced_layer import root_of
 from hermfast_kernels.types import Array
@@ -13,6 +14,7 @@ MAX_WIDTH = 256
 # The ODE is wrong by about half a step's size. That may be 1%, or the 1/√dim by which SGD deviates
 # anyway. At 1 a step fits its own rows, and at 2 SGD diverges.
 _LARGEST_STEPS = 0.02, 0.5
+_NUDGE = 1e-6  # of an output, for the curvature of a formula
 
 
 def check_width(width: int) -> None:
@@ -61,18 +63,38 @@ def _gain(
     the trace of the Gauss–Newton matrix, and a long batch's is its largest eigenvalue. Rows are
     judged by the worst class, since a rare one with large inputs is enough to make SGD diverge.
     """
+    rule = rule.with_window(overlaps)
     points = rule.points
     network = rule.evaluate(points, overlaps, root_of(overlaps.P))
     root_w, root_b, root_a, root_c = np.sqrt(rates[:-1])
     inputs = np.vstack([root_w * points.x[: overlaps.R.shape[1]], np.full_like(points.y, root_b)])
     hidden = np.vstack([root_a * rule.scale * network.values, np.full_like(points.y, root_c)])
-    slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * network.slopes
-    curvature = 2 if rule.loss.name == "squared" else 1
+    slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * network.slopes.total
+    curvatures = _curvatures(rule, overlaps)
     squares = (inputs**2).sum(axis=0) * (slopes**2).sum(axis=0) + (hidden**2).sum(axis=0)
     shares = np.maximum(np.bincount(points.models, points.weights), 1e-300)
-    trace = curvature * float((np.bincount(points.models, points.weights * squares) / shares).max())
+    weights = curvatures * points.weights
+    trace = float((np.bincount(points.models, weights * squares) / shares).max())
     share = 1 / batch_size
     if share == 1 or not limit < trace < np.inf:  # the trace is a bound for any batch
         return trace
-    gradients = np.vstack([*(slopes * row for row in inputs), hidden]) * np.sqrt(points.weights)
-    return share * trace + (1 - share) * curvature * float(np.linalg.norm(gradients, 2)) ** 2
+    gradients = np.vstack([*(slopes * row for row in inputs), hidden]) * np.sqrt(weights)
+    return share * trace + (1 - share) * float(np.linalg.norm(gradients, 2)) ** 2
+
+
+def _curvatures(rule: PointRule, overlaps: Overlaps) -> Array | float:
+    """The loss's, at each point. Where a formula is straight, its slope must still be small."""
+    loss = rule.loss
+    if not loss.is_formula:
+        return 2 if loss.name == "squared" else 1
+    _, y, weights, *_ = rule.points
+    f = rule.predict(overlaps)
+    errors, sizes = smoothed_errors(loss, f, y, rule.window)
+    nudges = _NUDGE * np.eye(loss.outputs or 1)
+    moved = (smoothed_errors(loss, f + nudge, y, rule.window)[0] for nudge in nudges)
+    local = np.max([np.linalg.norm(each - errors, axis=0) for each in moved], axis=0) / _NUDGE
+    targets = y if loss.outputs is None else np.ones(len(y))
+    slope, output, target = (
+        np.linalg.norm(each * np.sqrt(weights)) for each in (sizes, f.T, targets)
+    )
+    return np.maximum(local, slope / max(output + target, 1e-300))

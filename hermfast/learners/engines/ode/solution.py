@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from hermfast._core.checks import CannotTrainError
+from hermfast.formulas.pieces import pieces_of
 from hermfast.learners.engines.ode.cross_check import CrossCheck
 from hermfast.learners.engines.ode.flow import Flow, OdeState, Packing, Segment, rates_of
+from hermfast.learners.engines.ode.kinks import check_activation
 from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.regime import check_steps
 from hermfast.learners.engines.ode.rules import COARSE, Rules
@@ -33,6 +35,8 @@ class OdeSolution:
         """The weights of ``net`` are not used."""
         self.start = start
         self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
+        is_constant = ~start.R.any(axis=1) & ~start.P.any(axis=1)
+        check_activation(pieces_of(net.activation), is_constant, start.b)
         rule, second = rules.for_training(net, start.overlaps)
         packing = Packing(start, self.same_units)
         self._flow = Flow(rule, rules.on_points(net, COARSE), training, net.dim, table, packing)
@@ -77,5 +81,6 @@ class OdeSolution:
         if isinstance(flow.rule, PairRule) and not flow.rule.is_converged(state.overlaps):
             raise CannotTrainError(
                 f'engine="ode" cannot average over this network: {when} its fields spread so '
-                'widely that the activation is nearly a kink; use engine="overlap"'
+                f"widely that the activation {flow.coarse.activation} is nearly a kink; use "
+                'engine="overlap"'
             )

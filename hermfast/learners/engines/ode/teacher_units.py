@@ -1,14 +1,19 @@
 """A teacher as a weighted sum of functions of one field each, where it can be written so."""
 
 import math
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hermfast.formulas import FormulaError
+from hermfast.formulas.activations import checked_activation
+from hermfast.formulas.pieces import pieces_of
 from hermfast.learners.engines.ode.pairs import Function
-from hermfast.models.functions import Own
+from hermfast.models.functions import LinkFormula, Own
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.multi_index import MultiIndex, Products
 from hermfast_kernels.types import Array
@@ -43,6 +48,10 @@ def units_of(task: Labelled) -> list[Units] | None:
     if isinstance(link, Own):
         if len(rows) > 1:
             return None
+        if isinstance(link, LinkFormula):
+            with suppress(FormulaError):  # not every link would do as an activation
+                activation = checked_activation(re.sub(r"\bz1\b", "h", str(link.given)))
+                return _of_activation(activation, rows, np.zeros(1), np.ones(1))
         return [_unweighted(lambda h: link(h.reshape(-1, 1)).reshape(h.shape), rows)]
     if isinstance(link, Products):
         counts = (math.prod(n + 1 for n in degrees) for degrees in link.terms)
@@ -61,7 +70,11 @@ def _of_activation(given: Any, rows: Array, biases: Array, weights: Array) -> li
         return [Units("relu", side * rows, side * biases, weights) for side in (1, -1)]
     if activation == "sign":
         return [Units("step", rows, biases, 2 * weights), _constant(-weights.sum(), rows)]
-    return [Units(activation, rows, biases, weights)]
+    pieces = pieces_of(activation)
+    kinks = [Units("relu", rows, biases - t, size * weights) for t, size in pieces.kinks]
+    jumps = [Units("step", rows, biases - t, size * weights) for t, size in pieces.jumps]
+    smooth = [Units(activation, rows, biases, weights)] if pieces.has_smooth_part else []
+    return [*smooth, *kinks, *jumps]
 
 
 def _unweighted(function: Function, rows: Array) -> Units:
