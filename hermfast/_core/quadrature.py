@@ -31,6 +31,13 @@ def panel_rule(edges: Array, nodes: int) -> tuple[Array, Array]:
     return z.reshape(masses.shape), masses
 
 
+def cut_rule(grid: Array, nodes: int, cuts: Array) -> tuple[Array, Array]:
+    """``panel_rule`` on the grid, with the ``cuts``, (..., count), as further edges."""
+    grids = np.broadcast_to(grid, (*cuts.shape[:-1], len(grid)))
+    edges = np.concatenate([grids, np.clip(cuts, grid[0], grid[-1])], axis=-1)
+    return panel_rule(np.sort(edges), nodes)
+
+
 @cache
 def split_rule() -> tuple[Array, Array]:
     """Nodes and weights for N(0, 1), accurate to rounding for functions with a jump at 0."""

@@ -41,7 +41,7 @@ def beside(places: Array) -> Array:
 def switches(root: Expression, name: str) -> Iterator[Expression]:
     """The parts whose signs choose its branches as that variable moves; inner ones first."""
     for node in in_order(root):
-        if name in node.variables and node.operation in ("abs", "sign"):
+        if name in node.variables and node.operation in ("abs", "sign", "sqrt", "power"):
             yield node.operands[0]
         elif name in node.variables and node.operation in ("max", "min", *COMPARISONS):
             yield apply("subtract", *node.operands)

@@ -33,6 +33,11 @@ class Pieces(NamedTuple):
     def is_formula(self) -> bool:
         return isinstance(self.activation, str) and self.activation not in ACTIVATIONS
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether the smooth part may itself have a jump in a higher derivative."""
+        return self.degree is None and len(self.places) > 0
+
     def smooth_part(self, h: Array) -> tuple[Array, Array]:
         """Its values and slopes."""
         for place, _ in self.kinks + self.jumps:  # at a break, a formula may take either side

@@ -415,3 +415,25 @@ def test_measurements_of_a_first_layer_name_the_module_as_the_cause():
     for measure in (hf.measure.order_parameters(task), hf.measure.snapshot, hf.measure.ipr):
         with pytest.raises(TypeError, match="cannot measure a PyTorch module"):
             measure(module)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "outputs"),
+    [("log(1+exp(-y*f))", "logistic", 1), ("log(sum(exp(f))) - sum(y*f)", "cross-entropy", 3)],
+)
+def test_a_formula_trains_as_the_loss_of_its_name(text, name, outputs):
+    task = THREE if outputs == 3 else hf.Classification(*THREE.models[:2])
+    with seeded(0):
+        start = nn.Linear(6, outputs)
+
+    def trained(loss):
+        module = copy.deepcopy(start)
+        sgd = torch.optim.SGD(module.parameters(), lr=0.1)
+        options = {"steps": 20, "batch_size": 4, "test_size": 100, "rng": 0}
+        result = train(module, task, optimizer=sgd, loss=loss, **options)
+        return module.weight.detach(), result.loss["test"], result.error["test"]
+
+    for found, wanted in zip(trained(text), trained(name), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+    with pytest.raises(ValueError, match="unknown name 'g'"):
+        trained("(g - y) ** 2")

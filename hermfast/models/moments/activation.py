@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast import hermite
-from hermfast._core.quadrature import panel_rule
+from hermfast._core.quadrature import cut_rule
 from hermfast._core.tiles import spans
 from hermfast.formulas import FormulaError, checked_formula
 from hermfast.formulas.pieces import MOST_BREAKS, pieces_of
@@ -87,10 +87,10 @@ class UnitMoments(NamedTuple):
         around = self.shift[j, None] + rest * np.array([-5, -2, 0, 2, 5])
         near_jumps = (_root(around - place, shared) for place in self.breaks)
         cuts = np.hstack([_root(shift_i - self.breaks, spread_i), *near_jumps])
-        z, weights = _cut_rule(np.linspace(-8, 8, 8 * self.split + 1), 10, cuts)
+        z, weights = cut_rule(np.linspace(-8, 8, 8 * self.split + 1), 10, cuts)
         centre = (self.shift[j, None] + shared * z)[:, :, None]
         cuts = _root(centre - self.breaks, rest[:, :, None])
-        w, inner_weights = _cut_rule(np.linspace(-6, 6, 4 * self.split + 1), 10, cuts)
+        w, inner_weights = cut_rule(np.linspace(-6, 6, 4 * self.split + 1), 10, cuts)
         inner = self.activation((centre + rest[:, :, None] * w).reshape(len(i), -1))
         given_z = (inner.reshape(w.shape) * inner_weights).sum(axis=2) - self.coef[j, :1]
         outer = self.activation(shift_i + spread_i * z) - self.coef[i, :1]
@@ -98,7 +98,7 @@ class UnitMoments(NamedTuple):
 
 
 def _panels(activation: Callable[[Array], Array], units: Array) -> tuple[Array, int]:
-    """The breaks, and a split at which the widest panels give each unit's mean and variance.
+    """The breaks, and a split at which the widest panels give each unit's first moments.
 
     ``units`` has a shift and a spread in each row. Built-in activations bend sharply only at 0.
     """
@@ -134,10 +134,11 @@ def _are_resolved(
 ) -> bool:
     moments = []
     for panels, nodes in (8, 10), (52, 12):  # as for pairs, and as for single units
-        _, weights, values = _on_panels(activation, units, breaks, panels * split, nodes)
+        z, weights, values = _on_panels(activation, units, breaks, panels * split, nodes)
         mean = np.vecdot(weights, values)
-        moments.append([mean, np.sqrt(np.vecdot(weights, (values - mean[:, None]) ** 2))])
-    _, deviation = moments[-1]
+        deviation = np.sqrt(np.vecdot(weights, (values - mean[:, None]) ** 2))
+        slope = np.vecdot(weights, z * values)  # since symmetry can hide an error in those two
+        moments.append([mean, deviation, slope])
     errors = np.abs(np.subtract(*moments))
     size = np.hypot(mean, deviation).max()
     return not (errors > allowed * deviation + _NEGLIGIBLE * size).any()
@@ -149,17 +150,10 @@ def _on_panels(
     """Nodes z, their weights and σ there, each (units, points)."""
     shifts, spreads = units.T[:, :, None]
     grid = np.linspace(-_REACH, _REACH, panels + 1)
-    z, weights = _cut_rule(grid, nodes, _root(shifts - breaks, spreads))
+    z, weights = cut_rule(grid, nodes, _root(shifts - breaks, spreads))
     return z, weights, activation(shifts + spreads * z)
 
 
 def _root(shift: Array, spread: Array) -> Array:
     """The z at which shift + spread · z is 0, or any if there is none."""
     return -shift / np.where(spread == 0, 1, spread)
-
-
-def _cut_rule(grid: Array, nodes: int, cuts: Array) -> tuple[Array, Array]:
-    """``panel_rule`` on the grid, with the ``cuts``, (..., count), as further edges."""
-    grids = np.broadcast_to(grid, (*cuts.shape[:-1], len(grid)))
-    edges = np.concatenate([grids, np.clip(cuts, grid[0], grid[-1])], axis=-1)
-    return panel_rule(np.sort(edges), nodes)

@@ -29,6 +29,7 @@ from hermfast.models.tasks.labelled import Labelled
 from hermfast_kernels.types import Array
 
 _MOST_WORK = 4e9  # of the exact squares, which is some tens of milliseconds
+_PLATEAU_ERROR = 1e-4
 _ORDERS = (0, 0), (1, 0), (1, 1), (2, 0)  # of the derivatives in a pair, the student's first
 
 Gains = tuple[float, float]  # of y and of −f, in the loss's negative gradient
@@ -95,6 +96,18 @@ class PairRule(NamedTuple):
     def is_converged(self, overlaps: Overlaps) -> bool:
         students = (self._student(part.component, overlaps)[0] for part in self.parts)
         return all(term.expansion.is_converged for student in students for term in student)
+
+    def keeps_plateaus(self, overlaps: Overlaps, dim: int) -> bool:
+        """Among classes or nodes the drift's first order may cancel, but a series' tail does not.
+
+        It must then be small beside the square of a random overlap. A formula's may not be.
+        """
+        pieces = pieces_of(self.points.activation)
+        if not pieces.is_formula or sum(len(part.component.weights) for part in self.parts) == 1:
+            return True
+        students = (self._student(part.component, overlaps)[0] for part in self.parts)
+        tail = max(term.expansion.tail for student in students for term in student)
+        return not pieces.is_rough and tail * dim < _PLATEAU_ERROR
 
     def _student(self, component: Component, overlaps: Overlaps) -> tuple[list[Term], Array]:
         """A term for each piece of its activation, and the covariances of its fields."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast import hermite
-from hermfast._core.quadrature import trapezoid_rule
+from hermfast._core.quadrature import cut_rule, trapezoid_rule
 from hermfast.formulas.activations import ActivationName
 from hermfast.formulas.pieces import Pieces, pieces_of
 from hermfast.models.functions import SeriesFunction
@@ -31,6 +31,8 @@ _LEAST_SPREAD = 1e-6  # of a smooth function's field, since derivatives divide b
 _LEAST_KINKED_SPREAD = 1e-100
 _LARGEST_SPREAD = 45  # beyond it, the finest grid could step over a slope's whole bump
 _CHECK_NODES = 700  # which are closer than those of any grid
+_EXACT_TERMS = 32  # of a rough function's series, which decide the plateaus
+_PANEL_EDGES = np.linspace(-12, 12, 97)
 _FAR = 37.0  # standard deviations from a kink; the density is about to underflow
 _FIXED_TAIL = 1e-12  # the share of a teacher's square that its series may leave out
 
@@ -44,6 +46,7 @@ class UnitSeries(NamedTuple):
     degree: int | None = None  # if it is a polynomial
     is_converged: bool = True
     kink: int | None = None  # in place of the series
+    tail: float = 0  # the share of a student's squared slope that the series leaves out
 
     def coefficients(self, order: int, terms: int) -> Array:
         """Of that derivative. ``terms`` is for a kink, whose series has no end."""
@@ -85,14 +88,18 @@ def _expanded_smooth_part(pieces: Pieces, means: Array, variances: Array) -> Uni
         whole = _integral(series, spreads, values @ weights)
         # A long series is for wide fields, far from any saddle, and may leave out more.
         tolerance = 1e-11 * (series.shape[-1] / 64) ** 4
-        is_converged = degree is not None or _tail(slopes, weights, series) < tolerance
+        tail = _tail(slopes, weights, series) if degree is None else 0
+        is_converged = tail < tolerance
         if is_converged and degree is None and pieces.is_formula:
             is_converged = _is_resolved(lambda h: pieces.smooth_part(h)[0], means, spreads, whole)
         if is_converged:
             break
+    if pieces.is_rough:
+        whole[..., :_EXACT_TERMS] = _first_terms(pieces, means, spreads)
+        series = _derivative(whole, spreads)
     is_converged &= degree is not None or spreads.max() < _LARGEST_SPREAD
     derivatives = whole, series, _derivative(series, spreads)
-    return UnitSeries(means, spreads, derivatives, degree, bool(is_converged))
+    return UnitSeries(means, spreads, derivatives, degree, bool(is_converged), tail=tail)
 
 
 def expanded_function(function: Function, means: Array, variances: Array) -> UnitSeries:
@@ -111,8 +118,19 @@ def expanded_function(function: Function, means: Array, variances: Array) -> Uni
         )
         if is_converged:
             break
+    if isinstance(function, str) and pieces_of(function).is_rough:
+        series[..., :_EXACT_TERMS] = _first_terms(pieces_of(function), means, spreads)
     derivatives = series, _derivative(series, spreads)
     return UnitSeries(means, spreads, derivatives, degree, is_converged)
+
+
+def _first_terms(pieces: Pieces, means: Array, spreads: Array) -> Array:
+    """Of a rough function, on panels that end at its breaks. A grid gives only four digits."""
+    means, spreads = means[..., None], spreads[:, None, None]
+    z, weights = cut_rule(_PANEL_EDGES, 8, (pieces.places - means) / spreads)
+    values, _ = pieces.smooth_part(means + spreads * z)
+    basis = hermite.vander(z, _EXACT_TERMS - 1, normalized=True)
+    return np.einsum("unz,unzk->unk", weights * values, basis)
 
 
 def _smooth_values(activation: ActivationName, h: Array) -> Array:
@@ -257,8 +275,9 @@ def _kink_products(
     sv = right.spreads[None, :, None]
     # The means in standard deviations; Owen's formula divides by them.
     u, v = (np.where(t == 0, 1e-100, t) for t in (left.means[:, None] / su, right.means / sv))
-    v_at_kink = (v - rho * u) / sine  # the same for v, given that u's field is 0
-    u_at_kink = (u - rho * v) / sine
+    # The same for v, given that u's field is 0; written so that a unit with itself loses no digits.
+    v_at_kink = (v - u + (1 - rho) * u) / sine
+    u_at_kink = (u - v + (1 - rho) * v) / sine
     both = (ndtr(u) + ndtr(v) - ((u < 0) != (v < 0))) / 2
     both -= owens_t(u, v_at_kink / u) + owens_t(v, u_at_kink / v)
     edge_u = _density(u) * ndtr(v_at_kink)

@@ -77,6 +77,8 @@ class Rules:
         if self._parts is None:
             return self._general(net, fine), self._general(net, other)
         rule = PairRule(self._parts, self.on_points(net, COARSE))
+        if not rule.keeps_plateaus(start, net.dim):
+            return self._general(net, fine), self._general(net, other)
         if rule.has_exact_squares():
             return rule, None
         if is_cyclic or not has_similar:
