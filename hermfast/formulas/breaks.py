@@ -1,6 +1,7 @@
 """Where a formula changes branch, and what it does there. Quadrature needs to know both."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -76,7 +77,7 @@ def breaks_of(value: Expression, slope: Expression, name: str, line: Line, grid:
     found = np.zeros(0)
     for switch in switches(value, name):
         places = np.union1d(grid, found)  # so that no narrow window around an inner break is missed
-        found = np.append(found, _sign_changes(lambda t, s=switch: along(s, t), places))
+        found = np.append(found, _sign_changes(partial(along, switch), places))
     places = np.unique(found.round(13)) + 0.0
     places = places[np.diff(places, prepend=-np.inf) > 4 * beside(places)]
     if not len(places):
@@ -85,7 +86,8 @@ def breaks_of(value: Expression, slope: Expression, name: str, line: Line, grid:
     left, right = (along(value, places + side * gap) for side in (-1, 1))
     before, after, *nearer = (along(slope, places + side * gap) for side in (-1, 1, -0.1, 0.1))
     drift = gap[:, None] * (before + after)
-    is_steep = (np.abs(nearer) > _STEEP * np.abs([before, after]) + _ROUNDING).any(axis=(0, 2))
+    growth = np.abs(nearer) - _STEEP * np.abs([before, after])
+    is_steep = np.fmax.reduce(growth, axis=(0, 2)) > _ROUNDING
     # Both limits of the slope are taken to the break itself.
     before, after = nearer[0] + (nearer[0] - before) / 9, nearer[1] + (nearer[1] - after) / 9
     return Breaks(places, _change(left + drift, right), _change(before, after), is_steep)

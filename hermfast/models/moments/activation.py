@@ -138,7 +138,7 @@ def _are_resolved(
         mean = np.vecdot(weights, values)
         deviation = np.sqrt(np.vecdot(weights, (values - mean[:, None]) ** 2))
         slope = np.vecdot(weights, z * values)  # since symmetry can hide an error in those two
-        moments.append([mean, deviation, slope])
+        moments.append(np.array([mean, deviation, slope]))
     errors = np.abs(np.subtract(*moments))
     size = np.hypot(mean, deviation).max()
     return not (errors > allowed * deviation + _NEGLIGIBLE * size).any()

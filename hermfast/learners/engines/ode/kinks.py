@@ -5,6 +5,7 @@ not, so in a square each ramp enters once.
 """
 
 from functools import lru_cache, reduce
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -39,33 +40,33 @@ class Slopes(NamedTuple):
         if not self.gates:
             delta = backward * self.total
             return delta @ delta.T
-        count = len(self.gates)
-        gated = gated_products(_stacked([backward] * count), _stacked(self.gates))
-        blocks = gated.reshape(count, len(backward), count, len(backward))
-        squares = np.einsum("k,kilj,l->ij", self.sizes, blocks, self.sizes)
+        squares = self._gated_squares(backward)
         if self.smooth is None:
             return squares
         half = (backward * self.smooth) @ (backward * (self.total - self.smooth / 2)).T
         return squares + half + half.T
 
+    def _gated_squares(self, backward: Array) -> Array:
+        count = len(self.gates)
+        if count == 1:
+            return self.sizes[0] ** 2 * gated_products(backward, self.gates[0])
+        gated = gated_products(np.tile(backward, (count, 1)), np.vstack(self.gates))
+        blocks = gated.reshape(count, len(backward), count, len(backward))
+        return np.einsum("k,kilj,l->ij", self.sizes, blocks, self.sizes)
 
-def _stacked(arrays: list[Array] | tuple[Array, ...]) -> Array:
-    return np.vstack(arrays) if len(arrays) > 1 else arrays[0]
 
-
-def smoothed_slopes(pieces: Pieces, fields: Array, slopes: Array, spreads: Array) -> Slopes:
-    """From the exact slopes at the fields, whose standard deviations are (width, 1)."""
-    if not pieces.kinks:
-        return Slopes(slopes)
+def smoothed_slopes(pieces: Pieces, fields: Array, spreads: Array) -> Slopes:
+    """Of an activation with kinks, at fields whose standard deviations are (width, 1)."""
     # A ramp must also be short beside the gaps between kinks, and beside a curved part.
-    longest = np.diff(pieces.places).min(initial=1 if pieces.degree is None else np.inf)
-    spreads = np.clip(spreads, _LEAST_SPREAD, longest)
+    gaps = [right - left for left, right in pairwise(pieces.places.tolist())]
+    longest = min([1 if pieces.degree is None else np.inf, *gaps])
+    spreads = np.minimum(np.maximum(spreads, _LEAST_SPREAD), longest)
     places, sizes = zip(*pieces.kinks, strict=True)
-    gates = tuple(_ramp((fields - place) / spreads) for place in places)
+    gates = tuple(_ramp((fields - t if t else fields) / spreads) for t in places)
     if spreads.min() == _LEAST_SPREAD:  # a field that is always at a kink is on its left
         pairs = zip(gates, places, strict=True)
         gates = tuple(np.where(spreads > _LEAST_SPREAD, gate, fields > t) for gate, t in pairs)
-    total = reduce(np.add, map(np.multiply, sizes, gates))
+    total = gates[0] if sizes == (1,) else reduce(np.add, map(np.multiply, sizes, gates))
     if not pieces.has_smooth_part:
         return Slopes(total, None, sizes, gates)
     _, smooth = pieces.smooth_part(fields[:, :1] if pieces.degree == 1 else fields)
@@ -73,8 +74,9 @@ def smoothed_slopes(pieces: Pieces, fields: Array, slopes: Array, spreads: Array
 
 
 def _ramp(argument: Array) -> Array:
-    """A step at 0, spread evenly to both sides."""
-    x = np.clip(argument, -_RAMP, _RAMP) / _RAMP
+    """A step at 0, spread evenly to both sides. It overwrites its argument."""
+    x = np.clip(argument, -_RAMP, _RAMP, out=argument)
+    x /= _RAMP
     return 0.5 + x * (0.75 - 0.25 * x * x)
 
 

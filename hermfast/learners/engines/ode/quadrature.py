@@ -96,9 +96,11 @@ class PointRule(NamedTuple):
         """Kinks are smoothed a little."""
         fields = _fields(points, overlaps, root)
         values, exact = values_and_slopes(self.activation, fields)
-        lengths = np.vecdot(overlaps.R, overlaps.R) + np.abs(overlaps.P.diagonal())
-        spreads = np.sqrt(lengths * points.variances.min())[:, None]
-        slopes = smoothed_slopes(pieces_of(self.activation), fields, exact, spreads)
+        slopes = Slopes(exact)
+        if (pieces := pieces_of(self.activation)).kinks:
+            lengths = np.vecdot(overlaps.R, overlaps.R) + np.abs(overlaps.P.diagonal())
+            spreads = np.sqrt(lengths * points.variances.min())[:, None]
+            slopes = smoothed_slopes(pieces, fields, spreads)
         f = self._outputs(overlaps, values)
         errors, sizes = smoothed_errors(self.loss, f, points.y, self.window)
         readout = self.scale * overlaps.a.T

@@ -97,4 +97,4 @@ def _curvatures(rule: PointRule, overlaps: Overlaps) -> Array | float:
     slope, output, target = (
         np.linalg.norm(each * np.sqrt(weights)) for each in (sizes, f.T, targets)
     )
-    return np.maximum(local, slope / max(output + target, 1e-300))
+    return np.maximum(local, slope / (output + target + 1e-300))

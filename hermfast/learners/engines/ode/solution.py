@@ -35,7 +35,7 @@ class OdeSolution:
         """The weights of ``net`` are not used."""
         self.start = start
         self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
-        is_constant = ~start.R.any(axis=1) & ~start.P.any(axis=1)
+        is_constant = np.abs(np.hstack([start.R, start.P])).max(axis=1) == 0
         check_activation(pieces_of(net.activation), is_constant, start.b)
         rule, second = rules.for_training(net, start.overlaps)
         packing = Packing(start, self.same_units)
