@@ -10,14 +10,22 @@ from itertools import count
 from typing import Any
 
 from hermfast.formulas.calculus import derivative, expanded, for_outputs, keeping_nan, simplified
-from hermfast.formulas.expression import Expression, apply, in_order, variable
+from hermfast.formulas.expression import (
+    ONE,
+    ZERO,
+    Expression,
+    apply,
+    in_order,
+    rewritten,
+    substituted,
+    variable,
+)
 from hermfast.formulas.text import parse
 from hermfast_kernels.generated import generated_class
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LITERALS = (0, 1, -1)  # which the compiler must see, to turn comparisons into masks
 _KEPT = 256  # formulas
-_NOT_KNOWN_OF_A_RULE = ("is_linear", "is_isotropic", "keeps_zeros")
 
 
 class _Writer:
@@ -133,14 +141,10 @@ def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: boo
     What depends on t alone is worked out once a step, and in float64.
     """
     g, w = variable("g"), variable("w")
-    step = expanded(keeping_nan(step, g))
-    results = [step, *map(expanded, states.values())]
-
-    def is_shared(node: Expression) -> bool:
-        return node.variables <= {"t"}
-
-    nodes = in_order(*results, stops=is_shared)
-    shared = [node for node in nodes if is_shared(node) and node.value not in _LITERALS]
+    written = keeping_nan(step, g), *states.values()
+    results = [rewritten(expanded(each), _with_shared_reciprocal) for each in written]
+    nodes = in_order(*results, stops=_is_shared)
+    shared = [node for node in nodes if _is_shared(node) and node.value not in _LITERALS]
     writer = _Writer()
     names = {variable("t"): "t"}
     statements = list(writer.statements(shared, names, "t"))
@@ -158,11 +162,29 @@ def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: boo
     change += writer.statements(results, names, "w")
     for i, node in enumerate(results[1:]):
         change.append(f"optimisers.set_moment(moments, {i}, {names[node]})")
-    change.append(f"return coefficients[0] * {names[step]}")
+    change.append(f"return coefficients[0] * {names[results[0]]}")
+    needs_gradient = not states and not has_decay and substituted(step, g=ZERO) is ZERO
+    traits = {
+        "is_linear": False,
+        "is_isotropic": False,
+        "moment_count": len(states),
+        "keeps_zeros": needs_gradient,
+        "needs_gradient": needs_gradient,
+    }
     return writer.instance(
         "Rule",
-        *(_method(f"{name}(self)", ["return False"]) for name in _NOT_KNOWN_OF_A_RULE),
-        _method("moment_count(self)", [f"return {len(states)}"]),
+        *(_method(f"{name}(self)", [f"return {value}"]) for name, value in traits.items()),
         _method("coefficients(self, like, rate, decay, step)", coefficients),
         _method("change(self, coefficients, w, negative_gradient, moments)", change),
     )
+
+
+def _is_shared(node: Expression) -> bool:
+    """By all weights in a step."""
+    return node.variables <= {"t"}
+
+
+def _with_shared_reciprocal(node: Expression) -> Expression:
+    if node.operation != "divide" or _is_shared(node) or not _is_shared(node.operands[1]):
+        return node
+    return apply("multiply", node.operands[0], apply("divide", ONE, node.operands[1]))

@@ -9,7 +9,8 @@ import numpy as np
 
 from hermfast._core.checks import as_list, flag, number
 from hermfast._core.gpu import to_host
-from hermfast.formulas import FormulaLike
+from hermfast.formulas import FormulaLike, checked_formula
+from hermfast.formulas.kinds import rescaling_kind
 from hermfast.formulas.losses import NamedLoss
 from hermfast.formulas.rules import checked_rule, rule_kind
 from hermfast.io.descriptions import defaults_of
@@ -33,6 +34,10 @@ class Optimizer(ABC):
     def _is_spherical(self) -> bool:
         return False
 
+    def _factor(self) -> str | None:
+        """A formula in norm and total, which multiplies the gradient before the rule sees it."""
+        return None
+
     def _text(self) -> str:
         """The shortest call that makes it."""
         defaults = defaults_of(type(self))
@@ -41,7 +46,7 @@ class Optimizer(ABC):
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
-@declare("momentum", "nesterov", "weight_decay", "spherical")
+@declare("momentum", "nesterov", "weight_decay", "spherical", "clip", "rescale")
 @dataclass(frozen=True)
 class SGD(Optimizer):
     """The steps of ``torch.optim.SGD``, for every trained parameter θ with gradient g:
@@ -51,6 +56,11 @@ class SGD(Optimizer):
     With ``nesterov`` the last is θ ← θ − lr (g + momentum · v). With ``spherical`` each unit's row
     of W is rescaled, after every step, to the length that it had when the call began.
     ``weight_decay`` is a number, or a mapping by parameter in which an absent one is 0.
+
+    ``clip`` and ``rescale`` first multiply g, the batch's mean gradient. ``clip`` does so by
+    min(1, clip / (norm + 1e-6)), as ``torch.nn.utils.clip_grad_norm_`` does, where ``norm`` is g's
+    length over all trained parameters. ``rescale`` is a formula in ``norm`` and ``total``, the sum
+    of norm² up to and including this step. With both, the two factors multiply.
 
     >>> import hermfast as hf
     >>> net = hf.TwoLayerNet(8, 2, activation="square", rng=0)
@@ -65,6 +75,8 @@ class SGD(Optimizer):
     nesterov: bool = False
     weight_decay: float | Mapping[str, float] = field(default=0, hash=False)
     spherical: bool = False
+    clip: float | None = None
+    rescale: FormulaLike | None = None
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -73,6 +85,10 @@ class SGD(Optimizer):
             weight_decay=_checked_decay(self.weight_decay),
             spherical=flag("spherical", self.spherical),
         )
+        if self.clip is not None:
+            vars(self)["clip"] = _above_zero("clip", self.clip)
+        if self.rescale is not None:
+            vars(self)["rescale"] = checked_formula("rescale", self.rescale, ("norm", "total"))
         if self.nesterov and not self.momentum:
             raise ValueError("nesterov needs a momentum above 0")
 
@@ -81,6 +97,12 @@ class SGD(Optimizer):
 
     def _is_spherical(self) -> bool:
         return self.spherical
+
+    def _factor(self) -> str | None:
+        if self.clip is None:
+            return None if self.rescale is None else str(self.rescale)
+        *statements, last = str(self.rescale or 1).split("; ")
+        return "; ".join([*statements, f"min(1, {self.clip!r} / (norm + 1e-6)) * ({last})"])
 
 
 @declare("betas", "eps", "weight_decay", "decoupled")
@@ -174,6 +196,13 @@ def _checked_decay(decay: Any) -> float | dict[str, float]:
     return {name: decays[name] for name in sorted(decays, key=str) if decays[name]} or 0.0
 
 
+def _above_zero(name: str, value: Any) -> float:
+    checked = number(name, value)
+    if checked <= 0:
+        raise ValueError(f"{name} must be above 0, or None, got {value!r}")
+    return checked
+
+
 def _below_one(name: str, value: Any) -> float:
     checked = number(name, value, 0)
     if checked >= 1:
@@ -202,6 +231,7 @@ def training_of(
     spherical = optimizer._is_spherical()
     if spherical:
         _check_lengths(net)
+    factor = optimizer._factor()
     return Training(
         loss=loss.kind,
         rule=optimizer._rule(),
@@ -210,6 +240,7 @@ def training_of(
         spherical=spherical,
         batch_size=batch_size,
         steps_before=net.steps_taken,
+        rescaling=rescaling_kind(factor) if factor else None,
     )
 
 

@@ -87,7 +87,8 @@ def bayes(
             raise ValueError(
                 'the task is a regression, so it takes "squared" or a formula, and no outputs'
             )
-        risks = partial(_regression_risks, posterior, key)
+        least = _least_on_real_labels(NamedLoss(loss), posterior, key)
+        risks = partial(_regression_risks, posterior, least, key)
         wanted = _Risks(loss=np.inf, error=se, overconfidence=np.inf)
     else:
         if loss != "cross-entropy" or outputs is not None:  # an entropy needs no numbering
@@ -101,10 +102,6 @@ def bayes(
             "the models' logpdf does not fit the rows that they draw; check that each is the log "
             "of a density that integrates to 1"
         )
-    if isinstance(posterior, Regression) and loss not in LOSSES:
-        signals = posterior.signal(key, range(min(tile_rows(posterior.row_size), _FIRST_ROWS)))
-        noise = partial(np.multiply, posterior.noise)
-        mean = mean._replace(loss=least_regression_loss(checked_loss(loss, None), signals, noise))
     return Bayes(
         loss=mean.loss, loss_se=error.loss, error=mean.error, error_se=error.error, loss_name=loss
     )
@@ -165,9 +162,18 @@ def _class_risks(posterior: ClassPosterior, least_loss: LeastLoss, key: Key, row
     return _Risks(least_loss(p), 1 - p.max(axis=1), overconfidence)
 
 
-def _regression_risks(posterior: Regression, key: Key, rows: range) -> _Risks:
+def _least_on_real_labels(loss: NamedLoss, posterior: Regression, key: Key) -> float:
+    if not loss.is_formula:
+        _, deviation = posterior.noise.moments
+        return deviation**2
+    signals = posterior.signal(key, range(min(tile_rows(posterior.row_size), _FIRST_ROWS)))
+    checked = checked_loss(loss.name, None)
+    return least_regression_loss(checked, signals, posterior.noise.from_normals)
+
+
+def _regression_risks(posterior: Regression, least: float, key: Key, rows: range) -> _Risks:
     flipped = posterior.sign_flips(key, rows)
-    return _Risks(np.full(len(rows), posterior.noise**2), flipped, np.zeros(len(rows)))
+    return _Risks(np.full(len(rows), least), flipped, np.zeros(len(rows)))
 
 
 def _mean_within(

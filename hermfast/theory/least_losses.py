@@ -7,7 +7,7 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
-from hermfast._core.quadrature import gaussian_average, trapezoid_rule
+from hermfast._core.quadrature import trapezoid_rule
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.formulas.breaks import beside, breaks_of, scan, switches
 from hermfast.formulas.calculus import derivative, values_of
@@ -24,7 +24,8 @@ _NARROWINGS = 24, 8  # by the golden ratio: to find a least value, and to check 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _SETTLED = 1e-4  # the most by which a least value may still fall, relative to it or 1
 _UNDEFINED = 1e200  # stands for a loss of NaN or infinity, so that a chance of 0 cancels it
-_NOISE_RULE = 7, 1001  # its reach and its nodes
+_NOISE_NODES, _STRIDE = 100_001, 100  # so many, since a loss may have kinks and jumps
+_TAIL = 7.5  # the normal quantile beyond which a noise's own are lost to rounding
 _SIGNALS = 0, 0.1, 0.5, 0.9, 1  # the quantiles at which a regression's least loss must agree
 
 
@@ -140,27 +141,25 @@ def least_regression_loss(
     loss: NamedLoss, signals: Array, noise: Callable[[Array], Array]
 ) -> float:
     """For y = signal + noise(z), where it is the same for every signal, as for a loss of f − y."""
-    found = [_least_at(loss, signal, noise) for signal in np.quantile(signals, _SIGNALS)]
+    z, weights = trapezoid_rule(_TAIL, _NOISE_NODES)
+    noises = noise(z)
+    found = [_least_at(loss, signal, noises, weights) for signal in np.quantile(signals, _SIGNALS)]
     if np.ptp(found) > _SETTLED * max(np.abs(found).max(), 1):
         _refuse(loss, "on real labels it must depend on f − y alone")
     return float(np.median(found))
 
 
-def _least_at(loss: NamedLoss, signal: float, noise: Callable[[Array], Array]) -> float:
-    """A fixed rule finds the output, and one that heeds kinks then takes its mean loss."""
-    root = loss.for_arrays
-    z, weights = trapezoid_rule(*_NOISE_RULE)
-    search = _Search(loss.name, root, signal + noise(z), np.array([signal]))
-    f, _ = search.best(weights[None])
-    try:
-        (mean,) = gaussian_average(
-            lambda z: values_of(root, {"f": f, "y": signal + noise(z)[:, None]})
-        )
-    except ValueError:
-        mean = np.nan
-    if not np.isfinite(mean):
-        _refuse(loss, "its mean over the noise is not finite")
-    return float(mean)
+def _least_at(loss: NamedLoss, signal: float, noises: Array, weights: Array) -> float:
+    """Some of the nodes find the output, and all of them then take its mean loss."""
+    labels = signal + noises
+    search = _Search(loss.name, loss.for_arrays, labels[::_STRIDE], np.array([signal]))
+    f, _ = search.best(_STRIDE * weights[None, ::_STRIDE])
+    losses = loss.values(f.repeat(len(labels)), labels)
+    mean = float(weights @ losses)
+    in_tails = np.abs(losses[[0, -1]]).sum() * math.erfc(_TAIL / math.sqrt(2))
+    if not (math.isfinite(mean) and in_tails < _SETTLED * max(abs(mean), 1)):
+        _refuse(loss, "its mean over the noise is not finite, or lies too far out in the tails")
+    return mean
 
 
 def _refuse(loss: NamedLoss, reason: str) -> NoReturn:

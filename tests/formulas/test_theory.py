@@ -25,9 +25,11 @@ from tests.learners.test_ode_averages import (
     WHITE,
     against_white,
     averages_of,
+    lateness,
     taught,
     unit_at,
 )
+from tests.reference.order_parameters import committee_escape
 
 LEAKY = "max(h, 0.1 * h)"
 HARD_TANH = "clip(h, -1, 1)"
@@ -142,6 +144,21 @@ def test_a_series_has_no_error_from_its_grid(activation):
     assert mean.inside.item() == pytest.approx(expected, abs=1e-8)
 
 
+@pytest.mark.parametrize("activation", [LEAKY, SELU])
+def test_a_committee_leaves_its_plateau_on_time(activation):
+    dim = 10**9
+    lr = 1e-4 / dim
+    leading = np.random.default_rng(0).normal(size=(2, 2)) / math.sqrt(dim)
+    W = np.hstack([leading, np.eye(2)])
+    slopes = {LEAKY: lambda h: 0.1, SELU: lambda h: 1.7 * np.exp(h)}
+    unit = PLAIN[activation], lambda h: np.where(h > 0, 1, slopes[activation](h))
+    time = committee_escape(unit, W, np.eye(2, 4), 0.8)
+    form = {"activation": activation, "parametrization": "committee"}
+    net = hf.OverlapNet(dim, 2, leading=leading, Q=W @ W.T, **form)
+    task = hf.Padded(taught(activation, rows=np.eye(2)), dim)
+    assert lateness(net, task, time / lr, 0.8, lr={"W": lr}) == 0
+
+
 def test_a_kink_in_the_loss_is_not_blurred_as_the_residuals_shrink():
     """The residual is normal and small, and E sign(y − f) follows from its mean alone."""
     task = taught([0.001, 1], hf.Gaussian(dim=1), [1])
@@ -210,6 +227,7 @@ def average(function, *breaks):
 
 TWO = hf.Classification(hf.Gaussian(mean=[-1]), hf.Gaussian(mean=[1]))
 NOISY = hf.Teacher(2, [[0, 1]], noise=0.5, rng=0)
+HEAVY = hf.Teacher(2, [[0, 1]], noise=stats.cauchy(), rng=0)
 
 
 @pytest.mark.parametrize(
@@ -233,6 +251,8 @@ def test_a_formula_has_the_bayes_loss_of_its_name(formula, name, task, outputs):
 def test_bayes_losses_with_closed_forms():
     pinball = 0.5 * stats.norm.pdf(stats.norm.ppf(0.8))
     assert bayes(NOISY, loss=PINBALL, se=0.1, rng=0).loss == pytest.approx(pinball, rel=1e-4)
+    cauchy = bayes(HEAVY, loss="log(1 + (f - y) ** 2)", se=0.1, rng=0)
+    assert cauchy.loss == pytest.approx(math.log(4), rel=1e-4)
     two_narrow_wells = bayes(TWO, loss="1 - exp(-1e4 * (f - 2.3 * y) ** 2)", se=0.1, rng=0)
     assert two_narrow_wells.loss == pytest.approx(two_narrow_wells.error, abs=1e-7)
 
@@ -245,6 +265,7 @@ def test_bayes_losses_with_closed_forms():
         (THREE, "sum(f * y) ** 2 + sum(f * f)", 3, "each hold one output"),
         (NOISY, "f * f - 2 * f * y", None, "f − y alone"),
         (NOISY, "exp(3 * (f - y) ** 2)", None, "not finite"),
+        (HEAVY, "abs(f - y)", None, "not finite"),
     ],
 )
 def test_bayes_refuses(task, loss, outputs, message):

@@ -24,7 +24,6 @@ from hermfast.learners.engines.cpu import CpuEngine
 from hermfast.learners.engines.reduced import ReducedEngine, StandIn
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.trainer import Stepper, Steps, Trainer
-from hermfast.learners.engines.views import state_views
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.models.base import Task
 from hermfast.models.reductions.frames import combined
@@ -65,7 +64,7 @@ class OverlapTrainer(Trainer):
         work = overlap.workspace(self.packed, training, self.layer)
 
         def step(given: Array, drawn: Array, row: int, factors: Array) -> int:
-            spreads, y = self.reduced.decoded(drawn)
+            spreads, y = self.reduced.decoded_rows(drawn, self.key, row)
             self.replica.tests.loss.check_labels("task", y)
             return overlap.sgd(*own, given, spreads, y, row, *streams, training, factors, work)
 
@@ -79,7 +78,7 @@ class OverlapTrainer(Trainer):
         width = self.packed.width
         units = len(self.packed.W)
         shapes = shapes_of(self.replica.net) | {"W": (width, 0)}
-        views = state_views(CPU, self.packed, self.state, shapes)
+        views = self._state_views(shapes)
         for part, table in enumerate([views, *views.get("moments", [])]):
             table["W"] = self.layer.columns[:, part * units : part * units + width].T
         return views | {"lengths": self.layer.lengths[:width], "frame": self.layer.frame()}
@@ -107,7 +106,7 @@ class OverlapTrainer(Trainer):
         size = net._weights["W"].shape[1]
         tile = rows_per_tile(net, size, 1)
         for span, given, drawn in self._test_tiles(reduced.task, key, len(y), tile):
-            spreads, y[span] = reduced.decoded(drawn)
+            spreads, y[span] = reduced.decoded_rows(drawn, key, span.start)
             x = backend.empty((len(given), size), DOUBLE)
             _own_key(key, 0).fill_normal(x, span.start)
             x *= spreads[:, None]

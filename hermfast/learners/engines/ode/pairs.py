@@ -35,6 +35,7 @@ _EXACT_TERMS = 32  # of a rough function's series, which decide the plateaus
 _PANEL_EDGES = np.linspace(-12, 12, 97)
 _FAR = 37.0  # standard deviations from a kink; the density is about to underflow
 _FIXED_TAIL = 1e-12  # the share of a teacher's square that its series may leave out
+_ROUGH_TAIL = 1e-8  # the same for the longest series, if its first terms are exact
 
 
 class UnitSeries(NamedTuple):
@@ -109,16 +110,18 @@ def expanded_function(function: Function, means: Array, variances: Array) -> Uni
     spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
     degree = None if callable(function) else pieces_of(function).degree
     values_at = function if callable(function) else partial(_smooth_values, function)
+    is_rough = isinstance(function, str) and pieces_of(function).is_rough
     for z, weights, basis in _grids(degree, spreads.max()):
         values = values_at(_fields(means, spreads, z))
         series = _projected(values, basis)
+        tolerance = _ROUGH_TAIL if is_rough and series.shape[-1] == _MOST_TERMS else _FIXED_TAIL
         is_converged = degree is not None or (
-            _tail(values, weights, series) < _FIXED_TAIL
+            _tail(values, weights, series) < tolerance
             and _is_resolved(values_at, means, spreads, series)
         )
         if is_converged:
             break
-    if isinstance(function, str) and pieces_of(function).is_rough:
+    if is_rough:
         series[..., :_EXACT_TERMS] = _first_terms(pieces_of(function), means, spreads)
     derivatives = series, _derivative(series, spreads)
     return UnitSeries(means, spreads, derivatives, degree, is_converged)

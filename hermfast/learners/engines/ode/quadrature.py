@@ -25,6 +25,7 @@ from hermfast.learners.engines.ode.kinks import (
     smoothed_slopes,
     window_of,
 )
+from hermfast.learners.engines.ode.rescaling import PointRescaling
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.nets.reduced_layer import root_of
@@ -61,6 +62,8 @@ class Evaluation(NamedTuple):
     errors: Array  # (outputs, points): the loss's negative gradient
     backward: Array  # (width, points)
     in_squares: Array  # what stands for ``backward`` in δ δᵀ
+    factors: Array | float = 1.0  # (points,): those of any rescaling, which the last three include
+    squared_norms: Array | float = 0.0  # (points,): of the gradient before it
 
 
 class PointRule(NamedTuple):
@@ -68,6 +71,7 @@ class PointRule(NamedTuple):
     activation: Any
     scale: float
     loss: NamedLoss
+    rescaling: PointRescaling | None = None
     window: float = 0  # over which a formula's kinks are smoothed; ``with_window`` fits it
 
     def averages(self, overlaps: Overlaps) -> Averages:
@@ -106,7 +110,15 @@ class PointRule(NamedTuple):
         readout = self.scale * overlaps.a.T
         backward = np.dot(readout, errors)
         in_squares = backward if sizes is errors else np.dot(readout, sizes)
-        return Evaluation(values, slopes, errors, backward, in_squares)
+        if not self.rescaling:
+            return Evaluation(values, slopes, errors, backward, in_squares)
+        inside = points.x[: overlaps.R.shape[1]]
+        squared_norms = self.rescaling.squared_norms(
+            inside, points.variances, in_squares * slopes.total, sizes, self.scale * values
+        )
+        factors = self.rescaling.factors(squared_norms, overlaps.log_total)
+        rescaled = factors * errors, factors * backward, factors * in_squares
+        return Evaluation(values, slopes, *rescaled, factors, squared_norms)
 
     def with_window(self, overlaps: Overlaps) -> "PointRule":
         """All slices of the points share one, or they would lose their symmetries."""
@@ -128,6 +140,7 @@ class PointRule(NamedTuple):
             b=weighted.sum(axis=1),
             a=self.scale * errors @ network.values.T,
             c=errors.sum(axis=1),
+            squared_norm=np.sum(network.squared_norms * points.weights) if self.rescaling else 0,
         )
 
     def _squares(self, points: Points, network: Evaluation) -> Array:
@@ -163,7 +176,8 @@ class Design(NamedTuple):
     is_cyclic: bool = False  # a shift of the units maps them to themselves
 
 
-def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
+def points_of(reduced: ReducedTask, width: int, design: Design, by_moments: bool = False) -> Points:
+    """``by_moments`` replaces the label noise by the normal of its mean and variance."""
     task = plain_form(reduced.task)
     laws = laws_of(reduced)
     latents = max(law.latent_count for law in laws)
@@ -176,7 +190,7 @@ def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
     own, latent, noise, rest = np.hsplit(normals, np.cumsum([task.dim, latents, noises]))
     given = np.concatenate([law.at(own, latent) for law in laws])
     if isinstance(task, Labelled):
-        drawn = _labels(task, own if task.on == "latents" else given, noise)
+        drawn = _labels(task, own if task.on == "latents" else given, noise, by_moments)
     else:
         drawn = np.repeat(task.labels, len(weights))
         weights = np.outer(task.weights / task.weights.sum(), weights).reshape(-1)
@@ -188,10 +202,13 @@ def points_of(reduced: ReducedTask, width: int, design: Design) -> Points:
     return Points(np.ascontiguousarray(x), y, weights, spreads**2, models)
 
 
-def _labels(task: Labelled, seen: Array, noise: Array) -> Array:
+def _labels(task: Labelled, seen: Array, normals: Array, by_moments: bool) -> Array:
     values = task._teacher._of_tile(np.ascontiguousarray(seen))
-    if task.noise:
-        values = values + task.noise * noise.reshape(values.shape)
+    if by_moments:
+        mean, deviation = task._noise.moments
+        values = values + mean + deviation * normals.reshape(values.shape)
+    elif task.noise:
+        values = values + task._noise.from_normals(normals.reshape(values.shape))
     return task._read_off(values).astype(float)
 
 

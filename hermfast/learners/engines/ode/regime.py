@@ -72,6 +72,7 @@ def _gain(
     slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * network.slopes.total
     curvatures = _curvatures(rule, overlaps)
     squares = (inputs**2).sum(axis=0) * (slopes**2).sum(axis=0) + (hidden**2).sum(axis=0)
+    squares *= np.abs(network.factors)
     shares = np.maximum(np.bincount(points.models, points.weights), 1e-300)
     weights = curvatures * points.weights
     trace = float((np.bincount(points.models, weights * squares) / shares).max())
