@@ -219,6 +219,14 @@ def test_the_ode_refuses(options, message):
         solved(**options)
 
 
+@pytest.mark.parametrize(("activation", "loss"), [(LEAKY, "squared"), ("tanh", PINBALL)])
+def test_the_ode_refuses_to_clip_at_a_formulas_kink(activation, loss):
+    net = hf.OverlapNet(1000, 2, activation=activation, rng=0)
+    options = {"loss": loss, "optimizer": hf.SGD(clip=1), "engine": "ode"}
+    with pytest.raises(ValueError, match=r"clip.*kink"):
+        hf.train(net, COMMITTEE, steps=1, lr=1e-6, **options)
+
+
 def average(function, *breaks):
     """Over N(0, 1)."""
     weighted = lambda z: function(z) * stats.norm.pdf(z)  # noqa: E731

@@ -25,11 +25,6 @@ class EngineKind(NamedTuple):
     needs: tuple[Need, ...]
 
 
-def _has_kink(replica: Replica) -> bool:
-    """The ODE smooths these, which would bias a function of the norm."""
-    return replica.net.activation == "relu" or replica.tests.loss.name == "hinge"
-
-
 _EVERY_WEIGHT = Need(
     lambda replica: isinstance(replica.net, FullNetwork),
     "trains every weight, and an OverlapNet holds only overlaps; "
@@ -53,11 +48,6 @@ _NORM_OF_ONE_ROW = Need(
     lambda replica: replica.training.rescaling is None or replica.training.batch_size == 1,
     'takes clip and rescale only at batch_size 1; use engine="overlap"',
 )
-_SMOOTH_NORM = Need(
-    lambda replica: replica.training.rescaling is None or not _has_kink(replica),
-    'takes clip and rescale only without a kink, which "relu" and "hinge" have; '
-    'use engine="overlap"',
-)
 _NO_RESCALING = Need(
     lambda replica: replica.training.rescaling is None,
     'has no kernels for clip or rescale on a GPU; use device="cpu"',
@@ -71,7 +61,7 @@ ENGINES = {
     "ode": EngineKind(
         {"cpu": OdeEngine},
         False,
-        (_ISOTROPIC_RULE, _NO_MOMENTS, _TWO_LAYERS, _NORM_OF_ONE_ROW, _SMOOTH_NORM),
+        (_ISOTROPIC_RULE, _NO_MOMENTS, _TWO_LAYERS, _NORM_OF_ONE_ROW),
     ),
 }
 _DEVICE_NEEDS = {"cpu": (), "cuda": (_NO_RESCALING,)}  # of any engine

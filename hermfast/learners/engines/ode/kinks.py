@@ -162,6 +162,19 @@ def check_activation(pieces: Pieces, is_constant: Array, biases: Array) -> None:
             _refuse(name, f"has a kink at h = {place:.3g}, on which a unit with W = 0 starts")
 
 
+def check_rescalable(pieces: Pieces, loss: NamedLoss, labels: Array) -> None:
+    """A ramp would change the gradient's norm, and so its factor."""
+    has_kink = {
+        f"activation {pieces.activation}": pieces.kinks,
+        f"loss {loss.name}": loss.name == "hinge" or needs_window(loss, labels),
+    }
+    if names := [name for name, holds in has_kink.items() if holds]:
+        raise CannotTrainError(
+            f'engine="ode" takes clip and rescale only without a kink, and the {names[0]} has one; '
+            'use engine="overlap"'
+        )
+
+
 def _refuse(name: str, obstacle: str) -> NoReturn:
     raise CannotTrainError(
         f'engine="ode" cannot average over the {name}, since it {obstacle}; use engine="overlap"'

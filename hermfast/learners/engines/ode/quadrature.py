@@ -114,11 +114,13 @@ class PointRule(NamedTuple):
             return Evaluation(values, slopes, errors, backward, in_squares)
         inside = points.x[: overlaps.R.shape[1]]
         squared_norms = self.rescaling.squared_norms(
-            inside, points.variances, in_squares * slopes.total, sizes, self.scale * values
+            inside, points.variances, backward * slopes.total, errors, self.scale * values
         )
         factors = self.rescaling.factors(squared_norms, overlaps.log_total)
-        rescaled = factors * errors, factors * backward, factors * in_squares
-        return Evaluation(values, slopes, *rescaled, factors, squared_norms)
+        backward *= factors  # and there is no kink
+        return Evaluation(
+            values, slopes, factors * errors, backward, backward, factors, squared_norms
+        )
 
     def with_window(self, overlaps: Overlaps) -> "PointRule":
         """All slices of the points share one, or they would lose their symmetries."""

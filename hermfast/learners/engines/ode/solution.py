@@ -9,7 +9,7 @@ from hermfast._core.checks import CannotTrainError
 from hermfast.formulas.pieces import pieces_of
 from hermfast.learners.engines.ode.cross_check import CrossCheck
 from hermfast.learners.engines.ode.flow import Flow, OdeState, Packing, Segment, rates_of
-from hermfast.learners.engines.ode.kinks import check_activation
+from hermfast.learners.engines.ode.kinks import check_activation, check_rescalable
 from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.regime import check_steps
@@ -46,6 +46,8 @@ class OdeSolution:
     ) -> None:  # fmt: skip
         """The weights of ``net`` are not used."""
         coarse = rules.on_points(net, COARSE)._replace(rescaling=rescaling)
+        if rescaling:
+            check_rescalable(pieces_of(net.activation), coarse.loss, coarse.points.y)
         if rescaling and not start.log_total.size:
             start = start._replace(log_total=_first_log_total(coarse, start))
         self.start = start
