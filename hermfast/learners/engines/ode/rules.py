@@ -90,11 +90,11 @@ class Rules:
                 self.on_points(net, fine)._replace(rescaling=rescaling),
                 self.on_points(net, other)._replace(rescaling=rescaling),
             )
-        if self._parts is None and self._sees_two_moments:
-            return self._on_moments(net, fine), self._on_moments(net, other)
         if self._parts is None:
             return self._general(net, fine), self._general(net, other)
         rule = PairRule(self._parts, self.on_points(net, COARSE))
+        if not rule.keeps_plateaus(start, net.dim):
+            return self._general(net, fine), self._general(net, other)
         if rule.has_exact_squares():
             return rule, None
         if is_cyclic or not has_similar:
@@ -109,7 +109,7 @@ class Rules:
 
     def _general(self, net: Network, design: Design) -> FieldRule | PointRule:
         if isinstance(plain_form(self._reduced.task), Labelled):
-            return self.on_points(net, design)
+            return self._on_moments(net, design)
         normals, weights = normal_points((self._width,), self._width, design)
         template = self.on_points(net, COARSE)
         return FieldRule(components_of(self._reduced), normals.T.copy(), weights, template)

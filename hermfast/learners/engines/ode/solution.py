@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from hermfast._core.checks import CannotTrainError
+from hermfast.formulas.pieces import pieces_of
 from hermfast.learners.engines.ode.cross_check import CrossCheck
 from hermfast.learners.engines.ode.flow import Flow, OdeState, Packing, Segment, rates_of
+from hermfast.learners.engines.ode.kinks import check_activation, check_rescalable
 from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.regime import check_steps
@@ -44,10 +46,14 @@ class OdeSolution:
     ) -> None:  # fmt: skip
         """The weights of ``net`` are not used."""
         coarse = rules.on_points(net, COARSE)._replace(rescaling=rescaling)
+        if rescaling:
+            check_rescalable(pieces_of(net.activation), coarse.loss, coarse.points.y)
         if rescaling and not start.log_total.size:
             start = start._replace(log_total=_first_log_total(coarse, start))
         self.start = start
         self.same_units = first_equal(np.column_stack([*start[:3], start.a.T, start.others]))
+        is_constant = np.abs(np.hstack([start.R, start.P])).max(axis=1) == 0
+        check_activation(pieces_of(net.activation), is_constant, start.b)
         rule, second = rules.for_training(net, start.overlaps, rescaling)
         packing = Packing(start, self.same_units)
         self._flow = Flow(rule, coarse, training, net.dim, table, packing)
@@ -92,5 +98,6 @@ class OdeSolution:
         if isinstance(flow.rule, PairRule) and not flow.rule.is_converged(state.overlaps):
             raise CannotTrainError(
                 f'engine="ode" cannot average over this network: {when} its fields spread so '
-                'widely that the activation is nearly a kink; use engine="overlap"'
+                f"widely that the activation {flow.coarse.activation} is nearly a kink; use "
+                'engine="overlap"'
             )
