@@ -1,6 +1,7 @@
 """Formulas from text and back. Python's parser gives a tree, which is only read and never run."""
 
 import ast
+import copy
 import math
 import textwrap
 import warnings
@@ -275,7 +276,8 @@ def printed(root: Expression) -> str:
     sizes: dict[Expression, int] = {}
     statements = []
     for node in nodes:
-        trees[node] = _tree(node, [trees[each] for each in node.operands])
+        # Copies, since the printer remembers for each tree whether it last needed brackets.
+        trees[node] = _tree(node, [copy.copy(trees[each]) for each in node.operands])
         sizes[node] = 1 + sum(sizes[each] for each in node.operands)
         if sizes[node] > _LONGEST_STATEMENT and node is not root:
             name = next(names)

@@ -10,7 +10,7 @@ from scipy import special
 import hermfast as hf
 from hermfast.formulas import checked_formula, evaluate
 from hermfast.formulas.losses import checked_loss
-from tests.reference.formulas import as_function, random_formula
+from tests.reference.formulas import HUBER, as_function, random_formula
 
 H = np.linspace(-3, 3, 41)
 
@@ -68,6 +68,10 @@ def test_brackets_survive_the_canonical_text():
     ]:
         text = checked_formula("link", written, ["h"])
         np.testing.assert_allclose(evaluate(text, h=h), as_function(written, ["h"])(h))
+
+
+def test_a_repeated_part_gets_no_spare_brackets():
+    assert checked_loss(HUBER, None).name == HUBER
 
 
 def test_a_chain_of_comparisons_means_all_of_them():

@@ -11,6 +11,7 @@ from scipy import stats
 
 import hermfast as hf
 from hermfast.cli import main
+from hermfast.formulas import evaluate
 from hermfast_kernels.cpu import sgd
 from hermfast_kernels.cpu.first_layer.look_ahead import LinearBlocks, PlainBlocks
 from tests.learners.committee import FORM, committee, student
@@ -222,3 +223,17 @@ def test_the_ode_follows_sgd(clip, offset, noise):
     simulated = order_parameters([net.copy() for _ in range(4)], task, "overlap", **options)
     np.testing.assert_allclose(simulated.mean(axis=0), theory[0], atol=0.01)
     assert np.abs(plain - theory).max() > 0.1
+
+
+@pytest.mark.parametrize("optimizer", [hf.SGD(clip=1e12), hf.SGD(rescale="1 / sqrt(1 + total)")])
+def test_the_ode_refuses_heavy_tails_that_nothing_bounds(optimizer):
+    net = hf.OverlapNet(DIM, 2, rng=0, **FORM, **START)
+    task = committee(DIM, noise=stats.t(2.5, scale=0.4))
+    with pytest.raises(ValueError, match="heavy tails"):
+        hf.train(net, task, steps=DIM, lr=0.5 / DIM, optimizer=optimizer, engine="ode")
+
+
+def test_clip_joins_a_formula_that_is_long_enough_to_name_its_parts():
+    optimizer = hf.SGD(clip=2, rescale=" + ".join(["norm / total"] * 20))
+    assert ";" in optimizer.rescale
+    assert evaluate(optimizer._factor(), norm=4.0, total=80.0) == pytest.approx(0.5)

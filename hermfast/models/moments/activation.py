@@ -20,14 +20,8 @@ _AT_ONCE = 32  # units or pairs, on the widest panels
 _REACH = 13  # standard deviations
 _CUT_REACH = 8  # the same, beyond which a kink or a jump does no harm
 _NEGLIGIBLE = 1e-7  # of the largest unit: an error in one that is almost always constant
-_SPLITS = {
-    1: 1e-6,
-    2: 1e-6,
-    4: 1e-6,
-    8: 1e-6,
-    16: 1e-6,
-    32: 1e-4,
-}  # each with the error it may leave
+# The parts into which a panel may be cut, each with the error that it may leave.
+_SPLITS = {1: 1e-6, 2: 1e-6, 4: 1e-6, 8: 1e-6, 16: 1e-6, 32: 1e-4}
 
 
 def correlation_of_rows(F: Array) -> Array:

@@ -152,10 +152,8 @@ def check_activation(pieces: Pieces, is_constant: Array, biases: Array) -> None:
         _refuse(name, pieces.obstacle)
     if pieces.jumps:
         _refuse(name, f"jumps at h = {pieces.jumps[0][0]:.3g}")
-    for (
-        place,
-        _,
-    ) in pieces.kinks:  # the averages give a unit that starts there the slope on the left
+    # The averages give a unit that starts on a kink the slope on its left.
+    for place, _ in pieces.kinks:
         fields = place - np.array([0, beside(np.array(place))])
         _, (own, left) = values_and_slopes(pieces.activation, fields)
         if (is_constant & (biases == place)).any() and np.sign(own) != np.sign(left):

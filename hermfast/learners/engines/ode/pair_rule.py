@@ -42,9 +42,7 @@ class Term(NamedTuple):
     expansion: UnitSeries
     factor: Array  # (units, normals): how their fields depend on the component's normals
     weights: Array  # (outputs, units)
-    size: float = (
-        1  # the multiple of a piece of the student's activation, which the weights include
-    )
+    size: float = 1  # of a piece of the student's activation; the weights include it
 
 
 class LabelledComponent(NamedTuple):
@@ -101,10 +99,10 @@ class PairRule(NamedTuple):
     def keeps_plateaus(self, overlaps: Overlaps, dim: int) -> bool:
         """Among classes or nodes the drift's first order may cancel, but a series' tail does not.
 
-        It must then be small beside the square of a random overlap. A formula's may not be.
+        It must then be small beside the square of a random overlap.
         """
         pieces = pieces_of(self.points.activation)
-        if not pieces.is_formula or sum(len(part.component.weights) for part in self.parts) == 1:
+        if sum(len(part.component.weights) for part in self.parts) == 1:
             return True
         students = (self._student(part.component, overlaps)[0] for part in self.parts)
         tail = max(term.expansion.tail for student in students for term in student)

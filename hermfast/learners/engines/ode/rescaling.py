@@ -36,6 +36,13 @@ class PointRescaling(NamedTuple):
         factors = evaluate(self.formula, norm=np.sqrt(squared_norms), total=np.exp(log_total))
         return np.where(squared_norms > 0, factors, 1)
 
+    def bounds_steps(self, typical_square: float) -> bool:
+        """Whether gradients far above the typical one all give steps of about one size."""
+        squares = typical_square * np.array([1e2, 1e8])
+        log_total = np.log(self.dim * typical_square or 1)
+        large, huge = np.sqrt(squares) * np.abs(self.factors(squares, log_total))
+        return bool(huge <= 2 * large)
+
 
 def _squares(columns: Array) -> Array:
     return np.vecdot(columns.T, columns.T)

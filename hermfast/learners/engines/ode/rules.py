@@ -13,6 +13,7 @@ from hermfast.learners.engines.ode.field_rule import FieldRule
 from hermfast.learners.engines.ode.pair_rule import PairRule, parts_of, sees_two_moments
 from hermfast.learners.engines.ode.quadrature import Design, PointRule, normal_points, points_of
 from hermfast.learners.engines.ode.rescaling import PointRescaling
+from hermfast.models.base import Model
 from hermfast.models.reductions.task import ReducedTask, plain_form
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.nets.network import Network
@@ -86,6 +87,7 @@ class Rules:
         fine = FINE._replace(is_cyclic=is_cyclic)
         other = fine._replace(seed=1)
         if rescaling:  # its factor depends on all units at once, and on the noise's whole law
+            self._check_tails(self.on_points(net, fine)._replace(rescaling=rescaling), start)
             return (
                 self.on_points(net, fine)._replace(rescaling=rescaling),
                 self.on_points(net, other)._replace(rescaling=rescaling),
@@ -106,6 +108,24 @@ class Rules:
                     return PairRule(self._parts, rules[0]), None
         first = PairRule(self._parts, self._on_moments(net, fine))
         return first, first._replace(points=self._on_moments(net, other))
+
+    def _check_tails(self, rule: PointRule, start: Overlaps) -> None:
+        """Points miss a heavy tail's share of the variance, unless the steps are bounded."""
+        from scipy.special import ndtri
+
+        task = plain_form(self._reduced.task)
+        if not (isinstance(task, Labelled) and isinstance(task.noise, Model) and rule.rescaling):
+            return
+        typical = rule.averages(start._replace(log_total=np.zeros(1))).squared_norm
+        if task._class_labels is not None or rule.rescaling.bounds_steps(typical):
+            return
+        count = len(rule.points.y)
+        on_points = task._noise.from_normals(ndtri((np.arange(count) + 0.5) / count))
+        if on_points.var() < (1 - _LOSS_GAP) * task._noise.moments[1] ** 2:
+            raise CannotTrainError(
+                'engine="ode" cannot average over noise with such heavy tails, since this clip or '
+                'rescale does not bound the steps; use engine="overlap"'
+            )
 
     def _general(self, net: Network, design: Design) -> FieldRule | PointRule:
         if isinstance(plain_form(self._reduced.task), Labelled):
