@@ -71,8 +71,9 @@ OPERATIONS = {
     "sqrt": Operation(("g * 0.5 / v",), np.sqrt, is_singular=True),
     "exp": Operation(("g * v",), np.exp, is_singular=True),
     "expm1": Operation(("g * exp(x)",), np.expm1, is_singular=True),
-    "log": Operation(("g / x",), np.log, is_singular=True),
-    "log1p": Operation(("g / (1 + x)",), np.log1p, is_singular=True),
+    # A logarithm that is NaN must not train on as if all were well.
+    "log": Operation(("g / where(x < 0, 0 / 0, x)",), np.log, is_singular=True),
+    "log1p": Operation(("g / where(x < -1, 0 / 0, 1 + x)",), np.log1p, is_singular=True),
     "sin": Operation(("g * cos(x)",), np.sin),
     "cos": Operation(("-g * sin(x)",), np.cos),
     "sinh": Operation(("g * cosh(x)",), np.sinh, "(expm1(x) - expm1(-x)) / 2", is_singular=True),

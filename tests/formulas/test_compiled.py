@@ -88,6 +88,15 @@ def test_a_nan_field_stays_nan(text):
     assert np.isnan(in_python(text, [np.nan])[0])
 
 
+@pytest.mark.parametrize("text", ["f - y * log(f)", "log1p(f - 1)", "sqrt(f)", "f ** 1.7"])
+def test_a_loss_that_is_nan_has_no_finite_slope_to_train_on(text):
+    kind = checked_loss(text, None).kind
+    with np.errstate(all="ignore"):
+        inside, outside = (kind.negative_gradient(*np.float64([f, 1])) for f in (0.5, -0.5))
+    assert np.isfinite(inside)
+    assert np.isnan(outside)
+
+
 def test_a_slope_at_a_kink_is_that_of_the_built_in():
     for text in ("max(h, 0)", "max(0, h)", "abs(h)", "sqrt(abs(h))"):
         assert in_python(text, [0])[1] == 0

@@ -116,10 +116,10 @@ def test_the_odes_averages_are_those_of_samples(case):
         assert (np.abs(found - rows.mean(axis=0)) < 5 * rows.std(axis=0) / len(rows) ** 0.5).all()
 
 
-def one_unit(activation, task, loss, overlap, bias):
-    """The rule of a unit of length 1, and its averages."""
+def one_unit(activation, task, loss, overlap, bias, square=1):
+    """The rule of a unit with this squared length, and its averages."""
     R = np.array([[overlap]])
-    overlaps = Overlaps(R, 1 - R * R, np.array([bias]), np.ones((1, 1)), np.zeros(1))
+    overlaps = Overlaps(R, square - R * R, np.array([bias]), np.ones((1, 1)), np.zeros(1))
     choices = rules.Rules(reduced_task(hf.Padded(task, 10**9)), loss, 1, "task")
     rule, _ = choices.for_training(unit_at(overlap, 10**9, activation), overlaps)
     return rule, rule.averages(overlaps)
@@ -129,6 +129,15 @@ def one_unit(activation, task, loss, overlap, bias):
 def test_the_drift_to_a_spiked_cumulant_stays_cubic_at_a_tiny_overlap(activation):
     def drift(m):
         _, mean = one_unit(activation, SPIKED, SQUARED, m, 0.3)
+        return (mean.inside - m * mean.feedback).item() / m**3
+
+    assert drift(1e-4) == pytest.approx(drift(1e-2), rel=0.01)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "sigmoid(2 * h)"])
+def test_it_stays_cubic_for_a_long_unit_too(activation):
+    def drift(m):
+        _, mean = one_unit(activation, SPIKED, SQUARED, m, 0.3, square=4)
         return (mean.inside - m * mean.feedback).item() / m**3
 
     assert drift(1e-4) == pytest.approx(drift(1e-2), rel=0.01)

@@ -151,6 +151,11 @@ def test_a_links_indices_give_its_rank_and_must_be_there():
         hf.MultiIndex(np.eye(2), "tanh(z)")
 
 
+def test_a_teacher_points_to_the_task_that_takes_a_formula():
+    with pytest.raises(TypeError, match="MultiIndex"):
+        hf.Teacher(3, ["tanh(z1)"])
+
+
 def test_expansions_and_exponents():
     relu = hf.hermite.expand("relu", 6)
     expected = 0.9 * relu + 0.1 * np.eye(7)[1]

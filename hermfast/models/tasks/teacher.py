@@ -49,6 +49,11 @@ class Teacher(Immutable, Task):
         named = (
             links if isinstance(links, Mapping) else {f"u{k}": c for k, c in enumerate(links, 1)}
         )
+        if any(isinstance(coef, str) or callable(coef) for coef in named.values()):
+            raise TypeError(
+                "links must be Hermite coefficients; for a formula or a function, use "
+                'Labelled(Gaussian(dim=dim), MultiIndex.random(dim, "tanh(z1)"))'
+            )
         self.links = {
             str(name): parameter(f"links[{name!r}]", coef, (1,), "(degree + 1,)")
             for name, coef in named.items()
