@@ -94,7 +94,7 @@ def test_rows_that_differ_in_optimiser_or_schedule_are_labelled():
         (None, TASK, {"schedule": lambda t: 1 - t / 5}, "not negative, got -0.1.* at step 6"),
         (None, TASK, {"schedule": lambda t: 1 if t < 5 else 0}, "whole array of steps"),
         (None, TASK, {"schedule": lambda t: [1, 2]}, "a factor for each step"),
-        (None, TASK, {"schedule": 0.5}, "schedule must be a function"),
+        (None, TASK, {"schedule": 0.5}, "schedule must be a formula"),
         (None, TASK, {"optimizer": "adam"}, "hermfast.Adam"),
         (None, TASK, {"optimizer": hf.Adam}, "hermfast.Adam"),
     ],
