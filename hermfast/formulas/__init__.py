@@ -65,7 +65,7 @@ def name_or_formula(
     if not (isinstance(given, str) or callable(given)) or is_name(given, variables):
         raise FormulaError(
             f"unknown {argument} {given!r}; {suggestion(given, names)}; "
-            f"or write a formula in {', '.join(variables)}"
+            f"or write a formula in {', '.join(variables)}, such as abs({' - '.join(variables)})"
         )
     return checked_formula(argument, given, variables, **options)
 

@@ -10,7 +10,7 @@ from hermfast._core.checks import parameter
 from hermfast._core.series import MAX_SINGLE_DEGREE
 from hermfast.formulas import FormulaError, kinds, name_or_formula
 from hermfast.formulas.calculus import derivative, simplified, values_of
-from hermfast.formulas.expression import ZERO, Expression, apply
+from hermfast.formulas.expression import ZERO, Expression, apply, number, variable
 from hermfast.formulas.text import parse
 from hermfast_kernels.scalar.activations import ACTIVATIONS, Activation, Series
 from hermfast_kernels.types import Array
@@ -18,6 +18,7 @@ from hermfast_kernels.types import Array
 ActivationName: TypeAlias = str | tuple[float, ...]  # a name or a formula; or Hermite coefficients
 
 _USUAL_FIELDS = np.linspace(-4, 4, 100) * (np.pi / 3)  # which miss the round places of kinks
+_TINY = 1e-30
 _LEAST_FLAT_SHARE = 0.3  # of those, for which it pays to skip the zeros of a gradient
 
 
@@ -48,13 +49,20 @@ def _formula_kind(text: str) -> Activation:
     value = simplified(parse(text, ("h",)))
     if not value.variables:
         raise FormulaError(f"activation must depend on h, got {text}")
-    slope = derivative(value, "h")
-    # The kernels pad a network with units whose field is 0, and a NaN there would spread.
-    if not np.isfinite(values_of(slope, {"h": 0.0})):
-        slope = apply("where", parse("h", ("h",)), slope, ZERO)
+    slope = _mended_at_zero(derivative(value, "h"))
     _check_finite(text, "value", value)
     is_flat = _check_finite(text, "slope", slope) == 0
     return kinds.activation_kind(value, slope, bool(is_flat.mean() > _LEAST_FLAT_SHARE))
+
+
+def _mended_at_zero(slope: Expression) -> Expression:
+    """A field is exactly 0 where W starts at 0, and in the units that pad a network."""
+    left, own, right = values_of(slope, {"h": np.array([-_TINY, 0, _TINY])})
+    if not np.isfinite(own):
+        return apply("where", variable("h"), slope, ZERO)
+    if np.isclose(left, right) and not np.isclose(left, own):  # smooth, but written with abs
+        return apply("where", variable("h"), slope, number(left))
+    return slope
 
 
 def _check_finite(text: str, what: str, expression: Expression) -> Array:

@@ -16,6 +16,7 @@ Line: TypeAlias = Callable[[Array], Mapping[str, Array]]  # a formula's variable
 _NEAR = 1e-10  # to a break, relative to its place or 1: the limits on each side are taken there
 _ROUNDING = 1e-7  # a smaller change at a break, relative to the limits or 1, is none
 _STEEP = 1.001  # a slope that grows by more, ten times nearer to a break, has no limit there
+_MOST_SEARCHED = 5000  # breaks; with more, all count as steep, which no quadrature takes
 _HALVINGS = 48  # of a step of the scan
 
 
@@ -58,6 +59,8 @@ def degree(root: Expression, *names: str) -> int | None:
                 degrees[node] = node.name in names
             case "multiply":
                 degrees[node] = sum(own)
+            case "divide" if node.operands[1].is_number:
+                degrees[node] = own[0]
             case "add" | "subtract" | "negative" | "abs" | "max" | "min" | "sum" | "mean":
                 degrees[node] = max(own)
             case "where":
@@ -76,6 +79,8 @@ def breaks_of(value: Expression, slope: Expression, name: str, line: Line, grid:
 
     found = np.zeros(0)
     for switch in switches(value, name):
+        if len(found) > _MOST_SEARCHED:  # their number can double with each switch
+            return Breaks(found, 0 * found, 0 * found, np.ones(len(found), bool))
         places = np.union1d(grid, found)  # so that no narrow window around an inner break is missed
         found = np.append(found, _sign_changes(partial(along, switch), places))
     places = np.unique(found.round(13)) + 0.0

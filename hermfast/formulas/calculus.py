@@ -65,13 +65,11 @@ def _matches(form: Expression, node: Expression, bound: Bindings) -> Iterator[Bi
 
 
 def _cheap(node: Expression) -> Expression:
-    """Products in place of divisions by a number, and of whole and half powers."""
-    if node.operation not in ("divide", "power") or not node.operands[1].is_number:
+    """Products in place of whole and half powers."""
+    if node.operation != "power" or not node.operands[1].is_number:
         return node
     base = node.operands[0]
     value = node.operands[1].value
-    if node.operation == "divide":
-        return apply("multiply", base, number(1 / value)) if 1e-30 < abs(value) < 1e30 else node
     if abs(value) > _LARGEST_PRODUCT or 2 * value != round(2 * value):
         return node
     if value % 1:
@@ -111,7 +109,9 @@ def _chained(slope: Expression, node: Expression, outer: Expression) -> Expressi
     """Zero wherever ``outer`` is, or a branch that ``where`` did not take could leak its NaN."""
     bindings = _operands_of(node) | {"v": node}
     term = substituted(slope, g=outer, **bindings)
-    if _is_singular(substituted(slope, g=ONE, **bindings)):
+    own = list(_operations_in(substituted(slope, g=ONE, **bindings)))
+    is_chosen = any(each.operation == "where" for each in _operations_in(outer))
+    if any(map(_is_singular, own)) or (is_chosen and any(map(_is_product, own))):
         return apply("where", outer, term, ZERO)
     return term
 
@@ -120,9 +120,20 @@ def _operands_of(node: Expression) -> Bindings:
     return dict(zip(OPERANDS, node.operands, strict=False))
 
 
-def _is_singular(root: Expression) -> bool:
+def _operations_in(root: Expression) -> Iterator[Expression]:
+    """Those whose size can reach its value."""
     nodes = in_order(root, stops=lambda node: node.operation in COMPARISONS)
-    return any(ALL_OPERATIONS[node.operation].is_singular for node in nodes if node.operands)
+    return (node for node in nodes if node.operands)
+
+
+def _is_singular(node: Expression) -> bool:
+    is_by_number = node.operation == "divide" and node.operands[1].is_number
+    return ALL_OPERATIONS[node.operation].is_singular and not is_by_number
+
+
+def _is_product(node: Expression) -> bool:
+    """Such as a high power, which may overflow in a branch that is not taken."""
+    return node.operation == "multiply" and not any(each.is_number for each in node.operands)
 
 
 def keeping_nan(root: Expression, source: Expression) -> Expression:

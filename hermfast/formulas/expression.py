@@ -30,17 +30,11 @@ class Expression:
     name: str = ""  # of a variable
     variables: frozenset[str] = frozenset()  # on which it depends
     is_vector: bool = False  # it has a value for each of a network's outputs
+    is_condition: bool = False  # it is always 0 or 1
 
     @property
     def is_number(self) -> bool:
         return self.operation == NUMBER
-
-    @property
-    def is_condition(self) -> bool:
-        """Whether it is always 0 or 1."""
-        if self.operation == "where":
-            return all(branch.is_condition for branch in self.operands[1:])
-        return self.operation in COMPARISONS or self.value in (0, 1)
 
 
 _nodes: WeakValueDictionary[object, Expression] = WeakValueDictionary()
@@ -48,7 +42,8 @@ _nodes: WeakValueDictionary[object, Expression] = WeakValueDictionary()
 
 def number(value: float) -> Expression:
     value = float(value) + 0.0  # which leaves one zero
-    return _nodes.setdefault((NUMBER, value.hex()), Expression(NUMBER, value=value))
+    node = Expression(NUMBER, value=value, is_condition=value in (0, 1))
+    return _nodes.setdefault((NUMBER, value.hex()), node)
 
 
 def variable(name: str, is_vector: bool = True) -> Expression:
@@ -70,11 +65,13 @@ def apply(operation: str, *operands: Expression) -> Expression:
         operands = operands[::-1]
     if (shorter := _identity(operation, operands)) is not None:
         return shorter
+    chooses_conditions = operation == "where" and all(each.is_condition for each in operands[1:])
     node = Expression(
         operation,
         operands,
         variables=frozenset().union(*(each.variables for each in operands)),
         is_vector=operation not in REDUCTIONS and any(each.is_vector for each in operands),
+        is_condition=operation in COMPARISONS or chooses_conditions,
     )
     return _nodes.setdefault((operation, *map(id, operands)), node)
 
@@ -90,6 +87,8 @@ def _identity(operation: str, operands: tuple[Expression, ...]) -> Expression | 
         return apply("negative", last)
     if operation == "negative" and first.operation == "negative":
         return first.operands[0]
+    if operation == "not_equal" and first.is_condition and last is ZERO:
+        return first
     if operation == "where" and first.is_number:
         return operands[1] if first.value else last
     if operation in REDUCTIONS and not first.is_vector:

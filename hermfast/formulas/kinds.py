@@ -85,7 +85,7 @@ def _method(signature: str, body: Iterable[str]) -> str:
 def activation_kind(value: Expression, slope: Expression, is_sparse: bool) -> Any:
     """From ``simplified`` expressions in h."""
     writer = _Writer()
-    results = expanded(keeping_nan(value, variable("h"))), expanded(slope)
+    results = _for_kernels(keeping_nan(value, variable("h"))), _for_kernels(slope)
     return writer.instance(
         "Activation",
         writer.function("activate(self, h)", ["h"], *results),
@@ -97,7 +97,7 @@ def activation_kind(value: Expression, slope: Expression, is_sparse: bool) -> An
 def loss_kind(loss: Expression, outputs: int | None) -> Any:
     """From a ``simplified`` expression in f and y. Where it is a vector, the loss is its sum."""
     slope = derivative(loss, "f")
-    force = for_outputs(expanded(apply("negative", slope)), outputs)
+    force = _for_kernels(for_outputs(expanded(apply("negative", slope)), outputs))
     writer = _Writer()
     if outputs is None:
         method = writer.function("negative_gradient(self, f, y)", ["f", "y"], force)
@@ -146,7 +146,7 @@ def rescaling_kind(text: str) -> Any:
 def rule_kind(step: Expression, states: Mapping[str, Expression], has_decay: bool) -> Any:
     """The step and the new states are ``simplified`` expressions in g, w, t and the old states."""
     written = keeping_nan(step, variable("g")), *states.values()
-    results = [rewritten(expanded(each), _with_shared_reciprocal) for each in written]
+    results = list(map(_for_kernels, written))
     nodes = in_order(*results, stops=_is_shared)
     shared = [node for node in nodes if _is_shared(node) and node.value not in _LITERALS]
     is_odd_power = not has_decay and _is_odd_power(step)
@@ -216,11 +216,16 @@ def _is_odd_power(step: Expression) -> bool:
 
 
 def _is_shared(node: Expression) -> bool:
-    """By all weights in a step."""
+    """By all weights and units in a step."""
     return node.variables <= {"t"}
 
 
+def _for_kernels(root: Expression) -> Expression:
+    return rewritten(expanded(root), _with_shared_reciprocal)
+
+
 def _with_shared_reciprocal(node: Expression) -> Expression:
+    """A product is several times faster than a quotient. Those in t alone stay exact."""
     if node.operation != "divide" or _is_shared(node) or not _is_shared(node.operands[1]):
         return node
     return apply("multiply", node.operands[0], apply("divide", ONE, node.operands[1]))

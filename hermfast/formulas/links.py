@@ -87,7 +87,7 @@ class _Columns(NDArrayOperatorsMixin):
     def _reduced(self, operation: Callable[[Any, Any], Any], axis: int) -> Any:
         if axis not in (1, -1):
             raise IndexError("a link treats each row by itself")
-        return reduce(operation, self.T)
+        return reduce(operation, (column.astype(float) for column in self.T))
 
     def mean(self, axis: int) -> Any:
         return self.sum(axis) / len(self.T)

@@ -122,8 +122,8 @@ SHORTHANDS = {
     "expit": "sigmoid(x)",
     "ndtr": "(1 + erf(x / sqrt(2))) / 2",
     "positive": "x",
-    "logical_and": "where(x, y != 0, 0)",
-    "logical_or": "where(x, 1, y != 0)",
+    "logical_and": "where(x, y, 0)",
+    "logical_or": "where(x, 1, y)",
     "logical_not": "x == 0",
 }
 

@@ -48,7 +48,8 @@ def _expressions(
     """The step, and each new state that a later step reads, in terms of the old states."""
     variables = *VARIABLES, *dict(states)
     written = {name: parse(text, variables) for name, text in (*states, ("step", step))}
-    new: dict[str, Expression] = {}
+    # A state that is a number is a constant, and has that value from the start.
+    new = {name: expression for name, expression in written.items() if expression.is_number}
     for name, expression in written.items():
         new[name] = substituted(expression, **new)
     needed = _needed(written)

@@ -5,7 +5,7 @@ import copy
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
 from itertools import count, pairwise
 from typing import Any
@@ -14,6 +14,7 @@ from hermfast._core.checks import suggestion
 from hermfast._core.limits import MAX_FORMULA_LENGTH, MAX_FORMULA_OPERATIONS
 from hermfast.formulas.expression import (
     OUTPUTS,
+    ZERO,
     Expression,
     FormulaError,
     apply,
@@ -56,7 +57,15 @@ _OF_SYNTAX: dict[type, str] = {
     ast.BitOr: "bitwise_or",
     ast.Invert: "invert",
 }
-_ON_CONDITIONS = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
+_LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"}
+_WRITTEN_AS = {
+    **dict.fromkeys(("pow", "bitwise_xor"), "a power is written **"),
+    "ln": "write log",
+    "leaky_relu": "write max(h, 0.01 * h)",
+    "elu": "write where(h > 0, h, expm1(h))",
+    "logsumexp": "write log(sum(exp(f)))",
+    "softmax": "write exp(f) / sum(exp(f))",
+}
 FUNCTIONS = (*(name for name in OPERATIONS if name not in _OF_SYNTAX.values()), "relu", "clip")
 _LONGEST_STATEMENT = 40  # nodes; written out in full, a recurrence would double at each term
 
@@ -68,12 +77,14 @@ TOO_LARGE = (
 
 def call(name: str, operands: Sequence[Expression], has_sums: bool) -> Expression:
     """One operation that a user has written, in either form."""
-    if name in _ON_CONDITIONS:
-        if not all(each.is_condition for each in operands):
-            raise FormulaError("&, | and ~ take comparisons in brackets, as in (h > 0) & (h < 1)")
-        name = _ON_CONDITIONS[name]
+    name = _LOGICAL.get(name, name)
+    if name in _LOGICAL.values() and not all(each.is_condition for each in operands):
+        raise FormulaError(
+            "and, or, not, &, | and ~ take comparisons, in brackets, as in (h > 0) & (h < 1)"
+        )
     if name not in OPERATIONS and name not in SHORTHANDS:
-        raise FormulaError(f"a formula has no function {name!r}; {suggestion(name, FUNCTIONS)}")
+        advice = _WRITTEN_AS.get(name) or suggestion(name, FUNCTIONS)
+        raise FormulaError(f"a formula has no function {name!r}; {advice}")
     if name in REDUCTIONS and not has_sums:
         raise FormulaError(f"only a loss can use {name}, which runs over the network's outputs")
     if name in ("max", "min") and len(operands) > 2:
@@ -81,6 +92,8 @@ def call(name: str, operands: Sequence[Expression], has_sums: bool) -> Expressio
     needed = len(OPERATIONS[name].slopes if name in OPERATIONS else _shorthand(name).variables)
     if len(operands) != needed:
         raise FormulaError(f"{name} takes {needed} argument(s), got {len(operands)}")
+    if name == "where":  # so that every choice is a comparison, which quadrature can find
+        operands = [apply("not_equal", operands[0], ZERO), *operands[1:]]
     if name in OPERATIONS:
         result = apply(name, *operands)
     else:
@@ -151,11 +164,12 @@ def _tidied(text: str) -> str:
 
 
 def with_place(reason: str, line: str, start: int, end: int) -> str:
-    """A message with the line under it, and marks under these characters."""
+    """A message that ends in these characters and their line. It must fit on one line itself."""
     first = max(start - 60, 0)
-    shown = line[first : start + 60]
-    marks = "^" * max(min(end, first + len(shown)) - start, 1)
-    return f"{reason}\n    {shown}\n    {' ' * (start - first)}{marks}"
+    shown = line[first : start + 60].strip()
+    part = line[start : min(end, start + 60)]
+    place = f"`{part}`, character {start + 1}" if part else "the end"
+    return f"{reason}. See {place} of `{shown}`"
 
 
 def characters(line: str, offset: int) -> int:
@@ -183,6 +197,8 @@ class _Reader:
                 match statement:
                     case ast.Assign([ast.Name(name)], value) if name not in self._names:
                         self._names[name] = self._expression(value)
+                    case ast.Assign([ast.Name(name)]):
+                        raise self._error(statement, f"the name {name} is taken; choose another")
                     case _:
                         raise self._error(statement, "only `new_name = …` may stand before the end")
             if not isinstance(last, ast.Expr):
@@ -207,23 +223,23 @@ class _Reader:
             case ast.IfExp(test, body, orelse):
                 name, operands = "where", [test, body, orelse]
             case ast.BoolOp(op, values):
-                return self._joined(_OF_SYNTAX[type(op)], list(map(self._expression, values)))
+                return self._joined(node, _OF_SYNTAX[type(op)], map(self._expression, values))
             case ast.Compare(left, ops, others) if all(type(op) in _OF_SYNTAX for op in ops):
                 sides = pairwise(map(self._expression, [left, *others]))
                 pairs = zip(ops, sides, strict=True)
                 tests = [apply(_OF_SYNTAX[type(op)], *pair) for op, pair in pairs]
-                return self._joined("logical_and", tests)
+                return self._joined(node, "logical_and", tests)
             case _:
                 raise self._error(node, self._advice(node))
-        if name not in ALL_OPERATIONS | SHORTHANDS | _ON_CONDITIONS:
+        if name not in ALL_OPERATIONS | SHORTHANDS | _LOGICAL:
             operands = []  # so that the error names the function, whatever it was given
         return self._call(node, name, list(map(self._expression, operands)))
 
     def _call(self, node: ast.expr, name: str, operands: list[Expression]) -> Expression:
         return self._placed(node, call, name, operands, self._has_sums)
 
-    def _joined(self, name: str, parts: list[Expression]) -> Expression:
-        return reduce(lambda first, second: call(name, [first, second], False), parts)
+    def _joined(self, node: ast.expr, name: str, parts: Iterable[Expression]) -> Expression:
+        return reduce(lambda first, second: self._call(node, name, [first, second]), parts)
 
     def _advice(self, node: ast.expr) -> str:
         variables = ", ".join(self._variables)

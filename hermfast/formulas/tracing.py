@@ -12,12 +12,19 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from hermfast._core.limits import MAX_FORMULA_OPERATIONS
-from hermfast.formulas.expression import ONE, ZERO, Expression, FormulaError, variable
+from hermfast.formulas.calculus import expanded, for_outputs, values_of
+from hermfast.formulas.expression import Expression, FormulaError, variable
+from hermfast.formulas.operations import COMPARISONS
 from hermfast.formulas.text import TOO_LARGE, call, characters, checked_number, with_place
 
 _MOST_CALLS = 10 * MAX_FORMULA_OPERATIONS  # since repeated parts count once
 _SYNONYMS = {"fabs": "abs", "float_power": "power"}
-_NOT_THE_USERS = Path(__file__).parent, Path(np.__file__).parent
+_KEEPING_TYPE = ("multiply", "maximum", "minimum", "absolute", "where")
+_NOT_THE_USERS = (
+    Path(__file__).parent,
+    Path(np.__file__).parent,
+    Path(np.__file__).parents[1] / "scipy",
+)
 
 
 class Recording:
@@ -30,14 +37,30 @@ class Recording:
         if self._calls > _MOST_CALLS:
             raise FormulaError(TOO_LARGE)
         expressions = list(map(expression_of, operands))
-        return Tracer(call(_SYNONYMS.get(name, name), expressions, self._has_sums), self)
+        result = call(_SYNONYMS.get(name, name), expressions, self._has_sums)
+        are_boolean = all(map(_is_boolean, operands[name == "where" :]))
+        if name == "add" and are_boolean:
+            raise FormulaError("NumPy adds two comparisons as or; write |, or 1.0 * before one")
+        is_test = name in COMPARISONS or name.startswith(("logical_", "bitwise_", "invert"))
+        return Tracer(result, self, is_test or (are_boolean and name in _KEEPING_TYPE))
+
+
+def _is_vector(value: Any) -> bool:
+    return expression_of(value).is_vector
+
+
+def _is_boolean(value: Any) -> bool:
+    return value.is_boolean if isinstance(value, Tracer) else isinstance(value, bool | np.bool_)
 
 
 class Tracer(NDArrayOperatorsMixin):
     """Stands for an array of any length."""
 
-    def __init__(self, expression: Expression, recording: Recording) -> None:
+    def __init__(
+        self, expression: Expression, recording: Recording, is_boolean: bool = False
+    ) -> None:
         self.expression = expression
+        self.is_boolean = is_boolean
         self._recording = recording
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
@@ -57,9 +80,10 @@ class Tracer(NDArrayOperatorsMixin):
         if name in ("sum", "mean", "clip"):
             return getattr(given[0], name)(*given[1:], **options)
         if name in ("zeros_like", "ones_like"):
-            return Tracer(ZERO if name == "zeros_like" else ONE, self._recording)
+            return 0 * given[0] + float(name == "ones_like")
         if name == "dot":
-            return (given[0] * given[1]).sum()
+            product = given[0] * given[1]
+            return product.sum() if all(map(_is_vector, given)) else product
         if name in ("max", "min"):
             self._refuse_extreme()
         return self._recording.call(name, *given, *options.values())
@@ -82,12 +106,12 @@ class Tracer(NDArrayOperatorsMixin):
         return clipped
 
     def copy(self) -> "Tracer":
-        return Tracer(self.expression, self._recording)
+        return Tracer(self.expression, self._recording, self.is_boolean)
 
     def astype(self, dtype: Any) -> "Tracer":
         if np.dtype(dtype).kind != "f" and not self.expression.is_condition:
             raise FormulaError("a formula cannot round to whole numbers")
-        return self.copy()
+        return Tracer(self.expression, self._recording, np.dtype(dtype).kind == "b")
 
     def _refuse_extreme(self, *_: Any, **__: Any) -> NoReturn:
         raise FormulaError(
@@ -114,7 +138,7 @@ class Tracer(NDArrayOperatorsMixin):
     def _refuse_array(self, *_: Any, **__: Any) -> NoReturn:
         raise FormulaError(
             "a formula's variable cannot be indexed, measured or made into an array; "
-            "use NumPy's functions on it as it is, and np.where to choose"
+            "use NumPy's functions on it as it is, np.where to choose, and np.sum(y * f) for f[y]"
         )
 
     __array__ = __len__ = __iter__ = __getitem__ = __setitem__ = _refuse_array
@@ -131,9 +155,37 @@ def expression_of(value: Any) -> Expression:
 
 
 def trace(function: Callable[..., Any], variables: Sequence[str], has_sums: bool) -> Expression:
-    """The function takes its variables by their names, or else in their order."""
-    names = _arguments(function, variables)
-    return trace_on(function, lambda recording: _tracers(names, recording), has_sums)
+    """The function takes its variables by their names, wherever their order could be mistaken."""
+
+    def traced(names: Sequence[str]) -> Expression:
+        return trace_on(function, lambda recording: _tracers(names, recording), has_sums)
+
+    required = required_arguments(function)
+    if isinstance(function, np.ufunc):
+        return traced(variables[: function.nin])
+    if required is not None and set(required) <= set(variables):
+        return traced(required)
+    names = required or ["_"] * len(variables)
+    unknown = [name for name, own in zip(names, variables, strict=False) if name != own]
+    if len(names) == len(variables) and set(unknown).isdisjoint(variables):
+        expression = traced(variables)
+        is_numbered = all(name[-1].isdecimal() for name in variables)  # which gives their order
+        if len(unknown) == 1 or is_numbered or _is_symmetric(expression, variables):
+            return expression
+    raise FormulaError(
+        f"name the function's arguments from {', '.join(variables)}, and give any other a "
+        f"default; got {', '.join(names)}"
+    )
+
+
+def _is_symmetric(expression: Expression, variables: Sequence[str]) -> bool:
+    """In its two variables, as most losses are."""
+    if len(variables) != 2:
+        return False
+    points = np.random.default_rng(0).normal(size=(2, 64)) * np.geomspace(0.1, 10, 64)
+    one_output = for_outputs(expanded(expression, for_arrays=True), None)
+    orders = (dict(zip(variables, each, strict=True)) for each in (points, points[::-1]))
+    return np.allclose(*(values_of(one_output, order) for order in orders), equal_nan=True)
 
 
 def _tracers(names: Sequence[str], recording: Recording) -> Iterator[Tracer]:
@@ -167,20 +219,6 @@ def required_arguments(function: Callable[..., Any]) -> list[str] | None:
         return None
     by_place = [each for each in parameters if each.kind < each.VAR_POSITIONAL]
     return [each.name for each in by_place if each.default is each.empty]
-
-
-def _arguments(function: Callable[..., Any], variables: Sequence[str]) -> Sequence[str]:
-    required = required_arguments(function)
-    if required is None:
-        return variables
-    if set(required) <= set(variables):
-        return required
-    pairs = zip(required, variables, strict=False)
-    if len(required) > len(variables) or any(a in variables and a != b for a, b in pairs):
-        raise FormulaError(
-            f"name the function's arguments from {', '.join(variables)}, got {', '.join(required)}"
-        )
-    return variables[: len(required)]
 
 
 def _placed(reason: str, error: Exception) -> str:

@@ -156,7 +156,8 @@ class Rule(Optimizer):
         each state ← its formula, in order;    w ← w − lr · step
 
     The formulas are text or NumPy functions, in g, w, the step's number t, and the states. Both t
-    and the states start at 0. ``weight_decay`` is as in ``SGD``, and is added to g first.
+    and the states start at 0, but a state that is a number is a constant.
+    ``weight_decay`` is as in ``SGD``, and is added to g first.
 
     >>> Rule("sign(g)")
     Rule('sign(g)')

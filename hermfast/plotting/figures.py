@@ -29,6 +29,7 @@ FORMATS = ("png", "pdf", "svg")
 MAX_LEGEND = 24
 MAX_COLUMNS = 4
 _PANEL_INCHES = 2.5
+_LONGEST_TICK, _LONGEST_ENTRY = 30, 64  # characters in a line of a tick's label, and of a legend's
 _LETTERS_PER_INCH = 15  # in a legend
 _SHOWN = "\u200b"  # a space of no width
 
@@ -116,6 +117,10 @@ def axis_label(axis: Axis, text: str) -> None:
 
 def named_ticks(axis: Axis, places: Sequence[int], values: Sequence[Any]) -> None:
     texts = [f"{v:.4g}" if isinstance(v, float) else printable(str(v)) for v in values]
+    if max(map(len, texts), default=0) > _LONGEST_TICK:  # as formulas are
+        width = _LONGEST_TICK if axis.axis_name == "y" else max(60 // len(texts), 8)
+        texts = [textwrap.fill(text, width) for text in texts]
+        axis.set_tick_params(labelsize=7)
     axis.set_ticks(places, texts, parse_math=False)
 
 
@@ -196,13 +201,17 @@ def fitted_legend(figure: Figure, handles: list[Any]) -> None:
 
 def legend_inches(handles: list[Any]) -> float:
     """The width of one column."""
-    return (max(len(handle.get_label()) for handle in handles) + 10) / _LETTERS_PER_INCH
+    longest = max(len(handle.get_label()) for handle in handles)
+    return (min(longest, _LONGEST_ENTRY) + 10) / _LETTERS_PER_INCH
 
 
 def show_literally(box: Legend) -> None:
     """Users' names are not mathematics."""
     for text in box.get_texts():
-        text.set(text=printable(text.get_text().removeprefix(_SHOWN)), parse_math=False)
+        label = printable(text.get_text().removeprefix(_SHOWN))
+        if len(label) > _LONGEST_ENTRY:
+            label = textwrap.fill(label, _LONGEST_ENTRY)
+        text.set(text=label, parse_math=False)
 
 
 def labelled(panels: Sequence[Axes], most: int | None = None) -> list[Any]:

@@ -16,6 +16,8 @@ SCORES = ("loss", "error")
 _MAX_COMPONENTS = 7  # as many as there are colours
 _MAX_UNITS = 8  # whose order parameters each get a line
 
+_LONGEST_LOSS = 32  # characters; a longer formula would not fit beside a panel
+
 
 class MetricCurves(NamedTuple):
     """One metric of a result, as it is drawn."""
@@ -65,7 +67,8 @@ def curves_of(result: Result, metric: str) -> MetricCurves:
 def _score_label(result: Result, score: str) -> str:
     seen = training_tests(result)
     if score == "loss" and loss_name(result) != "squared":
-        score = f"loss ({loss_name(result)})"
+        name = loss_name(result)
+        score = f"loss ({name})" if len(name) <= _LONGEST_LOSS else "loss"
     if not seen:
         return f"test {score}"
     return f"training {score}" if len(seen) == len(result.loss) else score

@@ -11,8 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from hermfast._core.checks import CannotTrainError
 from hermfast.formulas.losses import LOSSES, NamedLoss, checked_loss
-from hermfast.learners.loop.scores import mistakes
-from hermfast.models.tasks.classes import classes_among
+from hermfast.learners.loop.scores import judge_of, mistakes
 from hermfast.pytorch.engine import on_host
 from hermfast_kernels.types import Array
 
@@ -118,29 +117,21 @@ class ModuleLoss:
 
     def error(self, pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None) -> float:
         """Of one test, from (f, y) on each of its pieces."""
-        wrong = mistakes(pieces, classes)
-        if self.is_own and self.named.outputs is None:
-            labels = np.concatenate([y for _, y in pieces])
-            known = classes_among(labels) if classes is None else np.array(classes, labels.dtype)
-            pairs = zip(pieces, wrong, strict=True)
-            wrong = [self._own_mistakes(f, y, known, default) for (f, y), default in pairs]
+        by_logits = [self._mistakes_of_logits(f, y) for f, y in pieces]
+        wrong = [rows for rows in by_logits if rows is not None]
+        if len(wrong) < len(pieces):
+            wrong = mistakes(pieces, classes, self.values if self.is_own else judge_of(self.named))
         return float(np.mean([rows.mean() for rows in wrong]))
 
-    def _own_mistakes(self, f: Array, y: Array, classes: Array | None, default: Array) -> Array:
-        """A row is misclassified if a neighbouring class would have a lower loss.
-
-        ``default`` treats f as an estimate of the label, and breaks ties.
-        """
+    def _mistakes_of_logits(self, f: Array, y: Array) -> Array | None:
+        """None unless the loss is PyTorch's binary cross-entropy of them."""
+        if not self.is_own or self.named.outputs is not None:
+            return None
         with _BinaryCrossEntropy() as seen:
-            own = self.values(f, y)
-        if seen.wrong is not None and seen.wrong.numel() == len(y):
-            return seen.wrong.cpu().numpy().reshape(-1)
-        if classes is None or len(classes) < 2:
-            return default
-        neighbours = np.pad(classes, 1, mode="reflect")
-        place = np.searchsorted(classes, y)
-        other = np.minimum(self.values(f, neighbours[place]), self.values(f, neighbours[place + 2]))
-        return np.where(other == own, default, other < own)
+            self.values(f, y)
+        if seen.wrong is None or seen.wrong.numel() != len(y):
+            return None
+        return seen.wrong.cpu().numpy().reshape(-1)
 
     def probe(self, y: Array) -> Array:
         """Its values at fixed outputs between 0 and 1, which show whether it takes these labels."""

@@ -1,5 +1,6 @@
 """The compiled operations over their whole range, and the places where slopes go wrong."""
 
+import pickle
 import platform
 
 import numba
@@ -74,6 +75,8 @@ def in_python(text, h):
         ("where(h > 0, h, exp(h) - 1)", [-1, 200], [0, 1]),
         ("where(h > 0, h * log(h), 0)", [0, 200 * np.log(200)], [0, 1 + np.log(200)]),
         ("where(h < 0, h, sqrt(h))", [-200, 200**0.5], [1, 0.5 / 200**0.5]),
+        ("where(abs(h) < 1, h ** 32, h)", [-200, 200], [1, 1]),
+        ("min(h ** 64, 1)", [1, 1], [0, 0]),
         ("max(h, 0) ** 0.7", [0, 200**0.7], [0, 0.7 * 200**-0.3]),
     ],
 )
@@ -101,6 +104,20 @@ def test_a_slope_at_a_kink_is_that_of_the_built_in():
     for text in ("max(h, 0)", "max(0, h)", "abs(h)", "sqrt(abs(h))"):
         assert in_python(text, [0])[1] == 0
     assert in_python("max(h, 0.25 * h)", [0])[1] == 0.25
+
+
+def test_a_smooth_function_that_is_written_with_kinks_has_its_slope_at_zero():
+    assert in_python("max(h, 0) + log1p(exp(-abs(h)))", [0])[1] == 0.5
+    assert in_python("sign(h) * log1p(abs(h))", [0])[1] == 1
+
+
+def test_another_process_can_unpickle_a_formulas_class(python):
+    """As Numba does with the cache of a user's own function, which takes an embedded trainer."""
+    kind = activation_kind("max(h, 0.5 * h)")
+    for pickled in (pickle.dumps(kind), numba.core.serialize.dumps(kind)):
+        assert (
+            python(f"import pickle; print(pickle.loads({pickled}).activate(-1.0))") == "(-0.5, 0.5)"
+        )
 
 
 def test_the_compiled_slope_of_a_branch_that_is_not_taken():

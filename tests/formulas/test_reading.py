@@ -1,15 +1,17 @@
 """Text and NumPy functions become one expression, or an error that shows the place."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 from numpy.polynomial.hermite_e import hermeval
-from scipy import special
+from scipy import special, stats
 
 import hermfast as hf
 from hermfast.formulas import checked_formula, evaluate
 from hermfast.formulas.losses import checked_loss
+from hermfast.formulas.pieces import pieces_of
 from tests.reference.formulas import HUBER, as_function, random_formula
 
 H = np.linspace(-3, 3, 41)
@@ -85,16 +87,42 @@ def test_a_recurrence_does_not_double_its_text_at_each_term():
     np.testing.assert_allclose(evaluate(text, h=H), hermeval(H, coef), 1e-12)
 
 
-def test_a_loss_takes_its_arguments_by_name_or_in_order():
-    for function in (lambda f, y: f - 2 * y, lambda y, f: f - 2 * y, lambda p, t: p - 2 * t):
+def test_a_loss_takes_its_arguments_by_name_wherever_their_order_matters():
+    for function in (lambda f, y: f - 2 * y, lambda y, f: f - 2 * y, lambda p, y: p - 2 * y):
         assert checked_loss(function, None).name == "f - 2 * y"
-    with pytest.raises(ValueError, match="from f, y, got y, guess"):
-        checked_loss(lambda y, guess: guess - y, None)
+    assert checked_loss(lambda y_true, y_pred: abs(y_true - y_pred), None).name == "abs(f - y)"
+    for function in (lambda y, t: y - t, lambda y_true, y_pred: np.maximum(y_true - y_pred, 0)):
+        with pytest.raises(ValueError, match="arguments from f, y"):
+            checked_loss(function, None)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda f, y: np.sum((f - y) ** 2) / np.sum(np.ones_like(f)),
+        lambda f, y: np.dot(0.5, f - y) ** 2,
+        lambda f, y: np.sum(f > 0) * f + 1.0 * (f > 0) + (f > 1),
+    ],
+)
+def test_a_function_of_several_outputs_means_what_it_does_in_numpy(function):
+    f = np.array([-1, 0.5, 2, 3])
+    found = checked_loss(function, 4).values(f[None], np.array([1.0]))
+    np.testing.assert_allclose(found, np.sum(function(f, np.eye(4)[1])))
+
+
+def test_a_schedule_switches_at_the_very_step():
+    for step in range(100, 20_001, 100):
+        assert evaluate(f"t / {step} >= 1", t=np.array([step - 1, step])).tolist() == [0, 1]
+
+
+def test_deep_choices_take_no_time_that_doubles_with_each():
+    parts = [f"u{i + 1} = where(h > {i}, u{i}, u{i})" for i in range(60)]
+    assert activation("; ".join(["u0 = h > 0", *parts, "h * (u60 & (h < 1))"]))
+    assert pieces_of(activation("abs(2 * " * 40 + "h" + " - 1)" * 40)).obstacle
 
 
 def marked(error):
-    *_, line, marks = str(error.value).split("\n")
-    return line[marks.index("^") : len(marks)]
+    return re.search("See `(.*)`, character", str(error.value))[1]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +142,10 @@ def marked(error):
         ("h + 1 / 0", "1 / 0", "finite"),
         ("h * sum(h)", "sum(h)", "only a loss"),
         ("lambda h: h", "lambda h: h", "leave out"),
-        ("h = 2 * h; h", "h = 2 * h", "new_name"),
+        ("h = 2 * h; h", "h = 2 * h", "name h is taken"),
+        ("h; h", "h", "new_name"),
+        ("h > 0 and h or 0", "h > 0 and h", "take comparisons"),
+        ("ln(h)", "ln(h)", "write log"),
         ("y = 2 * h", "y = 2 * h", "end in an expression"),
         ("h + 2j", "2j", "only numbers"),
         ("h[0]", "h[0]", "only numbers"),
@@ -156,6 +187,8 @@ def masked(h):
         (lambda h: 1 + np.arctan(h), "np.arctan(h)", "no function 'arctan'"),
         (lambda h: 1 + h * np.ones(3), "h * np.ones(3)", "single numbers"),
         (lambda h: 1 + h.relu(), "h.relu", "NumPy's operations"),
+        (lambda h: h * ((h > 0) + (h > 1)), "(h > 0) + (h > 1)", "adds two comparisons as or"),
+        (lambda h: 1 + stats.norm.cdf(h), "stats.norm.cdf(h)", "NumPy's functions"),
         (masked, "h[h < 0]", "np.where"),
     ],
 )

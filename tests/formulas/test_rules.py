@@ -15,7 +15,7 @@ from tests.reference.network import Network, on_host, problem
 AWKWARD = hf.Rule(
     lambda m, v, most, t, w: np.tanh(m / (1 - 0.5 ** (t + 1))) + v / most + np.cos(w) / 10,
     m="keep * m + (1 - keep) * g + v",
-    keep=0.5,
+    keep="min(0.5, 1 + t)",
     v="abs(g) * sign(g)",
     most="max(most, sqrt(g * g))",
     weight_decay={"a": 0.1},
@@ -103,6 +103,11 @@ def test_a_checkpoint_holds_the_states_and_knows_the_rule(tmp_path):
     assert np.array_equal(run(100, checkpoint=path), run(100))
 
 
+def test_a_number_is_a_constant_from_the_first_step_on():
+    named = hf.Rule("m", m="beta * m + g / beta", beta=0.5)
+    assert repr(named._rule()) == repr(hf.Rule("m", m="0.5 * m + g / 0.5")._rule())
+
+
 def test_it_is_saved_with_its_states_in_order(tmp_path):
     hf.save(tmp_path / "rule.npz", AWKWARD)
     assert hf.load(tmp_path / "rule.npz") == AWKWARD
@@ -128,6 +133,8 @@ def test_the_reduced_engines_refuse_it(engine):
         ("g + w", {"w": "g"}, "rename the state 'w'"),
         ("m / (1 - 0.9 ** t)", {"m": "0.9 * m + g"}, "t counts from 0"),
         ("a + b + c + d + e", {name: f"{name} + g" for name in "abcde"}, "at most 4 states"),
+        ("m", {"m": lambda g, old: 0.9 * old + g}, "name the function's arguments"),
+        (lambda weight, gradient: gradient + weight, {}, "name the function's arguments"),
         (lambda grad, v: grad / v, {"v": "v + g * g"}, "name the function's arguments"),
     ],
 )

@@ -15,6 +15,7 @@ from hermfast.learners.engines.ode import rules
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.field_rule import FieldRule
 from hermfast.learners.engines.ode.pair_rule import PairRule
+from hermfast.learners.engines.ode.quadratic import quadratic_of
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.models.reductions.task import reduced_task
 from hermfast.plotting.floors import floors_of, with_bayes
@@ -114,6 +115,10 @@ def test_the_odes_averages_are_those_of_samples(case):
     ]
     for found, rows in pairs:
         assert (np.abs(found - rows.mean(axis=0)) < 5 * rows.std(axis=0) / len(rows) ** 0.5).all()
+
+
+def test_a_loss_that_chooses_by_the_label_is_not_taken_for_a_quadratic():
+    assert quadratic_of(checked_loss("where(y, 5 * (f - y) ** 2, (f - y) ** 2)", None)) is None
 
 
 def one_unit(activation, task, loss, overlap, bias, square=1):

@@ -13,6 +13,7 @@ from hermfast import embed
 from hermfast.cli import main
 from hermfast.experiments import kinds
 from hermfast.experiments.runs.context import Context
+from hermfast.experiments.settings import toml_files
 from tests.learners.test_steps import compare
 from tests.reference.formulas import HUBER, LEAKY, LOG_COSH, SILU
 from tests.reference.network import Network, problem
@@ -66,6 +67,21 @@ def test_a_checkpoint_knows_a_formula_in_either_form_and_refuses_another():
             run(128, **{name: other})
     expected = run(128, schedule=lambda t: 1 / np.sqrt(1 + t), checkpoint=None)
     assert np.array_equal(run(128, loss=huber), expected)
+
+
+@pytest.mark.parametrize("engine", ["full", "ode"])
+def test_the_error_of_a_logit_is_cut_at_zero(engine):
+    task = hf.Mixture([hf.Gaussian(mean=[side, 0, 0]) for side in (-0.4, 0.4)], [0, 1])
+    net = hf.TwoLayerNet(3, 1, activation="linear", parametrization="committee")
+    net.W = [[0.8, 0, 0]]
+    options = {"loss": "softplus(f) - y * f", "test_size": 100_000, "engine": engine, "rng": 0}
+    result = hf.train(net, task, steps=0, lr=1e-4, **options)
+    assert result.error["test"][0, 0] == pytest.approx(special.ndtr(-0.4), abs=0.004)
+
+
+def test_a_grid_keeps_the_commas_within_a_formula():
+    found = toml_files.grid(["network.activation=relu,max(h, min(h / 2, 1)), abs(h)"])
+    assert found == {"network.activation": ["relu", "max(h, min(h / 2, 1))", "abs(h)"]}
 
 
 def test_a_bad_schedule_is_refused():
@@ -132,6 +148,7 @@ def test_a_link_before_and_after_saving(link, expected):
     "link",
     [
         lambda z: np.arctan(z[:, 0]),
+        lambda z: 1.0 * ((abs(z[:, 0]) < 0.01) + (abs(z[:, 1]) < 0.01)),
         lambda z: z[:, 0] - z[:, 0].mean(),
         lambda z: z[:, 0] * (2 if isinstance(z, np.ndarray) else 1),
     ],

@@ -63,9 +63,18 @@ def grid(options: Sequence[str]) -> dict[str, list[Any]]:
         axes[key] = (
             values
             if isinstance(values, list)
-            else [_parse_value(key, word.strip()) for word in text.split(",")]
+            else [_parse_value(key, word.strip()) for word in _words(text)]
         )
     return axes
+
+
+def _words(text: str) -> list[str]:
+    """Split at the commas outside brackets, which leaves a formula such as max(h, 0) whole."""
+    words: list[str] = []
+    for part in text.split(","):
+        is_open = bool(words) and words[-1].count("(") > words[-1].count(")")
+        words.append(f"{words.pop()},{part}" if is_open else part)
+    return words
 
 
 def _split(option: str, text: str) -> tuple[str, str]:

@@ -1,8 +1,8 @@
 """From a network's outputs on test rows to losses, errors and standard errors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from hermfast.models.tasks.classification import OneClass
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
+
+RowLosses: TypeAlias = Callable[[Array, Array], Array]  # from f and y
 
 
 class TestPlan(NamedTuple):
@@ -106,36 +108,54 @@ def summarised(tests: list[list[int]], losses: list[Array], errors: list[Array])
 def errors_of(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> list[Array]:
     """The error of each test, from (f, y) on every piece."""
     tests = zip(plan.tests, plan.classes, strict=True)
-    return [_errors([outputs[p] for p in test], classes) for test, classes in tests]
+    return [_errors([outputs[p] for p in test], classes, plan.loss) for test, classes in tests]
 
 
-def _errors(pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None) -> Array:
+def _errors(
+    pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None, loss: NamedLoss
+) -> Array:
     """One test's error; for each replica, if the pieces have a replica axis."""
     on_host = [(to_host(f), to_host(y)) for f, y in pieces]
     errors = np.empty(on_host[0][1].shape[:-1])
     for r in np.ndindex(errors.shape):
         rows = [(f[r], y[r]) for f, y in on_host]
-        errors[r] = np.mean([wrong.mean() for wrong in mistakes(rows, classes)])
+        errors[r] = np.mean([wrong.mean() for wrong in mistakes(rows, classes, judge_of(loss))])
     return errors
 
 
-def mistakes(pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None) -> list[Array]:
-    """For (f, y) of one replica on each piece of a test, whether each row counts as an error."""
+def judge_of(loss: NamedLoss) -> RowLosses | None:
+    """Under a formula f may be a logit, so only the loss can say which class it stands for."""
+    return loss.values if loss.is_formula else None
+
+
+def mistakes(
+    pieces: list[tuple[Array, Array]], classes: tuple[float, ...] | None, judge: RowLosses | None
+) -> list[Array]:
+    """For (f, y) of one replica on each piece of a test, whether each row counts as an error.
+
+    f stands for the nearest class; or with a ``judge``, for the one that has the lower loss.
+    """
     if pieces[0][0].ndim > 1:
         return [f.argmax(axis=1) != y for f, y in pieces]
-    borders = _borders([y for _, y in pieces], classes)
-    return [_sides(f, borders) != _sides(y, borders) for f, y in pieces]
+    labels = np.concatenate([y for _, y in pieces])
+    known = classes_among(labels) if classes is None else np.array(classes, labels.dtype)
+    if known is None or len(known) < 2:  # a regression is judged by sign
+        return [(f > 0) != (y > 0) for f, y in pieces]
+    borders = known[:-1] / 2 + known[1:] / 2
+    by_distance = [_sides(f, borders) != _sides(y, borders) for f, y in pieces]
+    if judge is None:
+        return by_distance
+    pairs = zip(pieces, by_distance, strict=True)
+    return [_by_loss(judge, f, y, known, at_ties) for (f, y), at_ties in pairs]
 
 
-def _borders(labels: list[Array], classes: tuple[float, ...] | None) -> Array:
-    """Halfway between the classes' labels; or 0 alone, so that a regression is judged by sign."""
-    if classes is None:
-        values = classes_among(np.concatenate(labels))
-    else:
-        values = np.array(classes, labels[0].dtype)
-    if values is None or len(values) < 2:
-        return np.zeros(1)
-    return values[:-1] / 2 + values[1:] / 2
+def _by_loss(judge: RowLosses, f: Array, y: Array, classes: Array, at_ties: Array) -> Array:
+    """Whether a neighbouring class would have a lower loss."""
+    neighbours = np.pad(classes, 1, mode="reflect")
+    place = np.searchsorted(classes, y)
+    own = judge(f, y)
+    other = np.minimum(judge(f, neighbours[place]), judge(f, neighbours[place + 2]))
+    return np.where(other == own, at_ties, other < own)
 
 
 def _sides(values: Array, borders: Array) -> Array:

@@ -17,7 +17,7 @@ from hermfast.learners.engines.ode.solution import OdeSolution, speeds_of
 from hermfast.learners.engines.reduced import ReducedEngine
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import OnWork
-from hermfast.learners.loop.scores import Scores, mistakes
+from hermfast.learners.loop.scores import Scores, judge_of, mistakes
 from hermfast.models.base import Task
 from hermfast.models.reductions.frames import dots
 from hermfast.models.reductions.task import ReducedTask, reduced_task
@@ -145,7 +145,8 @@ class OdeEngine(ReducedEngine):
         rules = self._rules(self.replicas[r], piece, "a test")
         on_points = rules.on_points(net, FINE)
         points = on_points.points
-        (wrong,) = mistakes([(on_points.predict(overlaps), points.y)], classes)
+        rows = on_points.predict(overlaps), points.y
+        (wrong,) = mistakes([rows], classes, judge_of(on_points.loss))
         return rules.mean_loss(net, overlaps), float(points.weights @ wrong)
 
 
