@@ -196,7 +196,8 @@ def fitted_legend(figure: Figure, handles: list[Any]) -> None:
     most_columns = max(1, int(figure.get_figwidth() / legend_inches(handles)))
     rows = math.ceil(len(handles) / most_columns)
     legend(figure, math.ceil(len(handles) / rows), handles)
-    figure.set_figheight(figure.get_figheight() + 0.19 * max(0, rows - 2))
+    wrapped_lines = sum(len(handle.get_label()) // _LONGEST_ENTRY for handle in handles)
+    figure.set_figheight(figure.get_figheight() + 0.19 * max(0, rows + wrapped_lines - 2))
 
 
 def legend_inches(handles: list[Any]) -> float:
