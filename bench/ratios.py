@@ -217,7 +217,7 @@ START_UP = {
     "start-help": ("`hermfast --help`", 1),
     "start-warm": ("a first small result, kernels cached", 2),
     "start-cold": ("the same, compiling them", 11.5),
-    "start-formula": ("then with a new formula as its activation", 8),
+    "start-formula": ("then with a new formula as its activation", 2 + 8),
     "start-known-formula": ("that formula in the next process", 2),
     "committee-ode": ("once warm, a committee's ODE through its plateau", 1),
 }

@@ -142,10 +142,10 @@ def test_a_numba_that_finishes_libraries_otherwise_links_helpers_itself(python, 
 from numba.core.codegen import CPUCodeLibrary as Library
 import inspect, textwrap, numba.core.codegen as codegen
 source = textwrap.dedent(inspect.getsource(Library.finalize))
-exec(source.replace("_optimize_final_module", "_renamed"), vars(codegen))
+exec(source.replace("_get_module_for_linking", "_renamed"), vars(codegen))
 Library.finalize = codegen.finalize
-Library._renamed = Library._optimize_final_module
-del Library._optimize_final_module
+Library._renamed = Library._get_module_for_linking
+del Library._get_module_for_linking
 
 import sys, numpy as np, hermfast as hf
 words = np.empty(1, np.uint32)

@@ -89,7 +89,7 @@ def activation_kind(value: Expression, slope: Expression, is_sparse: bool) -> An
     return writer.instance(
         "Activation",
         writer.function("activate(self, h)", ["h"], *results),
-        _method("is_often_flat(self)", [f"return {is_sparse}"]),
+        _method("is_often_flat(self)", [f"return {is_sparse or None}"]),
     )
 
 

@@ -8,10 +8,11 @@ which halves the wait for a first result.
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
-_SKIPPED = ("_optimize_functions", "_optimize_final_module", "_finalize_final_module")
+_SKIPPED = ("_optimize_functions", "finalize", "_get_module_for_linking")
 if not all(hasattr(JITCodeLibrary, name) for name in _SKIPPED):
     raise ImportError("Numba has changed the way in which it finishes a library")
 
@@ -39,15 +40,43 @@ class _LinkOnly(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        """The kernel's own pass sees all of it."""
-
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
+        """Its callees are not linked in yet, or each would be copied again at every level."""
         self._finalized = True
+
+    def _get_module_for_linking(self) -> Any:
+        if self._shared_module is None:
+            whole = self._own_module().clone()
+            for callee in _callers_first(self)[1:]:
+                is_helper = isinstance(callee, _LinkOnly)
+                module = callee._own_module() if is_helper else callee._get_module_for_linking()
+                whole.link_in(module, preserve=True)
+            self._shared_module = whole
+        return self._shared_module
+
+    def _own_module(self) -> Any:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == Linkage.external:
+                function.linkage = "linkonce_odr"  # as Numba does, so that unused copies go
+        return self._final_module
 
     def get_pointer_to_function(self, name: str) -> int:
         self._ensure_finalized()
         return 0
+
+
+def _callers_first(root: Any) -> list[Any]:
+    """The linker takes only functions that are already called, so this order misses none."""
+    callees_first: dict[Any, None] = {}
+
+    def visit(library: Any) -> None:
+        if library not in callees_first:
+            for callee in library._linking_libraries if isinstance(library, _LinkOnly) else ():
+                visit(callee)
+            callees_first[library] = None
+
+    visit(root)
+    return list(reversed(callees_first))
 
 
 class HelperCompiler(Compiler):

@@ -119,9 +119,9 @@ def activate(activation: Activation, h: Real) -> tuple[Real, Real]:
 
 
 @method
-def is_often_flat(activation: Activation) -> bool:
-    """Whether its slope is exactly 0 for many fields."""
-    return False
+def is_often_flat(activation: Activation) -> bool | None:
+    """True if its slope is exactly 0 for many fields, and else None, as ``is_sparse`` is."""
+    return None
 
 
 class Relu(NamedTuple):

@@ -203,7 +203,7 @@ def _add_dense(
 @routine
 def add_product(
     W: Pointer, span: Span, D: Array, X: Array, scratch: Array, dim: int, rows: int,
-    has_zeros: bool, dither: Real,
+    has_zeros: bool | None, dither: Real,
 ) -> None:  # fmt: skip
     """Add Dᵀ X, for these units, to the rows that start at W. ``scratch`` has a uint32 each."""
     first, last = span
@@ -218,7 +218,7 @@ def add_product(
         x = shifted(address(X), row * stride)
         # A few vectors of each sample at a time, so that they stay in L1 while W goes by.
         done = 0
-        if has_zeros and dim > 3 * n:
+        if has_zeros is not None and dim > 3 * n:
             done = _skip_zeros(W, stride, masks, units, d, d_row, x, size, dim, dither)
         for k in range(done, dim, 8 * n):
             columns = min(8 * n, dim - k)

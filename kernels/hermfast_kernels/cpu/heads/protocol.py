@@ -75,9 +75,12 @@ def backpropagate(head: Any, net: PackedNetwork, h: Pointer, y: Real, update: Up
 
 
 @method
-def is_sparse(head: Any) -> bool:
-    """Whether the gradient of h is often zero, so that it pays to skip those terms."""
-    return False
+def is_sparse(head: Any) -> bool | None:
+    """True if the gradient of h is often zero, so that it pays to skip those terms.
+
+    Otherwise None, for which Numba does not compile that code at all.
+    """
+    return None
 
 
 class PredictScratch(NamedTuple):

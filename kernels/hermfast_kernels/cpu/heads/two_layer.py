@@ -123,7 +123,7 @@ class OneOutput(NamedTuple):
     activation: Activation
     scale: float
 
-    def is_sparse(self) -> bool:
+    def is_sparse(self) -> bool | None:
         return is_often_flat(self.activation)
 
     def predict_chunk(
@@ -175,7 +175,7 @@ class SeveralOutputs(NamedTuple):
     scale: float
     outputs: int
 
-    def is_sparse(self) -> bool:
+    def is_sparse(self) -> bool | None:
         return is_often_flat(self.activation)
 
     def predict_chunk(
