@@ -185,7 +185,8 @@ def _is_symmetric(expression: Expression, variables: Sequence[str]) -> bool:
     points = np.random.default_rng(0).normal(size=(2, 64)) * np.geomspace(0.1, 10, 64)
     one_output = for_outputs(expanded(expression, for_arrays=True), None)
     orders = (dict(zip(variables, each, strict=True)) for each in (points, points[::-1]))
-    return np.allclose(*(values_of(one_output, order) for order in orders), equal_nan=True)
+    straight, swapped = (values_of(one_output, order) for order in orders)
+    return np.allclose(straight, swapped, equal_nan=True)
 
 
 def _tracers(names: Sequence[str], recording: Recording) -> Iterator[Tracer]:

@@ -118,7 +118,7 @@ def axis_label(axis: Axis, text: str) -> None:
 def named_ticks(axis: Axis, places: Sequence[int], values: Sequence[Any]) -> None:
     texts = [f"{v:.4g}" if isinstance(v, float) else printable(str(v)) for v in values]
     if max(map(len, texts), default=0) > _LONGEST_TICK:  # as formulas are
-        width = _LONGEST_TICK if axis.axis_name == "y" else max(60 // len(texts), 8)
+        width = _LONGEST_TICK if axis is axis.axes.yaxis else max(60 // len(texts), 8)
         texts = [textwrap.fill(text, width) for text in texts]
         axis.set_tick_params(labelsize=7)
     axis.set_ticks(places, texts, parse_math=False)

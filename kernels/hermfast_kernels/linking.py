@@ -33,6 +33,8 @@ class _Unlisted:
 
 
 class _LinkOnly(JITCodeLibrary):
+    _shared_module: Any
+
     @property
     def codegen(self) -> _Unlisted:
         return _Unlisted(self._codegen)
