@@ -33,12 +33,14 @@ print(PANEL_BYTES, int(status))
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_right_on_a_generic_x86_64(python):
     printed = python(RUN, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
     assert printed.endswith("\n32 0"), printed
 
 
 @pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.skipif(PANEL_BYTES == 128, reason="every other test runs at that width here")
 def test_right_at_the_vector_width_of_avx_512(python, own_kernels):
     """The compiler splits such vectors to suit this processor."""
@@ -48,7 +50,10 @@ def test_right_at_the_vector_width_of_avx_512(python, own_kernels):
     assert printed.endswith("\n128 0"), printed
 
 
-@pytest.mark.parametrize("target", ["generic", "avx512", "neon"])
+@pytest.mark.parametrize(
+    "target",
+    ["avx512", *(pytest.param(name, marks=pytest.mark.release) for name in ("generic", "neon"))],
+)
 @pytest.mark.slow
 def test_the_hot_loops_are_vectorised(target):
     command = [sys.executable, ROOT / "scripts/cpu_codegen.py", target]

@@ -69,6 +69,7 @@ def test_one_clear_error_and_no_fallback(python, machine, message):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_every_kernel_links_and_its_hot_loops_are_lean():
     from scripts import gpu_compile
 
@@ -79,6 +80,20 @@ def test_every_kernel_links_and_its_hot_loops_are_lean():
     for name, kernel in gpu_compile.kernels().items():
         for target in ("sm_80", "sm_90"):
             assert all((name, real or "-", target) in rows for real in kernel.precisions)
+
+
+@pytest.mark.slow
+def test_the_benchmarks_kernels_and_those_with_formulas_link_and_are_lean(python):
+    code = """
+from scripts.gpu_compile import findings, inspect, variants
+for variant in variants():
+    if variant.has_target or "formula" in variant.title:
+        for cubin in inspect(variant):
+            print(variant.kernel, *findings(variant, cubin))
+"""
+    printed = python(code, NUMBA_ENABLE_CUDASIM=0, PYTHONPATH=PATHS)
+    assert "descend inner loop" in printed
+    assert "FAILED" not in printed
 
 
 def test_the_compile_check_sees_float64_local_memory_and_narrow_loads(python):

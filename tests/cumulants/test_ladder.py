@@ -80,6 +80,7 @@ def test_a_rung_can_be_saved(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_preset_orders_the_cumulants_and_the_control_learns_no_kurtosis():
     changes = ["steps=1e6", "replicas=1", "measure.test_size=4000"]
     document = toml_files.read(toml_files.locate("cumulant-ladder"), changes)

@@ -40,6 +40,7 @@ def random_series(count, degree):
     [(3, 2, 1000), (4, 3, 1000), (5, 4, 1000), (6, 5, 1000), (3, 3, 30), (4, 5, 30), (6, 7, 30)],
 )
 @pytest.mark.slow
+@pytest.mark.release
 def test_solve_then_exact_returns_the_targets(targets, degree, count):
     source = random_series(count, degree)
     wanted = exact(source, targets)

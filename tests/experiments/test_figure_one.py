@@ -15,6 +15,7 @@ PINNED = [
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_preset_reproduces_figure_one(preset):
     _, result = preset("hermite-synthetic", "replicas=2")
     for name, (ng, ge, parting) in zip(result.values("panel"), PINNED, strict=True):

@@ -6,6 +6,7 @@ from hermfast.experiments.experiment import table_of
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_recovery_times_grow_as_the_cube_and_when_smoothed_as_the_square(preset):
     """Without the preset's two largest cases, which would take most of its time."""
     dims = "methods.0.dims=[16,32,64,128,256]", "methods.1.dims=[32,64,128,256,512,1024,2048]"

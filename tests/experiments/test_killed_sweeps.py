@@ -78,6 +78,8 @@ def cluster(expected, tmp_path):
             yield client, workers
 
 
+@pytest.mark.slow
+@pytest.mark.release
 def test_a_dask_worker_is_killed(cluster, expected, start):
     client, workers = cluster
     driver = start([*COMMAND, "--scheduler", client.scheduler.address])
@@ -88,6 +90,8 @@ def test_a_dask_worker_is_killed(cluster, expected, start):
     assert (len(cells()), Path("out/curves.csv").read_bytes()) == (12, expected)
 
 
+@pytest.mark.slow
+@pytest.mark.release
 def test_the_driver_of_a_cluster_is_killed(cluster, expected, start):
     client, _ = cluster
     driver = start([*COMMAND, "--scheduler", client.scheduler.address])
@@ -163,6 +167,7 @@ hf.sweep(tiny, {"steps": [10**11, 1, 2, 10**12]}, out="out", workers=2, checkpoi
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_signal_reaches_the_worker_that_replaced_one_that_grew(number, tmp_path, start):
     driver = start([sys.executable, "-c", GROWING_WORKER], cwd=tmp_path, stderr=subprocess.DEVNULL)
     until(lambda: len(list(tmp_path.glob("*.training"))) == 2)

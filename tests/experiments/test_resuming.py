@@ -66,6 +66,7 @@ def assert_same_networks(first, second):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_run_killed_at_twenty_random_moments_ends_the_same(python):
     steps = json.loads(python(KILLER).splitlines()[-1])
     assert steps == sorted(steps)

@@ -91,6 +91,8 @@ def test_a_sweep_says_again_and_again_that_it_has_no_workers(cluster, on_waiting
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow
+@pytest.mark.release
 def test_a_lost_scheduler_is_one_line(cluster, number):
     cluster.add_worker("--nthreads", "2")
     Path("tiny.toml").write_text("steps = 9\nlr = 0.1\nreplicas = 1\ndata = {dim=2, kurtosis=4.0}")
@@ -152,6 +154,8 @@ work._outcomes = outcomes
 
 
 @pytest.mark.parametrize("retries", ["0", "1"])  # with one, Dask waits for a dead worker
+@pytest.mark.slow
+@pytest.mark.release
 def test_only_the_cell_that_kills_workers_is_blamed_and_the_others_warn(tmp_path, retries):
     (tmp_path / "deadly.py").write_text(DEADLY)
     with Cluster(

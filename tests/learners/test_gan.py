@@ -59,6 +59,7 @@ def test_adam_follows_its_definition():
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_bias_start_fits_t_shirts(t_shirts):
     quality = hf.fit_quality(hf.fit_gan(t_shirts, init="bias", rng=0), t_shirts)
     assert quality.mean_error <= 0.17

@@ -94,6 +94,7 @@ def test_the_direct_fit_of_t_shirts(t_shirts, degree):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_fashion_preset_keeps_its_generator(t_shirts, tmp_path, monkeypatch):
     small = [
         "steps=300",

@@ -125,9 +125,9 @@ def registered(power):
     return first_power
 
 
-def test_a_function_is_saved_only_by_its_registered_name(tmp_path):
+def test_a_function_that_is_no_formula_is_saved_only_by_its_registered_name(tmp_path):
     with pytest.raises(TypeError, match=r"at teacher\.link.*@hermfast\.register above"):
-        reloaded(hf.Labelled(WHITE, hf.MultiIndex(BASIS, lambda z: z[:, 0])))
+        reloaded(hf.Labelled(WHITE, hf.MultiIndex(BASIS, lambda z: np.arctan(z[:, 0]))))
     hf.save(path := tmp_path / "target.npz", hf.MultiIndex(BASIS, registered(2)))
     assert hf.load(path).link == "first_power"
     np.testing.assert_allclose(hf.load(path).predict(np.eye(6)), BASIS[0] ** 2)
