@@ -50,11 +50,9 @@ def test_right_at_the_vector_width_of_avx_512(python, own_kernels):
     assert printed.endswith("\n128 0"), printed
 
 
-@pytest.mark.parametrize(
-    "target",
-    ["avx512", *(pytest.param(name, marks=pytest.mark.release) for name in ("generic", "neon"))],
-)
+@pytest.mark.parametrize("target", ["generic", "avx512", "neon"])
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_hot_loops_are_vectorised(target):
     command = [sys.executable, ROOT / "scripts/cpu_codegen.py", target]
     done = subprocess.run(command, capture_output=True, text=True)

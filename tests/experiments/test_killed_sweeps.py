@@ -105,6 +105,8 @@ def test_the_driver_of_a_cluster_is_killed(cluster, expected, start):
 
 
 @pytest.mark.parametrize("victim", ["driver", "worker"])
+@pytest.mark.slow
+@pytest.mark.release
 def test_a_local_process_is_killed(victim, expected, start):
     driver = start([*COMMAND, "--workers", "2"])
     until(lambda: len(cells()) >= 2)

@@ -276,6 +276,7 @@ def test_units_that_differ_by_a_sign_are_not_separated_by_the_points():
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_plateau_lasts_as_long_as_on_the_overlap_engine():
     def times(engine, replicas, start):
         nets = [unit_at(start, 100, he(3)) for _ in range(replicas)]
