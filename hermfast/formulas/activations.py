@@ -18,8 +18,8 @@ from hermfast_kernels.types import Array
 ActivationName: TypeAlias = str | tuple[float, ...]  # a name or a formula; or Hermite coefficients
 
 _USUAL_FIELDS = np.linspace(-4, 4, 100) * (np.pi / 3)  # which miss the round places of kinks
-_TINY = 1e-30
 _LEAST_FLAT_SHARE = 0.3  # of those, for which it pays to skip the zeros of a gradient
+_TINY = 1e-30  # the field at which a slope's limits at 0 are taken
 
 
 def checked_activation(activation: Any) -> ActivationName:

@@ -144,6 +144,7 @@ def keeping_nan(root: Expression, source: Expression) -> Expression:
     return apply("where", apply("equal", source, source), root, source)
 
 
+@lru_cache(maxsize=1024)  # ``values_of`` asks at every call
 def expanded(root: Expression, for_arrays: bool = False) -> Expression:
     """With definitions in place of the operations that the kernels, or else NumPy, do not have."""
 

@@ -81,7 +81,6 @@ def _method(signature: str, body: Iterable[str]) -> str:
     return "\n    ".join([f"def {signature}:", *body])
 
 
-@lru_cache(maxsize=_KEPT)
 def activation_kind(value: Expression, slope: Expression, is_sparse: bool) -> Any:
     """From ``simplified`` expressions in h."""
     writer = _Writer()
