@@ -33,7 +33,7 @@ from hermfast.models.densities.normal import Density, NoDensityError
 from hermfast.models.narrowing import Narrowing, check_narrowing, narrowings
 from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast.models.tasks.classes import Classes
-from hermfast_kernels.types import Array
+from hermfast_kernels.types import Array, Shape
 
 _Class = TypeVar("_Class")
 
@@ -46,6 +46,7 @@ class Source(ABC):
     """What models and tasks have in common."""
 
     dim: int
+    tokens: int = 1  # vectors side by side in a row; ``directions`` are as long as one of them
     _of_its_rows: ClassVar[tuple[str, ...]] = ()  # methods that hold only for one ``fill``
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -245,7 +246,8 @@ class Model(Source):
 class Task(Source):
     """A distribution of labelled inputs. Subclasses set ``dim`` and write ``fill``.
 
-    Learners take any object with those two; subclassing adds ``sample``.
+    Learners take any object with those two; subclassing adds ``sample``. If a label is a vector
+    and not a number, set ``label_dim`` to its length.
 
     >>> class Product(Task):
     ...     dim = 2
@@ -256,14 +258,15 @@ class Task(Source):
     [(5, 2), (5,)]
     """
 
+    label_dim: int | None = None
     _of_its_rows = "gaussian_equivalent", "equivalent", "label_variance"
 
     @abstractmethod
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
-        """Write rows ``start``, ``start + 1``, … into x, (rows, dim), and y, (rows,).
+        """Write rows ``start``, ``start + 1``, … into x, (rows, dim), and y.
 
-        Row i must depend on ``key`` and i alone. Several threads may call this at once.
-        On the GPU the arrays are CuPy's.
+        y is (rows,), or (rows, label_dim). Row i must depend on ``key`` and i alone.
+        Several threads may call this at once. On the GPU the arrays are CuPy's.
         """
 
     @waits_for_foreign
@@ -278,7 +281,7 @@ class Task(Source):
         out: tuple[Array, Array] | None = None,
         threads: int | None = None,
     ) -> tuple[Array, Array]:
-        """Rows ``start`` to ``start + n`` of the stream, as x (n, dim) and y (n,).
+        """Rows ``start`` to ``start + n`` of the stream, as x (n, dim) and y (n,) or (n, label_dim).
 
         ``dtype`` is float32 unless the pair ``out`` is given, which is then filled and returned.
         ``device="cuda"`` or an ``out`` on the GPU gives CuPy arrays; the default is the CPU.
@@ -294,7 +297,8 @@ class Task(Source):
             raise TypeError(f"out must be a pair of arrays (x, y), got {type(out).__name__}")
         backend = choose_backend(device, *(out or ()))
         x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, backend)
-        y = _output("out[1]", None if out is None else out[1], (n,), x.dtype, backend)
+        shape = label_shape(self, n)
+        y = _output("out[1]", None if out is None else out[1], shape, x.dtype, backend)
         _fill_tiles(self, backend, rng, start, threads, x=x, y=y)
         return x, y
 
@@ -385,13 +389,28 @@ def checked_task(name: str, task: Any) -> Task:
     return task
 
 
+def label_dim_of(task: Task) -> int | None:
+    """Whether or not it subclasses ``Task``."""
+    return getattr(task, "label_dim", None)
+
+
+def label_shape(task: Task, rows: int) -> Shape:
+    label_dim = label_dim_of(task)
+    return (rows,) if label_dim is None else (rows, label_dim)
+
+
+def tokens_of(source: Any) -> int:
+    return getattr(source, "tokens", 1)
+
+
 def directions_of(source: Any, given: Any = None) -> dict[str, Array]:
     """Named unit vectors: the source's own, or ``given`` as a mapping, a vector or a matrix."""
     named = getattr(source, "directions", {}) if given is None else given
     if not isinstance(named, Mapping):
         rows = np.atleast_2d(parameter("directions", named, (1, 2), "(dim,) or (count, dim)"))
         named = dict(enumerate(rows))
-    return {str(k): unit_vector(f"directions[{k!r}]", v, source.dim) for k, v in named.items()}
+    length = source.dim // tokens_of(source)
+    return {str(k): unit_vector(f"directions[{k!r}]", v, length) for k, v in named.items()}
 
 
 def unwrapped(task: Task) -> Task:
@@ -418,13 +437,13 @@ def class_names(task: Task) -> Classes:
     return getattr(inner, "classes", None) if isinstance(inner, Immutable) else None
 
 
-def check_tile(dim: int, x: Array, y: Array | None = None) -> None:
+def check_tile(dim: int, x: Array, y: Array | None = None, label_dim: int | None = None) -> None:
     """Refuse arguments of ``fill`` that would send a kernel out of bounds."""
     check_output("x", x)
     if x.ndim != 2 or x.shape[1] != dim:
         raise ValueError(f"x must have shape (rows, {dim}), got shape {x.shape}")
     if y is not None:
-        check_output("y", y, shape=(len(x),))
+        check_output("y", y, shape=(len(x),) if label_dim is None else (len(x), label_dim))
         check_same_device(x=x, y=y)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from hermfast._core.backends import CPU
 from hermfast._core.tiles import spans
 from hermfast.key import Key
-from hermfast.models.base import Task, fill_in_place
+from hermfast.models.base import Task, fill_in_place, label_shape
 from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.types import Array
 
@@ -17,7 +17,7 @@ def tiles(
 ) -> Iterator[tuple[slice, Array, Array]]:
     """Rows ``first`` to ``last`` of a task, checked, in one reused buffer."""
     x = aligned_zeros((min(tile, last - first), task.dim), dtype)
-    y = np.zeros(len(x), dtype)
+    y = np.zeros(label_shape(task, len(x)), dtype)
     for span in spans(first, last, tile):
         rows = span.stop - span.start
         yield span, *checked_tile(name, task, key, x[:rows], y[:rows], span.start)
