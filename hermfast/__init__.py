@@ -31,15 +31,19 @@ from hermfast.models.inputs.mixed import MixedCumulant
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.inputs.spiked import SpikedCumulant
 from hermfast.models.inputs.student_t import StudentT
+from hermfast.models.inputs.tokens import Tokens
 from hermfast.models.tasks.classification import Classification
 from hermfast.models.tasks.clones import clone
 from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.mixture import Mixture
 from hermfast.models.tasks.multi_index import MultiIndex
 from hermfast.models.tasks.padded import Padded
 from hermfast.models.tasks.repeated import Repeated
 from hermfast.models.tasks.teacher import Teacher
+from hermfast.nets.autoencoder import Autoencoder
+from hermfast.nets.mlp import MLP
 from hermfast.nets.optimisers import SGD, Adam, Rule
 from hermfast.nets.overlap_net import OverlapNet
 from hermfast.nets.two_layer import TwoLayerNet
@@ -66,13 +70,16 @@ _ON_FIRST_USE = {
 }
 
 __all__ = [
+    "MLP",
     "NLGP",
     "SGD",
     "Adam",
+    "Autoencoder",
     "Checkpoint",
     "Classification",
     "Contrast",
     "Dataset",
+    "Denoising",
     "DeviceError",
     "DivergenceWarning",
     "FastICA",
@@ -101,6 +108,7 @@ __all__ = [
     "TanhGenerator",
     "Task",
     "Teacher",
+    "Tokens",
     "Truncation",
     "TruncationWarning",
     "TwoLayerNet",

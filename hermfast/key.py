@@ -38,6 +38,7 @@ class Part(enum.IntEnum):
     CHAIN = 5
     CLASSES = 6
     PADDING = 7
+    NOISE = 8
 
 
 @declare(
@@ -155,6 +156,14 @@ def with_role(key: Key, role: Role) -> Key:
 
 def with_part(key: Key, part: Part) -> Key:
     return key._with_field(streams.PART_SHIFT, part)
+
+
+def numbered_key(key: Key, number: int) -> Key:
+    """An independent key for each number, of which sub-streams have too few."""
+    words = np.empty((1, 2), np.uint32)
+    key.fill_words(words, number)
+    low, high = words[0].tolist()
+    return Key(low | high << 32, key.replica)
 
 
 def stream(key: Key) -> Stream:

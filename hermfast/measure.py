@@ -15,6 +15,7 @@ The unit vector of a learner on the sphere counts as a layer of width 1.
 import sys
 from collections.abc import Mapping
 from functools import partial
+from itertools import combinations_with_replacement
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,13 +29,23 @@ from hermfast._core.samples import host_samples, is_source
 from hermfast.cumulants.estimation import excess_kurtosis
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.learners.loop.recording import Callback, reads_weights
-from hermfast.models.base import Model, Source, Task, checked_task, directions_of, fill_in_place
+from hermfast.models.base import (
+    Model,
+    Source,
+    Task,
+    checked_task,
+    directions_of,
+    fill_in_place,
+    label_shape,
+    tokens_of,
+)
 from hermfast.models.moments.directional import class_cumulants
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.reductions.task import order_rows
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast.nets.network import Network, unit_cosines
 from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.weights import split_rows
 from hermfast.theory import edgeworth
 from hermfast_kernels.cpu import matmul
 from hermfast_kernels.types import Array
@@ -59,7 +70,7 @@ def ipr(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
 
 @reads_weights
 def snapshot(net: Network | Array, step: int = 0, row: int = 0, /) -> dict[str, Any]:
-    """Copies of "W", (width, dim), and for a ``TwoLayerNet`` of "b" and "a", (width,)."""
+    """Copies of "W", (width, dim), and of a network's other parameters, such as "b" and "a"."""
     W = _first_layer("snapshot", net).copy()
     return {"W": W} | (_head_parameters(net) if isinstance(net, Network) else {})
 
@@ -90,6 +101,9 @@ def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callba
 def order_parameters(task: Task) -> Callback:
     """A callback for "R" = W Uᵀ, (width, rank), "Q" = W Wᵀ, "a" and "b", on every engine.
 
+    Another network gives its own parameters in place of a and b. An autoencoder's V and c come as
+    overlaps: "R_V" = V Uᵀ, "Q_WV" = W Vᵀ, "Q_VV", "R_c", "Q_Wc", "Q_Vc" and "Q_cc".
+
     The rows of U are the teacher's, as they are. For a task without one they are its planted
     ``directions``, or else the means of its classes. The overlap engine and the ODE know only the
     directions of the task and of the tests, so ``task`` must be among those.
@@ -111,11 +125,24 @@ def order_parameters(task: Task) -> Callback:
                 f"order_parameters needs a network, got {type(net).__name__}; for a learner on "
                 "the sphere, read Result.overlap"
             )
-        agreed_size("the dimension", {"order_parameters' task": task.dim, "the network": net.dim})
+        lengths = {"order_parameters' task": task.dim // tokens_of(task), "the network": net.dim}
+        agreed_size("the dimension", lengths)
         R, Q = net._overlaps(rows)
-        return {"R": R, "Q": Q} | dict(sorted(_head_parameters(net).items()))
+        head = _head_parameters(net).items()
+        others = sorted((name, own) for name, own in head if name not in net._along_inputs())
+        return _overlaps_by_name(net, R, Q) | dict(others)
 
     return measure
+
+
+def _overlaps_by_name(net: Network, R: Array, Q: Array) -> dict[str, Array]:
+    """From those of all the network's rows along the inputs."""
+    named = {f"R_{name}": block for name, block in split_rows(net, R).items()}
+    places = split_rows(net, np.arange(len(Q))[:, None])
+    for left, right in combinations_with_replacement(places, 2):
+        rows = Q[places[left][..., 0]]
+        named[f"Q_{left}{right}"] = rows[..., places[right][..., 0]]
+    return {"R": named.pop("R_W"), "Q": named.pop("Q_WW")} | named
 
 
 def _head_parameters(net: Network) -> dict[str, Array]:
@@ -212,7 +239,7 @@ def _test_rows(source: Any, n: int, rng: Rng) -> Array:
 def _labelled_test_rows(task: Task, n: int, rng: Rng) -> tuple[Array, Array]:
     x = np.empty((_checked_rows(task, n), task.dim), np.float32)
     check_narrowing("the task", task, x.dtype, "leave this measurement out")
-    y = np.empty(len(x), np.float32)
+    y = np.empty(label_shape(task, len(x)), np.float32)
     fill_in_place(task, x, y, _test_key(rng), 0)
     return x, y
 

@@ -27,12 +27,18 @@ def inputs(x: Any, dim: int | None = None) -> Array:
     return array
 
 
-def labels(y: Any, rows: int) -> Array:
-    """Check a vector with one label per row."""
+def labels(y: Any, rows: int, *, takes_vectors: bool = False) -> Array:
+    """Check an array with one label per row."""
     array = real_data("y", y)
-    if array.shape != (rows,):
-        raise ValueError(f"y must have shape ({rows},), one label per row, got shape {array.shape}")
+    is_vectors = takes_vectors and array.ndim == 2 and array.shape[1] > 0
+    if array.shape != ((rows, array.shape[1]) if is_vectors else (rows,)):
+        needed = f"({rows},) or ({rows}, any)" if takes_vectors else f"({rows},)"
+        raise ValueError(f"y must have shape {needed}, one label per row, got shape {array.shape}")
     return array
+
+
+def label_dim_in(y: Array) -> int | None:
+    return y.shape[1] if y.ndim > 1 else None
 
 
 def host_samples(x: Any, dim: int | None = None) -> Array:

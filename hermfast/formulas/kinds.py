@@ -114,20 +114,21 @@ def _over_outputs(writer: _Writer, result: Expression) -> Iterator[str]:
         names = scalars | {variable("f"): "f", variable("y"): "y"}
         yield "for k in range(outputs):"
         yield "    f = all_f[k]"
-        yield "    y = losses.indicator(k, label)"
-        yield from (f"    {line}" for line in writer.statements([term], names, "label"))
+        yield "    y = losses.entry(label, k)"
+        yield from (f"    {line}" for line in writer.statements([term], names, "like"))
         yield f"    {last_statement.format(names[term])}"
 
+    yield "like = all_f[0]"
     for node in in_order(result):
         if node.operation in ("sum", "largest"):
             name = writer.fresh_name()
             is_sum = node.operation == "sum"
-            yield f"{name} = functions.constant(label, {0.0 if is_sum else '-math.inf'})"
+            yield f"{name} = functions.constant(like, {0.0 if is_sum else '-math.inf'})"
             update = f"{name} += {{}}" if is_sum else f"{name} = max({name}, {{}})"
             yield from loop(node.operands[0], update)
             scalars[node] = name
         elif not node.is_vector:
-            yield from writer.statements([node], scalars, "label")
+            yield from writer.statements([node], scalars, "like")
     yield from loop(result, "all_f[k] = {}")
 
 

@@ -26,6 +26,7 @@ _VARIABLES = ("f", "y")
 class NamedLoss(NamedTuple):
     name: str  # or a formula in f and y
     outputs: int | None = None
+    label_dim: int | None = None  # if the labels are vectors
 
     @property
     def is_formula(self) -> bool:
@@ -48,7 +49,7 @@ class NamedLoss(NamedTuple):
 
     @property
     def takes_any_label(self) -> bool:
-        return isinstance(self.kind.labels, AnyNumber)
+        return self.label_dim is not None or isinstance(self.kind.labels, AnyNumber)
 
     def values(self, f: Array, y: Array) -> Array:
         """Each row's loss, in float64 on the device of f, which may end in an axis of outputs."""
@@ -92,10 +93,14 @@ class NamedLoss(NamedTuple):
 SQUARED = NamedLoss("squared")
 
 
-def checked_loss(loss: Any, outputs: int | None) -> NamedLoss:
+def checked_loss(
+    loss: Any, outputs: int | None, label_dim: int | None = None, owner: str = "y"
+) -> NamedLoss:
+    """For a network with so many outputs, and the labels of ``owner``."""
     name = name_or_formula("loss", loss, LOSSES, _VARIABLES, has_sums=True)
+    named = NamedLoss(name, outputs, label_dim)
+    _check_label_shape(named, owner)
     if name not in LOSSES:
-        named = NamedLoss(name, outputs)
         if derivative(named.expression, "f") is ZERO:
             raise FormulaError(f"loss {name} has no slope in the output f, so it trains nothing")
         return named
@@ -109,4 +114,28 @@ def checked_loss(loss: Any, outputs: int | None) -> NamedLoss:
             f"loss={name!r} is for one output, and the network has outputs={outputs}; "
             f"use {' or '.join(map(repr, OF_SEVERAL_OUTPUTS))}"
         )
-    return NamedLoss(name, outputs)
+    return named
+
+
+def _check_label_shape(loss: NamedLoss, owner: str) -> None:
+    name, outputs, label_dim = loss
+    needed = 2 * outputs if name == "masked" and outputs else outputs
+    if label_dim == needed or (label_dim is None and name != "masked"):
+        return
+    advice = ""
+    if name == "masked":
+        advice = (
+            '; loss="masked" needs a target and then a mask, as from Denoising(target="hidden")'
+        )
+    elif outputs is None:
+        advice = "; use y[:, 0]" if label_dim == 1 else f"; give the network outputs={label_dim}"
+    elif label_dim == 2 * outputs:
+        advice = '; for the labels of Denoising(target="hidden"), use loss="masked"'
+    raise ValueError(
+        f"{owner} has labels of shape {shape_text(label_dim)}, and the network has outputs of "
+        f"shape {shape_text(outputs)}{advice}"
+    )
+
+
+def shape_text(columns: int | None) -> str:
+    return "(rows,)" if columns is None else f"(rows, {columns})"

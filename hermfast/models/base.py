@@ -281,8 +281,9 @@ class Task(Source):
         out: tuple[Array, Array] | None = None,
         threads: int | None = None,
     ) -> tuple[Array, Array]:
-        """Rows ``start`` to ``start + n`` of the stream, as x (n, dim) and y (n,) or (n, label_dim).
+        """Rows ``start`` to ``start + n`` of the stream, as x (n, dim) and y (n,).
 
+        Labels that are vectors are (n, label_dim).
         ``dtype`` is float32 unless the pair ``out`` is given, which is then filled and returned.
         ``device="cuda"`` or an ``out`` on the GPU gives CuPy arrays; the default is the CPU.
         ``rng`` is anything that ``Key.from_rng`` takes, and ``threads`` is as in ``train``.
@@ -316,6 +317,14 @@ class Wrapper(Immutable, Task):
     """A task that changes the rows of another, ``task``, and keeps its labels."""
 
     task: Task
+
+    @property
+    def tokens(self) -> int:  # type: ignore[override]
+        return tokens_of(self.task)
+
+    @property
+    def label_dim(self) -> int | None:  # type: ignore[override]
+        return label_dim_of(self.task)
 
     def _in_batches(self, size: int) -> Task:
         return self._with(task=in_batches(self.task, size))
@@ -386,6 +395,8 @@ def checked_task(name: str, task: Any) -> Task:
         raise TypeError(
             f"{name} must be a task, with dim and fill(x, y, key, start), got {type(task).__name__}"
         )
+    if (label_dim := label_dim_of(task)) is not None:
+        integer(f"the label_dim of {name}", label_dim, 1)
     return task
 
 
@@ -401,6 +412,14 @@ def label_shape(task: Task, rows: int) -> Shape:
 
 def tokens_of(source: Any) -> int:
     return getattr(source, "tokens", 1)
+
+
+def agreed_tokens(models: Mapping[str, Model]) -> int:
+    """A model of one token, with no directions, can be read as any number of them."""
+    claims = {name: m.tokens for name, m in models.items() if m.tokens > 1}
+    if claims:
+        claims |= {name: m.tokens for name, m in models.items() if m.directions}
+    return agreed_size("the number of tokens", claims) or 1
 
 
 def directions_of(source: Any, given: Any = None) -> dict[str, Array]:

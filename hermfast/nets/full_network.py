@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from hermfast._core.backends import backend_of, choose_backend
 from hermfast._core.checks import integer
 from hermfast._core.gpu import to_host, waits_for_foreign
-from hermfast._core.samples import inputs, labels
+from hermfast._core.samples import inputs, label_dim_in, labels
 from hermfast._core.tiles import spans
 from hermfast.formulas import FormulaLike
-from hermfast.formulas.losses import NamedLoss, checked_loss
+from hermfast.formulas.losses import NamedLoss
 from hermfast.io.registry import declaration_of, declare
 from hermfast.models.reductions.frames import dots
 from hermfast.models.tasks.classes import Classes, numbered
+from hermfast.nets.fit import loss_for
 from hermfast.nets.head import Head
 from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_parameters
 from hermfast.nets.network import Network, unit_cosines
@@ -24,9 +25,11 @@ from hermfast.nets.optimisers import PLAIN_SGD, training_of
 from hermfast.nets.weights import (
     check_finite,
     is_finite,
+    kernel_head,
     mark_diverged,
     output_shape,
     pack,
+    row_length,
     rows_per_tile,
     shapes_of,
     unpack,
@@ -54,9 +57,10 @@ class FullNetwork(Network):
         self, head: Head, start: Mapping[str, Array], dtype: DTypeLike, device: str = "cpu"
     ) -> None:
         """``start`` has W, (width, dim), and the head's parameters."""
-        xp = choose_backend(device).xp
+        backend = choose_backend(device)
         self._load(type(head), {**vars(head), **start}, dtype)
-        self._weights = {name: xp.asarray(values) for name, values in self._weights.items()}
+        kernel_head(self, backend)  # which refuses a device that has no kernels for it
+        self._weights = {name: backend.xp.asarray(values) for name, values in self._weights.items()}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dim}, {self.width}, dtype={self.dtype.name!r})"
@@ -72,7 +76,7 @@ class FullNetwork(Network):
 
         It is on the GPU if the network or x is. ``threads`` is as in ``train``.
         """
-        rows = inputs(x, self.dim)
+        rows = inputs(x, row_length(self))
         backend = backend_of(self.W, rows)
         packed = pack(self, backend)
         network = backend.network
@@ -89,7 +93,7 @@ class FullNetwork(Network):
     def gradient(
         self, x: ArrayLike, y: ArrayLike, *, loss: FormulaLike = "squared"
     ) -> dict[str, Array]:
-        """The gradient of the mean loss over x, (rows, dim), and y, (rows,), for each parameter.
+        """The gradient of the mean loss over x, (rows, dim), and their labels, by parameter.
 
         The arrays have the shapes and the dtype of ``parameters``, and are on the GPU if the
         network or the data are. ``loss`` and y are as in ``partial_fit``. The network is unchanged.
@@ -146,14 +150,14 @@ class FullNetwork(Network):
         batch_size: int = 1,
         loss: FormulaLike = "squared",
     ) -> Self:
-        """One pass of SGD over the rows of x, (rows, dim), and y, (rows,), in order.
+        """One pass of SGD over the rows of x, (rows, dim), and their labels y, in order.
 
         Each step descends the batch mean of the loss; a short last batch is averaged over its own
         rows. ``lr`` and ``loss`` are as in ``train``, which also has the optimisers that keep a
         state. Bad input leaves the weights untouched. Divergence warns with its
         step and leaves NaN weights. It runs on the GPU if the network or the data are there.
         y may name classes, as in ``Dataset``: those of the first call, unless ``self.classes``
-        lists them already.
+        lists them already. It is (rows,), or (rows, outputs) for labels that are vectors.
         """
         rows, targets, classes, named_loss = self._checked_data(x, y, loss)
         batch_size = min(integer("batch_size", batch_size, 1), max(1, len(rows)))
@@ -187,10 +191,12 @@ class FullNetwork(Network):
         self, x: ArrayLike, y: ArrayLike, loss: FormulaLike
     ) -> tuple[Array, Array, Classes, NamedLoss]:
         """The rows, their labels as numbers, the names of the classes, and the loss."""
-        rows = inputs(x, self.dim)
+        rows = inputs(x, row_length(self))
         numbers, classes = numbered("y", y, self.classes)
-        targets = labels(numbers, len(rows))
-        named_loss = checked_loss(loss, self.outputs)
+        targets = labels(numbers, len(rows), takes_vectors=True)
+        named_loss = loss_for(
+            self, loss, label_dim_in(targets), "y", backend_of(self.W, rows, targets)
+        )
         named_loss.check_labels("y", targets)
         check_finite(self)
         return rows, targets, classes, named_loss
@@ -199,8 +205,8 @@ class FullNetwork(Network):
         return unit_cosines(to_host(self.W).astype(float), directions)
 
     def _overlaps(self, rows: Array) -> tuple[Array, Array]:
-        W = to_host(self.W).astype(float)
-        return dots(W, rows), dots(W, W)
+        own = self._stacked_rows()
+        return dots(own, rows), dots(own, own)
 
     def _invariants(self) -> Array:
         return self.W

@@ -14,12 +14,13 @@ HEADS: dict[str, type["Head"]] = {}  # by the name that a saved file records
 class Head(ABC):
     """From the fields h = W x to the output f. Its fields are its settings, and are saved.
 
-    It names the network's other parameters, and the network holds their values.
+    It names the network's other parameters, and the network holds their values. If a row of the
+    inputs holds several vectors side by side, it has a field ``tokens``, their number.
     """
 
-    biases: ClassVar[tuple[str, ...]] = ()  # their size does not tell two experiments apart
     unmeasured: ClassVar[tuple[str, ...]] = ()  # ``snapshot`` and ``order_parameters`` skip them
-    runs_on_cuda: ClassVar[bool] = False
+    trained_by_name: ClassVar[tuple[str, ...]] = ()  # one number for ``lr`` leaves them out
+    predicts_classes: ClassVar[bool] = False  # as a teacher, unless it is told otherwise
 
     def __init_subclass__(cls) -> None:
         HEADS[cls.__name__] = cls
@@ -33,12 +34,24 @@ class Head(ABC):
         """Itself as the kernels take it: see ``hermfast_kernels/cpu/heads/protocol.py``."""
 
     def outputs(self, parameters: Mapping[str, Array]) -> int | None:
-        """The number of classes, or None if f is one number."""
+        """The length of f, or None if it is one number."""
         return None
 
     def fixed(self) -> tuple[str, ...]:
         """The parameters that are never trained."""
         return ()
+
+    def biases(self) -> tuple[str, ...]:
+        """The parameters whose size does not tell two experiments apart."""
+        return ()
+
+    def along_inputs(self) -> tuple[str, ...]:
+        """The parameters whose rows are vectors in the space of the inputs, as f then is too."""
+        return ()
+
+    def is_two_layer(self) -> bool:
+        """Whether it is scale · a·σ(h + b) + c, for which the ODE and CUDA are written."""
+        return False
 
     def label(self, width: int) -> dict[str, Any]:
         """The settings that tell two networks apart in ``Result.labels``."""

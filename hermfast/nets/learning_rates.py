@@ -26,6 +26,9 @@ def by_parameter(argument: str, given: Any, net: Network) -> Rates:
 def rates(net: Network, lr: Any) -> Rates:
     if isinstance(lr, Mapping) and not lr:
         raise ValueError(f"lr must give a rate for at least one of {', '.join(net._weights)}")
+    if not isinstance(lr, Mapping):
+        trained = (name for name in net._weights if name not in net._head.trained_by_name)
+        lr = dict.fromkeys(trained, number("lr", lr, 0))
     return by_parameter("lr", lr, net)
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._core.backends import DEVICES, backend_of, choose_backend
 from hermfast._core.checks import float_dtype, integer, number, one_of, real_data
-from hermfast._core.gpu import waits_for_foreign
+from hermfast._core.gpu import to_host, waits_for_foreign
 from hermfast.io.descriptions import Description
 from hermfast.models.tasks.classes import Classes
 from hermfast.nets.head import Head
@@ -61,7 +61,7 @@ class Network(ABC):
     @property
     @abstractmethod
     def dim(self) -> int:
-        """The number of inputs."""
+        """The number of inputs; with several tokens, the length of one."""
 
     @property
     def width(self) -> int:
@@ -70,7 +70,7 @@ class Network(ABC):
 
     @property
     def outputs(self) -> int | None:
-        """The number of classes, or None if f is one number."""
+        """The length of f, or None if it is one number."""
         return self._head.outputs(self._weights)
 
     @property
@@ -124,12 +124,24 @@ class Network(ABC):
         if name in vars(self).get("_weights", ()):
             self.parameters[name] = value if self._weights[name].ndim else number(name, value)
         elif "_head" in vars(self) and name in vars(self._head):
-            self._head = replace(self._head, **{name: value})
+            head = replace(self._head, **{name: value})
+            if head.shapes(self.width, self.outputs) != self._head.shapes(self.width, self.outputs):
+                raise ValueError(f"{name} decides the parameters' shapes; build a new network")
+            self._head = head
         else:
             super().__setattr__(name, integer(name, value) if name == "steps_taken" else value)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.parameters, *vars(self._head)]
+
+    def _along_inputs(self) -> tuple[str, ...]:
+        """The parameters that a rotation of the inputs turns too."""
+        return "W", *self._head.along_inputs()
+
+    def _stacked_rows(self) -> Array:
+        """All their rows, in float64 on the host."""
+        rows = np.vstack([to_host(self._weights[name]) for name in self._along_inputs()])
+        return np.ascontiguousarray(rows, float)
 
     @abstractmethod
     def _cosines(self, directions: Array) -> Array:
@@ -137,7 +149,7 @@ class Network(ABC):
 
     @abstractmethod
     def _overlaps(self, rows: Array) -> tuple[Array, Array]:
-        """W rowsᵀ and W Wᵀ, in float64 on the host."""
+        """M rowsᵀ and M Mᵀ, for the ``_stacked_rows`` M."""
 
     @abstractmethod
     def _invariants(self) -> Array:

@@ -11,12 +11,14 @@ from hermfast._core.limits import check_memory
 from hermfast.formulas import FormulaLike
 from hermfast.formulas.activations import ActivationName
 from hermfast.io.registry import declare
-from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
+from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, numbered_key, with_role
 from hermfast.models.reductions.frames import dots
+from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import HEADS
 from hermfast.nets.network import Network, Parameters, unit_cosines
-from hermfast.nets.reduced_layer import Layer, bartlett, first_equal, numbered_key, root_of
+from hermfast.nets.reduced_layer import Layer, bartlett, first_equal, normals, root_of
 from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.weights import split_rows
 from hermfast_kernels.types import Array
 
 _REVEALING = OWN_SUBSTREAMS + 4  # the sub-stream for overlaps with new directions
@@ -27,7 +29,7 @@ _ROUNDING = 1e-10  # of Q, next to its largest entry
 class OverlapNet(Network):
     """The head of a ``TwoLayerNet`` on a W that is known only by its overlaps.
 
-    It is for ``engine="overlap"`` or "ode".
+    It is for ``engine="overlap"`` or "ode". ``OverlapNet.of`` makes one with any other head.
     It holds Q = W Wᵀ, b, a, c, and W's overlaps with the directions of the tasks that it has met.
     Those with a new direction are drawn from ``rng`` when ``train`` first needs them, as for a W
     that is rotated at random outside the known ones. It has no ``W`` and cannot ``predict``.
@@ -66,32 +68,68 @@ class OverlapNet(Network):
         Q: ArrayLike | None = None,
         rng: Rng = None,
     ) -> None:
+        form = {"outputs": outputs, "activation": activation, "parametrization": parametrization}
+        self._start(TwoLayerNet, dim, (width,), form, leading, Q, rng)
+
+    @classmethod
+    def of(
+        cls,
+        network: type[FullNetwork],
+        dim: int,
+        *arguments: Any,
+        leading: ArrayLike | None = None,
+        Q: ArrayLike | None = None,
+        rng: Rng = None,
+        **options: Any,
+    ) -> Self:
+        """One that starts with the law of ``network(dim, *arguments, **options)``, in float64.
+
+        An autoencoder's V and c are then known only by their overlaps too.
+
+        >>> import hermfast as hf
+        >>> list(OverlapNet.of(hf.Autoencoder, 10**9, 4, skip=0.5).parameters)
+        ['b', 'skip']
+        """
+        if not (isinstance(network, type) and issubclass(network, FullNetwork)):
+            raise TypeError(f"network must be a class, such as hermfast.MLP, got {network!r}")
+        for name in options.keys() & {"dtype", "device"}:
+            raise TypeError(f"an OverlapNet takes no {name}: it is float64, and on the CPU")
+        net = object.__new__(cls)
+        net._start(network, dim, arguments, options, leading, Q, rng)
+        return net
+
+    def _start(
+        self, network: Any, dim: int, arguments: tuple[Any, ...], options: dict[str, Any],
+        leading: ArrayLike | None, Q: ArrayLike | None, rng: Rng,
+    ) -> None:  # fmt: skip
         dim = integer("dim", dim, 1)
-        width = integer("width", width, 1)
-        check_memory(f"the overlaps of width {width:,}", 48 * width * min(width, dim))
         key = Key.from_rng(rng)
-        form: dict[str, Any] = {"activation": activation, "parametrization": parametrization}
-        vars(self).update(
-            vars(TwoLayerNet(1, width, outputs=outputs, dtype=float, rng=key, **form))
-        )
+        vars(self).update(vars(network(1, *arguments, dtype=float, rng=key, **options)))
         self._key = with_role(key, Role.WEIGHTS)
+        is_drawn = self._stacked_rows() != 0
+        count = len(is_drawn)
+        width = self.width
+        check_memory(f"the overlaps of width {width:,}", 48 * count * min(count, dim))
         variance = 1 / dim
-        if parametrization == "torch":
+        if getattr(self, "parametrization", None) == "torch":
             variance /= 3
             self.b = self.b / np.sqrt(dim)
-        inside = _checked_leading(leading, width, dim)
-        rank = inside.shape[1]
-        if Q is None:
-            normals = bartlett(width, dim - rank, self._key.substream(OWN_SUBSTREAMS))
-            outside = np.sqrt(variance) * normals
-        else:
-            outside = _outside_of(Q, inside, dim)
+        given = _checked_leading(leading, width, dim)
+        rank = given.shape[1]
+        spread = np.sqrt(variance) * is_drawn
+        inside = spread * normals(count, rank, self._key.substream(OWN_SUBSTREAMS + 1))
+        inside[:width] = given
+        outside = spread * bartlett(count, dim - rank, self._key.substream(OWN_SUBSTREAMS))
+        if Q is not None:
+            outside[:width, :width] = _outside_of(Q, given, dim)
         self._take(Layer(dim, np.eye(rank), inside, outside))
 
     def __repr__(self) -> str:
         settings = {"outputs": self.outputs, **vars(self._head), "scale": None}
         shown = [f"{name}={value!r}" for name, value in settings.items() if value is not None]
-        return f"OverlapNet({', '.join([str(self.dim), str(self.width), *shown])})"
+        kind = type(self._head).__name__.removesuffix("Head")
+        start = "OverlapNet(" if kind == "TwoLayer" else f"OverlapNet.of({kind}, "
+        return f"{start}{', '.join([str(self.dim), str(self.width), *shown])})"
 
     @property
     def dim(self) -> int:
@@ -101,18 +139,26 @@ class OverlapNet(Network):
     @property
     def Q(self) -> Array:
         """W Wᵀ, (width, width): a new array."""
-        return self._layer.gram()
+        return dots(self._weights["W"], self._weights["W"])
+
+    @property
+    def outputs(self) -> int | None:
+        """The length of f, or None if it is one number."""
+        return self.dim if self._head.along_inputs() else super().outputs
 
     @property
     def parameters(self) -> Parameters:
-        """As for any network, but without W."""
-        return Parameters({name: own for name, own in self._weights.items() if name != "W"})
+        """As for any network, but without W, and without an autoencoder's V and c."""
+        left_out = self._along_inputs()
+        return Parameters(
+            {name: own for name, own in self._weights.items() if name not in left_out}
+        )
 
     def __getattr__(self, name: str) -> Any:
-        if name in _NEEDS_W:
+        if name in _NEEDS_W or (name[0] != "_" and name in self._along_inputs()):
             raise AttributeError(
                 f"{name} needs every weight, and the overlap engine, the ODE and an OverlapNet "
-                "keep only overlaps; use measure.order_parameters, or a TwoLayerNet with "
+                "keep only overlaps; use measure.order_parameters, or a whole network with "
                 'engine="full"'
             )
         return super().__getattr__(name)
@@ -120,6 +166,8 @@ class OverlapNet(Network):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "W":
             raise ValueError("an OverlapNet has no W to set; give it the arguments leading and Q")
+        if not name.startswith("_") and name in self._head.along_inputs():
+            raise ValueError(f"an OverlapNet knows {name} only by its overlaps, and cannot set it")
         super().__setattr__(name, value)
 
     def to(self, device: str) -> Self:
@@ -130,19 +178,27 @@ class OverlapNet(Network):
 
     @property
     def _layer(self) -> Layer:
-        inside, outside = np.hsplit(self._weights["W"], [len(self._basis)])
+        inside, outside = np.hsplit(self._stacked_rows(), [len(self._basis)])
         return Layer(self.dim, self._basis, inside, outside)
 
     def _take(self, layer: Layer) -> None:
         """Its coordinates stand where W would, so that all that copies or checks weights works."""
         self._dim = layer.dim
         self._basis = layer.basis
-        self._weights["W"] = layer.coordinates()
+        self._weights.update(split_rows(self, layer.coordinates()))
+
+    def _in_coordinates(self, count: int) -> Self:
+        """The same head on so many inputs, for the kernels: its coordinates, and then zeros."""
+        small = self.copy()
+        rows = self._stacked_rows()
+        small._weights.update(split_rows(self, np.pad(rows, ((0, 0), (0, count - rows.shape[1])))))
+        small._dim = count
+        return small
 
     def _cosines(self, directions: Array) -> Array:
         layer = self._layer
         padding = (0, 0), (0, layer.outside.shape[1])
-        return unit_cosines(layer.coordinates(), np.pad(dots(directions, layer.basis), padding))
+        return unit_cosines(self._weights["W"], np.pad(dots(directions, layer.basis), padding))
 
     def _overlaps(self, rows: Array) -> tuple[Array, Array]:
         if not self._layer.knows(rows):
@@ -150,14 +206,15 @@ class OverlapNet(Network):
                 "order_parameters needs the overlaps with its task's directions, and only those "
                 "of the tasks that are trained or tested on are kept; add that task to tests"
             )
-        return self._layer.along(rows), self.Q
+        return self._layer.along(rows), self._layer.gram()
 
     def _invariants(self) -> Array:
         """No rotation changes them, so a run can resume with the networks that it left."""
-        return np.hstack([self._layer.inside, self.Q])
+        return np.hstack([self._layer.inside, self._layer.gram()])
 
     def _fields(self) -> dict[str, Any]:
         layer = {"basis": self._basis, "coordinates": self._weights["W"], "key": self._key}
+        layer |= {name: self._weights[name] for name in self._head.along_inputs()}
         return {"dim": self.dim, "head": type(self._head).__name__, **super()._fields(), **layer}
 
 
@@ -171,7 +228,7 @@ def seen_from(net: Network, basis: Array) -> OverlapNet:
         seen._take(net._layer.extended(basis, key).seen_from(basis))
     else:
         seen._key = Key(0)  # it stands in for a network that has every coordinate, so draws none
-        seen._take(Layer.of_weights(seen._weights["W"], basis))
+        seen._take(Layer.of_weights(seen._stacked_rows(), basis))
     return seen
 
 

@@ -35,8 +35,10 @@ class _Regression(NamedTuple):
         W, b = (to_host(net.parameters[name]).astype(float) for name in "Wb")
         for span in spans(0, len(self.x), max(net.width, _LEAST_BLOCK)):
             x = CPU.finite_tile("x", to_host(self.x[span]), _DOUBLE, span.start)
-            y = CPU.finite_tile("y", to_host(self.y[span]), _DOUBLE, span.start)[:, None]
-            targets = y if net.outputs is None else y == np.arange(net.outputs)
+            y = CPU.finite_tile("y", to_host(self.y[span]), _DOUBLE, span.start)
+            targets = y.reshape(len(y), -1)
+            if net.outputs is not None and y.ndim == 1:
+                targets = targets == np.arange(net.outputs)
             features = net.scale * values_and_slopes(net.activation, x @ W.T + b)[0]
             block = np.hstack([features, targets - self.c])
             if not np.abs(block).max() < 1e150:  # so that squares are finite

@@ -112,14 +112,6 @@ def first_equal(rows: Array) -> Array:
     return firsts[places.reshape(-1)]
 
 
-def numbered_key(key: Key, number: int) -> Key:
-    """An independent key for each number, of which sub-streams have too few."""
-    words = np.empty((1, 2), np.uint32)
-    key.fill_words(words, number)
-    low, high = words[0].tolist()
-    return Key(low | high << 32, key.replica)
-
-
 def normals(rows: int, columns: int, key: Key) -> Array:
     values = np.empty(rows * columns)
     key.fill_normal(values)

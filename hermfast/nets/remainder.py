@@ -8,9 +8,9 @@ import zlib
 
 import numpy as np
 
-from hermfast.key import Key
+from hermfast.key import Key, numbered_key
 from hermfast.models.reductions.frames import combined, dots, orthonormal, stacked
-from hermfast.nets.reduced_layer import Layer, normals, numbered_key, root_of
+from hermfast.nets.reduced_layer import Layer, normals, root_of
 from hermfast_kernels.types import Array
 
 _ABOVE_ROUNDING = 1e-6  # for an entry of a unit vector

@@ -7,21 +7,21 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.backends import choose_backend
-from hermfast._core.checks import float_dtype, integer, number, one_of
+from hermfast._core.checks import integer, number, one_of
 from hermfast._core.gpu import waits_for_foreign
-from hermfast._core.limits import ANY_DIM, check_memory
 from hermfast.formulas import FormulaLike
 from hermfast.formulas.activations import ActivationName, activation_kind, checked_activation
-from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, stream, with_role
+from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, numbered_key, with_role
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import Head
 from hermfast.nets.readout import fit_readout
-from hermfast_kernels.cpu import embedded
+from hermfast.nets.starts import check_start_memory, normal_weights, uniform_weights
 from hermfast_kernels.cpu.heads.two_layer import OneOutput, SeveralOutputs
 from hermfast_kernels.types import Array, Shape
 
 _SCALE_EXPONENTS = {"mean-field": -1.0, "ntk": -0.5, "torch": 0.0, "committee": 0.0}
+_SUBSTREAMS = {name: number for number, name in enumerate("Wbac", OWN_SUBSTREAMS)}
+_LATER_LAYERS = OWN_SUBSTREAMS + 6
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,8 @@ class TwoLayerHead(Head):
     parametrization: str
     scale: float
 
-    biases = ("b", "c")
     unmeasured = ("c",)
-    runs_on_cuda = True
+    predicts_classes = True
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -59,9 +58,15 @@ class TwoLayerHead(Head):
     def fixed(self) -> tuple[str, ...]:
         return () if self.parametrization == "torch" else ("c",)
 
+    def biases(self) -> tuple[str, ...]:
+        return "b", "c"
+
+    def is_two_layer(self) -> bool:
+        return True
+
     def label(self, width: int) -> dict[str, Any]:
         settings = super().label(width) | {"activation": str(self.activation)}
-        if self.scale == width ** _SCALE_EXPONENTS[self.parametrization]:
+        if self.scale == default_scale(self.parametrization, width):
             del settings["scale"]  # it would only repeat the width
         return settings
 
@@ -69,8 +74,8 @@ class TwoLayerHead(Head):
 class TwoLayerNet(FullNetwork, head=TwoLayerHead):
     """f(x) = scale · a·σ(W x + b) + c, with W (width, dim), b and a (width,), and a number c.
 
-    With ``outputs`` it has one f for each of so many classes, which are numbered from 0: a is then
-    (outputs, width), and c is (outputs,).
+    With ``outputs`` it has so many f, for classes that are numbered from 0 or for labels that are
+    vectors: a is then (outputs, width), and c is (outputs,).
 
     ``activation`` is "relu", "erf", "scaled-erf" (erf(h/√2)), "tanh", "sigmoid", "softplus",
     "gelu" (h Φ(h)), "linear", "square", or Hermite coefficients up to degree 20. Or it is a
@@ -111,23 +116,11 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
         device: str = "cpu",
         rng: Rng = None,
     ) -> None:
-        dim = integer("dim", dim, 1)
         width = integer("width", width, 1)
-        outputs = None if outputs is None else integer("outputs", outputs, 2)
-        dtype = float_dtype(dtype)
-        exponent = _SCALE_EXPONENTS[one_of("parametrization", parametrization, _SCALE_EXPONENTS)]
-        head = TwoLayerHead(checked_activation(activation), parametrization, width**exponent)
-        backend = choose_backend(device)
-        what = f"a network of width {width} and dim {dim} in {dtype}"
-        if outputs is not None:
-            what += f", with outputs={outputs},"
-        size = width * (dim + 1 + (outputs or 1))
-        if not backend.uses_host_memory:
-            backend.check_memory(what, size, dtype)
-        advice = ANY_DIM if dim > width else ""
-        check_memory(what, size * (8 + dtype.itemsize), advice)  # it is drawn in float64
-        key = with_role(Key.from_rng(rng), Role.WEIGHTS)
-        super().__init__(head, _initial_weights(head, dim, width, outputs, key), dtype, device)
+        scale = default_scale(parametrization, width)
+        head = TwoLayerHead(checked_activation(activation), parametrization, scale)
+        start = initial_weights(head, dim, width, outputs, dtype, device, rng)
+        super().__init__(head, start, dtype, device)
 
     def __repr__(self) -> str:
         outputs = "" if self.outputs is None else f"outputs={self.outputs}, "
@@ -142,9 +135,11 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
         """Set a to minimise mean (f − y)² + ridge · ‖a‖² over x, (rows, dim), and y, (rows,).
 
         c is fitted too, with no penalty, if the parametrization trains it. With several outputs
-        the targets are one-hot, and the squared error is summed over them. ``ridge=0`` gives the
-        least ‖a‖ among the best fits. The penalty is on a and not on scale · a, so a mean-field
-        network needs a ridge that is width² times smaller for the same effect.
+        the squared error is summed over them, against y's vectors or one-hot targets. ``ridge=0``
+        gives the least ‖a‖ among the best fits.
+
+        The penalty is on a and not on scale · a, so a mean-field network needs a ridge that is
+        width² times smaller for the same effect.
 
         The algebra is in float64 on the CPU, and holds a few times min(rows, width) × width
         numbers. Bad input leaves the weights untouched. y may name classes, as in ``partial_fit``.
@@ -162,21 +157,34 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
         return self
 
 
-def _initial_weights(
-    head: TwoLayerHead, dim: int, width: int, outputs: int | None, key: Key
-) -> dict[str, Array]:
-    """Each parameter has its own sub-stream, so a wider network extends a narrower one."""
-    shapes = {"W": (width, dim)} | head.shapes(width, outputs)
-    weights = {name: np.zeros(shape) for name, shape in shapes.items()}
-    for offset, (name, values) in enumerate(weights.items(), OWN_SUBSTREAMS):
+def default_scale(parametrization: str, width: int) -> float:
+    return width ** _SCALE_EXPONENTS[one_of("parametrization", parametrization, _SCALE_EXPONENTS)]
+
+
+def initial_weights(
+    head: TwoLayerHead, dim: int, width: int, outputs: int | None, dtype: DTypeLike, device: str,
+    rng: Rng,
+) -> dict[str, Array]:  # fmt: skip
+    """Each parameter has its own stream, so a wider network extends a narrower one."""
+    shapes = {"W": (width, integer("dim", dim, 1))} | head.shapes(width, outputs)
+    check_start_memory(shapes, dtype, device)
+    key = with_role(Key.from_rng(rng), Role.WEIGHTS)
+    weights = {}
+    for place, (name, shape) in enumerate(shapes.items()):
+        if name in _SUBSTREAMS:
+            own_key = key.substream(_SUBSTREAMS[name])
+        else:
+            own_key = numbered_key(key.substream(_LATER_LAYERS), place)
+        if name not in head.biases():  # which follow their matrix
+            inputs = shape[-1]
         if head.parametrization == "torch":
-            words = np.empty(values.shape or 1, np.uint32)
-            key.substream(offset).fill_words(words)
-            values[...] = ((words + 0.5) / 2**31 - 1) / np.sqrt(dim if name in "Wb" else width)
-        elif name == "a" and head.parametrization == "committee":
-            values[...] = 1
-        elif name in "Wa":
-            # As Key.fill_normal, but float32 runs need not wait for a whole float64 sampler.
-            embedded.fill_normal(values.reshape(-1), stream(key.substream(offset)), 0)
-            values /= np.sqrt(dim) if name == "W" else 1
+            weights[name] = uniform_weights(shape, own_key) / np.sqrt(inputs)
+        elif name in head.biases():
+            weights[name] = np.zeros(shape)
+        elif name != "a":
+            weights[name] = normal_weights(shape, own_key) / np.sqrt(inputs)
+        elif head.parametrization == "committee":
+            weights[name] = np.ones(shape)
+        else:
+            weights[name] = normal_weights(shape, own_key)
     return weights

@@ -1,5 +1,6 @@
 """A network's weights: copying them, checking them, and laying them out for the kernels."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from hermfast._core.backends import Backend, backend_of
 from hermfast._core.backends.kernels import PackedNetwork
 from hermfast._core.tiles import tile_rows
+from hermfast.models.base import tokens_of
 from hermfast.nets.network import Network
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Shape
@@ -17,9 +19,14 @@ def head_size(net: Network) -> int:
     return sum(values.size for name, values in net._weights.items() if name != "W")
 
 
+def row_length(net: Network) -> int:
+    """That of its inputs."""
+    return tokens_of(net) * net.dim
+
+
 def rows_per_tile(net: Network, batch_size: int = 1) -> int:
-    products = (net.dim + 14) * net.width + head_size(net)
-    return tile_rows(net.dim, products, block_rows(batch_size))
+    products = (row_length(net) + 14) * net.width + head_size(net)
+    return tile_rows(row_length(net) + (net.outputs or 0), products, block_rows(batch_size))
 
 
 def output_shape(net: Network, rows: int) -> Shape:
@@ -31,7 +38,7 @@ def shapes_of(net: Network) -> dict[str, Shape]:
 
 
 def kernel_head(net: Network, backend: Backend) -> Any:
-    if not (backend.uses_host_memory or net._head.runs_on_cuda):
+    if not (backend.uses_host_memory or net._head.is_two_layer()):
         raise ValueError(f'this network has no CUDA kernels; use device="cpu": {net!r}')
     return net._head.kernel(net.outputs)
 
@@ -51,6 +58,16 @@ def assign_weights(net: Network, weights: Mapping[str, Array]) -> None:
     for name, values in weights.items():
         target = net._weights[name]
         backend_of(target).assign(target, values)
+
+
+def split_rows(net: Network, rows: Array) -> dict[str, Array]:
+    """The reverse of ``net._stacked_rows()``, for rows of any length."""
+    parts = {}
+    for name in net._along_inputs():
+        shape = net._weights[name].shape[:-1]
+        own, rows = np.split(rows, [math.prod(shape)])
+        parts[name] = own.reshape(*shape, rows.shape[1])
+    return parts
 
 
 def is_finite(net: Network) -> bool:

@@ -95,6 +95,18 @@ def compiled_as(implementation: Callable[..., Any]) -> Callable[[Function], Func
     return lambda function: _helper(function, lambda *_, **__: implementation, forceinline=True)
 
 
+def compiled_for_vectors(implementation: Callable[..., Any]) -> Callable[[Function], Function]:
+    """As ``inline``, with this implementation unless the first argument is one number."""
+
+    def mark(function: Function) -> Function:
+        def choose(first: Any, *_: Any) -> Any:
+            return function if isinstance(first, numba.types.Number) else implementation
+
+        return _helper(function, choose, forceinline=True)
+
+    return mark
+
+
 def method(function: Function) -> Function:
     """Mark ``f(kind, …)``, which stands for the NamedTuple's method of that name, if it has one.
 

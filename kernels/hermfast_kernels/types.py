@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Real: TypeAlias = Any  # float32 or float64; results keep the precision of the argument
+Label: TypeAlias = Any  # a Real, or a Pointer to a vector of them
 Word: TypeAlias = Any  # an unsigned integer
 Pointer: TypeAlias = Any  # the address of an array element, indexed like a flat array
 Vector: TypeAlias = Any  # see cpu/intrinsics/simd.py

@@ -13,9 +13,9 @@ from hermfast.io.code_changes import users_code_in
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import described_tasks, digest
-from hermfast.models.base import Task, directions_of
+from hermfast.models.base import Task, directions_of, tokens_of
 from hermfast.nets.network import Network, describe_network
-from hermfast.nets.weights import copy_weights, mark_diverged
+from hermfast.nets.weights import copy_weights, head_size, mark_diverged, row_length
 from hermfast_kernels.types import Array
 
 BAD_DATA = NotFiniteError, CannotTrainError
@@ -34,11 +34,18 @@ def in_rows(on_work: OnWork) -> OnWork:
 def _brief_rows(replicas: list[Replica]) -> int:
     """As many as can be allowed, since each stop costs time. A source may have a dense matrix."""
     nets = (replica.net for replica in replicas)
-    products = sum(net.dim * (net.width + net.dim // 8) + _ROW_PRODUCTS for net in nets)
+    products = sum(
+        row_length(net) * (net.width + row_length(net) // 8) + head_size(net) + _ROW_PRODUCTS
+        for net in nets
+    )
     rows = _BRIEF_PRODUCTS // products
     if rows > _BRIEF_ROWS and users_code_in([replica.task for replica in replicas]):
         return _BRIEF_ROWS
     return rows
+
+
+def _known_by(net: Network) -> list[Array]:
+    return [net._invariants(), *(own for name, own in net.parameters.items() if name != "W")]
 
 
 class NetworkEngine(Engine):
@@ -54,7 +61,10 @@ class NetworkEngine(Engine):
         self.step_work = _TRAINING_COST * clock.batch_size
         self.brief_steps = max(1, _brief_rows(replicas) // clock.batch_size)
         self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
-        self._planted = [self._directions_of(replica.task) for replica in replicas]
+        self._planted = [
+            self._directions_of(each.task) if tokens_of(each.task) == tokens_of(each.net) else {}
+            for each in replicas
+        ]
         self.directions = list(dict.fromkeys(name for named in self._planted for name in named))
 
     def _directions_of(self, task: Task) -> dict[str, Array]:
@@ -124,8 +134,7 @@ class NetworkEngine(Engine):
 
     def weight_digest(self) -> Array:
         nets = (replica.net for replica in self.replicas)
-        tables = (net._weights | {"W": net._invariants()} for net in nets)
-        return np.concatenate([digest(values) for table in tables for values in table.values()])
+        return np.concatenate([digest(values) for net in nets for values in _known_by(net)])
 
     @contextmanager
     def lend(self, row: int) -> Iterator[Network]:

@@ -11,7 +11,6 @@ from hermfast.learners.engines.ode.engine import OdeEngine
 from hermfast.learners.engines.overlap import OverlapEngine
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.nets.full_network import FullNetwork
-from hermfast.nets.two_layer import TwoLayerHead
 
 
 class Need(NamedTuple):
@@ -28,7 +27,7 @@ class EngineKind(NamedTuple):
 _EVERY_WEIGHT = Need(
     lambda replica: isinstance(replica.net, FullNetwork),
     "trains every weight, and an OverlapNet holds only overlaps; "
-    'use engine="overlap" or "ode", or a TwoLayerNet',
+    'use engine="overlap" or "ode", or a whole network',
 )
 _ISOTROPIC_RULE = Need(
     lambda replica: replica.training.rule.is_isotropic(),
@@ -41,8 +40,20 @@ _NO_MOMENTS = Need(
     "or plain SGD at lr / (1 − momentum), which has the same limit",
 )
 _TWO_LAYERS = Need(
-    lambda replica: isinstance(replica.net._head, TwoLayerHead),
-    'has equations only for two-layer networks; use engine="overlap"',
+    lambda replica: replica.net._head.is_two_layer(),
+    'has equations only for two-layer networks, and not for {network}; use engine="overlap"',
+)
+_NUMBERS_AS_LABELS = Need(
+    lambda replica: replica.tests.loss.label_dim is None,
+    'has no equations for labels that are vectors; use engine="overlap"',
+)
+_CUDA_HEAD = Need(
+    lambda replica: replica.net._head.is_two_layer(),
+    'has kernels on a GPU only for two-layer networks, and not for {network}; use device="cpu"',
+)
+_CUDA_LABELS = Need(
+    _NUMBERS_AS_LABELS.is_met,
+    'has no kernels on a GPU for labels that are vectors; use device="cpu"',
 )
 _NORM_OF_ONE_ROW = Need(
     lambda replica: replica.training.rescaling is None or replica.training.batch_size == 1,
@@ -61,10 +72,10 @@ ENGINES = {
     "ode": EngineKind(
         {"cpu": OdeEngine},
         False,
-        (_ISOTROPIC_RULE, _NO_MOMENTS, _TWO_LAYERS, _NORM_OF_ONE_ROW),
+        (_ISOTROPIC_RULE, _NO_MOMENTS, _TWO_LAYERS, _NUMBERS_AS_LABELS, _NORM_OF_ONE_ROW),
     ),
 }
-_DEVICE_NEEDS = {"cpu": (), "cuda": (_NO_RESCALING,)}  # of any engine
+_DEVICE_NEEDS = {"cpu": (), "cuda": (_CUDA_HEAD, _CUDA_LABELS, _NO_RESCALING)}  # of any engine
 
 
 def check_engine(name: str, replicas: list[Replica], device: str) -> None:
@@ -75,5 +86,6 @@ def check_engine(name: str, replicas: list[Replica], device: str) -> None:
     for replica in replicas:
         for need in kind.needs + _DEVICE_NEEDS[device]:
             if not need.is_met(replica):
-                refusal = need.refusal.format(optimizer=type(replica.optimizer).__name__)
+                optimizer = type(replica.optimizer).__name__
+                refusal = need.refusal.format(optimizer=optimizer, network=repr(replica.net))
                 raise ValueError(f'engine="{name}" {refusal}')

@@ -11,8 +11,8 @@ from hermfast.learners.engines.request import Request
 from hermfast.learners.engines.trainer import Trainer
 from hermfast.learners.engines.views import copied
 from hermfast.learners.loop.engine import OnWork
-from hermfast.learners.loop.scores import Scores, score
-from hermfast.nets.weights import is_finite, output_shape
+from hermfast.learners.loop.scores import Scores, TestRows, score
+from hermfast.nets.weights import is_finite
 
 
 class CpuEngine(NetworkEngine):
@@ -68,8 +68,7 @@ class CpuEngine(NetworkEngine):
         plan = self.replicas[r].tests
         outputs = []
         for piece, rows in plan.pieces:
-            f = self._backend.xp.empty(output_shape(net, rows), net.dtype)
-            y = self._backend.xp.empty(rows, net.dtype)
-            yield from self.trainers[r].predict(piece, f, y)
-            outputs.append((f, y))
+            kept = TestRows(plan.loss, rows, net.dtype, self._backend.xp)
+            yield from self.trainers[r].predict(piece, kept)
+            outputs.append(kept.pair)
         scores.put(r, score(plan, outputs))

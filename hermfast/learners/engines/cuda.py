@@ -18,7 +18,7 @@ from hermfast.learners.engines.views import fill, state_views
 from hermfast.learners.loop.cuda_feed import Feed, launch_rows
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, score
-from hermfast.nets.weights import kernel_head, output_shape, pack, rows_per_tile, shapes_of, unpack
+from hermfast.nets.weights import output_shape, pack, rows_per_tile, shapes_of, unpack
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Shape
 
@@ -78,7 +78,6 @@ def stack_views(
 def _launch_of(replica: Replica) -> Hashable:
     """Equal for replicas that can share launches."""
     net = replica.net
-    kernel_head(net, CUDA)  # which refuses a head without CUDA kernels
     plan = replica.tests
     form = net.dim, net.width, net.outputs, net.dtype, net.activation
     tests = tuple(rows for _, rows in plan.pieces), tuple(map(tuple, plan.tests)), *plan.classes

@@ -17,8 +17,8 @@ from hermfast.learners.engines.overlap import (
     OverlapEngine,
     OverlapTrainer,
     own_streams,
-    rows_per_tile,
 )
+from hermfast.learners.engines.reduced_trainer import rows_per_tile
 from hermfast.learners.engines.request import Request
 from hermfast.learners.engines.scheduling import StackedSchedules
 from hermfast.learners.engines.views import fill

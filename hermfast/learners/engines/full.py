@@ -3,6 +3,8 @@
 import copy
 from typing import Any
 
+import numpy as np
+
 from hermfast._core.backends import CPU
 from hermfast._core.threads import Job, shared
 from hermfast.key import Role, with_role
@@ -10,8 +12,9 @@ from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.trainer import Stepper, Steps, Trainer
 from hermfast.learners.loop.cpu_feed import tiles
+from hermfast.learners.loop.scores import TestRows
 from hermfast.models.base import Task
-from hermfast.nets.weights import pack, rows_per_tile, shapes_of, unpack
+from hermfast.nets.weights import output_shape, pack, rows_per_tile, shapes_of, unpack
 from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.cpu.first_layer.narrow import Narrow
 from hermfast_kernels.cpu.packed import copy_network
@@ -60,7 +63,7 @@ class FullTrainer(Trainer):
         unpack(self.replica.net, CPU, ahead.packed)
         return diverged_at
 
-    def predict(self, piece: Task, f: Array, y: Array) -> Job:
+    def predict(self, piece: Task, kept: TestRows) -> Job:
         net = self.replica.net
         packed = pack(net, CPU)
         key = with_role(self.replica.key, Role.TEST)
@@ -68,11 +71,10 @@ class FullTrainer(Trainer):
 
         def predict_part(part: slice) -> Job:
             work = network.workspace(packed, net.outputs or 1)
-            for span, x, labels in tiles(
-                "test", piece, key, net.dtype, part.start, part.stop, tile
-            ):
-                network.predict(f[span], x, packed, work)
-                y[span] = labels
+            for span, x, y in tiles("test", piece, key, net.dtype, part.start, part.stop, tile):
+                f = np.empty(output_shape(net, len(x)), net.dtype)
+                network.predict(f, x, packed, work)
+                kept.put(span, f, y)
                 yield len(x)
 
-        yield from shared(predict_part, len(y), tile, self._threads)
+        yield from shared(predict_part, len(kept), tile, self._threads)

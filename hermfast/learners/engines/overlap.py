@@ -1,38 +1,21 @@
 """``engine="overlap"``: ``cpu/overlap/network.py`` explains why a few coordinates suffice."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from hermfast._core.backends import CPU, Backend
+from hermfast._core.backends import CPU
 from hermfast._core.limits import check_memory
-from hermfast._core.threads import Job
-from hermfast._core.tiles import tile_rows
-from hermfast.key import (
-    OWN_SUBSTREAMS,
-    Key,
-    Part,
-    Role,
-    checked_start,
-    stream,
-    with_part,
-    with_role,
-)
+from hermfast.key import Key, checked_start, stream
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.cpu import CpuEngine
 from hermfast.learners.engines.reduced import ReducedEngine, StandIn
+from hermfast.learners.engines.reduced_trainer import ReducedTrainer, rows_per_tile
 from hermfast.learners.engines.request import Replica, Request
-from hermfast.learners.engines.trainer import Stepper, Steps, Trainer
-from hermfast.learners.loop.cpu_feed import tiles
-from hermfast.models.base import Task
-from hermfast.models.reductions.frames import combined
-from hermfast.models.tasks.classification import OneClass
-from hermfast.nets.network import Network
-from hermfast.nets.overlap_net import seen_from
-from hermfast.nets.reduced_layer import DOUBLE, triangular_factor
-from hermfast.nets.remainder import nearest_rotation
-from hermfast.nets.weights import assign_weights, pack, shapes_of
+from hermfast.learners.engines.small_problem import SmallProblemTrainer
+from hermfast.learners.engines.trainer import Stepper, Trainer
+from hermfast.models.reductions.coordinates import own_keys
+from hermfast.nets.weights import pack, shapes_of
 from hermfast_kernels.cpu.overlap import network as overlap
 from hermfast_kernels.cpu.state import fresh_state
 from hermfast_kernels.scalar.bartlett import Layout
@@ -41,23 +24,29 @@ from hermfast_kernels.types import Array, Stream
 _PADDING = 32  # values in a row of the kernel's scratch, beyond its units
 
 
-class OverlapTrainer(Trainer):
-    backend: Backend = CPU  # on which it is tested
+class OverlapTrainer(ReducedTrainer):
+    """For a sample that is one vector, of which the head sees only the fields."""
+
+    @staticmethod
+    def layout_of(replica: Replica, stand_in: StandIn) -> Layout:
+        net = stand_in.net
+        given = stand_in.reduced(replica.task).task.dim
+        moments = replica.training.rule.moment_count()
+        batch_size = replica.training.batch_size
+        return Layout.of(given, len(net._basis), net.dim, net.width, moments, batch_size)
 
     def __init__(self, clock: Clock, replica: Replica, stand_in: StandIn, layout: Layout) -> None:
-        super().__init__(replica, clock)
-        self.stand_in = stand_in
-        self.reduced = stand_in.reduced(replica.task)
+        super().__init__(clock, replica, stand_in, layout)
         net = stand_in.net
         packed = pack(net, CPU)
-        frame = nearest_rotation(net._layer.outside, stand_in.along_start).T
+        frame = self._start_frame()
         self.layer = overlap.first_layer(net._weights["W"], frame, packed, replica.training, layout)
         self.packed = packed._replace(W=np.zeros((len(packed.W), 1)))  # the layer stands in for it
         self.state = fresh_state(self.packed, replica.training)
 
     def _stepper(self, last: int) -> Stepper:
         training = self.replica.training
-        most = self.layer.layout.most
+        most = self.layout.most
         checked_start(last, 0, most)
         own = self.packed, self.state, self.layer
         streams = own_streams(self.key)
@@ -83,78 +72,33 @@ class OverlapTrainer(Trainer):
             table["W"] = self.layer.columns[:, part * units : part * units + width].T
         return views | {"lengths": self.layer.lengths[:width], "frame": self.layer.frame()}
 
-    def publish(self, step: int) -> Steps:
-        views = self.views()
-        net = self.stand_in.net
-        inside, outside = np.hsplit(views["W"], [len(net._basis)])
-        W = np.hstack([inside, triangular_factor(outside)])
-        assign_weights(net, {name: views[name] for name in net._weights} | {"W": W})
-        self.stand_in.along_start = combined(views["W"], views["frame"])
-        yield 0
-        return -1
-
-    def predict(self, piece: Task, f: Array, y: Array) -> Job:
-        """A test row is the task's own coordinates, and a normal for each unit."""
-        reduced = self.stand_in.reduced(piece)
-        net = seen_from(self.stand_in.net, reduced.basis)
-        backend = self.backend
-        packed = pack(net, backend)
-        work = backend.network.workspace(packed, net.outputs or 1)
-        key = with_role(self.replica.key, Role.TEST)
-        if isinstance(piece, OneClass):  # so that the two classes are independent
-            key = key.substream(OWN_SUBSTREAMS + (piece.label > 0))
-        size = net._weights["W"].shape[1]
-        tile = rows_per_tile(net, size, 1)
-        for span, given, drawn in self._test_tiles(reduced.task, key, len(y), tile):
-            spreads, y[span] = reduced.decoded_rows(drawn, key, span.start)
-            x = backend.empty((len(given), size), DOUBLE)
-            _own_key(key, 0).fill_normal(x, span.start)
-            x *= spreads[:, None]
-            x[:, : given.shape[1]] = given
-            backend.network.predict(f[span], x, packed, work)
-            yield len(x)
-
-    def _test_tiles(
-        self, task: Task, key: Key, rows: int, tile: int
-    ) -> Iterator[tuple[slice, Array, Array]]:
-        return tiles("test", task, key, DOUBLE, 0, rows, tile)
-
 
 class OverlapEngine(ReducedEngine, CpuEngine):
     name = "overlap"
-    trainer_class = OverlapTrainer
+    trainer_class: type[ReducedTrainer] = OverlapTrainer
 
     def _start_trainers(self, request: Request) -> list[Trainer]:
-        layouts = list(map(self._layout, self.replicas, self.stand_ins))
+        pairs = list(zip(self.replicas, self.stand_ins, strict=True))
+        layouts = [self._trainer_of(*pair).layout_of(*pair) for pair in pairs]
         width = max(replica.net.width for replica in self.replicas)
+        rows = max(len(stand_in.along_start) for stand_in in self.stand_ins)
+        vectors = max(reduced.vectors for reduced in self._reduced.values())
         most = max(layout.most for layout in layouts)
         batch_size = self.clock.batch_size
         count = len(layouts)
-        check_memory(f"{count:,} replicas of width {width:,}", 48 * count * most * width)
+        check_memory(f"{count:,} replicas of width {width:,}", 48 * count * most * rows)
         what = f"batch_size {batch_size:,} at width {width:,}"
-        check_memory(what, 8 * batch_size * (most + width + _PADDING))
+        check_memory(what, 8 * batch_size * (vectors * most + width + _PADDING))
         return [
-            self.trainer_class(self.clock, replica, stand_in, layout)
-            for replica, stand_in, layout in zip(
-                self.replicas, self.stand_ins, layouts, strict=True
-            )
+            self._trainer_of(*pair)(self.clock, *pair, layout)
+            for pair, layout in zip(pairs, layouts, strict=True)
         ]
 
-    def _layout(self, replica: Replica, stand_in: StandIn) -> Layout:
-        net = stand_in.net
-        given = stand_in.reduced(replica.task).task.dim
-        moments = replica.training.rule.moment_count()
-        return Layout.of(given, len(net._basis), net.dim, net.width, moments, self.clock.batch_size)
+    def _trainer_of(self, replica: Replica, stand_in: StandIn) -> type[ReducedTrainer]:
+        is_one_vector = stand_in.reduced(replica.task).vectors == 1
+        return self.trainer_class if is_one_vector else SmallProblemTrainer
 
 
 def own_streams(key: Key) -> tuple[Stream, Stream]:
-    """Those of the normals and of the words that the engine adds to a task's rows."""
-    return stream(_own_key(key, 0)), stream(_own_key(key, 1))
-
-
-def _own_key(key: Key, number: int) -> Key:
-    return with_part(key, Part.CHAIN).substream(OWN_SUBSTREAMS + number)
-
-
-def rows_per_tile(net: Network, coordinates: int, batch_size: int) -> int:
-    return tile_rows(coordinates, 8 * coordinates * net.width, batch_size)
+    of_normals, of_words = own_keys(key)
+    return stream(of_normals), stream(of_words)

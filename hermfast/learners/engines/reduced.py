@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.gpu import to_host
-from hermfast.key import OWN_SUBSTREAMS, Role, with_role
+from hermfast.key import OWN_SUBSTREAMS, Role, numbered_key, with_role
 from hermfast.learners.engines.base import BAD_DATA, NetworkEngine
 from hermfast.learners.engines.request import Replica, Request
-from hermfast.models.base import Task
+from hermfast.models.base import Task, tokens_of
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.task import (
     NoReductionError,
@@ -20,9 +20,8 @@ from hermfast.models.reductions.task import (
     reduced_task,
 )
 from hermfast.nets.overlap_net import OverlapNet, seen_from
-from hermfast.nets.reduced_layer import numbered_key
 from hermfast.nets.remainder import frame_outside, whole_weights
-from hermfast.nets.weights import assign_weights, is_finite, mark_diverged
+from hermfast.nets.weights import assign_weights, is_finite, mark_diverged, split_rows
 from hermfast_kernels.types import Array
 
 _REMAINDER = OWN_SUBSTREAMS + 5  # the sub-stream that rotates a trained W
@@ -31,7 +30,8 @@ _REMAINDER = OWN_SUBSTREAMS + 5  # the sub-stream that rotates a trained W
 class StandIn:
     """An ``OverlapNet`` that is trained in place of the user's network.
 
-    It knows the directions of its task first, and then those of its tests.
+    It knows the directions of its task first, and then those of its tests. W stands here for all
+    rows that lie along the inputs.
 
     The engine keeps ``along_start`` up to date: W's overlaps with ``frame``, the orthonormal rows
     that span the start's W outside those directions. They have no effect on training. They are
@@ -43,12 +43,12 @@ class StandIn:
         self._user = replica.net
         self._key = with_role(replica.key, Role.WEIGHTS).substream(_REMAINDER)
         self._tasks = tasks
-        self._fills_W = not isinstance(self._user, OverlapNet) and replica.rates["W"] > 0
+        self._filled = _filled_parameters(replica)
         self.net = seen_from(self._user, basis)
         self.frame = np.zeros((0, 0))
-        self.along_start = np.zeros((self.net.width, 0))
-        if self._fills_W:
-            W = to_host(self._user.W).astype(float)
+        self.along_start = np.zeros((len(self.net._layer.inside), 0))
+        if self._filled:
+            W = self._user._stacked_rows()
             self.frame = frame_outside(basis, W)
             self.along_start = np.pad(dots(W, self.frame), ((0, 0), (0, len(W) - len(self.frame))))
 
@@ -65,11 +65,42 @@ class StandIn:
             assign_weights(user, self.net.parameters)
         if isinstance(user, OverlapNet):
             user._take(self.net._layer)
-        elif has_trained and self._fills_W:
+        elif has_trained and self._filled:
             along = self.along_start[:, : len(self.frame)]
-            user.W = whole_weights(
-                self.net._layer, self.frame, along, numbered_key(self._key, step)
-            )
+            key = numbered_key(self._key, step)
+            parts = split_rows(user, whole_weights(self.net._layer, self.frame, along, key))
+            for name in self._filled:
+                user.parameters[name] = parts[name]
+
+
+def _filled_parameters(replica: Replica) -> list[str]:
+    """Those along the inputs that are trained, if the user's network holds all their weights."""
+    if isinstance(replica.net, OverlapNet):
+        return []
+    return [name for name in replica.net._along_inputs() if replica.rates[name] > 0]
+
+
+def _own_directions(replica: Replica) -> list[Array]:
+    """Those that must stay where they are: what an OverlapNet knows, or frozen rows."""
+    net = replica.net
+    if isinstance(net, OverlapNet):
+        return [net._basis]
+    filled = _filled_parameters(replica)
+    frozen = (to_host(net._weights[name]) for name in net._along_inputs() if name not in filled)
+    return [np.atleast_2d(rows).astype(float) for rows in frozen] if filled else []
+
+
+def _check_fit(reduced: ReducedTask, replica: Replica) -> None:
+    """The network and the loss, too, must be the same after a rotation of the inputs."""
+    is_autoencoder = bool(replica.net._head.along_inputs())
+    if reduced.tokens != tokens_of(replica.net):
+        raise NoReductionError("the networks cut its rows into different numbers of tokens")
+    if is_autoencoder != (reduced.denoising is not None):
+        raise NoReductionError(
+            "a Denoising task needs an Autoencoder, and an Autoencoder needs one"
+        )
+    if is_autoencoder and replica.tests.loss.name != "squared":
+        raise NoReductionError('a rotation changes every loss on its labels but "squared"')
 
 
 class ReducedEngine(NetworkEngine):
@@ -79,16 +110,15 @@ class ReducedEngine(NetworkEngine):
 
     def __init__(self, request: Request) -> None:
         self._reduced: dict[int, ReducedTask] = {}
-        shared_bases: dict[tuple[int, ...], Array] = {}
+        shared_bases: dict[tuple[int, ...], tuple[Array, list[Array]]] = {}
         self.stand_ins = []
         for replica in request.replicas:
             bases = [reduced.basis for reduced in self._reduce(replica, request.tests)]
-            if isinstance(replica.net, OverlapNet):
-                bases.append(replica.net._basis)
+            bases += _own_directions(replica)
             same = tuple(map(id, bases))
-            if same not in shared_bases:
-                shared_bases[same] = orthonormal(stacked(*bases))
-            self.stand_ins.append(StandIn(replica, shared_bases[same], self._reduced))
+            if same not in shared_bases:  # which holds the arrays, so that no other gets their id
+                shared_bases[same] = orthonormal(stacked(*bases)), bases
+            self.stand_ins.append(StandIn(replica, shared_bases[same][0], self._reduced))
         pairs = zip(request.replicas, self.stand_ins, strict=True)
         replicas = [replace(replica, net=stand_in.net) for replica, stand_in in pairs]
         super().__init__(request._replace(replicas=replicas))
@@ -101,17 +131,19 @@ class ReducedEngine(NetworkEngine):
         for owner, task in owners:
             try:
                 if id(task) not in self._reduced:
-                    self._reduced[id(task)] = self._reduction(task)
+                    self._reduced[id(task)] = self._reduction(task, tokens_of(replica.net))
+                _check_fit(self._reduced[id(task)], replica)
             except NoReductionError as reason:
                 raise TypeError(
                     f'engine="{self.name}" does not apply to {owner}: {reason}. It takes teachers '
-                    "on white inputs, planted models and mixtures of isotropic Gaussians; "
+                    "on white inputs, planted models, mixtures of isotropic Gaussians, and "
+                    "tokens and denoising of those; "
                     'use engine="full"'
                 ) from None
         return [self._reduced[id(task)] for _, task in owners]
 
-    def _reduction(self, task: Task) -> ReducedTask:
-        return reduced_task(task)
+    def _reduction(self, task: Task, tokens: int) -> ReducedTask:
+        return reduced_task(task, tokens)
 
     def _directions_of(self, task: Task) -> dict[str, Array]:
         return named_directions(task)

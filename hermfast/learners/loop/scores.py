@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -46,6 +46,36 @@ class Scores(NamedTuple):
             target[index] = values  # type: ignore[call-overload]
 
 
+class TestRows:
+    """What the scores need of one piece's rows, which come a tile at a time.
+
+    That is f and y. Where the labels are vectors it is each row's loss and its mistake, since a
+    denoiser's outputs would take as much memory as the whole test set.
+    """
+
+    def __init__(self, loss: NamedLoss, rows: int, dtype: np.dtype, xp: Any = np) -> None:
+        self._loss = loss
+        if loss.label_dim is None:
+            shape = rows if loss.outputs is None else (rows, loss.outputs)
+            self.pair = xp.empty(shape, dtype), xp.empty(rows, dtype)
+        else:
+            self.pair = xp.empty(rows), xp.empty(rows)
+
+    def __len__(self) -> int:
+        return len(self.pair[0])
+
+    @np.errstate(all="ignore")
+    def put(self, span: slice, f: Array, y: Array) -> None:
+        first, second = self.pair
+        if self._loss.label_dim is None:
+            first[span] = f
+            second[span] = y
+            return
+        first[span] = self._loss.values(f, y)
+        are_chances = self._loss.name == "cross-entropy"  # or else no output is right or wrong
+        second[span] = f.argmax(axis=1) != y.argmax(axis=1) if are_chances else np.nan
+
+
 def plan_tests(
     tests: Sequence[Task], size: int, training: Task, loss: NamedLoss = SQUARED
 ) -> TestPlan:
@@ -75,11 +105,14 @@ def _classes(test: Task, training: Task) -> tuple[float, ...] | None:
 
 @np.errstate(all="ignore")  # a diverging network overflows, and one row has no variance
 def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
-    """Score each test from (f, y) on every piece. Pieces weigh equally within a test.
+    """Score each test from each piece's ``TestRows.pair``. Pieces weigh equally within a test.
 
     Rows run along y's last axis, and are reduced on the device that holds them. After it, f has
     an axis of outputs if there are several.
     """
+    if plan.loss.label_dim is not None:
+        errors = [np.mean([outputs[p][1].mean() for p in test]) for test in plan.tests]
+        return summarised(plan.tests, [losses for losses, _ in outputs], errors)
     for _, y in outputs:
         plan.loss.check_labels("a test", y)
     losses = [plan.loss.values(f, y) for f, y in outputs]
@@ -87,7 +120,7 @@ def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
 
 
 @np.errstate(all="ignore")
-def summarised(tests: list[list[int]], losses: list[Array], errors: list[Array]) -> Scores:
+def summarised(tests: list[list[int]], losses: list[Array], errors: list[Any]) -> Scores:
     """Scores, from each test's pieces, each piece's losses row by row, and each test's error."""
     means = [to_host(rows.mean(axis=-1)) for rows in losses]
     scores = Scores.unknown(means[0].shape if means else (), len(tests))

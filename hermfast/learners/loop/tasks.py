@@ -7,7 +7,7 @@ import numpy as np
 
 from hermfast._core.backends import Backend
 from hermfast.key import Key, Role, with_role
-from hermfast.models.base import Task, class_labels, fill_in_place
+from hermfast.models.base import Task, class_labels, fill_in_place, label_shape
 from hermfast.models.tasks.dataset import Dataset, same_rows
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast_kernels.types import Array
@@ -33,7 +33,7 @@ def some_labels(task: Task, key: Key, dtype: np.dtype, backend: Backend) -> Arra
     if (known := class_labels(task)) is not None:
         return known
     x = backend.empty((_PROBED_LABELS, task.dim), dtype)
-    y = backend.empty((_PROBED_LABELS,), dtype)
+    y = backend.empty(label_shape(task, _PROBED_LABELS), dtype)
     fill_in_place(task, x, y, with_role(key, Role.DATA), 0)
     return y
 

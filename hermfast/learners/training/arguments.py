@@ -8,7 +8,7 @@ from hermfast._core.backends import DEVICES, Backend, backend_of, choose_backend
 from hermfast._core.checks import agreed_size, as_list, integer, one_of, per_replica
 from hermfast._core.limits import MAX_STEPS
 from hermfast._core.threads import thread_count
-from hermfast.formulas.losses import checked_loss
+from hermfast.formulas.losses import NamedLoss, shape_text
 from hermfast.key import Key
 from hermfast.learners.engines.choice import ENGINES, check_engine
 from hermfast.learners.engines.clock import Clock
@@ -17,12 +17,13 @@ from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.scores import plan_tests
 from hermfast.learners.loop.tasks import named_tests, some_labels
 from hermfast.learners.training.phases import clock_after, repeats_after
-from hermfast.models.base import Task, checked_task, class_names, in_batches
+from hermfast.models.base import Task, checked_task, class_names, in_batches, label_dim_of
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.tasks.classes import Classes, check_same_classes
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.padded import unpadded
 from hermfast.models.tasks.repeated import repeating_from
+from hermfast.nets.fit import check_inputs, loss_for
 from hermfast.nets.learning_rates import rates
 from hermfast.nets.network import Network
 from hermfast.nets.optimisers import checked_optimizer, training_of
@@ -72,7 +73,7 @@ def _replicas(
     for r, net in enumerate(nets):
         repeats = repeats_after(given.after, r, tasks[r], clock)
         task = repeating_from(tasks[r], repeats.get("repeats_from", 0))
-        loss = checked_loss(given.loss, net.outputs)
+        loss = _checked_loss(given.loss, net, task, {name: test[r] for name, test in tests.items()})
         plan = plan_tests([test[r] for test in tests.values()], test_size, task, loss)
         optimizer = checked_optimizer(optimizers[r])
         schedule = Scheduling(schedules[r], net._weights)
@@ -82,6 +83,17 @@ def _replicas(
     return replicas
 
 
+def _checked_loss(given: Any, net: Network, task: Task, tests: Mapping[str, Task]) -> NamedLoss:
+    loss = loss_for(net, given, label_dim_of(task), "task")
+    for name, test in tests.items():
+        if label_dim_of(test) != loss.label_dim:
+            raise ValueError(
+                f"tests[{name!r}] has labels of shape {shape_text(label_dim_of(test))}, and task "
+                f"has {shape_text(loss.label_dim)}"
+            )
+    return loss
+
+
 def _checked_networks(nets: Any) -> list[Network]:
     networks = as_list(nets)
     if not networks:
@@ -89,7 +101,8 @@ def _checked_networks(nets: Any) -> list[Network]:
     for net in networks:
         if not isinstance(net, Network):
             raise TypeError(
-                f"nets must be a TwoLayerNet or a list of them, got {type(net).__name__}. "
+                f"nets must be a network, such as a TwoLayerNet, or a list of them, "
+                f"got {type(net).__name__}. "
                 "A PyTorch module is trained by hermfast.pytorch.train"
             )
     if len({id(net._weights["W"]) for net in networks}) < len(networks):
@@ -100,7 +113,7 @@ def _checked_networks(nets: Any) -> list[Network]:
 def _checked_tasks(name: str, value: Any, nets: list[Network], clock: Clock) -> list[Task]:
     tasks = [checked_task(name, task) for task in per_replica(name, value, len(nets))]
     for task, net in zip(tasks, nets, strict=True):
-        agreed_size("the dimension", {name: task.dim, "nets": net.dim})
+        check_inputs(net, task, name)
     batched = {id(task): in_batches(task, clock.batch_size) for task in tasks}  # still shared
     return [batched[id(task)] for task in tasks]
 

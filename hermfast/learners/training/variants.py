@@ -89,7 +89,7 @@ def _networks(replicas: Sequence[Replica]) -> list[dict[str, Any]]:
     for rows in alike.values():
         nets = [replicas[row].net for row in rows]
         for name, first in nets[0]._weights.items():
-            if len(rows) == 1 or name in nets[0]._head.biases or first.size < _TELLING_WEIGHTS:
+            if len(rows) == 1 or name in nets[0]._head.biases() or first.size < _TELLING_WEIGHTS:
                 continue
             sizes = _typical(np.array([float(abs(net._weights[name]).mean()) for net in nets]))
             if len(set(sizes)) > 1:

@@ -1,5 +1,6 @@
 """A task in the few coordinates outside which its inputs are isotropic noise."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn, TypeGuard, cast
 
 import numpy as np
@@ -18,9 +19,11 @@ from hermfast.models.base import (
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.inputs.planted import is_planted
 from hermfast.models.inputs.student_t import StudentT
+from hermfast.models.inputs.tokens import Tokens
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.source import coordinate_model
 from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.denoising import Denoising, Unlabelled
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.mixture import Mixture, as_mixture
 from hermfast.models.tasks.multi_index import MultiIndex
@@ -41,14 +44,22 @@ class ReducedTask(NamedTuple):
 
     If the spread differs by class, each of that task's labels is a ``code`` for a class. If it
     differs by row, it is the scale that ``elliptical``, the inputs of ``task``, gives that row.
+    Each of several ``tokens`` is of that form. With ``denoising``, x is the clean row.
     """
 
     task: Task
-    basis: Array  # (task.dim, at most the whole dimension), orthonormal
+    basis: Array  # (task.dim / tokens, at most the whole dimension), orthonormal
     spreads: Array  # (1,), or one for each code
     codes: Array | None = None  # in rising order
     labels: Array | None = None  # for each code
     elliptical: StudentT | None = None
+    tokens: int = 1
+    denoising: Denoising | None = None
+
+    @property
+    def vectors(self) -> int:
+        """How many of a sample's are white outside the basis: the tokens, and any noise."""
+        return self.tokens + (self.denoising is not None)
 
     def decoded(self, y: Array) -> tuple[Array, Array]:
         """The spread and the label of each row to which ``task`` gave y."""
@@ -65,32 +76,68 @@ class ReducedTask(NamedTuple):
         return backend_of(y).xp.asarray(self.elliptical._scales(key, start, len(y))), y
 
 
-def reduced_task(task: Task) -> ReducedTask:
-    """Raises NoReductionError for one that has none."""
+def reduced_task(task: Task, tokens: int = 1) -> ReducedTask:
+    """For a network that reads so many tokens. Raises NoReductionError for a task that has none."""
+    if draws_as(task, Padded) and task._denoising:
+        task = task._denoising
+    if draws_as(task, Denoising):
+        if task.mask:
+            raise NoReductionError("a mask picks out coordinates, which a rotation would mix")
+        return reduced_task(task._clean)._replace(denoising=task)
     if draws_as(task, Padded):
+        _check_tokens("the padded task", task.tokens, tokens)
         spreads = np.sqrt(np.atleast_1d(task.variance))
         labels: Any = class_labels(task)
         codes = labels.astype(float) if len(spreads) > 1 else None
-        return ReducedTask(task.task, np.eye(task.task.dim), spreads, codes, codes)
+        basis = np.eye(task.task.dim // tokens)
+        return ReducedTask(task.task, basis, spreads, codes, codes, tokens=tokens)
     plain = plain_form(task)
-    if isinstance(plain, Labelled) and draws_as(plain.inputs, StudentT):
-        return _elliptical(plain, plain.inputs.df)
-    models = models_of(plain)
-    spreads = np.array(list(map(_spread, models)))
-    rows = list(map(_special_rows, models))
+    if isinstance(plain, Labelled):
+        _check_teacher(plain, tokens)
+        if draws_as(plain.inputs, StudentT) and tokens == 1:
+            return _elliptical(plain, plain.inputs.df)
+    sequences = [_token_models(model, tokens) for model in models_of(plain)]
+    spreads = np.array(list(map(_shared_spread, sequences)))
+    rows = [_special_rows(model) for sequence in sequences for model in sequence]
     if isinstance(plain, Labelled):
         rows.insert(0, plain._teacher.basis)
     basis = orthonormal(stacked(*rows))
     if not len(basis):
         basis = _ANY_DIRECTION
-    small = [_within(model, basis) for model in models]
+    within = [[_within(model, basis) for model in sequence] for sequence in sequences]
+    small = [models[0] if tokens == 1 else Tokens(models) for models in within]
     if isinstance(plain, Labelled):
         teacher = _with_rows(plain.teacher, dots(plain._teacher.basis, basis))
-        labelled = Labelled(small[0], teacher, noise=plain.noise, on=plain.on, sign=plain.sign)
-        return ReducedTask(labelled, basis, spreads)
+        return ReducedTask(plain._rebuilt(small[0], teacher), basis, spreads, tokens=tokens)
     codes = np.arange(float(len(small)))
     mixture = Mixture(small, codes, weights=plain.weights)
-    return ReducedTask(mixture, basis, spreads, codes, plain.labels)
+    return ReducedTask(mixture, basis, spreads, codes, plain.labels, tokens=tokens)
+
+
+def _check_tokens(owner: str, own: int, tokens: int) -> None:
+    if own != tokens:
+        raise NoReductionError(f"{owner} has {own} token(s) in a row, and the network {tokens}")
+
+
+def _check_teacher(task: Labelled, tokens: int) -> None:
+    _check_tokens("the teacher", task.tokens, tokens)
+    if not isinstance(task.teacher, MultiIndex) and task.teacher._head.along_inputs():
+        raise NoReductionError("the teacher's outputs are as many as its inputs")
+
+
+def _token_models(model: Model, tokens: int) -> Sequence[Model]:
+    if tokens > 1 and is_gaussian(model):
+        variance = _spread(model) ** 2
+        return [Gaussian(mean=mean, cov=variance) for mean in np.split(model.mean(), tokens)]
+    _check_tokens(f"a {type(model).__name__}", model.tokens, tokens)
+    return model.models if draws_as(model, Tokens) else [model]
+
+
+def _shared_spread(models: Sequence[Model]) -> float:
+    spreads = set(map(_spread, models))
+    if len(spreads) > 1:
+        raise NoReductionError("the tokens differ in their variance")
+    return spreads.pop()
 
 
 def _elliptical(task: Labelled, df: float) -> ReducedTask:
@@ -108,6 +155,8 @@ def plain_form(task: Any) -> Labelled | Mixture:
         )
     if draws_as(task, Labelled):
         return task
+    if isinstance(task, Unlabelled):
+        return Mixture([task.model], [0])
     if mixture := as_mixture(task):
         if mixture.bounds is not None:
             raise NoReductionError("a Mixture with bounds is clipped coordinate by coordinate")
@@ -122,12 +171,14 @@ def plain_form(task: Any) -> Labelled | Mixture:
 
 def named_directions(task: Task) -> dict[str, Array]:
     """``task.directions``, as unit vectors that may be short."""
-    return directions_of(unpadded(task))
+    return directions_of(unpadded(task._clean if draws_as(task, Denoising) else task))
 
 
 def order_rows(task: Any) -> Array:
     """The teacher's rows, else the planted directions, else the classes' means; may be short."""
     inner = unwrapped(task)
+    if isinstance(inner, Denoising):
+        inner = unwrapped(inner._clean)
     if isinstance(inner, Labelled) and sees_inputs(inner):
         return inner._teacher.basis
     if named := directions_of(inner):
@@ -139,7 +190,8 @@ def order_rows(task: Any) -> Array:
         )
     mixture = as_mixture(inner)
     if mixture and all(map(is_built_in, mixture.models)):
-        return np.array([model.mean() for model in mixture.models])
+        means = np.array([model.mean() for model in mixture.models])
+        return means.reshape(-1, mixture.dim // mixture.tokens)
     raise ValueError(
         f"task must have a teacher, planted directions or classes with known means, and this "
         f"{type(inner).__name__} has none"

@@ -10,7 +10,15 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as, fill_in_place
+from hermfast.models.base import (
+    Immutable,
+    Model,
+    Task,
+    agreed_tokens,
+    check_tile,
+    draws_as,
+    fill_in_place,
+)
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classes import class_numbers
 from hermfast_kernels.types import Array
@@ -41,6 +49,7 @@ class Classification(Immutable, Task):
         self.negative = negative
         self.positive = positive
         self.dim = negative.dim
+        vars(self)["tokens"] = agreed_tokens({"negative": negative, "positive": positive})
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.checks import flag
 from hermfast._core.gpu import to_host
-from hermfast._core.samples import inputs, labels
+from hermfast._core.samples import inputs, label_dim_in, labels
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Immutable, Task, check_tile
@@ -21,7 +21,7 @@ from hermfast_kernels.types import Array
 @constructor
 @declare("x", "y", "shuffle", "classes")
 class Dataset(Immutable, Task):
-    """The rows of x, (n, dim), and y, (n,), epoch after epoch.
+    """The rows of x, (n, dim), and y, (n,) or (n, label_dim), epoch after epoch.
 
     Each epoch holds every row once, in an order that the key decides, or in the given order
     without ``shuffle``. The data are copied, in float64 if they need it and else in float32.
@@ -50,19 +50,20 @@ class Dataset(Immutable, Task):
         if not len(rows):
             raise ValueError(f"x must have at least one row, got shape {rows.shape}")
         numbers, self.classes = numbered("y", y, classes)
-        targets = labels(numbers, len(rows))
+        targets = labels(numbers, len(rows), takes_vectors=self.classes is None)
         backend = backend_of(rows, targets)
         self.x = _owned(backend, "x", rows)
         self.y = _owned(backend, "y", targets)
         self._copies = DeviceCache()
         self.dim = rows.shape[1]
+        vars(self)["label_dim"] = label_dim_in(targets)
         self.shuffle = flag("shuffle", shuffle)
 
     def __len__(self) -> int:
         return len(self.x)
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
-        check_tile(self.dim, x, y)
+        check_tile(self.dim, x, y, self.label_dim)
         start = checked_start(start, len(x), 8)
         backend = backend_of(x)
         inputs, targets = self._data_on(backend)
@@ -102,7 +103,7 @@ class Dataset(Immutable, Task):
     def _class_labels(self) -> Array | None:
         if self.classes is not None:
             return class_numbers(len(self.classes))
-        return classes_among(to_host(self.y))
+        return None if self.label_dim else classes_among(to_host(self.y))
 
 
 def same_rows(first: Dataset, second: Dataset) -> bool:

@@ -20,6 +20,7 @@ from hermfast.models.base import (
     directions_of,
     draws_as,
     fill_in_place,
+    tokens_of,
 )
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.inputs.generator import TanhGenerator
@@ -43,7 +44,8 @@ class FrozenNetwork:
         self._net.steps_taken = 0  # it changes no label, so two teachers must not differ in it
         if not all(np.isfinite(values).all() for values in self._net.parameters.values()):
             raise ValueError("teacher must have finite weights; has it diverged?")
-        self.dim = net.dim
+        self.tokens = tokens_of(net)
+        self.dim = self.tokens * net.dim
         self.basis = self._net.W.astype(float)
         self._prepared = DeviceCache()
 
@@ -60,14 +62,20 @@ class FrozenNetwork:
 
 
 @constructor
-@declare("inputs", "teacher", "noise", "on", "sign")
+@declare(
+    "inputs", "teacher", "noise", "on", "sign",
+    fields=lambda task: {} if task._is_default else {"vectors": task.vectors},
+)  # fmt: skip
 class Labelled(Immutable, Task):
     """x from the model ``inputs``, and y = teacher(x) + noise.
 
-    ``teacher`` is a ``MultiIndex``, or a ``TwoLayerNet``, of which a frozen copy is kept. It is
+    ``teacher`` is a ``MultiIndex``, or a network, of which a frozen copy is kept. It is
     evaluated in the precision of the samples. With ``sign`` the label is +1 where y > 0, and −1
-    elsewhere. A network with several outputs gives class numbers: that of the largest output,
-    after noise is added to each.
+    elsewhere.
+
+    Noise is added to each of a network's outputs. If it has several, the label is all of them with
+    ``vectors=True``, and the number of the largest with ``vectors=False``. By default a
+    ``TwoLayerNet`` or an ``MLP`` gives that class number, and other networks give vectors.
 
     A number for ``noise`` is the standard deviation of a normal. For another law, give a model of
     dim 1, such as ``StudentT(1, 3)``, or a distribution in any form that ``Independent`` takes,
@@ -94,6 +102,7 @@ class Labelled(Immutable, Task):
         noise: Any = 0,
         on: str = "inputs",
         sign: bool = False,
+        vectors: bool | None = None,
     ) -> None:
         seen = seen_by_teacher(inputs, on)
         self.inputs = inputs
@@ -104,13 +113,23 @@ class Labelled(Immutable, Task):
         self.sign = flag("sign", sign)
         self._teacher = _checked_teacher(teacher)
         self._outputs: int | None = getattr(teacher, "outputs", None)
-        if self.sign and self._outputs is not None:
+        by_default = self._outputs is not None and not teacher._head.predicts_classes
+        self.vectors = by_default if vectors is None else flag("vectors", vectors)
+        self._is_default = self.vectors == by_default
+        if self.vectors and self._outputs is None:
+            raise ValueError("vectors needs a teacher with several outputs, and this has one")
+        if self.sign and self._outputs is not None and not self.vectors:
             raise ValueError(
                 f"sign needs a teacher with one output, and this has outputs={self._outputs}, "
                 "which gives class numbers; leave sign out"
             )
+        tokens = tokens_of(self._teacher)
+        if tokens > 1 and inputs.tokens > 1:
+            agreed_size("the number of tokens", {"inputs": inputs.tokens, "teacher": tokens})
+        vars(self).update(tokens=tokens, label_dim=self._outputs if self.vectors else None)
         self._latents = seen if on == "latents" else None
-        agreed_size("the teacher's dimension", {f"the {on}": seen.dim, "teacher": teacher.dim})
+        lengths = {f"the {on}": seen.dim, "teacher": self._teacher.dim}
+        agreed_size("the teacher's dimension", lengths)
 
     @property
     def teacher(self) -> Any:
@@ -120,14 +139,15 @@ class Labelled(Immutable, Task):
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
-        named = {f"inputs.{name}": vector for name, vector in self.inputs.directions.items()}
+        planted = self.inputs.directions if self.inputs.tokens == self.tokens else {}
+        named = {f"inputs.{name}": vector for name, vector in planted.items()}
         if self.on == "latents" or len(self._teacher.basis) > _MAX_DIRECTIONS:
             return named
         rows = {f"u{k}": row for k, row in enumerate(self._teacher.basis, 1) if row.any()}
         return directions_of(self, rows) | named
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
-        check_tile(self.dim, x, y)
+        check_tile(self.dim, x, y, self.label_dim)
         fill_in_place(self.inputs, x, key, start)
         backend = backend_of(x)
         widest = max(self._teacher.dim, self._outputs or 1)
@@ -143,8 +163,12 @@ class Labelled(Immutable, Task):
 
         On latents, that keeps the covariance of x with z, and needs an F that mixes them.
         """
-        inputs = self.inputs.gaussian_equivalent()
-        return Labelled(inputs, self.teacher, noise=self.noise, on=self.on, sign=self.sign)
+        return self._rebuilt(self.inputs.gaussian_equivalent(), self.teacher)
+
+    def _rebuilt(self, inputs: Model, teacher: Any) -> "Labelled":
+        return Labelled(
+            inputs, teacher, noise=self.noise, on=self.on, sign=self.sign, vectors=self.vectors
+        )
 
     @cached_property
     def _narrowings(self) -> tuple[Narrowing, ...]:
@@ -162,12 +186,14 @@ class Labelled(Immutable, Task):
         """The labels, from values that have their noise."""
         backend = backend_of(values)
         # Adding 0 · values keeps an overflow or a NaN from passing for a class.
-        if self._outputs is not None:
+        if self._outputs is not None and not self.vectors:
             return values.argmax(axis=1) + 0 * values.max(axis=1)
         return backend.xp.where(values > 0, 1, -1) + 0 * values if self.sign else values
 
     @property
     def _class_labels(self) -> Array | None:
+        if self.vectors:
+            return None
         if self._outputs is not None:
             return np.arange(self._outputs, dtype=np.float32)
         return class_numbers(2) if self.sign else None
@@ -179,7 +205,7 @@ def _checked_teacher(teacher: Any) -> MultiIndex | FrozenNetwork:
     if hasattr(type(teacher), "_with_first_layer"):  # a class that models cannot import
         return FrozenNetwork(teacher)
     raise TypeError(
-        f"teacher must be a TwoLayerNet or a MultiIndex, got {type(teacher).__name__}; "
+        f"teacher must be a network or a MultiIndex, got {type(teacher).__name__}; "
         "for a function, use MultiIndex(basis, function)"
     )
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
-from hermfast.key import Key, Part, with_part
-from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as
+from hermfast.key import Key, Part, numbered_key, with_part
+from hermfast.models.base import Immutable, Model, Task, agreed_tokens, check_tile, draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classes import class_numbers, numbered
@@ -56,6 +56,7 @@ class Mixture(Immutable, Task):
         agreed_size("the number of classes", sizes)
         agreed_size("the dimension", {f"models[{k}]": m.dim for k, m in enumerate(models)})
         self.dim = models[0].dim
+        vars(self)["tokens"] = agreed_tokens({f"models[{k}]": m for k, m in enumerate(models)})
         if self.weights.min() < 0 or not self.weights.any():
             raise ValueError(f"weights must not be negative, nor all zero, got {self.weights}")
         self.bounds = None if bounds is None else parameter("bounds", bounds, (2,), "(2, dim)")
@@ -73,17 +74,15 @@ class Mixture(Immutable, Task):
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y)
         backend = backend_of(x)
-        seeds = np.empty((len(self.models), 2), np.uint32)
         words = backend.empty((len(x),), np.uint32)
         with_part(key, Part.LABELS).fill_words(words, start)
-        with_part(key, Part.CLASSES).fill_words(seeds)
         draws = words.astype(np.int64)
         shares = np.cumsum(np.append(0, self.weights))
         edges = np.rint(shares / shares[-1] * 2**32).astype(np.int64).tolist()
-        for k, (low, high) in enumerate(seeds.tolist()):
+        for k, model in enumerate(self.models):
             in_class = (draws >= edges[k]) & (draws < edges[k + 1])
             y[in_class] = float(self.labels[k])
-            self.models[k].fill_where(x, Key(low | high << 32, key.replica), start, in_class)
+            model.fill_where(x, numbered_key(with_part(key, Part.CLASSES), k), start, in_class)
         if self.bounds is not None:
             backend.xp.clip(x, *backend.kernel_input(self.bounds, x.dtype), out=x)
 

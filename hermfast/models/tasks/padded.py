@@ -21,8 +21,10 @@ from hermfast.models.base import (
     directions_of,
     draws_as,
     fill_in_place,
+    label_dim_of,
     strata,
 )
+from hermfast.models.tasks.denoising import Denoising
 from hermfast_kernels.types import Array
 
 
@@ -34,6 +36,9 @@ class Padded(Wrapper):
     It holds nothing of size ``dim``, so with an ``OverlapNet`` the overlap engine and the ODE take
     it at any dimension. The normals have mean 0 and this ``variance``: a number, or one for each
     class in the order of their labels.
+
+    Each token of a sequence is padded by itself, and ``dim`` is the length of the whole row. Around
+    a ``Denoising`` it pads the clean rows, and so their labels too.
 
     >>> import hermfast as hf
     >>> teacher = hf.Teacher(2, [[0, 1], [0, 0, 1]], basis=np.eye(2))
@@ -47,6 +52,8 @@ class Padded(Wrapper):
         if isinstance(task, Padded):
             raise ValueError("task is padded already; pad its own task to the larger dim")
         self.dim = integer("dim", dim, task.dim)
+        if self.dim % self.tokens:
+            raise ValueError(f"dim must be a multiple of the {self.tokens} tokens, got {self.dim}")
         variances = parameter("variance", variance, (0, 1), "() or (classes,)")
         if variances.min() < 0:
             raise ValueError(f"variance must not be negative, got {variances}")
@@ -59,14 +66,22 @@ class Padded(Wrapper):
             )
         self.variance: Any = variances if variances.ndim else float(variances)
 
+    @property
+    def label_dim(self) -> int | None:  # type: ignore[override]
+        return label_dim_of(self._denoising or self.task)
+
     @cached_property
     def directions(self) -> Mapping[str, Array]:
         named = directions_of(self.task)
-        check_memory(f"the directions at dim {self.dim:,}", 8 * len(named) * self.dim)
-        return {name: np.pad(row, (0, self.dim - len(row))) for name, row in named.items()}
+        length = self.dim // self.tokens
+        check_memory(f"the directions at dim {self.dim:,}", 8 * len(named) * length)
+        return {name: np.pad(row, (0, length - len(row))) for name, row in named.items()}
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
-        check_tile(self.dim, x, y)
+        if self._denoising:
+            self._denoising.fill(x, y, key, start)
+            return
+        check_tile(self.dim, x, y, self.label_dim)
         own = backend_of(x).empty((len(x), self.task.dim), x.dtype)
         fill_in_place(self.task, own, y, key, start)
         with_part(key, Part.PADDING).fill_normal(x, start)
@@ -76,7 +91,16 @@ class Padded(Wrapper):
                 x[y == label] *= variance**0.5
         elif self.variance != 1:
             x *= self.variance**0.5
-        x[:, : self.task.dim] = own
+        shape = len(x), self.tokens, self.task.dim // self.tokens
+        x.reshape(*shape[:2], self.dim // self.tokens)[:, :, : shape[2]] = own.reshape(shape)
+
+    @cached_property
+    def _denoising(self) -> Denoising | None:
+        """The same task, with the padding inside, if it is one of denoising."""
+        task = self.task
+        if not draws_as(task, Denoising):
+            return None
+        return task._on(Padded(task._clean, self.dim, variance=self.variance))
 
     def gaussian_equivalent(self) -> "Padded":
         """That of ``task``, with the same padding."""

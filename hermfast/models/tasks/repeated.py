@@ -19,6 +19,7 @@ from hermfast.models.base import (
     directions_of,
     fill_in_place,
     in_batches,
+    label_shape,
     strata,
 )
 from hermfast_kernels.types import Array
@@ -53,7 +54,7 @@ class Repeated(Wrapper):
         return directions_of(self.task)
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
-        check_tile(self.dim, x, y)
+        check_tile(self.dim, x, y, self.label_dim)
         backend = backend_of(x)
         size = self.batch_size or 1
         start = checked_start(start, len(x), 1)
@@ -63,7 +64,7 @@ class Repeated(Wrapper):
         rows = np.where(since < 0, rows, repeated)
         needed, order = np.unique(rows, return_inverse=True)
         inputs = backend.empty((len(needed), self.dim), x.dtype)
-        labels = backend.empty(needed.shape, y.dtype)
+        labels = backend.empty(label_shape(self, len(needed)), y.dtype)
         # A tile that wraps around a large batch needs two stretches of it, not all between them.
         edges = np.flatnonzero(np.diff(needed, prepend=-2, append=-2) != 1).tolist()
         for first, last in pairwise(edges):

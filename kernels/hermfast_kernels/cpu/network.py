@@ -1,10 +1,10 @@
 """A network's predictions."""
 
 from hermfast_kernels.cpu.first_layer.forward import forward_scratch, one_share
-from hermfast_kernels.cpu.heads.protocol import HeadScratch, PredictScratch, predict_chunk
+from hermfast_kernels.cpu.heads.protocol import HeadScratch, PredictScratch, predict_chunk, tokens
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
-from hermfast_kernels.cpu.matmul import aligned_zeros, whole_panels
+from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.cpu.packed import PackedNetwork, pack_network, unpack_network
 from hermfast_kernels.jit import borrowing_kernel
 from hermfast_kernels.scalar.blocks import CHUNK
@@ -15,9 +15,10 @@ __all__ = ["pack_network", "predict", "unpack_network", "workspace"]
 
 def workspace(net: PackedNetwork, outputs: int) -> PredictScratch:
     """Scratch for ``predict``, on networks of this shape."""
-    dtype = net.W.dtype
-    hidden = aligned_zeros((CHUNK, whole_panels(max(net.width, outputs), dtype)), dtype)
-    forward = one_share(forward_scratch(net.W, CHUNK, 1), 0)
+    units = len(net.W)
+    vectors = CHUNK * tokens(net.head)
+    hidden = aligned_zeros((max(vectors, -(-CHUNK * outputs // units)), units), net.W.dtype)
+    forward = one_share(forward_scratch(net.W, vectors, 1), 0)
     return PredictScratch(outputs, forward, hidden, HeadScratch.of(net))
 
 

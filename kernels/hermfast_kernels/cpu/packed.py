@@ -10,7 +10,7 @@ import numpy as np
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes
 from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros, padded_stride, whole_panels
-from hermfast_kernels.jit import inline
+from hermfast_kernels.jit import inline, method
 from hermfast_kernels.types import Array, Pointer, Shape
 
 
@@ -38,15 +38,21 @@ def row_stride(net: PackedNetwork, columns: int) -> int:
     return columns + -columns % lanes(address(net.weights))
 
 
+@method
+def is_transposed(head: Any, number: int, count: int) -> bool:
+    """Whether the head wants this one of ``count`` parameters with its axes swapped."""
+    return False
+
+
 def pack_network(parameters: Sequence[Array], head: Any) -> PackedNetwork:
     """Copy the parameters, of which the first is W, (width, dim)."""
     shapes = [values.shape for values in parameters]
     width, dim = shapes[0]
     dtype = parameters[0].dtype
-    sizes = (math.prod(_padded(shape, dtype)) for shape in shapes[1:])
-    ends = tuple(accumulate(sizes, initial=0))
+    held = [_held_shape(head, shapes, number) for number in range(1, len(shapes))]
+    ends = tuple(accumulate((math.prod(_padded(shape, dtype)) for shape in held), initial=0))
     W = aligned_zeros((whole_panels(width, dtype), padded_stride(dim, dtype)), dtype)
-    columns = tuple(shape[-1] if shape else 1 for shape in shapes)
+    columns = dim, *(shape[-1] for shape in held)
     net = PackedNetwork(W, aligned_zeros((ends[-1],), dtype), ends, columns, head, width, dim)
     for target, values in zip(unpack_network(net, shapes), parameters, strict=True):
         target[...] = values
@@ -57,16 +63,31 @@ def unpack_network(net: PackedNetwork, shapes: Sequence[Shape]) -> list[Array]:
     """Views of the parameters without their padding."""
     width, dim = shapes[0]
     views = [net.W[:width, :dim]]
-    for shape, start, end in zip(shapes[1:], net.ends[:-1], net.ends[1:], strict=True):
-        padded = net.weights[start:end].reshape(_padded(shape, net.W.dtype))
-        views.append(padded[..., : shape[-1]] if shape else padded[0, ...])
+    for number, shape in enumerate(shapes[1:], 1):
+        held = padded_rows(net, number)[:, : net.columns[number]]
+        views.append(
+            held.T if is_transposed(net.head, number, len(shapes)) else held.reshape(shape)
+        )
     return views
+
+
+def padded_rows(net: PackedNetwork, number: int) -> Array:
+    """A view of any parameter, as a contiguous matrix."""
+    if number == 0:
+        return net.W[: net.width]
+    stride = whole_panels(net.columns[number], net.W.dtype)
+    return net.weights[net.ends[number - 1] : net.ends[number]].reshape(-1, stride)
 
 
 def copy_network(net: PackedNetwork) -> PackedNetwork:
     return net._replace(W=aligned_copy(net.W), weights=aligned_copy(net.weights))
 
 
+def _held_shape(head: Any, shapes: Sequence[Shape], number: int) -> Shape:
+    shape = shapes[number] or (1,)
+    return shape[::-1] if is_transposed(head, number, len(shapes)) else shape
+
+
 def _padded(shape: Shape, dtype: np.dtype) -> Shape:
-    *rows, columns = shape or (1,)
+    *rows, columns = shape
     return *rows, whole_panels(columns, dtype)

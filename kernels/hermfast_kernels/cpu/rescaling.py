@@ -5,7 +5,6 @@ takes, and the steps that follow need not know of it. Norms are float64, so floa
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from hermfast_kernels.cpu.intrinsics.simd import PANEL_BYTES, lanes
 from hermfast_kernels.cpu.intrinsics.vectors import dot, multiply
 from hermfast_kernels.cpu.matmul import panel_product
 from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.rows import Rows, row_of
 from hermfast_kernels.cpu.state import State
 from hermfast_kernels.jit import inline, reduction, routine
 from hermfast_kernels.scalar.training import OF_W, Rescaling, Training, factor
@@ -23,19 +23,6 @@ _SAFE = 1e25  # float32 holds it and its reciprocal, with room for the terms of 
 _PAIR_COST = 4  # of a product in the Gram matrices, in those of a matrix product
 _PIECE = 24  # rows of Xᵀ D at a time
 _PIECE_VALUES = _PIECE * PANEL_BYTES // 4
-
-
-class Rows(NamedTuple):
-    """Where a matrix lies."""
-
-    start: Pointer
-    stride: int
-    columns: int
-
-
-@inline
-def _row(matrix: Rows, number: int) -> Pointer:
-    return shifted(matrix.start, number * matrix.stride)
 
 
 @reduction
@@ -59,8 +46,8 @@ def _square_by_pairs(D: Rows, X: Rows, rows: int) -> float:
     total = 0.0
     for t in range(rows):
         for s in range(t + 1):
-            of_units = _double_dot(_row(D, s), _row(D, t), D.columns)
-            of_inputs = _double_dot(_row(X, s), _row(X, t), X.columns)
+            of_units = _double_dot(row_of(D, s), row_of(D, t), D.columns)
+            of_inputs = _double_dot(row_of(X, s), row_of(X, t), X.columns)
             total += (1 if s == t else 2) * of_units * of_inputs
     return abs(total)  # rounding can take it below 0
 
@@ -96,7 +83,7 @@ def scale(matrix: Rows, rows: int, by: float) -> None:
     if by == 1:
         return
     for t in range(rows):
-        row = _row(matrix, t)
+        row = row_of(matrix, t)
         if 1 / _SAFE < abs(by) < _SAFE:
             multiply(row, type(row[0])(by), matrix.columns)
         else:
@@ -148,4 +135,18 @@ def rescale_batch(
     by = rescale_head(net, state, training, sums, square)
     if trains_W:
         scale(D, rows, rate * by)
+    return math.isfinite(by)
+
+
+@inline
+def rescale_sums(
+    rescaling: Rescaling | None, net: PackedNetwork, state: State, training: Training,
+    sums: Pointer, of_W: Rows,
+) -> bool:  # fmt: skip
+    """As ``rescale_batch``, for a gradient of W that is already summed, in one long row."""
+    if rescaling is None:
+        return True
+    square = sum_of_squares(of_W.start, of_W.columns) if training.rates[OF_W] != 0 else 0.0
+    by = rescale_head(net, state, training, sums, square)
+    scale(of_W, 1, by)
     return math.isfinite(by)

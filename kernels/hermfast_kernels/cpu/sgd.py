@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from hermfast_kernels.cpu.first_layer.direct import EachBatch, EachSample
 from hermfast_kernels.cpu.first_layer.look_ahead import LinearBlocks, PlainBlocks
 from hermfast_kernels.cpu.first_layer.narrow import MAX_WIDTH, Narrow
+from hermfast_kernels.cpu.first_layer.pieces import InPieces
 from hermfast_kernels.cpu.first_layer.rounds import Alone, SgdCall, Team, assist, run_rounds
 from hermfast_kernels.cpu.first_layer.thin import MAX_DIM, MIN_BATCH, Thin
 from hermfast_kernels.cpu.first_layer.walk import steps_by_factors
+from hermfast_kernels.cpu.heads.protocol import is_tied, tokens
 from hermfast_kernels.cpu.heads.two_layer import OneOutput
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.packed import PackedNetwork
@@ -55,11 +57,14 @@ class InRounds(NamedTuple):
         return run_rounds(Alone(), self.strategy, SgdCall(net, state, x, y, training, factors))
 
 
-Workspace = Narrow | Thin | InRounds
+Unshared = Narrow | Thin | InPieces  # which no team of threads can take
+Workspace = Unshared | InRounds
 
 
-def strategy_for(net: PackedNetwork, training: Training) -> type[Narrow | Thin] | type[Strategy]:
+def strategy_for(net: PackedNetwork, training: Training) -> type[Unshared] | type[Strategy]:
     """The fastest for these steps."""
+    if tokens(net.head) > 1 or is_tied(net.head):
+        return InPieces
     batch_size = training.batch_size
     is_narrow = batch_size == 1 and net.width <= MAX_WIDTH
     is_thin = net.dim <= MAX_DIM and batch_size >= MIN_BATCH
@@ -88,7 +93,7 @@ def workspace(net: PackedNetwork, training: Training, members: int = 1) -> Works
     With more ``members``, at most ``useful_members``, it is for ``sgd_together``.
     """
     strategy = strategy_for(net, training)
-    if issubclass(strategy, Narrow | Thin):
+    if issubclass(strategy, Unshared):
         return strategy.of(net, training)
     return InRounds(strategy.of(net, training, members))
 
@@ -120,7 +125,7 @@ def sgd(
     net: PackedNetwork, state: State, x: Array, y: Array, training: Training, factors: Array,
     work: Workspace,
 ) -> int:  # fmt: skip
-    """One pass over x (rows, dim) and y (rows,), a step for each batch.
+    """One pass over x (rows, tokens · dim) and y (rows,) or (rows, any), a step for each batch.
 
     ``factors``, (steps, parameters) float64, multiply the rates at each of these steps; its last
     row holds for the rest. Returns the row at which training diverged, or else ``rows``.

@@ -8,6 +8,7 @@ import numpy as np
 from hermfast_kernels.cpu.intrinsics.lanewise import first_lanes
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes, load, splat, store
+from hermfast_kernels.cpu.intrinsics.vectors import clear
 from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros
 from hermfast_kernels.cpu.packed import PackedNetwork, row_stride, unpack_network
 from hermfast_kernels.jit import inline
@@ -118,9 +119,11 @@ def apply_steps(
 def step_head(
     net: PackedNetwork, state: State, training: Training, rates: Rates, sums: Pointer
 ) -> None:
-    """End a batch: the optimiser's step for each parameter of the head."""
+    """End a batch: step each parameter of the head, and clear the sums."""
     for number in range(OF_W + 1, len(rates)):
-        if training.rates[number] != 0:
+        if training.rates[number] == 0:
+            clear(shifted(sums, net.ends[number - 1]), net.ends[number] - net.ends[number - 1])
+        else:
             constants = constants_of(training, number, rates, state.step[0], sums[0])
             count = net.columns[number]
             for start in range(net.ends[number - 1], net.ends[number], row_stride(net, count)):

@@ -13,19 +13,10 @@ from hermfast_kernels.cuda.reduce import block_sum
 from hermfast_kernels.cuda.runtime import cuda, device
 from hermfast_kernels.scalar.activations import Activation, activate
 from hermfast_kernels.scalar.dither import rescaled, rescaling
-from hermfast_kernels.scalar.losses import is_in_range, negative_gradient, to_negative_gradients
+from hermfast_kernels.scalar.losses import is_in_range, to_negative_gradients
 from hermfast_kernels.scalar.optimisers import Constants, Moments, StepRule, take_step
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C
 from hermfast_kernels.types import Pointer, Real
-
-
-class OneOutputLoss(NamedTuple):
-    """A loss of one output, with the method of those of several."""
-
-    loss: Any
-
-    def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
-        f[0] = negative_gradient(self.loss, f[0], y)
 
 
 class Form(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hermfast_kernels.cuda.heads import Form, OneOutputLoss
+from hermfast_kernels.cuda.heads import Form
 from hermfast_kernels.cuda.network import NetworkStack, one_network, rounded, unpack_network
 from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.scalar.blocks import CHUNK, block_rows
@@ -38,9 +38,8 @@ class Strategy(NamedTuple):
 
 @np.errstate(all="ignore")  # of a formula's branch that is not taken
 def form_of(net: NetworkStack, training: Training) -> Form:
-    loss = OneOutputLoss(training.loss) if net.outputs == 1 else training.loss
     constants = step_constants(training.rule, net.W.dtype.type(0), 0.0, 0.0, 0, 0)
-    return Form(net.activation, rounded(loss, net.W.dtype.type), training.rule, constants)
+    return Form(net.activation, rounded(training.loss, net.W.dtype.type), training.rule, constants)
 
 
 class State(NamedTuple):

@@ -1,17 +1,18 @@
 """Losses of a network's output f for a label y, each as a NamedTuple.
 
 Training needs only the negative gradient, −∂loss/∂f, which is compiled. ``values`` takes whole
-NumPy or CuPy arrays.
+NumPy or CuPy arrays. With several outputs y is a vector, or a class number, which stands for its
+one-hot vector.
 """
 
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from hermfast_kernels.jit import inline, method
+from hermfast_kernels.jit import compiled_for_vectors, inline, method
 from hermfast_kernels.scalar.activations import sigmoid
 from hermfast_kernels.scalar.elementary import exp_nonpositive
-from hermfast_kernels.types import Array, Pointer, Real
+from hermfast_kernels.types import Array, Label, Pointer, Real
 
 
 class AnyNumber(NamedTuple):
@@ -63,9 +64,9 @@ def negative_gradient(loss: Any, f: Real, y: Real) -> Real:
 
 
 @method
-def to_negative_gradients(loss: Any, f: Pointer, outputs: int, y: Real) -> None:
-    """Replace each f[k] by −∂loss/∂f[k], for a loss of several outputs."""
-    loss.to_negative_gradients(f, outputs, y)
+def to_negative_gradients(loss: Any, f: Pointer, outputs: int, y: Label) -> None:
+    """Replace each f[k] by −∂loss/∂f[k]. A loss of several outputs has a method of this name."""
+    f[0] = negative_gradient(loss, f[0], y)
 
 
 @inline
@@ -131,8 +132,8 @@ class Correlation(NamedTuple):
         return y
 
 
-class OneHotSquared(NamedTuple):
-    """Σ_k (f[k] − [k = y])²."""
+class SummedSquares(NamedTuple):
+    """Σ_k (f[k] − y[k])²."""
 
     @property
     def labels(self) -> Labels:
@@ -141,13 +142,13 @@ class OneHotSquared(NamedTuple):
     def values(self, f: Array, y: Array) -> Array:
         return Squared().values(f, one_hot(f, y)).sum(axis=-1)
 
-    def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
+    def to_negative_gradients(self, f: Pointer, outputs: int, y: Label) -> None:
         for k in range(outputs):
-            f[k] = negative_gradient(Squared(), f[k], indicator(k, y))
+            f[k] = negative_gradient(Squared(), f[k], entry(y, k))
 
 
 class CrossEntropy(NamedTuple):
-    """log Σ_k exp f[k] − f[y]."""
+    """−Σ_k y[k] log softmax(f)[k]."""
 
     @property
     def labels(self) -> Labels:
@@ -155,28 +156,54 @@ class CrossEntropy(NamedTuple):
 
     def values(self, f: Array, y: Array) -> Array:
         shifted = f - f.max(axis=-1, keepdims=True)
-        return np.log(np.exp(shifted).sum(axis=-1)) - (shifted * one_hot(f, y)).sum(axis=-1)
+        logs = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        return -(logs * one_hot(f, y)).sum(axis=-1)
 
-    def to_negative_gradients(self, f: Pointer, outputs: int, y: Real) -> None:
+    def to_negative_gradients(self, f: Pointer, outputs: int, y: Label) -> None:
         largest = f[0]
         for k in range(outputs):
             largest = max(largest, f[k])
-        total = type(y)(0)
+        total = mass = type(largest)(0)
         for k in range(outputs):
             f[k] = exp_nonpositive(f[k] - largest)
             total += f[k]
+            mass += entry(y, k)
         for k in range(outputs):
-            f[k] = indicator(k, y) - f[k] / total
+            f[k] = entry(y, k) - mass * (f[k] / total)
 
 
-@inline
-def indicator(k: int, y: Real) -> Real:
+class Masked(NamedTuple):
+    """Σ_k m[k] (f[k] − t[k])², where the label is the target t followed by the mask m."""
+
+    @property
+    def labels(self) -> Labels:
+        return AnyNumber()
+
+    def values(self, f: Array, y: Array) -> Array:
+        outputs = f.shape[-1]
+        return (y[..., outputs:] * Squared().values(f, y[..., :outputs])).sum(axis=-1)
+
+    def to_negative_gradients(self, f: Pointer, outputs: int, y: Label) -> None:
+        for k in range(outputs):
+            f[k] = y[outputs + k] * negative_gradient(Squared(), f[k], y[k])
+
+
+@compiled_for_vectors(lambda y, k: y[k])
+def entry(y: Label, k: int) -> Real:
+    """Of a label as a vector."""
     real = type(y)
     return real(1) if real(k) == y else real(0)
 
 
+@compiled_for_vectors(lambda y, like: type(like)(0))
+def number_in(y: Label, like: Real) -> Real:
+    """What ``is_in_range`` compares an output with."""
+    return y
+
+
 def one_hot(f: Array, y: Array) -> Array:
-    return y[..., None] == np.arange(f.shape[-1], like=f)
+    """Labels as vectors, if they are not so already."""
+    return y if y.ndim == f.ndim else y[..., None] == np.arange(f.shape[-1], like=f)
 
 
 OF_ONE_OUTPUT: dict[str, Loss] = {
@@ -185,4 +212,8 @@ OF_ONE_OUTPUT: dict[str, Loss] = {
     "hinge": Hinge(),
     "correlation": Correlation(),
 }
-OF_SEVERAL_OUTPUTS: dict[str, Loss] = {"squared": OneHotSquared(), "cross-entropy": CrossEntropy()}
+OF_SEVERAL_OUTPUTS: dict[str, Loss] = {
+    "squared": SummedSquares(),
+    "cross-entropy": CrossEntropy(),
+    "masked": Masked(),
+}

@@ -46,8 +46,8 @@ class OdeEngine(ReducedEngine):
             check_dim(net.width, len(net._basis), net.dim)
         self._solutions = [self._solution(r, self._start(r)) for r in range(len(replicas))]
 
-    def _reduction(self, task: Task) -> ReducedTask:
-        reduced = reduced_task(task)
+    def _reduction(self, task: Task, tokens: int) -> ReducedTask:
+        reduced = reduced_task(task, tokens)
         laws_of(reduced)  # which refuses inputs that it cannot average over
         return reduced
 

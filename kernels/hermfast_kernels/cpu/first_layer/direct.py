@@ -19,15 +19,15 @@ from hermfast_kernels.cpu.intrinsics.simd import (
     store,
 )
 from hermfast_kernels.cpu.matmul import aligned_zeros
-from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.packed import PackedNetwork, row_stride
 from hermfast_kernels.cpu.rates import rates_at
-from hermfast_kernels.cpu.state import apply_steps, constants_of, moments_at, step_vector
+from hermfast_kernels.cpu.state import State, apply_steps, constants_of, moments_at, step_vector
 from hermfast_kernels.jit import inline
 from hermfast_kernels.scalar.dither import rescaled, rescaling
 from hermfast_kernels.scalar.elementary import is_single
 from hermfast_kernels.scalar.optimisers import Constants, dither_in
 from hermfast_kernels.scalar.training import OF_W, Training
-from hermfast_kernels.types import Array, Pointer, Real
+from hermfast_kernels.types import Array, Pointer, Real, Span
 
 _DOUBLE_LANES = panel_width(np.float64)
 _SLAB_UNITS = 64
@@ -136,20 +136,29 @@ class EachBatch(NamedTuple):
 
 @inline
 def _step_slabs(strategy: EachBatch, call: SgdCall, round: Round, share: int) -> None:
-    _, slab_rows, stride = strategy.slabs.shape
+    slab_rows = strategy.slabs.shape[1]
     slab = address(strategy.slabs[share])
-    dim = call.x.shape[1]
-    size = dim + -dim % lanes(slab)
     samples = strategy.block.forward.samples[share]
     constants = _walked_constants(call, round)
     start, end = span_of(strategy.block, share)
     for first in range(start, end, slab_rows):
         last = min(first + slab_rows, end)
         add_outer_products(slab, (first, last), samples, strategy.block, call, round, share)
-        for j in range(first, last):
-            weights = shifted(address(call.net.W), j * stride)
-            moments = moments_at(call.state.matrix_moments, j * stride)
-            summed = shifted(slab, (j - first) * stride)
-            apply_steps(call.training.rule, constants, weights, moments, summed, dim)
-            if call.training.spherical:
-                _restore_length(weights, size, call.state.lengths[j], constants)
+        step_rows(call.net, call.state, call.training, constants, (first, last), slab)
+
+
+@inline
+def step_rows(
+    net: PackedNetwork, state: State, training: Training, constants: Constants, span: Span,
+    sums: Pointer,
+) -> None:  # fmt: skip
+    """Step these rows of W along ``sums``, which start with the first of them, and clear those."""
+    stride = net.W.shape[1]
+    first, last = span
+    for j in range(first, last):
+        weights = shifted(address(net.W), j * stride)
+        moments = moments_at(state.matrix_moments, j * stride)
+        summed = shifted(sums, (j - first) * stride)
+        apply_steps(training.rule, constants, weights, moments, summed, net.dim)
+        if training.spherical:
+            _restore_length(weights, row_stride(net, net.dim), state.lengths[j], constants)

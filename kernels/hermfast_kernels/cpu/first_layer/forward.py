@@ -75,7 +75,7 @@ def project_group(
 
 
 @routine
-def _project_few(
+def project_few(
     h: Pointer, h_row: int, W: Array, span: Span, x: Pointer, dim: int, rows: int
 ) -> None:
     """h = x Wᵀ with the vectors along the dimension, for rows too few to fill one."""
@@ -102,9 +102,13 @@ def _project_few(
 
 @routine
 def project(
-    hidden: Array, W: Array, span: Span, work: ForwardScratch, x: Pointer, dim: int, rows: int
-) -> None:
-    """Copy contiguous rows into ``work.samples``, and put x Wᵀ for these units in ``hidden``."""
+    hidden: Array, W: Array, span: Span, work: ForwardScratch, x: Pointer, dim: int, rows: int,
+    all_alike: bool = False,
+) -> None:  # fmt: skip
+    """Copy contiguous rows into ``work.samples``, and put x Wᵀ for these units in ``hidden``.
+
+    With ``all_alike`` a row's bits do not depend on how many rows come with it.
+    """
     first, last = span
     most = len(work.group)
     if last - first > most:  # a lone group's spare rows would stay zero
@@ -116,7 +120,7 @@ def project(
         samples = shifted(address(work.samples), row * stride)
         h = shifted(address(hidden), row * h_row)
         spare = size % lanes(x)
-        singly = spare * (2 * dim + _SUM_COST * lanes(x)) < dim * lanes(x)
+        singly = not all_alike and spare * (2 * dim + _SUM_COST * lanes(x)) < dim * lanes(x)
         together = size - spare if singly else size
         stage(work, samples, shifted(x, row * dim), dim, size)
         if together:
@@ -126,4 +130,4 @@ def project(
                 transpose(shifted(h, j), h_row, address(work.group), CHUNK, count, together)
         if together < size:
             rest = shifted(samples, together * stride)
-            _project_few(shifted(h, together * h_row), h_row, W, span, rest, dim, spare)
+            project_few(shifted(h, together * h_row), h_row, W, span, rest, dim, spare)

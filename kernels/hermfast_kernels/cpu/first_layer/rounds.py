@@ -15,6 +15,7 @@ from hermfast_kernels.cpu.heads.protocol import is_sparse
 from hermfast_kernels.cpu.intrinsics.atomics import acquire, release, replace, yield_thread
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.packed import PackedNetwork
+from hermfast_kernels.cpu.rows import Samples
 from hermfast_kernels.cpu.state import State, dither_of
 from hermfast_kernels.jit import inline, method, routine
 from hermfast_kernels.scalar.training import Training
@@ -101,13 +102,11 @@ def run_rounds(team: Any, strategy: Any, call: SgdCall) -> int:
         if round.coming == 0:
             return rows
         includes_rate = before_walk(strategy, call, round)
-        x = coming_rows(call, round)
-        y = shifted(address(call.y), round.row)
+        samples = Samples(call.x, call.y, round.row, round.coming)
         index = round.row // call.training.batch_size
         done = walk(
-            call.net, call.state, call.training, block, x, y, round.coming, call.factors, index,
-            includes_rate,
-        )  # fmt: skip
+            call.net, call.state, call.training, block, samples, call.factors, index, includes_rate
+        )
         row = round.row + done
         if done < round.coming:
             return row

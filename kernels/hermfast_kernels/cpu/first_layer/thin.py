@@ -4,20 +4,21 @@ W is transposed for the length of a call, so that vectors run over the units thr
 goes through in pieces that stay in cache.
 """
 
-import math
 from typing import NamedTuple
 
-from hermfast_kernels.cpu.heads.protocol import HeadScratch, Update, backpropagate, into_sums
+from hermfast_kernels.cpu.heads.protocol import HeadScratch, Update, backpropagate_rows, into_sums
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import lanes
+from hermfast_kernels.cpu.intrinsics.vectors import clear
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
-from hermfast_kernels.cpu.rescaling import Rows, rescale_head, scale, sum_of_squares
+from hermfast_kernels.cpu.rescaling import rescale_sums
+from hermfast_kernels.cpu.rows import Rows, Samples, inputs_of
 from hermfast_kernels.cpu.state import State, VectorMoments, apply_steps, constants_of, step_head
 from hermfast_kernels.jit import inline
-from hermfast_kernels.scalar.training import OF_W, Rescaling, Training
-from hermfast_kernels.types import Array, Pointer
+from hermfast_kernels.scalar.training import OF_W, Training
+from hermfast_kernels.types import Array
 
 MAX_DIM = 16
 MIN_BATCH = 4  # below it, look-ahead blocks are as fast
@@ -54,30 +55,29 @@ class Thin(NamedTuple):
         columns = address(self.columns)
         gradient_sums = address(self.gradient_sums)
         size = dim * self.columns.shape[1]
-        for i in range(size):  # a divergence leaves some behind
-            gradient_sums[i] = real(0)
-        for i in range(len(self.head.sums)):
-            self.head.sums[i] = real(0)
+        head_sums = address(self.head.sums)
+        clear(gradient_sums, size)  # a divergence leaves some behind
+        clear(head_sums, len(self.head.sums))
         for j in range(net.width):
             for k in range(dim):
                 self.columns[k, j] = net.W[j, k]
         for index, first in enumerate(range(0, rows, training.batch_size)):
             last = min(first + training.batch_size, rows)
             share = real(1 / (last - first))
-            update = into_sums(self.head, training, share)
+            update = into_sums(self.head, training, share, gradient_sums)
             for row in range(first, last, _PIECE):
                 count = min(_PIECE, last - row)
-                samples = shifted(address(x), row * dim)
-                done = _add_piece(self, net, samples, shifted(address(y), row), count, dim, update)
+                done = _add_piece(self, net, Samples(x, y, row, count), update)
                 if done < count:
                     return row + done
-            if not _rescale(training.rescaling, self, net, state, training):
+            of_W = Rows(gradient_sums, 0, size)
+            if not rescale_sums(training.rescaling, net, state, training, head_sums, of_W):
                 return first
             rates = rates_at(training.rates, factors, index)
             constants = constants_of(training, OF_W, rates, state.step[0], share)
             no_moments = VectorMoments(columns, 0)
             apply_steps(training.rule, constants, columns, no_moments, gradient_sums, size)
-            step_head(net, state, training, rates, address(self.head.sums))
+            step_head(net, state, training, rates, head_sums)
             state.step[0] += 1
         for j in range(net.width):
             for k in range(dim):
@@ -86,35 +86,19 @@ class Thin(NamedTuple):
 
 
 @inline
-def _rescale(
-    rescaling: Rescaling | None, work: Thin, net: PackedNetwork, state: State, training: Training
-) -> bool:
-    """As ``rescale_batch``, for a gradient of W that is already summed."""
-    if rescaling is None:
-        return True
-    of_W = Rows(address(work.gradient_sums), 0, work.gradient_sums.size)
-    square = sum_of_squares(of_W.start, of_W.columns) if training.rates[OF_W] != 0 else 0.0
-    by = rescale_head(net, state, training, address(work.head.sums), square)
-    scale(of_W, 1, by)
-    return math.isfinite(by)
-
-
-@inline
-def _add_piece(
-    work: Thin, net: PackedNetwork, x: Pointer, y: Pointer, rows: int, dim: int, update: Update
-) -> int:
+def _add_piece(work: Thin, net: PackedNetwork, samples: Samples, update: Update) -> int:
     """Add these rows to the batch's sums. Returns how many came before any divergence."""
+    x = inputs_of(samples, 0)
+    rows = samples.size
+    dim = net.dim
     hidden = address(work.hidden)
     stride = work.hidden.shape[1]
     units = len(net.W)
     for j in range(0, units, lanes(x)):
         columns = shifted(address(work.columns), j)
         panel_product(rows, shifted(hidden, j), stride, x, dim, 1, columns, stride, dim, False)
-    for t in range(rows):
-        h = shifted(hidden, t * stride)
-        if not backpropagate(net.head, net, h, y[t], update):
-            return t
+    done = backpropagate_rows(net.head, net, Rows(hidden, stride, units), samples, update)
     for j in range(0, units, lanes(x)):
         gradient_sums = shifted(address(work.gradient_sums), j)
         panel_product(dim, gradient_sums, stride, x, 1, dim, shifted(hidden, j), stride, rows, True)
-    return rows
+    return done

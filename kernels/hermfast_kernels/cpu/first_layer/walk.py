@@ -14,13 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast_kernels.cpu.first_layer.forward import ForwardScratch, forward_scratch
-from hermfast_kernels.cpu.heads.protocol import HeadScratch, Update, backpropagate, into_sums
+from hermfast_kernels.cpu.heads.protocol import (
+    HeadScratch,
+    backpropagate_rows,
+    into_sums,
+    with_rates,
+)
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
-from hermfast_kernels.cpu.intrinsics.simd import lanes, load, panel_width, splat, store
+from hermfast_kernels.cpu.intrinsics.simd import lanes, load, panel_width, store
+from hermfast_kernels.cpu.intrinsics.vectors import clear
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride, panel_product, whole_panels
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at, with_rate
-from hermfast_kernels.cpu.rescaling import Rows, rescale_batch
+from hermfast_kernels.cpu.rescaling import rescale_batch
+from hermfast_kernels.cpu.rows import Rows, Samples, inputs_of, some_of
 from hermfast_kernels.cpu.state import State, dither_of, step_head
 from hermfast_kernels.jit import inline, is_kind, routine
 from hermfast_kernels.scalar.blocks import CHUNK
@@ -127,15 +134,16 @@ def to_powers(rule: StepRule, values: Pointer, count: int, factor: float) -> Non
 
 @routine
 def walk(
-    net: PackedNetwork, state: State, training: Training, block: Block, x: Pointer, y: Pointer,
-    rows: int, factors: Array, index: int, includes_rate: bool,
+    net: PackedNetwork, state: State, training: Training, block: Block, samples: Samples,
+    factors: Array, index: int, includes_rate: bool,
 ) -> int:  # fmt: skip
     """Take a block's steps, the first of which is row ``index`` of the schedule's ``factors``.
 
     D includes W's rate if ``includes_rate``. Returns how many rows came before any divergence.
     """
-    real = type(y[0])
+    rows = samples.size
     hidden = address(block.hidden)
+    real = type(hidden[0])
     stride = block.hidden.shape[1]
     units = len(net.W)
     gram = address(block.gram)
@@ -145,34 +153,32 @@ def walk(
     for number in range(OF_W + 1, len(training.decays)):
         in_place &= training.decays[number] == 0
     if not in_place:
-        for j in range(0, len(net.weights), lanes(sums)):  # a divergence leaves some behind
-            store(sums, j, splat(real(0)))
+        clear(sums, len(net.weights))  # a divergence leaves some behind
     corrected = 0  # how many of the block's rows the current tile has been corrected for
     for first in range(0, rows, training.batch_size):
         size = min(training.batch_size, rows - first)
         share = real(1 / size)
         rates = rates_at(training.rates, factors, index)
-        loss, _, row_rates, targets, dither, scratch = into_sums(block.head, training, share)
+        update = into_sums(block.head, training, share, sums)
         if in_place:
-            row_rates = rates
-            targets = address(net.weights)
             dither = dither_of(training, state.step[0], share)
+            update = with_rates(update, rates, address(net.weights), dither)
         rate = rates[OF_W] if includes_rate else 1.0
         takes_rate_later = rescaling is not None or steps_by_factors(training)
-        row_rates = with_rate(row_rates, OF_W, 1.0 if takes_rate_later else rate)
-        update = Update(loss, share, row_rates, targets, dither, scratch)
-        for t in range(first, first + size):
-            if first > 0 and training.rates[OF_W] != 0:
+        row_rates = with_rate(update.rates, OF_W, 1.0 if takes_rate_later else rate)
+        update = with_rates(update, row_rates, update.targets, update.dither)
+        if first > 0 and training.rates[OF_W] != 0:
+            for t in range(first, first + size):
                 if t % _TILE == 0:
                     _correct_tile(hidden, stride, units, gram, t, min(_TILE, rows - t), first)
                     corrected = first
                 if corrected < first:
                     _correct_row(hidden, stride, units, gram, t, corrected, first)
-            h = shifted(hidden, t * stride)
-            if not backpropagate(net.head, net, h, y[t], update):
-                return t
         D = Rows(shifted(hidden, first * stride), stride, units)
-        X = Rows(shifted(x, first * net.dim), net.dim, net.dim)
+        done = backpropagate_rows(net.head, net, D, some_of(samples, first, size), update)
+        if done < size:
+            return first + done
+        X = Rows(inputs_of(samples, first), net.dim, net.dim)
         if not rescale_batch(rescaling, net, state, training, sums, D, X, size, rate):
             return first
         if steps_by_factors(training):

@@ -23,7 +23,7 @@ def negative_gradients_of_one_output(f: Array, y: Array, loss: Loss) -> None:
 
 @kernel
 def negative_gradients_of_several_outputs(f: Array, y: Array, loss: Loss) -> None:
-    """Replace f, (rows, outputs), by −∂loss/∂f."""
+    """Replace f, (rows, outputs), by −∂loss/∂f. y is (rows,) or (rows, any)."""
     rows, outputs = f.shape
     for i in range(rows):
         to_negative_gradients(loss, shifted(address(f), i * outputs), outputs, y[i])

@@ -1,9 +1,18 @@
-"""The head of a two-layer network: f = scale · a σ(h + b) + c."""
+"""The head of a two-layer network: f = scale · a σ(h + b) + c.
 
-from typing import NamedTuple
+It takes b, a and c to be the last three parameters, and so also ends a deeper network.
+"""
+
+from typing import Any, NamedTuple
 
 from hermfast_kernels.cpu.first_layer.forward import project_group, stage
-from hermfast_kernels.cpu.heads.protocol import PredictScratch, Update, add_to_parameter
+from hermfast_kernels.cpu.heads.protocol import (
+    PredictScratch,
+    Update,
+    add_to_parameter,
+    target_of,
+    to_forces,
+)
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
     at_least,
@@ -20,15 +29,23 @@ from hermfast_kernels.jit import inline, is_kind, reduction, routine
 from hermfast_kernels.scalar.activations import Activation, Relu, activate, is_often_flat
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_scaled
-from hermfast_kernels.scalar.losses import is_in_range, negative_gradient, to_negative_gradients
+from hermfast_kernels.scalar.losses import is_in_range, negative_gradient
 from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W
-from hermfast_kernels.types import Pointer, Real
+from hermfast_kernels.types import Label, Pointer, Real
 
 
 @inline
-def _activated_units(net: PackedNetwork) -> int:
-    """Whole registers, but not whole panels, which would take a few units four times as long."""
-    return min(net.width + -net.width % (32 // net.W.itemsize), len(net.W))
+def _numbers(net: PackedNetwork) -> tuple[int, int, int]:
+    """Those of b, a and c."""
+    count = len(net.ends)
+    return count - 3, count - 2, count - 1
+
+
+@inline
+def _units(net: PackedNetwork) -> tuple[int, int]:
+    """How many it reads: without the padding, and with it."""
+    of_b = _numbers(net)[0]
+    return net.columns[of_b], net.ends[of_b] - net.ends[of_b - 1]
 
 
 @inline
@@ -119,6 +136,22 @@ def _predict_chunk(
             f[s * outputs + k] = real(net.head.scale) * totals[k * CHUNK + s] + c[k]
 
 
+@inline
+def read_out(
+    head: Any, net: PackedNetwork, h: Pointer, values: Pointer, f: Pointer, outputs: int
+) -> None:
+    """f for one sample. It leaves σ in ``values``, and σ′ in place of h."""
+    width, units = _units(net)
+    of_b, of_a, of_c = _numbers(net)
+    b = parameter(net, of_b)
+    for j in range(units):
+        values[j], h[j] = activate(head.activation, h[j] + b[j])
+    _clear_padding(values, head.activation, width, units)
+    for k in range(outputs):
+        total = dot(shifted(parameter(net, of_a), k * units), values, units)
+        f[k] = type(total)(head.scale) * total + parameter(net, of_c)[k]
+
+
 class OneOutput(NamedTuple):
     activation: Activation
     scale: float
@@ -134,26 +167,28 @@ class OneOutput(NamedTuple):
     def backpropagate(self, net: PackedNetwork, h: Pointer, y: Real, update: Update) -> bool:
         real = type(y)
         dither = update.dither
-        units = len(net.W)
-        b = parameter(net, OF_B)
-        a = parameter(net, OF_A)
+        width, units = _units(net)
+        of_b, of_a, of_c = _numbers(net)
+        b = parameter(net, of_b)
+        a = parameter(net, of_a)
         values = update.scratch
         is_relu = is_kind(self.activation, Relu)
         if is_relu:
             total = _relu_sum(h, b, a, units)
         else:
-            count = _activated_units(net)
+            # Whole registers: a whole panel would take a few units four times as long.
+            count = min(width + -width % (32 // net.W.itemsize), units)
             total = _kept_sum(h, b, a, count, self.activation, values)
-            _clear_padding(values, self.activation, net.width, count)
-        f = real(self.scale) * total + parameter(net, OF_C)[0]
+            _clear_padding(values, self.activation, width, count)
+        f = real(self.scale) * total + parameter(net, of_c)[0]
         if not is_in_range(f, y):
             return False
         force = update.share * negative_gradient(update.loss, f, y)
         signal = force * real(self.scale)
         step_w = real(update.rates[OF_W]) * signal
-        step_b = real(update.rates[OF_B]) * signal
-        step_a = real(update.rates[OF_A]) * signal
-        to_b = update.targets
+        step_b = real(update.rates[of_b]) * signal
+        step_a = real(update.rates[of_a]) * signal
+        to_b = target_of(update, net, of_b)
         to_a = shifted(to_b, units)
         for j in range(0, units, lanes(h)):
             if is_relu:
@@ -166,7 +201,7 @@ class OneOutput(NamedTuple):
             store(h, j, step_w * slope)
             store(to_b, j, add_scaled(load(to_b, j), step_b, slope, dither))
             store(to_a, j, add_scaled(load(to_a, j), step_a, value, dither))
-        add_to_parameter(update, net, OF_C, 0, force)
+        add_to_parameter(update, net, of_c, 0, force)
         return True
 
 
@@ -183,31 +218,25 @@ class SeveralOutputs(NamedTuple):
     ) -> None:
         _predict_chunk(net, x, rows, f, work)
 
-    def backpropagate(self, net: PackedNetwork, h: Pointer, y: Real, update: Update) -> bool:
-        real = type(y)
+    def backpropagate(self, net: PackedNetwork, h: Pointer, y: Label, update: Update) -> bool:
+        real = type(update.share)
         dither = update.dither
         rates = update.rates
-        units = len(net.W)
-        b = parameter(net, OF_B)
-        a = parameter(net, OF_A)
-        c = parameter(net, OF_C)
+        units = _units(net)[1]
+        of_b, of_a, of_c = _numbers(net)
+        a = parameter(net, of_a)
         values = update.scratch
         forces = shifted(values, units)  # f, and then its negative gradients
-        for j in range(units):
-            values[j], h[j] = activate(self.activation, h[j] + b[j])
-        _clear_padding(values, self.activation, net.width, units)
+        read_out(self, net, h, values, forces, self.outputs)
+        if not to_forces(update, forces, self.outputs, y):
+            return False
         for k in range(self.outputs):
-            forces[k] = real(self.scale) * dot(shifted(a, k * units), values, units) + c[k]
-            if not is_in_range(forces[k], y):
-                return False
-        to_negative_gradients(update.loss, forces, self.outputs, y)
-        for k in range(self.outputs):
-            add_to_parameter(update, net, OF_C, k, update.share * forces[k])
-            forces[k] *= update.share * real(self.scale)
-        to_b = update.targets
+            add_to_parameter(update, net, of_c, k, forces[k])
+            forces[k] *= real(self.scale)
+        to_b = target_of(update, net, of_b)
         to_a = shifted(to_b, units)
         for j in range(0, units, lanes(h)):
-            step_a = real(rates[OF_A]) * load(values, j)
+            step_a = real(rates[of_a]) * load(values, j)
             backward = splat(real(0))
             for k in range(self.outputs):
                 place = k * units + j
@@ -215,5 +244,5 @@ class SeveralOutputs(NamedTuple):
                 store(to_a, place, add_scaled(load(to_a, place), forces[k], step_a, dither))
             slope = backward * load(h, j)
             store(h, j, real(rates[OF_W]) * slope)
-            store(to_b, j, add_scaled(load(to_b, j), real(rates[OF_B]), slope, dither))
+            store(to_b, j, add_scaled(load(to_b, j), real(rates[of_b]), slope, dither))
         return True

@@ -39,3 +39,10 @@ def multiply(target: Pointer, factor: Real, count: int) -> None:
     """target *= factor, for a whole number of vectors."""
     for i in range(0, count, lanes(target)):
         store(target, i, factor * load(target, i))
+
+
+@inline
+def clear(target: Pointer, count: int) -> None:
+    """A whole number of vectors."""
+    for i in range(0, count, lanes(target)):
+        store(target, i, splat(type(target[0])(0)))

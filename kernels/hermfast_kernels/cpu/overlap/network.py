@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hermfast_kernels.cpu.heads.protocol import HeadScratch, backpropagate, into_sums
+from hermfast_kernels.cpu.heads.protocol import HeadScratch, backpropagate_rows, into_sums
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import (
@@ -35,7 +35,8 @@ from hermfast_kernels.cpu.matmul import aligned_copy, aligned_zeros, padded_stri
 from hermfast_kernels.cpu.overlap.householder import Vectors, compress
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
-from hermfast_kernels.cpu.rescaling import Rows, rescale_head, scale, squared_norm
+from hermfast_kernels.cpu.rescaling import rescale_head, scale, squared_norm
+from hermfast_kernels.cpu.rows import Rows, Samples
 from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_words
 from hermfast_kernels.cpu.state import State, VectorMoments, constants_of, step_head, step_vector
 from hermfast_kernels.jit import borrowing_kernel, inline
@@ -155,15 +156,12 @@ def _project(
 
 
 @inline
-def _backpropagate(net: PackedNetwork, training: Training, work: Workspace, y: Pointer) -> bool:
+def _backpropagate(net: PackedNetwork, training: Training, work: Workspace, batch: Samples) -> bool:
     """Turn W x into D, and sum the head's gradients. False if training has diverged."""
     rows, stride = work.hidden.shape
-    update = into_sums(work.head, training, 1 / rows)
-    for t in range(rows):
-        h = shifted(address(work.hidden), t * stride)
-        if not backpropagate(net.head, net, h, y[t], update):
-            return False
-    return True
+    update = into_sums(work.head, training, 1 / rows, address(work.gradient_sums))
+    H = Rows(address(work.hidden), stride, work.units)
+    return backpropagate_rows(net.head, net, H, batch, update) == rows
 
 
 @inline
@@ -317,7 +315,7 @@ def sgd(
             freedom = layout.dim - live - i
             T[entry] = diagonal(freedom, T[entry], work.words[place + i], words, row + i)
         _project(layout, work, x, live, shifted(address(given), done * layout.given), spread)
-        if not _backpropagate(net, training, work, shifted(address(y), done)):
+        if not _backpropagate(net, training, work, Samples(given, y, done, batch_size)):
             break
         if not _rescale(rescaling, net, state, layer, training, work, x, spread, live, grown):
             break

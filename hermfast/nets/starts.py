@@ -1,0 +1,43 @@
+"""Drawing the weights that a network starts from."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hermfast._core.backends import choose_backend
+from hermfast._core.checks import float_dtype
+from hermfast._core.limits import ANY_DIM, check_memory
+from hermfast.key import Key, stream
+from hermfast_kernels.cpu import embedded
+from hermfast_kernels.types import Array, Shape
+
+
+def check_start_memory(shapes: Mapping[str, Shape], dtype: DTypeLike, device: str) -> None:
+    """Before any weight is drawn, which is done in float64."""
+    precision = float_dtype(dtype)
+    backend = choose_backend(device)
+    width, dim = shapes["W"]
+    what = f"a network of width {width} and dim {dim} in {precision}"
+    largest = max(shapes, key=lambda name: math.prod(shapes[name]))
+    if largest != "W":
+        what += f", with {largest} of shape {shapes[largest]},"
+    size = sum(map(math.prod, shapes.values()))
+    if not backend.uses_host_memory:
+        backend.check_memory(what, size, precision)
+    check_memory(what, size * (8 + precision.itemsize), ANY_DIM if dim > width else "")
+
+
+def normal_weights(shape: Shape, key: Key) -> Array:
+    """As ``Key.fill_normal``, but float32 runs need not wait for a whole float64 sampler."""
+    values = np.empty(shape)
+    embedded.fill_normal(values.reshape(-1), stream(key), 0)
+    return values
+
+
+def uniform_weights(shape: Shape, key: Key) -> Array:
+    """Between −1 and 1."""
+    words = np.empty(shape or 1, np.uint32)
+    key.fill_words(words)
+    return ((words + 0.5) / 2**31 - 1).reshape(shape)
