@@ -9,6 +9,13 @@ GRID_DIMS, GRID_WIDTHS = (8, 128, 1024, 4096), (1, 12, 64, 512, 4096)
 GRID_BATCHES = 1, 4, 33, 1024
 GRID = list(product(GRID_DIMS, GRID_WIDTHS, GRID_BATCHES))
 WIDE = [(784, 2048, 1), (784, 2048, 256)]  # one network, on one core and on all
+# (kind, dim, width) → what it is, and its target against JAX at batch 1
+HEADS = {
+    ("denoiser", 128, 128): ("denoiser, 128 × 128", 8),
+    ("denoiser", 128, 8): ("denoiser, 128 × 8", 10),
+    ("mlp", 128, 128): ("MLP, 128 → 128 → 128", 2.5),
+    ("attention", 1000, 1): ("attention, 2 tokens of 1,000", 6),
+}
 # name → the argument that takes it, and the same function as a formula
 FORMULAS = {
     "relu": ("activation", "max(h, 0)"),
@@ -72,6 +79,13 @@ def _wide(dim, width, batch):
         ("one core", 1.6, f"grid-us-{name}"),
         ("JAX on all cores", 1, f"cores-jax-{name}"),
     )
+
+
+def _head(kind, dim, width, batch):
+    work, target = HEADS[kind, dim, width]
+    name = f"{kind}-{width}-{batch}"
+    rival = "JAX jit + scan", target if batch == 1 else 1, f"jax-{name}-1", f"jax-{name}-8"
+    return _against(f"{work}, batch {batch}", name, {}, rival)
 
 
 def _prediction(dim):
@@ -143,6 +157,7 @@ COMPARISONS = [
     *(Comparison(f"the {argument} `{text}`", f"our {name}", f"formula-{name}",
                  (f"built-in-{name}",), 1 / 1.15, {})
       for name, (argument, text) in FORMULAS.items()),
+    *(row for batch in (1, 256) for shape in HEADS for row in _head(*shape, batch)),
     *(row for shape in WIDE for row in _wide(*shape)),
     *_prediction(128),
     *_prediction(784),

@@ -6,12 +6,13 @@ Several samples go through matrix products.
 
 from typing import NamedTuple
 
-import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from hermfast_kernels.cpu.heads.protocol import Update, target_of
-from hermfast_kernels.cpu.intrinsics.pointers import pointer_to, shifted
-from hermfast_kernels.cpu.intrinsics.simd import lane_sum, lanes, load, splat, store
+from hermfast_kernels.cpu.intrinsics.pointers import shifted
+from hermfast_kernels.cpu.intrinsics.simd import lane_sum, lanes, load, nonzero_lanes, splat, store
 from hermfast_kernels.cpu.intrinsics.transpose import transpose
+from hermfast_kernels.cpu.intrinsics.vectors import clear
 from hermfast_kernels.cpu.matmul import panel_product
 from hermfast_kernels.cpu.packed import PackedNetwork, parameter, row_stride
 from hermfast_kernels.cpu.rows import Rows, row_of
@@ -19,7 +20,7 @@ from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.activations import Activation, activate
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_scaled
-from hermfast_kernels.types import Pointer, Real
+from hermfast_kernels.types import Pointer, Real, Vector
 
 _LEAST_ROWS = 4  # for which matrix products pay
 
@@ -68,41 +69,42 @@ def _activate(activation: Activation, b: Pointer, h: Pointer, values: Pointer, c
 
 
 @inline
-def _active_units(layer: Dense, first: Pointer, second: Pointer) -> tuple[Pointer, int]:
-    """A list of those at which either is not zero, and its length. A branch would be a gamble."""
-    units = pointer_to(layer.scratch, np.int32)
-    count = 0
-    for j in range(layer.inputs):
-        units[count] = j
-        count += (first[j] != 0) | (second[j] != 0)
-    return units, count
+def _active(layer: Dense, values: Pointer, first: int) -> int:
+    """A bit for each of a vector's worth of units that is not zero. A branch would be a gamble."""
+    exists = (1 << min(lanes(values), layer.inputs - first)) - 1
+    return nonzero_lanes(load(values, first)) & exists
+
+
+@inline
+def _forward_part(vectors: int, layer: Dense, values: Pointer, f: Pointer, k: int) -> None:
+    """One sample's outputs from k on, 1 or 4 vectors of them: a constant."""
+    n = lanes(f)
+    f0 = f1 = f2 = f3 = splat(type(f[0])(0))
+    for first in range(0, layer.inputs, n):
+        rest = _active(layer, values, first)
+        while rest:
+            j, rest = first + trailing_zeros(rest), rest & (rest - 1)
+            value, row = splat(values[j]), shifted(row_of(layer.M, j), k)
+            f0 = f0 + value * load(row, 0)
+            if vectors > 1:
+                f1 = f1 + value * load(row, n)
+                f2 = f2 + value * load(row, 2 * n)
+                f3 = f3 + value * load(row, 3 * n)
+    store(f, k, f0)
+    if vectors > 1:
+        store(f, k + n, f1)
+        store(f, k + 2 * n, f2)
+        store(f, k + 3 * n, f3)
 
 
 @inline
 def _forward_one(layer: Dense, values: Pointer, f: Pointer) -> None:
-    units, count = _active_units(layer, values, values)
-    M = layer.M
     n = lanes(f)
-    zero = splat(type(f[0])(0))
-    k = 0
-    while k + 4 * n <= M.columns:
-        f0 = f1 = f2 = f3 = zero
-        for i in range(count):
-            value = splat(values[units[i]])
-            row = shifted(row_of(M, units[i]), k)
-            f0, f1 = f0 + value * load(row, 0), f1 + value * load(row, n)
-            f2, f3 = f2 + value * load(row, 2 * n), f3 + value * load(row, 3 * n)
-        store(f, k, f0)
-        store(f, k + n, f1)
-        store(f, k + 2 * n, f2)
-        store(f, k + 3 * n, f3)
-        k += 4 * n
-    while k < M.columns:
-        even = odd = zero
-        for i in range(count):  # two chains hide the latency
-            even, odd = odd, even + values[units[i]] * load(row_of(M, units[i]), k)
-        store(f, k, even + odd)
-        k += n
+    in_fours = layer.M.columns - layer.M.columns % (4 * n)
+    for k in range(0, in_fours, 4 * n):
+        _forward_part(4, layer, values, f, k)
+    for k in range(in_fours, layer.M.columns, n):
+        _forward_part(1, layer, values, f, k)
 
 
 @routine
@@ -122,21 +124,48 @@ def forward(layer: Dense, activation: Activation, H: Rows, A: Rows, F: Rows, row
 
 
 @inline
+def _read_and_step(
+    row: Pointer, target: Pointer, k: int, step: Real, force: Vector, dither: Real
+) -> Vector:
+    weights = load(row, k)
+    store(target, k, add_scaled(load(target, k), step, force, dither))
+    return weights
+
+
+@inline
+def _backward_part(
+    vectors: int, layer: Dense, to: Targets, h: Pointer, values: Pointer, force: Pointer, k: int
+) -> None:
+    """As ``_forward_part``. It adds M · force to ``layer.scratch``, in the pass that steps M."""
+    n = lanes(h)
+    e0 = e1 = e2 = e3 = load(force, k)
+    if vectors > 1:
+        e1, e2, e3 = load(force, k + n), load(force, k + 2 * n), load(force, k + 3 * n)
+    for first in range((layer.inputs - 1) // n * n, -1, -n):  # the last rows are still in cache
+        rest = _active(layer, values, first) | _active(layer, h, first)
+        while rest:
+            j, rest = first + trailing_zeros(rest), rest & (rest - 1)
+            row, target = row_of(layer.M, j), shifted(to.M, j * layer.M.stride)
+            step = to.rate_M * values[j]
+            total = e0 * _read_and_step(row, target, k, step, e0, to.dither)
+            if vectors > 1:
+                total = total + e1 * _read_and_step(row, target, k + n, step, e1, to.dither)
+                total = total + e2 * _read_and_step(row, target, k + 2 * n, step, e2, to.dither)
+                total = total + e3 * _read_and_step(row, target, k + 3 * n, step, e3, to.dither)
+            layer.scratch[j] += lane_sum(total)
+
+
+@inline
 def _backward_one(layer: Dense, to: Targets, h: Pointer, values: Pointer, force: Pointer) -> None:
-    """One pass over a row of M both reads it and steps it."""
-    units, count = _active_units(layer, values, h)
-    M = layer.M
-    for i in range(count):
-        j = units[i]
-        row = row_of(M, j)
-        target = shifted(to.M, j * M.stride)
-        step = to.rate_M * values[j]
-        total = splat(type(step)(0))
-        for k in range(0, M.columns, lanes(h)):
-            part = load(force, k)
-            total = total + load(row, k) * part
-            store(target, k, add_scaled(load(target, k), step, part, to.dither))
-        h[j] *= lane_sum(total)
+    n = lanes(h)
+    clear(layer.scratch, layer.inputs)
+    in_fours = layer.M.columns - layer.M.columns % (4 * n)
+    for k in range(0, in_fours, 4 * n):
+        _backward_part(4, layer, to, h, values, force, k)
+    for k in range(in_fours, layer.M.columns, n):
+        _backward_part(1, layer, to, h, values, force, k)
+    for j in range(0, layer.inputs, n):
+        store(h, j, load(h, j) * load(layer.scratch, j))
 
 
 @inline

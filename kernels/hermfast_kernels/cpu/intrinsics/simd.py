@@ -133,6 +133,17 @@ def any_nan(_: Any, vector: Any) -> Typed:
 
 
 @intrinsic
+def nonzero_lanes(_: Any, vector: Any) -> Typed:
+    """An integer whose bit i is set if lane i is not zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", args[0], args[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.count)), ir.IntType(64))
+
+    return types.int64(vector), generate
+
+
+@intrinsic
 def all_below(_: Any, vector: Any, limit: Any) -> Typed:
     """Whether every lane is less than its limit, and so not NaN."""
 
