@@ -126,8 +126,7 @@ def test_it_can_be_a_teacher(SineNet):
 
 
 def test_a_file_can_name_it(SineNet, monkeypatch, tmp_path):
-    monkeypatch.setitem(catalogue.NETWORKS, "SineNet", SineNet)
-    monkeypatch.setattr(catalogue, "PARAMETERS", (*catalogue.PARAMETERS, "omega"))
+    monkeypatch.setitem(catalogue.WHOLE_NETWORKS, "SineNet", SineNet)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "sines.toml").write_text("""
         kind = "custom"

@@ -13,7 +13,7 @@ from hermfast.nets.weights import row_length
 def check_inputs(net: Network, task: Task, owner: str) -> None:
     tokens = tokens_of(net)
     if tokens == 1:
-        agreed_size("the dimension", {owner: task.dim, "nets": net.dim})
+        agreed_size("the dimension", {owner: task.dim, "the network": net.dim})
     elif task.dim != row_length(net) or tokens_of(task) not in (1, tokens):
         rows = tokens_of(task), task.dim // tokens_of(task)
         raise ValueError(

@@ -5,15 +5,14 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import hermfast as hf
-from hermfast._core.checks import suggestion
+from hermfast._core.checks import one_of, suggestion
 from hermfast.experiments.settings.schema import at_key
 from hermfast.io.files import PathLike
 from hermfast.io.registry import nameable
 
 Names = Mapping[str, Callable[..., Any]]
 
-NETWORKS: Names = {"TwoLayerNet": hf.TwoLayerNet, "OverlapNet": hf.OverlapNet}
-PARAMETERS = "W", "b", "a", "c"  # of all those, so that a file is checked before any is built
+WHOLE_NETWORKS: Names = {kind.__name__: kind for kind in (hf.TwoLayerNet, hf.MLP, hf.Autoencoder)}
 LEARNERS: Names = {
     learner.__name__: learner
     for learner in (hf.train, hf.spherical_sgd, hf.one_unit_ica, hf.spherical_descent)
@@ -37,7 +36,7 @@ METHODS: Names = {
     "equivalent": hf.Model.equivalent,
     "expand": hf.TanhGenerator.expand,
 }
-ATTRIBUTES = ("negative", "positive", "spike", "basis", "inputs", "teacher", *"FWbaxy")
+ATTRIBUTES = ("negative", "positive", "spike", "basis", "inputs", "teacher", *"FVWbaxy")
 
 
 def _fashion_dataset(
@@ -48,7 +47,7 @@ def _fashion_dataset(
 
 def sources() -> Names:
     """Ours, and those that the user has registered by now."""
-    others: Names = {"TwoLayerNet": hf.TwoLayerNet, "fashion_mnist": _fashion_dataset}
+    others: Names = {**WHOLE_NETWORKS, "fashion_mnist": _fashion_dataset}
     return {**others, **nameable(), "fit_gan": hf.fit_gan}
 
 
@@ -87,7 +86,12 @@ def call(table: Any, key: str, known: Names, **defaults: Any) -> Any:
 
 
 def network_of(table: Mapping[str, Any]) -> Callable[..., Any]:
-    return look_up({"type": "TwoLayerNet", **table}, "network", NETWORKS)
+    """The class whose arguments the table holds. An OverlapNet's ``of`` names another's."""
+    if table.get("type") == "OverlapNet" and "of" in table:
+        with at_key("network.of"):
+            return WHOLE_NETWORKS[one_of("network", table["of"], WHOLE_NETWORKS)]
+    known = {**WHOLE_NETWORKS, "OverlapNet": hf.OverlapNet}
+    return look_up({"type": "TwoLayerNet", **table}, "network", known)
 
 
 def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

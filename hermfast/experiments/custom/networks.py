@@ -1,19 +1,22 @@
 """A file's networks: the students of ``[network]``, teachers, and the changes of an ``init``."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hermfast import Key, OverlapNet, TwoLayerNet
-from hermfast._core.checks import agreed_size, flag, float_dtype, integer, number, real_array
+from hermfast import Key, OverlapNet
+from hermfast._core.checks import flag, integer, number, real_array
 from hermfast._core.gpu import to_host
+from hermfast._core.limits import check_memory
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.files import FileTable, is_file_table, read_file
 from hermfast.experiments.experiment import Experiment
-from hermfast.experiments.runner import check_network_memory
 from hermfast.experiments.settings.schema import at_key
 from hermfast.io.descriptions import leaves
+from hermfast.models.base import Task
+from hermfast.nets.fit import check_inputs
 from hermfast.nets.network import Network
 
 
@@ -25,34 +28,53 @@ def check_network(table: dict[str, Any]) -> None:
     kind = catalogue.network_of(table)
     if "device" in table:
         raise ValueError("network.device belongs at the top of the file, as device")
-    catalogue.check_keys(table, "network", kind, optional=["dim"], reserved=["device"])
+    reserved = ["device"]
+    if table.get("type") == "OverlapNet":
+        table = catalogue.without(table, "of", "leading", "Q")
+        reserved.append("dtype")
+    catalogue.check_keys(table, "network", kind, optional=["dim"], reserved=reserved)
 
 
-def students(table: dict[str, Any], dim: int, experiment: Experiment) -> list[Network]:
-    """One for each replica, for a task of this dimension."""
+def students(table: dict[str, Any], task: Task, experiment: Experiment) -> list[Network]:
+    """One for each replica."""
     with at_key("network"):
-        networks = (
-            _saved(table, experiment) if is_file_table(table) else _drawn(table, dim, experiment)
+        make = (
+            _saved(table, experiment) if is_file_table(table) else _drawn(table, task, experiment)
         )
-        agreed_size("the dimension", {"the task": dim, "the network": networks[0].dim})
-    return networks
+        first, *others = experiment.replica_ids
+        net = make(first)
+        check_inputs(net, task, "the task")
+        _check_memory(net, experiment)
+        return [net, *map(make, others)]
 
 
-def _drawn(table: dict[str, Any], dim: int, experiment: Experiment) -> list[Network]:
-    arguments: dict[str, Any] = {"dim": dim, **catalogue.without(table, "type")}
+def _check_memory(net: Network, experiment: Experiment) -> None:
+    """Training keeps three copies of each."""
+    if experiment.device == "cpu":
+        sizes = (
+            f"replicas {experiment.replicas:,} of network.width {net.width:,} at dim {net.dim:,}"
+        )
+        size = sum(values.nbytes for values in net._weights.values())
+        check_memory(sizes, 3 * experiment.replicas * size)
+
+
+def token_length(table: Mapping[str, Any], row_length: int) -> int:
+    """The default ``dim`` of a network's table."""
+    return max(1, row_length // integer("tokens", table.get("tokens", 1), 1))
+
+
+def _drawn(table: dict[str, Any], task: Task, experiment: Experiment) -> Callable[[int], Network]:
+    arguments = {"dim": token_length(table, task.dim), **catalogue.without(table, "type", "of")}
     key = Key.from_rng(arguments.pop("rng", experiment.seed))
-    width = integer("width", arguments["width"], 1)
     kind = catalogue.network_of(table)
-    if kind is OverlapNet:
-        check_network_memory(experiment, width, min(width, dim), np.float64)
-    else:
-        check_network_memory(experiment, width, dim, float_dtype(table.get("dtype", "float32")))
-    if "device" in catalogue.parameters(kind):
+    if "of" in table:
+        kind = partial(OverlapNet.of, kind)  # type: ignore[arg-type]
+    elif "device" in catalogue.parameters(kind):
         arguments["device"] = experiment.device
-    return [kind(**arguments, rng=key.for_replica(r)) for r in experiment.replica_ids]
+    return lambda replica: kind(**arguments, rng=key.for_replica(replica))
 
 
-def _saved(table: dict[str, Any], experiment: Experiment) -> list[Network]:
+def _saved(table: dict[str, Any], experiment: Experiment) -> Callable[[int], Network]:
     """A file's one network for every replica, or from a list, network r for replica r."""
     saved = read_file(FileTable.parse(table), "network")
     listed = saved if isinstance(saved, list) else [saved]
@@ -61,16 +83,19 @@ def _saved(table: dict[str, Any], experiment: Experiment) -> list[Network]:
     needed = experiment.replica_ids.stop
     if 1 < len(listed) < needed:
         raise ValueError(f"{table['file']} holds {len(listed)} networks, for {needed} replicas")
-    first = listed[0]
-    columns = min(first.width, first.dim) if isinstance(first, OverlapNet) else first.dim
-    check_network_memory(experiment, first.width, columns, first.dtype)
-    return [listed[r % len(listed)].to(experiment.device) for r in experiment.replica_ids]
+    return lambda replica: listed[replica % len(listed)].to(experiment.device)
 
 
-def teacher(seed: int, /, init: Mapping[str, Any] | None = None, **arguments: Any) -> TwoLayerNet:
+def teacher(
+    kind: Callable[..., Network],
+    seed: int,
+    /,
+    init: Mapping[str, Any] | None = None,
+    **arguments: Any,
+) -> Network:
     """One for all replicas. Students draw from the seed's own key, so it takes a sub-stream."""
     arguments.setdefault("rng", Key.from_rng(seed).substream(1))
-    net = TwoLayerNet(**arguments)
+    net = kind(**arguments)
     change_weights(net, init or {})
     return net
 
@@ -78,8 +103,12 @@ def teacher(seed: int, /, init: Mapping[str, Any] | None = None, **arguments: An
 def check_teachers_seeds(tables: dict[str, Any], students_seed: Any) -> None:
     values = dict(leaves(tables))
     for key, value in values.items():
-        is_teachers = key.endswith(".rng") and values.get(f"{key[:-4]}.type") == "TwoLayerNet"
-        if is_teachers and value == students_seed:
+        kind = values.get(f"{key.removesuffix('.rng')}.type")
+        if (
+            key.endswith(".rng")
+            and kind in list(catalogue.WHOLE_NETWORKS)
+            and value == students_seed
+        ):
             raise ValueError(
                 f"{key} = {value} is also the seed of the students, so the first would start as "
                 "the teacher; choose another, or leave it out"
@@ -89,7 +118,6 @@ def check_teachers_seeds(tables: dict[str, Any], students_seed: Any) -> None:
 def check_init(init: Any, key: str) -> None:
     if not isinstance(init, dict):
         raise ValueError(f"{key} must be a table, as in {{ a = 1 }}, got {init!r}")
-    catalogue.check_names(init, key, (*catalogue.PARAMETERS, "scale"))
     for name, value in init.items():
         if isinstance(value, dict) and not value.keys() & {"type", "file"}:
             catalogue.check_names(value, f"{key}.{name}", ("fresh", "times", "plus"))
@@ -99,7 +127,7 @@ def change_weights(net: Network, init: Mapping[str, Any], key: Key | None = None
     """``init`` holds numbers and arrays. Fresh weights are drawn from ``key``."""
     if "W" in init and "W" not in net.parameters:
         raise ValueError("an OverlapNet has no init.W; use network.Q and network.leading")
-    catalogue.check_names(init, "init", [*net.parameters, *vars(net._head)])
+    catalogue.check_names(init, "init", [*net.parameters, *vars(net._head).keys() & {"scale"}])
     for name, value in init.items():
         with at_key(f"init.{name}"):
             held = to_host(getattr(net, name))
@@ -120,9 +148,13 @@ def _redrawn(net: Network, key: Key | None) -> Network:
         raise ValueError(
             "fresh is for the init of one of the [[phases]]; here, set the network's rng"
         )
-    kind: Any = type(net)
-    names = catalogue.parameters(kind).keys() & {"outputs", "dtype", *vars(net._head)}
-    return kind(net.dim, net.width, **{name: getattr(net, name) for name in names}, rng=key)
+    kinds: Iterable[Any] = catalogue.WHOLE_NETWORKS.values()
+    kind = next(kind for kind in kinds if kind._head_class is type(net._head))
+    settings = {"width": net.width, "outputs": net.outputs, **vars(net._head)}
+    arguments = {name: settings[name] for name in catalogue.parameters(kind).keys() & settings}
+    if isinstance(net, OverlapNet):
+        return OverlapNet.of(kind, net.dim, **arguments, rng=key)
+    return kind(net.dim, **arguments, dtype=net.dtype, rng=key)
 
 
 def _broadcast(value: Any, shape: tuple[int, ...]) -> Any:

@@ -140,10 +140,10 @@ class Phase(Tables):
             return None
         if not isinstance(given, dict) or "type" in given:
             return changed(given, "learner.schedule")
-        if others := sorted(given.keys() - set(catalogue.PARAMETERS)):
+        if others := [name for name in given if not isinstance(given[name], str | dict)]:
             raise ValueError(
-                f"learner.schedule has no type, so its keys must be parameters "
-                f"({', '.join(catalogue.PARAMETERS)}), but it has {others[0]!r}"
+                "learner.schedule has no type, so its keys must be parameters, each with a "
+                f"schedule, but it has {others[0]!r}"
             )
         return {
             name: changed(table, f"learner.schedule.{name}")

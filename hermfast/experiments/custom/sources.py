@@ -8,14 +8,14 @@ from hermfast._core.checks import suggestion
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.custom.catalogue import is_call, without
 from hermfast.experiments.custom.files import FileTable, is_file_table, read_file
-from hermfast.experiments.custom.networks import check_init, teacher
+from hermfast.experiments.custom.networks import check_init, teacher, token_length
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.inputs import by_content
 from hermfast.experiments.settings.schema import at_key
 from hermfast.io.registry import RESERVED_NAMES, users_classes
 from hermfast.models.tasks.labelled import seen_by_teacher
 
-_SIZED_TEACHERS = ("TwoLayerNet", "MultiIndex.random")
+_SIZED_TEACHERS = (*catalogue.WHOLE_NETWORKS, "MultiIndex.random")
 _IN_PLACE_OF_RNG = {"spike", "basis"}
 
 
@@ -84,10 +84,10 @@ class Sources:
                 f"{key}.type: unknown {table['type']!r}; {near}. A class of your own needs "
                 "@hermfast.register, and its module imported, as by --import"
             )
-        if function is hf.TwoLayerNet:
+        if function in catalogue.WHOLE_NETWORKS.values():
             check_init(table.get("init", {}), f"{key}.init")
             catalogue.check_keys(without(table, "init"), key, function, reserved=["device"])
-            return self._made(key, teacher, self.seed, **self._arguments(table, key))
+            return self._made(key, teacher, function, self.seed, **self._arguments(table, key))
         reserved = ("checkpoint", "progress") if function is hf.fit_gan else ()
         catalogue.check_keys(table, key, function, ["rng"], reserved)
         if function is hf.Labelled:
@@ -106,7 +106,8 @@ class Sources:
         if not is_call(given) or given["type"] not in _SIZED_TEACHERS or "dim" in given:
             return table
         inputs = self.value(table["inputs"], f"{key}.inputs")
-        dim = self._made(key, lambda: seen_by_teacher(inputs, table.get("on", "inputs")).dim)
+        on = table.get("on", "inputs")
+        dim = self._made(key, lambda: token_length(given, seen_by_teacher(inputs, on).dim))
         return table | {"inputs": inputs, "teacher": given | {"dim": dim}}
 
     def _reference(self, table: dict[str, Any], key: str) -> Any:

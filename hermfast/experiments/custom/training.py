@@ -81,7 +81,7 @@ def _stages(
         with phase.named_in_errors():
             task = checked_task("task" if phase.train_on is None else "train_on", data)
             if not networks:
-                networks = students(table, task.dim, experiment)
+                networks = students(table, task, experiment)
                 for net in networks:
                     change_weights(net, init)
                 init = {}
