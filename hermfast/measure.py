@@ -1,4 +1,4 @@
-"""Measurements of a network's first layer, to pass to a learner as callbacks.
+"""Measurements of a network, to pass to a learner as callbacks.
 
 The unit vector of a learner on the sphere counts as a layer of width 1.
 
@@ -22,12 +22,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import agreed_size, integer
+from hermfast._core.checks import agreed_size, integer, one_of
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
 from hermfast._core.samples import host_samples, is_source
 from hermfast.cumulants.estimation import excess_kurtosis
+from hermfast.formulas.losses import NamedLoss
 from hermfast.key import Key, Rng, Role, with_role
+from hermfast.learners.engines.denoiser_rows import DenoiserRows
 from hermfast.learners.loop.recording import Callback, reads_weights
 from hermfast.models.base import (
     Model,
@@ -41,16 +43,27 @@ from hermfast.models.base import (
 )
 from hermfast.models.moments.directional import class_cumulants
 from hermfast.models.narrowing import check_narrowing
+from hermfast.models.reductions.pooled import pool_of
 from hermfast.models.reductions.task import order_rows
+from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast.nets.network import Network, unit_cosines
 from hermfast.nets.two_layer import TwoLayerNet
 from hermfast.nets.weights import split_rows
-from hermfast.theory import edgeworth
+from hermfast.theory import denoisers, edgeworth
 from hermfast_kernels.cpu import matmul
 from hermfast_kernels.types import Array
 
-__all__ = ["cumulant_use", "ipr", "kurtosis", "order_parameters", "overlaps", "snapshot"]
+__all__ = [
+    "cumulant_use",
+    "excess_loss",
+    "ipr",
+    "kurtosis",
+    "loss_along",
+    "order_parameters",
+    "overlaps",
+    "snapshot",
+]
 
 
 @reads_weights
@@ -228,6 +241,94 @@ def _margins(f: Array, y: Array) -> Array:
             f"cumulant_use's task must have class numbers below {f.shape[1]} as labels"
         )
     return f[np.arange(len(f)), y.astype(int)] - f.mean(axis=1)
+
+
+def loss_along(task: Task, *, n: int = 10_000, rng: Rng = 0) -> Callback:
+    """A callback for a denoiser's mean squared error along each of the task's ``directions``.
+
+    That along v is "loss_along.v", and ``plot`` draws them all as ``metric="loss_along"``.
+    ``task`` is a ``Denoising``, of which ``n`` test rows are drawn once. It works on the overlap
+    engine too, if the directions are among those of the tasks that are trained or tested on.
+
+    >>> import hermfast as hf
+    >>> task = hf.Denoising(hf.SpikedCumulant(20, snr=15, rng=0), noise=1)
+    >>> net = hf.Autoencoder(20, 2, skip=0.5, scale=0, activation="relu")
+    >>> round(loss_along(task)(net)["loss_along.spike"], 1)
+    0.5
+    """
+    denoising = _checked_denoising("loss_along", task)
+    if denoising.target == "hidden":
+        raise ValueError('loss_along cannot measure target="hidden"; use target="clean"')
+    if not (directions := denoisers.directions_in(denoising)):
+        raise ValueError("loss_along needs a task with planted directions, and this has none")
+
+    def prepare(x: Array, y: Array, is_reduced: bool) -> tuple[Array, dict[str, Array]]:
+        return y, denoisers.Frame.of(denoising).in_basis().directions if is_reduced else directions
+
+    rows = DenoiserRows(denoising, integer("n", n, 4), _test_key(rng), prepare)
+
+    @np.errstate(all="ignore")  # a diverging network overflows
+    def measure(net: Network, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+        f, (y, named) = rows.outputs(net)
+        losses = denoisers.squares_along(named, f - y).mean(axis=0).tolist()
+        return {f"loss_along.{name}": loss for name, loss in zip(named, losses, strict=True)}
+
+    return measure
+
+
+def excess_loss(task: Task, floor: str = "linear", *, n: int = 10_000, rng: Rng = 0) -> Callback:
+    """A callback for a denoiser's loss, less that of the best "linear" or the "bayes" denoiser.
+
+    It gives "excess_loss.linear" or "excess_loss.bayes", and the standard error as
+    "excess_loss_se.linear" or "excess_loss_se.bayes". ``plot`` takes ``metric="excess_loss"``.
+    The excess over the linear floor is negative once the network beats every affine map.
+
+    Both losses are taken on the same ``n`` test rows, so the error does not grow with the
+    dimension. Where the label's posterior mean is known, it stands in for the label, which lowers
+    the error again and leaves the mean as it is. ``task`` is as in ``loss_along``.
+
+    >>> import hermfast as hf
+    >>> task = hf.Denoising(hf.SpikedCumulant(20, snr=15, rng=0), noise=1)
+    >>> net = hf.Autoencoder(20, 2, skip=0.6, scale=0, activation="relu")  # the best skip is 0.5
+    >>> round(excess_loss(task)(net)["excess_loss.linear"], 1)
+    0.4
+    """
+    denoising = _checked_denoising("excess_loss", task)
+    frame = denoisers.Frame.of(denoising)
+    if one_of("floor", floor, ("linear", "bayes")) == "bayes":
+        denoisers.check_bayes(frame)
+    pool = pool_of(frame.reduced)  # now, so that a task without moments is refused at once
+    loss = NamedLoss(
+        "masked" if denoising.target == "hidden" else "squared", task.dim, task.label_dim
+    )
+
+    def prepare(x: Array, y: Array, is_reduced: bool) -> tuple[Array, Array]:
+        seen = frame.in_basis() if is_reduced else frame
+        if denoisers.has_posterior(seen):
+            y = denoisers.BayesDenoiser(seen)(x)
+            if floor == "bayes":
+                return y, np.zeros(len(y))
+        return y, loss.values(denoisers.LinearDenoiser(seen, pool)(x), y)
+
+    rows = DenoiserRows(denoising, integer("n", n, 4), _test_key(rng), prepare)
+
+    @np.errstate(all="ignore")  # a diverging network overflows
+    def measure(net: Network, step: int = 0, row: int = 0, /) -> dict[str, Any]:
+        f, (y, least) = rows.outputs(net)
+        excess = loss.values(f, y) - least
+        error = excess.std(ddof=1) / np.sqrt(len(excess))
+        return {
+            f"excess_loss.{floor}": float(excess.mean()),
+            f"excess_loss_se.{floor}": float(error),
+        }
+
+    return measure
+
+
+def _checked_denoising(measurement: str, task: Task) -> Denoising:
+    if denoising := denoisers.denoising_in(checked_task("task", task)):
+        return denoising
+    raise TypeError(f"{measurement} needs a Denoising task, got {type(task).__name__}")
 
 
 def _test_rows(source: Any, n: int, rng: Rng) -> Array:

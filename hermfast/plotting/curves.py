@@ -12,13 +12,21 @@ from matplotlib.lines import Line2D
 from hermfast import ladder
 from hermfast._core.text import printable
 from hermfast.plotting import figures
-from hermfast.plotting.drawing import draw, limit_blow_up, use_log_scale
-from hermfast.plotting.floors import with_bayes
-from hermfast.plotting.metrics import SCORES, chosen_metrics, curves_of, known_metrics
+from hermfast.plotting.drawing import draw, limit_blow_up, use_log_scale, use_signed_scale
+from hermfast.plotting.floors import with_floors
+from hermfast.plotting.metrics import (
+    SCORES,
+    chosen_metrics,
+    curves_of,
+    is_along,
+    is_excess,
+    known_metrics,
+)
 from hermfast.plotting.names import Group, panel_groups, setting_groups
 from hermfast.plotting.phases import is_theory, loss_name
 from hermfast.result import Result
 from hermfast.theory.bayes_limit import Bayes
+from hermfast.theory.linear_limit import BestLinear
 
 _MAX_SIDE_LEGEND = 11  # what fits beside one row of panels
 
@@ -31,6 +39,7 @@ def plot(
     label: str = "",
     theory: Result | None = None,
     bayes: Bayes | Mapping[str, Bayes] | None = None,
+    linear: BestLinear | Mapping[str, BestLinear] | None = None,
 ) -> Figure:
     """A Matplotlib figure of a result's curves: the mean and the range over replicas.
 
@@ -45,7 +54,8 @@ def plot(
         theory: another result, as from ``engine="ode"``, whose curves are drawn over these, thin
             and dashed. So are the rows of ``result`` itself that come from that engine.
         bayes: what ``hermfast.theory.bayes`` returns, or test → that, to draw as a floor under the
-            loss and the error.
+            loss, the error and "loss_along".
+        linear: likewise, what ``hermfast.theory.best_linear`` returns.
 
     The order parameters "R" and "Q" of up to 8 units have a line for each entry, with the units of
     each replica renumbered to match the others'. A loss other than the squared one is named on
@@ -66,10 +76,14 @@ def plot(
     if not isinstance(label, str):
         raise TypeError(f"label must be a string, got {label!r}")
     metrics = chosen_metrics(result, metric)
-    if bayes is not None:
-        if not result.loss or not any(name in SCORES for name in metrics):
-            raise ValueError('bayes is drawn under "loss" or "error", and metric has neither')
-        result = with_bayes(result, bayes)
+    floors = {"bayes": bayes, "linear": linear}
+    if given := {name: floor for name, floor in floors.items() if floor is not None}:
+        if not any((name in SCORES and result.loss) or is_along(name) for name in metrics):
+            raise ValueError(
+                'a floor is drawn under a test\'s "loss" or "error", or under "loss_along", and '
+                "metric has neither"
+            )
+        result = with_floors(result, given)
     if theory is not None:
         _check_theory(theory, result, metrics)
     if ax is None:
@@ -118,6 +132,8 @@ def _new_figure(
             figures.axis_label(axes.yaxis, curves.axis_label)
         if curves.is_logarithmic():
             use_log_scale(block[0])
+        elif is_excess(metric):
+            use_signed_scale(block[0], curves.shown_values())
         if metric == "loss":
             limit_blow_up(block[0], result)
         legends.append(_legend_handles(block, result, metric, panels))
@@ -179,6 +195,8 @@ def _draw_on_users_axes(
     curves = curves_of(result, metric)
     if curves.is_logarithmic() and not holds_negatives:
         use_log_scale(axes)
+    elif is_excess(metric):
+        use_signed_scale(axes, curves.shown_values())
     elif axes.get_yscale() == "log" and (curves.shown_values() < 0).any():
         axes.set_yscale("linear")
     if was_empty and metric == "loss" and axes.get_autoscaley_on():

@@ -12,7 +12,14 @@ from matplotlib.ticker import LogFormatter
 from hermfast import ladder
 from hermfast.plotting import figures
 from hermfast.plotting.floors import Floor, floors_of
-from hermfast.plotting.metrics import SCORES, MetricCurves, curves_of
+from hermfast.plotting.metrics import (
+    SCORES,
+    MetricCurves,
+    curves_of,
+    directions_drawn,
+    is_along,
+    is_excess,
+)
 from hermfast.plotting.names import Group, joined, setting_groups
 from hermfast.plotting.phases import is_theory, phases_of
 from hermfast.result import Result, varying_labels
@@ -21,6 +28,7 @@ from hermfast_kernels.types import Array
 _DASHES = ((4, 2), (8, 2), (4, 2, 1, 2), (2, 2))  # for predictions
 _RAMPS = ("viridis", "plasma", "copper", "cool", "autumn")  # for more curves than colours
 _WIDEST_GAP = 0.53  # decades between 0.6 and 2, in which Matplotlib would label only 1
+_LEAST_DEPTH = 0.01  # of a negative excess that gets a decade of its own
 
 
 class _PlainLog(LogFormatter):
@@ -49,8 +57,9 @@ def draw(
     colours = _draw_simulations(axes, metric, simulations, old_lines)
     for i, prediction in enumerate(predictions):
         _draw_prediction(axes, metric, prediction, _DASHES[i % len(_DASHES)])
-    if metric in SCORES:
-        _draw_floors(axes, metric, simulations, colours)
+    _draw_floors(axes, metric, simulations, colours)
+    if is_excess(metric):
+        axes.axhline(0, color="0.4", linewidth=0.8, zorder=1)
     results = [panel.rows for panel in panels]
     _mark_phases(axes, results[0], is_named=not old_lines)
     if any(result.diverged.any() for result in results):
@@ -116,23 +125,33 @@ def _mean(replicas: Array) -> Array:
         return replicas.mean(axis=0)
 
 
-def _draw_floors(axes: Axes, score: str, settings: list[Group], colours: list[list[str]]) -> None:
+def _draw_floors(axes: Axes, metric: str, settings: list[Group], colours: list[list[str]]) -> None:
     """In the colour of the one curve that each lies under, or else in grey."""
-    owners: dict[Floor, dict[str, Result]] = {}
+    owners: dict[tuple[Floor, str, float], dict[str, Result]] = {}
     for (_, rows), shades in zip(settings, colours, strict=True):
         for floor in floors_of(rows):
-            for test, shade in zip(rows.loss, shades, strict=True):
-                if floor.test in (test, None):
-                    owners.setdefault(floor, {})[shade] = rows
-    for floor, by_shade in owners.items():
+            for curve, quantity, height in _heights(floor, rows, metric):
+                owners.setdefault((floor, quantity, height), {})[shades[curve]] = rows
+    for (floor, quantity, height), by_shade in owners.items():
         shade, rows = next(iter(by_shade.items()))
         steps = np.clip([floor.first_step, floor.last_step], rows.steps[rows.steps > 0][0], None)
         ends = np.interp(steps, rows.steps, _positions(rows))
         is_named = floor.test is not None and len(rows.loss) > 1
         place = f" on {floor.test}" if is_named else ""
-        height = getattr(floor, score)
         shade = shade if len(by_shade) == 1 else "0.4"
-        figures.floor(axes, ends, height, shade, f"Bayes {score}{place}")
+        label = f"{floor.kind} {quantity}{place}"
+        figures.floor(axes, ends, height, shade, label, is_linear=floor.kind != "Bayes")
+
+
+def _heights(floor: Floor, rows: Result, metric: str) -> list[tuple[int, str, float]]:
+    """For each curve that it lies under: its number, the quantity's name, and the floor's value."""
+    if is_along(metric):
+        along = dict(floor.along)
+        drawn = enumerate(directions_drawn(rows, metric))
+        return [(c, f"along {name}", along[name]) for c, name in drawn if name in along]
+    if metric not in SCORES or (height := getattr(floor, metric)) is None:
+        return []
+    return [(c, metric, height) for c, test in enumerate(rows.loss) if floor.test in (test, None)]
 
 
 def _mark_phases(axes: Axes, result: Result, *, is_named: bool) -> None:
@@ -145,6 +164,15 @@ def use_log_scale(axes: Axes) -> None:
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(_PlainLog(minor_thresholds=(1, _WIDEST_GAP)))
+
+
+def use_signed_scale(axes: Axes, values: Array) -> None:
+    """Linear around 0 and logarithmic beyond, so that a small negative excess shows."""
+    known = figures.finite(values)
+    if len(known) and known.min() < 0:
+        depth = max(-known.min(), _LEAST_DEPTH)
+        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(depth)))
+        axes.yaxis.set_major_formatter("{x:g}")
 
 
 def limit_blow_up(axes: Axes, result: Result) -> None:

@@ -169,9 +169,12 @@ def medians(
     axes.vlines(x, np.minimum(low, caps), np.minimum(high, caps), color=shade)
 
 
-def floor(axes: Axes, ends: Array, height: float, shade: str, label: str) -> None:
+def floor(
+    axes: Axes, ends: Array, height: float, shade: str, label: str, *, is_linear: bool = False
+) -> None:
     """A line that no curve can stay under, between two places on the horizontal axis."""
-    axes.plot(ends, [height] * 2, color=shade, linestyle=(0, (1, 1)), label=entry(label))
+    look: dict[str, Any] = {"dashes": (6, 2), "linewidth": 0.9} if is_linear else {"dashes": (1, 1)}
+    axes.plot(ends, [height] * 2, color=shade, label=entry(label), **look)
 
 
 def overlap_bands(

@@ -1,5 +1,6 @@
 """What can be drawn of a result: its losses, its overlaps, and whatever was measured."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from hermfast_kernels.types import Array
 SCORES = ("loss", "error")
 _MAX_COMPONENTS = 7  # as many as there are colours
 _MAX_UNITS = 8  # whose order parameters each get a line
+# Measurements that have a number for each direction or floor, and are drawn together.
+_MEMBER = re.compile(r"((?:.*\.)?(?:loss_along|excess_loss))\.(.+)")
+_FLOORS = {("over", "linear"): "the linear floor", ("over", "bayes"): "the Bayes floor"}
 
 _LONGEST_LOSS = 32  # characters; a longer formula would not fit beside a panel
 
@@ -47,6 +51,11 @@ def curves_of(result: Result, metric: str) -> MetricCurves:
     if metric == "overlap" and result.directions:
         sizes = np.moveaxis(np.abs(result.overlap), 2, 0)
         return MetricCurves("|overlap|", list(zip(result.directions, sizes, strict=True)), is_shown)
+    if members := _families(result).get(metric):
+        label = metric.replace("_", " ") + (" a direction" if is_along(metric) else "")
+        word = "along" if is_along(metric) else "over"
+        curves = [(f"{word} {_FLOORS.get((word, m), m)}", values) for m, values in members.items()]
+        return MetricCurves(label, curves, is_shown, log_ratio=30)
     name = metric if metric in result.measured else metric.removeprefix("measured.")
     values = result.measured[name]
     flat = values.reshape(*values.shape[:2], -1)
@@ -62,6 +71,29 @@ def curves_of(result: Result, metric: str) -> MetricCurves:
         ]
         curves = [(f"{name}{index}", flat[:, :, i]) for i, index in enumerate(indices)]
     return MetricCurves(name, curves, is_shown, name, log_ratio=30)
+
+
+def _families(result: Result) -> dict[str, dict[str, Array]]:
+    """Such as "loss_along" → "v" → what was measured as "loss_along.v"."""
+    families: dict[str, dict[str, Array]] = {}
+    for name, values in result.measured.items():
+        if (match := _MEMBER.fullmatch(name)) and match[1] not in result.measured:
+            families.setdefault(match[1], {})[match[2]] = values
+    return families
+
+
+def is_along(metric: str) -> bool:
+    return "loss_along" in metric.split(".")
+
+
+def is_excess(metric: str) -> bool:
+    return "excess_loss" in metric.split(".")
+
+
+def directions_drawn(result: Result, metric: str) -> list[str]:
+    """That of each curve of a metric that ``is_along``."""
+    match = _MEMBER.fullmatch(metric)
+    return [match[2]] if match else list(_families(result).get(metric, ()))
 
 
 def _score_label(result: Result, score: str) -> str:
@@ -116,7 +148,11 @@ def _with_matched_units(R: Array, Q: Array) -> tuple[Array, Array]:
 def known_metrics(result: Result) -> list[str]:
     own = [*(SCORES if result.loss else ()), *(["overlap"] if result.directions else ())]
     measured = [name for name, values in result.measured.items() if values.size]
-    return own + [f"measured.{name}" if name in own else name for name in measured]
+    return (
+        own
+        + [f"measured.{name}" if name in own else name for name in measured]
+        + [*_families(result)]
+    )
 
 
 def default_metrics(result: Result) -> list[str]:

@@ -4,12 +4,15 @@ from hermfast.theory.bayes_limit import Bayes, bayes
 from hermfast.theory.dynamics import drift, fastica_overlap, trajectory
 from hermfast.theory.exponents import generative_exponent, information_exponent
 from hermfast.theory.likelihood import likelihood_coefficients, likelihood_ratio, low_degree_norm
+from hermfast.theory.linear_limit import BestLinear, best_linear
 from hermfast.theory.losses import loss_coefficients, population_loss
 from hermfast.theory.state_evolution import state_evolution
 
 __all__ = [
     "Bayes",
+    "BestLinear",
     "bayes",
+    "best_linear",
     "drift",
     "fastica_overlap",
     "generative_exponent",

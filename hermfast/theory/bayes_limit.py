@@ -1,8 +1,8 @@
 """The least loss and error that any predictor can have on a task."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,17 @@ from hermfast.formulas.losses import LOSSES, NamedLoss, checked_loss
 from hermfast.io.registry import declare
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.models.base import checked_task
+from hermfast.models.reductions.coordinates import rows_in_coordinates
+from hermfast.models.reductions.pooled import pool_of
+from hermfast.theory.denoisers import (
+    BayesDenoiser,
+    Frame,
+    LinearDenoiser,
+    check_bayes,
+    denoising_in,
+    is_linear_best,
+    squares_along,
+)
 from hermfast.theory.least_losses import (
     LeastLoss,
     is_cross_entropy,
@@ -23,6 +34,7 @@ from hermfast.theory.least_losses import (
     least_regression_loss,
 )
 from hermfast.theory.posteriors import ClassPosterior, Regression, posterior_of
+from hermfast_kernels.scalar.bartlett import Layout
 from hermfast_kernels.types import Array
 
 _FIRST_ROWS = 20_000  # enough to judge how many more are needed
@@ -31,16 +43,23 @@ _LEAST_SE = 1e-4
 _SIGMAS = 6
 
 
-@declare("loss", "loss_se", "error", "error_se", "loss_name")
+@declare(
+    "loss", "loss_se", "error", "error_se", "loss_name",
+    fields=lambda best: {"along": best.along} if best.along else {},
+)  # fmt: skip
 @dataclass(frozen=True, kw_only=True)
 class Bayes:
-    """The best ``loss``, of the kind ``loss_name``, and ``error``, with their standard errors."""
+    """The best ``loss``, of the kind ``loss_name``, and ``error``, with their standard errors.
+
+    A denoiser's error is NaN, and ``along`` maps each direction to the squared error along it.
+    """
 
     loss: float
     loss_se: float
     error: float
     error_se: float
     loss_name: str
+    along: dict[str, float] = field(default_factory=dict, hash=False)
 
 
 def bayes(
@@ -64,10 +83,12 @@ def bayes(
     Args:
         task: a ``Classification`` or ``Mixture`` of models that have ``logpdf``, or a teacher.
             A regression's squared loss is the variance of its noise, and its error is by sign.
+            Or a ``Denoising``, without a mask, of Gaussian or planted models or their mixture.
         outputs: that of the network, if it has an output for each class.
         se: rows are drawn until the standard errors are this small. For the squared loss of
             labels more than 2 apart, it is in units of the square of half their range. For a
             formula it is in units of what not knowing the label costs, if that is above 1.
+            For a denoiser it is in units of the gap to ``best_linear``, if that is above 1.
 
     >>> import hermfast as hf
     >>> task = hf.Classification(hf.Gaussian(mean=[-1]), hf.Gaussian(mean=[1]))
@@ -75,13 +96,20 @@ def bayes(
     >>> round(best.loss, 2), round(best.error, 2)  # the error is Φ(−1)
     (0.45, 0.16)
     """
-    posterior = posterior_of(checked_task("task", task))
+    task = checked_task("task", task)
     loss = name_or_formula("loss", loss, LOSSES, ["f", "y"], has_sums=True)
     if loss in LOSSES and loss not in _LEAST_LOSSES:
         raise ValueError(f"loss={loss!r} has no least value; use one of {', '.join(_LEAST_LOSSES)}")
     outputs = None if outputs is None else integer("outputs", outputs, 1)
     se = number("se", se, _LEAST_SE)
     key = with_role(Key.from_rng(rng), Role.TEST)
+    if denoising := denoising_in(task):
+        check_bayes(frame := Frame.of(denoising))
+        if loss != "squared":
+            raise ValueError(f'the best denoiser is known only for loss="squared", got {loss!r}')
+        checked_loss(loss, outputs or task.dim, task.dim, "the task")
+        return _best_denoiser(frame.in_basis(), se, key)
+    posterior = posterior_of(task)
     if isinstance(posterior, Regression):
         if (loss in LOSSES and loss != "squared") or outputs is not None:
             raise ValueError(
@@ -96,7 +124,7 @@ def bayes(
         least_loss, scale = _least_loss(NamedLoss(loss, outputs), posterior.labels)
         risks = partial(_class_risks, posterior, least_loss, key)
         wanted = _Risks(loss=se * max(scale, 1), error=se, overconfidence=np.inf)
-    mean, error = _mean_within(risks, wanted, tile_rows(posterior.row_size))
+    mean, error = map(_Risks._make, _mean_within(risks, wanted, tile_rows(posterior.row_size)))
     if abs(mean.overconfidence) > _SIGMAS * error.overconfidence + se:
         raise ValueError(
             "the models' logpdf does not fit the rows that they draw; check that each is the log "
@@ -176,9 +204,43 @@ def _regression_risks(posterior: Regression, least: float, key: Key, rows: range
     return _Risks(np.full(len(rows), least), flipped, np.zeros(len(rows)))
 
 
+def _best_denoiser(frame: Frame, se: float, key: Key) -> Bayes:
+    """The linear floor, which is exact, less the mean squared distance between the two maps."""
+    linear = LinearDenoiser(frame, pool_of(frame.reduced))
+    gaps = errors = [0.0] * (1 + len(frame.directions))
+    if not is_linear_best(frame.task):
+        distances = partial(_distances, frame, linear, BayesDenoiser(frame), key)
+        tile = min(tile_rows(frame.rank), _FIRST_ROWS)
+        scale = max(distances(range(tile))[0].mean(), 1)
+        gaps, errors = _mean_within(distances, [se * scale] * len(gaps), tile)
+    pairs = zip(linear.along.items(), gaps[1:], strict=True)
+    return Bayes(
+        loss=max(linear.loss - gaps[0], 0.0),
+        loss_se=errors[0],
+        error=math.nan,
+        error_se=math.nan,
+        loss_name="squared",
+        along={name: max(floor - gap, 0.0) for (name, floor), gap in pairs},
+    )
+
+
+def _distances(
+    frame: Frame, linear: LinearDenoiser, best: BayesDenoiser, key: Key, rows: range
+) -> list[Array]:
+    """Each row's squared distance between the two outputs: in all, then along each direction."""
+    reduced = frame.reduced
+    rank = frame.rank
+    dim = frame.task.dim
+    layout = Layout(rank, rank, rank, min(rank + reduced.vectors, dim), dim, reduced.vectors, 1)
+    given, drawn = reduced.task.sample(len(rows), rng=key, start=rows.start, dtype=float)
+    x, _ = rows_in_coordinates(reduced, layout, given, drawn, key, rows.start, 0)
+    difference = best(x) - linear(x)
+    return [(difference**2).sum(axis=1), *squares_along(frame.directions, difference).T]
+
+
 def _mean_within(
-    risks: Callable[[range], _Risks], wanted: _Risks, tile: int
-) -> tuple[_Risks, _Risks]:
+    risks: Callable[[range], Sequence[Array]], wanted: Sequence[float], tile: int
+) -> tuple[list[float], list[float]]:
     """The means and their standard errors, from as many rows as make those small enough."""
     stream = Accumulator(order=2)
     count = 0
@@ -190,4 +252,4 @@ def _mean_within(
         means, variances = stream.cumulants()
         if (least := (variances / np.square(wanted)).max()) > count:
             needed = math.ceil(_SPARE * least)
-    return _Risks(*means.tolist()), _Risks(*np.sqrt(variances / count).tolist())
+    return means.tolist(), np.sqrt(variances / count).tolist()

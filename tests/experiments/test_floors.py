@@ -53,3 +53,31 @@ def test_a_floor_that_cannot_be_had_is_refused_before_training(changes, message,
     assert command(FILE, *changes) == 2
     assert message in capsys.readouterr().err
     assert not list(Path().glob("out/**/*.npz"))
+
+
+DENOISING = """
+kind = "custom"
+network = { width = 3, outputs = 4 }
+learner = { type = "train", steps = 40, lr = 0.1, test_size = 9 }
+measurements = [{ type = "loss_along", n = 9 }, { type = "excess_loss", floor = "bayes", n = 9 }]
+figure = { metric = ["loss", "loss_along", "excess_loss"], linear = true, bayes = true }
+task = { type = "Denoising", noise = 1, inputs = { type = "SpikedCumulant", dim = 4, snr = 15 } }
+"""
+
+
+@pytest.mark.release
+def test_a_denoiser_is_given_both_floors_and_those_along_its_directions(capsys):
+    assert command(DENOISING) == 0
+    printed = capsys.readouterr().out
+    assert "best linear loss on test" in printed
+    assert "excess_loss.bayes" in printed
+    figure = hf.plot(hf.load("out/result.npz"), metric=["loss", "loss_along"])
+    heights = {line.get_label(): line.get_ydata()[0] for a in figure.axes for line in a.lines}
+    assert heights["best linear loss"] == pytest.approx(2)
+    assert heights["best linear along spike"] == pytest.approx(0.5)
+    assert 0.4 < heights["Bayes along spike"] < 0.49
+
+
+def test_the_linear_floor_is_refused_for_another_loss(capsys):
+    assert command(FILE, "figure.linear=true", "learner.loss='hinge'") == 2
+    assert "linear floor is for loss='squared'" in capsys.readouterr().err

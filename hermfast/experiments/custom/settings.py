@@ -43,6 +43,7 @@ _SHARED_BY_VARIANTS = ("type", "steps", "at", "batch_size", "test_size", "n", "s
 class FigureTable(Table):
     metric: str | list[str] | None = None
     bayes: bool | str | list[str] | None = None
+    linear: bool | str | list[str] | None = None
     title: str | None = None
     xscale: Literal["linear", "log"] | None = None
     yscale: Literal["linear", "log"] | None = None
@@ -175,15 +176,18 @@ class Settings(Tables, Experiment):
                     used |= names
         return sorted(defined - used), sorted(used)
 
-    def _floor_tests(self, phases: Sequence[Phase]) -> list[str]:
-        """The tests that ``figure.bayes`` names; true stands for all."""
-        if not self.figure.bayes:
-            return []
-        if not phases[0].trains_networks:
-            raise ValueError("figure.bayes needs tests, which only the learner train has")
+    def _floor_tests(self, phases: Sequence[Phase]) -> list[tuple[str, str]]:
+        """The kind and the test of each floor that the figure asks for; true stands for all."""
         known = list(dict.fromkeys(name for phase in phases for name in phase.test_tables))
-        wanted = known if self.figure.bayes is True else as_list(self.figure.bayes)
-        return [one_of("test in figure.bayes", name, known) for name in wanted]
+        floors = []
+        for kind in ("linear", "bayes"):
+            if not (asked := getattr(self.figure, kind)):
+                continue
+            if not phases[0].trains_networks:
+                raise ValueError(f"figure.{kind} needs tests, which only the learner train has")
+            wanted = known if asked is True else as_list(asked)
+            floors += [(kind, one_of(f"test in figure.{kind}", name, known)) for name in wanted]
+        return floors
 
 
 def _check_comparable(phases: Sequence[Phase]) -> None:

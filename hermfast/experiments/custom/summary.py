@@ -53,8 +53,9 @@ def _final_means(rows: Result) -> Iterator[tuple[str, float]]:
                 yield f"{name}: {cumulant}", float(use)
     # A later phase's replaces an earlier one's.
     for floor in floors_of(rows):
-        yield f"Bayes loss on {floor.test}", floor.loss
-        yield f"Bayes error on {floor.test}", floor.error
+        yield f"{floor.kind} loss on {floor.test}", floor.loss
+        if floor.error is not None:
+            yield f"{floor.kind} error on {floor.test}", floor.error
 
 
 def _partings(rows: Result) -> Iterator[tuple[str, str]]:

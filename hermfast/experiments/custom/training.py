@@ -46,7 +46,7 @@ def train_variants(
     experiment: Experiment,
     variants: Sequence[list[Phase]],
     build: Callable[[Phase], Objects],
-    floor_tests: Sequence[str],
+    floor_tests: Sequence[tuple[str, str]],
     context: Context,
 ) -> tuple[Result, list[Network]]:
     """One Result for all of them, and the network of each of its rows."""
@@ -107,25 +107,35 @@ def _times(phase: Phase, at: Any, last_step: int) -> Any:
     return times[(times >= earliest) & (times <= phase.steps.stop)]
 
 
-def _floors(variants: list[list[_Stage]], tests: Sequence[str], seed: int) -> list[list[Floor]]:
-    """The Bayes limits of these tests, for each row. Variants and phases share the work."""
+def _floors(
+    variants: list[list[_Stage]], wanted: Sequence[tuple[str, str]], seed: int
+) -> list[list[Floor]]:
+    """The limits of these kinds and tests, for each row. Variants and phases share the work."""
     limits = {}
     rows = []
     for stages in variants:
         floors = []
         for phase, (run, *_), *_ in stages:
             loss = phase.learner.get("loss", "squared")
-            for name in (name for name in run.tests if name in tests):
+            for kind, name in (pair for pair in wanted if pair[1] in run.tests):
                 test = run.tests[name]
-                if (key := (id(test), loss, run.net.outputs)) not in limits:
-                    with phase.named_in_errors(), at_key(f"figure.bayes, for the test {name!r}"):
-                        limits[key] = theory.bayes(test, loss=loss, outputs=key[2], rng=seed)
-                best = limits[key]
-                floors.append(
-                    Floor(name, phase.first_step, phase.steps.stop, best.loss, best.error)
-                )
+                if (key := (kind, id(test), loss, run.net.outputs)) not in limits:
+                    with phase.named_in_errors(), at_key(f"figure.{kind}, for the test {name!r}"):
+                        limits[key] = _limit(kind, test, loss, run.net.outputs, seed)
+                floors.append(Floor.of(limits[key], name, phase.first_step, phase.steps.stop))
         rows += [floors] * len(stages[0].runs)
     return rows
+
+
+def _limit(
+    kind: str, test: Any, loss: str, outputs: int | None, seed: int
+) -> theory.Bayes | theory.BestLinear:
+    if kind == "bayes":
+        return theory.bayes(test, loss=loss, outputs=outputs, rng=seed)
+    best = theory.best_linear(test, outputs=outputs)
+    if loss != best.loss_name:
+        raise ValueError(f"the linear floor is for loss={best.loss_name!r}, got {loss!r}")
+    return best
 
 
 def _check_stages(stages: list[_Stage]) -> None:

@@ -42,7 +42,7 @@ class SmallTest:
         kept = seen._weights["W"].shape[1]
         most = kept if reduced.denoising is None else min(kept + reduced.vectors, net.dim)
         self._reduced = reduced
-        self._layout = Layout(rank, rank, kept, most, net.dim, reduced.vectors, 1)
+        self.layout = Layout(rank, rank, kept, most, net.dim, reduced.vectors, 1)
         self._net = seen._in_coordinates(most)
         self._packed = pack(self._net, backend)
         self._work = backend.network.workspace(self._packed, self._net.outputs or 1)
@@ -50,11 +50,14 @@ class SmallTest:
 
     def rows(self, given: Array, drawn: Array, key: Key, start: int) -> tuple[Array, Array, Array]:
         """x, y and f, from a tile of ``reduced.task``."""
-        backend = backend_of(given)
-        x, y = rows_in_coordinates(self._reduced, self._layout, given, drawn, key, start, 0)
+        x, y = rows_in_coordinates(self._reduced, self.layout, given, drawn, key, start, 0)
+        return x, y, self.predict(x)
+
+    def predict(self, x: Array) -> Array:
+        backend = backend_of(x)
         f = backend.empty(output_shape(self._net, len(x)), DOUBLE)
         backend.network.predict(f, x, self._packed, self._work)
-        return x, y, f
+        return f
 
 
 class ReducedTrainer(Trainer):

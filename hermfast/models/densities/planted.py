@@ -36,8 +36,7 @@ def law_logpdf(law: "Law", y: Array) -> Array:
         return Normal(law.mean, np.hstack([law.noise, law.loadings]))(y)
     whitening = Whitening(np.hstack([law.noise, law.loadings[:, 1:]]))
     points = whitening(y - law.mean)
-    radius = np.fmax.reduce(np.linalg.norm(points, axis=1), initial=0)
-    centres, log_weights = _mixture(law, whitening, radius + _MARGIN)
+    centres, log_weights = latent_mixture(law, whitening, points)
     logs = np.empty(len(points))
     for span in spans(0, len(points), tile_rows(centres.size)):
         terms = log_weights + white_logpdf(points[span, None] - centres)
@@ -45,11 +44,12 @@ def law_logpdf(law: "Law", y: Array) -> Array:
     return logs - whitening.log_volume
 
 
-def _mixture(law: "Law", whitening: Whitening, radius: float) -> tuple[Array, Array]:
+def latent_mixture(law: "Law", whitening: Whitening, points: Array) -> tuple[Array, Array]:
     """Whitened centres and log weights: Gauss's rule, on panels halved until the noise spans them.
 
-    The panels meet at 0, where a sign jumps.
+    The panels meet at 0, where a sign jumps. The rule is accurate at these whitened points.
     """
+    radius = np.fmax.reduce(np.linalg.norm(points, axis=1), initial=0) + _MARGIN
     linear, curved = whitening(np.array([law.loadings[:, 0], law.strength]))
     if law.latent.kind == SIGN and not linear.any():
         return np.array([-curved, curved]), np.log([0.5, 0.5])

@@ -20,6 +20,7 @@ from hermfast.models.base import (
     Task,
     check_tile,
     directions_of,
+    draws_as,
     fill_in_place,
     label_shape,
     strata,
@@ -121,13 +122,22 @@ class Denoising(Immutable, Task):
                 y[:, : self.dim] = clean
                 y[:, self.dim :] = is_hidden
 
-    def gaussian_equivalent(self) -> "Denoising":
-        """The same noise on the Gaussian equivalent of ``inputs``."""
-        return self._on(self.inputs.gaussian_equivalent())
+    def gaussian_equivalent(self) -> Task:
+        """The same noise on the one Gaussian that has the mean and covariance of the clean rows."""
+        if isinstance(self.inputs, Model):
+            return self._on(self.inputs.gaussian_equivalent())
+        return self.equivalent(2)
 
-    def equivalent(self, order: int, *, degree: int | None = None) -> "Denoising":
-        """The same noise on the ``equivalent`` of ``inputs``."""
-        return self._on(self.inputs.equivalent(order, degree=degree))
+    def equivalent(self, order: int, *, degree: int | None = None) -> Task:
+        """The same noise on the ``equivalent`` of the clean rows, with any classes pooled."""
+        # Both modules import this one.
+        from hermfast.models.reductions.pooled import pooled_equivalent, pooled_padding
+        from hermfast.models.tasks.padded import Padded
+
+        if draws_as(self.inputs, Padded):
+            small = self._on(self.inputs.task).equivalent(order, degree=degree)
+            return Padded(small, self.dim, variance=pooled_padding(self.inputs))
+        return self._on(pooled_equivalent(self._clean, order, degree))
 
     def _on(self, inputs: Model | Task) -> "Denoising":
         return Denoising(
