@@ -22,6 +22,7 @@ from hermfast_kernels.scalar.bartlett import Layout
 from hermfast_kernels.types import Array
 
 _LEAST_GROWTH = 16  # coordinates between rotations, which would dominate a narrow network
+_COPIES = 6  # of a tile while its rows are made, all of which should stay in cache
 
 
 class SmallProblemTrainer(ReducedTrainer):
@@ -67,7 +68,7 @@ class SmallProblemTrainer(ReducedTrainer):
             self.replica.tests.loss.check_labels("task", y)
             return sgd.sgd(self.packed, self.state, x, y, training, factors, work)
 
-        tile = rows_per_tile(self.replica.net, size, training.batch_size)
+        tile = rows_per_tile(self.replica.net, _COPIES * size, training.batch_size)
         return Stepper(self.reduced.task, tile, step)
 
     def _rotated(self, work: InPieces) -> list[Array]:
