@@ -1,5 +1,7 @@
 """The loss along directions and the excess over a floor, on each engine and in figures."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -111,6 +113,16 @@ def test_a_figure_has_each_direction_over_its_floors(trained):
         assert along[f"Bayes along {name}"].get_color() == along[f"along {name}"].get_color()
     assert {"over the linear floor", "over the Bayes floor"} <= excess.keys()
     assert one.keys() == {"loss_along.v", "best linear along v", "Bayes along v"}
+
+
+def test_a_small_negative_excess_shows(trained):
+    result = trained[-1]
+    excess = np.geomspace(20, 0.01, len(result.steps))[None] - 0.07
+    (axes,) = hf.plot(
+        replace(result, measured={"excess_loss.linear": excess}), metric="excess_loss"
+    ).axes
+    assert axes.get_yscale() == "symlog"
+    assert -0.2 < axes.get_ylim()[0] < -0.1
 
 
 def test_bad_input():

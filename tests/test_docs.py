@@ -98,6 +98,7 @@ def sgd_stays_above_the_floor_and_near_its_prediction(names):
     assert names["best"].loss < names["result"].loss["test"][0, -1] < 1
     simulated, predicted, floor = (line.get_ydata()[-1] for line in names["both"].axes[0].lines)
     assert floor < predicted == pytest.approx(simulated, rel=0.2)
+    assert names["denoised"].measured["excess_loss.linear"][0, -1] < -0.02
 
 
 @after("docs/real-data.md")

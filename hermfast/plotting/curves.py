@@ -80,7 +80,7 @@ def plot(
     if given := {name: floor for name, floor in floors.items() if floor is not None}:
         if not any((name in SCORES and result.loss) or is_along(name) for name in metrics):
             raise ValueError(
-                'a floor is drawn under a test\'s "loss" or "error", or under "loss_along", and '
+                f'{next(iter(given))} is drawn under "loss" or "error", or under "loss_along", and '
                 "metric has neither"
             )
         result = with_floors(result, given)

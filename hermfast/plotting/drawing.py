@@ -170,8 +170,10 @@ def use_signed_scale(axes: Axes, values: Array) -> None:
     """Linear around 0 and logarithmic beyond, so that a small negative excess shows."""
     known = figures.finite(values)
     if len(known) and known.min() < 0:
-        depth = max(-known.min(), _LEAST_DEPTH)
-        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(depth)))
+        depth = 10 ** np.ceil(np.log10(max(-known.min(), _LEAST_DEPTH)))
+        axes.set_yscale("symlog", linthresh=depth)
+        axes.update_datalim([(1, -depth)], updatex=False)  # so that a negative tick shows
+        axes.autoscale_view()
         axes.yaxis.set_major_formatter("{x:g}")
 
 

@@ -28,13 +28,23 @@ def _formulas():
     }
 
 
+def _floors():
+    classes = hf.Classification(hf.Gaussian(mean=[1, 0, 2]), hf.SpikedCumulant(3, 15, rng=9))
+    task = hf.Denoising(classes, signal=0.8, noise=0.6)
+    return {
+        "BestLinear": hf.theory.BestLinear(loss=1.5, loss_name="squared", along={"spike": 0.25}),
+        "PooledGaussian": task.gaussian_equivalent().inputs,
+    }
+
+
 # group → its objects; and its learners, as in ``runs.LEARNERS``
-OBJECTS = {"formulas": _formulas}
+OBJECTS = {"formulas": _formulas, "floors": _floors}
 LEARNERS = {
+    "floors": {},
     "formulas": {
         "rule": network_learner(optimizer=RULE),
         "rescaled": network_learner(optimizer=RESCALED),
-    }
+    },
 }
 
 
