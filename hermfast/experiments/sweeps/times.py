@@ -10,13 +10,15 @@ from hermfast.result import Result
 from hermfast_kernels.types import Array
 
 ONSET = "onset_time"
+FLOOR = "floor_time"
 PARTING = "parting_time"
 RECOVERY = "recovery_time"
+_ERRORS = 3  # standard errors, beyond which an excess is not chance
 _USUAL_REFERENCES = (ladder.NON_GAUSSIAN, "real")
 
 
 def is_time(name: str) -> bool:
-    return name == "time" or name.partition(".")[0] in (ONSET, PARTING, RECOVERY)
+    return name == "time" or name.partition(".")[0] in (FLOOR, ONSET, PARTING, RECOVERY)
 
 
 def times_of(result: Result, level: float | None, reference: str | None) -> dict[str, Array]:
@@ -27,7 +29,18 @@ def times_of(result: Result, level: float | None, reference: str | None) -> dict
         f"{ONSET}.{rung}": result.parting_step(rung, below, never=np.inf)
         for below, rung in pairwise(ladder.rungs(result))
     }
-    return onsets | _parting_times(result, reference) | _recovery_times(result, level)
+    partings = _parting_times(result, reference)
+    return onsets | partings | _floor_times(result) | _recovery_times(result, level)
+
+
+def _floor_times(result: Result) -> dict[str, Array]:
+    """When a denoiser first beats every affine map, by more than its measurement's error."""
+    if "excess_loss.linear" not in result.measured:
+        return {}
+    excess = result.measured["excess_loss.linear"]
+    is_below = excess < -_ERRORS * result.measured["excess_loss_se.linear"]
+    never = np.where(result.diverged, np.nan, np.inf)
+    return {FLOOR: np.where(is_below.any(axis=1), result.steps[is_below.argmax(axis=1)], never)}
 
 
 def _parting_times(result: Result, reference: str | None) -> dict[str, Array]:
