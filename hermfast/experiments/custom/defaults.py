@@ -58,7 +58,9 @@ def _changed(document: dict[str, Any], change: _Change) -> dict[str, Any]:
     changed.update({key: walked(document[key]) for key in _WITH_CALLS if key in document})
     if "network" in document and "file" not in document["network"]:
         network = catalogue.network_of(document["network"])
-        changed["network"] = change(document["network"], _plain_defaults(network))
+        unused = ["dtype"] if "of" in document["network"] else []
+        defaults = catalogue.without(_plain_defaults(network), *unused)
+        changed["network"] = change(document["network"], defaults)
     return changed
 
 
