@@ -37,6 +37,7 @@ from hermfast.models.base import (
     directions_of,
     fill_in_place,
     label_shape,
+    refuse_vectors,
     tokens_of,
 )
 from hermfast.models.moments.directional import class_cumulants
@@ -195,6 +196,7 @@ def cumulant_use(task: Task, *, n: int = 10_000, rng: Rng = 0) -> Callback:
     array([0.    , 0.1995, 0.    , 0.    ])
     """
     task = unrepeated(checked_task("task", task))
+    refuse_vectors("task", task, "cumulant_use")
     x, y = _labelled_test_rows(task, n, rng)
     classes = class_cumulants(task, x, y, partial(_test_rows, n=n, rng=rng))
 

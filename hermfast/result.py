@@ -45,7 +45,8 @@ class Result:
         error: the same shape. For classes, the share of rows where the label nearest to f is not
             y, or where the largest of several outputs is not; for a regression, where f and y
             differ in sign. Labels are classes if the task says so, if there are two, or if all
-            are whole numbers.
+            are whole numbers. For labels that are vectors it is NaN, except under
+            "cross-entropy", where the largest output should be at the largest entry of y.
         gap_se: (replica, time, test, test), in the order of ``loss``. See ``gap``.
         overlap: (replica, time, direction). Signed overlaps with planted directions, if any.
             For a network, the cosine of the unit that is best aligned with each.
@@ -59,7 +60,8 @@ class Result:
         labels: name → (replica,). What sets the rows apart, such as their panel or their lr.
             Only rows that agree in every label are replicas of one experiment.
         settings: how the run was made, as plain JSON values; "replicas" has an entry per row,
-            and "on_training_rows" names any test that is the very data set trained on.
+            and "on_training_rows" names any test that is the very data set trained on, or for a
+            ``Denoising`` has its clean rows.
             After several phases it is the last one's, and "phases" lists those of each.
 
     Learners build it; its constructor is not for users.

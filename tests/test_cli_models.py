@@ -5,6 +5,7 @@ import tomllib
 import numpy as np
 import pytest
 
+import hermfast as hf
 from hermfast.cli import main, sample_files
 
 
@@ -38,6 +39,17 @@ def test_samples_beyond_float32(refused, out, monkeypatch):
     assert "float64" in refused(f"sample --coef 0,1e39 {out}")
     monkeypatch.setattr(sample_files, "tile_rows", lambda dim: 1)  # the first tiles are finite
     assert "float64" in refused(f"sample --coef 0,1e38 -n 20000 {out}")
+
+
+def test_a_label_that_is_a_vector_gets_a_column_for_each_entry(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task = hf.Denoising(hf.Gaussian(dim=2), noise=1)
+    hf.save("task.npz", task)
+    for name in "x.npy", "x.csv":
+        assert main(["sample", "task.npz", "-n", "7", "--out", name]) == 0
+        found = hf.read_array(name).astype(np.float32)
+        np.testing.assert_array_equal(found, np.hstack(task.sample(7, rng=0)))
+    assert (tmp_path / "x.csv").read_text().startswith("x0,x1,y0,y1\n")
 
 
 def test_sizes_have_limits(refused):

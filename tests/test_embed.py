@@ -139,10 +139,42 @@ def test_other_bad_input():
     assert embed.sgd(trainer, np.array([[0, 1], [np.nan, 0]]), np.ones(2)) == 1
     with pytest.raises(ValueError, match="one entry for each row"):
         embed.sgd(trainer, np.ones((2, 2)), np.ones(3))
-    with pytest.raises(ValueError, match=r"shape \(3, 2\)"):
+    with pytest.raises(ValueError, match=r"\(3, 2\).*got.*\(4, 2\)"):
         embed.read_weights(trainer, hf.TwoLayerNet(2, 4))
     with pytest.raises(TypeError, match="single kernel"):
         embed.sampler(hf.HermiteModel([0, 1], W=np.ones((2, 3))))
+
+
+@pytest.mark.release
+def test_an_mlp_takes_the_steps_of_partial_fit():
+    net = hf.MLP(5, [2, 3, 2], parametrization="ntk", dtype=float, rng=0)
+    x, y = hf.Teacher(5, [[0, 1]], rng=0).sample(70, rng=0, dtype=float)
+    trainer, f = embed.trainer(net, lr=0.01), np.empty(70)
+    assert embed.sgd(trainer, x, y) == 70
+    embed.predict(f, trainer, x)
+    found = embed.read_weights(trainer, net.copy())
+    net.partial_fit(x, y, lr=0.01)
+    np.testing.assert_equal((dict(found.parameters), f), (dict(net.parameters), net.predict(x)))
+
+
+def test_weights_go_only_into_a_network_with_all_their_shapes():
+    net = hf.MLP(5, [2, 3, 4], parametrization="torch", rng=0)
+    trainer = embed.trainer(net, lr=0.01)
+    same = embed.read_weights(trainer, hf.MLP(5, [2, 3, 4], parametrization="torch", rng=1))
+    np.testing.assert_equal(dict(same.parameters), dict(net.parameters))
+    for widths in [2, 4, 4], [2, 3, 5], [2, 3], [2, 3, 4, 4]:
+        with pytest.raises(ValueError, match=r"\(3, 2\).*\(4, 3\).*got"):
+            embed.read_weights(trainer, hf.MLP(5, widths, parametrization="torch"))
+
+
+def test_what_needs_labels_that_are_vectors_is_refused():
+    with pytest.raises(ValueError, match=r"\(rows,\).*Autoencoder.*\(rows, 5\)"):
+        embed.trainer(hf.Autoencoder(5, 2), lr=0.1)
+    with pytest.raises(ValueError, match="masked"):
+        embed.trainer(hf.TwoLayerNet(5, 2, outputs=2), lr=0.1, loss="masked")
+    for source in hf.Tokens(MODELS), hf.Denoising(MODELS[0]):
+        with pytest.raises(TypeError, match="single kernel"):
+            embed.sampler(source)
 
 
 def numbers_from(script):

@@ -36,7 +36,7 @@ def sample(
     overwrite: Overwrite = False,
     imports: Imports = None,
 ) -> None:
-    """Draw samples. A task's label is the last column."""
+    """Draw samples. A task's label is the last column, or the last columns if it is a vector."""
     refuse_to_replace(out, overwrite)
     rows = range(integer("--start", start), start + integer("-n", n, 0, _MAX_ROWS))
     key = hf.Key.from_rng(integer("--seed", seed))

@@ -14,7 +14,7 @@ from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.files import atomic_writer
 from hermfast.io.tidy import write_header
 from hermfast.key import Key
-from hermfast.models.base import Model, Task
+from hermfast.models.base import Model, Task, label_dim_of
 from hermfast.models.column_notes import column_names
 from hermfast.models.overflow import near_overflow, refuse_overflow
 from hermfast_kernels.types import Array
@@ -23,10 +23,11 @@ from hermfast_kernels.types import Array
 def write_samples(
     path: Path | None, source: Model | Task, rows: range, key: Key, dtype: np.dtype, device: str
 ) -> None:
-    """A .npy or .csv table, or CSV on standard output. A task's label is its last column."""
+    """A .npy or .csv table, or CSV on standard output. A task's label comes last."""
     names = column_names(source)
     if isinstance(source, Task):
-        names.append("y")
+        label_dim = label_dim_of(source)
+        names += ["y"] if label_dim is None else [f"y{k}" for k in range(label_dim)]
     tiles = _tiles(source, rows, key, dtype, device)
     if path is None:
         # Printed rows cannot be taken back, so any refusal has to come before the first.

@@ -20,11 +20,12 @@ from hermfast.models.tasks.classification import Classification, is_two_classes
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_parameters
 from hermfast.nets.optimisers import Optimizer, checked_optimizer, training_of
-from hermfast.nets.weights import check_finite, kernel_head, pack, unpack
+from hermfast.nets.weights import check_finite, pack, row_length, unpack
 from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.cpu.embedded import TrainerHandle
+from hermfast_kernels.cpu.packed import PackedNetwork, is_transposed, padded_rows
 from hermfast_kernels.cpu.sampling import dense, tiles
-from hermfast_kernels.types import Stream
+from hermfast_kernels.types import Shape, Stream
 
 
 def stream(rng: key.Rng = None) -> Stream:
@@ -72,7 +73,8 @@ def trainer(
 ) -> Any:
     """A copy of the network on the CPU, with its optimiser's state, for ``sgd`` and ``predict``.
 
-    The arguments are as in ``train``, and ``set_lr_factor`` stands in for a schedule.
+    The arguments are as in ``train``, and ``set_lr_factor`` stands in for a schedule. Labels
+    are numbers, so it takes no ``Autoencoder``.
 
     >>> import hermfast as hf
     >>> net = hf.TwoLayerNet(2, 8, rng=0)
@@ -83,7 +85,12 @@ def trainer(
     True
     """
     if not isinstance(net, FullNetwork):
-        raise TypeError(f"net must be a TwoLayerNet, got {type(net).__name__}")
+        raise TypeError(f"net must be a network such as a TwoLayerNet, got {type(net).__name__}")
+    if net._head.along_inputs():
+        raise ValueError(
+            f"embed takes labels of shape (rows,), and this {type(net).__name__} needs "
+            f"(rows, {net.outputs}); use hermfast.train or its partial_fit"
+        )
     check_finite(net)
     packed = pack(net.to("cpu"), CPU)
     batch_size = integer("batch_size", batch_size, 1)
@@ -94,7 +101,7 @@ def trainer(
     )
     warn_of_fixed_parameters([net], [lr])
     return TrainerHandle(
-        dim=net.dim,
+        dim=row_length(net),
         outputs=net.outputs or 1,
         net=packed,
         state=sgd.fresh_state(packed, training),
@@ -109,14 +116,27 @@ def trainer(
 def read_weights(trainer: Any, net: FullNetwork) -> FullNetwork:
     """Copy a trainer's weights into a network of the same shape, and return that."""
     if not isinstance(trainer, TrainerHandle) or not isinstance(net, FullNetwork):
-        raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
-    shape = trainer.net.width, trainer.dim
-    if net.W.shape != shape:
-        raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
-    if repr(kernel_head(net, CPU)) != repr(trainer.net.head):
+        raise TypeError("read_weights takes a trainer, and then a network such as a TwoLayerNet")
+    own = pack(net.to("cpu"), CPU)
+    needed, found = _matrix_shapes(trainer.net), _matrix_shapes(own)
+    if found != needed:
+        raise ValueError(
+            f"net must have the parameters of the trainer's network, which as matrices have the "
+            f"shapes {needed}, got {found}"
+        )
+    if repr(own.head) != repr(trainer.net.head):
         raise ValueError(
             "net must have the activation and the scale of the trainer's network, and its outputs"
         )
     unpack(net, CPU, trainer.net)
     net.steps_taken = trainer.training.steps_before + int(trainer.state.step[0])
     return net
+
+
+def _matrix_shapes(net: PackedNetwork) -> list[Shape]:
+    shapes: list[Shape] = []
+    for number, columns in enumerate(net.columns):
+        shape = len(padded_rows(net, number)), columns
+        is_swapped = number > 0 and is_transposed(net.head, number, len(net.columns))
+        shapes.append(shape[::-1] if is_swapped else shape)
+    return shapes

@@ -127,8 +127,10 @@ def _check_label_shape(loss: NamedLoss, owner: str) -> None:
         advice = (
             '; loss="masked" needs a target and then a mask, as from Denoising(target="hidden")'
         )
+    elif label_dim == 1:
+        advice = "; use y[:, 0]"
     elif outputs is None:
-        advice = "; use y[:, 0]" if label_dim == 1 else f"; give the network outputs={label_dim}"
+        advice = f"; give the network outputs={label_dim}"
     elif label_dim == 2 * outputs:
         advice = '; for the labels of Denoising(target="hidden"), use loss="masked"'
     raise ValueError(

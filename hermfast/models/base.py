@@ -395,14 +395,13 @@ def checked_task(name: str, task: Any) -> Task:
         raise TypeError(
             f"{name} must be a task, with dim and fill(x, y, key, start), got {type(task).__name__}"
         )
-    if (label_dim := label_dim_of(task)) is not None:
-        integer(f"the label_dim of {name}", label_dim, 1)
     return task
 
 
 def label_dim_of(task: Task) -> int | None:
     """Whether or not it subclasses ``Task``."""
-    return getattr(task, "label_dim", None)
+    label_dim = getattr(task, "label_dim", None)
+    return None if label_dim is None else integer("a task's label_dim", label_dim, 1)
 
 
 def label_shape(task: Task, rows: int) -> Shape:
@@ -410,15 +409,26 @@ def label_shape(task: Task, rows: int) -> Shape:
     return (rows,) if label_dim is None else (rows, label_dim)
 
 
+def refuse_vectors(owner: str, task: Task, user: str) -> None:
+    """For a ``user`` whose labels are numbers."""
+    if label_dim := label_dim_of(task):
+        advice = "; use y[:, 0]" if label_dim == 1 else ""
+        raise ValueError(
+            f"{owner} has labels of shape (rows, {label_dim}), and {user} needs (rows,){advice}"
+        )
+
+
 def tokens_of(source: Any) -> int:
-    return getattr(source, "tokens", 1)
+    """A user's source may keep something else under that name, such as its words."""
+    tokens = getattr(source, "tokens", 1)
+    return max(int(tokens), 1) if isinstance(tokens, int | np.integer) else 1
 
 
 def agreed_tokens(models: Mapping[str, Model]) -> int:
     """A model of one token, with no directions, can be read as any number of them."""
-    claims = {name: m.tokens for name, m in models.items() if m.tokens > 1}
+    claims = {name: tokens_of(m) for name, m in models.items() if tokens_of(m) > 1}
     if claims:
-        claims |= {name: m.tokens for name, m in models.items() if m.directions}
+        claims |= {name: tokens_of(m) for name, m in models.items() if m.directions}
     return agreed_size("the number of tokens", claims) or 1
 
 

@@ -1,7 +1,7 @@
 """The functions inside a source: activations, formulas, Hermite series, and the user's own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -73,12 +73,15 @@ class Own:
     function: Callable[[Any], Any]
     argument: str
     reduces: bool
+    outputs: int | None = None  # if it reduces each row to a vector
 
     def __call__(self, h: Array) -> Array:
         values = real_data(f"the result of {self.argument}", self.function(h))
         if self.reduces and values.shape == (len(h), 1):
             values = values[:, 0]
-        shape = h.shape[:1] if self.reduces else h.shape
+        shape = h.shape
+        if self.reduces:
+            shape = (len(h),) if self.outputs is None else (len(h), self.outputs)
         if values.shape != shape:
             raise ValueError(
                 f"{self.argument} must turn an array of shape {h.shape} into one of shape "
@@ -126,6 +129,14 @@ def checked_function(argument: str, given: Any, *, reduces: bool) -> Named | Ser
     return Named(str(checked_activation(checked_formula(argument, given, ["h"]))))
 
 
+def with_outputs(link: Own, rank: int) -> Own:
+    """The link, with the length of its results if they are vectors."""
+    with np.errstate(all="ignore"):
+        shape = real_data("the result of link", link.function(_probe_rows(rank)[1:])).shape
+    # With one row fewer than the probe, which then refuses a result of shape (rows, rows).
+    return replace(link, outputs=shape[1]) if len(shape) == 2 and shape[1] > 1 else link
+
+
 def probe_of(function: Any, columns: int) -> Array | None:
     """A user's function at fixed points, by which files and checkpoints tell it from others."""
     if type(function) is not Own:
@@ -133,17 +144,21 @@ def probe_of(function: Any, columns: int) -> Array | None:
     return _probed(function, columns)
 
 
-def _probed(function: Callable[[Array], Array], columns: int) -> Array:
+def _probe_rows(columns: int) -> Array:
     # NumPy promises never to change this stream.
     normals = np.random.RandomState(0).standard_normal((_PROBE_ROWS, columns))
+    return normals * np.geomspace(0.25, 4, _PROBE_ROWS)[:, None]
+
+
+def _probed(function: Callable[[Array], Array], columns: int) -> Array:
     with np.errstate(all="ignore"):
-        values = function(normals * np.geomspace(0.25, 4, _PROBE_ROWS)[:, None]).reshape(-1)
+        values = function(_probe_rows(columns)).reshape(-1)
     return np.arcsinh(values)  # so that one large value hides no change in the others
 
 
 def as_formula(function: Any, columns: int) -> dict[str, Any]:
     """The fields by which a file holds a function that has no name, if it is a formula."""
-    if not isinstance(function, Own) or isinstance(function.given, str):
+    if not isinstance(function, Own) or isinstance(function.given, str) or function.outputs:
         return {}
     try:
         if function.reduces:

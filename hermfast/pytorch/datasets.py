@@ -14,17 +14,18 @@ from hermfast._core.checks import float_dtype, integer
 from hermfast._core.limits import check_memory
 from hermfast._core.tiles import tile_rows
 from hermfast.key import Rng, seekable_key
-from hermfast.models.base import Model, Task, checked_task, fill_in_place, in_batches
+from hermfast.models.base import Model, Task, checked_task, fill_in_place, in_batches, label_shape
 from hermfast.models.narrowing import check_narrowing
 
 
 class SourceDataset(IterableDataset):
     """Rows ``start`` to ``start + n`` of a model, as x, or of a task, as (x, y); endless without n.
 
-    With ``batch_size``, items are batches, x (batch_size, dim) and y (batch_size,), of which the
-    last may be short. Give the DataLoader ``batch_size=None`` then: it is far faster, and the
-    batches are the same, in the same order, for any number of workers. Without it items are single
-    rows; workers still give each row exactly once, but in an order that depends on their number.
+    With ``batch_size``, items are batches, x (batch_size, dim) and y (batch_size,) or
+    (batch_size, label_dim), of which the last may be short. Give the DataLoader
+    ``batch_size=None`` then: it is far faster, and the batches are the same, in the same order, for
+    any number of workers. Without it items are single rows; workers still give each row exactly
+    once, but in an order that depends on their number.
 
     Every pass gives the same rows. For several processes of ``torch.distributed``, give each its
     own ``rng=key.for_replica(rank)``.
@@ -76,7 +77,8 @@ class SourceDataset(IterableDataset):
 
     def _tile(self, first: int, rows: int) -> tuple[Any, ...]:
         x = np.empty((rows, self.source.dim), self.dtype)
-        y = np.empty(rows, self.dtype)
-        arrays = (x,) if isinstance(self.source, Model) else (x, y)
+        arrays = [x]
+        if not isinstance(self.source, Model):
+            arrays.append(np.empty(label_shape(self.source, rows), self.dtype))
         fill_in_place(self.source, *arrays, self.key, self.start + first)
         return tuple(map(torch.from_numpy, arrays))

@@ -1,6 +1,7 @@
 """The losses in PyTorch's terms, so that it can differentiate them; and a user's own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,12 @@ _OF_ONE_OUTPUT: dict[str, RowLosses] = {
 _OF_SEVERAL_OUTPUTS: dict[str, RowLosses] = {
     "squared": lambda f, y: ((f - functional.one_hot(y, f.shape[1])) ** 2).sum(dim=1),
     "cross-entropy": lambda f, y: functional.cross_entropy(f, y, reduction="none"),
+}
+_OF_VECTORS: dict[str, RowLosses] = {
+    "squared": lambda f, y: ((f - y) ** 2).sum(dim=1),
+    # Without the terms of probability 0, where −inf may mask a class.
+    "cross-entropy": lambda f, y: -(y * f.log_softmax(dim=1).masked_fill(y == 0, 0)).sum(dim=1),
+    "masked": lambda f, y: (y[:, f.shape[1] :] * (f - y[:, : f.shape[1]]) ** 2).sum(dim=1),
 }
 
 
@@ -67,37 +74,37 @@ class _BinaryCrossEntropy(TorchFunctionMode):
 class ModuleLoss:
     """``named`` says which labels fit. A user's function takes those of "squared"."""
 
-    def __init__(self, loss: Any, outputs: int | None, device: torch.device) -> None:
+    def __init__(
+        self, loss: Any, outputs: int | None, label_dim: int | None, device: torch.device
+    ) -> None:
         self._device = device
         self.is_own = callable(loss)
         if self.is_own:
-            self.named = checked_loss("squared", outputs)
+            self.named = NamedLoss("squared", outputs, label_dim)
+            if 1 in (outputs, label_dim):  # broadcasting would hide a mismatch
+                checked_loss("squared", outputs, label_dim, "task")
             self.name = getattr(loss, "__name__", type(loss).__name__)
-            self.of_rows = loss
+            self.of_rows = partial(_of_vectors, loss) if label_dim else loss
             return
-        if loss not in LOSSES:
-            self.named = checked_loss(loss, outputs)
-            self.name = self.named.name
+        if loss in LOSSES:
+            self.of_rows = _by_name(loss, outputs, label_dim)
+        else:
             self.of_rows = lambda f, y: _Formula.apply(f, y, self.named)
-            return
-        self.name = loss
-        table = _OF_ONE_OUTPUT if outputs is None else _OF_SEVERAL_OUTPUTS
-        if self.name not in table:
-            raise ValueError(
-                f"loss={loss!r} does not fit a module with {outputs or 'one'} output"
-                f"{'s' if outputs else ''}; change its last layer, or use one of {list(table)}"
-            )
-        self.named = checked_loss(loss, outputs)
-        self.of_rows = table[self.name]
+        self.named = checked_loss(loss, outputs, label_dim, "task")
+        self.name = self.named.name
+
+    @property
+    def _has_class_numbers(self) -> bool:
+        return self.named.outputs is not None and self.named.label_dim is None
 
     def labels(self, y: Array) -> Tensor:
         """On the module's device; class numbers as integers."""
-        dtype = None if self.named.outputs is None else torch.int64
+        dtype = torch.int64 if self._has_class_numbers else None
         return torch.tensor(y, dtype=dtype, device=self._device)
 
     def check_labels(self, owner: str, y: Array) -> None:
         self.named.check_labels(owner, y)
-        if self.is_own and self.named.outputs is None:
+        if self.is_own and not self._has_class_numbers:
             with _BinaryCrossEntropy():
                 self.probe(y)
 
@@ -107,7 +114,7 @@ class ModuleLoss:
             losses = self.of_rows(torch.tensor(f, device=self._device), self.labels(y))
         else:  # on the host, since not every device has float64
             losses = self.of_rows(torch.tensor(f).double(), self.labels(y).cpu())
-        if not isinstance(losses, Tensor) or losses.shape != y.shape:
+        if not isinstance(losses, Tensor) or losses.shape != (len(y),):
             got = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else repr(losses)
             raise ValueError(
                 f'loss must give a tensor with one value for each row, as with reduction="none", '
@@ -137,4 +144,37 @@ class ModuleLoss:
         """Its values at fixed outputs between 0 and 1, which show whether it takes these labels."""
         shape = y.shape if self.named.outputs is None else (len(y), self.named.outputs)
         f = np.linspace(0.1, 0.9, np.prod(shape), dtype=y.dtype).reshape(shape)
-        return self.values(f, y)
+        try:
+            return self.values(f, y)
+        except (RuntimeError, ValueError) as error:
+            if self.named.label_dim in (None, self.named.outputs):
+                raise
+            raise ValueError(
+                f"loss fails on labels of shape (rows, {y.shape[1]}) and outputs of shape "
+                f"(rows, {f.shape[1]}): {error}"
+            ) from error
+
+
+def _by_name(name: str, outputs: int | None, label_dim: int | None) -> RowLosses:
+    if label_dim or name == "masked":
+        is_idle = (name, label_dim) == ("cross-entropy", 1)  # a softmax of one output is always 1
+        if name not in _OF_VECTORS or is_idle:
+            advice = "y[:, 0]" if label_dim == 1 else f"one of {list(_OF_VECTORS)}"
+            raise ValueError(
+                f"task has labels of shape (rows, {label_dim}), and loss={name!r} needs (rows,); "
+                f"use {advice}"
+            )
+        return _OF_VECTORS[name]
+    table = _OF_ONE_OUTPUT if outputs is None else _OF_SEVERAL_OUTPUTS
+    if name not in table:
+        raise ValueError(
+            f"loss={name!r} does not fit a module with {outputs or 'one'} output"
+            f"{'s' if outputs else ''}; change its last layer, or use one of {list(table)}"
+        )
+    return table[name]
+
+
+def _of_vectors(loss: RowLosses, f: Tensor, y: Tensor) -> Tensor:
+    """A user's loss may give a value for each output, as PyTorch's do. These are summed."""
+    losses = loss(f, y)
+    return losses.sum(dim=1) if isinstance(losses, Tensor) and losses.shape == f.shape else losses

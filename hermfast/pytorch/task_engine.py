@@ -16,9 +16,9 @@ from hermfast.key import Key, Role, with_role
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.fingerprints import described_tasks
-from hermfast.learners.loop.scores import Scores, plan_tests, summarised
+from hermfast.learners.loop.scores import Scores, TestRows, plan_tests, score, summarised
 from hermfast.learners.loop.tasks import some_labels
-from hermfast.models.base import Task
+from hermfast.models.base import Task, label_dim_of, label_shape
 from hermfast.models.narrowing import check_narrowing
 from hermfast.pytorch.engine import TEST_ROWS, ModuleEngine, on_host
 from hermfast.pytorch.losses import ModuleLoss
@@ -47,24 +47,26 @@ class TaskEngine(ModuleEngine):
         self._given_loss = loss
         self._input_shape = input_shape
         self._dtype = np.dtype(np.float64 if self.dtype == torch.float64 else np.float32)
-        row_bytes = 2 * task.dim * self._dtype.itemsize
+        label_dim = label_dim_of(task)
+        row_bytes = 2 * (task.dim + (label_dim or 0)) * self._dtype.itemsize
         check_memory(f"batch_size {batch_size:,} at dim {task.dim:,}", batch_size * row_bytes)
         with Snapshot(self.scope, with_logs=True).restoring():  # trial rows must leave no trace
             outputs = self._count_outputs()
-            self.loss = ModuleLoss(loss, outputs, self.device)
+            self.loss = ModuleLoss(loss, outputs, label_dim, self.device)
             with self.lend():  # since a user's loss may draw random numbers, or use the module
                 labels = self._checked_labels("task", task)
                 for name, test in tests.items():
                     self._checked_labels(f"tests[{name!r}]", test)
-                self.loss.probe(np.resize(labels, _PROBE_ROWS))
+                self.loss.probe(np.resize(labels, label_shape(task, _PROBE_ROWS)))
         self._plan = plan_tests(list(tests.values()), test_size, task, self.loss.named)
         self.tests = list(tests)
         self.test_work = sum(rows for _, rows in self._plan.pieces)
-        check_memory(f"test_size {test_size:,}", 32 * self.test_work * (outputs or 1))
+        kept = 1 if label_dim else outputs or 1
+        check_memory(f"test_size {test_size:,}", 32 * self.test_work * kept)
 
     def _count_outputs(self) -> int | None:
-        """From a forward pass on a few rows. None means one output."""
-        _, x, _ = next(self._tiles("task", self._task, Role.DATA, 0, _PROBE_ROWS, _PROBE_ROWS))
+        """From a forward pass on a few rows. None means that f and y are single numbers."""
+        _, x, y = next(self._tiles("task", self._task, Role.DATA, 0, _PROBE_ROWS, _PROBE_ROWS))
         with self.lend() as module, torch.no_grad():
             try:
                 f = module(self._inputs(x))
@@ -78,12 +80,14 @@ class TaskEngine(ModuleEngine):
                 f"module must return one tensor, got a {type(f).__name__}; wrap it in a module "
                 "that picks the output"
             )
-        if f.ndim not in (1, 2) or len(f) != len(x) or f.numel() == 0:
+        has_vectors = y.ndim > 1
+        if f.shape[:1] != (len(x),) or f.numel() == 0 or (f.ndim > 2 and not has_vectors):
             raise ValueError(
                 f"module must return shape (rows,) or (rows, outputs), got {tuple(f.shape)} for "
-                f"{len(x)} rows"
+                f"labels of shape {y.shape}"
             )
-        return None if f.numel() == len(x) else f.shape[1]
+        outputs = f.numel() // len(x)
+        return outputs if has_vectors or outputs > 1 else None
 
     def _checked_labels(self, owner: str, task: Task) -> Array:
         check_narrowing(owner, task, self._dtype, "use module.double()")
@@ -104,7 +108,7 @@ class TaskEngine(ModuleEngine):
 
     def _outputs(self, x: Array) -> Tensor:
         f = self.module(self._inputs(x))
-        return f.reshape(len(x)) if self.loss.named.outputs is None else f
+        return f.reshape(len(x)) if self.loss.named.outputs is None else f.reshape(len(x), -1)
 
     def batch_losses(self, first: int, last: int) -> Iterator[Callable[[], Tensor]]:
         size = self.samples_per_step
@@ -118,22 +122,35 @@ class TaskEngine(ModuleEngine):
         return self.loss.of_rows(self._outputs(x), self.loss.labels(y)).mean()
 
     def scores(self, on_work: OnWork) -> Scores:
-        outputs = [self._predict(task, rows, on_work) for task, rows in self._plan.pieces]
+        if self.loss.named.label_dim:
+            return score(
+                self._plan, [self._reduced(*piece, on_work) for piece in self._plan.pieces]
+            )
+        outputs = [self._predict(*piece, on_work) for piece in self._plan.pieces]
         losses = [self.loss.values(f, y) for f, y in outputs]
         tests = zip(self._plan.tests, self._plan.classes, strict=True)
         errors = [self.loss.error([outputs[p] for p in test], classes) for test, classes in tests]
         return summarised(self._plan.tests, losses, list(np.array(errors)))
 
     def _predict(self, task: Task, rows: int, on_work: OnWork) -> tuple[Array, Array]:
-        outputs = []
-        labels = []
-        tile = max(TEST_ROWS, self.samples_per_step)
-        for _, x, y in self._tiles("test", task, Role.TEST, 0, rows, tile):
-            self.loss.named.check_labels("a test", y)
-            outputs.append(on_host(self._outputs(x)))
-            labels.append(y.copy())
-            on_work(len(x))
+        _, outputs, labels = zip(*self._test_tiles(task, rows, on_work), strict=True)
         return np.concatenate(outputs), np.concatenate(labels)
+
+    def _reduced(self, task: Task, rows: int, on_work: OnWork) -> tuple[Array, Array]:
+        kept = TestRows(self.loss.named, rows, self._dtype)
+        for span, f, y in self._test_tiles(task, rows, on_work):
+            kept.put(span, f, y, self.loss.values)
+        return kept.pair
+
+    def _test_tiles(
+        self, task: Task, rows: int, on_work: OnWork
+    ) -> Iterator[tuple[slice, Array, Array]]:
+        """With f and y."""
+        tile = max(TEST_ROWS, self.samples_per_step)
+        for span, x, y in self._tiles("test", task, Role.TEST, 0, rows, tile):
+            self.loss.named.check_labels("a test", y)
+            yield span, on_host(self._outputs(x)), y.copy()
+            on_work(len(x))
 
     def code(self) -> dict[str, Any]:
         sources = {

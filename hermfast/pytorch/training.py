@@ -17,7 +17,7 @@ from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.loop.tasks import is_training_set, named_tests
+from hermfast.learners.loop.tasks import check_label_shapes, is_training_set, named_tests
 from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.tasks.classes import check_same_classes
 from hermfast.pytorch.engine import on_host, using_threads
@@ -53,12 +53,14 @@ def train(
 
     Args:
         module: maps x, (rows, dim), to (rows,) or (rows, 1); or to (rows, C), for labels that are
-            the class numbers 0 to C − 1.
+            the class numbers 0 to C − 1. For labels that are vectors, a row's outputs may have any
+            shape, such as an image's, and are flattened.
         optimizer, scheduler: PyTorch's, built on this module.
         loss: a name or a formula's text, as in ``hermfast.train``; or a function of the tensors
             (f, y) that gives each row's loss, such as ``nn.CrossEntropyLoss(reduction="none")``.
             With one output a function also decides the errors: logits are cut at 0, and otherwise
-            a row is wrong if a neighbouring class would have a lower loss.
+            a row is wrong if a neighbouring class would have a lower loss. For labels that are
+            vectors it may give a loss for each output, and these are summed.
         rng: the data's randomness. Dropout draws from PyTorch's generator; see ``seeded``.
         input_shape: a row's shape as the module takes it, such as (1, 28, 28).
         callback: ``callback(module, step, 0)``, or several, called at each measurement. A mapping
@@ -141,6 +143,7 @@ def _check_tests(tests: Mapping[str, Any], task: Task) -> None:
         agreed_size("the dimension", {"task": task.dim, owner: checked_task(owner, test).dim})
         classes[owner] = class_names(test)
     check_same_classes(classes)
+    check_label_shapes(task, tests)
 
 
 def _checked_shape(input_shape: Any, task: Task) -> tuple[int, ...]:

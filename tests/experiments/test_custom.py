@@ -251,3 +251,28 @@ def test_a_key_that_was_left_at_its_default_can_be_swept_later():
     grid = {"let.d": [2], "learner.batch_size": [1, 2], "task.positive.mean": [0]}
     assert hf.sweep(tomllib.loads(FIRST), grid, **options).ran == 1
     assert hf.load_sweep("out")["learner.batch_size"].values.tolist() == [1, 2]
+
+
+VECTORS = """
+kind = "custom"
+replicas = 1
+network = { width = 5, outputs = 2, parametrization = "torch", dtype = "float64" }
+learner = { steps = 9, lr = 0.02 }
+
+[task]
+type = "Dataset"
+x = { file = "rows.csv", columns = ["a", "b", "c"] }
+y = { file = "rows.csv", columns = ["p", "q"] }
+"""
+
+
+def test_labels_from_several_columns_are_vectors(capsys):
+    rows = np.sin(np.arange(60.0) ** 2).reshape(12, 5)
+    np.savetxt("rows.csv", rows, delimiter=",", header="a,b,c,p,q", comments="")
+    assert command(VECTORS) == 0
+    printed = capsys.readouterr().out
+    assert "loss on" in printed
+    assert "error on" not in printed
+    net = hf.TwoLayerNet(3, 5, outputs=2, parametrization="torch", dtype=float, rng=KEY)
+    expected = hf.train(net, hf.Dataset(rows[:, :3], rows[:, 3:]), steps=9, lr=0.02, rng=KEY)
+    np.testing.assert_array_equal(hf.load("out/result.npz").loss["test"], expected.loss["train"])

@@ -32,6 +32,13 @@ TASKS = {
     ),
     "named link": hf.Labelled(hf.Gaussian(dim=3), hf.MultiIndex([[1, 0, 1]], "tanh")),
     "padded": hf.Padded(hf.Mixture([hf.Gaussian(mean=[k]) for k in range(3)], range(3)), 5),
+    "tokens": hf.Padded(
+        hf.Classification(hf.Gaussian(dim=6), hf.Tokens([hf.Gaussian(mean=X[0])] * 2)), 8
+    ),
+    "denoising": hf.Denoising(X, signal=0.8, noise=0.6, mask=0.3, target="hidden"),
+    "vectors": hf.Labelled(
+        hf.Gaussian(dim=3), hf.MultiIndex(X[:2], lambda z: z * z[:, :1]), noise=0.5
+    ),
     "repeated": hf.Repeated(TEACHER, times=2, batch_size=5),
     **{
         kind: hf.clone(X, Y, kind=kind, clip=True)
@@ -48,6 +55,26 @@ def test_both_devices_draw_the_same_rows(name, dtype):
     )
     for expected, got in zip(cpu, gpu, strict=True):
         np.testing.assert_allclose(got.get(), expected, atol=1e-4 if dtype == np.float32 else 1e-11)
+
+
+@pytest.mark.parametrize("engine", ["full", "overlap"])
+@pytest.mark.parametrize(
+    ("net", "task", "cause"),
+    [
+        (hf.MLP(3, [2, 2]), TEACHER, "MLP"),
+        (hf.Autoencoder(3, 2), hf.Denoising(hf.Gaussian(dim=3), noise=1), "Autoencoder"),
+        (hf.TwoLayerNet(3, 2, outputs=2), TASKS["vectors"], "vectors"),
+    ],
+)
+def test_what_has_no_kernels_is_refused_before_any_work(net, task, cause, engine, launches):
+    with pytest.raises(ValueError, match=cause):
+        hf.train(net, task, steps=5, lr=0.01, engine=engine, device="cuda")
+    assert not launches
+    x, y = task.sample(3, rng=0, device="cuda")
+    with pytest.raises(ValueError, match=r"vectors|MLP"):
+        net.partial_fit(x, y, lr=0.01)
+    with pytest.raises(ValueError, match=r"vectors|MLP"):
+        net.to("cuda").gradient(x.get(), y.get())
 
 
 def test_both_devices_draw_the_same_uniforms(xp, dtype):

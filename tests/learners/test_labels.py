@@ -211,6 +211,36 @@ def test_initial_weights_of_another_size_are_another_setting():
     assert first == second != third == fourth
 
 
+def labels_of(nets, task, lr=0.1):
+    result = hf.train(nets, task, steps=0, lr=lr, tests={}, rng=0)
+    return {name: column.tolist() for name, column in result.labels.items()}
+
+
+def test_sequences_and_denoisers_that_differ_in_their_random_directions_are_replicas():
+    def models(snr):
+        return [hf.SpikedCumulant(3, snr, rng=seed) for seed in range(2)]
+
+    nets = [hf.Autoencoder(3, 2, rng=seed) for seed in range(4)]
+    tasks = [hf.Denoising(model, noise=noise) for noise in (1, 2) for model in models(5)]
+    assert labels_of(nets, tasks) == {"task": ["noise=1.0"] * 2 + ["noise=2.0"] * 2}
+    nets = [hf.TwoLayerNet(6, 2, rng=seed) for seed in range(4)]
+    pairs = [hf.Tokens([model, hf.Gaussian(dim=3)]) for snr in (1, 5) for model in models(snr)]
+    found = labels_of(nets, [hf.Classification(hf.Gaussian(dim=6), pair) for pair in pairs])
+    assert found == {"task": [f"positive.models.0.snr={snr}" for snr in (1.0, 1.0, 5.0, 5.0)]}
+
+
+def test_networks_of_other_depths_and_kinds_are_named_and_keep_one_number_as_their_rate():
+    nets = [hf.MLP(3, widths) for widths in ([4], [4, 4], [4, 4])]
+    names = ["widths=[4]", "widths=[4, 4]", "widths=[4, 4]"]
+    assert labels_of(nets, TASK) == {"network": names}
+    assert labels_of(nets, TASK, [0.1, 0.2, 0.2]) == {"lr": [0.1, 0.2, 0.2], "network": names}
+    nets = [hf.TwoLayerNet(3, 2, outputs=3), *(hf.Autoencoder(3, 2, skip=s) for s in (0, 0.5))]
+    assert labels_of(nets, hf.Denoising(ROWS), [0.1, 0.2, 0.3]) == {
+        "lr": [0.1, 0.2, 0.3],
+        "network": ["TwoLayer", "Autoencoder, skip=0", "Autoencoder, skip=0.5"],
+    }
+
+
 def test_rates_on_the_sphere_stay_apart():
     options = {"contrast": "he4", "steps": 9, "replicas": 3, "rng": 0}
     result = hf.spherical_sgd(TASK.positive, lr=[0.01, 0.01, 0.02], **options)

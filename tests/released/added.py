@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 import hermfast as hf
-from tests.released.objects import numbers
+from tests.released.objects import X, numbers
 from tests.released.runs import network_learner
 
 ADDED = Path(__file__).with_name("added_files")
@@ -28,13 +28,32 @@ def _formulas():
     }
 
 
+def _vectors():
+    tokens = hf.Tokens([hf.Gaussian(mean=[1, 2]), hf.SpikedCumulant(2, 15, rng=9)])
+    teacher = hf.TwoLayerNet(4, 2, outputs=3, dtype=float, rng=9)
+    form = {"activation": "relu", "skip": 0.2, "rng": 9}
+    return {
+        "Tokens": tokens,
+        "Denoising": hf.Denoising(tokens, signal=0.8, noise=0.6, mask=0.3, target="hidden"),
+        "Denoising of an array": hf.Denoising(X, noise=0.5, target="noise"),
+        "with vectors as labels": hf.Dataset(X, X[:, :2]),
+        "with vectors from a teacher": hf.Labelled(tokens, teacher, noise=0.3, vectors=True),
+        "MLP": hf.MLP(3, [2, 3, 2], parametrization="torch", dtype=float, rng=9),
+        "Autoencoder": hf.Autoencoder(3, 2, dtype=float, **form),
+        "a tied Autoencoder": hf.Autoencoder(3, 2, tied=True, scale=0.5, dtype=float, **form),
+        "OverlapNet of an MLP": hf.OverlapNet.of(hf.MLP, 10**9, [2, 3], rng=9),
+        "OverlapNet of an Autoencoder": hf.OverlapNet.of(hf.Autoencoder, 10**9, 2, **form),
+    }
+
+
 # group → its objects; and its learners, as in ``runs.LEARNERS``
-OBJECTS = {"formulas": _formulas}
+OBJECTS = {"formulas": _formulas, "vectors": _vectors}
 LEARNERS = {
     "formulas": {
         "rule": network_learner(optimizer=RULE),
         "rescaled": network_learner(optimizer=RESCALED),
-    }
+    },
+    "vectors": {},
 }
 
 

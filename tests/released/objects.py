@@ -121,8 +121,12 @@ def numbers(item, dtype=np.float64):
         parts = [item.spike, hf.spherical_descent(item, steps=2, lr=0.1, rng=7).weights]
     elif isinstance(item, hf.MultiIndex):
         parts = [item.basis, item.predict(X[:3, : item.dim])]
+    elif isinstance(item, hf.OverlapNet) and not item._head.is_two_layer():
+        parts = [item._overlaps(np.zeros((0, 1)))[1], *item.parameters.values()]
     elif isinstance(item, hf.OverlapNet):
         parts = [item.Q, item.b, item.a]
+    elif isinstance(item, hf.MLP | hf.Autoencoder):
+        parts = [*item.parameters.values(), item.predict(X[:2])]
     elif isinstance(item, hf.TwoLayerNet):
         parts = [item.W, item.b, item.a, item.predict(X[:2])]
     else:

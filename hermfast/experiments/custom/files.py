@@ -30,7 +30,7 @@ def read_file(table: FileTable, argument: str) -> Any:
     if argument == "y" and classes is not None:
         return classes
     rows = values.reshape(len(values), -1)
-    is_matrix = argument in ("x", "task", "F", "W", "basis") or min(rows.shape) > 1
+    is_matrix = argument in ("x", "task", "inputs", "F", "W", "basis") or min(rows.shape) > 1
     return rows if is_matrix else rows.reshape(-1)
 
 

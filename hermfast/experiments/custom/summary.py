@@ -18,7 +18,8 @@ def summary(result: Result) -> str:
     names = result.values("variant") if "variant" in result.labels else []
     groups = [result.select(variant=name) for name in names] or [result]
     columns = [dict(_findings(group)) for group in groups]
-    lines = [[quantity, *(column[quantity] for column in columns)] for quantity in columns[0]]
+    quantities = dict.fromkeys(quantity for column in columns for quantity in column)
+    lines = [[name, *(column.get(name, "-") for column in columns)] for name in quantities]
     header = [["", *names]] if names else []
     when = f" at step {result.steps[-1]:,}" if len(result.steps) else ""
     note = f"Means{when}, over {len(groups[0].replica)} replica(s)"
@@ -42,7 +43,8 @@ def _final_means(rows: Result) -> Iterator[tuple[str, float]]:
     for name in rows.loss:
         place = f"{name} (training rows)" if name in training_tests(rows) else name
         yield f"loss on {place}", float(rows.loss[name][:, -1].mean())
-        yield f"error on {place}", float(rows.error[name][:, -1].mean())
+        if np.isfinite(rows.error[name]).any() or rows.diverged.any():  # vectors have none
+            yield f"error on {place}", float(rows.error[name][:, -1].mean())
     for i, name in enumerate(rows.directions):
         yield f"|overlap| with {name}", float(np.abs(rows.overlap[:, -1, i]).mean())
     for name, values in rows.measured.items():

@@ -65,13 +65,14 @@ class TestRows:
         return len(self.pair[0])
 
     @np.errstate(all="ignore")
-    def put(self, span: slice, f: Array, y: Array) -> None:
+    def put(self, span: slice, f: Array, y: Array, losses: RowLosses | None = None) -> None:
+        """``losses`` stands in for the loss's own ``values``."""
         first, second = self.pair
         if self._loss.label_dim is None:
             first[span] = f
             second[span] = y
             return
-        first[span] = self._loss.values(f, y)
+        first[span] = (losses or self._loss.values)(f, y)
         are_chances = self._loss.name == "cross-entropy"  # or else no output is right or wrong
         second[span] = f.argmax(axis=1) != y.argmax(axis=1) if are_chances else np.nan
 

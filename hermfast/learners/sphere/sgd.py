@@ -20,7 +20,7 @@ from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullSgdEngine, OverlapSgdEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.models.base import Model, Task, checked_task, in_batches
+from hermfast.models.base import Model, Task, checked_task, in_batches, refuse_vectors
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import Dataset
@@ -94,6 +94,7 @@ def spherical_sgd(
         rows = inputs(source)
         source = Dataset(rows, np.full(len(rows), -1, np.float32))
     task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
+    refuse_vectors("source", task, "spherical_sgd")
     task = in_batches(task, 1)
     space = Space.of(source, engine, directions)
     objective = Objective(contrast)

@@ -1,6 +1,7 @@
 """Where a unit vector lives: all of the input space, or only the planted coordinates."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from hermfast._core.checks import integer, number, one_of
 from hermfast._core.limits import MAX_REPLICAS, check_memory
 from hermfast.key import OWN_SUBSTREAMS, Key, Role, with_role
-from hermfast.models.base import directions_of
+from hermfast.models.base import directions_of, tokens_of
 from hermfast.models.reductions.source import Reduction, reduction
 from hermfast_kernels.types import Array
 
@@ -26,6 +27,8 @@ class Space(NamedTuple):
         if one_of("engine", engine, ENGINES) == "full":
             dim = integer("the source's dim", source.dim, 2)
             check_memory(f'dim {dim:,} with engine="full"', 48 * dim)
+            if tokens_of(source) > 1:  # its directions are a token's, and w is as long as a row
+                source = SimpleNamespace(dim=dim)
             return cls(dim, dim, directions_of(source, directions), None)
         if directions is not None:
             raise ValueError(

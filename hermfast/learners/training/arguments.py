@@ -8,14 +8,13 @@ from hermfast._core.backends import DEVICES, Backend, backend_of, choose_backend
 from hermfast._core.checks import agreed_size, as_list, integer, one_of, per_replica
 from hermfast._core.limits import MAX_STEPS
 from hermfast._core.threads import thread_count
-from hermfast.formulas.losses import NamedLoss, shape_text
 from hermfast.key import Key
 from hermfast.learners.engines.choice import ENGINES, check_engine
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.scores import plan_tests
-from hermfast.learners.loop.tasks import named_tests, some_labels
+from hermfast.learners.loop.tasks import check_label_shapes, named_tests, some_labels
 from hermfast.learners.training.phases import clock_after, repeats_after
 from hermfast.models.base import Task, checked_task, class_names, in_batches, label_dim_of
 from hermfast.models.narrowing import check_narrowing
@@ -73,7 +72,8 @@ def _replicas(
     for r, net in enumerate(nets):
         repeats = repeats_after(given.after, r, tasks[r], clock)
         task = repeating_from(tasks[r], repeats.get("repeats_from", 0))
-        loss = _checked_loss(given.loss, net, task, {name: test[r] for name, test in tests.items()})
+        loss = loss_for(net, given.loss, label_dim_of(task), "task")
+        check_label_shapes(task, {name: test[r] for name, test in tests.items()})
         plan = plan_tests([test[r] for test in tests.values()], test_size, task, loss)
         optimizer = checked_optimizer(optimizers[r])
         schedule = Scheduling(schedules[r], net._weights)
@@ -81,17 +81,6 @@ def _replicas(
         own_key = key.for_replica(numbers[r])
         replicas.append(Replica(net, task, own_key, plan, optimizer, schedule, training, repeats))
     return replicas
-
-
-def _checked_loss(given: Any, net: Network, task: Task, tests: Mapping[str, Task]) -> NamedLoss:
-    loss = loss_for(net, given, label_dim_of(task), "task")
-    for name, test in tests.items():
-        if label_dim_of(test) != loss.label_dim:
-            raise ValueError(
-                f"tests[{name!r}] has labels of shape {shape_text(label_dim_of(test))}, and task "
-                f"has {shape_text(loss.label_dim)}"
-            )
-    return loss
 
 
 def _checked_networks(nets: Any) -> list[Network]:

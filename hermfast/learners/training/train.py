@@ -75,7 +75,7 @@ def train(
             those with its own start among them.
         tests: name → task. A replica draws all of them with one key, fixed over time and apart
             from its training data, so their rows are paired. The default is the training task,
-            named "test", or "train" if it is a ``Dataset``.
+            named "test", or "train" if it is a ``Dataset`` or the ``Denoising`` of one.
         test_size: rows per class, or in all for a task without classes. A Dataset is used whole.
         at: the steps at which to measure; ``log_steps(steps)`` by default. It has no effect on
             the training itself.

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from hermfast.io.descriptions import ArraySketch, Description, describe, leaves
 from hermfast.io.registry import is_declared
 from hermfast.key import Key
 from hermfast.learners.engines.request import Replica
-from hermfast.nets.learning_rates import by_parameter
+from hermfast.nets import learning_rates
 from hermfast.nets.network import Network
 from hermfast_kernels.types import Array
 
@@ -30,7 +31,7 @@ def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
         lr=_rate_column(replicas),
         optimizer=_text_column([r.optimizer._text() for r in replicas]),
         schedule=_schedule_column(replicas),
-        network=_column("network", _networks(replicas)),
+        network=_network_column(replicas),
         **_data_columns(replicas),
     )
     # Rows that share their random numbers are there to be compared, as by their initial weights.
@@ -72,17 +73,36 @@ def _rate_column(replicas: Sequence[Replica]) -> Array | None:
     if all(rates == trained[0] for rates in trained):
         return None
     numbers = [max(rates.values(), default=0.0) for rates in trained]
-    pairs = zip(replicas, numbers, strict=True)
-    is_single = all(r.training.rates == by_parameter("lr", lr, r.net) for r, lr in pairs)
-    if is_single and len({tuple(rates) for rates in trained if rates}) == 1:
-        return np.array(numbers)
+    rows = list(zip(replicas, numbers, strict=True))
+    is_single = all(r.training.rates == learning_rates.rates(r.net, lr) for r, lr in rows)
+    # Networks with the same parameters must also agree on which of them that number trains.
+    kinds = {(tuple(r.rates), r.net._head.fixed()) for r, lr in rows if lr}
+    if is_single and len(dict(kinds)) == len(kinds):
+        return np.array(numbers) if len(set(numbers)) > 1 else None
     terms = ([f"{name}={lr}" for name, lr in rates.items()] for rates in trained)
     return np.array([", ".join(each) or "0" for each in terms])
+
+
+def _network_column(replicas: Sequence[Replica]) -> Array | None:
+    """Networks of different kinds go by their kind, and by what differs within it."""
+    networks = _networks(replicas)
+    kinds = np.array([settings["head"].removesuffix("Head") for settings in networks])
+    if len(set(kinds)) == 1:
+        return _column("network", networks)
+    texts = kinds.astype(object)
+    for kind in set(kinds):
+        within = _column("network", list(compress(networks, kinds == kind)))
+        if within is not None:
+            texts[kinds == kind] = [f"{kind}, {text}" for text in within]
+    return texts.astype(str)
 
 
 def _networks(replicas: Sequence[Replica]) -> list[dict[str, Any]]:
     """Their settings, and the size of their weights where that differs by more than chance."""
     networks = [_network(replica.net) for replica in replicas]
+    if not any(replica.net.steps_taken for replica in replicas):  # or chance has moved them apart
+        for settings, net in zip(networks, (replica.net for replica in replicas), strict=True):
+            settings |= {name: f"{getattr(net, name):g}" for name in net._head.trained_by_name}
     alike = defaultdict(list)
     for row, settings in enumerate(networks):
         alike[repr(settings)].append(row)

@@ -10,7 +10,7 @@ from hermfast._core.checks import agreed_size
 from hermfast._core.limits import check_memory
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, numbered_key
-from hermfast.models.base import Immutable, Model, check_tile, fill_in_place
+from hermfast.models.base import Immutable, Model, check_tile, fill_in_place, tokens_of
 from hermfast.models.densities.normal import Density
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast_kernels.types import Array
@@ -33,7 +33,7 @@ class Tokens(Immutable, Model):
     def __init__(self, models: Sequence[Model]) -> None:
         if not isinstance(models, Sequence) or not all(isinstance(m, Model) for m in models):
             raise TypeError(f"models must be a list of hermfast.Model, got {models!r}")
-        if not models or any(model.tokens > 1 for model in models):
+        if not models or any(tokens_of(model) > 1 for model in models):
             raise ValueError("models must list one or more models, each of a single token")
         agreed_size("a token's dimension", {f"models[{k}]": m.dim for k, m in enumerate(models)})
         self.models = tuple(models)

@@ -14,6 +14,7 @@ from hermfast.models.base import (
     directions_of,
     draws_as,
     is_built_in,
+    tokens_of,
     unwrapped,
 )
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
@@ -22,8 +23,9 @@ from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.inputs.tokens import Tokens
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.source import coordinate_model
+from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import Dataset
-from hermfast.models.tasks.denoising import Denoising, Unlabelled
+from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.mixture import Mixture, as_mixture
 from hermfast.models.tasks.multi_index import MultiIndex
@@ -129,7 +131,7 @@ def _token_models(model: Model, tokens: int) -> Sequence[Model]:
     if tokens > 1 and is_gaussian(model):
         variance = _spread(model) ** 2
         return [Gaussian(mean=mean, cov=variance) for mean in np.split(model.mean(), tokens)]
-    _check_tokens(f"a {type(model).__name__}", model.tokens, tokens)
+    _check_tokens(f"a {type(model).__name__}", tokens_of(model), tokens)
     return model.models if draws_as(model, Tokens) else [model]
 
 
@@ -177,7 +179,7 @@ def named_directions(task: Task) -> dict[str, Array]:
 def order_rows(task: Any) -> Array:
     """The teacher's rows, else the planted directions, else the classes' means; may be short."""
     inner = unwrapped(task)
-    if isinstance(inner, Denoising):
+    if isinstance(inner, Denoising) and tokens_of(inner._clean) == 1:
         inner = unwrapped(inner._clean)
     if isinstance(inner, Labelled) and sees_inputs(inner):
         return inner._teacher.basis

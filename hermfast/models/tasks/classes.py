@@ -24,6 +24,8 @@ def numbered(name: str, labels: Any, classes: Any = None) -> tuple[Any, Classes]
     text = _as_text(name, labels)
     if text is None:
         return labels, known
+    if text.ndim > 1:
+        raise ValueError(f"{name} must have shape (rows,) to name classes, got shape {text.shape}")
     present, places = np.unique(text, return_inverse=True)
     if known is None:
         known = tuple(present.tolist())

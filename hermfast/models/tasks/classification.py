@@ -18,6 +18,7 @@ from hermfast.models.base import (
     check_tile,
     draws_as,
     fill_in_place,
+    tokens_of,
 )
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classes import class_numbers
@@ -115,11 +116,16 @@ class OneClass(Task):
 
 
 class Unlabelled(Task):
-    """A model's own rows, all with y = −1, for which the loss −y G is the contrast G."""
+    """A model's own rows as a task. With their y = −1, the loss −y G is the contrast G."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.dim = model.dim
+        self.tokens = tokens_of(model)
+
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        return self.model.directions
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         y[:] = -1

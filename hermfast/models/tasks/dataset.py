@@ -106,11 +106,12 @@ class Dataset(Immutable, Task):
         return None if self.label_dim else classes_among(to_host(self.y))
 
 
-def same_rows(first: Dataset, second: Dataset) -> bool:
+def same_rows(first: Dataset, second: Dataset, *, with_labels: bool) -> bool:
     if first.x.shape != second.x.shape:
         return False
-    pairs = (first.y, second.y), (first.x, second.x)
-    return all(np.array_equal(to_host(one), to_host(other)) for one, other in pairs)
+    if with_labels and not np.array_equal(to_host(first.y), to_host(second.y)):
+        return False
+    return np.array_equal(to_host(first.x), to_host(second.x))
 
 
 def _owned(backend: Backend, name: str, array: Array) -> Array:

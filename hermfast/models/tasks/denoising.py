@@ -24,30 +24,16 @@ from hermfast.models.base import (
     label_shape,
     strata,
     tokens_of,
+    unwrapped,
 )
 from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.repeated import repeats_in
 from hermfast_kernels.types import Array
 
 _TARGETS = "clean", "noise", "hidden"
 _CACHED_VALUES = 1 << 16  # at a time, so that NumPy's several passes find them in cache
-
-
-class Unlabelled(Immutable, Task):
-    """A model's rows, each with the label 0, for what takes only tasks."""
-
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.dim = model.dim
-
-    @cached_property
-    def directions(self) -> Mapping[str, Array]:
-        return self.model.directions if tokens_of(self.model) == 1 else {}
-
-    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
-        fill_in_place(self.model, x, key, start)
-        y[:] = 0
 
 
 @constructor
@@ -95,6 +81,7 @@ class Denoising(Immutable, Task):
     def directions(self) -> Mapping[str, Array]:
         return directions_of(self._clean) if tokens_of(self._clean) == 1 else {}
 
+    @np.errstate(over="ignore", invalid="ignore")  # the caller reports an infinity with its row
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y, self.label_dim)
         backend = backend_of(x)
@@ -158,7 +145,7 @@ def _checked_inputs(inputs: Any) -> Any:
     if not is_source(inputs):
         rows = checked_rows(inputs)
         return Dataset(rows, np.zeros(len(rows)))
-    if isinstance(inputs, Denoising):
+    if isinstance(unwrapped(inputs), Denoising):  # the two would draw the same noise
         raise ValueError("inputs is a Denoising already; give its own inputs, and more noise")
     if repeats_in(inputs):
         raise ValueError("inputs cannot be Repeated; use Repeated(Denoising(…)), or a Dataset")

@@ -47,6 +47,7 @@ class FrozenNetwork:
         self.tokens = tokens_of(net)
         self.dim = self.tokens * net.dim
         self.basis = self._net.W.astype(float)
+        self._predicts_classes = net._head.predicts_classes
         self._prepared = DeviceCache()
 
     def read_only(self) -> Any:
@@ -73,9 +74,9 @@ class Labelled(Immutable, Task):
     evaluated in the precision of the samples. With ``sign`` the label is +1 where y > 0, and −1
     elsewhere.
 
-    Noise is added to each of a network's outputs. If it has several, the label is all of them with
-    ``vectors=True``, and the number of the largest with ``vectors=False``. By default a
-    ``TwoLayerNet`` or an ``MLP`` gives that class number, and other networks give vectors.
+    Noise is added to each of the teacher's outputs. If it has several, the label is all of them
+    with ``vectors=True``, and the number of the largest with ``vectors=False``. By default a
+    ``TwoLayerNet`` or an ``MLP`` gives that class number, and other teachers give vectors.
 
     A number for ``noise`` is the standard deviation of a normal. For another law, give a model of
     dim 1, such as ``StudentT(1, 3)``, or a distribution in any form that ``Independent`` takes,
@@ -113,7 +114,7 @@ class Labelled(Immutable, Task):
         self.sign = flag("sign", sign)
         self._teacher = _checked_teacher(teacher)
         self._outputs: int | None = getattr(teacher, "outputs", None)
-        by_default = self._outputs is not None and not teacher._head.predicts_classes
+        by_default = self._outputs is not None and not self._teacher._predicts_classes
         self.vectors = by_default if vectors is None else flag("vectors", vectors)
         self._is_default = self.vectors == by_default
         if self.vectors and self._outputs is None:
@@ -124,8 +125,8 @@ class Labelled(Immutable, Task):
                 "which gives class numbers; leave sign out"
             )
         tokens = tokens_of(self._teacher)
-        if tokens > 1 and inputs.tokens > 1:
-            agreed_size("the number of tokens", {"inputs": inputs.tokens, "teacher": tokens})
+        if tokens > 1 and tokens_of(inputs) > 1:
+            agreed_size("the number of tokens", {"inputs": tokens_of(inputs), "teacher": tokens})
         vars(self).update(tokens=tokens, label_dim=self._outputs if self.vectors else None)
         self._latents = seen if on == "latents" else None
         lengths = {f"the {on}": seen.dim, "teacher": self._teacher.dim}
@@ -139,7 +140,7 @@ class Labelled(Immutable, Task):
 
     @cached_property
     def directions(self) -> Mapping[str, Array]:
-        planted = self.inputs.directions if self.inputs.tokens == self.tokens else {}
+        planted = self.inputs.directions if tokens_of(self.inputs) == self.tokens else {}
         named = {f"inputs.{name}": vector for name, vector in planted.items()}
         if self.on == "latents" or len(self._teacher.basis) > _MAX_DIRECTIONS:
             return named

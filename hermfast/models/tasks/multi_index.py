@@ -30,6 +30,7 @@ from hermfast.models.functions import (
     checked_function,
     probe_of,
     same_function,
+    with_outputs,
 )
 from hermfast.models.inputs.planted import basis_from
 from hermfast_kernels.types import Array
@@ -121,7 +122,8 @@ class MultiIndex(Immutable):
     ``basis`` is (rank, dim), or (dim,) for a single index, and is used as it is. ``link`` is:
 
     - a formula in z1, z2, …, such as "tanh(z1) * z2" or ``lambda z1, z2: np.tanh(z1) * z2``;
-    - a function from z, (rows, rank), to (rows,), which treats each row by itself;
+    - a function from z, (rows, rank), to (rows,), which treats each row by itself; or to
+      (rows, outputs), for labels that are vectors;
     - the name of such a function that is marked with ``@hermfast.register``;
     - an activation as in ``HiddenManifold``, by its name, as text in h, or as Hermite coefficients,
       (degree + 1,), for Σ_k σ(z_k);
@@ -134,6 +136,8 @@ class MultiIndex(Immutable):
     >>> target.predict([[2.0, 3.0, 5.0]])
     array([8.])
     """
+
+    _predicts_classes = False
 
     def __init__(self, basis: ArrayLike, link: LinkLike) -> None:
         rows = np.atleast_2d(parameter("basis", basis, (1, 2), "(rank, dim) or (dim,)"))
@@ -169,10 +173,13 @@ class MultiIndex(Immutable):
         self.dim = dim
         self.link = self._link.given
         self._probe = self._probed()
+        self.outputs: int | None = getattr(self._link, "outputs", None)
         self._prepared = DeviceCache()
 
     def _probed(self) -> Array | None:
         try:
+            if type(self._link) is Own:
+                self._link = with_outputs(self._link, self.rank)
             return probe_of(self._link, self.rank)
         except IndexError as error:
             raise ValueError(
@@ -190,13 +197,14 @@ class MultiIndex(Immutable):
 
     @waits_for_foreign
     def predict(self, x: ArrayLike, *, threads: int | None = None) -> Array:
-        """The target at each row of x, (rows, dim), as (rows,), on x's device.
+        """The target at each row of x, (rows, dim), as (rows,) or (rows, outputs), on x's device.
 
         float32 stays float32, and all else becomes float64. ``threads`` is as in ``train``.
         """
         rows = inputs(x, self.dim)
         backend = backend_of(rows)
-        out = backend.empty((len(rows),), precision_of(rows))
+        shape = (len(rows),) if self.outputs is None else (len(rows), self.outputs)
+        out = backend.empty(shape, precision_of(rows))
 
         def fill(span: slice) -> None:
             out[span] = self._of_tile(backend.finite_tile("x", rows[span], out.dtype, span.start))

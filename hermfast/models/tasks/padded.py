@@ -65,6 +65,7 @@ class Padded(Wrapper):
                 f"got {len(variances)}"
             )
         self.variance: Any = variances if variances.ndim else float(variances)
+        self._denoising = self._with_padding_inside()
 
     @property
     def label_dim(self) -> int | None:  # type: ignore[override]
@@ -94,9 +95,8 @@ class Padded(Wrapper):
         shape = len(x), self.tokens, self.task.dim // self.tokens
         x.reshape(*shape[:2], self.dim // self.tokens)[:, :, : shape[2]] = own.reshape(shape)
 
-    @cached_property
-    def _denoising(self) -> Denoising | None:
-        """The same task, with the padding inside, if it is one of denoising."""
+    def _with_padding_inside(self) -> Denoising | None:
+        """The same task, if it is one of denoising."""
         task = self.task
         if not draws_as(task, Denoising):
             return None

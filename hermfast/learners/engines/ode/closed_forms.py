@@ -76,7 +76,7 @@ def erf_rule(
             return None
         gain = _GAINS[str(teacher.activation)]
         readout = teacher.scale * teacher.a.astype(float)
-    elif isinstance(teacher.link, str) and teacher.link in _GAINS:
+    elif isinstance(getattr(teacher, "link", None), str) and teacher.link in _GAINS:
         gain = _GAINS[teacher.link]
         readout = np.ones(len(rows))
     else:

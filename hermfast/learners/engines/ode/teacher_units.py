@@ -41,6 +41,8 @@ def units_of(task: Labelled) -> list[Units] | None:
         has_one_field = min(rows.shape) == 1
         return _sign_units(task) if has_one_field and not task.noise else None
     if not isinstance(teacher, MultiIndex):
+        if not teacher._head.is_two_layer():
+            return None
         weights = teacher.scale * teacher.a.astype(float)
         hidden = _of_activation(teacher.activation, rows, teacher.b.astype(float), weights)
         return [*hidden, _constant(float(teacher.c), rows)]
