@@ -8,7 +8,7 @@ import numpy as np
 
 from hermfast._core.checks import real_array
 from hermfast.key import Key
-from hermfast.models.base import Model, Task, class_labels, draws_as
+from hermfast.models.base import Model, Task, class_labels, draws_as, refuse_vectors
 from hermfast.models.densities.activation import keeps_latents
 from hermfast.models.inputs.hidden_manifold import HiddenManifold
 from hermfast.models.inputs.nlgp import NLGP
@@ -147,6 +147,7 @@ def _check_visible(task: Labelled) -> None:
 
 
 def posterior_of(task: Task) -> ClassPosterior | Regression:
+    refuse_vectors("task", task, "bayes")
     task = _without_noise_inputs(task)
     if draws_as(task, Padded):
         raise ValueError("the best predictor is not known if the padding differs by class")

@@ -257,7 +257,7 @@ VECTORS = """
 kind = "custom"
 replicas = 1
 network = { width = 5, outputs = 2, parametrization = "torch", dtype = "float64" }
-learner = { steps = 9, lr = 0.02 }
+learner = { type = "train", steps = 9, lr = 0.02 }
 
 [task]
 type = "Dataset"

@@ -100,7 +100,7 @@ def test_the_overlap_engine_has_the_law_of_the_full_one(batch_size):
     def make(dim, rng):
         return hf.TwoLayerNet(dim, 5, outputs=3, parametrization="ntk", dtype=float, rng=rng)
 
-    check_same_law(make, task_at, 9, steps=40, lr=0.03 * batch_size, batch_size=batch_size)
+    check_same_law(make, task_at, 5, steps=40, lr=0.03 * batch_size, batch_size=batch_size)
 
 
 def test_a_readout_is_fitted_to_each_column():
@@ -211,6 +211,7 @@ def on_the_sphere(task):
 
 
 HIDDEN = hf.Denoising(X, mask=0.5, target="hidden")
+LABELLED = hf.Labelled(hf.Gaussian(dim=3), student(), vectors=True)
 REFUSALS = [
     (lambda: trained(student(outputs=None), DATA), "(rows, 2)", "(rows,)", "outputs=2"),
     (lambda: trained(student(outputs=3), DATA), "(rows, 2)", "(rows, 3)"),
@@ -236,6 +237,7 @@ REFUSALS = [
     (lambda: hf.clone(X, Y[:, :1], kind="gaussian"), "(40,)", "(40, 1)"),
     (lambda: on_the_sphere(COLUMN), "(rows, 1)", "(rows,)", "y[:, 0]"),
     (lambda: on_the_sphere(Products()), "(rows, 2)", "(rows,)"),
+    (lambda: hf.theory.bayes(LABELLED), "(rows, 2)", "(rows,)"),
     (lambda: hf.measure.cumulant_use(COLUMN), "(rows, 1)", "(rows,)"),
 ]
 

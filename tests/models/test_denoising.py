@@ -150,6 +150,7 @@ def test_a_repeated_batch_keeps_its_noise():
             lambda: hf.Denoising(MODEL).sample(2, out=(ROWS[:2] + 0, np.ones(2))),
             r"\(2, 5\).*\(2,\)",
         ),
+        (lambda: hf.Padded(hf.Repeated(hf.Denoising(MODEL), times=2), 7), r"Repeated\(Padded"),
         (lambda: hf.Denoising(1.7e9 + ROWS).sample(2), "float32 cannot hold"),
         (lambda: hf.Denoising(MODEL, noise=1e39).sample(2, rng=0), "float32"),
     ],

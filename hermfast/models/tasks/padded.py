@@ -23,6 +23,7 @@ from hermfast.models.base import (
     fill_in_place,
     label_dim_of,
     strata,
+    unwrapped,
 )
 from hermfast.models.tasks.denoising import Denoising
 from hermfast_kernels.types import Array
@@ -51,6 +52,10 @@ class Padded(Wrapper):
         self.task = checked_task("task", task)
         if isinstance(task, Padded):
             raise ValueError("task is padded already; pad its own task to the larger dim")
+        if isinstance(task, Wrapper) and isinstance(unwrapped(task), Denoising):
+            raise ValueError(
+                "task is a Repeated Denoising; use Repeated(Padded(Denoising(…), dim))"
+            )
         self.dim = integer("dim", dim, task.dim)
         if self.dim % self.tokens:
             raise ValueError(f"dim must be a multiple of the {self.tokens} tokens, got {self.dim}")
