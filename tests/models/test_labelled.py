@@ -173,7 +173,7 @@ DIAGONAL = hf.HermiteModel([0, 1, 1], dim=6).gaussian_equivalent()
         (lambda: hf.Labelled(hf.SpikedCumulant(6, 1), TARGET, on="latents"), "SpikedCumulant has"),
         (lambda: hf.Labelled(Doubled("sign", dim=6), TARGET, on="latents"), "Doubled has none"),
         (lambda: hf.Labelled(DIAGONAL, TARGET, on="latents"), "covariance of x with z"),
-        (lambda: hf.MultiIndex(BASIS, np.tanh), r"one of shape \(64,\), got shape \(64, 2\)"),
+        (lambda: hf.MultiIndex(np.eye(2), np.ravel), r"one of shape \(64,\), got shape \(128,\)"),
         (lambda: hf.MultiIndex(BASIS, lambda z: z[:, 2]), r"z of shape \(rows, 2\)"),
         (lambda: hf.MultiIndex(BASIS, [[0, 1]] * 3), "2 from the basis, 3 from link"),
         (lambda: hf.MultiIndex(BASIS, {"1;2": 1}), "must list degrees"),
