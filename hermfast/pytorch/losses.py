@@ -150,8 +150,8 @@ class ModuleLoss:
             if self.named.label_dim in (None, self.named.outputs):
                 raise
             raise ValueError(
-                f"loss fails on labels of shape (rows, {self.named.label_dim}) and outputs of shape "
-                f"(rows, {self.named.outputs}): {error}"
+                f"loss fails on labels of shape (rows, {self.named.label_dim}) and outputs of "
+                f"shape (rows, {self.named.outputs}): {error}"
             ) from error
 
 
