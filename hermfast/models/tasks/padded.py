@@ -23,6 +23,7 @@ from hermfast.models.base import (
     fill_in_place,
     label_dim_of,
     strata,
+    unwrapped,
 )
 from hermfast.models.tasks.denoising import Denoising
 from hermfast_kernels.types import Array
@@ -51,6 +52,10 @@ class Padded(Wrapper):
         self.task = checked_task("task", task)
         if isinstance(task, Padded):
             raise ValueError("task is padded already; pad its own task to the larger dim")
+        if isinstance(task, Wrapper) and isinstance(unwrapped(task), Denoising):
+            raise ValueError(
+                "task is a Repeated Denoising; use Repeated(Padded(Denoising(…), dim))"
+            )
         self.dim = integer("dim", dim, task.dim)
         if self.dim % self.tokens:
             raise ValueError(f"dim must be a multiple of the {self.tokens} tokens, got {self.dim}")
@@ -65,6 +70,7 @@ class Padded(Wrapper):
                 f"got {len(variances)}"
             )
         self.variance: Any = variances if variances.ndim else float(variances)
+        self._denoising = self._with_padding_inside()
 
     @property
     def label_dim(self) -> int | None:  # type: ignore[override]
@@ -94,9 +100,8 @@ class Padded(Wrapper):
         shape = len(x), self.tokens, self.task.dim // self.tokens
         x.reshape(*shape[:2], self.dim // self.tokens)[:, :, : shape[2]] = own.reshape(shape)
 
-    @cached_property
-    def _denoising(self) -> Denoising | None:
-        """The same task, with the padding inside, if it is one of denoising."""
+    def _with_padding_inside(self) -> Denoising | None:
+        """The same task, if it is one of denoising."""
         task = self.task
         if not draws_as(task, Denoising):
             return None
