@@ -43,6 +43,7 @@ from hermfast.models.tasks.padded import Padded
 from hermfast.models.tasks.repeated import Repeated
 from hermfast.models.tasks.teacher import Teacher
 from hermfast.nets.autoencoder import Autoencoder
+from hermfast.nets.index_net import IndexNet
 from hermfast.nets.mlp import MLP
 from hermfast.nets.optimisers import SGD, Adam, Rule
 from hermfast.nets.overlap_net import OverlapNet
@@ -89,6 +90,7 @@ __all__ = [
     "HermiteModel",
     "HiddenManifold",
     "Independent",
+    "IndexNet",
     "Key",
     "Labelled",
     "MatrixTensor",

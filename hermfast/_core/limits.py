@@ -14,6 +14,8 @@ MAX_DEGREE = 10_000  # of an expansion, whose time grows with the square of it
 MAX_NESTING = 32  # of lists and tables in settings
 MAX_FORMULA_OPERATIONS = 200  # different ones; compiling takes longer with each
 MAX_FORMULA_LENGTH = 10_000  # characters
+MAX_HEAD_OPERATIONS = 2000  # on single numbers
+MAX_HEAD_LENGTH = 200_000  # characters; a function's text has every operation and number
 
 ANY_DIM = "; to train at any dim, use a Padded task and an OverlapNet"
 

@@ -2,15 +2,24 @@
 
 import math
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_LONGEST = 100  # characters of a setting that is shown whole
 
 
 def printable(text: str) -> str:
     """With control characters escaped, as \\r, since they break a terminal's line or an SVG."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shortened(text: str) -> str:
+    """A long text's start, and a checksum that tells it from others."""
+    if len(text) <= _LONGEST:
+        return text
+    return f"{text[: _LONGEST // 3]}… #{zlib.crc32(text.encode(errors='replace')):08x}"
 
 
 def file_name(text: str) -> str:

@@ -1,6 +1,6 @@
 """What is worked out from an expression: a stable form, a derivative, and values on arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +23,7 @@ from hermfast.formulas.operations import (
     ALL_OPERATIONS,
     COMMUTATIVE,
     COMPARISONS,
+    LIST,
     OPERANDS,
     REDUCTIONS,
     STABLE_FORMS,
@@ -83,47 +84,68 @@ def _cheap(node: Expression) -> Expression:
 
 
 def derivative(root: Expression, name: str) -> Expression:
-    """Of a ``simplified`` expression, in one pass from the result back to the variable."""
+    return gradient(root, [name]).operands[0]
+
+
+def gradient(root: Expression, names: Sequence[str]) -> Expression:
+    """The list of a ``simplified`` expression's derivatives, in one pass back from its result."""
     totals = {root: ONE}
-    result = ZERO
+    results = dict.fromkeys(names, ZERO)
+    wanted = frozenset(names)
+    risks = _Risks()
     for node in reversed(list(in_order(root))):
-        if node not in totals or name not in node.variables:
+        if node not in totals or wanted.isdisjoint(node.variables):
             continue
         if not node.operands:
-            result = totals[node]
+            results[node.name] = totals[node]
             continue
         for operand, slope in zip(
             node.operands, ALL_OPERATIONS[node.operation].slopes, strict=True
         ):
-            if name in operand.variables and template(slope) is not ZERO:
-                term = _chained(template(slope), node, totals[node])
+            if not wanted.isdisjoint(operand.variables) and template(slope) is not ZERO:
+                term = _chained(template(slope), node, totals[node], risks)
                 if node.is_vector and not operand.is_vector:  # which served every output
                     term = (
                         apply("sum", term) if term.is_vector else apply("multiply", OUTPUTS, term)
                     )
                 totals[operand] = apply("add", totals.get(operand, ZERO), term)
-    return rewritten(result, _cheap)
+    return rewritten(apply(LIST, *results.values()), _cheap)
 
 
-def _chained(slope: Expression, node: Expression, outer: Expression) -> Expression:
+class _Risks:
+    """Which sorts of operation can reach a node's value. Each node is looked at once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Expression, set[str]] = {}
+
+    def of(self, root: Expression) -> set[str]:
+        for node in in_order(root, stops=self._known.__contains__):
+            if node not in self._known:
+                reaching = () if node.operation in COMPARISONS else node.operands
+                self._known[node] = _own_risks(node).union(*map(self._known.__getitem__, reaching))
+        return self._known[root]
+
+
+def _own_risks(node: Expression) -> set[str]:
+    if not node.operands:
+        return set()
+    if _is_singular(node):
+        return {"singular"}
+    return {"product"} if _is_product(node) else {"where"} & {node.operation}
+
+
+def _chained(slope: Expression, node: Expression, outer: Expression, risks: _Risks) -> Expression:
     """Zero wherever ``outer`` is, or a branch that ``where`` did not take could leak its NaN."""
     bindings = _operands_of(node) | {"v": node}
     term = substituted(slope, g=outer, **bindings)
-    own = list(_operations_in(substituted(slope, g=ONE, **bindings)))
-    is_chosen = any(each.operation == "where" for each in _operations_in(outer))
-    if any(map(_is_singular, own)) or (is_chosen and any(map(_is_product, own))):
+    own = risks.of(substituted(slope, g=ONE, **bindings))
+    if "singular" in own or ("product" in own and "where" in risks.of(outer)):
         return apply("where", outer, term, ZERO)
     return term
 
 
 def _operands_of(node: Expression) -> Bindings:
     return dict(zip(OPERANDS, node.operands, strict=False))
-
-
-def _operations_in(root: Expression) -> Iterator[Expression]:
-    """Those whose size can reach its value."""
-    nodes = in_order(root, stops=lambda node: node.operation in COMPARISONS)
-    return (node for node in nodes if node.operands)
 
 
 def _is_singular(node: Expression) -> bool:

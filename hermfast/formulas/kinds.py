@@ -4,29 +4,33 @@ The generated code holds only the names of operations, and none of the user's te
 numbers are fields of its class, so formulas that differ only in those share their kernels.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any
 
 import numpy as np
 
+from hermfast.formulas.arrays import Variables, entry_names
 from hermfast.formulas.calculus import (
     derivative,
     expanded,
     for_outputs,
+    gradient,
     keeping_nan,
     simplified,
     values_of,
 )
 from hermfast.formulas.expression import (
     ONE,
+    ZERO,
     Expression,
     apply,
     in_order,
     rewritten,
     variable,
 )
+from hermfast.formulas.operations import LIST
 from hermfast.formulas.text import parse
 from hermfast_kernels.generated import generated_class
 
@@ -34,6 +38,7 @@ _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _LITERALS = (0, 1, -1)  # which the compiler must see, to turn comparisons into masks
 _KEEPING_PRODUCTS = ("sign", "abs", "sqrt", "multiply")  # φ(a b) = φ(a) φ(b)
 _KEPT = 256  # formulas
+_MOST_FIELDS = 100  # of a class; further numbers stand in its code, which compiles sooner
 
 
 class _Writer:
@@ -57,7 +62,8 @@ class _Writer:
         return next(self._fresh_names)
 
     def _value(self, node: Expression, operands: list[str], like: str) -> str:
-        if node.value in _LITERALS:
+        has_no_room = len(self._numbers) == _MOST_FIELDS and node not in self._numbers
+        if node.value in _LITERALS or (node.is_number and has_no_room):
             return f"functions.constant({like}, {node.value})"
         if node.is_number:
             field = self._numbers.setdefault(node, len(self._numbers))
@@ -199,6 +205,89 @@ def _change(
     for i, node in enumerate(results[1:]):
         yield f"optimisers.set_moment(moments, {i}, {names[node]})"
     yield f"return coefficients[0] * {names[results[0]]}"
+
+
+@lru_cache(maxsize=_KEPT)
+def head_kind(head: Expression, variables: Variables) -> Any:
+    """From an expression, or a list of them, in the entries of h and of the parameters."""
+    outputs = _for_kernels(simplified(_as_list(head))).operands
+    tokens, _ = variables[0][1]
+    writer = _Writer()
+    forward = _head_outputs(writer, outputs, variables, {})
+    backpropagate = _backpropagate(writer, outputs, head_slopes(head, variables), variables)
+    return writer.instance(
+        "Head",
+        _method("tokens(self)", [f"return {tokens}"]),
+        _method("scratch_size(self, net)", [f"return {len(outputs)}"]),
+        _method("forward(self, net, h, f, scratch)", forward),
+        _method("backpropagate(self, net, h, y, update)", backpropagate),
+    )
+
+
+@lru_cache(maxsize=_KEPT)
+def head_slopes(head: Expression, variables: Variables) -> Mapping[str, Expression]:
+    """−∂loss/∂ each entry of the variables, in terms of the force −∂loss/∂f on each output."""
+    total = ZERO
+    for k, output in enumerate(simplified(_as_list(head)).operands):
+        total = apply("add", total, apply("multiply", _force(k), output))
+    names = [name for each in variables for name in entry_names(*each)]
+    return dict(zip(names, _for_kernels(gradient(total, names)).operands, strict=True))
+
+
+def _as_list(head: Expression) -> Expression:
+    return head if head.operation == LIST else apply(LIST, head)
+
+
+def _force(output: int) -> Expression:
+    return variable(f"force {output}")
+
+
+def _places(variables: Variables) -> Iterator[tuple[str, int, str]]:
+    """Each entry's name, its variable's number, and the code of its index. h's number is 0."""
+    for number, (name, shape) in enumerate(variables):
+        columns = shape[-1] if shape else 1
+        for place, entry in enumerate(entry_names(name, shape)):
+            row, column = divmod(place, columns)
+            yield entry, number, f"{row} * stride{number} + {column}" if row else str(column)
+
+
+def _head_outputs(
+    writer: _Writer, outputs: Sequence[Expression], variables: Variables,
+    names: dict[Expression, str],
+) -> Iterator[str]:  # fmt: skip
+    """It reads every field and parameter first, since the steps then overwrite them."""
+    yield "like = h[0]"
+    yield "start0, stride0 = h, len(net.W)"
+    for number in range(1, len(variables)):
+        yield f"start{number} = packed.parameter(net, {number})"
+        yield f"stride{number} = packed.row_stride(net, net.columns[{number}])"
+    for entry, number, index in _places(variables):
+        names[variable(entry)] = writer.fresh_name()
+        yield f"{names[variable(entry)]} = start{number}[{index}]"
+    yield from writer.statements(outputs, names, "like")
+    for k, output in enumerate(outputs):
+        yield f"f[{k}] = {names[output]}"
+
+
+def _backpropagate(
+    writer: _Writer, outputs: Sequence[Expression], slopes: Mapping[str, Expression],
+    variables: Variables,
+) -> Iterator[str]:  # fmt: skip
+    names: dict[Expression, str] = {}
+    yield "f = update.scratch"
+    yield from _head_outputs(writer, outputs, variables, names)
+    yield f"if not protocol.to_forces(update, f, {len(outputs)}, y):"
+    yield "    return False"
+    names |= {_force(k): f"f[{k}]" for k in range(len(outputs))}
+    yield from writer.statements(slopes.values(), names, "like")
+    yield "rate = functions.constant(like, update.rates[0])"
+    for entry, number, index in _places(variables):
+        slope = names[slopes[entry]]
+        if number:
+            yield f"protocol.add_to_parameter(update, net, {number}, {index}, {slope})"
+        else:
+            yield f"h[{index}] = rate * {slope}"
+    yield "return True"
 
 
 def _is_odd_power(step: Expression) -> bool:

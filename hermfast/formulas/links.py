@@ -47,7 +47,7 @@ def traced_link(function: Callable[[Any], Any], rank: int) -> str:
         result = function(z)
         return result.T[0] if isinstance(result, _Columns) and len(result.T) == 1 else result
 
-    return printed(trace_on(one_value, columns, False))
+    return printed(trace_on(one_value, columns, Recording))
 
 
 class _Columns(NDArrayOperatorsMixin):

@@ -90,6 +90,7 @@ OPERATIONS = {
 _INNER = {
     "bell": Operation(("g * (-2 * x * v)",), lambda x: np.exp(-x * x)),
     "minus_one_to": Operation(("0",), lambda x: np.power(-1.0, x), is_singular=True),
+    "held": Operation(("0",), None, "x"),  # as a constant, for a shift that changes no result
     "largest": Operation(("0",), _over_outputs(np.max)),
     "logcosh": Operation(
         ("g * tanh(x)",),
@@ -98,7 +99,8 @@ _INNER = {
     ),
     "logsumexp": Operation(("g * exp(x - v)",), None, "largest(x) + log(sum(exp(x - largest(x))))"),
 }
-ALL_OPERATIONS = OPERATIONS | _INNER
+LIST = "list"  # of any number of results, so that the parts that they share are treated once
+ALL_OPERATIONS = OPERATIONS | _INNER | {LIST: Operation(())}
 
 REDUCTIONS = ("sum", "mean", "largest", "logsumexp")  # over a network's outputs
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")

@@ -5,10 +5,11 @@ import copy
 import math
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
 from itertools import count, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from hermfast._core.checks import suggestion
 from hermfast._core.limits import MAX_FORMULA_LENGTH, MAX_FORMULA_OPERATIONS
@@ -25,6 +26,7 @@ from hermfast.formulas.expression import (
 )
 from hermfast.formulas.operations import (
     ALL_OPERATIONS,
+    LIST,
     OPERANDS,
     OPERATIONS,
     REDUCTIONS,
@@ -69,10 +71,24 @@ _WRITTEN_AS = {
 FUNCTIONS = (*(name for name in OPERATIONS if name not in _OF_SYNTAX.values()), "relu", "clip")
 _LONGEST_STATEMENT = 40  # nodes; written out in full, a recurrence would double at each term
 
-TOO_LARGE = (
-    f"the formula is above the limit of {MAX_FORMULA_OPERATIONS} operations or "
-    f"{MAX_FORMULA_LENGTH:,} characters; write a shorter one"
-)
+
+class Limit(NamedTuple):
+    operations: int
+    characters: int
+    advice: str
+
+    def error(self) -> FormulaError:
+        return FormulaError(
+            f"the formula is above the limit of {self.operations:,} operations or "
+            f"{self.characters:,} characters; {self.advice}"
+        )
+
+    def check(self, root: Expression) -> None:
+        if sum(bool(node.operands) for node in in_order(root)) > self.operations:
+            raise self.error()
+
+
+FORMULA_LIMIT = Limit(MAX_FORMULA_OPERATIONS, MAX_FORMULA_LENGTH, "write a shorter one")
 
 
 def call(name: str, operands: Sequence[Expression], has_sums: bool) -> Expression:
@@ -128,7 +144,7 @@ def template(text: str) -> Expression:
 
 @lru_cache(maxsize=1024)
 def parse(text: str, variables: tuple[str, ...], has_sums: bool = False) -> Expression:
-    return _Reader(text, {name: variable(name) for name in variables}, has_sums).read()
+    return Reader(text, {name: variable(name) for name in variables}, has_sums).read()
 
 
 def read_with_numbers(
@@ -137,13 +153,13 @@ def read_with_numbers(
     """The expression in which these names stand for numbers, and those of them that it uses."""
     names = {name: variable(name) for name in variables}
     names |= {name: number(value) for name, value in numbers.items() if name not in names}
-    reader = _Reader(text, names, True)
+    reader = Reader(text, names, True)
     return reader.read(), reader.used & numbers.keys()
 
 
-def _syntax_tree(text: str) -> ast.Module:
-    if len(text) > MAX_FORMULA_LENGTH:
-        raise FormulaError(TOO_LARGE)
+def syntax_tree(text: str, limit: Limit) -> ast.Module:
+    if len(text) > limit.characters:
+        raise limit.error()
     text = _tidied(text)
     try:
         with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
@@ -156,7 +172,7 @@ def _syntax_tree(text: str) -> ast.Module:
     except ValueError as error:
         raise FormulaError(str(error)) from None
     except (RecursionError, MemoryError):
-        raise FormulaError(TOO_LARGE) from None
+        raise limit.error() from None
 
 
 def _tidied(text: str) -> str:
@@ -177,10 +193,12 @@ def characters(line: str, offset: int) -> int:
     return len(line.encode()[:offset].decode(errors="ignore"))
 
 
-class _Reader:
+class Reader:
     """Reads statements such as ``u = h * h``, and then one expression."""
 
-    def __init__(self, text: str, variables: Mapping[str, Expression], has_sums: bool) -> None:
+    _limit = FORMULA_LIMIT
+
+    def __init__(self, text: str, variables: Mapping[str, Any], has_sums: bool) -> None:
         self._text = text
         self._variables = list(variables)
         self._names = {"pi": number(math.pi), **variables}
@@ -188,7 +206,7 @@ class _Reader:
         self.used: set[str] = set()
 
     def read(self) -> Expression:
-        statements = _syntax_tree(self._text).body
+        statements = syntax_tree(self._text, self._limit).body
         if not statements:
             raise FormulaError(f"it is empty; write a formula in {', '.join(self._variables)}")
         *assignments, last = statements
@@ -205,7 +223,7 @@ class _Reader:
                 raise self._error(last, "a formula must end in an expression, with no = before it")
             return self._expression(last.value)
         except RecursionError:
-            raise FormulaError(TOO_LARGE) from None
+            raise self._limit.error() from None
 
     def _expression(self, node: ast.expr) -> Expression:
         match node:
@@ -227,7 +245,7 @@ class _Reader:
             case ast.Compare(left, ops, others) if all(type(op) in _OF_SYNTAX for op in ops):
                 sides = pairwise(map(self._expression, [left, *others]))
                 pairs = zip(ops, sides, strict=True)
-                tests = [apply(_OF_SYNTAX[type(op)], *pair) for op, pair in pairs]
+                tests = [self._call(node, _OF_SYNTAX[type(op)], list(pair)) for op, pair in pairs]
                 return self._joined(node, "logical_and", tests)
             case _:
                 raise self._error(node, self._advice(node))
@@ -277,16 +295,19 @@ class _Reader:
         return FormulaError(with_place(reason, line, characters(line, node.col_offset), end))
 
 
-class _TableReader(_Reader):
+class _TableReader(Reader):
     def _call(self, node: ast.expr, name: str, operands: list[Expression]) -> Expression:
         return apply(name, *operands)
 
 
-def printed(root: Expression) -> str:
-    """The text that reads back as this expression. Parts of a long one get names."""
+def printed(root: Expression, limit: Limit = FORMULA_LIMIT, *, repeats: bool = True) -> str:
+    """The text that reads back as this expression. Parts of a long one get names.
+
+    Without ``repeats``, so does each part that is used twice.
+    """
+    limit.check(root)
     nodes = list(in_order(root))
-    if sum(bool(node.operands) for node in nodes) > MAX_FORMULA_OPERATIONS:
-        raise FormulaError(TOO_LARGE)
+    uses = Counter(each for node in nodes for each in node.operands if each.operands)
     names = (name for i in count(1) if (name := f"_{i}") not in root.variables)
     trees: dict[Expression, ast.expr] = {}
     sizes: dict[Expression, int] = {}
@@ -295,14 +316,15 @@ def printed(root: Expression) -> str:
         # Copies, since the printer remembers for each tree whether it last needed brackets.
         trees[node] = _tree(node, [copy.copy(trees[each]) for each in node.operands])
         sizes[node] = 1 + sum(sizes[each] for each in node.operands)
-        if sizes[node] > _LONGEST_STATEMENT and node is not root:
+        needs_name = sizes[node] > _LONGEST_STATEMENT or (uses[node] > 1 and not repeats)
+        if needs_name and node is not root:
             name = next(names)
             statements.append(f"{name} = {ast.unparse(trees[node])}")
             trees[node] = ast.Name(name)
             sizes[node] = 1
     text = "; ".join([*statements, ast.unparse(trees[root])])
-    if len(text) > MAX_FORMULA_LENGTH:
-        raise FormulaError(TOO_LARGE)
+    if len(text) > limit.characters:
+        raise limit.error()
     return text
 
 
@@ -320,6 +342,8 @@ def _tree(node: Expression, operands: list[ast.expr]) -> ast.expr:
         return ast.BinOp(operands[0], _BINARY[node.operation](), operands[1])
     if node.operation in _COMPARISONS:
         return ast.Compare(operands[0], [_COMPARISONS[node.operation]()], operands[1:])
+    if node.operation == LIST:
+        return ast.List(operands)
     if node.operation == "negative":
         return ast.UnaryOp(ast.USub(), operands[0])
     return ast.Call(ast.Name(node.operation), operands, [])

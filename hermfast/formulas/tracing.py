@@ -5,19 +5,19 @@ import linecache
 import numbers
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from hermfast._core.limits import MAX_FORMULA_OPERATIONS
 from hermfast.formulas.calculus import expanded, for_outputs, values_of
 from hermfast.formulas.expression import Expression, FormulaError, variable
 from hermfast.formulas.operations import COMPARISONS
-from hermfast.formulas.text import TOO_LARGE, call, characters, checked_number, with_place
+from hermfast.formulas.text import FORMULA_LIMIT, call, characters, checked_number, with_place
 
-_MOST_CALLS = 10 * MAX_FORMULA_OPERATIONS  # since repeated parts count once
+_CALLS_PER_OPERATION = 10  # since repeated parts count once
 _SYNONYMS = {"fabs": "abs", "float_power": "power"}
 _KEEPING_TYPE = ("multiply", "maximum", "minimum", "absolute", "where")
 _NOT_THE_USERS = (
@@ -28,33 +28,44 @@ _NOT_THE_USERS = (
 
 
 class Recording:
-    def __init__(self, has_sums: bool) -> None:
+    limit = FORMULA_LIMIT
+
+    def __init__(self, has_sums: bool = False) -> None:
         self._has_sums = has_sums
         self._calls = 0
 
-    def call(self, name: str, *operands: Any) -> "Tracer":
+    def check_room(self, calls: int) -> None:
+        if self._calls + calls > _CALLS_PER_OPERATION * self.limit.operations:
+            raise self.limit.error()
+
+    def value(self, expression: Expression, is_boolean: bool = False) -> Any:
+        return Tracer(expression, self, is_boolean)
+
+    def result(self, returned: Any) -> Expression:
+        return expression_of(returned)
+
+    def call(self, name: str, *operands: Any) -> Any:
+        self.check_room(1)
         self._calls += 1
-        if self._calls > _MOST_CALLS:
-            raise FormulaError(TOO_LARGE)
         expressions = list(map(expression_of, operands))
         result = call(_SYNONYMS.get(name, name), expressions, self._has_sums)
-        are_boolean = all(map(_is_boolean, operands[name == "where" :]))
+        are_boolean = all(map(is_boolean, operands[name == "where" :]))
         if name == "add" and are_boolean:
             raise FormulaError("NumPy adds two comparisons as or; write |, or 1.0 * before one")
         is_test = name in COMPARISONS or name.startswith(("logical_", "bitwise_", "invert"))
-        return Tracer(result, self, is_test or (are_boolean and name in _KEEPING_TYPE))
+        return self.value(result, is_test or (are_boolean and name in _KEEPING_TYPE))
 
 
 def _is_vector(value: Any) -> bool:
     return expression_of(value).is_vector
 
 
-def _is_boolean(value: Any) -> bool:
-    return value.is_boolean if isinstance(value, Tracer) else isinstance(value, bool | np.bool_)
+def is_boolean(value: Any) -> bool:
+    return value.is_boolean if isinstance(value, Traced) else isinstance(value, bool | np.bool_)
 
 
-class Tracer(NDArrayOperatorsMixin):
-    """Stands for an array of any length."""
+class Traced(NDArrayOperatorsMixin):
+    """An expression in the hands of the user's function."""
 
     def __init__(
         self, expression: Expression, recording: Recording, is_boolean: bool = False
@@ -62,6 +73,15 @@ class Tracer(NDArrayOperatorsMixin):
         self.expression = expression
         self.is_boolean = is_boolean
         self._recording = recording
+
+    def astype(self, dtype: Any) -> Any:
+        if np.dtype(dtype).kind != "f" and not self.expression.is_condition:
+            raise FormulaError("a formula cannot round to whole numbers")
+        return self._recording.value(self.expression, np.dtype(dtype).kind == "b")
+
+
+class Tracer(Traced):
+    """Stands for an array of any length."""
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         (target,) = options.pop("out", [None])
@@ -108,11 +128,6 @@ class Tracer(NDArrayOperatorsMixin):
     def copy(self) -> "Tracer":
         return Tracer(self.expression, self._recording, self.is_boolean)
 
-    def astype(self, dtype: Any) -> "Tracer":
-        if np.dtype(dtype).kind != "f" and not self.expression.is_condition:
-            raise FormulaError("a formula cannot round to whole numbers")
-        return Tracer(self.expression, self._recording, np.dtype(dtype).kind == "b")
-
     def _refuse_extreme(self, *_: Any, **__: Any) -> NoReturn:
         raise FormulaError(
             "for the larger or smaller of two values write np.maximum or np.minimum. A softmax "
@@ -145,11 +160,13 @@ class Tracer(NDArrayOperatorsMixin):
 
 
 def expression_of(value: Any) -> Expression:
-    if isinstance(value, Tracer):
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, Traced):
         return value.expression
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, numbers.Real | np.bool_):
         raise FormulaError(f"a formula works with single numbers, got a {type(value).__name__}")
     return checked_number(value)  # type: ignore[arg-type]
 
@@ -158,7 +175,7 @@ def trace(function: Callable[..., Any], variables: Sequence[str], has_sums: bool
     """The function takes its variables by their names, wherever their order could be mistaken."""
 
     def traced(names: Sequence[str]) -> Expression:
-        return trace_on(function, lambda recording: _tracers(names, recording), has_sums)
+        return trace_on(function, partial(_tracers, names), partial(Recording, has_sums))
 
     required = required_arguments(function)
     if isinstance(function, np.ufunc):
@@ -194,10 +211,10 @@ def _tracers(names: Sequence[str], recording: Recording) -> Iterator[Tracer]:
 
 
 def trace_on(
-    function: Callable[..., Any], arguments: Callable[[Recording], Any], has_sums: bool
+    function: Callable[..., Any], arguments: Callable[[Any], Any], start: Callable[[], Recording]
 ) -> Expression:
     try:
-        first, second = (expression_of(function(*arguments(Recording(has_sums)))) for _ in "12")
+        first, second = (each.result(function(*arguments(each))) for each in (start(), start()))
     except FormulaError as error:
         raise FormulaError(_placed(str(error), error)) from None
     except Exception as error:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hermfast._core.text import shortened
 from hermfast.io.descriptions import ArraySketch, Description, leaves
 
 _SHOWN = 3
@@ -94,4 +95,6 @@ def _shown(value: Any) -> str:
         return "not set"
     if isinstance(value, dict):
         return f"a {value['type']}" if "type" in value else "a table"
-    return "a list" if isinstance(value, list | tuple | np.ndarray) else repr(value)
+    if isinstance(value, list | tuple | np.ndarray):
+        return "a list"
+    return repr(shortened(value) if isinstance(value, str) else value)

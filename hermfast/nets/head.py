@@ -49,6 +49,10 @@ class Head(ABC):
         """The parameters whose rows are vectors in the space of the inputs, as f then is too."""
         return ()
 
+    def has_slope(self) -> bool:
+        """False if it passes no gradient to W, which it is then a mistake to train."""
+        return True
+
     def is_two_layer(self) -> bool:
         """Whether it is scale · a·σ(h + b) + c, for which the ODE and CUDA are written."""
         return False

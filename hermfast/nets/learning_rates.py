@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from hermfast._core.checks import number, one_of
 from hermfast.nets.network import Network
+from hermfast_kernels.scalar.training import OF_W
 from hermfast_kernels.types import Rates
 
 LearningRate: TypeAlias = float | Mapping[str, float]
@@ -29,7 +30,13 @@ def rates(net: Network, lr: Any) -> Rates:
     if not isinstance(lr, Mapping):
         trained = (name for name in net._weights if name not in net._head.trained_by_name)
         lr = dict.fromkeys(trained, number("lr", lr, 0))
-    return by_parameter("lr", lr, net)
+    checked = by_parameter("lr", lr, net)
+    if checked[OF_W] and not net._head.has_slope():
+        raise ValueError(
+            f"the head has no slope in h, so it cannot train W; change the head, or give lr as a "
+            f"mapping without W: {net!r}"
+        )
+    return checked
 
 
 def warn_of_fixed_parameters(nets: Sequence[Network], lrs: Sequence[LearningRate]) -> None:

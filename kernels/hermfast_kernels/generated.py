@@ -13,13 +13,18 @@ from typing import Any
 
 import numpy as np
 
+from hermfast_kernels.cpu import packed
+from hermfast_kernels.cpu.heads import protocol
 from hermfast_kernels.scalar import functions, losses, optimisers
 
 _NAMES = {
     "functions": functions,
     "losses": losses,
     "optimisers": optimisers,
+    "packed": packed,
+    "protocol": protocol,
     "math": math,
+    "inf": math.inf,
     "np": np,
 }
 

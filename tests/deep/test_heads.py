@@ -42,10 +42,10 @@ def outputs(net, p, x):
     return net.scale * hidden @ p["a"].t() + p["c"]
 
 
-def check_steps(net, batch_size, optimizer="plain", loss="squared", frozen=()):
+def check_steps(net, batch_size, optimizer="plain", loss="squared", frozen=(), outputs=outputs):
     draws = np.random.default_rng(0)
     steps = 70 if batch_size == 1 else 5
-    x = draws.normal(size=(steps * batch_size, net.dim))
+    x = draws.normal(size=(steps * batch_size, getattr(net, "tokens", 1) * net.dim))
     columns = () if net.outputs is None else ((1 + (loss == "masked")) * net.outputs,)
     y = draws.uniform(size=(len(x), *columns))
     for values in net.parameters.values():

@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 import hermfast as hf
+from tests.index_nets import attention, scored
 
 RUNS = 400
 DENOISER_RATES = {"W": 0.02, "b": 0.01, "V": 0.02, "c": 0.02, "skip": 0.004}
@@ -75,6 +76,105 @@ def test_an_mlp_has_the_law_of_the_full_engine():
     check_same_law(make, task_at, 3, steps=100, lr=0.01)
 
 
+def taught(inputs):
+    """By attention along the first two inputs."""
+    teacher = attention(inputs.dim // 3)
+    teacher.W = [[1, 0.5], [0, 1]] @ np.eye(2, teacher.dim)
+    return hf.Labelled(inputs, teacher, noise=0.1)
+
+
+def shifted(dim, *shifts, cov=1):
+    return hf.Tokens([hf.Gaussian(mean=shift * np.eye(dim)[2], cov=cov) for shift in shifts])
+
+
+def spiked(dim):
+    spike = hf.SpikedCumulant(dim, 5, spike=np.eye(dim)[2])
+    return hf.Tokens([spike, hf.Gaussian(dim=dim), spike])
+
+
+def with_classes(dim):
+    models = [shifted(dim, 2, 0, 0), shifted(dim, 0, -1, 1, cov=2)]
+    return hf.Mixture(models, [1, 5], weights=[0.3, 0.7])
+
+
+SEQUENCES = {
+    "white": lambda dim: taught(hf.Gaussian(dim=3 * dim)),
+    "with means": lambda dim: taught(shifted(dim, 1, -1, 0, cov=0.8)),
+    "spiked": lambda dim: taught(spiked(dim)),
+    "padded": lambda dim: hf.Padded(taught(shifted(3, 1, -1, 0)), 3 * dim, variance=1.5),
+    "with classes": with_classes,
+}
+
+
+@pytest.mark.parametrize(
+    ("sequence", "dim", "batch_size"),
+    [
+        ("white", 4, 1),
+        ("with means", 26, 1),
+        ("with classes", 26, 9),
+        pytest.param("spiked", 12, 3, marks=pytest.mark.release),
+        pytest.param("padded", 26, 2, marks=pytest.mark.release),
+    ],
+)
+def test_attention_has_the_law_of_the_full_engine(sequence, dim, batch_size):
+    options = {"steps": 100, "lr": 0.03 * batch_size**0.5, "batch_size": batch_size}
+    check_same_law(attention, SEQUENCES[sequence], dim, **options)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("batch_size", [1, 9])
+@pytest.mark.parametrize(
+    "optimizer", [hf.SGD(0.6, weight_decay=0.1, spherical=True), hf.SGD(clip=2)], ids=repr
+)
+def test_attention_has_it_under_other_optimisers(optimizer, batch_size):
+    options = {"steps": 100, "lr": 0.1, "batch_size": batch_size, "optimizer": optimizer}
+    check_same_law(attention, SEQUENCES["with means"], 30, **options)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_a_head_with_parameters_has_it(tokens):
+    def task_at(dim):
+        return hf.Mixture([shifted(dim, *[sign] * tokens) for sign in (1, -1)], [1, -1])
+
+    check_same_law(lambda dim, rng: scored(dim, tokens, rng), task_at, 4, steps=60, lr=0.1)
+
+
+def test_attention_diffuses_in_a_billion_dimensions_as_in_fewer(tmp_path):
+    """With lr = 1 / √dim, each step adds to Q about the squared gradient of the fields."""
+
+    def trained(dim):
+        nets = [
+            hf.OverlapNet.of(hf.IndexNet, dim, 2, "attention", tokens=3, rng=r) for r in range(50)
+        ]
+        task = hf.Padded(taught(hf.Gaussian(dim=6)), 3 * dim)
+        hf.train(nets, task, steps=50, lr=0.1 / dim**0.5, engine="overlap", test_size=9, rng=0)
+        return nets
+
+    nets = trained(10**9)
+    growth = [np.mean([np.trace(net.Q) - 2 for net in each]) for each in (nets, trained(10**5))]
+    assert growth[0] == pytest.approx(growth[1], rel=0.2)
+    assert growth[0] > 0.1
+    hf.save(tmp_path / "net.npz", nets[0])
+    loaded = hf.load(tmp_path / "net.npz")
+    np.testing.assert_array_equal(loaded.Q, nets[0].Q)
+    assert repr(loaded) == repr(nets[0])
+
+
+@pytest.mark.parametrize("engine", ["full", "overlap"])
+@pytest.mark.parametrize("batch_size", [1, 11])
+def test_attention_resumes_to_the_same_bits(engine, batch_size, tmp_path):
+    task = SEQUENCES["with means"](40)
+    options = {"lr": 0.03, "engine": engine, "batch_size": batch_size, "rng": 0, "test_size": 40}
+    whole, resumed = attention(40), attention(40)
+    expected = hf.train(whole, task, steps=99, at=[7, 99], **options)
+    path = tmp_path / "run"
+    hf.train(resumed.copy(), task, steps=53, at=[7], checkpoint=path, **options)
+    found = hf.train(resumed, task, steps=99, at=[7, 99], checkpoint=path, **options)
+    np.testing.assert_array_equal(found.loss["test"], expected.loss["test"])
+    np.testing.assert_array_equal(resumed.W, whole.W)
+
+
 @pytest.mark.parametrize("tied", [False, True])
 def test_an_overlap_net_starts_with_the_law_of_its_network(tied):
     task = denoising(5)
@@ -138,6 +238,14 @@ def test_a_denoiser_resumes_to_the_same_bits(engine, tied, batch_size, tmp_path)
         (hf.Autoencoder(2, 2), hf.Denoising(np.eye(2), noise=1), {}, "same rows"),
         (hf.Autoencoder(9, 2), denoising(9), {"engine": "ode"}, "Autoencoder"),
         (hf.MLP(9, [2, 2]), hf.Teacher(9, [[0, 1]]), {"engine": "ode"}, "MLP"),
+        (attention(3), with_classes(3), {"engine": "ode"}, "IndexNet"),
+        (
+            attention(3),
+            taught(hf.Tokens([hf.Gaussian(dim=3, cov=c) for c in (1, 1, 2)])),
+            {},
+            "var",
+        ),
+        (attention(3), hf.Labelled(hf.Gaussian(dim=9), hf.MLP(9, 2, outputs=9)), {}, "token"),
     ],
 )
 def test_what_the_reduced_engines_cannot_do_is_refused(net, task, options, cause):
