@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from hermfast._core.checks import integer, one_of, parameter
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
+from hermfast._core.text import shortened
 from hermfast.formulas import FormulaLike
 from hermfast.formulas.activations import ActivationName
 from hermfast.io.registry import declare
@@ -126,7 +127,8 @@ class OverlapNet(Network):
 
     def __repr__(self) -> str:
         settings = {"outputs": self.outputs, **vars(self._head), "scale": None}
-        shown = [f"{name}={value!r}" for name, value in settings.items() if value is not None]
+        texts = {name: repr(value) for name, value in settings.items() if value is not None}
+        shown = [f"{name}={shortened(text)}" for name, text in texts.items()]
         kind = type(self._head).__name__.removesuffix("Head")
         start = "OverlapNet(" if kind == "TwoLayer" else f"OverlapNet.of({kind}, "
         return f"{start}{', '.join([str(self.dim), str(self.width), *shown])})"

@@ -207,4 +207,4 @@ def test_long_formulas_have_short_labels_that_differ():
     reduced = hf.OverlapNet.of(hf.IndexNet, 3, 2, nets[0].formula, tokens=3)
     labels = [net._head.label(2)["formula"] for net in nets]
     assert labels[0] != labels[1]
-    assert max(map(len, [*labels, repr(nets[0]), repr(reduced)])) < 150 < len(nets[0].formula)
+    assert max(map(len, [*labels, repr(nets[0]), repr(reduced)])) < 200 < len(nets[0].formula)

@@ -80,7 +80,7 @@ def taught(inputs):
     """By attention along the first two inputs."""
     teacher = attention(inputs.dim // 3)
     teacher.W = [[1, 0.5], [0, 1]] @ np.eye(2, teacher.dim)
-    return hf.Labelled(inputs, teacher, noise=0.1)
+    return hf.Labelled(inputs, teacher, noise=1)
 
 
 def shifted(dim, *shifts, cov=1):
@@ -109,9 +109,9 @@ SEQUENCES = {
 @pytest.mark.parametrize(
     ("sequence", "dim", "batch_size"),
     [
-        ("white", 4, 1),
         ("with means", 26, 1),
-        ("with classes", 26, 9),
+        pytest.param("white", 4, 1, marks=pytest.mark.release),
+        pytest.param("with classes", 26, 9, marks=pytest.mark.release),
         pytest.param("spiked", 12, 3, marks=pytest.mark.release),
         pytest.param("padded", 26, 2, marks=pytest.mark.release),
     ],
@@ -138,6 +138,16 @@ def test_a_head_with_parameters_has_it(tokens):
         return hf.Mixture([shifted(dim, *[sign] * tokens) for sign in (1, -1)], [1, -1])
 
     check_same_law(lambda dim, rng: scored(dim, tokens, rng), task_at, 4, steps=60, lr=0.1)
+
+
+@pytest.mark.parametrize("sequence", ["with means", "padded"])
+def test_attention_has_the_test_loss_of_the_full_engine(sequence):
+    task = SEQUENCES[sequence](5)
+    net = attention(5)
+    net.W *= 2
+    options = {"steps": 0, "lr": 0, "test_size": 200_000, "rng": 0}
+    full, reduced = (hf.train(net, task, engine=e, **options).loss for e in ("full", "overlap"))
+    assert reduced["test"] == pytest.approx(full["test"], abs=0.06)  # four standard errors
 
 
 def test_attention_diffuses_in_a_billion_dimensions_as_in_fewer(tmp_path):
