@@ -44,7 +44,7 @@ def register(cls: _Registered) -> _Registered:
 
     It also takes a function, whose name can then stand for it as the link of a ``MultiIndex`` or
     the activation of a ``HiddenManifold``. A file holds that name and a few of its values, and is
-    refused once they change.
+    refused once they change. The name can also be the head of an ``IndexNet``.
 
     >>> @register
     ... class Wide(Model):

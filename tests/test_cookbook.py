@@ -85,6 +85,14 @@ def reusing_a_batch(names):
     assert 3 * fresh.mean() < reused[2:].mean()
 
 
+@after("attention")
+def attention_to_position_or_to_meaning(names):
+    meaning, position = names["overlaps"].reshape(10, 5, 2).T
+    low, high = names["shares"] < 0.4, names["shares"] > 0.5
+    assert position[:, low].max() < 0.1 < 0.95 < meaning[:, low].min()
+    assert meaning[:, high].max() < 0.2 < 0.7 < position[:, high].min()
+
+
 @after("two-teachers")
 def one_teacher_after_another(names):
     result = names["result"]

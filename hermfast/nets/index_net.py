@@ -93,12 +93,12 @@ class IndexNet(FullNetwork, head=IndexNetHead):
     saved as the text ``formula``. It may take up to 2,000 operations on single numbers.
 
     >>> import hermfast as hf
-    >>> teacher = IndexNet(50, 1, "attention", tokens=3, rng=1)
-    >>> task = hf.Labelled(hf.Tokens([hf.Gaussian(dim=50)] * 3), teacher)
-    >>> student = IndexNet(50, 1, "attention", tokens=3, rng=0)
+    >>> teacher = IndexNet(50, 1, "attention", tokens=2, rng=1)
+    >>> task = hf.Labelled(hf.Tokens([hf.Gaussian(dim=50)] * 2), teacher)
+    >>> student = IndexNet(50, 1, "attention", tokens=2, rng=0)
     >>> result = hf.train(student, task, steps=10_000, lr=0.01, rng=0)
     >>> student.outputs, bool(abs(result.overlap[0, -1, 0]) > 0.99)
-    (9, True)
+    (4, True)
     """
 
     formula: str

@@ -71,6 +71,8 @@ def objects():
             hf.HiddenManifold.random("sign", dim=3, latents=2, rng=9), teacher, sign=True
         ),
     }
+    head = {"head": lambda h, a, c: np.tanh(h) @ a + c, "parameters": {"a": F[0], "c": 0.5}}
+    later["IndexNet"] = hf.IndexNet(3, 2, **head, tokens=2, rng=9)
     return our_objects() | later
 
 
@@ -123,6 +125,8 @@ def numbers(item, dtype=np.float64):
         parts = [item.basis, item.predict(X[:3, : item.dim])]
     elif isinstance(item, hf.OverlapNet):
         parts = [item.Q, item.b, item.a]
+    elif isinstance(item, hf.IndexNet):
+        parts = [*item.parameters.values(), item.outputs, list(item.formula.encode())]
     elif isinstance(item, hf.TwoLayerNet):
         parts = [item.W, item.b, item.a, item.predict(X[:2])]
     else:
