@@ -20,7 +20,7 @@ from hermfast.models.tasks.classification import Classification, is_two_classes
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_parameters
 from hermfast.nets.optimisers import Optimizer, checked_optimizer, training_of
-from hermfast.nets.weights import check_finite, kernel_head, pack, unpack
+from hermfast.nets.weights import check_finite, kernel_head, pack, row_length, unpack
 from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.cpu.embedded import TrainerHandle
 from hermfast_kernels.cpu.sampling import dense, tiles
@@ -94,7 +94,7 @@ def trainer(
     )
     warn_of_fixed_parameters([net], [lr])
     return TrainerHandle(
-        dim=net.dim,
+        dim=row_length(net),
         outputs=net.outputs or 1,
         net=packed,
         state=sgd.fresh_state(packed, training),
@@ -110,7 +110,7 @@ def read_weights(trainer: Any, net: FullNetwork) -> FullNetwork:
     """Copy a trainer's weights into a network of the same shape, and return that."""
     if not isinstance(trainer, TrainerHandle) or not isinstance(net, FullNetwork):
         raise TypeError("read_weights takes a trainer, and then a TwoLayerNet")
-    shape = trainer.net.width, trainer.dim
+    shape = trainer.net.width, trainer.net.dim
     if net.W.shape != shape:
         raise ValueError(f"net must have W of shape {shape}, got shape {net.W.shape}")
     if repr(kernel_head(net, CPU)) != repr(trainer.net.head):

@@ -160,6 +160,13 @@ def test_what_it_cannot_learn_is_refused(net, task, cause):
         hf.train(net, task, steps=1, lr=0.1)
 
 
+def test_an_embedded_trainer_takes_whole_rows():
+    net = attention(4)
+    trainer = hf.embed.trainer(net, lr=0.1)
+    assert trainer.dim == 12
+    assert hf.embed.read_weights(trainer, net) is net
+
+
 def test_a_teachers_label_does_not_depend_on_the_tile():
     teacher = attention(37)
     task = hf.Labelled(hf.Tokens([hf.Gaussian(dim=37)] * 3), teacher)

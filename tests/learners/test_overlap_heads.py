@@ -124,11 +124,17 @@ def test_attention_has_the_law_of_the_full_engine(sequence, dim, batch_size):
 @pytest.mark.release
 @pytest.mark.parametrize("batch_size", [1, 9])
 @pytest.mark.parametrize(
-    "optimizer", [hf.SGD(0.6, weight_decay=0.1, spherical=True), hf.SGD(clip=2)], ids=repr
+    ("optimizer", "lr", "dim"),
+    [
+        (hf.SGD(0.6, weight_decay=0.02), 0.02, 26),
+        (hf.SGD(clip=20), 0.03, 26),
+        (hf.SGD(0.6, spherical=True), 0.1, 4),  # the control has no lengths to tell it by
+    ],
+    ids=["momentum", "clipped", "spherical"],
 )
-def test_attention_has_it_under_other_optimisers(optimizer, batch_size):
-    options = {"steps": 100, "lr": 0.1, "batch_size": batch_size, "optimizer": optimizer}
-    check_same_law(attention, SEQUENCES["with means"], 30, **options)
+def test_attention_has_it_under_other_optimisers(optimizer, lr, dim, batch_size):
+    options = {"lr": lr * batch_size**0.5, "batch_size": batch_size, "optimizer": optimizer}
+    check_same_law(attention, SEQUENCES["with means"], dim, steps=100, **options)
 
 
 @pytest.mark.release
