@@ -128,7 +128,7 @@ def test_attention_has_the_law_of_the_full_engine(sequence, dim, batch_size):
     [
         (hf.SGD(0.6, weight_decay=0.02), 0.02, 26),
         (hf.SGD(clip=20), 0.03, 26),
-        (hf.SGD(0.6, spherical=True), 0.1, 4),  # the control has no lengths to tell it by
+        (hf.SGD(0.6, spherical=True), 0.1, 3),  # the control has no lengths to tell it by
     ],
     ids=["momentum", "clipped", "spherical"],
 )
