@@ -47,6 +47,14 @@ def a_noisy_teacher(names):
     assert result.overlap[:, -1].min() > 0.99
 
 
+@after("diffusion")
+def samples_from_denoisers(names):
+    found = {name: names["kurtosis"](values) for name, values in names["along_v"].items()}
+    assert found["data"] == pytest.approx(-2 * (15 / 16) ** 2, abs=0.02)
+    assert found["samples"] < -1.3
+    assert abs(found["Gaussian control"]) < 0.15
+
+
 @after("manifold")
 def the_hidden_manifold(names):
     exact, gaussian, truncated = (result.loss["test"][0] for result in names["results"].values())
@@ -83,6 +91,14 @@ def reusing_a_batch(names):
     fresh, reused = (np.abs(result.overlap[:, :, 0]).mean(axis=0) for result in results.values())
     assert reused[1] == fresh[1]
     assert 3 * fresh.mean() < reused[2:].mean()
+
+
+@after("attention")
+def attention_to_position_or_to_meaning(names):
+    meaning, position = names["overlaps"].reshape(10, 5, 2).T
+    low, high = names["shares"] < 0.4, names["shares"] > 0.5
+    assert position[:, low].max() < 0.1 < 0.95 < meaning[:, low].min()
+    assert meaning[:, high].max() < 0.2 < 0.7 < position[:, high].min()
 
 
 @after("two-teachers")

@@ -2,6 +2,7 @@
 
 NEED_TORCH = ("deep-clones", "text-clones", "trained-filters")  # tests/deep shrinks these
 _NETWORKS = ["steps=70", "network.width=5", "measure.test_size=20", "measure.points=3"]
+_CUSTOM = ["learner.steps=70", "learner.at=[9, 70]", "learner.test_size=20"]
 SMALL = {
     "clones": [*_NETWORKS, "clones=['isotropic', 'marginal']"],
     "committee": [
@@ -23,6 +24,9 @@ SMALL = {
         "network.width=5",
         "learner.test_size=20",
     ],
+    "denoiser-scaling": [*_CUSTOM, "network.width=2", "measurements.0.n=20"],
+    "denoiser-stairs": [*_CUSTOM, "let.d=4", "figure.bayes=false"],
+    "depth": [*_CUSTOM, "let.width=3", "figure.bayes=false"],
     "localisation": [*_NETWORKS, "data.shape=[4, 5]", "data.periodic=false"],
     "matrix-tensor": ["dim=12", "order=4", "steps=9", "matrix_snrs=[2]"],
     "mixed-cumulant-stairs": [*_NETWORKS, "data.dim=6"],

@@ -6,6 +6,8 @@ Each group is recorded once, when it is added, and its folder never changes.
 import json
 from pathlib import Path
 
+import numpy as np
+
 import hermfast as hf
 from tests.released.objects import X, numbers
 from tests.released.runs import network_learner
@@ -40,6 +42,7 @@ def _floors():
 def _vectors():
     tokens = hf.Tokens([hf.Gaussian(mean=[1, 2]), hf.SpikedCumulant(2, 15, rng=9)])
     teacher = hf.TwoLayerNet(4, 2, outputs=3, dtype=float, rng=9)
+    head = {"head": lambda h, a, c: np.tanh(h) @ a + c, "parameters": {"a": [1, -2], "c": 0.5}}
     form = {"activation": "relu", "skip": 0.2, "rng": 9}
     return {
         "Tokens": tokens,
@@ -50,9 +53,21 @@ def _vectors():
         "MLP": hf.MLP(3, [2, 3, 2], parametrization="torch", dtype=float, rng=9),
         "Autoencoder": hf.Autoencoder(3, 2, dtype=float, **form),
         "a tied Autoencoder": hf.Autoencoder(3, 2, tied=True, scale=0.5, dtype=float, **form),
+        "IndexNet": hf.IndexNet(3, 2, **head, tokens=2, rng=9),
+        "OverlapNet of an IndexNet": hf.OverlapNet.of(hf.IndexNet, 10**9, 2, **head, rng=9),
         "OverlapNet of an MLP": hf.OverlapNet.of(hf.MLP, 10**9, [2, 3], rng=9),
         "OverlapNet of an Autoencoder": hf.OverlapNet.of(hf.Autoencoder, 10**9, 2, **form),
     }
+
+
+def _denoiser_learner(engine):
+    def run(n, **kept):
+        net = hf.Autoencoder(40, 2, activation="relu", dtype=float, rng=8)
+        task = hf.Denoising(hf.SpikedCumulant(40, 15, rng=8), signal=0.8, noise=0.6)
+        hf.train(net, task, steps=50 * n, lr=0.003, engine=engine, test_size=9, rng=8, **kept)
+        return net.W @ net.V.T
+
+    return run
 
 
 # group → its objects; and its learners, as in ``runs.LEARNERS``
@@ -63,7 +78,7 @@ LEARNERS = {
         "rule": network_learner(optimizer=RULE),
         "rescaled": network_learner(optimizer=RESCALED),
     },
-    "vectors": {},
+    "vectors": {f"denoiser-{engine}": _denoiser_learner(engine) for engine in ("full", "overlap")},
 }
 
 

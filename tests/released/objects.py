@@ -129,6 +129,8 @@ def numbers(item, dtype=np.float64):
         parts = [item.Q, item.b, item.a]
     elif isinstance(item, hf.MLP | hf.Autoencoder):
         parts = [*item.parameters.values(), item.predict(X[:2])]
+    elif isinstance(item, hf.IndexNet):
+        parts = [*item.parameters.values(), item.outputs, list(item.formula.encode())]
     elif isinstance(item, hf.TwoLayerNet):
         parts = [item.W, item.b, item.a, item.predict(X[:2])]
     else:

@@ -12,7 +12,9 @@ from hermfast.io.registry import nameable
 
 Names = Mapping[str, Callable[..., Any]]
 
-WHOLE_NETWORKS: Names = {kind.__name__: kind for kind in (hf.TwoLayerNet, hf.MLP, hf.Autoencoder)}
+WHOLE_NETWORKS: Names = {
+    kind.__name__: kind for kind in (hf.TwoLayerNet, hf.MLP, hf.Autoencoder, hf.IndexNet)
+}
 LEARNERS: Names = {
     learner.__name__: learner
     for learner in (hf.train, hf.spherical_sgd, hf.one_unit_ica, hf.spherical_descent)

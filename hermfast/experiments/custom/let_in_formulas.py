@@ -1,5 +1,6 @@
 """The names of ``[let]`` within formulas, such as the slope in "max(h, slope * h)"."""
 
+import ast
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from hermfast.experiments.custom import catalogue
 from hermfast.experiments.settings.schema import at_key
 from hermfast.formulas import FormulaError, is_name, rules
+from hermfast.formulas.arrays import HEAD_LIMIT
+from hermfast.formulas.heads import CONSTANTS
 from hermfast.formulas.links import highest_index, index_names
-from hermfast.formulas.text import printed, read_with_numbers
+from hermfast.formulas.text import printed, read_with_numbers, syntax_tree
 from hermfast.io.registry import users_classes
 
 _VARIABLES = {
@@ -27,6 +30,10 @@ def with_numbers(
     None if it is no formula.
     """
     text = table[name]
+    is_head = name == "head" and "IndexNet" in (table.get("type"), table.get("of"))
+    if is_head and isinstance(text, str) and not is_name(text, ["h"]):
+        with at_key(f"{key}.{name}"):
+            return _head_with_numbers(text.removeprefix("="), table, let)
     variables = _variables(table, name, key) if isinstance(text, str) else []
     if not variables:
         return None
@@ -45,6 +52,17 @@ def with_numbers(
         for both in sorted(expression.variables & let.keys()):
             raise ValueError(f"{both} is a variable of this formula, so rename let.{both}")
         return (printed(expression) if used else text.removeprefix("=")), used
+
+
+def _head_with_numbers(
+    text: str, table: Mapping[str, Any], let: Mapping[str, float]
+) -> tuple[str, set[str]]:
+    """Its arrays have no shapes yet, so the names become its first statements."""
+    parameters = table.get("parameters")
+    own = {"h", *CONSTANTS, *(parameters if isinstance(parameters, dict) else ())}
+    parts = ast.walk(syntax_tree(text, HEAD_LIMIT))
+    used = {part.id for part in parts if isinstance(part, ast.Name)} & let.keys() - own
+    return "; ".join([*(f"{name} = {let[name]!r}" for name in sorted(used)), text.strip()]), used
 
 
 def _variables(table: Mapping[str, Any], name: str, key: str) -> list[str]:

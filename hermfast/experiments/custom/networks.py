@@ -17,6 +17,7 @@ from hermfast.experiments.settings.schema import at_key
 from hermfast.io.descriptions import leaves
 from hermfast.models.base import Task
 from hermfast.nets.fit import check_inputs
+from hermfast.nets.index_net import IndexNetHead
 from hermfast.nets.network import Network
 
 
@@ -133,7 +134,7 @@ def change_weights(net: Network, init: Mapping[str, Any], key: Key | None = None
             held = to_host(getattr(net, name))
             if isinstance(value, dict):
                 if flag("fresh", value.get("fresh", False)):
-                    held = to_host(getattr(_redrawn(net, key), name))
+                    held = to_host(getattr(_redrawn(net, name, key), name))
                 factor = _broadcast(value.get("times", 1), np.shape(held))
                 values = held * factor + _broadcast(value.get("plus", 0), np.shape(held))
             else:
@@ -143,14 +144,19 @@ def change_weights(net: Network, init: Mapping[str, Any], key: Key | None = None
             setattr(net, name, values if values.ndim else number(name, values))
 
 
-def _redrawn(net: Network, key: Key | None) -> Network:
+def _redrawn(net: Network, parameter: str, key: Key | None) -> Network:
     if key is None:
         raise ValueError(
             "fresh is for the init of one of the [[phases]]; here, set the network's rng"
         )
+    is_given = isinstance(net._head, IndexNetHead) and parameter != "W"
+    if is_given or parameter in net._head.trained_by_name:
+        raise ValueError("fresh is for what is drawn at random; give this parameter a value")
     kinds: Iterable[Any] = catalogue.WHOLE_NETWORKS.values()
     kind = next(kind for kind in kinds if kind._head_class is type(net._head))
+    given = {name: values for name, values in net.parameters.items() if name != "W"}
     settings = {"width": net.width, "outputs": net.outputs, **vars(net._head)}
+    settings |= {"head": settings.get("formula"), "parameters": given}
     arguments = {name: settings[name] for name in catalogue.parameters(kind).keys() & settings}
     if isinstance(net, OverlapNet):
         return OverlapNet.of(kind, net.dim, **arguments, rng=key)
