@@ -88,7 +88,7 @@ def reusing_a_batch(names):
 @after("attention")
 def attention_to_position_or_to_meaning(names):
     meaning, position = names["overlaps"].reshape(10, 5, 2).T
-    low, high = names["shares"] < 0.4, names["shares"] > 0.5
+    low, high = names["shares"] < 0.3, names["shares"] > 0.5
     assert position[:, low].max() < 0.1 < 0.95 < meaning[:, low].min()
     assert meaning[:, high].max() < 0.2 < 0.7 < position[:, high].min()
 

@@ -151,7 +151,7 @@ class Entry(_Overrides, Traced):
     __int__ = __index__ = __float__
 
 
-class Entries(_Overrides, np.ndarray):  # type: ignore[misc]
+class Entries(_Overrides, np.ndarray):
     """An array of entries, and of plain numbers."""
 
     def __array_finalize__(self, source: Any) -> None:

@@ -8,13 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._core.checks import suggestion
-from hermfast.formulas import is_name
 from hermfast.formulas.arrays import HEAD_LIMIT, ArrayRecording, Entry, Variables
 from hermfast.formulas.expression import Expression, FormulaError, apply, number
 from hermfast.formulas.text import FUNCTIONS, Reader, printed, syntax_tree
 from hermfast.formulas.tracing import expression_of, trace_on
-from hermfast.io.registry import UnknownFunctionError, users_functions
 
 NAMED_HEADS = {
     "attention": "softmax(h @ h.T)",
@@ -34,9 +31,6 @@ _ARRAY_FUNCTIONS = ("softmax", *_OVER_AXES, "outer", "eye", "tri")
 
 def checked_head(given: Any, variables: Variables) -> str:
     """Its canonical text. The first variable is h; the others are parameters, passed by name."""
-    names = [name for name, _ in variables]
-    if isinstance(given, str) and is_name(given, names):
-        given = _named(given)
     if not (isinstance(given, str) or callable(given)):
         raise TypeError(f"head must be a name, a formula in h, or a function of h, got {given!r}")
     try:
@@ -46,16 +40,6 @@ def checked_head(given: Any, variables: Variables) -> str:
     except FormulaError as error:
         shapes = " and ".join(f"{name} of shape {shape}" for name, shape in variables)
         raise FormulaError(f"head, on {shapes}: {error}") from error.__cause__
-
-
-def _named(name: str) -> Any:
-    known = {**NAMED_HEADS, **users_functions()}
-    if name not in known:
-        raise UnknownFunctionError(
-            f"unknown head {name!r}; {suggestion(name, known)}. For one of your own, write a "
-            "formula in h, or first import the module that marks it with @hermfast.register"
-        )
-    return known[name]
 
 
 def _traced(function: Callable[..., Any], variables: Variables) -> str:
@@ -177,7 +161,8 @@ class _ArrayReader(Reader):
             return (np.eye(size) if name == "eye" else np.tri(size)).astype(object)
         if name == "softmax":
             return self._softmax(first, options.get("axis", -1))
-        result = self._recording.reduced(_OVER_AXES[name], first, **{"axis": None} | options)
+        options.setdefault("axis", None)
+        result = self._recording.reduced(_OVER_AXES[name], first, **options)
         return result / (np.size(first) / np.size(result)) if name == "mean" else result
 
     def _softmax(self, scores: Any, axis: Any) -> Any:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from hermfast._core.checks import integer, parameter
+from hermfast._core.checks import integer, parameter, suggestion
 from hermfast._core.text import shortened
-from hermfast.formulas import FormulaLike, kinds
+from hermfast.formulas import FormulaLike, is_name, kinds
 from hermfast.formulas.arrays import Variables, entry_names
 from hermfast.formulas.expression import ZERO, Expression
-from hermfast.formulas.heads import CONSTANTS, checked_head, parse_head
+from hermfast.formulas.heads import CONSTANTS, NAMED_HEADS, checked_head, parse_head
 from hermfast.formulas.operations import LIST
+from hermfast.io.registry import UnknownFunctionError, users_functions
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import Head
@@ -41,7 +42,9 @@ class IndexNetHead(Head):
                 (_checked_name(name), tuple(shape)) for name, shape in self.parameter_shapes
             ),
         )
-        vars(self).update(formula=checked_head(self.formula, self._variables))
+        is_named = is_name(self.formula, list(dict(self._variables)))
+        given = _named(self.formula) if is_named else self.formula
+        vars(self).update(formula=checked_head(given, self._variables))
 
     @property
     def _variables(self) -> Variables:
@@ -71,9 +74,19 @@ class IndexNetHead(Head):
         return {"formula": shortened(self.formula), "tokens": self.tokens}
 
 
+def _named(name: str) -> Any:
+    known = {**NAMED_HEADS, **users_functions()}
+    if name not in known:
+        raise UnknownFunctionError(
+            f"unknown head {name!r}; {suggestion(name, known)}. For one of your own, write a "
+            "formula in h, or first import the module that marks it with @hermfast.register"
+        )
+    return known[name]
+
+
 def _checked_name(name: Any) -> str:
-    is_name = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
-    if not is_name or name.startswith("_"):
+    is_valid = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
+    if not is_valid or name.startswith("_"):
         raise ValueError(f"a parameter needs a Python name that starts with a letter, got {name!r}")
     if name in _TAKEN or name in (field.name for field in fields(IndexNetHead)):
         raise ValueError(f"an IndexNet uses the name {name!r}; give the parameter another")
