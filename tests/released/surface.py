@@ -90,7 +90,8 @@ def surface():
         tables[settings.kind] = type(settings)
         lines.append(f"preset {preset}")
     for names in (
-        catalogue.NETWORKS,
+        catalogue.WHOLE_NETWORKS,
+        {"OverlapNet": hf.OverlapNet},
         catalogue.LEARNERS,
         catalogue.SCHEDULES,
         catalogue.OPTIMIZERS,
