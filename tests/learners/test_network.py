@@ -170,7 +170,10 @@ def test_denormal_weights_count_as_zero_inside_kernels_only():
         (lambda net: net.predict(np.ones(3)), r"x must have shape \(rows, 3\), got shape \(3,\)"),
         (lambda net: net.predict(np.ones((2, 4))), r"x must have shape \(rows, 3\)"),
         (lambda net: net.predict([[1, 2, np.nan]]), "row 0, column 2"),
-        (lambda net: net.partial_fit(np.ones((2, 3)), np.ones((2, 1)), lr=1), "y must have shape"),
+        (
+            lambda net: net.partial_fit(np.ones((2, 3)), np.ones((2, 1)), lr=1),
+            r"\(rows, 1\).*\(rows,\)",
+        ),
         (lambda net: net.partial_fit(np.ones((1, 3)), [1], lr=-1), "lr must be at least 0"),
         (lambda net: net.partial_fit(np.ones((1, 3)), [1], lr={"w": 1}), "did you mean 'W'"),
         (lambda net: net.partial_fit(np.ones((1, 3)), [1], lr=1, batch_size=0), "batch_size"),
