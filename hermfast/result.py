@@ -288,6 +288,12 @@ def varying_labels(result: Result) -> list[str]:
     return [name for name in result.labels if len(result.values(name)) > 1]
 
 
+def has_errors(result: Result) -> bool:
+    """False if it has losses where it has no errors, as for labels that are vectors."""
+    has_losses = any(np.isfinite(losses).any() for losses in result.loss.values())
+    return not has_losses or any(np.isfinite(errors).any() for errors in result.error.values())
+
+
 def training_tests(result: Result) -> list[str]:
     """The tests whose loss is a training loss."""
     seen = result.settings.get("on_training_rows", [])

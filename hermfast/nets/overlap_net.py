@@ -18,7 +18,7 @@ from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import HEADS
 from hermfast.nets.network import Network, Parameters, unit_cosines
 from hermfast.nets.reduced_layer import Layer, bartlett, first_equal, normals, root_of
-from hermfast.nets.two_layer import TwoLayerNet
+from hermfast.nets.two_layer import TwoLayerHead, TwoLayerNet
 from hermfast.nets.weights import split_rows
 from hermfast_kernels.types import Array
 
@@ -126,7 +126,8 @@ class OverlapNet(Network):
         self._take(Layer(dim, np.eye(rank), inside, outside))
 
     def __repr__(self) -> str:
-        settings = {"outputs": self.outputs, **vars(self._head), "scale": None}
+        outputs = self.outputs if isinstance(self._head, TwoLayerHead) else None
+        settings = {"outputs": outputs, **vars(self._head), "scale": None}
         texts = {name: repr(value) for name, value in settings.items() if value is not None}
         shown = [f"{name}={shortened(text)}" for name, text in texts.items()]
         kind = type(self._head).__name__.removesuffix("Head")

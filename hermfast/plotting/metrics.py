@@ -9,7 +9,7 @@ from hermfast._core.checks import as_list, one_of
 from hermfast.plotting import figures
 from hermfast.plotting.names import name_of_test
 from hermfast.plotting.phases import loss_name
-from hermfast.result import Result, training_tests
+from hermfast.result import Result, has_errors, training_tests
 from hermfast.theory.edgeworth import CUMULANTS
 from hermfast_kernels.types import Array
 
@@ -45,6 +45,8 @@ def curves_of(result: Result, metric: str) -> MetricCurves:
     is_shown = result.steps > 0  # a logarithmic axis has no place for step 0
     if metric in SCORES and result.loss:
         scores = getattr(result, metric)
+        if metric == "error" and not has_errors(result):
+            raise ValueError('labels that are vectors have no error; use metric="loss"')
         curves = [(name_of_test(result, test), values) for test, values in scores.items()]
         implied = name_of_test(result, "test") if list(scores) == ["test"] else None
         return MetricCurves(_score_label(result, metric), curves, is_shown, implied)

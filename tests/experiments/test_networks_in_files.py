@@ -33,6 +33,8 @@ def test_an_autoencoder_whole_and_by_overlaps():
     keys = 'width = 2, activation = "relu", skip = 0.5'
     whole = run(DENOISING, f'network = {{ type = "Autoencoder", dtype = "float64", {keys} }}')
     check_same(whole, hf.Autoencoder(6, 2, dtype=float, **form), task)
+    with pytest.raises(ValueError, match="no error"):
+        hf.plot(whole.result, metric="error")
     table = f'network = {{ type = "OverlapNet", of = "Autoencoder", {keys} }}'
     reduced = hf.OverlapNet.of(hf.Autoencoder, 6, 2, **form)
     check_same(run(DENOISING, table, engine="overlap"), reduced, task, "overlap")

@@ -8,7 +8,7 @@ import numpy as np
 from hermfast import ladder
 from hermfast._core.text import aligned, step_text
 from hermfast.plotting.floors import floors_of
-from hermfast.result import Result, training_tests
+from hermfast.result import Result, has_errors, training_tests
 from hermfast.theory.edgeworth import CUMULANTS
 
 
@@ -43,7 +43,7 @@ def _final_means(rows: Result) -> Iterator[tuple[str, float]]:
     for name in rows.loss:
         place = f"{name} (training rows)" if name in training_tests(rows) else name
         yield f"loss on {place}", float(rows.loss[name][:, -1].mean())
-        if np.isfinite(rows.error[name]).any() or rows.diverged.any():  # vectors have none
+        if has_errors(rows):
             yield f"error on {place}", float(rows.error[name][:, -1].mean())
     for i, name in enumerate(rows.directions):
         yield f"|overlap| with {name}", float(np.abs(rows.overlap[:, -1, i]).mean())
