@@ -18,6 +18,7 @@ AGAINST_REFERENCES = [
     "tests/test_key.py::test_no_wrap_around",
     "tests/learners/test_network.py::test_kernels_match_the_reference",
     "tests/learners/test_network.py::test_any_share_of_active_units",
+    "tests/learners/test_heads.py",
     "tests/learners/test_lockstep.py::test_two_classes_are_drawn_in_the_lanes",
     "tests/learners/test_spherical_sgd.py::test_the_chain_matches_the_reference",
     "tests/models/test_hermite_model.py::test_samples_follow_the_definition",

@@ -169,6 +169,8 @@ class _ArrayReader(Reader):
         """The shift changes no result, so its slope need not be worked out."""
         recording = self._recording
         largest = recording.reduced("max", scores, axis=axis, keepdims=True)
+        if np.size(largest) == np.size(scores):
+            raise FormulaError("a softmax over one entry is always 1; give the network tokens=")
         shift = recording.each(lambda x: recording.value(apply("held", x.expression)), largest)
         weights = np.exp(scores - shift)
         return weights * (1 / recording.reduced("add", weights, axis=axis, keepdims=True))

@@ -130,7 +130,7 @@ def _check_label_shape(loss: NamedLoss, owner: str) -> None:
     elif label_dim == 1:
         advice = "; use y[:, 0]"
     elif outputs is None:
-        advice = f"; give the network outputs={label_dim}"
+        advice = f"; give the network outputs={label_dim}, or for Denoising use an Autoencoder"
     elif label_dim == 2 * outputs:
         advice = '; for the labels of Denoising(target="hidden"), use loss="masked"'
     raise ValueError(

@@ -46,7 +46,7 @@ class Source(ABC):
     """What models and tasks have in common."""
 
     dim: int
-    tokens: int = 1  # vectors side by side in a row; ``directions`` are as long as one of them
+    tokens: int = 1  # vectors in a row of our own sources, whose ``directions`` are as long as one
     _of_its_rows: ClassVar[tuple[str, ...]] = ()  # methods that hold only for one ``fill``
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -389,7 +389,7 @@ def checked_task(name: str, task: Any) -> Task:
     if isinstance(task, Model):
         raise TypeError(
             f"{name} must give labels, but {type(task).__name__} gives only inputs; "
-            "pair two models with Classification(negative, positive)"
+            "pair two models with Classification(negative, positive), or use Labelled or Denoising"
         )
     if not is_source(task):
         raise TypeError(
@@ -419,9 +419,16 @@ def refuse_vectors(owner: str, task: Task, user: str) -> None:
 
 
 def tokens_of(source: Any) -> int:
-    """A user's source may keep something else under that name, such as its words."""
-    tokens = getattr(source, "tokens", 1)
-    return max(int(tokens), 1) if isinstance(tokens, int | np.integer) else 1
+    """Of one of our sources, or of a network. A user's source may mean anything by that name."""
+    is_ours = is_built_in(source) or hasattr(source, "_head")
+    return getattr(source, "tokens", 1) if is_ours else 1
+
+
+def input_tokens(source: Any) -> int:
+    """Those of a task's rows, even if its teacher reads a row as one vector."""
+    inner = unwrapped(source)
+    inputs = getattr(inner, "inputs", None) if is_built_in(inner) else None
+    return max(tokens_of(source), 1 if inputs is None else input_tokens(inputs))
 
 
 def agreed_tokens(models: Mapping[str, Model]) -> int:

@@ -5,20 +5,22 @@ from typing import Any
 from hermfast._core.backends import Backend
 from hermfast._core.checks import agreed_size
 from hermfast.formulas.losses import NamedLoss, checked_loss, shape_text
-from hermfast.models.base import Task, tokens_of
+from hermfast.models.base import Task, input_tokens
 from hermfast.nets.network import Network
 from hermfast.nets.weights import row_length
 
 
 def check_inputs(net: Network, task: Task, owner: str) -> None:
-    tokens = tokens_of(net)
-    if tokens == 1:
+    """A network that has no ``tokens`` reads a sequence as one long vector."""
+    if not hasattr(net, "tokens"):
         agreed_size("the dimension", {owner: task.dim, "the network": net.dim})
-    elif task.dim != row_length(net) or tokens_of(task) not in (1, tokens):
-        rows = tokens_of(task), task.dim // tokens_of(task)
+        return
+    tokens = input_tokens(task)
+    is_cut_alike = 1 in (tokens, net.tokens) or tokens == net.tokens
+    if task.dim != row_length(net) or not is_cut_alike:
         raise ValueError(
-            f"{owner} has rows of shape (tokens, dim) = {rows}, and the network reads "
-            f"{tokens, net.dim}"
+            f"{owner} has rows of shape (tokens, dim) = {tokens, task.dim // tokens}, and the "
+            f"network reads {net.tokens, net.dim}"
         )
 
 

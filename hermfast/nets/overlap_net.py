@@ -131,8 +131,10 @@ class OverlapNet(Network):
         texts = {name: repr(value) for name, value in settings.items() if value is not None}
         shown = [f"{name}={shortened(text)}" for name, text in texts.items()]
         kind = type(self._head).__name__.removesuffix("Head")
-        start = "OverlapNet(" if kind == "TwoLayer" else f"OverlapNet.of({kind}, "
-        return f"{start}{', '.join([str(self.dim), str(self.width), *shown])})"
+        listed = ", ".join([str(self.dim), str(self.width), *shown])
+        return (
+            f"OverlapNet({listed})" if kind == "TwoLayer" else f"<OverlapNet of {kind}: {listed}>"
+        )
 
     @property
     def dim(self) -> int:

@@ -233,7 +233,7 @@ def _distances(
     dim = frame.task.dim
     layout = Layout(rank, rank, rank, min(rank + reduced.vectors, dim), dim, reduced.vectors, 1)
     given, drawn = reduced.task.sample(len(rows), rng=key, start=rows.start, dtype=float)
-    x, _ = rows_in_coordinates(reduced, layout, given, drawn, key, rows.start, 0)
+    x, _ = rows_in_coordinates(reduced, layout, given, drawn, key, rows.start)
     difference = best(x) - linear(x)
     return [(difference**2).sum(axis=1), *squares_along(frame.directions, difference).T]
 

@@ -267,3 +267,21 @@ def test_a_denoiser_resumes_to_the_same_bits(engine, tied, batch_size, tmp_path)
 def test_what_the_reduced_engines_cannot_do_is_refused(net, task, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         hf.train(net, task, steps=1, lr=1e-3, **{"engine": "overlap"} | options)
+
+
+def test_a_later_phase_of_a_denoiser_has_the_law_of_the_full_engine():
+    def finals_of(engine, seed):
+        nets = [denoiser(30, hf.Key(seed).for_replica(r)) for r in range(RUNS // 2)]
+        options = {"lr": DENOISER_RATES, "engine": engine, "at": [], "test_size": 2}
+        first = hf.train(nets, denoising(30), steps=3, batch_size=11, rng=seed, **options)
+        hf.train(nets, denoising(30), steps=30, after=first, **options)
+        return np.array([[(net.W**2).sum(), (net.W * net.V).sum(), net.skip] for net in nets])
+
+    assert ks_2samp(finals_of("full", 1), finals_of("overlap", 2)).pvalue.min() > 1e-3
+
+
+def test_a_few_fixed_rows_are_tested_with_many_draws_of_their_noise():
+    task = hf.Denoising(np.zeros((3, 4)), noise=1)
+    net = hf.Autoencoder(4, 2, activation="relu", skip=1, scale=0, dtype=float)
+    result = hf.train(net, task, steps=0, lr=0, test_size=30_000, rng=0)
+    assert result.loss["train"][0, 0] == pytest.approx(4, abs=0.1)

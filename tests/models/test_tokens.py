@@ -103,10 +103,22 @@ def test_a_unit_vector_is_as_long_as_a_row_so_it_has_no_overlap_with_a_tokens_di
         hf.spherical_sgd(tokens, contrast="he4", steps=0, lr=0, engine="overlap")
 
 
-def test_a_users_source_may_mean_something_else_by_tokens():
+def test_tokens_are_known_under_a_teacher_of_the_whole_row():
+    tokens = hf.Tokens([hf.Gaussian(dim=2)] * 2)
+    task = hf.Labelled(tokens, hf.MultiIndex([1, 0, 0, 1], "z1"))
+    with pytest.raises(ValueError, match="2 tokens"):
+        hf.Padded(task, 8)
+    with pytest.raises(ValueError, match=r"\(2, 2\).*\(4, 1\)"):
+        hf.train(hf.IndexNet(1, 1, "sum(h)", tokens=4), task, steps=1, lr=0.1)
+    with pytest.raises(ValueError, match="tokens="):
+        hf.IndexNet(4, 1, "attention")
+
+
+@pytest.mark.parametrize("meaning", [("cat", "dog"), 2])
+def test_a_users_source_may_mean_something_else_by_tokens(meaning):
     class Words(hf.Model):
         dim = 2
-        tokens = ("cat", "dog")
+        tokens = meaning
         directions = {"v": np.array([1.0, 0])}  # noqa: RUF012
 
         def fill(self, x, key, start):

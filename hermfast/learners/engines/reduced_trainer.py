@@ -50,7 +50,7 @@ class SmallTest:
 
     def rows(self, given: Array, drawn: Array, key: Key, start: int) -> tuple[Array, Array, Array]:
         """x, y and f, from a tile of ``reduced.task``."""
-        x, y = rows_in_coordinates(self._reduced, self.layout, given, drawn, key, start, 0)
+        x, y = rows_in_coordinates(self._reduced, self.layout, given, drawn, key, start)
         return x, y, self.predict(x)
 
     def predict(self, x: Array) -> Array:

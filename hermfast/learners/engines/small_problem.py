@@ -57,14 +57,14 @@ class SmallProblemTrainer(ReducedTrainer):
     def _stepper(self, last: int) -> Stepper:
         training = self.replica.training
         layout = self.layout
+        first_row = self.clock.first_row
         size = layout.growth * layout.most
         checked_start(last, 0, size)
         work = InPieces.of(self.packed, training)
         work = work._replace(change=Rotation.of(layout, self._rotated(work), self._frame))
 
         def step(given: Array, drawn: Array, row: int, factors: Array) -> int:
-            age = (row - self.clock.first_row) % layout.period
-            x, y = rows_in_coordinates(self.reduced, layout, given, drawn, self.key, row, age)
+            x, y = rows_in_coordinates(self.reduced, layout, given, drawn, self.key, row, first_row)
             self.replica.tests.loss.check_labels("task", y)
             return sgd.sgd(self.packed, self.state, x, y, training, factors, work)
 

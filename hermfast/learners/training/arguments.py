@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from hermfast._core.backends import DEVICES, Backend, backend_of, choose_backend
 from hermfast._core.checks import agreed_size, as_list, integer, one_of, per_replica
 from hermfast._core.limits import MAX_STEPS
@@ -100,6 +102,8 @@ def _checked_networks(nets: Any) -> list[Network]:
 
 
 def _checked_tasks(name: str, value: Any, nets: list[Network], clock: Clock) -> list[Task]:
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        raise TypeError(f"{name} must be a task, got an array; use Dataset(x, y) or Denoising(x)")
     tasks = [checked_task(name, task) for task in per_replica(name, value, len(nets))]
     for task, net in zip(tasks, nets, strict=True):
         check_inputs(net, task, name)

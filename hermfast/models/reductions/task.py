@@ -123,6 +123,8 @@ def _check_tokens(owner: str, own: int, tokens: int) -> None:
 
 def _check_teacher(task: Labelled, tokens: int) -> None:
     _check_tokens("the teacher", task.tokens, tokens)
+    if tokens > 1 and task.on == "latents":
+        raise NoReductionError('a teacher with tokens must have on="inputs"')
     if not isinstance(task.teacher, MultiIndex) and task.teacher._head.along_inputs():
         raise NoReductionError("the teacher's outputs are as many as its inputs")
 
@@ -196,7 +198,7 @@ def order_rows(task: Any) -> Array:
         return means.reshape(-1, mixture.dim // mixture.tokens)
     raise ValueError(
         f"task must have a teacher, planted directions or classes with known means, and this "
-        f"{type(inner).__name__} has none"
+        f"{type(task).__name__} has none"
     )
 
 

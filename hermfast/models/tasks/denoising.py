@@ -145,13 +145,18 @@ class Denoising(Immutable, Task):
         return tuple(part for part in narrowings(self.inputs) if part.name == "x")
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
-        """In one piece, since two would share their noise."""
+        """In one piece, since two would share their noise. Fixed rows come in whole epochs."""
         pieces = strata(self._clean, size)
-        source = pieces[0][0] if isinstance(self.inputs, Dataset) else self.inputs
-        return [(self._with(inputs=source), sum(rows for _, rows in pieces))]
+        if not isinstance(self.inputs, Dataset):
+            return [(self, sum(rows for _, rows in pieces))]
+        ((in_order, rows),) = pieces
+        epochs = max(1, size // rows) if self.noise or self.mask else 1
+        return [(self._with(inputs=in_order), epochs * rows)]
 
 
 def _checked_inputs(inputs: Any) -> Any:
+    if isinstance(inputs, tuple) and len(inputs) == 2 and np.ndim(inputs[0]) == 2:
+        raise TypeError("inputs must be the rows alone, got a pair (x, y); give its first part")
     if not is_source(inputs):
         rows = checked_rows(inputs)
         return Dataset(rows, np.zeros(len(rows)))

@@ -44,8 +44,7 @@ class FrozenNetwork:
         self._net.steps_taken = 0  # it changes no label, so two teachers must not differ in it
         if not all(np.isfinite(values).all() for values in self._net.parameters.values()):
             raise ValueError("teacher must have finite weights; has it diverged?")
-        self.tokens = tokens_of(net)
-        self.dim = self.tokens * net.dim
+        self.dim = tokens_of(net) * net.dim
         self.basis = self._net.W.astype(float)
         self._predicts_classes = net._head.predicts_classes
         self._prepared = DeviceCache()
@@ -124,7 +123,7 @@ class Labelled(Immutable, Task):
                 f"sign needs a teacher with one output, and this has outputs={self._outputs}, "
                 "which gives class numbers; leave sign out"
             )
-        tokens = tokens_of(self._teacher)
+        tokens = tokens_of(teacher)
         if tokens > 1 and tokens_of(inputs) > 1:
             agreed_size("the number of tokens", {"inputs": tokens_of(inputs), "teacher": tokens})
         vars(self).update(tokens=tokens, label_dim=self._outputs if self.vectors else None)

@@ -21,6 +21,7 @@ from hermfast.models.base import (
     directions_of,
     draws_as,
     fill_in_place,
+    input_tokens,
     label_dim_of,
     strata,
     unwrapped,
@@ -55,6 +56,11 @@ class Padded(Wrapper):
         if isinstance(task, Wrapper) and isinstance(unwrapped(task), Denoising):
             raise ValueError(
                 "task is a Repeated Denoising; use Repeated(Padded(Denoising(…), dim))"
+            )
+        if input_tokens(task) != self.tokens and not isinstance(task, Denoising):
+            raise ValueError(
+                f"the task's inputs have {input_tokens(task)} tokens, each of which would be "
+                "padded, but its teacher reads a row as one vector; give it an IndexNet"
             )
         self.dim = integer("dim", dim, task.dim)
         if self.dim % self.tokens:

@@ -62,7 +62,7 @@ def dense_targets(net: PackedNetwork, bias: int, update: Update) -> Targets:
 def _activate(activation: Activation, b: Pointer, h: Pointer, values: Pointer, count: int) -> None:
     """Leave σ in ``values``, and σ′ in place of h."""
     real = type(h[0])
-    whole = count + -count % 8  # so that a few units, too, take one vector operation
+    whole = count + -count % min(8, lanes(h))  # so that a few units, too, are vectorised
     for j in range(whole):
         values[j], slope = activate(activation, h[j] + b[j])
         h[j] = slope if j < count else real(0)

@@ -65,7 +65,7 @@ def to_bartlett(
 ) -> None:
     """Turn normals, (rows, layout.growth, layout.most), into white vectors of ``layout.dim``.
 
-    The first row comes ``age`` samples after a rotation. ``words``, (rows, layout.growth), are
+    The first row comes ``age`` samples after some rotation. ``words``, (rows, layout.growth), are
     those of the stream from ``first_row`` on.
     """
     for s in range(len(z)):
