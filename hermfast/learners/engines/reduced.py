@@ -97,7 +97,7 @@ def _check_fit(reduced: ReducedTask, replica: Replica) -> None:
         raise NoReductionError("the networks cut its rows into different numbers of tokens")
     if is_autoencoder != (reduced.denoising is not None):
         raise NoReductionError(
-            "on Denoising it trains only an Autoencoder or an OverlapNet.of one, and those only there"
+            "it takes Denoising only with an Autoencoder or an OverlapNet.of one, and the reverse"
         )
     if is_autoencoder and replica.tests.loss.name != "squared":
         raise NoReductionError('a rotation changes every loss on its labels but "squared"')
