@@ -9,6 +9,7 @@ from bench.ratios import HEADS
 from bench.test_optimisers import ours
 
 SAMPLES = 51_200
+JAX_SAMPLES = 5120  # with more, its bulk of samples leaves the cache and it is slower
 LR = 1e-4
 
 
@@ -46,8 +47,9 @@ def test_hermfast(record, kind, dim, width, batch):
 @pytest.mark.parametrize(("kind", "dim", "width"), HEADS)
 def test_jax(record, kind, dim, width, batch, unroll):
     net, _ = WORK[kind](dim, width)
-    run = jax_heads.runner(jax_heads.MODELS[kind], net, rates(net), SAMPLES // batch, batch, unroll)
-    record(f"jax-{kind}-{width}-{batch}-{unroll}", run, SAMPLES, 3)
+    steps = JAX_SAMPLES // batch
+    run = jax_heads.runner(jax_heads.MODELS[kind], net, rates(net), steps, batch, unroll)
+    record(f"jax-{kind}-{width}-{batch}-{unroll}", run, JAX_SAMPLES)
 
 
 @pytest.mark.parametrize("kind", WORK)

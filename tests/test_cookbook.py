@@ -24,6 +24,7 @@ def figures_of(program):
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: "+".join(figures_of(program)))
+@pytest.mark.release
 def test_a_program_runs_by_itself(program, tmp_path, run_examples):
     names = run_examples([program])
     for figure in figures_of(program):

@@ -14,6 +14,10 @@ from tests.doc_examples import blocks as blocks
 from tests.doc_examples import run_examples as run_examples
 
 CHECKS = {}
+MARKS = {"README.md": pytest.mark.slow} | {
+    f"docs/{name}.md": pytest.mark.release
+    for name in ("cumulants", "embedding", "real-data", "sweeps")
+}
 
 
 def after(page):
@@ -23,11 +27,7 @@ def after(page):
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, marks=pytest.mark.slow if page == "README.md" else ())
-        for page in PAGES
-        if examples(page)
-    ],
+    [pytest.param(page, marks=MARKS.get(page, ())) for page in PAGES if examples(page)],
 )
 def test_the_examples(page, run_examples):
     names = run_examples(examples(page))

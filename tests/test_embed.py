@@ -73,6 +73,7 @@ for positive, width in (hf.NLGP(5, 1, 3, power=1), 40), (hf.SpikedCumulant(5, 15
 """
 
 
+@pytest.mark.release
 def test_a_users_loop_allocates_nothing_and_trains_as_train_does(python):
     assert python(LOOP, NUMBA_NRT_STATS=1).splitlines() == ["0 True True"] * 2
 

@@ -119,6 +119,7 @@ def test_a_file_that_cannot_be_replaced_costs_only_the_cache(call, tmp_path, mon
 
 
 @pytest.mark.parametrize("name", ["FunctionCache", "_impl", "_cache_file", "load|save"])
+@pytest.mark.release
 def test_a_numba_with_other_private_names_runs_without_the_cache(python, tmp_path, name):
     (tmp_path / "small.py").write_text(KERNEL)
     code = rf"""

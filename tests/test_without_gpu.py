@@ -63,6 +63,7 @@ metadata.version = lambda name, real=metadata.version: real(name.replace("numba-
     ],
     ids=["no extra", "no cupy", "no driver", "old driver", "no gpu", "this machine"],
 )
+@pytest.mark.release
 def test_one_clear_error_and_no_fallback(python, machine, message):
     printed = python(machine + ASK_FOR_CUDA, NUMBA_ENABLE_CUDASIM=0, CUDA_VISIBLE_DEVICES="")
     assert re.search(message, printed)
@@ -180,7 +181,7 @@ print(launch.call_count, wrapped.call_count, launch.call_args_list[0].args[0] is
 def test_compiled_in_arguments_are_passed_as_the_kernel_declares_them(python):
     code = """
 import ctypes
-from hermfast_kernels.cuda.heads import Form, OneOutputLoss
+from hermfast_kernels.cuda.heads import Form
 from hermfast_kernels.cuda.network import rounded
 from hermfast_kernels.scalar import activations, losses, optimisers
 @runtime.Kernel
@@ -190,8 +191,7 @@ def probe(out: "Reals", form: "Kind", size: "Fixed", last: "Int"):
 relu, tanh = activations.Relu(), activations.Tanh()  # equal, as tuples
 one, other = (rounded(activations.Series.of(c), np.float32) for c in [(0.5, 2.0), (1.5, 3.0)])
 for kind, size in [(relu, 3), (tanh, 3), (tanh, 4), (one, 4), (other, 4)]:
-    loss = OneOutputLoss(losses.Hinge())
-    form = Form(kind, loss, optimisers.Momentum(0.5, True), (np.float32(0),))
+    form = Form(kind, losses.Hinge(), optimisers.Momentum(0.5, True), (np.float32(0),))
     probe(1, 1, array("float32", 2**40), form, size, 9)
 (compiled,) = list(probe._compiled.values())[-1].overloads.values()
 entry = compiled.library.get_asm_str().split(".entry")[1]
@@ -205,6 +205,7 @@ print(len(probe._compiled), bits == list(map(int, declared)), values)
     assert printed == f"4 True {[2**40, 1.5, 3.0, 3.0, 0.5, True, 0.0, 4, 9]}"
 
 
+@pytest.mark.release
 def test_the_check_keeps_a_log_of_each_stage_and_stops_in_time(tmp_path):
     def check(*arguments):
         command = [ROOT / "scripts/check-gpu", "--simulate", "--out", tmp_path, *arguments]

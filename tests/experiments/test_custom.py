@@ -266,6 +266,7 @@ y = { file = "rows.csv", columns = ["p", "q"] }
 """
 
 
+@pytest.mark.release
 def test_labels_from_several_columns_are_vectors(capsys):
     rows = np.sin(np.arange(60.0) ** 2).reshape(12, 5)
     np.savetxt("rows.csv", rows, delimiter=",", header="a,b,c,p,q", comments="")

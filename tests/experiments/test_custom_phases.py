@@ -88,6 +88,7 @@ def test_a_run_that_is_stopped_in_a_later_phase_resumes(monkeypatch):
     np.testing.assert_array_equal(hf.load("out/networks.npz")[1].W, unbroken.networks[1].W)
 
 
+@pytest.mark.release
 def test_variants_differ_in_loss_optimizer_schedule_and_phases():
     variants = """variants={plain={}, logistic={learner.loss='logistic'}, \
         decayed={learner.optimizer={type='SGD', weight_decay=0.1}, learner.schedule='cosine'}, \

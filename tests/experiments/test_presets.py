@@ -32,7 +32,9 @@ def test_no_preset_is_left_out():
     assert set(toml_files.presets()) == {*SMALL, *NEED_TORCH, *tested_elsewhere}
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.release] * (name == "depth")) for name in SMALL]
+)
 def test_a_preset_runs_and_is_drawn_again_from_its_file(name, tmp_path, capsys):
     changes = [word for change in (*SMALL[name], "replicas=3") for word in ("--set", change)]
     assert main(["run", name, "--out", str(tmp_path), *changes]) == 0, capsys.readouterr().err
@@ -43,6 +45,7 @@ def test_a_preset_runs_and_is_drawn_again_from_its_file(name, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.release
 def test_a_replica_is_the_same_by_itself(name, preset):
     together = dict(table_of(preset(name, *SMALL[name], "replicas=3")[1]).groups("replica"))
     alone = table_of(preset(name, *SMALL[name], "replicas=1", "first_replica=2")[1])
@@ -62,6 +65,7 @@ def test_every_kind_that_trains_networks_has_a_diverging_case():
 
 @pytest.mark.parametrize("name", DIVERGING)
 @pytest.mark.filterwarnings("default::hermfast.DivergenceWarning")
+@pytest.mark.release
 def test_a_run_that_diverges_at_once_still_writes_everything(name, tmp_path):
     changes = [word for change in DIVERGING[name] for word in ("--set", change)]
     assert main(["run", name, "--out", str(tmp_path), *changes]) == 1

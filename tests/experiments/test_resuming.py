@@ -105,6 +105,7 @@ def test_a_finished_run_takes_more_steps_but_no_other_change(capsys):
 @pytest.mark.parametrize(
     "name", ["smoothed-sgd", "reduce-and-conquer", "matrix-tensor", "fastica-threshold"]
 )
+@pytest.mark.release
 def test_an_experiment_of_many_pieces_does_not_redo_them(name, monkeypatch, capsys):
     command = [
         "run",

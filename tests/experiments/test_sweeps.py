@@ -154,6 +154,7 @@ def test_a_model_is_not_a_setting():
 
 
 @pytest.mark.parametrize("name", [name for name in SMALL if name != "clones"])
+@pytest.mark.release
 def test_any_experiment_can_be_swept_and_drawn(name):
     document = toml_files.read(toml_files.locate(name), SMALL[name])
     assert sweep({"seed": [0, 1]}, experiment=document, overrides={"replicas": 1}).ok

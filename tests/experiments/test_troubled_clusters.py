@@ -64,6 +64,7 @@ def test_a_worker_without_our_hermfast_is_refused(cluster, on_waiting, hermfast,
     assert late[0].poll() is None
 
 
+@pytest.mark.release
 def test_a_sweep_says_again_and_again_that_it_has_no_workers(cluster, on_waiting, monkeypatch):
     """Before the first comes, and after the last has gone."""
     monkeypatch.setattr(_progress, "LINE_SECONDS", 0)

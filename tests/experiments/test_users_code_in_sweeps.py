@@ -99,6 +99,7 @@ def test_a_worker_that_cannot_see_the_folder_keeps_no_checkpoint(cluster, tmp_pa
     assert not list(tmp_path.glob("checkpoints/*"))
 
 
+@pytest.mark.release
 def test_a_cell_resumes_after_its_worker_is_killed(cluster, tmp_path):
     """The first worker stalls after a checkpoint. The second measures only what is left."""
     (tmp_path / "second.py").write_text(SECOND_WORKER.format(log=tmp_path / "measured"))

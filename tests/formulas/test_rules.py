@@ -51,6 +51,7 @@ def compare(rule, step, batch_size, steps=30, device="cpu", size=(13, 19), **for
     assert np.isfinite(on_host(net.predict(x))).all()
 
 
+@pytest.mark.release
 def test_an_awkward_rule_with_one_sample_a_step():
     compare(AWKWARD, awkward_step, 1)
 
@@ -67,6 +68,7 @@ def test_sign_sgd(batch_size, size):
     compare(hf.Rule("sign(g)"), step, batch_size, 99, size=size, activation="relu")
 
 
+@pytest.mark.release
 def test_another_odd_power():
     def step(memory, g, w, t):
         return np.sign(g) * abs(g) ** 0.7

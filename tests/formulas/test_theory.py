@@ -18,7 +18,7 @@ from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.quadratic import quadratic_of
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.models.reductions.task import reduced_task
-from hermfast.plotting.floors import floors_of, with_bayes
+from hermfast.plotting.floors import floors_of, with_floors
 from hermfast.theory import bayes, edgeworth
 from tests.learners.test_ode_averages import (
     ROWS,
@@ -300,7 +300,7 @@ def test_a_floor_fits_the_run_of_the_same_formula_in_either_form():
     net = hf.OverlapNet(100, 1, rng=0)
     result = hf.train(net, task, steps=0, lr=0, loss="(f-y)**2/2", engine="ode")
     best = bayes(task, loss=lambda f, y: (f - y) ** 2 / 2, se=0.1, rng=0)
-    assert floors_of(with_bayes(result, best))[0].loss == pytest.approx(0.125)
+    assert floors_of(with_floors(result, {"bayes": best}))[0].loss == pytest.approx(0.125)
 
 
 @pytest.mark.parametrize("activation", [LEAKY, HARD_TANH, SELU, GATED, WAVE])

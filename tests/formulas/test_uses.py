@@ -112,6 +112,7 @@ with numba.core.event.install_recorder("numba:compile") as compilations:
     assert here["loss"] == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.release
 def test_embedded_training():
     net, x, y = problem(17, 19, 64, activation=LEAKY)
     reference = Network(net, HUBER).fit(x, y, 0.1)
@@ -235,6 +236,7 @@ def with_rule(states, **more):
     return kinds.parse(tomllib.loads(FILE + rule) | more)
 
 
+@pytest.mark.release
 def test_a_rule_in_a_file_is_known_by_its_states_in_order():
     first, second = 'u = "half * g"', 'm = "half * m + u"'
     variants = {"both": {}, "plain": {"learner": {"optimizer": {"type": "Rule", "step": "g"}}}}

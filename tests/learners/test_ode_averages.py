@@ -235,6 +235,7 @@ def test_a_spiked_cumulant_is_found_on_time(activation, a, b, loss):
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid", "softplus", "gelu", "square"])
+@pytest.mark.release
 def test_a_committee_leaves_its_plateau_on_time(activation):
     dim = 10**9
     lr = 1e-4 / dim

@@ -200,6 +200,7 @@ def test_networks_optimisers_and_schedules_are_saved(tmp_path):
     ("outputs", "task", "loss", "optimizer", "batch_size"),
     [(None, SIGNS, "squared", hf.SGD(0.9), 1), (3, THREE, "cross-entropy", hf.Adam(), 8)],
 )
+@pytest.mark.release
 def test_an_embedded_trainer_keeps_its_optimisers_state(outputs, task, loss, optimizer, batch_size):
     net = network(outputs=outputs)
     x, y = task.sample(96, rng=0, dtype=float)

@@ -48,6 +48,7 @@ def test_a_denoiser_has_the_law_of_the_full_engine(dim, batch_size):
     check_same_law(denoiser, denoising, dim, steps=60, lr=DENOISER_RATES, batch_size=batch_size)
 
 
+@pytest.mark.release
 def test_a_tied_one_that_predicts_the_noise_has_it_too():
     def make(dim, rng):
         return denoiser(dim, rng, tied=True)
@@ -156,6 +157,7 @@ def test_attention_has_the_test_loss_of_the_full_engine(sequence):
     assert reduced["test"] == pytest.approx(full["test"], abs=0.06)  # four standard errors
 
 
+@pytest.mark.release
 def test_attention_diffuses_in_a_billion_dimensions_as_in_fewer(tmp_path):
     """With lr = 1 / √dim, each step adds to Q about the squared gradient of the fields."""
 

@@ -87,6 +87,7 @@ RUNS = {
 
 
 @pytest.mark.parametrize("case", RUNS)
+@pytest.mark.release
 def test_as_much_of_the_start_is_left_as_by_the_full_engine(engine, case):
     start, options = RUNS[case]
     if engine == "ode" and case == "momentum":

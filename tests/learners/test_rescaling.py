@@ -179,6 +179,7 @@ def test_a_file_gives_the_run_of_python(tmp_path):
 
 @pytest.mark.parametrize("batch_size", [1, 5])
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_engines_agree_in_law(batch_size):
     task = hf.Mixture(CLUSTERS.models, [1, -1, 3])
 

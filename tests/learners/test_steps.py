@@ -94,6 +94,7 @@ def test_a_decay_for_each_parameter(decay):
 
 
 @pytest.mark.parametrize(("optimizer", "batch_size"), [(MOMENTUM, 1), (ADAMW, 1), (ADAMW, 32)])
+@pytest.mark.release
 def test_optimisers_in_float32(optimizer, batch_size):
     compare(33, 40, batch_size, 67, optimizer=optimizer, dtype="float32", activation="tanh")
 

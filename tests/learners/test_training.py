@@ -222,8 +222,8 @@ def test_progress_bar(task, capsys):
     [
         ({"nets": []}, "at least one network"),
         ({"nets": networks(1) * 2}, "same network twice"),
-        ({"nets": "net"}, "nets must be a TwoLayerNet"),
-        ({"nets": hf.TwoLayerNet(5, 2)}, "6 from task, 5 from nets"),
+        ({"nets": "net"}, "nets must be a network"),
+        ({"nets": hf.TwoLayerNet(5, 2)}, "6 from task, 5 from the network"),
         ({"task": hf.Gaussian(dim=6)}, "task must give labels"),
         ({"task": (np.ones((2, 6)), np.ones(2))}, "task must be a task"),
         ({"lr": [0.1] * 3}, r"one per replica \(2\), got 3"),

@@ -92,6 +92,7 @@ def test_cross_entropy_scores_probabilities():
 
 
 @pytest.mark.parametrize("batch_size", [1, pytest.param(3, marks=pytest.mark.release)])
+@pytest.mark.release
 def test_the_overlap_engine_has_the_law_of_the_full_one(batch_size):
     def task_at(dim):
         teacher = hf.MultiIndex(np.eye(2, dim), lambda z: np.column_stack([z, z[:, 0] * z[:, 1]]))
@@ -225,7 +226,7 @@ REFUSALS = [
     (lambda: trained(student(), Products(0)), "label_dim"),
     (lambda: trained(denoiser(3, 0), HIDDEN), "(rows, 6)", "(rows, 3)", '"masked"'),
     (lambda: trained(denoiser(3, 0), hf.Dataset(X, X[:, 0])), "(rows,)", "(rows, 3)"),
-    (lambda: trained(denoiser(4, 0), hf.Denoising(X)), "3 from task", "4 from nets"),
+    (lambda: trained(denoiser(4, 0), hf.Denoising(X)), "3 from task", "4 from the network"),
     (lambda: student().partial_fit(X, X, lr=0.1), "(rows, 3)", "(rows, 2)"),
     (lambda: student().partial_fit(X, Y[1:], lr=0.1), "(40, any)", "(39, 2)"),
     (lambda: student().partial_fit(X, [["a", "b"]] * 40, lr=0.1), "(rows,)", "(40, 2)"),

@@ -44,6 +44,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.release
 def test_a_density_is_that_of_the_samples(name):
     """Over a box in which p > 0, the mean of 1/p at the samples is the box's volume."""
     model = MODELS[name]
