@@ -61,7 +61,9 @@ def test_a_head_uses_the_names_of_let():
         "let = { gain = 2, width = 1 }",
         'task.type = "Labelled"',
         'task.inputs = { type = "Gaussian", dim = 10 }',
-        'task.teacher = { type = "IndexNet", width = 1, tokens = 2, head = "softmax(gain*h@h.T)" }',
+        'task.teacher = { type = "IndexNet", width = 1, tokens = 2, head = """',
+        "    scores = gain * h @ h.T  # on several lines",
+        '    softmax(scores)""" }',
         'network = { type = "IndexNet", width = "= width", tokens = 2, head = "attention" }',
         "phases = [{ init.W.fresh = true, learner.steps = 0 }]",
     )
@@ -102,3 +104,16 @@ def test_a_sweep_times_the_first_step_that_is_clearly_below_the_linear_floor():
     options = {"steps": 2, "at": [0, 1, 2], "lr": 0.01, "callback": measure}
     result = hf.train(nets, hf.Teacher(2, [[0, 1]]), **options)
     assert times_of(result, None, None)["floor_time"].tolist() == [2, np.inf]
+
+
+@pytest.mark.slow
+@pytest.mark.release
+def test_only_correlated_latents_take_a_denoiser_below_the_linear_floor(preset):
+    _, result = preset("denoiser-stairs")
+    correlated, gaussian, independent = (
+        result.select(variant=name).measured["excess_loss.linear"]
+        for name in ("correlated latents", "their Gaussian equivalent", "independent latents")
+    )
+    assert -0.11 < correlated[:, -1].min() <= correlated[:, -1].max() < -0.04
+    assert 0 < gaussian.min() <= gaussian[:, -1].max() < 0.05
+    assert 0 < independent[:, -1].mean() < 0.05

@@ -60,9 +60,10 @@ def _head_with_numbers(
     """Its arrays have no shapes yet, so the names become its first statements."""
     parameters = table.get("parameters")
     own = {"h", *CONSTANTS, *(parameters if isinstance(parameters, dict) else ())}
-    parts = ast.walk(syntax_tree(text, HEAD_LIMIT))
-    used = {part.id for part in parts if isinstance(part, ast.Name)} & let.keys() - own
-    return "; ".join([*(f"{name} = {let[name]!r}" for name in sorted(used)), text.strip()]), used
+    tree = syntax_tree(text, HEAD_LIMIT)
+    used = {part.id for part in ast.walk(tree) if isinstance(part, ast.Name)} & let.keys() - own
+    definitions = [f"{name} = {let[name]!r}" for name in sorted(used)]
+    return "; ".join([*definitions, *map(ast.unparse, tree.body)]), used
 
 
 def _variables(table: Mapping[str, Any], name: str, key: str) -> list[str]:
