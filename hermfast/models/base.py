@@ -348,8 +348,9 @@ def draws_as(source: object, cls: type[_Class]) -> TypeGuard[_Class]:
 
 def is_built_in(source: object) -> bool:
     """Whether its rows are those of one of hermfast's classes, whose private methods then hold."""
-    ours = [cls for cls in type(source).__mro__ if cls.__module__.startswith("hermfast.")]
-    return isinstance(source, Source) and draws_as(source, ours[0])
+    bases = (cls for cls in type(source).__mro__ if issubclass(cls, Source))
+    ours = [cls for cls in bases if cls.__module__.startswith("hermfast.")]
+    return bool(ours) and draws_as(source, ours[0])
 
 
 def _gaussian(**arguments: Any) -> Model:
