@@ -94,7 +94,7 @@ def _checked_name(name: Any) -> str:
 
 
 class IndexNet(FullNetwork, head=IndexNetHead):
-    """f(x) = head(h, **parameters), where row t of h, (tokens, width), is W times token t of x.
+    """f(x) = head(h, parameters), where row t of h, (tokens, width), is W times token t of x.
 
     A row x is ``tokens`` vectors of length ``dim``, side by side. W is (width, dim), and starts as
     N(0, 1/dim). f is a number, or else an array that is flattened row by row to ``outputs`` values.
