@@ -16,7 +16,7 @@ from hermfast.key import Key, Role, with_role
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.fingerprints import described_tasks
-from hermfast.learners.loop.scores import Scores, TestRows, plan_tests, score, summarised
+from hermfast.learners.loop.scores import ScoredRows, Scores, plan_tests, score, summarised
 from hermfast.learners.loop.tasks import some_labels
 from hermfast.models.base import Task, label_dim_of, label_shape
 from hermfast.models.narrowing import check_narrowing
@@ -137,7 +137,7 @@ class TaskEngine(ModuleEngine):
         return np.concatenate(outputs), np.concatenate(labels)
 
     def _reduced(self, task: Task, rows: int, on_work: OnWork) -> tuple[Array, Array]:
-        kept = TestRows(self.loss.named, rows, self._dtype)
+        kept = ScoredRows(self.loss.named, rows, self._dtype)
         for span, f, y in self._test_tiles(task, rows, on_work):
             kept.put(span, f, y, self.loss.values)
         return kept.pair

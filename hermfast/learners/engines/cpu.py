@@ -11,7 +11,7 @@ from hermfast.learners.engines.request import Request
 from hermfast.learners.engines.trainer import Trainer
 from hermfast.learners.engines.views import copied
 from hermfast.learners.loop.engine import OnWork
-from hermfast.learners.loop.scores import Scores, TestRows, score
+from hermfast.learners.loop.scores import ScoredRows, Scores, score
 from hermfast.nets.weights import is_finite
 
 
@@ -68,7 +68,7 @@ class CpuEngine(NetworkEngine):
         plan = self.replicas[r].tests
         outputs = []
         for piece, rows in plan.pieces:
-            kept = TestRows(plan.loss, rows, net.dtype, self._backend.xp)
+            kept = ScoredRows(plan.loss, rows, net.dtype, self._backend.xp)
             yield from self.trainers[r].predict(piece, kept)
             outputs.append(kept.pair)
         scores.put(r, score(plan, outputs))

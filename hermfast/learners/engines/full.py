@@ -12,7 +12,7 @@ from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.trainer import Stepper, Steps, Trainer
 from hermfast.learners.loop.cpu_feed import tiles
-from hermfast.learners.loop.scores import TestRows
+from hermfast.learners.loop.scores import ScoredRows
 from hermfast.models.base import Task
 from hermfast.nets.weights import output_shape, pack, rows_per_tile, shapes_of, unpack
 from hermfast_kernels.cpu import network, sgd
@@ -63,7 +63,7 @@ class FullTrainer(Trainer):
         unpack(self.replica.net, CPU, ahead.packed)
         return diverged_at
 
-    def predict(self, piece: Task, kept: TestRows) -> Job:
+    def predict(self, piece: Task, kept: ScoredRows) -> Job:
         net = self.replica.net
         packed = pack(net, CPU)
         key = with_role(self.replica.key, Role.TEST)

@@ -14,7 +14,7 @@ from hermfast.learners.engines.reduced import StandIn
 from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.trainer import Steps, Trainer
 from hermfast.learners.loop.cpu_feed import tiles
-from hermfast.learners.loop.scores import TestRows
+from hermfast.learners.loop.scores import ScoredRows
 from hermfast.models.base import Task
 from hermfast.models.reductions.coordinates import rows_in_coordinates
 from hermfast.models.reductions.frames import combined
@@ -90,7 +90,7 @@ class ReducedTrainer(Trainer):
         yield 0
         return -1
 
-    def predict(self, piece: Task, kept: TestRows) -> Job:
+    def predict(self, piece: Task, kept: ScoredRows) -> Job:
         reduced = self.stand_in.reduced(piece)
         test = SmallTest(self.stand_in.net, reduced, self.backend)
         key = with_role(self.replica.key, Role.TEST)

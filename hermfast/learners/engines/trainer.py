@@ -11,7 +11,7 @@ from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.views import fill, state_views
 from hermfast.learners.loop.cpu_feed import tiles
-from hermfast.learners.loop.scores import TestRows
+from hermfast.learners.loop.scores import ScoredRows
 from hermfast.models.base import Task
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.state import State
@@ -85,5 +85,5 @@ class Trainer(ABC):
         """Give the replica's network the weights of this step."""
 
     @abstractmethod
-    def predict(self, piece: Task, kept: TestRows) -> Job:
+    def predict(self, piece: Task, kept: ScoredRows) -> Job:
         """Put into ``kept`` the first rows of a piece of a test."""

@@ -46,7 +46,7 @@ class Scores(NamedTuple):
             target[index] = values  # type: ignore[call-overload]
 
 
-class TestRows:
+class ScoredRows:
     """What the scores need of one piece's rows, which come a tile at a time.
 
     That is f and y. Where the labels are vectors it is each row's loss and its mistake, since a
@@ -106,7 +106,7 @@ def _classes(test: Task, training: Task) -> tuple[float, ...] | None:
 
 @np.errstate(all="ignore")  # a diverging network overflows, and one row has no variance
 def score(plan: TestPlan, outputs: list[tuple[Array, Array]]) -> Scores:
-    """Score each test from each piece's ``TestRows.pair``. Pieces weigh equally within a test.
+    """Score each test from each piece's ``ScoredRows.pair``. Pieces weigh equally within a test.
 
     Rows run along y's last axis, and are reduced on the device that holds them. After it, f has
     an axis of outputs if there are several.
