@@ -26,6 +26,7 @@ from hermfast.models.inputs.generator import TanhGenerator
 from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.models.inputs.hidden_manifold import HiddenManifold
 from hermfast.models.inputs.independent import Independent
+from hermfast.models.inputs.joint_gaussian import JointGaussian
 from hermfast.models.inputs.matrix_tensor import MatrixTensor
 from hermfast.models.inputs.mixed import MixedCumulant
 from hermfast.models.inputs.nlgp import NLGP
@@ -91,6 +92,7 @@ __all__ = [
     "HiddenManifold",
     "Independent",
     "IndexNet",
+    "JointGaussian",
     "Key",
     "Labelled",
     "MatrixTensor",

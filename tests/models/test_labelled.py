@@ -4,8 +4,10 @@ import pickle
 import numpy as np
 import pytest
 from scipy.special import erf
+from scipy.stats import kurtosis
 
 import hermfast as hf
+from hermfast.models.reductions.gaussian import cov_with_teacher
 from tests.reference import stream
 
 RNG = np.random.default_rng(0)
@@ -108,13 +110,56 @@ def test_latents_are_those_behind_the_inputs(model, first_column):
     assert not task.directions
 
 
-def test_the_gaussian_equivalent_keeps_the_covariance_with_the_latents():
-    manifold = hf.HiddenManifold("sign", F=F)
-    task = hf.Labelled(manifold, hf.MultiIndex([1, 0, 0], "linear"), on="latents")
-    x, y = task.gaussian_equivalent().sample(200_000, rng=0, dtype=float)
-    expected = np.sqrt(2 / np.pi) * F[:, 0] / np.linalg.norm(F, axis=1)
-    np.testing.assert_allclose(y @ x / len(y), expected, atol=0.01)
-    np.testing.assert_allclose(np.cov(x.T), manifold.cov(), atol=0.01)
+@pytest.mark.parametrize(
+    "model",
+    [
+        hf.HiddenManifold("sign", F=F),
+        hf.HiddenManifold("relu", dim=3, b=0.3),
+        hf.HermiteModel([0, 1, 0.3], F=F, latent_mean=0.2, latent_cov=[0.5, 1, 0.2]),
+        hf.HermiteModel([0, -1, 0.3], dim=3),
+        hf.TanhGenerator(F[:3], 0.4, scale=[1, 2, -1]),
+        hf.NLGP(3, 1.0, 2),
+    ],
+    ids=repr,
+)
+def test_the_gaussian_equivalent_keeps_the_moments_with_the_latents(model):
+    task = hf.Labelled(model, hf.MultiIndex([1, 0.5, 0], "linear"), on="latents")
+    true, gaussian = (
+        np.column_stack(each.sample(200_000, rng=0, dtype=float))
+        for each in (task, task.gaussian_equivalent())
+    )
+    scales = true.std(axis=0)
+    np.testing.assert_allclose(
+        gaussian.mean(axis=0) / scales, true.mean(axis=0) / scales, atol=0.01
+    )
+    np.testing.assert_allclose(np.cov((gaussian / scales).T), np.cov((true / scales).T), atol=0.025)
+    np.testing.assert_allclose(cov_with_teacher(task)[0], np.cov(true.T)[-1, :-1], atol=0.025)
+    assert np.abs(kurtosis(gaussian)).max() < 0.06
+
+
+def test_a_joint_gaussian_has_the_moments_that_were_measured(tmp_path):
+    z = np.random.default_rng(0).normal(1, 2, size=(5000, 3))
+    x = np.column_stack([np.tanh(z @ F.T), z[:, 0]])  # whose last column leaves no rest
+    hf.save(tmp_path / "model.npz", hf.JointGaussian.fit(x, z))
+    target = hf.MultiIndex(np.eye(3), lambda z: z + 0)
+    task = hf.Labelled(hf.load(tmp_path / "model.npz"), target, on="latents")
+    drawn = np.hstack(task.sample(400_000, rng=0, dtype=float))
+    np.testing.assert_allclose(drawn.mean(axis=0), np.hstack([x, z]).mean(axis=0), atol=0.02)
+    np.testing.assert_allclose(np.cov(drawn.T), np.cov(x.T, z.T), atol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: hf.JointGaussian(cov=1, cross_cov=[[1.1]]), "positive semidefinite"),
+        (lambda: hf.JointGaussian(cov=[1, 1, 1], cross_cov=[[0], [0]]), "3 from cov"),
+        (lambda: hf.JointGaussian(cov=1, cross_cov=[[0]], latent_mean=[0, 0]), "latent_mean"),
+        (lambda: hf.JointGaussian.fit(np.eye(4), np.eye(4, 2)), "more rows"),
+    ],
+)
+def test_impossible_moments_are_refused(build, cause):
+    with pytest.raises(ValueError, match=cause):
+        build()
 
 
 def registered(power):

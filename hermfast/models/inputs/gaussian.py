@@ -20,7 +20,6 @@ from hermfast.models.moments.covariance import (
     compact,
     dense,
     symmetric_root,
-    times,
 )
 from hermfast.models.narrowing import Narrowing
 from hermfast_kernels.types import Array
@@ -127,12 +126,14 @@ def equivalent_on_latents(
         spread = np.sqrt(variance) * np.where(slope * layers.mix < 0, -1, 1)
         gaussian = replace(Pipeline.linear(unit_mean, spread), readout=layers.readout)
     else:
-        # Keep the part that is linear in the latents, and draw the rest afresh.
-        cov = model.cov()
-        linear = times(layers.readout, times(slope, layers.mix))
-        rest = dense(symmetric_root(cov - linear @ linear.T, cov.diagonal()))
-        gaussian = Pipeline.linear(model.mean(), np.hstack([linear, rest]), model.dim)
+        gaussian = linear_in_latents(model.mean(), model.cov(), layers.linear_part(slope))
     return GaussianEquivalent(model, gaussian)
+
+
+def linear_in_latents(mean: Array, cov: Array, linear: Array) -> Pipeline:
+    """x = mean + linear · ξ + a rest that is drawn afresh, and makes up the covariance."""
+    rest = dense(symmetric_root(cov - linear @ linear.T, cov.diagonal()))
+    return Pipeline.linear(mean, np.hstack([linear, rest]), len(mean))
 
 
 def _summary(values: Array) -> str:

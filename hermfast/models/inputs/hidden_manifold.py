@@ -131,9 +131,8 @@ class HiddenManifold(RowSampler):
         if not draws_as(self, HiddenManifold):
             return super().gaussian_equivalent()
         moments = self._moments
-        slope = moments.coef[:, 1] / np.where(moments.spread > 0, moments.spread, 1)
         return equivalent_on_latents(
-            self, self._layers, moments.coef[:, 0], slope, moments.variance
+            self, self._layers, moments.coef[:, 0], moments.slope, moments.variance
         )
 
     def expand(

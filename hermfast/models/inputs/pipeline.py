@@ -11,6 +11,7 @@ from hermfast._core.series import working_dtype
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
 from hermfast.models.base import Model, draws_as
+from hermfast.models.moments.covariance import times
 from hermfast.models.row_sampler import RowSampler
 from hermfast_kernels.scalar.hermite import clenshaw_step
 from hermfast_kernels.types import Array
@@ -63,6 +64,10 @@ class Pipeline:
                 largest = np.maximum(largest, (k + 1) * value)
             read = _largest_product(self.readout, largest)
         return float(np.max([largest.max(), read.max(), abs(self.erf_scale)]))
+
+    def linear_part(self, slope: Array) -> Array:
+        """The matrix from ξ to x, if each unit were linear with this slope."""
+        return times(self.readout, times(slope, self.mix))
 
     def fused_table(self, backend: Backend, dtype: np.dtype) -> Array | None:
         """The unit table, if the fused sampling kernel can do all the work."""

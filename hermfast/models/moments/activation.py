@@ -55,6 +55,11 @@ class UnitMoments(NamedTuple):
         rows = which.reshape(-1)
         return cls(activation, shift, spread, coef[rows], variance[rows], breaks, split)
 
+    @property
+    def slope(self) -> Array:
+        """E σ′, (units,); 0 for a constant unit."""
+        return self.coef[:, 1] / np.where(self.spread > 0, self.spread, 1)
+
     def covariance(self, correlation: Array) -> Array:
         """(units, units), where the z have this correlation matrix."""
         cov = np.zeros_like(correlation)

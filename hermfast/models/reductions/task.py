@@ -18,6 +18,7 @@ from hermfast.models.base import (
     unwrapped,
 )
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
+from hermfast.models.inputs.joint_gaussian import JointGaussian
 from hermfast.models.inputs.planted import is_planted
 from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.inputs.tokens import Tokens
@@ -95,7 +96,7 @@ def reduced_task(task: Task, tokens: int = 1) -> ReducedTask:
         return ReducedTask(task.task, basis, spreads, codes, codes, tokens=tokens)
     plain = plain_form(task)
     if isinstance(plain, Labelled):
-        _check_teacher(plain, tokens)
+        check_teacher(plain, tokens)
         if draws_as(plain.inputs, StudentT) and tokens == 1:
             return _elliptical(plain, plain.inputs.df)
     sequences = [_token_models(model, tokens) for model in models_of(plain)]
@@ -109,7 +110,7 @@ def reduced_task(task: Task, tokens: int = 1) -> ReducedTask:
     within = [[_within(model, basis) for model in sequence] for sequence in sequences]
     small = [models[0] if tokens == 1 else Tokens(models) for models in within]
     if isinstance(plain, Labelled):
-        teacher = _with_rows(plain.teacher, dots(plain._teacher.basis, basis))
+        teacher = with_rows(plain.teacher, dots(plain._teacher.basis, basis))
         return ReducedTask(plain._rebuilt(small[0], teacher), basis, spreads, tokens=tokens)
     codes = np.arange(float(len(small)))
     mixture = Mixture(small, codes, weights=plain.weights)
@@ -121,7 +122,7 @@ def _check_tokens(owner: str, own: int, tokens: int) -> None:
         raise NoReductionError(f"{owner} has {own} token(s) in a row, and the network {tokens}")
 
 
-def _check_teacher(task: Labelled, tokens: int) -> None:
+def check_teacher(task: Labelled, tokens: int) -> None:
     _check_tokens("the teacher", task.tokens, tokens)
     if tokens > 1 and task.on == "latents":
         raise NoReductionError('a teacher with tokens must have on="inputs"')
@@ -208,7 +209,8 @@ def models_of(task: Labelled | Mixture) -> tuple[Model, ...]:
 
 def sees_inputs(task: Labelled) -> bool:
     """Whether its teacher's rows are directions of the inputs, as a Gaussian's latents are."""
-    is_plain = is_gaussian(task.inputs) and not isinstance(task.inputs, GaussianEquivalent)
+    has_own_latents = isinstance(task.inputs, GaussianEquivalent | JointGaussian)
+    is_plain = is_gaussian(task.inputs) and not has_own_latents
     return task.on == "inputs" or is_plain
 
 
@@ -240,7 +242,7 @@ def _within(model: Model, basis: Array) -> Model:
     return Gaussian(mean=inside[0], cov=_spread(model) ** 2)
 
 
-def _with_rows(teacher: Any, rows: Array) -> Any:
+def with_rows(teacher: Any, rows: Array) -> Any:
     if isinstance(teacher, MultiIndex):
         return MultiIndex(rows, teacher.link)
     return teacher._with_first_layer(rows)

@@ -18,15 +18,10 @@ from hermfast.models.base import (
     Task,
     check_tile,
     directions_of,
-    draws_as,
     fill_in_place,
     tokens_of,
 )
-from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
-from hermfast.models.inputs.generator import TanhGenerator
-from hermfast.models.inputs.hermite_model import HermiteModel
-from hermfast.models.inputs.hidden_manifold import HiddenManifold
-from hermfast.models.inputs.nlgp import NLGP
+from hermfast.models.moments.with_latents import equivalent_with_latents, latents_of
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classes import class_numbers
 from hermfast.models.tasks.multi_index import MultiIndex
@@ -82,7 +77,8 @@ class Labelled(Immutable, Task):
     such as ``scipy.stats.t(3, scale=0.1)``. It is added as it is, with its own mean and scale.
 
     With ``on="latents"`` the teacher sees the z behind x, as the model's equation names it: for
-    ``HiddenManifold``, ``HermiteModel``, ``TanhGenerator`` and ``NLGP``, and ξ for ``Gaussian``.
+    ``HiddenManifold``, ``HermiteModel``, ``TanhGenerator``, ``NLGP`` and ``JointGaussian``, and ξ
+    for ``Gaussian``.
 
     ``directions`` holds the rows of a teacher of the inputs as "u1", "u2", …, if it has at most
     32, and those of the inputs with "inputs." before their names.
@@ -127,7 +123,7 @@ class Labelled(Immutable, Task):
         if tokens > 1 and tokens_of(inputs) > 1:
             agreed_size("the number of tokens", {"inputs": tokens_of(inputs), "teacher": tokens})
         vars(self).update(tokens=tokens, label_dim=self._outputs if self.vectors else None)
-        self._latents = seen if on == "latents" else None
+        self._latents: Any = seen if on == "latents" else None
         lengths = {f"the {on}": seen.dim, "teacher": self._teacher.dim}
         agreed_size("the teacher's dimension", lengths)
 
@@ -161,9 +157,11 @@ class Labelled(Immutable, Task):
     def gaussian_equivalent(self) -> "Labelled":
         """The same teacher on the inputs' Gaussian equivalent. The noise keeps its law.
 
-        On latents, that keeps the covariance of x with z, and needs an F that mixes them.
+        On latents, it also keeps the covariance of x with z.
         """
-        return self._rebuilt(self.inputs.gaussian_equivalent(), self.teacher)
+        if self._latents is None:
+            return self._rebuilt(self.inputs.gaussian_equivalent(), self.teacher)
+        return self._rebuilt(equivalent_with_latents(self.inputs, self._latents), self.teacher)
 
     def _rebuilt(self, inputs: Model, teacher: Any) -> "Labelled":
         return Labelled(
@@ -218,30 +216,4 @@ def seen_by_teacher(inputs: Any, on: Any) -> Model:
         )
     if one_of("value of on", on, ("inputs", "latents")) == "inputs":
         return inputs
-    return _latent_model(inputs)
-
-
-def _latent_model(model: Model) -> Gaussian:
-    """The model whose rows, under the same key, are the latents of this one's."""
-    name = type(model).__name__
-    if draws_as(model, GaussianEquivalent):
-        if model._pipeline.private_latents:
-            return _latent_model(model.source)
-        raise ValueError(
-            'on="latents" cannot be used with the Gaussian equivalent of a model whose F is '
-            'diagonal or absent: it does not keep the covariance of x with z; use on="inputs"'
-        )
-    if draws_as(model, HermiteModel):
-        return Gaussian(dim=model.latents, mean=model.latent_mean, cov=model.latent_cov)
-    if draws_as(model, HiddenManifold):
-        return Gaussian(dim=model.latents)
-    if draws_as(model, TanhGenerator):
-        return Gaussian(dim=model.F.shape[1])
-    if draws_as(model, NLGP):
-        return Gaussian(cov=model._correlation_on(model.shape))
-    if draws_as(model, Gaussian):
-        return Gaussian(dim=model.dim)
-    raise ValueError(
-        f'on="latents" needs inputs that are made from latents z, and {name} has none; use '
-        'on="inputs", or a HiddenManifold, HermiteModel, TanhGenerator, NLGP or Gaussian'
-    )
+    return latents_of(inputs)
