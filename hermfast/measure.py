@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import agreed_size, integer, one_of
+from hermfast._core.checks import agreed_size, flag, integer, one_of
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
 from hermfast._core.samples import host_samples, is_source
@@ -44,8 +44,8 @@ from hermfast.models.base import (
 )
 from hermfast.models.moments.directional import class_cumulants
 from hermfast.models.narrowing import check_narrowing
+from hermfast.models.reductions.order import FieldCovariances, order_rows
 from hermfast.models.reductions.pooled import pool_of
-from hermfast.models.reductions.task import order_rows
 from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast.nets.network import Network, unit_cosines
@@ -112,15 +112,18 @@ def overlaps(directions: Source | Mapping[str, ArrayLike] | ArrayLike) -> Callba
     return measure
 
 
-def order_parameters(task: Task) -> Callback:
+def order_parameters(task: Task, *, fields: bool = False) -> Callback:
     """A callback for "R" = W Uᵀ, (width, rank), "Q" = W Wᵀ, "a" and "b", on every engine.
 
     Another network gives its own parameters in place of a and b. An autoencoder's V and c come as
     overlaps: "R_V" = V Uᵀ, "Q_WV" = W Vᵀ, "Q_VV", "R_c", "Q_Wc", "Q_Vc" and "Q_cc".
 
-    The rows of U are the teacher's, as they are. For a task without one they are its planted
-    ``directions``, or else the means of its classes. The overlap engine and the ODE know only the
-    directions of the task and of the tests, so ``task`` must be among those.
+    The rows of U are the teacher's, as they are; for a teacher of latents, the covariances of its
+    fields ν with x. For a task without one they are its planted ``directions``, or else the means
+    of its classes. For the overlap engine and the ODE, ``task`` must be the task or a test.
+
+    With ``fields``, they are the covariances that decide the loss on Gaussian inputs:
+    R = Cov(W x, ν) and Q = Cov(W x). For classes R stays, and Q is (class, width, width).
 
     >>> import hermfast as hf
     >>> task = hf.Teacher(1000, [[0, 1], [0, 0, 1]], rng=0)
@@ -131,6 +134,7 @@ def order_parameters(task: Task) -> Callback:
     {'R': (1, 2, 3, 2), 'Q': (1, 2, 3, 3), 'a': (1, 2, 3), 'b': (1, 2, 3)}
     """
     rows = order_rows(checked_task("task", task))
+    covariances = FieldCovariances(task) if flag("fields", fields) else None
 
     def measure(net: Network, step: int = 0, row: int = 0, /) -> dict[str, Any]:
         _refuse_module("order_parameters", net)
@@ -141,10 +145,11 @@ def order_parameters(task: Task) -> Callback:
             )
         lengths = {"order_parameters' task": task.dim // tokens_of(task), "the network": net.dim}
         agreed_size("the dimension", lengths)
-        R, Q = net._overlaps(rows)
         head = _head_parameters(net).items()
         others = sorted((name, own) for name, own in head if name not in net._along_inputs())
-        return _overlaps_by_name(net, R, Q) | dict(others)
+        if covariances:
+            return dict(zip("RQ", covariances.of(net), strict=True)) | dict(others)
+        return _overlaps_by_name(net, *net._overlaps(rows)) | dict(others)
 
     return measure
 

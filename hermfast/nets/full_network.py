@@ -20,7 +20,7 @@ from hermfast.models.tasks.classes import Classes, numbered
 from hermfast.nets.fit import loss_for
 from hermfast.nets.head import Head
 from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_parameters
-from hermfast.nets.network import Network, unit_cosines
+from hermfast.nets.network import Network, unit_cosines, weighted_gram
 from hermfast.nets.optimisers import PLAIN_SGD, training_of
 from hermfast.nets.weights import (
     check_finite,
@@ -207,6 +207,9 @@ class FullNetwork(Network):
     def _overlaps(self, rows: Array) -> tuple[Array, Array]:
         own = self._stacked_rows()
         return dots(own, rows), dots(own, own)
+
+    def _gram(self, cov: Array) -> Array:
+        return weighted_gram(self._stacked_rows()[: self.width], cov)
 
     def _invariants(self) -> Array:
         return self.W

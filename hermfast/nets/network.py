@@ -152,6 +152,10 @@ class Network(ABC):
         """M rowsᵀ and M Mᵀ, for the ``_stacked_rows`` M."""
 
     @abstractmethod
+    def _gram(self, cov: Array) -> Array:
+        """W cov Wᵀ, for cov as in ``weighted_gram``."""
+
+    @abstractmethod
     def _invariants(self) -> Array:
         """Numbers by which a checkpoint knows the first layer."""
 
@@ -192,6 +196,11 @@ def describe_network(net: Network) -> Description:
     settings = {"dim": net.dim, "width": net.width, **head}
     settings |= {"outputs": net.outputs, "dtype": net.dtype.name}
     return Description(settings, {"head": "TwoLayerHead", "outputs": None})
+
+
+def weighted_gram(W: Array, cov: Array) -> Array:
+    """W cov Wᵀ, where a vector or a number stands for a diagonal matrix."""
+    return np.einsum("ij,kj->ik", np.einsum("ij,jk->ik", W, cov) if cov.ndim == 2 else W * cov, W)
 
 
 def unit_cosines(W: Array, directions: Array) -> Array:

@@ -213,6 +213,12 @@ class OverlapNet(Network):
             )
         return self._layer.along(rows), self._layer.gram()
 
+    def _gram(self, cov: Array) -> Array:
+        raise ValueError(
+            "order_parameters needs every weight for the fields on inputs of this covariance; "
+            "add its task to tests, or use a whole network"
+        )
+
     def _invariants(self) -> Array:
         """No rotation changes them, so a run can resume with the networks that it left."""
         return np.hstack([self._layer.inside, self._layer.gram()])

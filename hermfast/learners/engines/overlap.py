@@ -75,6 +75,10 @@ class OverlapTrainer(ReducedTrainer):
 
 class OverlapEngine(ReducedEngine, CpuEngine):
     name = "overlap"
+    takes = (
+        "teachers on white inputs, planted models, mixtures of isotropic Gaussians, and tokens "
+        "and denoising of those"
+    )
     trainer_class: type[ReducedTrainer] = OverlapTrainer
 
     def _start_trainers(self, request: Request) -> list[Trainer]:

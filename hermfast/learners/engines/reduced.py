@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.gpu import to_host
-from hermfast.key import OWN_SUBSTREAMS, Role, numbered_key, with_role
+from hermfast.key import OWN_SUBSTREAMS, Key, Role, numbered_key, with_role
 from hermfast.learners.engines.base import BAD_DATA, NetworkEngine
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.models.base import Task, tokens_of
@@ -27,6 +27,10 @@ from hermfast_kernels.types import Array
 _REMAINDER = OWN_SUBSTREAMS + 5  # the sub-stream that rotates a trained W
 
 
+def remainder_key(replica: Replica) -> Key:
+    return with_role(replica.key, Role.WEIGHTS).substream(_REMAINDER)
+
+
 class StandIn:
     """An ``OverlapNet`` that is trained in place of the user's network.
 
@@ -41,7 +45,7 @@ class StandIn:
 
     def __init__(self, replica: Replica, basis: Array, tasks: dict[int, ReducedTask]) -> None:
         self._user = replica.net
-        self._key = with_role(replica.key, Role.WEIGHTS).substream(_REMAINDER)
+        self._key = remainder_key(replica)
         self._tasks = tasks
         self._filled = _filled_parameters(replica)
         self.net = seen_from(self._user, basis)
@@ -107,40 +111,48 @@ class ReducedEngine(NetworkEngine):
     """Its replicas hold stand-ins for the user's networks, which are filled only at the end."""
 
     name: str
+    takes: str
 
     def __init__(self, request: Request) -> None:
         self._reduced: dict[int, ReducedTask] = {}
-        shared_bases: dict[tuple[int, ...], tuple[Array, list[Array]]] = {}
-        self.stand_ins = []
-        for replica in request.replicas:
-            bases = [reduced.basis for reduced in self._reduce(replica, request.tests)]
-            bases += _own_directions(replica)
-            same = tuple(map(id, bases))
-            if same not in shared_bases:  # which holds the arrays, so that no other gets their id
-                shared_bases[same] = orthonormal(stacked(*bases)), bases
-            self.stand_ins.append(StandIn(replica, shared_bases[same][0], self._reduced))
+        self._shared_bases: dict[tuple[int, ...], tuple[Array, list[Array]]] = {}
+        self.stand_ins = [self._stand_in(replica, request.tests) for replica in request.replicas]
         pairs = zip(request.replicas, self.stand_ins, strict=True)
         replicas = [replace(replica, net=stand_in.net) for replica, stand_in in pairs]
         super().__init__(request._replace(replicas=replicas))
 
-    def _reduce(self, replica: Replica, tests: list[str]) -> list[ReducedTask]:
+    def _stand_in(self, replica: Replica, tests: list[str]) -> Any:
+        return StandIn(replica, self._basis(replica, self._reduce(replica, tests)), self._reduced)
+
+    def _basis(self, replica: Replica, tasks: list[Task]) -> Array:
+        bases = [self._reduced[id(task)].basis for task in tasks] + _own_directions(replica)
+        same = tuple(map(id, bases))
+        if same not in self._shared_bases:  # which holds the arrays, so no other gets their id
+            self._shared_bases[same] = orthonormal(stacked(*bases)), bases
+        return self._shared_bases[same][0]
+
+    def _reduce(self, replica: Replica, tests: list[str]) -> list[Task]:
+        """Its task and the pieces of its tests, which ``_reduced`` then holds."""
         plan = replica.tests
         owners = [("the task", replica.task)]
         for name, pieces in zip(tests, plan.tests, strict=True):
             owners += [(f"the test {name!r}", plan.pieces[p][0]) for p in pieces]
         for owner, task in owners:
-            try:
+            with self._refusing(owner):
                 if id(task) not in self._reduced:
                     self._reduced[id(task)] = self._reduction(task, tokens_of(replica.net))
                 _check_fit(self._reduced[id(task)], replica)
-            except NoReductionError as reason:
-                raise TypeError(
-                    f'engine="{self.name}" does not apply to {owner}: {reason}. It takes teachers '
-                    "on white inputs, planted models, mixtures of isotropic Gaussians, and "
-                    "tokens and denoising of those; "
-                    'use engine="full"'
-                ) from None
-        return [self._reduced[id(task)] for _, task in owners]
+        return [task for _, task in owners]
+
+    @contextmanager
+    def _refusing(self, owner: str) -> Iterator[None]:
+        try:
+            yield
+        except NoReductionError as reason:
+            raise TypeError(
+                f'engine="{self.name}" does not apply to {owner}: {reason}. It takes {self.takes}; '
+                'use engine="full"'
+            ) from None
 
     def _reduction(self, task: Task, tokens: int) -> ReducedTask:
         return reduced_task(task, tokens)

@@ -98,7 +98,11 @@ def _checked_moments(
 ) -> tuple[Array, Array]:
     centre = parameter(f"{prefix}mean", mean, (0, 1), "a vector or a number")
     spread = checked_covariance(f"{prefix}cov", cov)
-    sizes = {"cross_cov": size, f"{prefix}mean": centre, f"{prefix}cov": spread}
+    sizes: dict[str, int | Array] = {
+        "cross_cov": size,
+        f"{prefix}mean": centre,
+        f"{prefix}cov": spread,
+    }
     agreed_size("the number of latents" if prefix else "the dimension", sizes)
     full = compact(spread) if spread.ndim else np.broadcast_to(spread, size)
     return np.broadcast_to(centre, size), full

@@ -13,9 +13,7 @@ from hermfast.models.base import (
     class_labels,
     directions_of,
     draws_as,
-    is_built_in,
     tokens_of,
-    unwrapped,
 )
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.inputs.joint_gaussian import JointGaussian
@@ -177,30 +175,6 @@ def plain_form(task: Any) -> Labelled | Mixture:
 def named_directions(task: Task) -> dict[str, Array]:
     """``task.directions``, as unit vectors that may be short."""
     return directions_of(unpadded(task._clean if draws_as(task, Denoising) else task))
-
-
-def order_rows(task: Any) -> Array:
-    """The teacher's rows, else the planted directions, else the classes' means; may be short."""
-    inner = unwrapped(task)
-    if isinstance(inner, Denoising) and tokens_of(inner._clean) == 1:
-        inner = unwrapped(inner._clean)
-    if isinstance(inner, Labelled) and sees_inputs(inner):
-        return inner._teacher.basis
-    if named := directions_of(inner):
-        return np.array(list(named.values()))
-    if isinstance(inner, Labelled):
-        raise ValueError(
-            'order parameters need a teacher of the inputs, but with on="latents" its rows are '
-            "directions of the latents z, and have no overlap with W; record net.W in a callback"
-        )
-    mixture = as_mixture(inner)
-    if mixture and all(map(is_built_in, mixture.models)):
-        means = np.array([model.mean() for model in mixture.models])
-        return means.reshape(-1, mixture.dim // mixture.tokens)
-    raise ValueError(
-        f"task must have a teacher, planted directions or classes with known means, and this "
-        f"{type(task).__name__} has none"
-    )
 
 
 def models_of(task: Labelled | Mixture) -> tuple[Model, ...]:

@@ -136,5 +136,6 @@ def _law(model: Model) -> Law:
 def _refuse(source: Any) -> NoReturn:
     raise NoReductionError(
         f"there is no rule to average over a {type(source).__name__}, though "
-        'engine="overlap" can sample it'
+        'engine="overlap" can sample it. For the Gaussian theory, give it '
+        "task.gaussian_equivalent()"
     )

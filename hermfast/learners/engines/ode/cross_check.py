@@ -7,7 +7,8 @@ the two solutions then move apart.
 import numpy as np
 
 from hermfast._core.checks import CannotTrainError
-from hermfast.learners.engines.ode.flow import Flow, OdeState, Segment
+from hermfast.learners.engines.ode.flow import Flow
+from hermfast.learners.engines.ode.segments import Segment, flattened, shaped_like
 from hermfast_kernels.types import Array
 
 _DELAY = 0.01  # by which either may lag, relative to the time
@@ -18,7 +19,7 @@ class CrossCheck:
     def __init__(self, second: Flow) -> None:
         self._flow = second
         self._segments = [second.first_segment]
-        self._largest = np.zeros(len(second.first_segment.vector))
+        self._largest = 0 * self._watched(second.first_segment.vector)
         self._seen = 0  # the step up to which that is known
 
     def check(self, segment: Segment) -> None:
@@ -27,11 +28,13 @@ class CrossCheck:
         for step in segment.steps():
             step = min(step, last)
             delay = int(_DELAY * step)
-            if not self._comes_near(segment.at(step), step - delay, min(step + delay, last)):
+            if not self._comes_near(
+                self._watched(segment.at(step)), step - delay, min(step + delay, last)
+            ):
                 raise CannotTrainError(
                     'engine="ode" cannot follow this run to within 1%: its averages for this loss '
                     f"and task come from points, and after {step:,} steps two sets of them "
-                    'disagree, as they do near a saddle; use engine="overlap", which is exact'
+                    'disagree, as they do near a saddle; use engine="overlap" or "full"'
                 )
 
     def _comes_near(self, vector: Array, first: int, last: int) -> bool:
@@ -45,7 +48,7 @@ class CrossCheck:
         for segment in segments:
             for step in {first, last, *segment.steps()}:
                 if max(min(first, self._seen), segment.origin) <= step <= min(last, segment.end):
-                    state = segment.at(step)
+                    state = self._watched(segment.at(step))
                     self._largest = np.maximum(self._largest, np.abs(state))
                     if step >= first:
                         window.append(state)
@@ -56,7 +59,16 @@ class CrossCheck:
 
     def _scales(self) -> Array:
         """Each of the task's directions has its own, however small, since any may end a plateau."""
-        largest = self._flow.packing.unpack(self._largest)
-        scales = OdeState._make(np.full_like(part, part.max(initial=1)) for part in largest)
-        scales.R[:] = largest.R.max(axis=0) + 1e-12
-        return self._flow.packing.pack(scales)
+        R, *others = shaped_like(self._largest, self._arrays(self._flow.first_segment.vector))
+        of_directions = np.broadcast_to(R.max(axis=0) + 1e-12, R.shape)
+        return flattened([of_directions, *(np.full_like(x, x.max(initial=1)) for x in others)])
+
+    def _watched(self, vector: Array) -> Array:
+        return flattened(self._arrays(vector))
+
+    def _arrays(self, vector: Array) -> list[Array]:
+        """All that the averages depend on, with R first."""
+        state = self._flow.packing.unpack(vector)
+        overlaps = self._flow.shells.overlaps(state)
+        R = np.hstack([seen.R for seen in overlaps])
+        return [R, np.array([seen.P for seen in overlaps]), *state[3:]]

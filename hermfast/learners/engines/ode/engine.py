@@ -1,4 +1,4 @@
-"""``engine="ode"``: the limit of SGD for a large dimension and rates of order 1/dim."""
+"""``engine="ode"``: the limit of SGD for a large dimension and small steps."""
 
 from functools import partial
 from typing import Any
@@ -8,81 +8,110 @@ import numpy as np
 from hermfast.learners.engines.base import in_rows
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.components import laws_of
-from hermfast.learners.engines.ode.flow import OdeState, Segment
+from hermfast.learners.engines.ode.linear_unit import LinearFlow, linear_unit
 from hermfast.learners.engines.ode.regime import check_dim, check_width
-from hermfast.learners.engines.ode.rescaling import PointRescaling
 from hermfast.learners.engines.ode.rules import FINE, Rules
 from hermfast.learners.engines.ode.schedule_table import ScheduleTable
-from hermfast.learners.engines.ode.solution import OdeSolution, speeds_of
+from hermfast.learners.engines.ode.segments import Packing, Segment
+from hermfast.learners.engines.ode.shells import OdeState
+from hermfast.learners.engines.ode.solution import CheckedSolution, Solution, speeds_of
+from hermfast.learners.engines.ode.spectrum import Eigenbasis, Spectrum
+from hermfast.learners.engines.ode.stand_ins import SpectralStandIn, WhiteStandIn, head_of
 from hermfast.learners.engines.reduced import ReducedEngine
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, judge_of, mistakes
 from hermfast.models.base import Task
-from hermfast.models.reductions.frames import dots
-from hermfast.models.reductions.task import ReducedTask, reduced_task
-from hermfast.nets.overlap_net import OverlapNet, seen_from
-from hermfast.nets.reduced_layer import root_of
-from hermfast.nets.weights import assign_weights
+from hermfast.models.reductions.gaussian import GaussianPart, gaussian_parts
+from hermfast.models.reductions.task import NoReductionError, ReducedTask, reduced_task
 
 _KEPT_RULES = 16  # of a few megabytes each: every replica may have its own tasks
+_LINEAR_SHELLS = 2048
+_SHELLS_TIMES_WIDTH = 512  # for other networks
 
 
 class OdeEngine(ReducedEngine):
     name = "ode"
+    takes = "teachers and classes on Gaussian inputs of any covariance, and on planted models"
 
     def __init__(self, request: Request) -> None:
         replicas = request.replicas
         for replica in replicas:  # before any work of the width's size
             check_width(replica.net.width)
+        self._parts: dict[int, list[GaussianPart]] = {}
+        self._bases: dict[int, Eigenbasis] = {}
+        self._spectra: dict[tuple[int, int], Spectrum] = {}
         super().__init__(request)
-        self.nets = [stand_in.net for stand_in in self.stand_ins]
         self.test_work = 0
         self._steps = request.last_step - self.clock.first_step
         self._reported = [0] * len(replicas)  # steps, to the progress bar
-        self._kept_rules: dict[tuple[Any, ...], Rules] = {}
+        self._kept_rules: dict[tuple[Any, ...], list[Rules]] = {}
         self._tables: dict[tuple[Any, ...], ScheduleTable] = {}
-        for net in self.nets:
-            check_dim(net.width, len(net._basis), net.dim)
-        self._solutions = [self._solution(r, self._start(r)) for r in range(len(replicas))]
+        starts = enumerate(stand_in.start() for stand_in in self.stand_ins)
+        self._solutions = [self._solution(r, start) for r, start in starts]
 
     def _reduction(self, task: Task, tokens: int) -> ReducedTask:
-        reduced = reduced_task(task, tokens)
-        laws_of(reduced)  # which refuses inputs that it cannot average over
-        return reduced
+        try:
+            parts = [GaussianPart.of_white(reduced_task(task, tokens))]
+        except NoReductionError:
+            parts = gaussian_parts(task)
+        laws_of(parts[0].reduced)  # which refuses inputs and noise that it cannot average over
+        self._parts[id(task)] = parts
+        return parts[0].reduced
 
-    def _start(self, r: int) -> OdeState:
-        R, P, b, a, c, _ = _overlaps_of(self.nets[r])
-        R, of_tests = np.hsplit(R, [len(self._reduced[id(self.replicas[r].task)].basis)])
-        others = np.hstack([of_tests, self.stand_ins[r].along_start])
-        return OdeState(R, P + dots(of_tests, of_tests), b, a, c, others)
+    def _stand_in(self, replica: Replica, tests: list[str]) -> Any:
+        tasks = self._reduce(replica, tests)
+        net = replica.net
+        if not any(self._parts[id(task)][0].cov.ndim for task in tasks):
+            white = WhiteStandIn(replica, self._basis(replica, tasks), self._reduced)
+            check_dim(net.width, len(white.net._basis), net.dim)
+            return white
+        task = id(replica.task)
+        parts = self._parts[task]
+        check_dim(net.width, sum(len(part.rows) for part in parts), net.dim)
+        unit = linear_unit(replica, parts)
+        wanted = _LINEAR_SHELLS if unit else _SHELLS_TIMES_WIDTH // net.width
+        with self._refusing("the task"):
+            if task not in self._bases:
+                self._bases[task] = Eigenbasis(parts, net.dim)
+            if (task, wanted) not in self._spectra:
+                shares = np.array([part.share for part in parts])
+                self._spectra[task, wanted] = Spectrum(self._bases[task], shares, wanted)
+        return SpectralStandIn(replica, parts, self._spectra[task, wanted], unit)
 
-    def _solution(self, r: int, start: OdeState) -> OdeSolution:
+    def _solution(self, r: int, start: OdeState) -> Solution:
         replica = self.replicas[r]
-        speeds = speeds_of(replica.training, self.nets[r])
+        shells = self.stand_ins[r].shells
+        speeds = speeds_of(replica, shells)
         same = replica.schedule.identity(), tuple(speeds)
         if same not in self._tables:
             first_step = self.clock.first_step
             self._tables[same] = ScheduleTable(replica.schedule, first_step, self._steps, speeds)
+        table = self._tables[same]
         rules = self._rules(replica, replica.task, "task")
-        net = self.nets[r]
-        formula = replica.optimizer._factor()
-        rescaling = PointRescaling(formula, replica.training.rates, net.dim) if formula else None
-        return OdeSolution(rules, net, start, replica.training, self._tables[same], rescaling)
+        if unit := linear_unit(replica, self._parts[id(replica.task)]):
+            flow = LinearFlow(unit, replica.training, shells, table, Packing(start))
+            if flow.holds():
+                return Solution(flow)
+        return CheckedSolution(rules, replica, shells, start, table)
 
-    def _rules(self, replica: Replica, task: Task, owner: str) -> Rules:
+    def _rules(self, replica: Replica, task: Task, owner: str) -> list[Rules]:
+        """For each of its parts."""
         same = id(task), replica.tests.loss, replica.net.width
         if same not in self._kept_rules:
             if len(self._kept_rules) == _KEPT_RULES:
                 self._kept_rules.clear()
-            self._kept_rules[same] = Rules(self._reduced[id(task)], *same[1:], owner)
+            parts = self._parts[id(task)]
+            self._kept_rules[same] = [
+                Rules(part.reduced, *same[1:], owner, is_whole=len(parts) == 1) for part in parts
+            ]
         return self._kept_rules[same]
 
     def _saved(self) -> list[dict[str, Any]]:
         """With the start, which chose the averages and the solver's tolerance."""
         return [
             {
-                "start": each.start._asdict(),
+                "start": each.packing.start._asdict(),
                 "origin": each.segment.origin,
                 "vector": each.segment.vector,
             }
@@ -107,7 +136,7 @@ class OdeEngine(ReducedEngine):
             solution = self._solutions[r]
             report = partial(self._report, r, on_rows)
             if state := solution.at(step, report):
-                self._publish(r, state)
+                self.stand_ins[r].publish(state, solution.packing.same)
             else:
                 self.diverged_at[r] = self.clock.first_step + solution.segment.end + 1
             report(step)
@@ -117,14 +146,6 @@ class OdeEngine(ReducedEngine):
         before = max(self._reported[r], self.step - self.clock.first_step)
         self._reported[r] = max(before, min(step, self._steps))
         on_rows((self._reported[r] - before) * self.clock.batch_size)
-
-    def _publish(self, r: int, state: OdeState) -> None:
-        net = self.nets[r]
-        R, P, b, a, c, others, _ = state
-        of_tests, self.stand_ins[r].along_start = np.hsplit(others, [len(net._basis) - R.shape[1]])
-        outside = root_of(P - of_tests @ of_tests.T)[self._solutions[r].same_units]
-        W = np.hstack([R, of_tests, outside])
-        assign_weights(net, {"W": W, "b": b, "a": a.reshape(net.a.shape), "c": c})
 
     def test(self, on_work: OnWork) -> Scores:
         scores = Scores.unknown((len(self.replicas),), len(self.tests))
@@ -140,17 +161,18 @@ class OdeEngine(ReducedEngine):
     @np.errstate(all="ignore")  # a diverging network overflows
     def _expected(self, r: int, piece: Task, classes: Any) -> tuple[float, float]:
         """The loss and the error on one piece of a test."""
-        net = seen_from(self.nets[r], self._reduced[id(piece)].basis)
-        overlaps = _overlaps_of(net)
-        rules = self._rules(self.replicas[r], piece, "a test")
-        on_points = rules.on_points(net, FINE)
-        points = on_points.points
-        rows = on_points.predict(overlaps), points.y
-        (wrong,) = mistakes([rows], classes, judge_of(on_points.loss))
-        return rules.mean_loss(net, overlaps), float(points.weights @ wrong)
-
-
-def _overlaps_of(net: OverlapNet) -> Overlaps:
-    layer = net._layer
-    b, a, c = (np.array(values, ndmin=1) for values in net.parameters.values())
-    return Overlaps(layer.inside.copy(), dots(layer.outside, layer.outside), b, np.atleast_2d(a), c)
+        stand_in = self.stand_ins[r]
+        net = stand_in.net
+        parts = self._parts[id(piece)]
+        loss = 0.0
+        rows = []
+        weights = []
+        for part, rules in zip(parts, self._rules(self.replicas[r], piece, "a test"), strict=True):
+            R, P = stand_in.seen_by(part)
+            overlaps = Overlaps(R, P, *head_of(net))
+            loss += part.share * rules.mean_loss(net, overlaps)
+            on_points = rules.on_points(net, FINE)
+            rows.append((on_points.predict(overlaps), on_points.points.y))
+            weights.append(part.share * on_points.points.weights)
+        wrong = mistakes(rows, classes, judge_of(on_points.loss))
+        return loss, float(np.concatenate(weights) @ np.concatenate(wrong))

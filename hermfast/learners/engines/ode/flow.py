@@ -1,100 +1,39 @@
 """The ODE of one replica, with time counted in steps, and its solver."""
 
-import bisect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hermfast.learners.engines.ode.averages import NO_TOTAL, Averages, Overlaps
+from hermfast.learners.engines.ode.averages import Averages
 from hermfast.learners.engines.ode.closed_forms import ErfRule
 from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.rules import AveragingRule
 from hermfast.learners.engines.ode.schedule_table import Piece, ScheduleTable
+from hermfast.learners.engines.ode.segments import (
+    DIVERGED,
+    Packing,
+    Segment,
+    flattened,
+    shaped_like,
+)
+from hermfast.learners.engines.ode.shells import OdeState, Shells, Sums, rates_of
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
 
-_LARGEST_IMPLICIT = 500  # unknowns; each costs an implicit solver one average for its Jacobian
+# Beyond these an implicit solver costs more than it saves: unknowns of one shell, each of which
+# takes an average for the Jacobian; and the Jacobian's entries that couple several.
+_LARGEST_IMPLICIT = 500
+_LARGEST_COUPLING = 1 << 22
 _HELD_VALUES = 1 << 21  # of a segment's states
 _SEGMENT_STEPS = 8, 512  # the least and the most of the solver's own steps
-_DIVERGED = 1e12  # times the start's size, or 1
-_DIVERGING = 1e3  # the same, if it also grows too fast for the solver
+_DIVERGING = 1e3  # times the start's size, if it also grows too fast for the solver
 _SHIFT = 1e-8  # for the Jacobian, relative to the largest entry
 _FIRST_STEP = 1e-3  # over the largest rate
 _LEAST_STEPS = 8  # of the solver, where the rates change
-
-
-class OdeState(NamedTuple):
-    """The fields of ``Overlaps`` for the task's directions alone, and then what follows them."""
-
-    R: Array
-    P: Array
-    b: Array
-    a: Array
-    c: Array
-    others: Array  # (width, any): W's coordinates along further directions, which P includes
-    log_total: Array = NO_TOTAL  # as in ``Overlaps``; the total itself would dwarf the rest
-
-    @property
-    def overlaps(self) -> Overlaps:
-        return Overlaps(self.R, self.P, self.b, self.a, self.c, self.log_total)
-
-
-class Packing:
-    """An OdeState as one vector, in which entries that symmetry keeps equal stand once.
-
-    Equal units stay equal under SGD, but a solver's rounding would separate them. ``same`` has, for
-    each unit, the first that equals it.
-    """
-
-    def __init__(self, start: OdeState, same: Array) -> None:
-        self.start = start
-        ends = np.cumsum([part.size for part in start])
-        self._parts = [
-            (slice(end - part.size, end), part.shape) for part, end in zip(start, ends, strict=True)
-        ]
-        R, P, b, a, c, others, log_total = self._split(np.arange(ends[-1]))
-        P = P[same][:, same]
-        sources = R[same], np.minimum(P, P.T), b[same], a[:, same], c, others[same], log_total
-        self._kept, self._places = np.unique(np.concatenate(sources, None), return_inverse=True)
-
-    def pack(self, state: OdeState) -> Array:
-        return np.concatenate(state, axis=None)[self._kept]
-
-    def unpack(self, vector: Array) -> OdeState:
-        return self._split(vector[self._places])
-
-    def _split(self, values: Array) -> OdeState:
-        return OdeState._make([values[span].reshape(shape) for span, shape in self._parts])
-
-
-def rates_of(training: Training, dim: int) -> Array:
-    """Five rates: of W, b, a and c, and the factor on E[δ δᵀ], which is lr² dim / batch_size."""
-    return np.array([*training.rates, training.rates[OF_W] ** 2 * dim / training.batch_size])
-
-
-class Segment(NamedTuple):
-    """The solution from step ``origin`` of a phase, where it is ``vector``, to step ``end``."""
-
-    origin: int
-    vector: Array
-    end: int
-    times: tuple[float, ...] = ()  # at which the solver's steps end, counted from the origin
-    interpolants: tuple[Callable[[float], Array], ...] = ()
-    diverges: bool = False  # in the step after its end
-
-    def at(self, step: float) -> Array:
-        if step == self.origin:
-            return self.vector
-        time = min(float(step - self.origin), self.times[-1])
-        return self.interpolants[bisect.bisect_left(self.times, time)](time)
-
-    def steps(self) -> list[int]:
-        """Those at which the solver's steps end."""
-        return sorted({min(self.origin + math.floor(time), self.end) for time in self.times})
 
 
 @dataclass
@@ -104,17 +43,22 @@ class Flow:
     So the values do not depend on where they are read, and a run can resume at a segment's origin.
     """
 
-    rule: AveragingRule
-    coarse: PointRule  # for checks and the Jacobian, which need less accuracy
+    rules: list[AveragingRule]  # for each part
+    coarse: list[PointRule]  # for checks and the Jacobian, which need less accuracy
     training: Training
     dim: int
+    shells: Shells
     table: ScheduleTable
     packing: Packing
 
     def __post_init__(self) -> None:
-        self.rates = rates_of(self.training, self.dim)
+        self.rates = rates_of(self.training)
         self.first_segment = Segment(0, self.packing.pack(self.packing.start), 0)
         self._size = np.abs(self.first_segment.vector).max(initial=1)
+        self._rough_rules = [
+            rule._replace(points=coarse) if isinstance(rule, PairRule) else rule
+            for rule, coarse in zip(self.rules, self.coarse, strict=True)
+        ]
 
     @np.errstate(all="ignore")  # a trial step may overflow
     def next_segment(
@@ -143,83 +87,129 @@ class Flow:
         size = np.abs(solver.y).max() / self._size
         message = solver.step()
         if solver.status != "failed" and solver.t > before and np.isfinite(solver.y).all():
-            return np.abs(solver.y).max() < _DIVERGED * self._size
+            return np.abs(solver.y).max() < DIVERGED * self._size
         if size > _DIVERGING:
             return False
         raise RuntimeError(
             f"the ODE's solver failed {origin + math.floor(before):,} steps into this run, though "
             f"the network has not diverged ({message or 'it found no finite step'}); use "
-            'engine="overlap"'
+            'engine="overlap" or "full"'
         )
 
     def _solver(self, piece: Piece, origin: int, vector: Array) -> Any:
         from scipy.integrate import LSODA, RK45
 
-        def derivative(time: float, vector: Array) -> Array:
-            state = self.packing.unpack(vector)
-            rates = self.rates * piece.factors_at(origin, time)
-            return self._velocity(state, self.rule.averages(state.overlaps), rates)
+        from hermfast.learners.engines.ode.coupled_bdf import CoupledBdf
 
-        def jacobian(time: float, vector: Array) -> Array:
-            return self._jacobian(vector, self.rates * piece.factors_at(origin, time))
+        def derivative(time: float, vector: Array) -> Array:
+            return self._derivative(vector, self.rates * piece.factors_at(origin, time), self.rules)
+
+        def jacobian(time: float, vector: Array) -> Any:
+            rates = self.rates * piece.factors_at(origin, time)
+            if self.packing.shells == 1:
+                return self._columns(vector, rates, 0)
+            return self._coupled_jacobian(vector, rates)
 
         length = float(piece.end - origin)
         longest = length / _LEAST_STEPS if len(piece.coefficients) > 1 else length
-        fastest = (self.rates * piece.peaks).max()
+        fastest = (self.rates * self.shells.strengths() * piece.peaks).max()
+        tolerance = self._tolerance()
+        # A weak direction of the inputs can carry a large mean.
+        loadings = np.abs(self.shells.loadings).max(axis=1, keepdims=True, initial=1)
         options = {
-            "rtol": self._tolerance(),
-            "atol": self._tolerance() / 10,
+            "rtol": tolerance,
+            "atol": tolerance / 10 * self.packing.filled(1 / loadings, 1, 1, 1, 1, 1, 1),
             "first_step": min(_FIRST_STEP / fastest, longest) if fastest else longest,
             "max_step": longest,
         }
-        if len(vector) <= _LARGEST_IMPLICIT:
-            return LSODA(derivative, 0.0, vector.copy(), length, jac=jacobian, **options)
+        if self.packing.shells == 1:
+            implicit, is_cheap = LSODA, len(vector) <= _LARGEST_IMPLICIT
+        else:
+            sums = flattened(self.shells.sums(self.packing.start))
+            implicit, is_cheap = CoupledBdf, len(vector) * len(sums) <= _LARGEST_COUPLING
+        if is_cheap:
+            return implicit(derivative, 0.0, vector.copy(), length, jac=jacobian, **options)
         return RK45(derivative, 0.0, vector.copy(), length, **options)
 
     def _tolerance(self) -> float:
         """Far below the start's overlaps, since differences of their size end a plateau."""
-        most = 1e-9 if isinstance(self.rule, ErfRule) else 1e-5  # closed forms cost little
-        if isinstance(self.rule, PointRule):  # whose own error is larger
+        rule = self.rules[0]
+        is_cheap = isinstance(rule, ErfRule) and self.packing.shells == 1
+        most = 1e-9 if is_cheap else 1e-5
+        if isinstance(rule, PointRule):  # whose own error is larger
             return most
-        overlap = min(self.dim**-0.5, np.abs(self.packing.start.R).max() or 1)
+        overlap = min(self.dim**-0.5, np.abs(self.shells.sums(self.packing.start).R).max() or 1)
         return float(np.clip(1e-4 * overlap, 1e-12, most))
 
-    def _velocity(self, state: OdeState, mean: Averages, rates: Array) -> Array:
-        """The mean change in a step, to first order in each of the five rates; packed."""
-        R, P, b, a, c, others, log_total = state
-        lr_w, lr_b, lr_a, lr_c, noise_rate = rates.tolist()
-        decay_w, decay_b, decay_a, decay_c = self.training.decays
-        dR = lr_w * (mean.inside - decay_w * R)
-        growth = lr_w * mean.feedback  # of W along any direction but the task's
-        growth.flat[:: len(P) + 1] -= lr_w * decay_w
-        noise = noise_rate * mean.squares
-        if self.training.spherical:
-            lengthening = np.vecdot(R, dR) + np.vecdot(growth, P) + noise.diagonal() / 2
-            shrink = lengthening / (np.vecdot(R, R) + P.diagonal())
-            dR -= shrink[:, None] * R
-            growth -= np.diag(shrink)
-        half = growth @ P
-        db = lr_b * (mean.b - decay_b * b)
-        da = lr_a * (mean.a - decay_a * a)
-        dc = lr_c * (mean.c - decay_c * c)
-        dP = half + half.T + noise
-        dlog_total = mean.squared_norm * np.exp(-log_total)
-        return self.packing.pack(OdeState(dR, dP, db, da, dc, growth @ others, dlog_total))
+    def _means(self, state: OdeState, sums: Sums, rules: list[AveragingRule]) -> list[Averages]:
+        overlaps = self.shells.overlaps(state, sums)
+        return [rule.averages(seen) for rule, seen in zip(rules, overlaps, strict=True)]
 
-    def _jacobian(self, vector: Array, rates: Array) -> Array:
-        """LSODA's own would move each entry by a share of itself, and so see rounding near 0."""
-        rule = self.rule
-        if isinstance(rule, PairRule):
-            rule = rule._replace(points=self.coarse)
+    def _velocity(self, state: OdeState, sums: Sums, means: list[Averages], rates: Array) -> Array:
+        return self.packing.pack(self.shells.velocity(state, sums, means, rates, self.training))
+
+    def _derivative(self, vector: Array, rates: Array, rules: list[AveragingRule]) -> Array:
         state = self.packing.unpack(vector)
-        mean = rule.averages(state.overlaps)
+        sums = self.shells.sums(state)
+        return self._velocity(state, sums, self._means(state, sums, rules), rates)
+
+    def _columns(self, vector: Array, rates: Array, first: int) -> Array:
+        """Of the Jacobian, from the ``first`` on.
+
+        SciPy's own would move each entry by a share of itself, and so see rounding near 0.
+        """
+        state = self.packing.unpack(vector)
+        sums = self.shells.sums(state)
+        means = self._means(state, sums, self._rough_rules)
         # The averages need not be taken again for a frozen parameter, nor for ``others``.
-        part_rates = self.rates[OF_W], *self.rates[:-1], 0, 1
-        is_trained = self.packing.pack(OdeState._make(map(np.full_like, state, part_rates))) > 0
-        shift = _SHIFT * np.abs(vector).max() or _SHIFT
+        of_w = self.rates[OF_W]
+        is_trained = self.packing.filled(of_w, of_w, 0, *self.rates[1:-1], 1) > 0
+        shift = _shift_for(vector)
         columns = []
-        for move, trained in zip(shift * np.eye(len(vector)), is_trained, strict=True):
-            moved = self.packing.unpack(vector + move)
-            moved_mean = rule.averages(moved.overlaps) if trained else mean
-            columns.append(self._velocity(moved, moved_mean, rates))
-        return (np.array(columns) - self._velocity(state, mean, rates)).T / shift
+        for entry in range(first, len(vector)):
+            moved = vector.copy()
+            moved[entry] += shift
+            if is_trained[entry]:
+                columns.append(self._derivative(moved, rates, self._rough_rules))
+            else:
+                columns.append(self._velocity(self.packing.unpack(moved), sums, means, rates))
+        return (np.array(columns) - self._velocity(state, sums, means, rates)).T / shift
+
+    def _coupled_jacobian(self, vector: Array, rates: Array) -> tuple[Any, Array, Array]:
+        """As sparse + left · right, where right leads to the sums, and left leads back."""
+        from scipy import sparse
+
+        shells, block = self.packing.shells, self.packing.block
+        end = shells * block
+        state = self.packing.unpack(vector)
+        sums = self.shells.sums(state)
+        means = self._means(state, sums, self._rough_rules)
+        velocity = self._velocity(state, sums, means, rates)
+        terms = flattened(self.shells.terms(state), (shells,))
+        shift = _shift_for(vector)
+        blocks = np.empty((shells, block, block))
+        right = np.zeros((terms.shape[1], len(vector)))
+        for entry in range(block):  # in all shells at once, since the sums are held
+            places = slice(entry, end, block)
+            moved_vector = vector.copy()
+            moved_vector[places] += shift
+            moved = self.packing.unpack(moved_vector)
+            change = self._velocity(moved, sums, means, rates) - velocity
+            blocks[:, :, entry] = change[:end].reshape(shells, block) / shift
+            right[:, places] = (flattened(self.shells.terms(moved), (shells,)) - terms).T / shift
+        left = np.empty(right.T.shape)
+        values = flattened(sums)
+        for entry, move in enumerate(shift * np.eye(len(values))):
+            moved_sums = Sums._make(shaped_like(values + move, sums))
+            moved_means = self._means(state, moved_sums, self._rough_rules)
+            left[:, entry] = (
+                self._velocity(state, moved_sums, moved_means, rates) - velocity
+            ) / shift
+        within = sparse.bsr_matrix((blocks, np.arange(shells), np.arange(shells + 1))).tocsc()
+        within.resize(len(vector), end)
+        within.eliminate_zeros()
+        return sparse.hstack([within, self._columns(vector, rates, end)], "csc"), left, right
+
+
+def _shift_for(vector: Array) -> float:
+    return _SHIFT * np.abs(vector).max() or _SHIFT

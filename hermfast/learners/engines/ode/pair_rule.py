@@ -96,13 +96,13 @@ class PairRule(NamedTuple):
         students = (self._student(part.component, overlaps)[0] for part in self.parts)
         return all(term.expansion.is_converged for student in students for term in student)
 
-    def keeps_plateaus(self, overlaps: Overlaps, dim: int) -> bool:
+    def keeps_plateaus(self, overlaps: Overlaps, dim: int, is_whole: bool) -> bool:
         """Among classes or nodes the drift's first order may cancel, but a series' tail does not.
 
         It must then be small beside the square of a random overlap.
         """
         pieces = pieces_of(self.points.activation)
-        if sum(len(part.component.weights) for part in self.parts) == 1:
+        if is_whole and sum(len(part.component.weights) for part in self.parts) == 1:
             return True
         students = (self._student(part.component, overlaps)[0] for part in self.parts)
         tail = max(term.expansion.tail for student in students for term in student)

@@ -33,13 +33,24 @@ def check_dim(width: int, rank: int, dim: int) -> None:
         )
 
 
-def check_steps(flow: Flow, overlaps: Overlaps, factors: Array, when: str) -> None:
-    """``factors`` are the schedule's, on the five rates."""
+def check_steps(flow: Flow, p: int, overlaps: Overlaps, factors: Array, when: str) -> None:
+    """On part p. ``factors`` are the schedule's, on the five rates."""
     rates = flow.rates * factors
+    part = flow.shells.parts[p]
+    rule = flow.coarse[p]
     limit = float(np.clip(2 / np.sqrt(flow.dim), *_LARGEST_STEPS))
-    gain = _gain(flow.coarse, overlaps, rates, flow.training.batch_size, limit)
+    # The inputs' strongest direction counts too, unless it is among the task's.
+    known = part.lengths[: part.varying].max(initial=0)
+    strongest = np.sqrt(max(flow.shells.largest_eigenvalue(part) - known**2, 0))
+    x = rule.points.x
+    inputs = np.vstack(
+        [part.lengths[:, None] * x[: len(part.lengths)], np.full_like(x[0], strongest)]
+    )
+    gain = _gain(rule, overlaps, inputs, rates, flow.training.batch_size, limit)
     lengths = np.vecdot(overlaps.R, overlaps.R) + overlaps.P.diagonal()
-    noise = rates[-1] * flow.coarse.squares(overlaps).diagonal() / np.maximum(lengths, 1)
+    noise = (
+        rates[-1] * part.noise.sum() * rule.squares(overlaps).diagonal() / np.maximum(lengths, 1)
+    )
     sizes = {
         "changes the output by {:.2g} times the error": gain,
         "adds {:.2g} times its own square to a row of W": noise.max(),
@@ -50,14 +61,14 @@ def check_steps(flow: Flow, overlaps: Overlaps, factors: Array, when: str) -> No
             raise CannotTrainError(
                 f'engine="ode" holds for small steps, and {when} one step {text.format(size)}, '
                 f"where the limit at this dim is {limit:.2g}, so SGD does not follow it; use a "
-                'smaller lr, or engine="overlap", which is exact at any rate'
+                'smaller lr, or engine="overlap" or "full", which are exact at any rate'
             )
 
 
 def _gain(
-    rule: PointRule, overlaps: Overlaps, rates: Array, batch_size: int, limit: float
+    rule: PointRule, overlaps: Overlaps, x: Array, rates: Array, batch_size: int, limit: float
 ) -> float:
-    """The rate times the loss's curvature, in b, a, c and W along the task's directions.
+    """The rate times the loss's curvature, in b, a, c and W along the few directions of x.
 
     The ODE keeps the square of the rate only along all other directions. One row's curvature is
     the trace of the Gauss–Newton matrix, and a long batch's is its largest eigenvalue. Rows are
@@ -67,7 +78,7 @@ def _gain(
     points = rule.points
     network = rule.evaluate(points, overlaps, root_of(overlaps.P))
     root_w, root_b, root_a, root_c = np.sqrt(rates[:-1])
-    inputs = np.vstack([root_w * points.x[: overlaps.R.shape[1]], np.full_like(points.y, root_b)])
+    inputs = np.vstack([root_w * x, np.full_like(points.y, root_b)])
     hidden = np.vstack([root_a * rule.scale * network.values, np.full_like(points.y, root_c)])
     slopes = rule.scale * np.linalg.norm(overlaps.a, axis=0)[:, None] * network.slopes.total
     curvatures = _curvatures(rule, overlaps)

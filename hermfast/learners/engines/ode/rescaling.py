@@ -8,14 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hermfast._core.checks import CannotTrainError
 from hermfast.formulas import evaluate
+from hermfast.learners.engines.ode.shells import Part, Shells
+from hermfast.learners.engines.request import Replica
 from hermfast_kernels.types import Array, Rates
+
+_LEAST_DIRECTIONS = 50  # the factor is then off by about 2%
 
 
 class PointRescaling(NamedTuple):
     formula: str  # in norm and total
     rates: Rates
     dim: int
+    lengths: Array  # of the task's rows
+    outside: float  # the mean square of the rest of x, before any spread
 
     def squared_norms(
         self, inside: Array, variances: Array, delta: Array, errors: Array, values: Array
@@ -24,7 +31,7 @@ class PointRescaling(NamedTuple):
 
         ``values`` are the units', times the network's scale. Points run along the last axis.
         """
-        of_input = _squares(inside) + (self.dim - len(inside)) * variances
+        of_input = _squares(self.lengths[:, None] * inside) + self.outside * variances
         of_fields = _squares(delta)
         of_outputs = _squares(errors)
         by_parameter = of_fields * of_input, of_fields, of_outputs * _squares(values), of_outputs
@@ -42,6 +49,23 @@ class PointRescaling(NamedTuple):
         log_total = np.log(self.dim * typical_square or 1)
         large, huge = np.sqrt(squares) * np.abs(self.factors(squares, log_total))
         return bool(huge <= 2 * large)
+
+
+def point_rescaling(replica: Replica, shells: Shells, part: Part) -> PointRescaling | None:
+    """None if the optimiser has no factor."""
+    if not (formula := replica.optimizer._factor()):
+        return None
+    dim = replica.net.dim
+    trace = shells.trace(part)
+    directions = trace**2 / (part.noise @ part.variances) if trace else dim
+    if directions < min(_LEAST_DIRECTIONS, dim / 2):
+        raise CannotTrainError(
+            'engine="ode" takes clip and rescale only if the length of x hardly varies, and this '
+            f"covariance has (Σ eigenvalue)² / Σ eigenvalue² = {directions:.3g}, where it needs "
+            f'{_LEAST_DIRECTIONS}; use engine="full"'
+        )
+    outside = trace - (part.lengths[: part.varying] ** 2).sum()
+    return PointRescaling(formula, replica.training.rates, dim, part.lengths, outside)
 
 
 def _squares(columns: Array) -> Array:

@@ -37,7 +37,11 @@ _KEPT_POINTS = 16  # sets, of a few megabytes each
 class Rules:
     """Those of one task and loss, for networks of one width."""
 
-    def __init__(self, reduced: ReducedTask, loss: NamedLoss, width: int, owner: str) -> None:
+    def __init__(
+        self, reduced: ReducedTask, loss: NamedLoss, width: int, owner: str, is_whole: bool = True
+    ) -> None:
+        """Unless it ``is_whole``, the task is one class, whose averages are added to others'."""
+        self._is_whole = is_whole
         self._reduced = reduced
         self._loss = loss
         self._width = width
@@ -95,7 +99,7 @@ class Rules:
         if self._parts is None:
             return self._general(net, fine), self._general(net, other)
         rule = PairRule(self._parts, self.on_points(net, COARSE))
-        if not rule.keeps_plateaus(start, net.dim):
+        if not rule.keeps_plateaus(start, net.dim, self._is_whole):
             return self._general(net, fine), self._general(net, other)
         if rule.has_exact_squares():
             return rule, None

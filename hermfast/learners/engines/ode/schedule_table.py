@@ -61,6 +61,9 @@ class ScheduleTable:
             self._pieces = _pieces(_cells(schedule, first_step, steps, speeds), speeds)
         self.peaks = np.max([piece.peaks for piece in self._pieces], axis=0)
 
+    def __len__(self) -> int:
+        return len(self._pieces)
+
     def piece_at(self, step: int) -> Piece:
         return self._pieces[bisect.bisect(self._pieces, step, key=lambda piece: piece.start) - 1]
 
