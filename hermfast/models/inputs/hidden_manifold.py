@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
-from hermfast._core.checks import dimension, integer
+from hermfast._core.checks import agreed_size, dimension, integer, number, parameter
 from hermfast._core.limits import check_memory
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.registry import constructor, declare
@@ -41,6 +41,13 @@ _LEAST_ROWS = 48  # for the matrix products
 
 def _from_fields(activation: Any, probe: Array | None, **layers: Any) -> "HiddenManifold":
     return same_function(HiddenManifold(activation, **layers), "activation", probe)
+
+
+def _checked_spectrum(spectrum: ArrayLike, latents: int) -> Array:
+    variances = parameter("spectrum", spectrum, (1,), "(latents,)")
+    agreed_size("the number of latents", {"latents": latents, "spectrum": variances})
+    number("each value of spectrum", variances.min(), 0)
+    return variances
 
 
 @constructor
@@ -95,9 +102,17 @@ class HiddenManifold(RowSampler):
     @staticmethod
     @constructor
     def random(
-        activation: FunctionLike, *, dim: int, latents: int, rng: Rng = None
+        activation: FunctionLike,
+        *,
+        dim: int,
+        latents: int,
+        spectrum: ArrayLike | None = None,
+        rng: Rng = None,
     ) -> "HiddenManifold":
         """σ(F z), where F, (dim, latents), has N(0, 1 / latents) entries drawn from ``rng``.
+
+        With a ``spectrum``, (latents,), column j has the variance spectrum[j] / latents. So
+        "linear" with ``spectrum=power_law(latents, a)`` gives power-law random features.
 
         >>> HiddenManifold.random("sign", dim=500, latents=10, rng=0)
         HiddenManifold(activation='sign', dim=500, units=500, latents=10)
@@ -105,9 +120,10 @@ class HiddenManifold(RowSampler):
         dim = dimension(dim)
         latents = integer("latents", latents, 1)
         check_memory(f"F at dim {dim:,} with {latents:,} latents", 32 * dim * latents)
+        variances = np.ones(latents) if spectrum is None else _checked_spectrum(spectrum, latents)
         normals = np.empty((dim, latents))
         with_role(Key.from_rng(rng), Role.SPIKES).substream(OWN_SUBSTREAMS).fill_normal(normals)
-        return HiddenManifold(activation, F=normals / np.sqrt(latents))
+        return HiddenManifold(activation, F=normals / np.sqrt(latents) * np.sqrt(variances))
 
     def mean(self) -> Array:
         """(dim,), by quadrature."""
