@@ -26,6 +26,7 @@ class Role(enum.IntEnum):
     TEST = 1
     WEIGHTS = 2
     SPIKES = 3
+    FIXED = 4
 
 
 class Part(enum.IntEnum):

@@ -308,6 +308,15 @@ class Task(Source):
         return [(self, size)]
 
     @property
+    def _fixed_rows(self) -> "Task | None":
+        """The ``Dataset`` or ``FixedSet`` that it shows again and again, if any."""
+        return None
+
+    def _fresh(self) -> "Task | None":
+        """The same task on rows that never come again; None if no source of those is known."""
+        return self
+
+    @property
     def _class_labels(self) -> Array | None:
         """The labels of its classes, in order, if they are known without drawing rows."""
         return None
@@ -317,6 +326,7 @@ class Wrapper(Immutable, Task):
     """A task that changes the rows of another, ``task``, and keeps its labels."""
 
     task: Task
+    _has_labels = True  # and else ``task`` stands for a model
 
     @property
     def tokens(self) -> int:  # type: ignore[override]
@@ -385,9 +395,20 @@ def fill_in_place(source: Any, x: Array, *rest: Any) -> None:
         )
 
 
+def gives_only_inputs(source: object) -> bool:
+    return isinstance(source, Model) or (isinstance(source, Wrapper) and not source._has_labels)
+
+
+def equivalent_of(source: Any, method: str, **arguments: Any) -> Any:
+    """For a wrapper, whose task may have no such method."""
+    if not hasattr(source, method):
+        raise NotImplementedError(f"a {type(source).__name__} has no {method}")
+    return getattr(source, method)(**arguments)
+
+
 def checked_task(name: str, task: Any) -> Task:
     """Refuse an object that is not a task."""
-    if isinstance(task, Model):
+    if gives_only_inputs(task):
         raise TypeError(
             f"{name} must give labels, but {type(task).__name__} gives only inputs; "
             "pair two models with Classification(negative, positive), or use Labelled or Denoising"
@@ -451,7 +472,7 @@ def directions_of(source: Any, given: Any = None) -> dict[str, Array]:
 
 
 def unwrapped(task: Task) -> Task:
-    """The task inside any ``Padded`` and ``Repeated``."""
+    """The task inside any ``Padded``, ``Repeated`` and ``FixedSet``."""
     return unwrapped(task.task) if isinstance(task, Wrapper) else task
 
 
@@ -463,6 +484,14 @@ def in_batches(task: Task, size: int) -> Task:
 def strata(task: Task, size: int) -> list[tuple[Task, int]]:
     """The pieces of a task's test set, whether or not it subclasses ``Task``."""
     return task._strata(size) if isinstance(task, Task) else [(task, size)]
+
+
+def fixed_rows_in(task: Task) -> Any:
+    return task._fixed_rows if isinstance(task, Task) else None
+
+
+def fresh_form(task: Task) -> Task | None:
+    return task._fresh() if isinstance(task, Task) else task
 
 
 def class_labels(task: Task) -> Array | None:

@@ -20,6 +20,7 @@ from hermfast.learners.loop.scores import ScoredRows, Scores, plan_tests, score,
 from hermfast.learners.loop.tasks import some_labels
 from hermfast.models.base import Task, label_dim_of, label_shape
 from hermfast.models.narrowing import check_narrowing
+from hermfast.models.tasks.fixed_set import hold_rows
 from hermfast.pytorch.engine import TEST_ROWS, ModuleEngine, on_host
 from hermfast.pytorch.losses import ModuleLoss
 from hermfast.pytorch.snapshot import Snapshot
@@ -50,6 +51,8 @@ class TaskEngine(ModuleEngine):
         label_dim = label_dim_of(task)
         row_bytes = 2 * (task.dim + (label_dim or 0)) * self._dtype.itemsize
         check_memory(f"batch_size {batch_size:,} at dim {task.dim:,}", batch_size * row_bytes)
+        readers = [(source, key, self._dtype) for source in (task, *tests.values())]
+        self._held_rows = hold_rows(CPU, readers)
         with Snapshot(self.scope, with_logs=True).restoring():  # trial rows must leave no trace
             outputs = self._count_outputs()
             self.loss = ModuleLoss(loss, outputs, label_dim, self.device)

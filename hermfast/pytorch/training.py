@@ -17,7 +17,13 @@ from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.loop.tasks import check_label_shapes, is_training_set, named_tests
+from hermfast.learners.loop.tasks import (
+    check_label_shapes,
+    checked_steps,
+    epoch_rows,
+    is_training_set,
+    named_tests,
+)
 from hermfast.models.base import Task, checked_task, class_names, in_batches
 from hermfast.models.tasks.classes import check_same_classes
 from hermfast.pytorch.engine import on_host, using_threads
@@ -31,7 +37,8 @@ def train(
     task: Task,
     *,
     optimizer: Optimizer,
-    steps: int,
+    steps: int | None = None,
+    epochs: float | None = None,
     batch_size: int,
     loss: str | RowLosses = "squared",
     tests: Mapping[str, Task] | None = None,
@@ -49,7 +56,7 @@ def train(
 
     Step t takes the mean loss on rows t · batch_size onwards of ``task.sample(n, rng=rng)``, and
     calls ``optimizer.step()`` and then ``scheduler.step()``. The Result has one replica.
-    ``tests``, ``test_size``, ``at`` and ``progress`` are as in ``hermfast.train``.
+    ``epochs``, ``tests``, ``test_size``, ``at`` and ``progress`` are as in ``hermfast.train``.
 
     Args:
         module: maps x, (rows, dim), to (rows,) or (rows, 1); or to (rows, C), for labels that are
@@ -85,7 +92,7 @@ def train(
     batch_size = integer("batch_size", batch_size, 1)
     task = in_batches(checked_task("task", task), batch_size)
     test_size = integer("test_size", test_size, 1)
-    steps = integer("steps", steps, 0, MAX_STEPS)
+    steps = checked_steps(steps, epochs, batch_size, [epoch_rows(task)])
     integer("steps × batch_size", steps * batch_size, 0, MAX_STEPS)
     times = measuring_steps(at, steps)
     tests = named_tests(tests, task)

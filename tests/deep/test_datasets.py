@@ -10,7 +10,7 @@ import hermfast as hf
 from tests.released.surface import signature
 
 torch = pytest.importorskip("torch")
-from hermfast.pytorch import SourceDataset  # noqa: E402
+from hermfast.pytorch import SourceDataset, train  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:This DataLoader will create", "ignore:.*use of fork"
@@ -59,3 +59,16 @@ def test_the_convolutional_example_learns_from_a_clone(t_shirts):
 def test_the_released_signature():
     pinned = "(source, n=None, *, batch_size=None, start=0, dtype=float32, rng=None)"
     assert signature(SourceDataset.__init__) == pinned
+
+
+def test_a_module_is_trained_and_tested_on_the_rows_of_a_fixed_set():
+    data = hf.FixedSet(hf.Teacher(6, [[0, 1]], noise=0.5, rng=0), 5)
+    module = torch.nn.Linear(6, 1)
+    sgd = torch.optim.SGD(module.parameters(), lr=0.05)
+    result = train(module, data, optimizer=sgd, epochs=3, batch_size=2, test_size=9, rng=0)
+    x, y = map(torch.from_numpy, data.sample(5, rng=0))
+    assert result.steps[-1] == 8
+    assert list(result.loss) == ["train", "test"]
+    assert result.settings["on_training_rows"] == ["train"]
+    loss = (module(x)[:, 0] - y).square().mean().item()
+    assert result.loss["train"][0, -1] == pytest.approx(loss, rel=1e-4)

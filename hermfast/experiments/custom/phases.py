@@ -1,22 +1,29 @@
 """A file's tables as they stand in one phase of one variant, with all arithmetic done."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from hermfast import Result, train
 from hermfast._core.checks import integer
 from hermfast._core.limits import MAX_STEPS
 from hermfast.experiments.custom import catalogue
+from hermfast.experiments.custom.epochs import rows_in_epoch
 from hermfast.experiments.custom.readout import Readout
+from hermfast.experiments.runner import Run
 from hermfast.experiments.settings.schema import Table, at_key
 from hermfast.formulas import checked_formula, is_name
+from hermfast.learners.loop.tasks import checked_steps
+from hermfast.models.base import fresh_form
+from hermfast.models.tasks.fixed_set import has_fixed_set
 
 Keys = dict[str, Any]
 
 _MERGED = ("task", "train_on", "tests")  # into those of the phase before
+_LENGTHS = ("steps", "epochs")  # a phase has one of them
+_THE_TASK = {"type": "task"}
 _FALLING = ("linear", "cosine")  # schedules that by default fall over their phase
 
 
@@ -61,7 +68,14 @@ class Changes(Table):
 
     @classmethod
     def parse(cls, document: Keys) -> Self:
-        for key in document.keys() & {"steps", "lr", "loss", "optimizer", "schedule", "batch_size"}:
+        for key in document.keys() & {
+            *_LENGTHS,
+            "lr",
+            "loss",
+            "optimizer",
+            "schedule",
+            "batch_size",
+        }:
             raise ValueError(f"unknown key {key!r}; did you mean 'learner.{key}'?")
         if "readout" in document and "learner" in document:
             raise ValueError("a readout replaces training; give learner a phase of its own")
@@ -76,6 +90,8 @@ class Phase(Tables):
     number: int = 0  # 0 for the file's own learner, and 1 for phases.0
     first_step: int = 0
     readout: Readout | None = None  # which replaces training, and counts as one step
+    epochs: Any = None  # as the file gave them; ``learner`` holds them as steps
+    has_default_tests: bool = False
 
     @property
     def function(self) -> Callable[..., Result]:
@@ -98,7 +114,7 @@ class Phase(Tables):
 
     @property
     def test_tables(self) -> Keys:
-        return {"test": {"type": "task"}} if self.tests is None else self.tests
+        return {"test": dict(_THE_TASK)} if self.tests is None else self.tests
 
     @property
     def labels(self) -> dict[str, str]:
@@ -108,21 +124,40 @@ class Phase(Tables):
         return named_in_errors(self.variant, self.number)
 
     def with_later_phases(self) -> list["Phase"]:
-        phases = [self]
+        phases = [self.model_copy(update={"has_default_tests": self.tests is None})._in_steps()]
         for number, changes in enumerate(self.phases, 1):
             with phases[-1].named_in_errors():
                 place = {"number": number, "first_step": phases[-1].steps.stop}
             with named_in_errors(self.variant, number):
                 tables = phases[-1]._changed(Changes.parse(changes))
-            phases.append(phases[-1].model_copy(update=tables | place))
+            phases.append(phases[-1].model_copy(update=tables | place)._in_steps())
         return phases
+
+    def _in_steps(self) -> "Phase":
+        if "epochs" not in self.learner or not self.trains_networks:
+            return self
+        epochs = self.learner["epochs"]
+        learner = catalogue.without(self.learner, "epochs")
+        steps = 0
+        with self.named_in_errors():
+            if self.readout is None:
+                rows = rows_in_epoch(self.task, self.train_on, self.sources)
+                size = integer("learner.batch_size", learner.get("batch_size", 1), 1)
+                with at_key("learner"):
+                    steps = checked_steps(learner.get("steps"), epochs, size, [rows])
+        return self.model_copy(update={"learner": learner | {"steps": steps}, "epochs": epochs})
 
     def _changed(self, changes: Changes) -> Keys:
         before = self.tables() | {"tests": self.test_tables}  # new tests join the default one
         tables = merged(before, changes.model_dump(include=set(_MERGED), exclude_none=True))
         # Not merged more deeply, or a rate that a new table leaves out would still be used.
-        learner = self.learner | changes.learner
-        return tables | {"learner": learner, "init": changes.init, "readout": changes.readout}
+        learner = catalogue.without(self.learner, *_LENGTHS) | changes.learner
+        if not learner.keys() & _LENGTHS:
+            learner |= (
+                {"steps": self.learner["steps"]} if self.epochs is None else {"epochs": self.epochs}
+            )
+        own = {"learner": learner, "init": changes.init, "readout": changes.readout, "epochs": None}
+        return tables | own
 
     def map_schedules(self, change: Callable[[Any, str], Any]) -> Any:
         """``change(table, key)`` of the one schedule, or by parameter; None if there is none.
@@ -164,6 +199,24 @@ class Phase(Tables):
         longer = self.model_copy(update={"learner": self.learner | {"steps": MAX_STEPS // 2}})
         now, later = (phase.map_schedules(lambda table, _: table) for phase in (self, longer))
         return self.readout is None and now == later
+
+
+def complete_default_tests(variants: Sequence[tuple[Phase, Run]]) -> None:
+    """As in ``train``, a FixedSet is tested on its own rows and on its source.
+
+    It changes the tests of one phase of all variants, which must have the same names.
+    """
+    by_default = [(phase, run) for phase, run in variants if phase.has_default_tests]
+    for phase, run in by_default:
+        tests = cast(Keys, run.tests)
+        if phase.test_tables["test"] == _THE_TASK and has_fixed_set(tests["test"]):
+            tests["test"] = fresh_form(tests["test"]) or tests["test"]
+    if any(has_fixed_set(run.task) for _, run in by_default):
+        for _, run in variants:
+            tests = cast(Keys, run.tests)
+            in_order = {"train": run.task} | tests
+            tests.clear()
+            tests.update(in_order)
 
 
 def named_in_errors(variant: str | None, number: int = 0) -> AbstractContextManager[None]:
@@ -221,7 +274,8 @@ def trial_tables(phases: list[Phase], length: int) -> Keys:
     later = list(phases[0].phases)
     for i, changes in enumerate(later):
         if "readout" not in changes:
-            later[i] = changes | {"learner": changes.get("learner", {}) | learners[i + 1]}
+            learner = catalogue.without(changes.get("learner", {}), "epochs")
+            later[i] = changes | {"learner": learner | learners[i + 1]}
     return phases[0].tables() | {"let": {}, "learner": first, "phases": later}
 
 

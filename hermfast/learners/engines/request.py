@@ -50,3 +50,4 @@ class Request(NamedTuple):
     test_size: int
     backend: Backend
     threads: int
+    held_rows: list[object]  # of any FixedSet, which last as long as this does

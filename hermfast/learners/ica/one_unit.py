@@ -27,6 +27,7 @@ from hermfast.learners.sphere.space import Space, chi_square, replica_keys
 from hermfast.models.base import Model, Task
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.reductions.source import coordinate_model
+from hermfast.models.tasks.fixed_set import FixedSet
 from hermfast.result import Result
 from hermfast_kernels.scalar import contrasts
 from hermfast_kernels.types import Array
@@ -172,6 +173,8 @@ def one_unit_ica(
     dtype = float_dtype(dtype)
     if objective.kind == contrasts.RELU:
         raise ValueError("contrast must have a second derivative, which relu lacks")
+    if isinstance(source, FixedSet):
+        raise TypeError("source cannot be a FixedSet; give its model and n, which fixes the rows")
     if isinstance(source, Task):
         raise TypeError(
             f"source must be an array or a model, but {type(source).__name__} has labels"

@@ -1,28 +1,70 @@
 """What learners ask of their task and tests before they begin."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from hermfast._core.backends import Backend
+from hermfast._core.checks import integer, number
+from hermfast._core.limits import MAX_STEPS
 from hermfast.formulas.losses import shape_text
 from hermfast.key import Key, Role, with_role
-from hermfast.models.base import Task, class_labels, fill_in_place, label_dim_of, label_shape
-from hermfast.models.tasks.dataset import Dataset, same_rows
-from hermfast.models.tasks.denoising import Denoising
-from hermfast.models.tasks.repeated import unrepeated
+from hermfast.models.base import (
+    Task,
+    class_labels,
+    fill_in_place,
+    fixed_rows_in,
+    fresh_form,
+    label_dim_of,
+    label_shape,
+)
+from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.fixed_set import has_fixed_set
+from hermfast.models.tasks.repeated import repeats_in, unrepeated
 from hermfast_kernels.types import Array
 
 _PROBED_LABELS = 64
 
 
+def checked_steps(steps: Any, epochs: Any, batch_size: int, sizes: Iterable[int | None]) -> int:
+    """``steps``, or the fewest that show ``epochs`` times the ``epoch_rows`` of every replica."""
+    if (steps is None) == (epochs is None):
+        raise TypeError(f"give steps or epochs, got {'neither' if steps is None else 'both'}")
+    if epochs is None:
+        return integer("steps", steps, 0, MAX_STEPS)
+    rows, *others = dict.fromkeys(sizes)
+    if rows is None or None in others:
+        raise ValueError(
+            "epochs needs a FixedSet, a Dataset or the Denoising of one, and not fresh or "
+            "Repeated rows; give steps, or train on FixedSet(task, n)"
+        )
+    if others:
+        raise ValueError(
+            f"epochs needs one n for all replicas, got {rows:,} and {others[0]:,}; "
+            "give steps, or train each n by itself"
+        )
+    passes = Fraction(str(number("epochs", epochs, 0)))  # as written, so 0.1 × 30 is 3
+    return integer("the steps of these epochs", math.ceil(passes * rows / batch_size), 0, MAX_STEPS)
+
+
+def epoch_rows(task: Task) -> int | None:
+    """None unless it shows fixed rows, once in each epoch."""
+    rows = fixed_rows_in(task)
+    return None if rows is None or repeats_in(task) else len(rows)
+
+
 def named_tests(tests: Any, trained: Task | list[Task]) -> Mapping[str, Any]:
-    """The default test is the training task, named "test", or "train" if its rows are fixed."""
+    """By default the task: as "train" if its rows are fixed, and on fresh rows as "test"."""
     if tests is None:
-        first = trained[0] if isinstance(trained, list) else trained
-        rows = first.inputs if isinstance(first, Denoising) else first
-        return {"train" if isinstance(rows, Dataset) else "test": trained}
+        tasks = trained if isinstance(trained, list) else [trained]
+        fresh = {id(task): fresh_form(task) for task in tasks}  # shared, as the tasks are
+        unseen = [fresh[id(task)] for task in tasks]
+        if None not in unseen and any(map(has_fixed_set, tasks)):
+            return {"train": trained, "test": unseen if trained is tasks else unseen[0]}
+        return {"train" if epoch_rows(tasks[0]) or has_fixed_set(tasks[0]) else "test": trained}
     if not isinstance(tests, Mapping) or not all(isinstance(name, str) for name in tests):
         raise TypeError(f"tests must be a mapping from names to tasks, got {tests!r}")
     return tests
@@ -52,11 +94,9 @@ def some_labels(task: Task, key: Key, dtype: np.dtype, backend: Backend) -> Arra
 
 def is_training_set(test: Task, task: Task) -> bool:
     """Whether a test has the same rows as the training set, with any noise if both denoise them."""
-    trained = unrepeated(task)
-    tested = unrepeated(test)
-    are_denoised = False
-    if isinstance(trained, Denoising) and isinstance(tested, Denoising):
-        trained, tested, are_denoised = trained.inputs, tested.inputs, True
-    if not isinstance(trained, Dataset) or not isinstance(tested, Dataset):
+    trained = fixed_rows_in(task)
+    tested = fixed_rows_in(test)
+    is_denoised = unrepeated(task) is not trained
+    if trained is None or tested is None or is_denoised != (unrepeated(test) is not tested):
         return False
-    return tested is trained or same_rows(tested, trained, with_labels=not are_denoised)
+    return tested is trained or trained._has_rows_of(tested, with_labels=not is_denoised)

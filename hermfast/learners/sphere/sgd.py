@@ -20,10 +20,11 @@ from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullSgdEngine, OverlapSgdEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.models.base import Model, Task, checked_task, in_batches, refuse_vectors
+from hermfast.models.base import Model, Task, in_batches, refuse_vectors
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.fixed_set import hold_rows
 from hermfast.result import Result
 from hermfast.smoothing import smoothing_nodes
 from hermfast_kernels.scalar.planted import MAX_STEPS
@@ -93,7 +94,7 @@ def spherical_sgd(
     if not is_source(source):  # rows, which are given no label
         rows = inputs(source)
         source = Dataset(rows, np.full(len(rows), -1, np.float32))
-    task = Unlabelled(source) if isinstance(source, Model) else checked_task("source", source)
+    task: Any = Unlabelled(source) if isinstance(source, Model) else source
     refuse_vectors("source", task, "spherical_sgd")
     task = in_batches(task, 1)
     space = Space.of(source, engine, directions)
@@ -115,6 +116,7 @@ def spherical_sgd(
     )
     if space.reduced is None:
         check_narrowing("source", source, request.dtype, 'use dtype="float64"')
+    _held = hold_rows(backend, [(task, own_key, request.dtype) for own_key in keys])
     kind = FullSgdEngine if space.reduced is None else OverlapSgdEngine
     settings: dict[str, Any] = {
         "learner": "spherical_sgd",

@@ -16,12 +16,26 @@ from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.scores import plan_tests
-from hermfast.learners.loop.tasks import check_label_shapes, named_tests, some_labels
+from hermfast.learners.loop.tasks import (
+    check_label_shapes,
+    checked_steps,
+    epoch_rows,
+    named_tests,
+    some_labels,
+)
 from hermfast.learners.training.phases import clock_after, repeats_after
-from hermfast.models.base import Task, checked_task, class_names, in_batches, label_dim_of
+from hermfast.models.base import (
+    Task,
+    checked_task,
+    class_names,
+    fresh_form,
+    in_batches,
+    label_dim_of,
+)
 from hermfast.models.narrowing import check_narrowing
 from hermfast.models.tasks.classes import Classes, check_same_classes
 from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.fixed_set import hold_rows
 from hermfast.models.tasks.padded import unpadded
 from hermfast.models.tasks.repeated import repeating_from
 from hermfast.nets.fit import check_inputs, loss_for
@@ -38,11 +52,12 @@ def checked_request(given: SimpleNamespace) -> Request:
     for r, net in enumerate(nets):
         if after is None or not after.diverged[r]:
             check_finite(net)
-    last_step = clock.first_step + integer("steps", given.steps, 0, MAX_STEPS)
-    integer("steps × batch_size", clock.row(last_step), 0, MAX_STEPS)
     test_size = integer("test_size", given.test_size, 1)
     key = after.key if after is not None and given.rng is None else Key.from_rng(given.rng)
     tasks = _checked_tasks("task", given.task, nets, clock)
+    steps = checked_steps(given.steps, given.epochs, clock.batch_size, map(epoch_rows, tasks))
+    last_step = clock.first_step + steps
+    integer("steps × batch_size", clock.row(last_step), 0, MAX_STEPS)
     tests = {
         name: _checked_tasks(f"tests[{name!r}]", test, nets, clock)
         for name, test in named_tests(given.tests, tasks).items()
@@ -52,8 +67,17 @@ def checked_request(given: SimpleNamespace) -> Request:
         replica.schedule.check_trains(replica.training.rates, range(clock.first_step, last_step))
     backend = _checked_backend(given.engine, given.device, replicas)
     threads = thread_count(given.threads)
-    request = Request(replicas, key, clock, last_step, list(tests), test_size, backend, threads)
-    _check_sources(request, ENGINES[given.engine].keeps_weights)
+    keeps_weights = ENGINES[given.engine].keeps_weights  # the others refuse fixed rows
+    readers = [
+        (source, replica.key, replica.net.dtype)
+        for replica in replicas
+        for source in _named_sources(replica, tests).values()
+    ]
+    held = hold_rows(backend, readers) if keeps_weights else []
+    request = Request(
+        replicas, key, clock, last_step, list(tests), test_size, backend, threads, held
+    )
+    _check_sources(request, keeps_weights)
     return request
 
 
@@ -144,7 +168,8 @@ def _check_sources(request: Request, in_own_dtype: bool) -> None:
                 continue
             seen.add((id(source), loss, dtype))
             if not loss.takes_any_label:
-                labels = some_labels(unpadded(source), replica.key, dtype, request.backend)
+                probed = unpadded(fresh_form(source) or source)
+                labels = some_labels(probed, replica.key, dtype, request.backend)
                 loss.check_labels(owner, labels)
             if in_own_dtype:
                 check_narrowing(owner, source, dtype, 'give the network dtype="float64"')

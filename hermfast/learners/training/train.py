@@ -30,7 +30,8 @@ def train(
     nets: Network | Sequence[Network],
     task: Task | Sequence[Task],
     *,
-    steps: int,
+    steps: int | None = None,
+    epochs: float | None = None,
     lr: LearningRate | Sequence[LearningRate],
     batch_size: int = 1,
     loss: FormulaLike = "squared",
@@ -49,12 +50,15 @@ def train(
     threads: int | None = None,
     device: str | None = None,
 ) -> Result:
-    """Train in place on fresh samples; by default θ ← θ − lr ∇ mean (f(x) − y)² for each batch.
+    """Train in place; by default θ ← θ − lr ∇ mean (f(x) − y)² for each batch.
 
     Args:
         nets: one network, or a sequence of replicas. ``task``, ``lr``, ``optimizer``,
             ``schedule`` and each test are one for all of them, or a sequence with one for each.
         steps: the number of updates, each on ``batch_size`` new rows.
+        epochs: in place of ``steps``, for a ``FixedSet`` or ``Dataset`` of n rows or the
+            ``Denoising`` of one: ⌈epochs · n / batch_size⌉ steps. Every batch is full, so one may
+            hold the end of an epoch and the start of the next.
         lr: a number, or a mapping by parameter, as in {"W": 0.1}; 0 or absence freezes one.
         loss: "squared"; "logistic" or "hinge", for labels ±1; "correlation", 1 − y f. With several
             outputs it is "cross-entropy", or "squared" summed against one-hot targets. Or a
@@ -75,8 +79,9 @@ def train(
             those with its own start among them.
         tests: name → task. A replica draws all of them with one key, fixed over time and apart
             from its training data, so their rows are paired. The default is the training task,
-            named "test", or "train" if it is a ``Dataset`` or the ``Denoising`` of one.
-        test_size: rows per class, or in all for a task without classes. A Dataset is used whole.
+            named "test", or "train" if it is a ``Dataset`` or the ``Denoising`` of one. With a
+            ``FixedSet`` there are both: the replica's own rows, and their source.
+        test_size: rows per class, or in all for a task without classes. Fixed rows are used whole.
         at: the steps at which to measure; ``log_steps(steps)`` by default. It has no effect on
             the training itself.
         rng: the data's randomness. Replica r reads ``key.for_replica(r)``, however many run.
@@ -96,7 +101,7 @@ def train(
 
     Where replicas differ in ``lr``, optimizer, schedule, network, task or tests,
     ``Result.labels`` has a column of that name, and they are never averaged. Tasks that differ only
-    in their random directions count as the same.
+    in what hermfast drew for them (directions, F, a teacher, rows) count as the same.
 
     A replica that diverges warns, and holds NaN from then on while the others continue.
     On Ctrl-C the KeyboardInterrupt's ``result`` is the Result so far, which ``after`` takes.

@@ -1,5 +1,6 @@
 """Fixed data as a stream."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -18,9 +19,52 @@ from hermfast.models.tasks.classes import class_numbers, classes_among, numbered
 from hermfast_kernels.types import Array
 
 
+class FixedRows(Immutable, Task):
+    """A finite number of rows, epoch after epoch. As a test set they are used whole."""
+
+    shuffle: bool
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _rows(self, backend: Backend, key: Key, dtype: np.dtype) -> tuple[Array, Array]:
+        """All of x and y on that device, for a reader with this key and dtype."""
+
+    @abstractmethod
+    def _has_rows_of(self, other: Task, *, with_labels: bool) -> bool:
+        """Whether the two show the same rows under one key."""
+
+    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
+        check_tile(self.dim, x, y, self.label_dim)
+        start = checked_start(start, len(x), 8)
+        backend = backend_of(x)
+        inputs, targets = self._rows(backend, key, x.dtype)
+        if self.shuffle:
+            order = backend.empty((len(x),), np.int64)
+            shuffling = stream(with_part(key, Part.SHUFFLE))
+            backend.shuffle.shuffled_rows(order, shuffling, start, len(self))
+        else:
+            order = backend.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
+        with np.errstate(over="ignore"):  # the learner reports an infinity with its row
+            x[:] = inputs[order]
+            y[:] = targets[order]
+
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
+        # In order, so that two sets of one length are paired row by row.
+        return [(self._with(shuffle=False), len(self))]
+
+    @property
+    def _fixed_rows(self) -> Task:
+        return self
+
+    def _fresh(self) -> Task | None:
+        return None
+
+
 @constructor
 @declare("x", "y", "shuffle", "classes")
-class Dataset(Immutable, Task):
+class Dataset(FixedRows):
     """The rows of x, (n, dim), and y, (n,) or (n, label_dim), epoch after epoch.
 
     Each epoch holds every row once, in an order that the key decides, or in the given order
@@ -62,23 +106,8 @@ class Dataset(Immutable, Task):
     def __len__(self) -> int:
         return len(self.x)
 
-    def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
-        check_tile(self.dim, x, y, self.label_dim)
-        start = checked_start(start, len(x), 8)
-        backend = backend_of(x)
-        inputs, targets = self._data_on(backend)
-        if self.shuffle:
-            order = backend.empty((len(x),), np.int64)
-            shuffling = stream(with_part(key, Part.SHUFFLE))
-            backend.shuffle.shuffled_rows(order, shuffling, start, len(self))
-        else:
-            order = backend.xp.arange(start, start + len(x), dtype=np.int64) % len(self)
-        with np.errstate(over="ignore"):  # the learner reports an infinity with its row
-            x[:] = inputs[order]
-            y[:] = targets[order]
-
-    def _data_on(self, backend: Backend) -> tuple[Array, Array]:
-        """The data on that device, uploaded once if need be."""
+    def _rows(self, backend: Backend, key: Key, dtype: np.dtype) -> tuple[Array, Array]:
+        """Uploaded once if need be."""
         if backend.uses_host_memory and not backend_of(self.x).uses_host_memory:
             raise ValueError(
                 'this Dataset is on the GPU; use device="cuda", or build it from x.get()'
@@ -95,23 +124,18 @@ class Dataset(Immutable, Task):
             return of_x, Narrowing.of_classes(classes)
         return of_x, Narrowing.of_values("y", self.y)
 
-    def _strata(self, size: int) -> list[tuple[Task, int]]:
-        # In order, so that two data sets of one length are paired row by row.
-        return [(self._with(shuffle=False), len(self))]
-
     @cached_property
     def _class_labels(self) -> Array | None:
         if self.classes is not None:
             return class_numbers(len(self.classes))
         return None if self.label_dim else classes_among(to_host(self.y))
 
-
-def same_rows(first: Dataset, second: Dataset, *, with_labels: bool) -> bool:
-    if first.x.shape != second.x.shape:
-        return False
-    if with_labels and not np.array_equal(to_host(first.y), to_host(second.y)):
-        return False
-    return np.array_equal(to_host(first.x), to_host(second.x))
+    def _has_rows_of(self, other: Task, *, with_labels: bool) -> bool:
+        if not isinstance(other, Dataset) or self.x.shape != other.x.shape:
+            return False
+        if with_labels and not np.array_equal(to_host(self.y), to_host(other.y)):
+            return False
+        return np.array_equal(to_host(self.x), to_host(other.x))
 
 
 def _owned(backend: Backend, name: str, array: Array) -> Array:

@@ -22,6 +22,8 @@ from hermfast.models.base import (
     directions_of,
     draws_as,
     fill_in_place,
+    fixed_rows_in,
+    fresh_form,
     label_shape,
     strata,
     tokens_of,
@@ -29,7 +31,8 @@ from hermfast.models.base import (
 )
 from hermfast.models.narrowing import Narrowing, narrowings
 from hermfast.models.tasks.classification import Unlabelled
-from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.dataset import Dataset, FixedRows
+from hermfast.models.tasks.fixed_set import FixedSet
 from hermfast.models.tasks.repeated import repeats_in
 from hermfast_kernels.types import Array
 
@@ -121,6 +124,11 @@ class Denoising(Immutable, Task):
         from hermfast.models.reductions.pooled import pooled_equivalent, pooled_padding
         from hermfast.models.tasks.padded import Padded
 
+        if draws_as(self.inputs, FixedSet):
+            fresh: Any = self._on(self.inputs.source).equivalent(order, degree=degree)
+            if isinstance(fresh, Padded):
+                fresh = fresh._denoising
+            return self._on(FixedSet(fresh.inputs, self.inputs.n))
         if draws_as(self.inputs, Padded):
             small = self._on(self.inputs.task).equivalent(order, degree=degree)
             return Padded(small, self.dim, variance=pooled_padding(self.inputs))
@@ -147,11 +155,23 @@ class Denoising(Immutable, Task):
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         """In one piece, since two would share their noise. Fixed rows come in whole epochs."""
         pieces = strata(self._clean, size)
-        if not isinstance(self.inputs, Dataset):
+        if not isinstance(self.inputs, FixedRows):
             return [(self, sum(rows for _, rows in pieces))]
         ((in_order, rows),) = pieces
         epochs = max(1, size // rows) if self.noise or self.mask else 1
         return [(self._with(inputs=in_order), epochs * rows)]
+
+    @property
+    def _fixed_rows(self) -> Task | None:
+        return fixed_rows_in(self._clean)
+
+    def _fresh(self) -> Task | None:
+        if self._fixed_rows is None:
+            return self
+        clean = fresh_form(self._clean)
+        if clean is None:
+            return None
+        return self._on(clean.model if isinstance(clean, Unlabelled) else clean)
 
 
 def _checked_inputs(inputs: Any) -> Any:

@@ -20,6 +20,7 @@ from hermfast.models.base import (
     class_labels,
     directions_of,
     draws_as,
+    equivalent_of,
     fill_in_place,
     input_tokens,
     label_dim_of,
@@ -27,6 +28,7 @@ from hermfast.models.base import (
     unwrapped,
 )
 from hermfast.models.tasks.denoising import Denoising
+from hermfast.models.tasks.fixed_set import has_fixed_set
 from hermfast_kernels.types import Array
 
 
@@ -53,6 +55,11 @@ class Padded(Wrapper):
         self.task = checked_task("task", task)
         if isinstance(task, Padded):
             raise ValueError("task is padded already; pad its own task to the larger dim")
+        if has_fixed_set(task):
+            raise ValueError(
+                "a FixedSet cannot be padded, since the padding would be new in every epoch; "
+                "use FixedSet(Padded(…), n)"
+            )
         if isinstance(task, Wrapper) and isinstance(unwrapped(task), Denoising):
             raise ValueError(
                 "task is a Repeated Denoising; use Repeated(Padded(Denoising(…), dim))"
@@ -122,9 +129,9 @@ class Padded(Wrapper):
         return self._around("equivalent", order=order, degree=degree)
 
     def _around(self, method: str, **arguments: Any) -> "Padded":
-        if not hasattr(self.task, method):
-            raise NotImplementedError(f"a {type(self.task).__name__} has no {method}")
-        return Padded(getattr(self.task, method)(**arguments), self.dim, variance=self.variance)
+        return Padded(
+            equivalent_of(self.task, method, **arguments), self.dim, variance=self.variance
+        )
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, sum(rows for _, rows in strata(self.task, size)))]

@@ -18,6 +18,8 @@ from hermfast.models.base import (
     checked_task,
     directions_of,
     fill_in_place,
+    fixed_rows_in,
+    fresh_form,
     in_batches,
     label_shape,
     strata,
@@ -80,6 +82,13 @@ class Repeated(Wrapper):
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return strata(self.task, size)
+
+    @property
+    def _fixed_rows(self) -> Task | None:
+        return fixed_rows_in(self.task)
+
+    def _fresh(self) -> Task | None:
+        return self if self._fixed_rows is None else fresh_form(self.task)
 
 
 def repeats_in(task: Task) -> list[list[int]]:
