@@ -7,6 +7,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from hermfast._core.checks import number, one_of
+from hermfast._core.power_fit import LEAST_POINTS, PowerLawFit, fitted_power_law
 from hermfast.io import frames
 from hermfast.io.files import PathLike
 from hermfast.io.frames import Variable
@@ -172,6 +173,47 @@ class Result:
         is_lost |= self.diverged.any() if pooled else self.diverged
         return np.where(is_lost & (stays == 0), np.nan, times)
 
+    def fit_power_law(
+        self, first: float, last: float, *, test: str | None = None, floor: float = 0
+    ) -> PowerLawFit:
+        """Fit loss − floor = prefactor · samples^−exponent, where first ≤ samples ≤ last.
+
+        It is a least-squares line on logarithmic axes, through the mean over replicas. ``test`` is
+        by default the one that is not on the training rows. The error ``se`` counts the scatter of
+        the replicas, and how far the curve bends within the stretch; a single curve's noise counts
+        as a bend. It says nothing of the curve beyond the stretch, or of what all replicas share.
+
+        >>> import hermfast as hf
+        >>> nets = [hf.TwoLayerNet(8, 16, rng=seed) for seed in range(4)]
+        >>> result = hf.train(nets, hf.Teacher(8, [[0, 1]], rng=0), steps=1000, lr=0.1, rng=0)
+        >>> fit = result.fit_power_law(10, 1000)  # this curve is no power law
+        >>> fit.bend > fit.scatter
+        True
+        """
+        if varying := varying_labels(self):
+            raise ValueError(f"the rows differ in {', '.join(varying)}; select() one setting first")
+        name = _fitted_test(self, test)
+        inside = (self.samples >= number("first", first, 1)) & (
+            self.samples <= number("last", last)
+        )
+        samples = self.samples[inside]
+        if len(samples) < LEAST_POINTS:
+            raise ValueError(
+                f"a fit needs {LEAST_POINTS} measurements, and there are {len(samples)} with "
+                f"{first:g} ≤ samples ≤ {last:g}; widen the stretch, or measure more often"
+            )
+        excess = self.loss[name][:, inside] - number("floor", floor)
+        mean = excess.mean(axis=0)
+        for count in samples[~np.isfinite(mean)]:
+            why = "a replica diverged" if self.diverged.any() else "it was not measured there"
+            raise ValueError(f"the test {name!r} has no loss at {count:,} samples, since {why}")
+        for count in samples[mean <= 0]:
+            raise ValueError(
+                f"loss − floor must be positive, and is not at {count:,} samples; "
+                "end the stretch earlier, or lower the floor"
+            )
+        return fitted_power_law(samples, excess)
+
     def recovery_time(self, level: float | None = None, direction: str | None = None) -> Array:
         """For each replica, (replica,), the step at which it reached ``stop_at``.
 
@@ -282,6 +324,15 @@ def _final_values(curves: dict[str, Array]) -> str:
         low, high = (f"{value:.4g}" for value in ends)
         parts.append(f"{name!r}: {low}" if low == high else f"{name!r}: {low} to {high}")
     return f"{{{', '.join(parts)}}}" if parts else ""
+
+
+def _fitted_test(result: Result, test: str | None) -> str:
+    if test is not None:
+        return one_of("test", test, result.loss)
+    names = [name for name in result.loss if name not in training_tests(result)] or [*result.loss]
+    if len(names) != 1:
+        raise ValueError(f"test must name the loss to fit; the result has {list(result.loss)}")
+    return names[0]
 
 
 def varying_labels(result: Result) -> list[str]:
