@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from hermfast.formulas.activations import ActivationName, activation_kind, check
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import Head
-from hermfast.nets.starts import check_start_memory, normal_weights
+from hermfast.nets.starts import check_start_memory, normal_rows
 from hermfast_kernels.cpu.heads.autoencoder import Decoder
 from hermfast_kernels.types import Array, Shape
 
@@ -101,9 +102,10 @@ class Autoencoder(FullNetwork, head=AutoencoderHead):
         check_start_memory(shapes, dtype, device)
         key = with_role(Key.from_rng(rng), Role.WEIGHTS)
         start = {"b": np.zeros(width), "c": np.zeros(dim), "skip": np.array(number("skip", skip))}
-        for substream, name in enumerate("W" if head.tied else "WV", OWN_SUBSTREAMS):
-            start[name] = normal_weights(shapes[name], key.substream(substream)) / np.sqrt(dim)
-        super().__init__(head, start, dtype, device)
+        drawn = enumerate("W" if head.tied else "WV", OWN_SUBSTREAMS)
+        keys = {name: key.substream(substream) for substream, name in drawn}
+        self._draw = partial(normal_rows, shapes["W"], keys)
+        super().__init__(head, start | self._draw(), dtype, device)
 
     def __repr__(self) -> str:
         return (

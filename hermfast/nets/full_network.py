@@ -1,7 +1,7 @@
 """A network that holds every weight of its first layer, whatever its head."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from hermfast.nets.head import Head
 from hermfast.nets.learning_rates import LearningRate, rates, warn_of_fixed_parameters
 from hermfast.nets.network import Network, unit_cosines
 from hermfast.nets.optimisers import PLAIN_SGD, training_of
+from hermfast.nets.starts import multiple_of
 from hermfast.nets.weights import (
     check_finite,
     is_finite,
@@ -47,6 +48,7 @@ class FullNetwork(Network):
 
     W: Any
     _head_class: ClassVar[type[Head]]
+    _draw: Callable[[], Mapping[str, Array]] = dict  # gives the weights that it drew, once more
 
     def __init_subclass__(cls, head: type[Head] | None = None) -> None:
         if head is not None:
@@ -216,6 +218,14 @@ class FullNetwork(Network):
         declaration = declaration_of(type(self))
         assert declaration is not None
         return declaration.build(**self._fields() | {"W": W})
+
+    def _drawn_fields(self) -> dict[str, Any]:
+        """The parameters that are still as they were drawn, but for a factor."""
+        return {
+            name: {"shape": start.shape, "times": factor}
+            for name, start in self._draw().items()
+            if (factor := multiple_of(start, to_host(self._weights[name])))
+        }
 
     def _fields(self) -> dict[str, Any]:
         return super()._fields() | ({"steps_taken": self.steps_taken} if self.steps_taken else {})

@@ -3,6 +3,7 @@
 import keyword
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from hermfast.io.registry import UnknownFunctionError, users_functions
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.head import Head
-from hermfast.nets.starts import check_start_memory, normal_weights
+from hermfast.nets.starts import check_start_memory, normal_rows
 from hermfast_kernels.types import Array, Shape
 
 _TAKEN = ("h", "W", *CONSTANTS, "cls", "of", "type")  # the last three, by saving and loading
@@ -141,8 +142,8 @@ class IndexNet(FullNetwork, head=IndexNetHead):
         shape = checked.units, dim
         check_start_memory({"W": shape}, dtype, device)
         key = with_role(Key.from_rng(rng), Role.WEIGHTS).substream(OWN_SUBSTREAMS)
-        start["W"] = normal_weights(shape, key) / np.sqrt(dim)
-        super().__init__(checked, start, dtype, device)
+        self._draw = partial(normal_rows, shape, {"W": key})
+        super().__init__(checked, start | self._draw(), dtype, device)
 
     def __repr__(self) -> str:
         return (

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from hermfast._core.checks import as_list, integer
 from hermfast.formulas import FormulaLike
 from hermfast.formulas.activations import ActivationName, checked_activation
-from hermfast.key import Rng
+from hermfast.key import Key, Rng
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.two_layer import TwoLayerHead, default_scale, initial_weights
 from hermfast_kernels.cpu.heads.mlp import Layers
@@ -87,8 +88,9 @@ class MLP(FullNetwork, head=MLPHead):
         units = tuple(integer("each of widths", width, 1) for width in as_list(widths))
         scale = default_scale(parametrization, units[-1])
         head = MLPHead(checked_activation(activation), parametrization, scale, units)
-        start = initial_weights(head, dim, units[0], outputs, dtype, device, rng)
-        super().__init__(head, start, dtype, device)
+        key = Key.from_rng(rng)
+        self._draw = partial(initial_weights, head, dim, units[0], outputs, dtype, device, key)
+        super().__init__(head, self._draw(), dtype, device)
 
     def __repr__(self) -> str:
         outputs = "" if self.outputs is None else f"outputs={self.outputs}, "

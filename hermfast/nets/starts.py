@@ -36,6 +36,18 @@ def normal_weights(shape: Shape, key: Key) -> Array:
     return values
 
 
+def normal_rows(shape: Shape, keys: Mapping[str, Key]) -> dict[str, Array]:
+    """For each key, a matrix whose rows have a length of about 1."""
+    return {name: normal_weights(shape, key) / np.sqrt(shape[1]) for name, key in keys.items()}
+
+
+def multiple_of(start: Array, values: Array) -> float | None:
+    """The factor by which ``values`` are ``start``, to five digits; None if there is none."""
+    factor = (values * start).sum() / ((start * start).sum() or 1) if start.size > 1 else 1
+    is_multiple = start.any() and np.allclose(values, factor * start, rtol=1e-5, atol=0)
+    return float(f"{factor:.5g}") if is_multiple and factor else None
+
+
 def uniform_weights(shape: Shape, key: Key) -> Array:
     """Between −1 and 1."""
     words = np.empty(shape or 1, np.uint32)

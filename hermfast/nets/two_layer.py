@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -119,8 +120,9 @@ class TwoLayerNet(FullNetwork, head=TwoLayerHead):
         width = integer("width", width, 1)
         scale = default_scale(parametrization, width)
         head = TwoLayerHead(checked_activation(activation), parametrization, scale)
-        start = initial_weights(head, dim, width, outputs, dtype, device, rng)
-        super().__init__(head, start, dtype, device)
+        key = Key.from_rng(rng)
+        self._draw = partial(initial_weights, head, dim, width, outputs, dtype, device, key)
+        super().__init__(head, self._draw(), dtype, device)
 
     def __repr__(self) -> str:
         outputs = "" if self.outputs is None else f"outputs={self.outputs}, "

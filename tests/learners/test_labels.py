@@ -216,6 +216,73 @@ def labels_of(nets, task, lr=0.1):
     return {name: column.tolist() for name, column in result.labels.items()}
 
 
+def taught(seed, change=lambda net: None, make=lambda **rng: hf.TwoLayerNet(3, 2, **rng)):
+    net = make(rng=seed)
+    change(net)
+    return hf.Labelled(hf.Gaussian(dim=3), net)
+
+
+def on_manifold(seed, **options):
+    inputs = hf.HiddenManifold.random("tanh", dim=3, rng=seed, **{"latents": 2} | options)
+    return hf.Labelled(inputs, hf.MultiIndex.random(inputs.latents, "relu", rng=seed), on="latents")
+
+
+def by_index(basis):
+    return hf.Labelled(hf.Gaussian(dim=3), basis)
+
+
+# Each makes replicas of one experiment from a seed, and no two make the same experiment.
+DRAWN = [
+    taught,
+    lambda seed: taught(seed, lambda net: setattr(net, "W", 1.2 * net.W)),
+    lambda seed: taught(seed, lambda net: setattr(net, "a", 1)),
+    lambda seed: taught(seed, make=lambda rng: hf.TwoLayerNet(3, 3, rng=rng)),
+    lambda seed: taught(seed, make=lambda rng: hf.MLP(3, [2, 2], parametrization="torch", rng=rng)),
+    lambda seed: taught(seed, make=lambda rng: hf.IndexNet(3, 2, lambda h: h.sum(), rng=rng)),
+    on_manifold,
+    lambda seed: on_manifold(seed).gaussian_equivalent(),
+    lambda seed: on_manifold(seed, latents=3),
+    lambda seed: on_manifold(seed, spectrum=[1.1, 1.1]),
+    lambda seed: on_manifold(seed, spectrum=hf.power_law(2, 1)),
+    lambda seed: hf.FixedSet(on_manifold(seed), 5),
+    lambda seed: hf.FixedSet(on_manifold(seed), 6),
+    lambda seed: by_index(hf.MultiIndex.random(3, "relu", rng=seed)),
+    lambda seed: by_index(hf.MultiIndex.random(3, "relu", rank=2, rng=seed)),
+    lambda seed: by_index(hf.MultiIndex(np.roll(hf.power_law(3, 1), seed), "relu")),
+    lambda seed: by_index(hf.MultiIndex(np.roll(hf.power_law(3, 2), seed), "relu")),
+]
+
+
+def test_tasks_are_replicas_just_if_they_differ_in_what_was_drawn():
+    tasks = [make(seed) for make in DRAWN for seed in range(2)]
+    names = labels_of([hf.TwoLayerNet(3, 4, rng=0) for _ in tasks], tasks)["task"]
+    assert names[::2] == names[1::2]
+    assert len(set(names)) == len(DRAWN)
+
+
+def test_arrays_that_were_given_or_edited_are_not_taken_for_draws():
+    def edit(net):
+        net.W[0, 0] = 0
+
+    def given_F(seed):
+        F = on_manifold(seed).inputs.F
+        return hf.Labelled(hf.HiddenManifold("tanh", F=F), hf.MultiIndex.random(3, "relu", rng=0))
+
+    def along_axes(seed):
+        teacher = hf.MultiIndex([[1, 0, 0], [0.6, 0.8, 0]][seed], "relu")
+        return hf.Labelled(hf.HiddenManifold("sign", dim=3), teacher)
+
+    for make in (lambda seed: taught(seed, edit), given_F, along_axes):
+        nets = [hf.TwoLayerNet(3, 4, rng=0) for _ in range(2)]
+        assert len(set(labels_of(nets, [make(0), make(1)])["task"])) == 2
+
+
+def test_a_test_with_another_teacher_is_another_experiment():
+    nets = [hf.TwoLayerNet(3, 4, rng=0) for _ in range(2)]
+    tests = {"test": [taught(0), taught(2)]}
+    assert "tests" in hf.train(nets, [taught(0), taught(1)], steps=0, lr=0, tests=tests).labels
+
+
 def test_sequences_and_denoisers_that_differ_in_their_random_directions_are_replicas():
     def models(snr):
         return [hf.SpikedCumulant(3, snr, rng=seed) for seed in range(2)]

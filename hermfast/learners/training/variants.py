@@ -13,6 +13,7 @@ from hermfast.io.descriptions import ArraySketch, Description, describe, leaves
 from hermfast.io.registry import is_declared
 from hermfast.key import Key
 from hermfast.learners.engines.request import Replica
+from hermfast.models.tasks.multi_index import MultiIndex
 from hermfast.nets import learning_rates
 from hermfast.nets.network import Network
 from hermfast_kernels.types import Array
@@ -20,9 +21,11 @@ from hermfast_kernels.types import Array
 _NAMED = 3  # settings in one label; rows that differ in more are numbered
 _WIDE_GAP = 3  # a factor in the size of weights that chance does not give to this many:
 _TELLING_WEIGHTS = 32
+_DIGITS = 5
 _SEEDS = ("rng", "seed")
 _PLANTED = ("spike", "basis")
 _ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be aligned with
+_ALONG_AXES = ("HermiteModel", "HiddenManifold", "Independent", "NLGP")  # likewise
 
 
 def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
@@ -32,7 +35,7 @@ def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
         optimizer=_text_column([r.optimizer._text() for r in replicas]),
         schedule=_schedule_column(replicas),
         network=_network_column(replicas),
-        **_data_columns(replicas),
+        **source_columns([[replica.task, *replica.tests.sources] for replica in replicas]),
     )
     # Rows that share their random numbers are there to be compared, as by their initial weights.
     seen: Counter[tuple[Any, ...]] = Counter()
@@ -133,8 +136,11 @@ def _network(net: Network) -> dict[str, Any]:
     return settings | net._head.label(net.width) | outputs | {"dtype": net.dtype.name}
 
 
-def _data_columns(replicas: Sequence[Replica]) -> dict[str, Array | None]:
-    sources = [[replica.task, *replica.tests.sources] for replica in replicas]
+def source_columns(sources: Sequence[Sequence[Any]]) -> dict[str, Array]:
+    """The labels "task" and "tests" that rows need, from each row's task and then its tests.
+
+    Rows are replicas if they differ only in what hermfast is known to have drawn.
+    """
     places = [tuple(map(id, of_replica)) for of_replica in sources]
     if len(set(places)) == 1:
         return {}
@@ -145,11 +151,11 @@ def _data_columns(replicas: Sequence[Replica]) -> dict[str, Array | None]:
     if tasks is not None and tests is not None:
         follows_task = len(set(zip(tasks, tests, strict=True))) == len(set(tasks))
         tests = None if follows_task else tests
-    return {"task": tasks, "tests": tests}
+    return _labels(task=tasks, tests=tests)
 
 
-def _laws(sources: list[Any]) -> list[Any]:
-    """One replica's task and tests, described so that a rotation of them all changes nothing."""
+def _laws(sources: Sequence[Any]) -> list[Any]:
+    """One replica's task and tests, described so that no draw or joint rotation changes them."""
     described = [describe(source) for source in sources]
     tables = list(_tables(described))
     planted = [(table, name) for table in tables for name in _PLANTED if name in table]
@@ -157,16 +163,38 @@ def _laws(sources: list[Any]) -> list[Any]:
     drawn = {repr(table[name]) for table, name in planted if _was_drawn(table.subject)}
     arrays = (table.get(name) for table in tables for name in _ORIENTED)
     is_oriented = any(isinstance(array, ArraySketch) and not array.is_uniform for array in arrays)
+    is_oriented |= any(table["type"] in _ALONG_AXES for table in tables)
     for table, name in planted:
         directions = repr(table[name])
         if directions in drawn or (len(distinct) == 1 and not is_oriented):
             table[name] = distinct.index(directions)  # which tells shared ones from separate ones
+            if isinstance(table.subject, MultiIndex):  # whose rows need not be orthonormal
+                table |= _shape_of_basis(table.subject.basis)
+    _replace_draws(tables)
     for table in tables:
         if arguments_of(table.subject) is not None:
             table.clear()  # its base's fields would only repeat the arguments
         if not is_declared(type(table.subject)):
             table |= _users_settings(table.subject)
     return described
+
+
+def _shape_of_basis(basis: Array) -> dict[str, Any]:
+    """All that a rotation leaves of it."""
+    overlaps = basis @ basis.T
+    size = overlaps.diagonal().max()
+    relative = (overlaps / (size or 1)).round(_DIGITS) + 0.0
+    own = None if (relative == np.eye(len(basis))).all() else ArraySketch(relative)
+    return {"rank": len(basis), "norm": float(f"{size**0.5:.{_DIGITS}g}"), "overlaps": own}
+
+
+def _replace_draws(tables: list[Description]) -> None:
+    """Each array that was drawn gives way to its law, and a number that is shared if it is."""
+    numbers: dict[str, int] = {}
+    for table in tables:
+        for name, law in getattr(table.subject, "_drawn_fields", dict)().items():
+            number = numbers.setdefault(repr(table[name]), len(numbers))
+            table[name] = describe(law) | {"draw": number}
 
 
 def _tables(node: Any) -> Iterator[Description]:

@@ -74,6 +74,8 @@ class HiddenManifold(RowSampler):
            [0.5, 1. ]])
     """
 
+    _spectrum: Array | None = None  # if F was drawn
+
     def __init__(
         self,
         activation: FunctionLike,
@@ -123,7 +125,15 @@ class HiddenManifold(RowSampler):
         variances = np.ones(latents) if spectrum is None else _checked_spectrum(spectrum, latents)
         normals = np.empty((dim, latents))
         with_role(Key.from_rng(rng), Role.SPIKES).substream(OWN_SUBSTREAMS).fill_normal(normals)
-        return HiddenManifold(activation, F=normals / np.sqrt(latents) * np.sqrt(variances))
+        model = HiddenManifold(activation, F=normals / np.sqrt(latents) * np.sqrt(variances))
+        model._spectrum = variances
+        return model
+
+    def _drawn_fields(self) -> dict[str, Any]:
+        if self._spectrum is None:
+            return {}
+        is_flat = (self._spectrum == 1).all()
+        return {"F": {"latents": self.latents, "spectrum": None if is_flat else self._spectrum}}
 
     def mean(self) -> Array:
         """(dim,), by quadrature."""
