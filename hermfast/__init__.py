@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hermfast import cumulants, embed, fourier, hermite, measure, schedules, theory
 from hermfast._core.gpu import DeviceError
+from hermfast._core.power_fit import PowerLawFit
 from hermfast._version import __version__
 from hermfast.contrast import Contrast
 from hermfast.io.readers.fashion import fashion_mnist
@@ -29,6 +30,7 @@ from hermfast.models.inputs.independent import Independent
 from hermfast.models.inputs.matrix_tensor import MatrixTensor
 from hermfast.models.inputs.mixed import MixedCumulant
 from hermfast.models.inputs.nlgp import NLGP
+from hermfast.models.inputs.spectra import power_law
 from hermfast.models.inputs.spiked import SpikedCumulant
 from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.inputs.tokens import Tokens
@@ -36,6 +38,7 @@ from hermfast.models.tasks.classification import Classification
 from hermfast.models.tasks.clones import clone
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.denoising import Denoising
+from hermfast.models.tasks.fixed_set import FixedSet
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.mixture import Mixture
 from hermfast.models.tasks.multi_index import MultiIndex
@@ -85,6 +88,7 @@ __all__ = [
     "DivergenceWarning",
     "FastICA",
     "FitQuality",
+    "FixedSet",
     "Gap",
     "Gaussian",
     "HermiteModel",
@@ -101,6 +105,7 @@ __all__ = [
     "OverlapNet",
     "Padded",
     "PowerLaw",
+    "PowerLawFit",
     "Repeated",
     "Result",
     "Rule",
@@ -130,6 +135,7 @@ __all__ = [
     "one_unit_ica",
     "plot",
     "plot_sweep",
+    "power_law",
     "read_array",
     "recovery_exponent",
     "register",

@@ -60,6 +60,10 @@ def _vectors():
     }
 
 
+def _fixed():
+    return {"FixedSet": hf.FixedSet(hf.Teacher(3, [[0, 1]], noise=0.5, rng=9), 3)}
+
+
 def _denoiser_learner(engine):
     def run(n, **kept):
         net = hf.Autoencoder(40, 2, activation="relu", dtype=float, rng=8)
@@ -71,8 +75,9 @@ def _denoiser_learner(engine):
 
 
 # group → its objects; and its learners, as in ``runs.LEARNERS``
-OBJECTS = {"formulas": _formulas, "floors": _floors, "vectors": _vectors}
+OBJECTS = {"formulas": _formulas, "floors": _floors, "vectors": _vectors, "fixed": _fixed}
 LEARNERS = {
+    "fixed": {},
     "floors": {},
     "formulas": {
         "rule": network_learner(optimizer=RULE),

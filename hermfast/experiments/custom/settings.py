@@ -132,7 +132,8 @@ class Settings(Tables, Experiment):
         keys = []
         if all(phases[-1].can_be_lengthened() for phases in self._variants()):
             last_phase = f"phases.{len(self.phases) - 1}." if self.phases else ""
-            keys.append(f"{last_phase}learner.steps")
+            length = "steps" if self._variants()[0][-1].epochs is None else "epochs"
+            keys.append(f"{last_phase}learner.{length}")
         timing_names, _ = self._let_names(ignored=["learner.at", *keys])
         keys += [f"let.{name}" for name in timing_names]
         return keys + [f"variants.{variant}.{key}" for variant in self.variants for key in keys]

@@ -14,7 +14,7 @@ from hermfast._core.gpu import to_host
 from hermfast.experiments.custom.joining import joined
 from hermfast.experiments.custom.networks import change_weights, students
 from hermfast.experiments.custom.objects import Objects
-from hermfast.experiments.custom.phases import Keys, Phase
+from hermfast.experiments.custom.phases import Keys, Phase, complete_default_tests
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runner import Name, Run, train_runs
 from hermfast.experiments.runs.context import Context
@@ -56,6 +56,8 @@ def train_variants(
             _stages(experiment, phases, build)
         )
     in_row_order = [stages for group in groups.values() for stages in group]
+    for same_phase in zip(*in_row_order, strict=True):
+        complete_default_tests([(stage.phase, stage.runs[0]) for stage in same_phase])
     if len(groups) > 1 or len(variants[0]) > 1:
         for stages in in_row_order:
             _check_stages(stages)

@@ -9,7 +9,7 @@ from hermfast.models.base import directions_of, draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.planted import Law, PlantedModel, is_planted
 from hermfast.models.tasks.classification import is_two_classes
-from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.dataset import FixedRows
 from hermfast_kernels.types import Array
 
 
@@ -70,8 +70,9 @@ def _planted_part(model: Any) -> PlantedModel | None:
             return None
         length = np.linalg.norm(mean, axis=1)
         return PlantedModel(model.dim, replace(Law.white(1), mean=length), mean / length, {})
-    if isinstance(model, Dataset):
-        why = "a Dataset repeats its rows, and a row seen before is not independent of w"
+    if isinstance(model, FixedRows):
+        name = type(model).__name__
+        why = f"a {name} repeats its rows, and a row seen before is not independent of w"
     else:
         why = f"{type(model).__name__} is not known to be white noise outside a few directions"
     raise TypeError(

@@ -24,7 +24,7 @@ from hermfast.models.inputs.tokens import Tokens
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.source import coordinate_model
 from hermfast.models.tasks.classification import Unlabelled
-from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.dataset import FixedRows
 from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.mixture import Mixture, as_mixture
@@ -165,7 +165,7 @@ def plain_form(task: Any) -> Labelled | Mixture:
         if mixture.bounds is not None:
             raise NoReductionError("a Mixture with bounds is clipped coordinate by coordinate")
         return mixture
-    if isinstance(task, Dataset | Repeated):
+    if isinstance(task, FixedRows | Repeated):
         raise NoReductionError(
             f"a {type(task).__name__} shows the same rows again, and a row that was seen before "
             "is not independent of the weights"
