@@ -35,11 +35,50 @@ def test_order_parameters_use_the_teachers_own_rows_through_repeats():
     np.testing.assert_allclose(measured["R"], [[11]])
 
 
-def test_order_parameters_name_a_teacher_on_latents_as_the_cause():
-    inputs = hf.HiddenManifold.random("tanh", dim=4, latents=2, rng=0)
-    task = hf.Labelled(inputs, hf.MultiIndex([1, 0], "tanh"), on="latents")
-    with pytest.raises(ValueError, match='on="latents"'):
-        hf.measure.order_parameters(task)
+SPIKED = hf.SpikedCumulant(6, snr=4, rng=0)
+STRETCHED = hf.Gaussian(mean=0.5, cov=[4, 1, 0.5])
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        hf.Labelled(
+            hf.HiddenManifold.random("tanh", dim=6, latents=2, rng=0),
+            hf.MultiIndex([1, 2], "linear"),
+            on="latents",
+        ),
+        hf.Labelled(hf.Gaussian(cov=np.arange(6)), hf.MultiIndex(np.ones(6), "linear")),
+        hf.Labelled(hf.Gaussian(dim=6, cov=2), hf.MultiIndex(np.ones(6), "linear"), on="latents"),
+        hf.Labelled(SPIKED, hf.MultiIndex(np.ones(6), "linear")),
+        hf.Padded(hf.Labelled(STRETCHED, hf.MultiIndex([1, 2, 3], "linear")), 6, variance=3),
+    ],
+    ids=repr,
+)
+def test_order_parameters_of_the_fields_are_their_covariances(task):
+    net = hf.TwoLayerNet(6, 2, rng=0)
+    x, y = task.sample(200_000, rng=0, dtype=float)
+    expected = np.cov(net.W @ x.T, y)
+    found = hf.measure.order_parameters(task, fields=True)(net)
+    np.testing.assert_allclose(found["Q"], expected[:2, :2], atol=0.04)
+    np.testing.assert_allclose(found["R"], expected[:2, 2:], atol=0.1)
+    if getattr(task, "on", None) == "latents":
+        np.testing.assert_allclose(hf.measure.order_parameters(task)(net)["R"], found["R"])
+
+
+def test_each_class_has_the_covariance_of_its_own_fields():
+    task = hf.Classification(hf.Gaussian(mean=np.ones(6), cov=2), SPIKED)
+    net = hf.TwoLayerNet(6, 2, rng=0)
+    expected = [net.W @ model.cov() @ net.W.T for model in (task.negative, task.positive)]
+    found = hf.measure.order_parameters(task, fields=True)(net)["Q"]
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_measurements_draw_from_the_source_of_a_fixed_set():
+    task = hf.Classification(hf.Gaussian(dim=6), SPIKED)
+    net = hf.TwoLayerNet(6, 2, rng=0)
+    for measurement in (hf.measure.cumulant_use, hf.measure.kurtosis):
+        fixed, fresh = (measurement(each, n=99)(net) for each in (hf.FixedSet(task, 5), task))
+        np.testing.assert_equal(fixed, fresh)
 
 
 @pytest.mark.parametrize("measure", [hf.measure.ipr, hf.measure.snapshot])

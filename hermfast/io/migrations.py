@@ -280,6 +280,12 @@ def _shared_one_scale(work: _Work) -> bool:
     return "file" in data and "scale_columns" not in data
 
 
+def _lost_the_latents(work: _Work) -> bool:
+    words = work.words | {word for _, text in _texts(work.experiment) for word in text.split(".")}
+    has_model = words & {"NLGP", "TanhGenerator", "fit_gan"}
+    return bool(has_model) and words >= {"Labelled", "latents", "gaussian_equivalent"}
+
+
 class _Fault(NamedTuple):
     revision: int  # the first that is free of it
     text: str
@@ -296,6 +302,7 @@ _STEPS = _Fault(2, "rounded away part of each float32 step at this rate")
 _REPEATS = _Fault(2, "repeated single rows, and not the learner's batch")
 _SCALE = _Fault(2, "divided all of a file's columns by one scale, which is wrong for a table")
 _OWN_LOSS = _Fault(2, "took the error without regard to your loss")
+_LATENTS = _Fault(2, "showed a teacher other latents than z in this Gaussian equivalent")
 
 _Faults: TypeAlias = dict[_Fault, Callable[[_Work], bool]]
 
@@ -308,6 +315,7 @@ _CELL_FAULTS: _Faults = {
     _STEPS: _lost_small_steps,
     _REPEATS: _repeated_single_rows,
     _SCALE: _shared_one_scale,
+    _LATENTS: _lost_the_latents,
 }
 # The other faults change the description of the data, so such a checkpoint is refused.
 _CHECKPOINT_FAULTS: _Faults = {

@@ -141,9 +141,7 @@ REFUSED = {
     "Repeated shows the same rows": {"task": hf.Repeated(TASK, times=2)},
     "NLGP is not known": {"task": hf.Labelled(hf.NLGP(40, 2, 1), TASK.teacher)},
     "Shifted is not known": {"task": Shifted(40, [[0, 1]], rng=0)},
-    "test 'other': a Gaussian's covariance": {
-        "tests": {"other": hf.Classification(WHITE, hf.Gaussian(cov=np.arange(40)))}
-    },
+    "test 'other': a NLGP": {"tests": {"other": hf.Classification(WHITE, hf.NLGP(40, 2, 1))}},
     "bounds": {"task": hf.Mixture([WHITE], [1], bounds=np.outer([-1, 1], np.ones(40)))},
     "need the weights": {"callback": hf.measure.ipr},
     "add that task to tests": {
@@ -158,6 +156,12 @@ def test_a_refusal_gives_its_reason(engine, reason):
     with pytest.raises((TypeError, ValueError), match=reason):
         hf.train(net, **{"task": TASK, "steps": 9, "engine": engine} | OPTIONS | REFUSED[reason])
     np.testing.assert_array_equal(net.W, student(40).W)
+
+
+def test_the_overlap_engine_needs_isotropic_inputs():
+    task = hf.Classification(WHITE, hf.Gaussian(cov=np.arange(40)))
+    with pytest.raises(TypeError, match="not a multiple of the identity"):
+        hf.train(student(40), task, steps=9, engine="overlap", **OPTIONS)
 
 
 def test_a_callback_has_no_w_to_read(engine):

@@ -227,6 +227,11 @@ def _engine(name, rng):
     return hf.train(net, hf.Teacher(12, [[0, 1]], rng=0), steps=1, lr=0.01, engine=name, rng=rng)
 
 
+def _on_latents(name, rng):
+    task = hf.Labelled(hf.NLGP(8, 1, 1), hf.MultiIndex(np.ones(8), "linear"), on="latents")
+    return hf.train(hf.TwoLayerNet(8, 2), task.gaussian_equivalent(), steps=1, lr=0.1, rng=rng)
+
+
 def _repeats(rng):
     task = hf.Repeated(corrected.task(), times=2)
     return corrected.train(task, 2, batch_size=2, rng=rng)
@@ -239,6 +244,7 @@ def _repeats(rng):
         (_engine, "ode", "plateaus"),
         (_engine, "overlap", "rotated W"),
         (lambda name, rng: _repeats(rng), "", "single rows"),
+        (_on_latents, "", "other latents"),
         (_engine, "full", None),
     ],
 )

@@ -1,5 +1,6 @@
 """The eigenbasis that a task's covariances share, with its directions sorted into shells."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -79,6 +80,16 @@ class Spectrum:
     def summed(self, values: Array) -> Array:
         """Over each shell, along the last axis."""
         return np.add.reduceat(values, self._starts, axis=-1)
+
+    def blocks(self, least: int) -> Iterator[tuple[slice, slice]]:
+        """Runs of shells, and their coordinates: at least so many, and none that is constant."""
+        first = int(self.is_constant[0])  # those are the first shell
+        for last, span in enumerate(self.spans[first:], first):
+            start = self.spans[first].start
+            rest = len(self._order) - span.stop
+            if not rest or min(span.stop - start, rest) >= least:
+                yield slice(first, last + 1), slice(start, span.stop)
+                first = last + 1
 
     def of_weights(self, W: Array) -> Array:
         return self._rotated(W) * self._scales

@@ -156,7 +156,10 @@ class SpectralStandIn:
             user.parameters["W"] = W
 
     def _drawn(self, mean: Array, noise: Array) -> Array:
-        """A whitened W with this mean and noise, whose fields have just the ODE's covariances."""
+        """A whitened W with this mean and noise, whose fields have just the ODE's covariances.
+
+        So do those of each few shells, which keeps a later phase close to an unbroken run.
+        """
         spectrum = self._spectrum
         key = numbered_key(self._key, self.net.steps_taken)
         drawn = normals(len(mean), self.net.dim, key)
@@ -170,9 +173,13 @@ class SpectralStandIn:
             found = spectrum.summed(gaps**2)
             factors = np.sqrt(wanted / np.where(found > 0, found, 1))
             return target + factors.repeat(spectrum.counts, axis=1) * gaps
-        frame = frame_outside(orthonormal(stacked(self._rows, mean) * ~spectrum.is_constant), drawn)
-        root = root_of(noise.sum(axis=0))
-        return mean + combined(combined(root, nearest_rotation(root, dots(drawn, frame))), frame)
+        known = np.vstack([self._rows, mean])
+        for shells, span in spectrum.blocks(2 * (len(known) + len(mean))):
+            frame = frame_outside(orthonormal(known[:, span]), drawn[:, span])
+            root = root_of(noise[shells].sum(axis=0))
+            rotation = nearest_rotation(root, dots(drawn[:, span], frame))
+            drawn[:, span] = combined(combined(root, rotation), frame)
+        return mean + drawn
 
     def _by_shell(self, left: Array, right: Array) -> Array:
         """left rightᵀ within each shell."""
