@@ -265,6 +265,8 @@ def test_a_stiff_spectrum_takes_few_averages_and_agrees_with_an_explicit_solver(
     implicit = ode(committee(), task, steps=10**9, **options)
     assert len(calls) < 5000  # an explicit solver would take millions
     monkeypatch.setattr(flow, "_LARGEST_COUPLING", 0)
+    with pytest.raises(ValueError, match="would take hours"):
+        ode(committee(), task, steps=10**9, **options)
     explicit = ode(committee(), task, steps=10**4, **options)
     np.testing.assert_allclose(implicit.loss["test"], explicit.loss["test"], rtol=1e-3)
 

@@ -32,15 +32,16 @@ class CoupledBdf(BDF):
         """``matrix`` is I − step · sparse."""
         largest = np.abs(self._diagonal).argmax()
         step = (1 - matrix[largest, largest]) / (self._diagonal[largest] or 1)
+        right = self._right
         try:
             factors = splu(matrix, permc_spec="NATURAL")
             coupled = factors.solve(step * self._left)
-            back = np.linalg.solve(np.eye(len(self._right)) - self._right @ coupled, self._right)
+            inverse = np.linalg.inv(np.eye(right.shape[0]) - right @ coupled)
         except (RuntimeError, np.linalg.LinAlgError):  # singular, so the step is cut
             return lambda vector: np.nan * vector
 
         def solve(vector: Array) -> Array:
             uncoupled = factors.solve(vector)
-            return uncoupled + coupled @ (back @ uncoupled)
+            return uncoupled + coupled @ (inverse @ (right @ uncoupled))
 
         return solve

@@ -13,13 +13,7 @@ from hermfast.learners.engines.ode.pair_rule import PairRule
 from hermfast.learners.engines.ode.quadrature import PointRule
 from hermfast.learners.engines.ode.rules import AveragingRule
 from hermfast.learners.engines.ode.schedule_table import Piece, ScheduleTable
-from hermfast.learners.engines.ode.segments import (
-    DIVERGED,
-    Packing,
-    Segment,
-    flattened,
-    shaped_like,
-)
+from hermfast.learners.engines.ode.segments import DIVERGED, Distinct, Packing, Segment, numbered
 from hermfast.learners.engines.ode.shells import OdeState, Shells, Sums, rates_of
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
@@ -27,7 +21,7 @@ from hermfast_kernels.types import Array
 # Beyond these an implicit solver costs more than it saves: unknowns of one shell, each of which
 # takes an average for the Jacobian; and the Jacobian's entries that couple several.
 _LARGEST_IMPLICIT = 500
-_LARGEST_COUPLING = 1 << 22
+_LARGEST_COUPLING = 1 << 25
 _HELD_VALUES = 1 << 21  # of a segment's states
 _SEGMENT_STEPS = 8, 512  # the least and the most of the solver's own steps
 _DIVERGING = 1e3  # times the start's size, if it also grows too fast for the solver
@@ -55,6 +49,12 @@ class Flow:
         self.rates = rates_of(self.training)
         self.first_segment = Segment(0, self.packing.pack(self.packing.start), 0)
         self._size = np.abs(self.first_segment.vector).max(initial=1)
+        R, Q, lengths = numbered(self.shells.sums(self.packing.start))
+        self._sums = Distinct(R, np.minimum(Q, Q.mT), lengths)
+        unknowns = len(self.first_segment.vector)
+        self.is_implicit = unknowns * self._sums.size <= _LARGEST_COUPLING
+        if self.packing.shells == 1:
+            self.is_implicit = unknowns <= _LARGEST_IMPLICIT
         self._rough_rules = [
             rule._replace(points=coarse) if isinstance(rule, PairRule) else rule
             for rule, coarse in zip(self.rules, self.coarse, strict=True)
@@ -122,12 +122,8 @@ class Flow:
             "first_step": min(_FIRST_STEP / fastest, longest) if fastest else longest,
             "max_step": longest,
         }
-        if self.packing.shells == 1:
-            implicit, is_cheap = LSODA, len(vector) <= _LARGEST_IMPLICIT
-        else:
-            sums = flattened(self.shells.sums(self.packing.start))
-            implicit, is_cheap = CoupledBdf, len(vector) * len(sums) <= _LARGEST_COUPLING
-        if is_cheap:
+        if self.is_implicit:
+            implicit = LSODA if self.packing.shells == 1 else CoupledBdf
             return implicit(derivative, 0.0, vector.copy(), length, jac=jacobian, **options)
         return RK45(derivative, 0.0, vector.copy(), length, **options)
 
@@ -175,7 +171,7 @@ class Flow:
                 columns.append(self._velocity(self.packing.unpack(moved), sums, means, rates))
         return (np.array(columns) - self._velocity(state, sums, means, rates)).T / shift
 
-    def _coupled_jacobian(self, vector: Array, rates: Array) -> tuple[Any, Array, Array]:
+    def _coupled_jacobian(self, vector: Array, rates: Array) -> tuple[Any, Array, Any]:
         """As sparse + left · right, where right leads to the sums, and left leads back."""
         from scipy import sparse
 
@@ -185,7 +181,7 @@ class Flow:
         sums = self.shells.sums(state)
         means = self._means(state, sums, self._rough_rules)
         velocity = self._velocity(state, sums, means, rates)
-        terms = flattened(self.shells.terms(state), (shells,))
+        terms = self._sums.pack(self.shells.terms(state), (shells,))
         shift = _shift_for(vector)
         blocks = np.empty((shells, block, block))
         right = np.zeros((terms.shape[1], len(vector)))
@@ -196,11 +192,13 @@ class Flow:
             moved = self.packing.unpack(moved_vector)
             change = self._velocity(moved, sums, means, rates) - velocity
             blocks[:, :, entry] = change[:end].reshape(shells, block) / shift
-            right[:, places] = (flattened(self.shells.terms(moved), (shells,)) - terms).T / shift
-        left = np.empty(right.T.shape)
-        values = flattened(sums)
+            right[:, places] = (
+                self._sums.pack(self.shells.terms(moved), (shells,)) - terms
+            ).T / shift
+        left = np.empty(right.T.shape, order="F")
+        values = self._sums.pack(sums)
         for entry, move in enumerate(shift * np.eye(len(values))):
-            moved_sums = Sums._make(shaped_like(values + move, sums))
+            moved_sums = Sums._make(self._sums.unpack(values + move))
             moved_means = self._means(state, moved_sums, self._rough_rules)
             left[:, entry] = (
                 self._velocity(state, moved_sums, moved_means, rates) - velocity
@@ -208,7 +206,8 @@ class Flow:
         within = sparse.bsr_matrix((blocks, np.arange(shells), np.arange(shells + 1))).tocsc()
         within.resize(len(vector), end)
         within.eliminate_zeros()
-        return sparse.hstack([within, self._columns(vector, rates, end)], "csc"), left, right
+        whole = sparse.hstack([within, self._columns(vector, rates, end)], "csc")
+        return whole, left, sparse.csr_matrix(right)
 
 
 def _shift_for(vector: Array) -> float:

@@ -14,6 +14,7 @@ MAX_WIDTH = 256
 # The ODE is wrong by about half a step's size. That may be 1%, or the 1/√dim by which SGD deviates
 # anyway. At 1 a step fits its own rows, and at 2 SGD diverges.
 _LARGEST_STEPS = 0.02, 0.5
+_MOST_STIFFNESS = 1e6  # steps × gain, of which an explicit solver covers about 3 at a time
 _NUDGE = 1e-6  # of an output, for the curvature of a formula
 
 
@@ -63,6 +64,13 @@ def check_steps(flow: Flow, p: int, overlaps: Overlaps, factors: Array, when: st
                 f"where the limit at this dim is {limit:.2g}, so SGD does not follow it; use a "
                 'smaller lr, or engine="overlap" or "full", which are exact at any rate'
             )
+    stiffness = gain * flow.table.steps
+    if flow.packing.shells > 1 and not flow.is_implicit and stiffness > _MOST_STIFFNESS:
+        raise CannotTrainError(
+            f'engine="ode" would take hours for so wide a network on {flow.packing.shells} shells '
+            f"of eigenvalues: at this rate it takes at most {_MOST_STIFFNESS / gain:.1g} steps; "
+            'use fewer units or steps, or engine="full"'
+        )
 
 
 def _gain(

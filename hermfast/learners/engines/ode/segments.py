@@ -28,7 +28,7 @@ def shaped_like(values: Array, arrays: Sequence[Array]) -> list[Array]:
     return parts
 
 
-class _Distinct:
+class Distinct:
     """Some arrays as one vector, from the number of the entry that stands for each."""
 
     def __init__(self, *sources: Array) -> None:
@@ -43,7 +43,7 @@ class _Distinct:
         return shaped_like(values[..., self._places], self._sources)
 
 
-def _numbered(arrays: Sequence[Array]) -> list[Array]:
+def numbered(arrays: Sequence[Array]) -> list[Array]:
     return shaped_like(np.arange(sum(each.size for each in arrays)), arrays)
 
 
@@ -59,11 +59,11 @@ class Packing:
         self.shells = len(start.R)
         of_units = [*np.concatenate(start[:3], axis=2), start.b, start.a.T]
         self.same = same = first_equal(np.column_stack(of_units))
-        R, P, others = _numbered([values[0] for values in start[:3]])
+        R, P, others = numbered([values[0] for values in start[:3]])
         P = P[same][:, same]
-        self._of_shell = _Distinct(R[same], np.minimum(P, P.T), others[same])
-        b, a, c, log_total = _numbered(start[3:])
-        self._of_head = _Distinct(b[same], a[:, same], c, log_total)
+        self._of_shell = Distinct(R[same], np.minimum(P, P.T), others[same])
+        b, a, c, log_total = numbered(start[3:])
+        self._of_head = Distinct(b[same], a[:, same], c, log_total)
         self.block = self._of_shell.size
 
     def pack(self, state: OdeState) -> Array:
