@@ -1,14 +1,15 @@
-"""Ridge regression on a two-layer network's hidden units, in float64."""
+"""Ridge regression, as on a two-layer network's hidden units, in float64."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast._core.backends import CPU
+from hermfast._core.checks import integer, real_array
 from hermfast._core.gpu import to_host
-from hermfast._core.limits import check_memory
+from hermfast._core.limits import MAX_STEPS, check_memory
 from hermfast._core.tiles import spans
 from hermfast.formulas.activations import values_and_slopes
 from hermfast.nets.full_network import FullNetwork
@@ -22,60 +23,100 @@ _LEAST_PENALTY = 1e-9  # of a Gram matrix's trace. With less, its rounding would
 _TOLERATED = 0.01  # rounding in the fitted network's outputs, as a share of the targets' spread
 
 
-class _Regression(NamedTuple):
-    """The rows [scale · σ(W x + b), targets − c], made a block at a time."""
+class Regression(NamedTuple):
+    """Rows of ``width`` features and their labels, which are made a block at a time."""
 
-    net: FullNetwork
-    x: Array
-    y: Array
-    c: Array  # the part of the output bias that is not fitted
+    rows_at: Callable[[slice], tuple[Array, Array]]
+    rows: int
+    width: int
+    outputs: int | None
+    offset: Any = 0  # the part of the intercept that is not fitted
 
     def blocks(self) -> Iterator[Array]:
-        net = self.net
-        W, b = (to_host(net.parameters[name]).astype(float) for name in "Wb")
-        for span in spans(0, len(self.x), max(net.width, _LEAST_BLOCK)):
-            x = CPU.finite_tile("x", to_host(self.x[span]), _DOUBLE, span.start)
-            y = CPU.finite_tile("y", to_host(self.y[span]), _DOUBLE, span.start)
+        """[features, targets − offset]. A class number stands for its one-hot vector."""
+        for span in spans(0, self.rows, max(self.width, _LEAST_BLOCK)):
+            features, y = self.rows_at(span)
             targets = y.reshape(len(y), -1)
-            if net.outputs is not None and y.ndim == 1:
-                targets = targets == np.arange(net.outputs)
-            features = net.scale * values_and_slopes(net.activation, x @ W.T + b)[0]
-            block = np.hstack([features, targets - self.c])
+            if self.outputs is not None and y.ndim == 1:
+                targets = targets == np.arange(self.outputs)
+            block = np.hstack([features, targets - self.offset])
             if not np.abs(block).max() < 1e150:  # so that squares are finite
-                raise ValueError("the hidden units or y are too large to fit; rescale x and y")
+                raise ValueError("the features or y are too large to fit; rescale x and y")
             yield block
+
+    def solve(self, ridge: float, fits_intercept: bool) -> tuple[Array, Array]:
+        """The weights, (width, outputs), and the intercept, (outputs,)."""
+        means = np.zeros(self.width + (self.outputs or 1))
+        if fits_intercept:  # which is not penalised, so centring takes it out of the problem
+            means += sum(block.sum(axis=0) for block in self.blocks()) / self.rows
+        a = _by_gram_matrix(self, means, self.rows * ridge) if ridge else None
+        if a is None:
+            a = _by_singular_values(self, means, self.rows * ridge)
+        return a, self.offset + means[self.width :] - means[: self.width] @ a
+
+
+def regression_bytes(rows: int, width: int) -> int:
+    return 64 * min(rows, max(width, _LEAST_BLOCK)) * width
+
+
+def checked_sizes(n: Any) -> Array:
+    """Numbers of rows, in the shape of n."""
+    given = real_array("n", n)
+    if not given.size:
+        raise ValueError("n must hold at least one number of rows, got none")
+    sizes = [integer("each n", size, 1, MAX_STEPS) for size in given.ravel().tolist()]
+    return np.reshape(sizes, given.shape)
+
+
+def check_interpolation(sizes: Array, rank: int) -> None:
+    """For a ridge of 0. On Gaussian rows, the mean test loss goes as 1 / (|n − rank| − 1)."""
+    for n in sizes[np.abs(sizes - rank) <= 1]:
+        raise ValueError(
+            f"a ridge of 0 at n = {n} has an infinite mean test loss, as it has within 1 of n = d, "
+            f"and d, the rank of what is fitted, is {rank}; use a ridge above 0, or omit that n"
+        )
+
+
+def hidden_units(net: FullNetwork, x: Array) -> Array:
+    """The last hidden layer at each row of x, without the network's scale."""
+    depth = len(getattr(net, "widths", [net.width]))
+    for layer in ["", *range(2, depth + 1)]:
+        W, b = (to_host(net.parameters[f"{name}{layer}"]).astype(float) for name in "Wb")
+        x = values_and_slopes(net.activation, x @ W.T + b)[0]
+    return x
+
+
+def _on_hidden_units(net: FullNetwork, x: Array, y: Array, fixed_c: Array) -> Regression:
+    def rows_at(span: slice) -> tuple[Array, Array]:
+        inputs = CPU.finite_tile("x", to_host(x[span]), _DOUBLE, span.start)
+        labels = CPU.finite_tile("y", to_host(y[span]), _DOUBLE, span.start)
+        return net.scale * hidden_units(net, inputs), labels
+
+    return Regression(rows_at, len(x), net.width, net.outputs, fixed_c)
 
 
 def fit_readout(net: FullNetwork, x: Array, y: Array, ridge: float) -> None:
     """For checked arguments. The weights change only once all has gone well."""
-    rows = len(x)
-    width = net.width
-    held_rows = min(rows, max(width, _LEAST_BLOCK))
-    check_memory(f"a readout of width {width:,} on {rows:,} rows", 64 * held_rows * width)
+    size = regression_bytes(len(x), net.width)
+    check_memory(f"a readout of width {net.width:,} on {len(x):,} rows", size)
     fits_c = net.parametrization == "torch"
     fixed_c = np.zeros(1) if fits_c else to_host(net.parameters["c"]).astype(float).reshape(-1)
-    regression = _Regression(net, x, y, fixed_c)
-    means = np.zeros(width + (net.outputs or 1))
-    if fits_c:  # which is not penalised, so centring takes it out of the problem
-        means += sum(block.sum(axis=0) for block in regression.blocks()) / rows
-    a = _by_gram_matrix(regression, means, rows * ridge) if ridge else None
-    if a is None:
-        a = _by_singular_values(regression, means, rows * ridge)
-    c = fixed_c + means[width:] - means[:width] @ a
+    a, c = _on_hidden_units(net, x, y, fixed_c).solve(ridge, fits_c)
     if not max(np.abs(a).max(), np.abs(c).max()) <= np.finfo(net.dtype).max:
         raise ValueError(f"the readout is too large for {net.dtype}; use a larger ridge")
     weights = {"a": a.T.reshape(net.parameters["a"].shape), "c": c}
-    _check_rounding(regression, weights, a)
+    stride = -(-len(x) // _LEAST_BLOCK)
+    _check_rounding(net, x[::stride], y[::stride], fixed_c, weights, a)
     assign_weights(net, weights)
 
 
-def _by_gram_matrix(regression: _Regression, means: Array, penalty: float) -> Array | None:
+def _by_gram_matrix(regression: Regression, means: Array, penalty: float) -> Array | None:
     """a as (width, outputs), by the smaller Gram matrix; None if the penalty is too small."""
     from scipy.linalg import cho_factor, cho_solve
 
-    width = regression.net.width
+    width = regression.width
     centred = (block - means for block in regression.blocks())
-    has_few_rows = len(regression.x) < width
+    has_few_rows = regression.rows < width
     if has_few_rows:
         features, right = np.hsplit(next(centred), [width])
         gram = features @ features.T
@@ -91,10 +132,10 @@ def _by_gram_matrix(regression: _Regression, means: Array, penalty: float) -> Ar
     return features.T @ solution if has_few_rows else solution
 
 
-def _by_singular_values(regression: _Regression, means: Array, penalty: float) -> Array:
+def _by_singular_values(regression: Regression, means: Array, penalty: float) -> Array:
     """Slower, but with no squared condition number. Directions lost in rounding get nothing."""
-    rows = len(regression.x)
-    width = regression.net.width
+    rows = regression.rows
+    width = regression.width
     factor = _compressed(block - means for block in regression.blocks())
     features, targets = np.hsplit(factor, [width])
     left, sizes, right = np.linalg.svd(features, full_matrices=False)
@@ -112,17 +153,18 @@ def _compressed(blocks: Iterable[Array]) -> Array:
     return held[0]
 
 
-def _check_rounding(regression: _Regression, weights: dict[str, Array], a: Array) -> None:
+def _check_rounding(
+    net: FullNetwork, x: Array, y: Array, fixed_c: Array, weights: dict[str, Array], a: Array
+) -> None:
     """Large numbers that cancel fit well in the algebra, but not in the network's own precision."""
-    trial = copy.deepcopy(regression.net)
+    trial = copy.deepcopy(net)
     assign_weights(trial, weights)
-    stride = -(-len(regression.x) // _LEAST_BLOCK)
-    some_rows = regression._replace(x=regression.x[::stride], y=regression.y[::stride])
-    features, targets = np.hsplit(next(some_rows.blocks()), [trial.width])
-    found = to_host(trial.predict(some_rows.x, threads=1)).reshape(targets.shape)
+    (block,) = _on_hidden_units(net, x, y, fixed_c).blocks()
+    features, targets = np.hsplit(block, [net.width])
+    found = to_host(trial.predict(x, threads=1)).reshape(targets.shape)
     rounding = np.linalg.norm(found - (features @ a + weights["c"]))
     variation = np.linalg.norm(np.std(targets - targets[0], axis=0)) * np.sqrt(len(targets))
-    size = variation or np.linalg.norm(targets + regression.c) or np.inf
+    size = variation or np.linalg.norm(targets + fixed_c) or np.inf
     if not rounding <= _TOLERATED * size:
         wider = 'give the network dtype="float64", ' if trial.dtype == np.float32 else ""
         raise ValueError(
