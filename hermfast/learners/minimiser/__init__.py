@@ -1,0 +1,1 @@
+"""The minimiser of the loss on n rows."""
