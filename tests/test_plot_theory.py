@@ -37,6 +37,21 @@ def test_theory_lies_over_a_simulation_whichever_way_it_is_given():
     assert not is_drawn_as_theory(hf.plot(ode).axes[0].get_lines()[0])
 
 
+def test_a_users_own_theory_and_that_of_ridge_regression():
+    ridge = hf.theory.Ridge(n=np.array([9, 3]), loss=np.array([1, 2]), train_loss=np.array([3, 4]))
+    theories = {"$x^$": ([0, 2, 20], [9, 5, 4]), "_ridge theory": ridge}
+    figure = hf.plot(made_up(train_loss=ramp()), metric=["loss", "train_loss"], theory=theories)
+    figure.draw_without_rendering()
+    drawn = [filter(is_drawn_as_theory, axes.get_lines()) for axes in figure.axes]
+    assert [[line.get_xydata().tolist() for line in each] for each in drawn] == [
+        [[[2, 5], [20, 4]], [[3, 2], [9, 1]]],
+        [[[3, 4], [9, 3]]],
+    ]
+    texts = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+    assert texts[1:3] == ["theory, $x^$", "_ridge theory"]
+    assert names(hf.plot(made_up(), theory=([2, 3], [1, 1])).axes[0]) == ["test", "theory"]
+
+
 def test_a_variant_of_the_ode_engine_is_theory():
     rows = [{"engine": engine} for engine in ("ode", "ode", "full", "full")]
     result = with_settings(made_up(["a", "b"], {"variant": ["limit", "sgd"]}), replicas=rows)
@@ -101,6 +116,7 @@ def test_a_loss_that_goes_below_zero_stays_in_view():
         ({"bayes": replace(BEST, loss_name="hinge")}, "for the loss 'hinge'"),
         ({"bayes": BEST, "metric": "norm"}, "metric has neither"),
         ({"theory": [1, 2]}, "must be a Result"),
+        ({"theory": {"mine": ([1, 2], [3])}}, "both have shape"),
         ({"theory": made_up(), "metric": "norm"}, "theory has no 'norm'"),
         ({"theory": with_settings(made_up(), loss="hinge")}, "theory's loss is hinge"),
     ],

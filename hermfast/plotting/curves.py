@@ -20,10 +20,10 @@ from hermfast.plotting.metrics import (
     curves_of,
     is_along,
     is_excess,
-    known_metrics,
 )
 from hermfast.plotting.names import Group, panel_groups, setting_groups
-from hermfast.plotting.phases import is_theory, loss_name
+from hermfast.plotting.phases import is_theory
+from hermfast.plotting.predictions import Prediction, Theory, checked_predictions
 from hermfast.result import Result
 from hermfast.theory.bayes_limit import Bayes
 from hermfast.theory.linear_limit import BestLinear
@@ -37,7 +37,7 @@ def plot(
     metric: str | Sequence[str] | None = None,
     ax: Axes | Sequence[Axes] | None = None,
     label: str = "",
-    theory: Result | None = None,
+    theory: Theory | Mapping[str, Theory] | None = None,
     bayes: Bayes | Mapping[str, Bayes] | None = None,
     linear: BestLinear | Mapping[str, BestLinear] | None = None,
 ) -> Figure:
@@ -51,8 +51,10 @@ def plot(
         ax: your own axes, to draw on. Give one for each metric, on which its panels are overlaid,
             or one for each metric and panel. Curves that are there already keep their colours.
         label: put before each curve's name, to tell apart the results on one pair of axes.
-        theory: another result, as from ``engine="ode"``, whose curves are drawn over these, thin
-            and dashed. So are the rows of ``result`` itself that come from that engine.
+        theory: curves to draw over these, thin and dashed: another result, as from
+            ``engine="ode"``; what ``hermfast.theory.ridge`` returns; your own (samples, values),
+            each (points,), for the first metric; or name → any of those. The rows of ``result``
+            itself that come from the ODE are drawn so too.
         bayes: what ``hermfast.theory.bayes`` returns, or test → that, to draw as a floor under the
             loss, the error and "loss_along".
         linear: likewise, what ``hermfast.theory.best_linear`` returns.
@@ -84,18 +86,17 @@ def plot(
                 "metric has neither"
             )
         result = with_floors(result, given)
-    if theory is not None:
-        _check_theory(theory, result, metrics)
+    predictions = checked_predictions(theory, result, metrics)
     if ax is None:
-        return figures.added_to_pyplot(_new_figure(result, metrics, label, theory))
+        return figures.added_to_pyplot(_new_figure(result, metrics, label, predictions))
     panels = panel_groups(result)
     grid = _checked_axes(ax, len(metrics), len(panels))
     for quantity, row in zip(metrics, grid, strict=True):
         if len(row) < len(panels):
-            _draw_on_users_axes(row[0], result, quantity, panels, label, theory)
+            _draw_on_users_axes(row[0], result, quantity, panels, label, predictions)
             continue
         for axes, panel in zip(row, panels, strict=True):
-            _draw_on_users_axes(axes, result, quantity, [Group("", panel.rows)], label, theory)
+            _draw_on_users_axes(axes, result, quantity, [Group("", panel.rows)], label, predictions)
             if panel.name:
                 figures.title(axes, figures.wrapped(panel.name))
     return grid[0, 0].figure.figure  # the first may be a subfigure
@@ -106,20 +107,8 @@ def figure_of(result: Result, metric: str | Sequence[str] | None = None) -> Figu
     return _new_figure(result, chosen_metrics(result, metric))
 
 
-def _check_theory(theory: Any, result: Result, metrics: list[str]) -> None:
-    if not isinstance(theory, Result):
-        raise TypeError(f"theory must be a Result, got {type(theory).__name__}")
-    for metric in metrics:
-        if metric not in known_metrics(theory):
-            raise ValueError(f"theory has no {metric!r} to draw; measure the same in both runs")
-    if "loss" in metrics and loss_name(theory) != loss_name(result):
-        raise ValueError(
-            f"theory's loss is {loss_name(theory)}, and the result's is {loss_name(result)}"
-        )
-
-
 def _new_figure(
-    result: Result, metrics: list[str], label: str = "", theory: Result | None = None
+    result: Result, metrics: list[str], label: str = "", theory: Sequence[Prediction] = ()
 ) -> Figure:
     panels = panel_groups(result)
     figure, blocks = figures.titled_panels([p.name for p in panels], len(metrics))
@@ -184,7 +173,12 @@ def _checked_axes(ax: Any, metrics: int, panels: int) -> Any:
 
 
 def _draw_on_users_axes(
-    axes: Axes, result: Result, metric: str, panels: list[Group], label: str, theory: Result | None
+    axes: Axes,
+    result: Result,
+    metric: str,
+    panels: list[Group],
+    label: str,
+    theory: list[Prediction],
 ) -> None:
     """What is there already stays in view, and in the legend."""
     was_empty = not axes.has_data()

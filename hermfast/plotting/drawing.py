@@ -1,5 +1,7 @@
 """Drawing one metric on one pair of axes: means over replicas, their ranges, and events."""
 
+from collections.abc import Sequence
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,16 @@ from hermfast.plotting import figures
 from hermfast.plotting.floors import Floor, floors_of
 from hermfast.plotting.metrics import (
     SCORES,
-    MetricCurves,
     curves_of,
     directions_drawn,
     is_along,
     is_excess,
+    mean_of,
+    positions,
 )
 from hermfast.plotting.names import Group, joined, setting_groups
 from hermfast.plotting.phases import is_theory, phases_of
+from hermfast.plotting.predictions import Prediction, kept_predictions
 from hermfast.result import Result, varying_labels
 from hermfast_kernels.types import Array
 
@@ -39,7 +43,7 @@ class _PlainLog(LogFormatter):
 
 
 def draw(
-    axes: Axes, metric: str, panels: list[Group], label: str = "", theory: Result | None = None
+    axes: Axes, metric: str, panels: list[Group], label: str = "", theory: Sequence[Prediction] = ()
 ) -> list[Line2D]:
     """Overlay the panels, in colours that the axes do not hold yet. Returns the new lines."""
     old_lines = list(axes.get_lines())
@@ -49,14 +53,15 @@ def draw(
         for setting in setting_groups(panel.rows)
     ]
     simulations = [setting for setting in settings if not is_theory(setting.rows)]
-    predictions = [setting for setting in settings if is_theory(setting.rows)]
+    limits = [setting for setting in settings if is_theory(setting.rows)]
     if not simulations and not old_lines:  # with nothing to lie over, they get the colours
-        simulations, predictions = predictions, []
-    if theory is not None:
-        predictions += [Group(joined(label, name), rows) for name, rows in setting_groups(theory)]
+        simulations, limits = limits, []
+    predictions = [Prediction.of(*setting, metric) for setting in limits]
+    for given in chain(*(kept_predictions(panel.rows) for panel in panels), theory):
+        if given.metric == metric:
+            predictions.append(given._replace(name=joined(label, given.name)))
     colours = _draw_simulations(axes, metric, simulations, old_lines)
-    for i, prediction in enumerate(predictions):
-        _draw_prediction(axes, metric, prediction, _DASHES[i % len(_DASHES)])
+    _draw_predictions(axes, predictions)
     _draw_floors(axes, metric, simulations, colours)
     if is_excess(metric):
         axes.axhline(0, color="0.4", linewidth=0.8, zorder=1)
@@ -72,6 +77,8 @@ def draw(
         }
         _mark_partings(axes, results[0], colours[0], look)
     axes.set(xscale="log", xlabel="training samples" if results[0].samples.any() else "steps")
+    if not old_lines and "features" in results[0].settings:
+        _add_ratio_axis(axes, results[0].settings["features"])
     return [line for line in axes.get_lines() if line not in old_lines]
 
 
@@ -86,7 +93,7 @@ def _draw_simulations(
     palette = _palette(old_lines, len(settings) if is_coloured_by_setting else curve_count)
     colours: list[list[str]] = [[] for _ in settings]
     for s, (setting, rows) in enumerate(settings):
-        x = _positions(rows)[curves[s].is_shown]
+        x = positions(rows)[curves[s].is_shown]
         for c, (name, values) in enumerate(curves[s].by_name):
             colour_index, style_index = (s, c) if is_coloured_by_setting else (c, s)
             colours[s].append(palette[colour_index])
@@ -97,32 +104,21 @@ def _draw_simulations(
                 "linestyle": figures.LINE_STYLES[style_index % len(figures.LINE_STYLES)],
                 "linewidth": 2.2 if c == 0 else 1.2,  # so that equal curves both show
             }
-            for i, line in enumerate(_lines(curves[s], values)):
+            for i, line in enumerate(curves[s].lines(values)):
                 extremes = line.min(axis=0), line.max(axis=0)
-                figures.line(axes, x, _mean(line), extremes, label=None if i else label, **look)
+                figures.line(axes, x, mean_of(line), extremes, label=None if i else label, **look)
     return colours
 
 
-def _draw_prediction(axes: Axes, metric: str, prediction: Group, dashes: Any) -> None:
-    """Thin and dark, over the simulation, with one entry in the legend for all its curves."""
-    name, rows = prediction
-    curves = curves_of(rows, metric)
-    x = _positions(rows)[curves.is_shown]
-    label = figures.entry(name if "theory" in name.lower() else joined("theory", name))
-    look = {"color": figures.THEORY_COLOUR, "linewidth": 1, "dashes": dashes, "zorder": 3}
-    lines = [line for _, values in curves.by_name for line in _lines(curves, values)]
-    for i, line in enumerate(lines):
-        figures.line(axes, x, _mean(line), label=None if i else label, **look)
-
-
-def _lines(curves: MetricCurves, values: Array) -> Array:
-    """The shown values of one curve, as (line, replica, time)."""
-    return np.moveaxis(np.atleast_3d(values[:, curves.is_shown]), 2, 0)
-
-
-def _mean(replicas: Array) -> Array:
-    with np.errstate(invalid="ignore"):  # infinities of both signs
-        return replicas.mean(axis=0)
+def _draw_predictions(axes: Axes, predictions: list[Prediction]) -> None:
+    """Thin and dark, over the simulation. Each name has its dashes, and one entry in the legend."""
+    dashes = dict(zip(dict.fromkeys(each.name for each in predictions), cycle(_DASHES)))
+    labels = {name: name if "theory" in name.lower() else joined("theory", name) for name in dashes}
+    look: dict[str, Any] = {"color": figures.THEORY_COLOUR, "linewidth": 1, "zorder": 3}
+    for name, _, samples, lines in predictions:
+        for line in lines:
+            label = figures.entry(labels.pop(name, None))
+            figures.line(axes, samples, line, label=label, dashes=dashes[name], **look)
 
 
 def _draw_floors(axes: Axes, metric: str, settings: list[Group], colours: list[list[str]]) -> None:
@@ -135,7 +131,7 @@ def _draw_floors(axes: Axes, metric: str, settings: list[Group], colours: list[l
     for (floor, quantity, height), by_shade in owners.items():
         shade, rows = next(iter(by_shade.items()))
         steps = np.clip([floor.first_step, floor.last_step], rows.steps[rows.steps > 0][0], None)
-        ends = np.interp(steps, rows.steps, _positions(rows))
+        ends = np.interp(steps, rows.steps, positions(rows))
         is_named = floor.test is not None and len(rows.loss) > 1
         place = f" on {floor.test}" if is_named else ""
         shade = shade if len(by_shade) == 1 else "0.4"
@@ -152,6 +148,12 @@ def _heights(floor: Floor, rows: Result, metric: str) -> list[tuple[int, str, fl
     if metric not in SCORES or (height := getattr(floor, metric)) is None:
         return []
     return [(c, metric, height) for c, test in enumerate(rows.loss) if floor.test in (test, None)]
+
+
+def _add_ratio_axis(axes: Axes, width: int) -> None:
+    """For a minimiser, whose curves depend on the rows per feature."""
+    both_ways: Any = (lambda n: n / width), (lambda ratio: ratio * width)
+    axes.secondary_xaxis("top", functions=both_ways).set_xlabel("n / d")
 
 
 def _mark_phases(axes: Axes, result: Result, *, is_named: bool) -> None:
@@ -184,11 +186,6 @@ def limit_blow_up(axes: Axes, result: Result) -> None:
     if result.diverged.any() and len(finite):
         top = min(1.5 * finite.max(), 100 * np.median(finite))
         axes.set_ylim(finite.min() / 1.5, top, auto=None)
-
-
-def _positions(result: Result) -> Array:
-    """A learner that takes no new samples is drawn against its steps."""
-    return result.samples if result.samples.any() else result.steps
 
 
 def _palette(old_lines: list[Line2D], count: int) -> list[str]:

@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from hermfast._core.checks import one_of
-from hermfast.plotting.phases import loss_name, phases_of, row_settings
+from hermfast.plotting.phases import loss_name, phases_of, row_settings, with_row_settings
 from hermfast.result import Result
 from hermfast.theory.bayes_limit import Bayes
 from hermfast.theory.linear_limit import BestLinear
@@ -80,7 +79,5 @@ def _checked_floors(result: Result, argument: str, given: Any) -> list[Floor]:
 
 def with_row_floors(result: Result, floors: Sequence[Sequence[Floor]]) -> Result:
     """With a list for each row."""
-    rows = result.settings.get("replicas", [{}] * len(floors))
-    entries = ({_SETTING: [floor._asdict() for floor in listed]} for listed in floors)
-    replicas = [own | entry for own, entry in zip(rows, entries, strict=True)]
-    return replace(result, settings=result.settings | {"replicas": replicas})
+    entries = [{_SETTING: [floor._asdict() for floor in listed]} for listed in floors]
+    return with_row_settings(result, entries)

@@ -32,6 +32,10 @@ class MetricCurves(NamedTuple):
     implied_name: str | None = None  # of a lone curve that the axis label already names
     log_ratio: float = 0  # of the largest value to the smallest, from which the axis is logarithmic
 
+    def lines(self, values: Array) -> Array:
+        """The shown values of one curve, as (line, replica, time)."""
+        return np.moveaxis(np.atleast_3d(values[:, self.is_shown]), 2, 0)
+
     def shown_values(self) -> Array:
         return np.concatenate([values[:, self.is_shown].ravel() for _, values in self.by_name])
 
@@ -39,6 +43,16 @@ class MetricCurves(NamedTuple):
         """A loss or an overlap is, unless it goes below 0, as the correlation loss does."""
         values = figures.finite(self.shown_values())
         return figures.is_wide(values if self.log_ratio else values[values != 0], self.log_ratio)
+
+
+def positions(result: Result) -> Array:
+    """A learner that takes no new samples is drawn against its steps."""
+    return result.samples if result.samples.any() else result.steps
+
+
+def mean_of(replicas: Array) -> Array:
+    with np.errstate(invalid="ignore"):  # infinities of both signs
+        return replicas.mean(axis=0)
 
 
 def curves_of(result: Result, metric: str) -> MetricCurves:

@@ -1,6 +1,7 @@
 """What a result's settings say about each stretch of its training."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -18,6 +19,13 @@ def row_settings(result: Result) -> Iterator[dict[str, Any]]:
     """For each row: the shared settings, with those in which it differs from other rows."""
     for own in result.settings.get("replicas") or [{}]:
         yield result.settings | own
+
+
+def with_row_settings(result: Result, entries: list[dict[str, Any]]) -> Result:
+    """With one of these added to each row's."""
+    rows = result.settings.get("replicas", [{}] * len(entries))
+    replicas = [own | entry for own, entry in zip(rows, entries, strict=True)]
+    return replace(result, settings=result.settings | {"replicas": replicas})
 
 
 def is_theory(result: Result) -> bool:
