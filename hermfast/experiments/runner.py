@@ -57,7 +57,7 @@ def train_vectors(
     source: Any,
     **arguments: Any,
 ) -> Result:
-    """Call a learner of one unit vector: by default for all of the experiment's replicas."""
+    """Call a learner of one vector: by default for all of the experiment's replicas."""
     defaults: dict[str, Any] = {"replicas": experiment.replicas, "rng": experiment.key()}
     if "device" in inspect.signature(learner).parameters:
         defaults["device"] = experiment.device

@@ -13,7 +13,7 @@ from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings import toml_files
 from tests.doc_examples import blocks
 
-FIRST, SPHERE, TEN_CLASSES, PHASES, VARIANTS = blocks("docs/experiments.md", "toml")
+FIRST, SPHERE, TEN_CLASSES, PHASES, VARIANTS, FEATURES = blocks("docs/experiments.md", "toml")
 TINY = ["learner.steps=40", "learner.test_size=9", "replicas=2"]
 KEY = hf.Key.from_rng(0)
 

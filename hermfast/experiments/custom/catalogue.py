@@ -17,7 +17,7 @@ WHOLE_NETWORKS: Names = {
 }
 LEARNERS: Names = {
     learner.__name__: learner
-    for learner in (hf.train, hf.spherical_sgd, hf.one_unit_ica, hf.spherical_descent)
+    for learner in (hf.train, hf.minimise, hf.spherical_sgd, hf.one_unit_ica, hf.spherical_descent)
 }
 SCHEDULES: Names = {"log_steps": hf.log_steps}
 OPTIMIZERS: Names = {"SGD": hf.SGD, "Adam": hf.Adam, "Rule": hf.Rule}

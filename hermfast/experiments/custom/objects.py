@@ -13,7 +13,7 @@ from hermfast.learners.loop.recording import Callback, reading_as
 
 # A learner's arguments that are given elsewhere.
 _ELSEWHERE = {
-    "nets": "[network]",
+    **dict.fromkeys(("nets", "features"), "[network]"),
     **dict.fromkeys(("task", "source", "model"), "[task]"),
     "tests": "a table [tests.NAME] for each",
     **{key: f'optimizer = {{ type = "SGD", {key} = … }}' for key in ("momentum", "weight_decay")},
@@ -51,13 +51,16 @@ def build(phase: Phase, sources: Sources, first_replica: int) -> Objects:
 
 
 def _check_network_tables(phase: Phase, seed: int) -> None:
-    if not phase.trains_networks:
-        for key in ("network", "init", "tests", "phases"):
-            if getattr(phase, key):
-                raise ValueError(f"[{key}] has no effect with {phase.learner['type']}; remove it")
-        return
-    if phase.network is None:
+    unused = [] if phase.trains_networks else ["network", "init", "tests", "phases"]
+    if phase.minimises:
+        unused = ["measurements", "phases", *([] if phase.network else ["init"])]
+    for key in unused:
+        if getattr(phase, key):
+            raise ValueError(f"[{key}] has no effect with {phase.learner['type']}; remove it")
+    if phase.trains_networks and phase.network is None:
         raise ValueError("the table [network] is missing; train needs one, with a width")
+    if phase.network is None or "network" in unused:
+        return
     check_network(phase.network)
     check_init(phase.init, "init")
     if "train_on" in phase.test_tables:

@@ -1,6 +1,6 @@
 """The keys of a custom experiment's file, its variants, and how they are run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -14,6 +14,7 @@ from hermfast.experiments.custom.defaults import (
     without_defaults,
 )
 from hermfast.experiments.custom.joining import joined
+from hermfast.experiments.custom.minimising import minimise_variant
 from hermfast.experiments.custom.objects import Objects, build
 from hermfast.experiments.custom.phases import (
     Keys,
@@ -24,6 +25,7 @@ from hermfast.experiments.custom.phases import (
     named_in_errors,
     trial_tables,
 )
+from hermfast.experiments.custom.power_laws import Fit, draw_fits
 from hermfast.experiments.custom.sources import Sources
 from hermfast.experiments.custom.summary import summary
 from hermfast.experiments.custom.training import train_variants
@@ -44,6 +46,8 @@ class FigureTable(Table):
     metric: str | list[str] | None = None
     bayes: bool | str | list[str] | None = None
     linear: bool | str | list[str] | None = None
+    theory: bool | None = None
+    fit: Keys | None = None
     title: str | None = None
     xscale: Literal["linear", "log"] | None = None
     yscale: Literal["linear", "log"] | None = None
@@ -67,10 +71,16 @@ class Settings(Tables, Experiment):
             unused_sources -= sources.built.keys()
         for phases in zip(*variants, strict=True):
             _check_comparable(phases)
+        for key in ("linear", "bayes", "theory", "fit"):
+            has_tests = variants[0][0].trains_networks or variants[0][0].minimises
+            if getattr(self.figure, key) and not has_tests:
+                raise ValueError(f"figure.{key} needs tests, which only train and minimise have")
         self._floor_tests(variants[0])
+        self._check_fits(variants[0])
         if not any(phases[0].measurements for phases in variants):  # which would add their names
+            others = ("train_loss", "train_error") if variants[0][0].minimises else ("overlap",)
             for metric in as_list(self.figure.metric or []):
-                one_of("figure.metric", metric, ("loss", "error", "overlap"))
+                one_of("figure.metric", metric, ("loss", "error", *others))
         # A misspelt key of a grid would otherwise give equal cells under different labels.
         unused_names, used = self._let_names()
         for name in unused_names:
@@ -88,24 +98,53 @@ class Settings(Tables, Experiment):
             return build(phase, sources, self.first_replica)
 
         variants = self._variants()
+        if not self.figure.theory:
+            return self.outcome(*self._learn(variants, objects_of, context))
+        # These load Matplotlib, which a sweep's cell does not otherwise need.
+        from hermfast.experiments.custom.gaussian_theory import gaussian_theory
+        from hermfast.plotting.predictions import with_predictions
+
+        metrics = as_list(self.figure.metric or [])
+        theories = {
+            phases[0].variant: gaussian_theory(self, phases, objects_of, metrics, context)
+            for phases in variants
+        }
+        result, networks = self._learn(variants, objects_of, context)
+        names = result.labels["variant"] if self.variants else [None] * self.replicas
+        return self.outcome(with_predictions(result, [theories[name] for name in names]), networks)
+
+    def _learn(
+        self, variants: list[list[Phase]], objects_of: Callable[[Phase], Objects], context: Context
+    ) -> Outcome:
+        floor_tests = self._floor_tests(variants[0])
         if variants[0][0].trains_networks:
-            floor_tests = self._floor_tests(variants[0])
-            return self.outcome(*train_variants(self, variants, objects_of, floor_tests, context))
+            return Outcome(*train_variants(self, variants, objects_of, floor_tests, context))
         results = []
         for phase, objects in [(phase, objects_of(phase)) for (phase,) in variants]:
-            arguments = objects.arguments | {"callback": objects.callbacks}
-            name = "variant", phase.variant
-            with phase.named_in_errors(), at_key("learner"):
-                result = train_vectors(
-                    self, context, name, phase.function, objects.data, **arguments
-                )
+            with phase.named_in_errors():
+                if phase.minimises:
+                    result = minimise_variant(self, phase, objects, floor_tests, context)
+                else:
+                    result = self._on_sphere(phase, objects, context)
             results.append(labelled(result, [phase.labels] * self.replicas))
-        return self.outcome(joined(results))
+        return Outcome(joined(results))
+
+    def _on_sphere(self, phase: Phase, objects: Objects, context: Context) -> Result:
+        arguments = objects.arguments | {"callback": objects.callbacks}
+        name = "variant", phase.variant
+        with at_key("learner"):
+            return train_vectors(self, context, name, phase.function, objects.data, **arguments)
 
     def draw(self, result: Result) -> "Figure":
         from hermfast.plotting.curves import figure_of
+        from hermfast.plotting.names import panel_groups
 
         figure = figure_of(result, metric=self.figure.metric)
+        if fits := self._fits():
+            panels = panel_groups(result)
+            first = len(panels) * as_list(self.figure.metric or "loss").index("loss")
+            for axes, panel in zip(figure.axes[first:], panels, strict=False):
+                draw_fits(axes, panel.rows, fits)
         for axes in figure.axes:
             axes.set(**self.figure.model_dump(include={"xscale", "yscale"}, exclude_none=True))
         if self.figure.title:
@@ -113,7 +152,7 @@ class Settings(Tables, Experiment):
         return figure
 
     def summary(self, result: Result) -> str:
-        return summary(result)
+        return summary(result, self._fits())
 
     def document(self) -> Keys:
         return with_defaults(super().document())
@@ -134,7 +173,7 @@ class Settings(Tables, Experiment):
             last_phase = f"phases.{len(self.phases) - 1}." if self.phases else ""
             length = "steps" if self._variants()[0][-1].epochs is None else "epochs"
             keys.append(f"{last_phase}learner.{length}")
-        timing_names, _ = self._let_names(ignored=["learner.at", *keys])
+        timing_names, _ = self._let_names(ignored=["learner.at", "figure", *keys])
         keys += [f"let.{name}" for name in timing_names]
         return keys + [f"variants.{variant}.{key}" for variant in self.variants for key in keys]
 
@@ -172,23 +211,47 @@ class Settings(Tables, Experiment):
         used: set[str] = set()
         for first, arithmetic in self._evaluated():
             defined.update(first.let)
+            arithmetic.evaluated(self.figure.fit, "figure.fit")  # which records its names
             for key, names in arithmetic.uses.items():
                 if not f"{key}.".startswith(prefixes):
                     used |= names
         return sorted(defined - used), sorted(used)
 
+    def _fits(self) -> dict[str | None, Fit]:
+        """``figure.fit`` for each variant, by its own ``[let]``."""
+        fits = {}
+        for first, arithmetic in self._evaluated() if self.figure.fit is not None else ():
+            table = arithmetic.evaluated(self.figure.fit, "figure.fit")
+            with at_key("figure.fit"):
+                fits[first.variant] = Fit.parse(table)
+        return fits
+
+    def _check_fits(self, phases: Sequence[Phase]) -> None:
+        known = _test_names(phases)
+        for fit in self._fits().values():
+            if "loss" not in as_list(self.figure.metric or "loss"):
+                raise ValueError('figure.fit is drawn on the loss; add "loss" to figure.metric')
+            if fit.first >= fit.last:
+                raise ValueError(f"figure.fit.last must be above first, got {fit.last:g}")
+            if fit.test is None and len(known) > 1:
+                raise ValueError(f"figure.fit.test must name the loss to fit, one of {known}")
+            if fit.test not in (None, "train"):  # which fixed rows have by default
+                one_of("test in figure.fit", fit.test, known)
+
     def _floor_tests(self, phases: Sequence[Phase]) -> list[tuple[str, str]]:
         """The kind and the test of each floor that the figure asks for; true stands for all."""
-        known = list(dict.fromkeys(name for phase in phases for name in phase.test_tables))
+        known = _test_names(phases)
         floors = []
         for kind in ("linear", "bayes"):
             if not (asked := getattr(self.figure, kind)):
                 continue
-            if not phases[0].trains_networks:
-                raise ValueError(f"figure.{kind} needs tests, which only the learner train has")
             wanted = known if asked is True else as_list(asked)
             floors += [(kind, one_of(f"test in figure.{kind}", name, known)) for name in wanted]
         return floors
+
+
+def _test_names(phases: Sequence[Phase]) -> list[str]:
+    return list(dict.fromkeys(name for phase in phases for name in phase.test_tables))
 
 
 def _check_comparable(phases: Sequence[Phase]) -> None:

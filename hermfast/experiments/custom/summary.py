@@ -1,37 +1,40 @@
 """What ``hermfast run`` prints of a custom experiment: whatever was measured, by variant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from hermfast import ladder
 from hermfast._core.text import aligned, step_text
+from hermfast.experiments.custom.power_laws import Fit, by_variant
 from hermfast.plotting.floors import floors_of
 from hermfast.result import Result, has_errors, training_tests
 from hermfast.theory.edgeworth import CUMULANTS
 
 
-def summary(result: Result) -> str:
+def summary(result: Result, fits: Mapping[str | None, Fit]) -> str:
     if not len(result.steps) and result.settings.get("stop_at") is None:
         return "Nothing was measured, since learner.at is empty"
-    names = result.values("variant") if "variant" in result.labels else []
-    groups = [result.select(variant=name) for name in names] or [result]
-    columns = [dict(_findings(group)) for group in groups]
+    groups = by_variant(result)
+    columns = [dict(_findings(rows, fits.get(name))) for name, rows in groups.items()]
     quantities = dict.fromkeys(quantity for column in columns for quantity in column)
     lines = [[name, *(column.get(name, "-") for column in columns)] for name in quantities]
-    header = [["", *names]] if names else []
-    when = f" at step {result.steps[-1]:,}" if len(result.steps) else ""
-    note = f"Means{when}, over {len(groups[0].replica)} replica(s)"
+    header = [] if None in groups else [["", *groups]]
+    unit = "n =" if result.settings.get("learner") == "minimise" else "step"
+    when = f" at {unit} {result.steps[-1]:,}" if len(result.steps) else ""
+    note = f"Means{when}, over {len(result.replica) // len(groups)} replica(s)"
     if ladder.rungs(result):
         note += f"\n{ladder.CAVEAT}"
     return f"{aligned(header + lines)}\n{note}"
 
 
-def _findings(rows: Result) -> Iterator[tuple[str, Any]]:
+def _findings(rows: Result, fit: Fit | None) -> Iterator[tuple[str, Any]]:
     if len(rows.steps):
         yield from _final_means(rows)
         yield from _partings(rows)
+    if fit is not None:
+        yield from fit.findings(rows)
     if rows.settings.get("stop_at") is not None:
         times = rows.recovery_time()
         yield "median step of recovery", _median_text(times)

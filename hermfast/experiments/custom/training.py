@@ -123,13 +123,13 @@ def _floors(
                 test = run.tests[name]
                 if (key := (kind, id(test), loss, run.net.outputs)) not in limits:
                     with phase.named_in_errors(), at_key(f"figure.{kind}, for the test {name!r}"):
-                        limits[key] = _limit(kind, test, loss, run.net.outputs, seed)
+                        limits[key] = limit_of(kind, test, loss, run.net.outputs, seed)
                 floors.append(Floor.of(limits[key], name, phase.first_step, phase.steps.stop))
         rows += [floors] * len(stages[0].runs)
     return rows
 
 
-def _limit(
+def limit_of(
     kind: str, test: Any, loss: str, outputs: int | None, seed: int
 ) -> theory.Bayes | theory.BestLinear:
     if kind == "bayes":
