@@ -79,6 +79,14 @@ def test_features_are_the_last_hidden_layer():
     assert result.error["test"][0, 0] == pytest.approx(wrong.mean())
 
 
+def test_labels_that_are_vectors():
+    result, ((w, c),) = fitted(X[:, 2:], X[:, :2], 50, ridge=0.01, intercept=True)
+    peer = Ridge(0.5).fit(X[:50, 2:], X[:50, :2])
+    np.testing.assert_allclose(np.column_stack([w.T, c]), np.c_[peer.coef_, peer.intercept_])
+    squares = (peer.predict(X[50:, 2:]) - X[50:, :2]) ** 2
+    assert result.loss["test"][0, 0] == pytest.approx(squares.sum(axis=1).mean())
+
+
 def test_a_replica_depends_on_neither_the_others_nor_the_threads_nor_the_other_n():
     nets = [hf.TwoLayerNet(12, 9, rng=seed) for seed in range(3)]
     options = {"ridge": 0.1, "test_size": 50}
@@ -160,6 +168,7 @@ CLASSES = hf.Dataset(X, SIGNS)
         (CLASSES, {"n": 160}, "leaves none"),
         (hf.Padded(CLASSES, 14), {"n": 161}, "at most the task's 160 rows"),
         (hf.Denoising(X), {"n": 161}, "at most the task's 160 rows"),
+        (hf.Denoising(X, mask=0.5, target="hidden"), {}, "masked loss"),
         (hf.FixedSet(TEACHER, 9), {}, "at most the task's 9 rows"),
         (hf.Repeated(TEACHER, times=2), {}, "rows twice"),
         (TEACHER, {"loss": "hinge"}, "labels −1 and"),

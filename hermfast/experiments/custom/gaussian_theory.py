@@ -65,4 +65,4 @@ def _ridge(phase: Phase, objects: Objects) -> theory.Ridge:
         if not is_tested or phase.train_on not in (None, *_WITH_SAME_THEORY):
             raise ValueError("it needs a fit and a test on the task, or on its Gaussian equivalent")
         options = {key: given[key] for key in given.keys() & {"ridge", "intercept"}}
-        return theory.ridge(objects.data, phase.sizes, **options)
+        return theory.ridge(_equivalent(objects.data), phase.sizes, **options)

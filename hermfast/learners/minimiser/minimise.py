@@ -31,6 +31,7 @@ from hermfast.models.base import (
 )
 from hermfast.models.tasks.classes import check_same_classes
 from hermfast.models.tasks.dataset import Dataset
+from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.repeated import repeats_in
 from hermfast.nets.fit import check_inputs
 from hermfast.nets.full_network import FullNetwork
@@ -99,7 +100,10 @@ def minimise(
     first = nets[0]
     width = task.dim if first is None else getattr(first, "widths", [first.width])[-1]
     if outputs is None:
-        outputs = label_dim_of(task) or getattr(first, "outputs", None)
+        has_classes = first is not None and first._head.predicts_classes
+        outputs = label_dim_of(task) or (first.outputs if has_classes else None)
+    if isinstance(inner := unwrapped(task), Denoising) and inner.target == "hidden":
+        raise ValueError('target="hidden" needs the masked loss; use train, or another target')
     outputs = None if outputs is None else integer("outputs", outputs, 1)
     named_loss = checked_loss(loss, outputs, label_dim_of(task), "task")
     tests = _checked_tests(tests, task)
