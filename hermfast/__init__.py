@@ -15,6 +15,7 @@ from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.loop.checkpoint import Checkpoint
 from hermfast.learners.loop.measuring import log_steps
+from hermfast.learners.minimiser.minimise import minimise
 from hermfast.learners.sphere.descent import spherical_descent
 from hermfast.learners.sphere.recovery import PowerLaw, recovery_exponent
 from hermfast.learners.sphere.sgd import spherical_sgd
@@ -134,6 +135,7 @@ __all__ = [
     "load_sweep",
     "log_steps",
     "measure",
+    "minimise",
     "one_unit_ica",
     "plot",
     "plot_sweep",

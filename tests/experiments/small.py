@@ -32,6 +32,7 @@ SMALL = {
     "mixed-cumulant-stairs": [*_NETWORKS, "data.dim=6"],
     "phase-swap": [],
     "teacher-staircase": [*_NETWORKS, "data.dim=6", "lr=0.001"],
+    "universality": ["let.d=10", "learner.n=[5, 10, 20]", "learner.test_size=20"],
     "correlated-latents": ["dim=16", "steps=300", "points=5"],
     "fastica-threshold": [
         "dims=[4, 6]",

@@ -64,6 +64,10 @@ def _fixed():
     return {"FixedSet": hf.FixedSet(hf.Teacher(3, [[0, 1]], noise=0.5, rng=9), 3)}
 
 
+def _ridge():
+    return {"Ridge": hf.theory.Ridge(n=np.array([2, 9]), loss=X[0, :2], train_loss=X[1, :2])}
+
+
 def _denoiser_learner(engine):
     def run(n, **kept):
         net = hf.Autoencoder(40, 2, activation="relu", dtype=float, rng=8)
@@ -75,9 +79,16 @@ def _denoiser_learner(engine):
 
 
 # group → its objects; and its learners, as in ``runs.LEARNERS``
-OBJECTS = {"formulas": _formulas, "floors": _floors, "vectors": _vectors, "fixed": _fixed}
+OBJECTS = {
+    "formulas": _formulas,
+    "floors": _floors,
+    "vectors": _vectors,
+    "fixed": _fixed,
+    "ridge": _ridge,
+}
 LEARNERS = {
     "fixed": {},
+    "ridge": {},
     "floors": {},
     "formulas": {
         "rule": network_learner(optimizer=RULE),

@@ -119,6 +119,8 @@ def numbers(item, dtype=np.float64):
         parts = [item.loss, item.loss_se, item.error, item.error_se]
     elif isinstance(item, hf.theory.BestLinear):
         parts = [item.loss, *item.along.values()]
+    elif isinstance(item, hf.theory.Ridge):
+        parts = [item.n, item.loss, item.train_loss]
     elif isinstance(item, hf.MatrixTensor):
         parts = [item.spike, hf.spherical_descent(item, steps=2, lr=0.1, rng=7).weights]
     elif isinstance(item, hf.MultiIndex):

@@ -1,12 +1,14 @@
 """A file's tables as they stand in one phase of one variant, with all arithmetic done."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
+from itertools import accumulate
 from typing import Any, Self, cast
 
-from hermfast import Result, train
+from hermfast import Result, minimise, train
 from hermfast._core.checks import integer
 from hermfast._core.limits import MAX_STEPS
 from hermfast.experiments.custom import catalogue
@@ -18,6 +20,7 @@ from hermfast.formulas import checked_formula, is_name
 from hermfast.learners.loop.tasks import checked_steps
 from hermfast.models.base import fresh_form
 from hermfast.models.tasks.fixed_set import has_fixed_set
+from hermfast.nets.readout import checked_sizes
 
 Keys = dict[str, Any]
 
@@ -102,8 +105,20 @@ class Phase(Tables):
         return self.function is train
 
     @property
+    def minimises(self) -> bool:
+        return self.function is minimise
+
+    @property
+    def sizes(self) -> list[int]:
+        """A minimiser's numbers of rows, in order."""
+        with at_key("learner"):
+            return sorted(set(checked_sizes(self.learner.get("n", [])).ravel().tolist()))
+
+    @property
     def steps(self) -> range:
-        """Counted from the start of the run."""
+        """Counted from the start of the run. For a minimiser, the rows of all its fits."""
+        if self.minimises:
+            return range(sum(self.sizes))
         if "steps" not in self.learner:
             raise ValueError("the key 'learner.steps' is missing")
         for name in ("steps", "lr"):
@@ -198,7 +213,7 @@ class Phase(Tables):
         """Whether more steps leave all earlier ones as they were."""
         longer = self.model_copy(update={"learner": self.learner | {"steps": MAX_STEPS // 2}})
         now, later = (phase.map_schedules(lambda table, _: table) for phase in (self, longer))
-        return self.readout is None and now == later
+        return self.readout is None and not self.minimises and now == later
 
 
 def complete_default_tests(variants: Sequence[tuple[Phase, Run]]) -> None:
@@ -259,6 +274,10 @@ def merged_phases(base: list[Keys], changes: Any, key: str) -> list[Keys]:
 
 def trial_tables(phases: list[Phase], length: int) -> Keys:
     """A variant's tables with about ``length`` steps in all. Each phase keeps its share."""
+    if phases[0].minimises:
+        sizes = phases[0].sizes
+        n = sizes[: max(1, bisect_right(list(accumulate(sizes)), length))]
+        return phases[0].tables() | {"let": {}, "learner": phases[0].learner | {"n": n}}
     total = max(phases[-1].steps.stop, 1)
     share = Fraction(min(length, total), total)
     learners: list[Keys] = []
