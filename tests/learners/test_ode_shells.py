@@ -336,3 +336,37 @@ def test_refusals(build, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         ode(net, task, steps=D, lr={"W": 0.5 / D}, **options)
     np.testing.assert_array_equal(net.W, committee(task.dim).W)
+
+
+def random_features():
+    spectrum = hf.power_law(2000, 1.4)
+    features = hf.HiddenManifold.random("linear", dim=1000, latents=2000, spectrum=spectrum, rng=0)
+    return hf.Labelled(features, hf.MultiIndex(spectrum, "linear"), on="latents")
+
+
+def manifold():
+    return on_latents(hf.HiddenManifold.random("sign", dim=1000, latents=100, rng=0), 100)
+
+
+AT_FULL_SIZE = {
+    "committee": (lambda: taught(hf.Gaussian(cov=hf.power_law(1000, 0.7, total=1000))), {}, 2e-4),
+    "manifold": (manifold, {}, 2e-4),
+    "its equivalent": (lambda: manifold().gaussian_equivalent(), {}, 2e-4),
+    "random features": (random_features, {"width": 1} | LINEAR, 0.1),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.release
+@pytest.mark.parametrize("name", AT_FULL_SIZE)
+def test_it_is_within_three_percent_at_dim_1000(name):
+    build, changes, lr = AT_FULL_SIZE[name]
+    task = build()
+    steps = 10**4 if changes else 10**5
+    options = {"steps": steps, "lr": {"W": lr}, "at": steps // np.array([1000, 100, 10, 1])}
+    (theory,) = ode(committee(1000, **changes), task.gaussian_equivalent(), **options).loss["test"]
+    nets = [committee(1000, **changes) for _ in range(16)]
+    ratios = hf.train(nets, task, rng=0, **options).loss["test"] / theory
+    errors = ratios.std(axis=0, ddof=1) / 4
+    print(name, ratios.mean(axis=0).round(3), errors.round(3))
+    assert (np.abs(ratios.mean(axis=0) - 1) < np.maximum(0.03, 3 * errors)).all()
