@@ -235,4 +235,6 @@ START_UP = {
     "start-formula": ("then with a new formula as its activation", 2 + 8),
     "start-known-formula": ("that formula in the next process", 2),
     "committee-ode": ("once warm, a committee's ODE through its plateau", 1),
+    "spectrum-ode-linear": ("a linear unit's, on 10⁶ eigenvalues for 10⁹ steps", 10),
+    "spectrum-ode-erf": ("the same for two erf units", 10),
 }

@@ -51,3 +51,17 @@ def test_the_ode(record):
         assert loss[-1] < 1e-3  # the plateau is at 0.048
 
     record("committee-ode", solve, 1, 2)
+
+
+@pytest.mark.parametrize(("activation", "width", "lr"), [("linear", 1, 0.1), ("erf", 2, 0.001)])
+def test_the_ode_on_a_long_spectrum(record, activation, width, lr):
+    dim = 10**6
+    inputs = hf.Gaussian(cov=hf.power_law(dim, 1.5))
+    task = hf.Labelled(inputs, hf.MultiIndex(hf.power_law(dim, 0.25), activation))
+
+    def solve():
+        net = hf.TwoLayerNet(dim, width, rng=0, **FORM | {"activation": activation})
+        result = hf.train(net, task, steps=10**9, lr={"W": lr}, engine="ode", progress=False)
+        assert result.loss["test"][0, -1] < 1e-3
+
+    record(f"spectrum-ode-{activation}", solve, 1, 2)

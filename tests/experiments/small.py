@@ -27,6 +27,8 @@ SMALL = {
     "denoiser-scaling": [*_CUSTOM, "network.width=2", "measurements.0.n=20"],
     "denoiser-stairs": [*_CUSTOM, "let.d=4", "figure.bayes=false"],
     "depth": [*_CUSTOM, "let.width=3", "figure.bayes=false"],
+    "hidden-manifold": [*_CUSTOM, "let.d=30", "let.latents=5"],
+    "scaling-laws": [*_CUSTOM, "let.latents=20", "let.d=30", "replicas=2"],
     "localisation": [*_NETWORKS, "data.shape=[4, 5]", "data.periodic=false"],
     "matrix-tensor": ["dim=12", "order=4", "steps=9", "matrix_snrs=[2]"],
     "mixed-cumulant-stairs": [*_NETWORKS, "data.dim=6"],

@@ -344,14 +344,15 @@ def random_features():
     return hf.Labelled(features, hf.MultiIndex(spectrum, "linear"), on="latents")
 
 
-def manifold():
-    return on_latents(hf.HiddenManifold.random("sign", dim=1000, latents=100, rng=0), 100)
+def manifold(latents):
+    return on_latents(hf.HiddenManifold.random("sign", dim=1000, latents=latents, rng=0), latents)
 
 
 AT_FULL_SIZE = {
     "committee": (lambda: taught(hf.Gaussian(cov=hf.power_law(1000, 0.7, total=1000))), {}, 2e-4),
-    "manifold": (manifold, {}, 2e-4),
-    "its equivalent": (lambda: manifold().gaussian_equivalent(), {}, 2e-4),
+    # With 100 latents or fewer, the true inputs themselves depart from their equivalent.
+    "manifold": (lambda: manifold(250), {}, 2e-4),
+    "its equivalent": (lambda: manifold(100).gaussian_equivalent(), {}, 2e-4),
     "random features": (random_features, {"width": 1} | LINEAR, 0.1),
 }
 
@@ -368,5 +369,4 @@ def test_it_is_within_three_percent_at_dim_1000(name):
     nets = [committee(1000, **changes) for _ in range(16)]
     ratios = hf.train(nets, task, rng=0, **options).loss["test"] / theory
     errors = ratios.std(axis=0, ddof=1) / 4
-    print(name, ratios.mean(axis=0).round(3), errors.round(3))
     assert (np.abs(ratios.mean(axis=0) - 1) < np.maximum(0.03, 3 * errors)).all()

@@ -68,6 +68,13 @@ def _ridge():
     return {"Ridge": hf.theory.Ridge(n=np.array([2, 9]), loss=X[0, :2], train_loss=X[1, :2])}
 
 
+def _joint():
+    moments = {"cov": [[2, 0.5], [0.5, 1]], "mean": [1, 0], "latent_cov": 4, "latent_mean": -1}
+    inputs = hf.JointGaussian(cross_cov=[[1.2], [-0.4]], **moments)
+    task = hf.Labelled(inputs, hf.MultiIndex([1], "linear"), on="latents")
+    return {"JointGaussian": inputs, "with a teacher of its latents": task}
+
+
 def _denoiser_learner(engine):
     def run(n, **kept):
         net = hf.Autoencoder(40, 2, activation="relu", dtype=float, rng=8)
@@ -85,10 +92,12 @@ OBJECTS = {
     "vectors": _vectors,
     "fixed": _fixed,
     "ridge": _ridge,
+    "joint": _joint,
 }
 LEARNERS = {
     "fixed": {},
     "ridge": {},
+    "joint": {},
     "floors": {},
     "formulas": {
         "rule": network_learner(optimizer=RULE),
