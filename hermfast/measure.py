@@ -38,8 +38,8 @@ from hermfast.models.base import (
     checked_task,
     directions_of,
     fill_in_place,
-    fresh_form,
     label_shape,
+    population_of,
     refuse_vectors,
     tokens_of,
 )
@@ -175,7 +175,7 @@ def kurtosis(source: Model | Task | ArrayLike, *, n: int = 10_000, rng: Rng = 0)
 
     ``source`` is an array (rows, dim), or a model or task, of which ``n`` test rows are drawn once.
     """
-    rows = _test_rows(_fresh(source), n, rng) if is_source(source) else source
+    rows = _test_rows(population_of(source), n, rng) if is_source(source) else source
     x = np.array(host_samples(rows), order="C")
 
     @reads_weights
@@ -214,7 +214,7 @@ def cumulant_use(task: Task, *, n: int = 10_000, rng: Rng = 0) -> Callback:
     >>> cumulant_use(task)(net)["cumulant_use"].round(4) + 0  # (2 − 1) E relu(z) / 2
     array([0.    , 0.1995, 0.    , 0.    ])
     """
-    task = unrepeated(_fresh(checked_task("task", task)))
+    task = unrepeated(population_of(checked_task("task", task)))
     refuse_vectors("task", task, "cumulant_use")
     x, y = _labelled_test_rows(task, n, rng)
     classes = class_cumulants(task, x, y, partial(_test_rows, n=n, rng=rng))
@@ -333,13 +333,8 @@ def excess_loss(task: Task, floor: str = "linear", *, n: int = 10_000, rng: Rng 
     return measure
 
 
-def _fresh(source: Any) -> Any:
-    """A FixedSet's rows differ by replica, so test rows come from its source."""
-    return fresh_form(source) or source
-
-
 def _checked_denoising(measurement: str, task: Task) -> Denoising:
-    if denoising := denoisers.denoising_in(_fresh(checked_task("task", task))):
+    if denoising := denoisers.denoising_in(population_of(checked_task("task", task))):
         return denoising
     raise TypeError(f"{measurement} needs a Denoising task, got {type(task).__name__}")
 

@@ -73,6 +73,13 @@ def test_each_class_has_the_covariance_of_its_own_fields():
     np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
+def test_the_floors_of_a_fixed_set_are_its_sources():
+    task = hf.Denoising(SPIKED, noise=1)
+    for fixed in (hf.FixedSet(task, 5), hf.Denoising(hf.FixedSet(SPIKED, 5), noise=1)):
+        assert hf.theory.best_linear(fixed) == hf.theory.best_linear(task)
+        assert hf.theory.bayes(fixed, rng=0).loss == hf.theory.bayes(task, rng=0).loss
+
+
 def test_measurements_draw_from_the_source_of_a_fixed_set():
     task = hf.Classification(hf.Gaussian(dim=6), SPIKED)
     net = hf.TwoLayerNet(6, 2, rng=0)

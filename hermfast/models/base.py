@@ -494,6 +494,11 @@ def fresh_form(task: Task) -> Task | None:
     return task._fresh() if isinstance(task, Task) else task
 
 
+def population_of(source: Any) -> Any:
+    """With any FixedSet replaced by its source, since its own rows differ from key to key."""
+    return fresh_form(source) or source
+
+
 def class_labels(task: Task) -> Array | None:
     return task._class_labels if is_built_in(task) else None
 

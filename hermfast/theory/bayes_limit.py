@@ -15,7 +15,7 @@ from hermfast.formulas import FormulaLike, name_or_formula
 from hermfast.formulas.losses import LOSSES, NamedLoss, checked_loss
 from hermfast.io.registry import declare
 from hermfast.key import Key, Rng, Role, with_role
-from hermfast.models.base import checked_task
+from hermfast.models.base import checked_task, population_of
 from hermfast.models.reductions.coordinates import rows_in_coordinates
 from hermfast.models.reductions.pooled import pool_of
 from hermfast.theory.denoisers import (
@@ -96,7 +96,7 @@ def bayes(
     >>> round(best.loss, 2), round(best.error, 2)  # the error is Φ(−1)
     (0.45, 0.16)
     """
-    task = checked_task("task", task)
+    task = population_of(checked_task("task", task))
     loss = name_or_formula("loss", loss, LOSSES, ["f", "y"], has_sums=True)
     if loss in LOSSES and loss not in _LEAST_LOSSES:
         raise ValueError(f"loss={loss!r} has no least value; use one of {', '.join(_LEAST_LOSSES)}")

@@ -8,7 +8,7 @@ import numpy as np
 from hermfast._core.checks import integer
 from hermfast.formulas.losses import checked_loss
 from hermfast.io.registry import declare
-from hermfast.models.base import Task, checked_task, label_dim_of, unwrapped
+from hermfast.models.base import Task, checked_task, label_dim_of, population_of, unwrapped
 from hermfast.models.reductions.pooled import in_few_coordinates, pool_of
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.mixture import as_mixture
@@ -46,7 +46,7 @@ def best_linear(task: Any, *, outputs: int | None = None) -> BestLinear:
     >>> round(floor.loss, 6), round(floor.along["spike"], 6)
     (36.0, 0.36)
     """
-    task = checked_task("task", task)
+    task = population_of(checked_task("task", task))
     outputs = None if outputs is None else integer("outputs", outputs, 1)
     if not (denoising := denoising_in(task)):
         return BestLinear(loss=_least_squares(unrepeated(task), outputs), loss_name="squared")

@@ -18,7 +18,7 @@ from hermfast.experiments.runner import Run
 from hermfast.experiments.settings.schema import Table, at_key
 from hermfast.formulas import checked_formula, is_name
 from hermfast.learners.loop.tasks import checked_steps
-from hermfast.models.base import fresh_form
+from hermfast.models.base import population_of
 from hermfast.models.tasks.fixed_set import has_fixed_set
 from hermfast.nets.readout import checked_sizes
 
@@ -225,7 +225,7 @@ def complete_default_tests(variants: Sequence[tuple[Phase, Run]]) -> None:
     for phase, run in by_default:
         tests = cast(Keys, run.tests)
         if phase.test_tables["test"] == _THE_TASK and has_fixed_set(tests["test"]):
-            tests["test"] = fresh_form(tests["test"]) or tests["test"]
+            tests["test"] = population_of(tests["test"])
     if any(has_fixed_set(run.task) for _, run in by_default):
         for _, run in variants:
             tests = cast(Keys, run.tests)

@@ -25,8 +25,8 @@ from hermfast.models.base import (
     checked_task,
     class_names,
     fixed_rows_in,
-    fresh_form,
     label_dim_of,
+    population_of,
     unwrapped,
 )
 from hermfast.models.tasks.classes import check_same_classes
@@ -166,7 +166,7 @@ def _checked_features(features: Any, replicas: int, task: Task) -> list[Any]:
 
 def _checked_tests(tests: Any, task: Task) -> Mapping[str, Task]:
     given = {"test": task} if tests is None else named_tests(tests, task)
-    unseen = fresh_form(task) or task
+    unseen = population_of(task)
     named = {name: unseen if test is task else test for name, test in given.items()}
     owners = {f"tests[{name!r}]": test for name, test in named.items()}
     for owner, test in owners.items():

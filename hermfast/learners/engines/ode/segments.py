@@ -37,10 +37,10 @@ class Distinct:
         self.size = len(self._kept)
 
     def pack(self, arrays: Sequence[Array], leading: Shape = ()) -> Array:
-        return flattened(arrays, leading)[..., self._kept]
+        return flattened(arrays, leading).take(self._kept, axis=-1)
 
     def unpack(self, values: Array) -> list[Array]:
-        return shaped_like(values[..., self._places], self._sources)
+        return shaped_like(values.take(self._places, axis=-1), self._sources)
 
 
 def numbered(arrays: Sequence[Array]) -> list[Array]:
@@ -68,7 +68,7 @@ class Packing:
 
     def pack(self, state: OdeState) -> Array:
         blocks = self._of_shell.pack(state[:3], (self.shells,))
-        return np.append(blocks, self._of_head.pack(state[3:]))
+        return np.concatenate([blocks.reshape(-1), self._of_head.pack(state[3:])])
 
     def unpack(self, vector: Array) -> OdeState:
         end = self.shells * self.block

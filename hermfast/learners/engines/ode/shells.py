@@ -5,11 +5,11 @@ Gram matrix. SGD then moves each eigendirection at a rate in proportion to its e
 is a set of them whose eigenvalues are so near that they share one rate. White inputs are one shell.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast.learners.engines.ode.averages import NO_TOTAL, Averages, Overlaps, total
+from hermfast.learners.engines.ode.averages import NO_TOTAL, Averages, Overlaps
 from hermfast_kernels.scalar.training import OF_W, Training
 from hermfast_kernels.types import Array
 
@@ -77,7 +77,7 @@ class Shells(NamedTuple):
     def terms(self, state: OdeState) -> Sums:
         """Each shell's, along a first axis."""
         grams = state.R @ state.R.mT + state.P
-        variances = np.column_stack([part.variances for part in self.parts])
+        variances = np.array([part.variances for part in self.parts]).T
         return Sums(
             state.R @ self.loadings.mT,
             variances[:, :, None, None] * grams[:, None],
@@ -85,7 +85,7 @@ class Shells(NamedTuple):
         )
 
     def sums(self, state: OdeState) -> Sums:
-        return Sums._make(terms.sum(axis=0) for terms in self.terms(state))
+        return Sums._make(map(np.add.reduce, self.terms(state)))
 
     def overlaps(self, state: OdeState, sums: Sums | None = None) -> list[Overlaps]:
         sums = sums or self.sums(state)
@@ -97,9 +97,16 @@ class Shells(NamedTuple):
         """The mean change in a step, to first order in each of the five rates."""
         lr_w, lr_b, lr_a, lr_c, noise_rate = rates.tolist()
         decay_w, decay_b, decay_a, decay_c = training.decays
-        dR = np.zeros_like(state.R)
-        growth = np.zeros_like(state.P)  # of W along any direction but the task's
-        noise = np.zeros_like(state.P)
+        shrink = np.full(len(state.b), lr_w * decay_w)
+        if training.spherical:
+            shrink = self._lengthening(state, sums, means, rates) / sums.lengths
+        dR = -shrink[:, None] * state.R
+        growth = -np.diag(shrink)  # of W along any direction but the task's
+        noise: Any = 0
+        db: Any = 0
+        da: Any = 0
+        dc: Any = 0
+        squared_norm = 0.0
         for part, mean in zip(self.parts, means, strict=True):
             speeds = part.share * lr_w * self.eigenvalues[:, None, None]
             variances = part.variances[:, None, None]
@@ -107,24 +114,21 @@ class Shells(NamedTuple):
             seen = sums.R[:, part.columns][:, : part.varying] @ loadings[:, : part.varying]
             unseen = variances * state.R - seen  # by the task's fields
             dR += speeds * (mean.inside @ loadings + mean.feedback @ unseen)
-            growth += speeds * variances * mean.feedback
+            growth = growth + speeds * variances * mean.feedback
             noise += part.share * noise_rate * part.noise[:, None, None] * mean.squares
-        shrink = np.full(len(state.b), lr_w * decay_w)
-        if training.spherical:
-            shrink = self._lengthening(state, sums, means, rates) / sums.lengths
-        dR -= shrink[:, None] * state.R
-        growth -= np.diag(shrink)
+            db += part.share * mean.b
+            da += part.share * mean.a
+            dc += part.share * mean.c
+            squared_norm += part.share * mean.squared_norm
         half = growth @ state.P
-        shares = zip(self.parts, means, strict=True)
-        head = total(Averages._make(part.share * each for each in mean) for part, mean in shares)
         return OdeState(
             R=dR,
             P=half + half.mT + noise,
             others=growth @ state.others,
-            b=lr_b * (head.b - decay_b * state.b),
-            a=lr_a * (head.a - decay_a * state.a),
-            c=lr_c * (head.c - decay_c * state.c),
-            log_total=head.squared_norm * np.exp(-state.log_total),
+            b=lr_b * (db - decay_b * state.b),
+            a=lr_a * (da - decay_a * state.a),
+            c=lr_c * (dc - decay_c * state.c),
+            log_total=squared_norm * np.exp(-state.log_total),
         )
 
     def _lengthening(

@@ -68,7 +68,7 @@ class Spectrum:
         edges = np.append(0, self.counts.cumsum())
         self._starts = edges[:-1]
         self.spans = [slice(*pair) for pair in pairwise(edges.tolist())]
-        variances = basis.variances[:, self._order]
+        variances = basis.variances.take(self._order, axis=1)
         pooled = shares @ variances
         self.is_constant = pooled == 0
         pooled[self.is_constant] = pooled.mean() or 1  # where only a mean can move W
@@ -100,7 +100,7 @@ class Spectrum:
 
     def weights(self, coordinates: Array) -> Array:
         """The reverse of ``of_weights``."""
-        rotated = (coordinates / self._scales)[:, self._places]
+        rotated = (coordinates / self._scales).take(self._places, axis=1)
         return rotated if self._vectors is None else rotated @ self._vectors.T
 
     def mean_variances(self, cov: Array) -> Array:
@@ -111,7 +111,7 @@ class Spectrum:
         return self.summed(diagonal[self._order] / self._scales**2) / self.counts
 
     def _rotated(self, rows: Array) -> Array:
-        return (rows if self._vectors is None else rows @ self._vectors)[:, self._order]
+        return (rows if self._vectors is None else rows @ self._vectors).take(self._order, axis=1)
 
 
 def _shell_numbers(variances: Array, wanted: int) -> Array:
