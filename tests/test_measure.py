@@ -65,6 +65,14 @@ def test_order_parameters_of_the_fields_are_their_covariances(task):
         np.testing.assert_allclose(hf.measure.order_parameters(task)(net)["R"], found["R"])
 
 
+def test_the_overlap_engine_has_the_fields_of_elliptical_rows():
+    task = hf.Labelled(hf.StudentT(6, 4), hf.MultiIndex(np.ones(6), "linear"))
+    net = hf.TwoLayerNet(6, 2, dtype=float, rng=0)
+    callback = hf.measure.order_parameters(task, fields=True)
+    result = hf.train(net, task, steps=0, lr=0, tests={}, engine="overlap", callback=callback)
+    np.testing.assert_allclose(result.measured["Q"][0, 0], 2 * net.W @ net.W.T)
+
+
 def test_each_class_has_the_covariance_of_its_own_fields():
     task = hf.Classification(hf.Gaussian(mean=np.ones(6), cov=2), SPIKED)
     net = hf.TwoLayerNet(6, 2, rng=0)

@@ -214,6 +214,8 @@ class OverlapNet(Network):
         return self._layer.along(rows), self._layer.gram()
 
     def _gram(self, cov: Array) -> Array:
+        if cov.ndim < 2 and not np.ptp(cov):
+            return cov.max() * self.Q
         raise ValueError(
             "order_parameters needs every weight for the fields on inputs of this covariance; "
             "add its task to tests, or use a whole network"

@@ -181,6 +181,7 @@ REGRESSION = hf.Labelled(hf.Gaussian(cov=STEEP), hf.MultiIndex(TARGET, "linear")
         (0.26, {}),  # SGD diverges from 0.267
         (0.01, {"optimizer": hf.SGD(weight_decay=0.05)}),
         (0.9, {"batch_size": 64}),  # where the mean overshoots
+        (0.95, {"batch_size": 256, "optimizer": hf.SGD(weight_decay=0.05)}),
         (0.2, {"schedule": hf.schedules.piecewise([30, 1000], [1, 0.1, 0.5])}),
         (0.2, {"schedule": hf.schedules.cosine(3000)}),
     ],
@@ -196,6 +197,25 @@ def test_a_linear_unit_is_exact_at_any_stable_rate(lr, options):
     is_smooth = len(set(factors)) > 9
     found = result.loss["test"][0]
     np.testing.assert_allclose(found, expected[result.steps], rtol=2e-3 if is_smooth else 1e-9)
+
+
+def test_a_linear_unit_feels_no_weight_on_a_constant_input():
+    spectrum = STEEP * (np.arange(D) < 50)
+    task = hf.Labelled(hf.Gaussian(cov=spectrum), REGRESSION.teacher)
+    net = committee(width=1, **LINEAR)
+    expected = plain_linear(spectrum, net.W[0] - TARGET, 0, [0.2] * 2000)
+    result = ode(net, task, steps=2000, lr={"W": 0.2})
+    np.testing.assert_allclose(result.loss["test"][0], expected[result.steps], rtol=1e-8)
+
+
+@pytest.mark.parametrize("warmup", [1000, 10**8])
+def test_a_linear_unit_follows_the_start_of_a_long_run(warmup):
+    net = committee(width=1, **LINEAR)
+    schedule = hf.schedules.warmup(warmup)
+    expected = plain_linear(STEEP, net.W[0] - TARGET, 0.01, 0.1 * schedule(np.arange(30_000)))
+    at = [100, 10_000, 30_000]
+    result = ode(net, REGRESSION, steps=10**12, lr={"W": 0.1}, schedule=schedule, at=at)
+    np.testing.assert_allclose(result.loss["test"][0], expected[at], rtol=2e-3)
 
 
 def test_the_plain_recursion_is_that_of_sgd():
@@ -280,6 +300,15 @@ def test_the_network_is_left_with_the_odes_loss_and_can_go_on(build):
     np.testing.assert_allclose(ode(net, POWER_LAW, steps=0, lr=0).loss["test"], first.loss["test"])
     both = ode(net, POWER_LAW, steps=30 * D, at=[40 * D], after=first, **options)
     np.testing.assert_allclose(both.loss["test"], whole.loss["test"], rtol=0.02)
+
+
+@pytest.mark.parametrize("spectrum", [hf.power_law(D, 6), np.where(np.arange(D) < 5, 1, 1e-12)])
+def test_no_noise_is_left_along_weak_directions(spectrum):
+    task = taught(hf.Gaussian(cov=spectrum))
+    net = committee()
+    callback = hf.measure.order_parameters(task)
+    result = ode(net, task, steps=4000, lr={"W": 0.01}, callback=callback, rng=0)
+    np.testing.assert_allclose(net.W @ net.W.T, result.measured["Q"][0, -1], atol=0.01)
 
 
 def test_directions_without_variance_keep_their_weights():

@@ -19,6 +19,7 @@ from hermfast.models.reductions.task import (
     named_directions,
     reduced_task,
 )
+from hermfast.nets.network import Network
 from hermfast.nets.overlap_net import OverlapNet, seen_from
 from hermfast.nets.remainder import frame_outside, whole_weights
 from hermfast.nets.weights import assign_weights, is_finite, mark_diverged, split_rows
@@ -29,6 +30,16 @@ _REMAINDER = OWN_SUBSTREAMS + 5  # the sub-stream that rotates a trained W
 
 def remainder_key(replica: Replica) -> Key:
     return with_role(replica.key, Role.WEIGHTS).substream(_REMAINDER)
+
+
+def write_back_head(user: Network, trained: OverlapNet, has_trained: bool) -> bool:
+    """False if it has diverged, which leaves no W to write either."""
+    if not is_finite(trained):
+        mark_diverged(user)
+        return False
+    if has_trained:
+        assign_weights(user, trained.parameters)
+    return True
 
 
 class StandIn:
@@ -62,11 +73,8 @@ class StandIn:
 
     def write_back(self, step: int, has_trained: bool) -> None:
         user = self._user
-        if not is_finite(self.net):
-            mark_diverged(user)
+        if not write_back_head(user, self.net, has_trained):
             return
-        if has_trained:
-            assign_weights(user, self.net.parameters)
         if isinstance(user, OverlapNet):
             user._take(self.net._layer)
         elif has_trained and self._filled:

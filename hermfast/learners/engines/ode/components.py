@@ -44,7 +44,7 @@ def laws_of(reduced: ReducedTask) -> list[Law]:
     except NoReductionError:  # it is within a Padded task
         _refuse(reduced.task)
     if isinstance(task, Labelled) and not sees_inputs(task):
-        raise NoReductionError("its teacher sees latents that the inputs do not show")
+        raise NoReductionError("its teacher sees latents that the Padded inputs do not show")
     if isinstance(task, Labelled):
         _check_noise(task)
     return list(map(_law, models_of(task)))

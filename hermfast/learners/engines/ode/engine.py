@@ -8,7 +8,7 @@ import numpy as np
 from hermfast.learners.engines.base import in_rows
 from hermfast.learners.engines.ode.averages import Overlaps
 from hermfast.learners.engines.ode.components import laws_of
-from hermfast.learners.engines.ode.linear_unit import LinearFlow, linear_unit
+from hermfast.learners.engines.ode.linear_unit import LinearFlow, LinearUnit, linear_unit
 from hermfast.learners.engines.ode.regime import check_dim, check_width
 from hermfast.learners.engines.ode.rules import FINE, Rules
 from hermfast.learners.engines.ode.schedule_table import ScheduleTable
@@ -41,6 +41,7 @@ class OdeEngine(ReducedEngine):
         self._parts: dict[int, list[GaussianPart]] = {}
         self._bases: dict[int, Eigenbasis] = {}
         self._spectra: dict[tuple[int, int], Spectrum] = {}
+        self._units: list[LinearUnit | None] = []
         super().__init__(request)
         self.test_work = 0
         self._steps = request.last_step - self.clock.first_step
@@ -62,14 +63,15 @@ class OdeEngine(ReducedEngine):
     def _stand_in(self, replica: Replica, tests: list[str]) -> Any:
         tasks = self._reduce(replica, tests)
         net = replica.net
-        if not any(self._parts[id(task)][0].cov.ndim for task in tasks):
+        task = id(replica.task)
+        parts = self._parts[task]
+        unit = linear_unit(replica, parts)
+        self._units.append(unit)
+        if not any(self._parts[id(each)][0].cov.ndim for each in tasks):
             white = WhiteStandIn(replica, self._basis(replica, tasks), self._reduced)
             check_dim(net.width, len(white.net._basis), net.dim)
             return white
-        task = id(replica.task)
-        parts = self._parts[task]
         check_dim(net.width, sum(len(part.rows) for part in parts), net.dim)
-        unit = linear_unit(replica, parts)
         wanted = _LINEAR_SHELLS if unit else _SHELLS_TIMES_WIDTH // net.width
         with self._refusing("the task"):
             if task not in self._bases:
@@ -89,10 +91,8 @@ class OdeEngine(ReducedEngine):
             self._tables[same] = ScheduleTable(replica.schedule, first_step, self._steps, speeds)
         table = self._tables[same]
         rules = self._rules(replica, replica.task, "task")
-        if unit := linear_unit(replica, self._parts[id(replica.task)]):
-            flow = LinearFlow(unit, replica.training, shells, table, Packing(start))
-            if flow.holds():
-                return Solution(flow)
+        if unit := self._units[r]:
+            return Solution(LinearFlow(unit, replica.training, shells, table, Packing(start)))
         return CheckedSolution(rules, replica, shells, start, table)
 
     def _rules(self, replica: Replica, task: Task, owner: str) -> list[Rules]:

@@ -17,7 +17,7 @@ import numpy as np
 from hermfast.formulas.activations import values_and_slopes
 from hermfast.formulas.pieces import pieces_of
 from hermfast.learners.engines.ode.quadratic import quadratic_of
-from hermfast.learners.engines.ode.schedule_table import ScheduleTable
+from hermfast.learners.engines.ode.schedule_table import Piece, ScheduleTable
 from hermfast.learners.engines.ode.segments import DIVERGED, Packing, Segment
 from hermfast.learners.engines.ode.shells import Shells
 from hermfast.learners.engines.request import Replica
@@ -29,7 +29,9 @@ from hermfast_kernels.types import Array
 
 _PROBES = 256  # inputs at which the teacher must be linear, with spreads from 0.1 to 10
 _ROUNDING = 1e-10
-_STRETCHES = 8192  # of constant rates, over all the pieces of a smooth schedule
+_STRETCHES = 64  # the fewest of constant rate, in a piece of a smooth schedule
+_CHANGE = 0.004  # the most of the rate within one, relative to itself
+_SPENT = 1e-3  # of the piece's peak, below which a falling rate no longer matters
 _MOST_SINGLE_STEPS = 16
 _GROWTH = 0.5  # the most in a segment, in the logarithm, which keeps it within the contour
 
@@ -95,7 +97,7 @@ def _affine_teacher(task: Labelled, spread: float) -> Array | None:
 class _Step(NamedTuple):
     """One step's rates, by shell. With p = (E w − target) · target, the recursion is
 
-    Δe = own · e + spill · Σ e + constant + cross · p,    Δp = −shrink · p − pull.
+    Δe = own · e + spill · Σ seen · e + constant + cross · p,    Δp = −shrink · p − pull.
     """
 
     shrink: Array
@@ -103,6 +105,7 @@ class _Step(NamedTuple):
     pull: Array
     own: Array
     spill: Array
+    seen: Array  # 1, or 0 where the inputs do not vary
     constant: Array
     cross: Array
 
@@ -122,16 +125,41 @@ class _Step(NamedTuple):
         """Many steps at once, by inverting the z-transform. Each z needs one rank-one solve."""
         if steps <= _MOST_SINGLE_STEPS:
             for _ in range(steps):
-                e = e + self.own * e + self.spill * e.sum() + self.constant + self.cross * p
+                e = e + self.own * e + self.spill * (self.seen @ e) + self.constant + self.cross * p
                 p = p - self.shrink * p - self.pull
             return e
         shifts = np.expm1(_CONTOUR / steps)[:, None]  # z − 1
         of_p = (p - self.pull / shifts) / (shifts + self.shrink)
-        alone = (e + self.constant / shifts + self.cross * of_p) / (shifts - self.own)
+        solved = self._solved(shifts, e + self.constant / shifts + self.cross * of_p)
+        after = (_WEIGHTS[:, None] * (1 + shifts) * solved).real.sum(axis=0) / steps
+        # A mean that overshoots its fixed point has a pole at a negative z, outside the contour.
+        (poles,) = np.nonzero((self.shrink > 1) & (self.cross != 0))
+        shrinks = self.shrink[poles, None]
+        residues = self.cross * (p + self.pull / shrinks) * (poles[:, None] == np.arange(len(e)))
+        return after + ((1 - shrinks) ** steps * self._solved(-shrinks, residues)).sum(axis=0)
+
+    def _solved(self, shifts: Array, right: Array) -> Array:
+        """For each row, the e with shift · e − own · e − spill · Σ seen · e = right."""
+        alone = right / (shifts - self.own)
         spilled = self.spill / (shifts - self.own)
-        sums = alone.sum(axis=1, keepdims=True) / (1 - spilled.sum(axis=1, keepdims=True))
-        transforms = (1 + shifts) * (alone + spilled * sums)
-        return (_WEIGHTS[:, None] * transforms).real.sum(axis=0) / steps
+        sums = (alone * self.seen).sum(axis=1) / (1 - spilled.sum(axis=1))
+        return alone + spilled * sums[:, None]
+
+
+def _steady_length(piece: Piece, origin: int) -> int:
+    """The steps from there over which the rate can be held."""
+    length = piece.end - origin
+    if len(piece.coefficients) == 1:
+        return length
+    length = min(length, 1 + (piece.end - piece.start) // _STRETCHES)
+    first = piece.factors_at(origin, 0)[OF_W]
+    while length > 1:
+        last = piece.factors_at(origin, length)[OF_W]
+        is_spent = last <= first < _SPENT * piece.peaks[OF_W]
+        if is_spent or abs(last - first) <= _CHANGE * first:
+            break
+        length //= 2
+    return length
 
 
 @dataclass
@@ -152,20 +180,12 @@ class LinearFlow:
         beyond_inputs = self.unit.target @ self.unit.target - self._squares.sum()
         self._floor = self.unit.floor + max(beyond_inputs, 0)
 
-    def holds(self) -> bool:
-        """The contour misses a mean that overshoots its fixed point, which only decay feels."""
-        step = self._step(self.table.peaks)
-        return not (step.pull.any() and step.shrink.max() > 1)
-
     @np.errstate(all="ignore")  # a diverging network overflows
     def next_segment(self, last: Segment, on_progress: Callable[[int], None]) -> Segment:
         origin = last.end
         vector = last.at(origin)
         piece = self.table.piece_at(origin)
-        length = piece.end - origin
-        if len(piece.coefficients) > 1:
-            stretches = np.clip(_STRETCHES // len(self.table), 16, 1024)
-            length = min(length, 1 + (piece.end - piece.start) // int(stretches))
+        length = _steady_length(piece, origin)
         step = self._step(piece.factors_at(origin, length / 2))
         if growth := step.growth() if np.isfinite(step.constant).all() else math.inf:
             length = int(np.clip(_GROWTH / math.log1p(growth), 1, length))
@@ -190,6 +210,7 @@ class LinearFlow:
             pull=first * decay * self._squares,
             own=second * (shrink**2 + sizes**2 / self.training.batch_size) - 2 * first * shrink,
             spill=spill,
+            seen=part.variances,
             constant=second * decay**2 * self._squares + spill * self._floor,
             cross=2 * decay * (second * shrink - first),
         )

@@ -8,6 +8,7 @@ Arrays have five columns: the factors of W, b, a and c, and the square of W's.
 """
 
 import bisect
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ _CELLS = 4096  # spaced evenly, and as many again spaced evenly in log
 _PARTS = 64  # into which a cell is cut
 _SAMPLES = 16  # in a cell of a built-in schedule, which is smooth between its corners
 _SAMPLES_AT_ONCE = 1 << 14
+_MOST_CORNERS = 32
 _DEGREE = 5
 _CELLS_PER_DEGREE = 4  # fewer could not show that the fit is poor
 _TOO_MANY_SWITCHES = (
@@ -58,11 +60,10 @@ class ScheduleTable:
         self.steps = steps
         self._pieces = [Piece(0, MAX_STEPS, np.ones((1, 5)), np.ones(5))]
         if schedule and steps:
-            self._pieces = _pieces(_cells(schedule, first_step, steps, speeds), speeds)
+            corners = np.array(schedule.corners(), np.int64) - first_step
+            cells = _cells(schedule, first_step, steps, corners, speeds)
+            self._pieces = _pieces(cells, corners, speeds)
         self.peaks = np.max([piece.peaks for piece in self._pieces], axis=0)
-
-    def __len__(self) -> int:
-        return len(self._pieces)
 
     def piece_at(self, step: int) -> Piece:
         return self._pieces[bisect.bisect(self._pieces, step, key=lambda piece: piece.start) - 1]
@@ -79,7 +80,9 @@ class _Cells(NamedTuple):
         return _Cells._make(values[index] for values in self)
 
 
-def _cells(schedule: Scheduling, first_step: int, steps: int, speeds: Array) -> _Cells:
+def _cells(
+    schedule: Scheduling, first_step: int, steps: int, corners: Array, speeds: Array
+) -> _Cells:
     """Cells so short that their means can stand for the schedule."""
     if steps > _MAX_OWN_STEPS and not schedule.is_built_in():
         raise ValueError(
@@ -88,7 +91,6 @@ def _cells(schedule: Scheduling, first_step: int, steps: int, speeds: Array) -> 
             "another of hermfast.schedules, which work at any length"
         )
     spaced = np.append(np.linspace(0, steps, _CELLS), np.geomspace(1, steps, _CELLS))
-    corners = np.array(schedule.corners(), np.int64) - first_step
     edges = np.unique(np.clip([*spaced.astype(np.int64), *corners, steps], 0, steps))
     cells = _joined(_summed(schedule, first_step, edges[:-1], np.diff(edges)))
     while (is_rough := _rough(cells, speeds)).any():
@@ -164,12 +166,17 @@ def _joined(groups: list[_Cells]) -> _Cells:
     return cells.select(np.argsort(cells.starts))
 
 
-def _pieces(cells: _Cells, speeds: Array) -> list[Piece]:
-    """Cut wherever a polynomial's integral is furthest from the schedule's."""
+def _pieces(cells: _Cells, corners: Array, speeds: Array) -> list[Piece]:
+    """Cut wherever a polynomial's integral is furthest from the schedule's.
+
+    A few corners are always cuts: in a long run, strong eigenvalues feel what the integral hides.
+    """
+    (cuts,) = np.nonzero(np.isin(cells.starts, corners) & (cells.starts > 0))
+    edges = [0, *(cuts if len(cuts) <= _MOST_CORNERS else []), len(cells.starts)]
     scales = _scales(cells, speeds)
     for share, steps, most in _TOLERANCES:
         pieces: list[Piece] = []
-        waiting = [cells]
+        waiting = [cells.select(slice(*ends)) for ends in pairwise(edges)][::-1]
         while waiting and len(pieces) + len(waiting) <= most:
             part = waiting.pop()
             piece, errors = _fitted(part)

@@ -16,6 +16,7 @@ from hermfast_kernels.types import Array
 MAX_SHELLS = 4096
 
 _WIDTHS = 0.16, 0.08, 0.04, 0.02, 0.01, 0.005, 1e-9  # of a shell, in the eigenvalue's logarithm
+_BLOCK_RATIO = 10  # of eigenvalues between which noise may be moved
 _COMMUTING = 1e-5  # the share of a covariance that may lie off the diagonal; float32 leaves less
 _LEAST_VARIANCE = 1e-24  # next to the largest; no run is long enough to learn along less
 
@@ -82,14 +83,24 @@ class Spectrum:
         return np.add.reduceat(values, self._starts, axis=-1)
 
     def blocks(self, least: int) -> Iterator[tuple[slice, slice]]:
-        """Runs of shells, and their coordinates: at least so many, and none that is constant."""
+        """Runs of shells with similar eigenvalues and at least so many coordinates, and those.
+
+        Shells that are constant, or far from their neighbours, are in none.
+        """
         first = int(self.is_constant[0])  # those are the first shell
         for last, span in enumerate(self.spans[first:], first):
+            while not self._are_similar(slice(first, last + 1)):
+                first += 1
             start = self.spans[first].start
             rest = len(self._order) - span.stop
-            if not rest or min(span.stop - start, rest) >= least:
+            takes_rest = 0 < rest < least and self._are_similar(slice(first, None))
+            if span.stop - start >= least and not takes_rest:
                 yield slice(first, last + 1), slice(start, span.stop)
                 first = last + 1
+
+    def _are_similar(self, shells: slice) -> bool:
+        eigenvalues = self.eigenvalues[shells]
+        return bool(eigenvalues.max() <= _BLOCK_RATIO * eigenvalues.min())
 
     def of_weights(self, W: Array) -> Array:
         return self._rotated(W) * self._scales

@@ -9,7 +9,7 @@ from hermfast.key import OWN_SUBSTREAMS, numbered_key
 from hermfast.learners.engines.ode.linear_unit import LinearUnit
 from hermfast.learners.engines.ode.shells import OdeState, Part, Shells
 from hermfast.learners.engines.ode.spectrum import Spectrum
-from hermfast.learners.engines.reduced import StandIn, remainder_key
+from hermfast.learners.engines.reduced import StandIn, remainder_key, write_back_head
 from hermfast.learners.engines.request import Replica
 from hermfast.models.reductions.frames import combined, dots, orthonormal, stacked
 from hermfast.models.reductions.gaussian import GaussianPart
@@ -17,7 +17,7 @@ from hermfast.nets.network import Network, weighted_gram
 from hermfast.nets.overlap_net import OverlapNet, seen_from
 from hermfast.nets.reduced_layer import Layer, normals, root_of
 from hermfast.nets.remainder import frame_outside, nearest_rotation, whole_weights
-from hermfast.nets.weights import assign_weights, is_finite, mark_diverged
+from hermfast.nets.weights import assign_weights, is_finite
 from hermfast_kernels.types import Array
 
 _WHOLE_START = OWN_SUBSTREAMS + 6  # the sub-stream that gives an OverlapNet all its weights
@@ -144,11 +144,8 @@ class SpectralStandIn:
 
     def write_back(self, step: int, has_trained: bool) -> None:
         user = self._user
-        if not is_finite(self.net):
-            mark_diverged(user)
+        if not write_back_head(user, self.net, has_trained):
             return
-        if has_trained:
-            assign_weights(user, self.net.parameters)
         W = self.net._drawn() if has_trained and not self._is_frozen else self._start
         if isinstance(user, OverlapNet):  # which no rotation may turn from now on
             user._take(Layer.of_weights(W, orthonormal(stacked(user._basis, W))))
@@ -156,9 +153,10 @@ class SpectralStandIn:
             user.parameters["W"] = W
 
     def _drawn(self, mean: Array, noise: Array) -> Array:
-        """A whitened W with this mean and noise, whose fields have just the ODE's covariances.
+        """A whitened W with this mean, and a draw of this noise.
 
-        So do those of each few shells, which keeps a later phase close to an unbroken run.
+        In each block of shells the draw is fitted to give just the ODE's R and Q, which keeps a
+        later phase close to an unbroken run.
         """
         spectrum = self._spectrum
         key = numbered_key(self._key, self.net.steps_taken)
