@@ -93,3 +93,12 @@ def test_it_is_the_mean_of_simulations(name):
 def test_refusals(task, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ridge(task, 9, ridge=0.1)
+
+
+def test_a_fit_that_reaches_into_rounding_is_refused():
+    spectrum = hf.power_law(400, 8)
+    inputs = hf.HiddenManifold.random("linear", dim=200, latents=400, spectrum=spectrum, rng=0)
+    task = hf.Labelled(inputs, hf.MultiIndex.random(400, "linear", rng=0), on="latents")
+    assert hf.theory.ridge(hf.FixedSet(task, 9), 1000, ridge=1e-6).loss < 1
+    with pytest.raises(ValueError, match="lost in the rounding"):
+        hf.theory.ridge(task, 1000, ridge=0)

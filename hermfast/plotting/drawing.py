@@ -31,6 +31,7 @@ from hermfast_kernels.types import Array
 
 _DASHES = ((4, 2), (8, 2), (4, 2, 1, 2), (2, 2))  # for predictions
 _RAMPS = ("viridis", "plasma", "copper", "cool", "autumn")  # for more curves than colours
+_RATIO = "n / d"
 _WIDEST_GAP = 0.53  # decades between 0.6 and 2, in which Matplotlib would label only 1
 _LEAST_DEPTH = 0.01  # of a negative excess that gets a decade of its own
 
@@ -77,8 +78,7 @@ def draw(
         }
         _mark_partings(axes, results[0], colours[0], look)
     axes.set(xscale="log", xlabel="training samples" if results[0].samples.any() else "steps")
-    if not old_lines and "features" in results[0].settings:
-        _add_ratio_axis(axes, results[0].settings["features"])
+    _set_ratio_axis(axes, results[0].settings.get("features"), is_first=not old_lines)
     return [line for line in axes.get_lines() if line not in old_lines]
 
 
@@ -150,10 +150,19 @@ def _heights(floor: Floor, rows: Result, metric: str) -> list[tuple[int, str, fl
     return [(c, metric, height) for c, test in enumerate(rows.loss) if floor.test in (test, None)]
 
 
-def _add_ratio_axis(axes: Axes, width: int) -> None:
-    """For a minimiser, whose curves depend on the rows per feature."""
-    both_ways: Any = (lambda n: n / width), (lambda ratio: ratio * width)
-    axes.secondary_xaxis("top", functions=both_ways).set_xlabel("n / d")
+def _set_ratio_axis(axes: Axes, width: int | None, *, is_first: bool) -> None:
+    """For a minimiser, whose curves depend on the rows per feature; only while all share one."""
+    name = f"{_RATIO}: {width}"
+    for child in list(axes.child_axes):
+        if (own := child.get_gid() or "").startswith(_RATIO) and own != name:
+            child.remove()
+    if is_first and width:
+        both_ways: Any = (lambda n: n / width), (lambda ratio: ratio * width)
+        top = axes.secondary_xaxis("top", functions=both_ways, gid=name)
+        top.set_xlabel(_RATIO)
+        top.set_ticks([size * 10.0**power for power in range(-6, 7) for size in (1, 3)])
+        top.xaxis.set_major_formatter("{x:g}")
+        top.xaxis.set_minor_formatter("")
 
 
 def _mark_phases(axes: Axes, result: Result, *, is_named: bool) -> None:

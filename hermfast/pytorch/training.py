@@ -18,7 +18,7 @@ from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.tasks import (
-    check_label_shapes,
+    check_tests,
     checked_steps,
     epoch_rows,
     is_training_set,
@@ -150,7 +150,7 @@ def _check_tests(tests: Mapping[str, Any], task: Task) -> None:
         agreed_size("the dimension", {"task": task.dim, owner: checked_task(owner, test).dim})
         classes[owner] = class_names(test)
     check_same_classes(classes)
-    check_label_shapes(task, tests)
+    check_tests(task, tests)
 
 
 def _checked_shape(input_shape: Any, task: Task) -> tuple[int, ...]:

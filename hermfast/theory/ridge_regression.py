@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from hermfast._core.checks import flag, integer, number
 from hermfast._core.tiles import spans
 from hermfast.io.registry import declare
-from hermfast.models.base import checked_task, draws_as
+from hermfast.models.base import checked_task, draws_as, population_of
 from hermfast.models.reductions.gaussian import GaussianPart, gaussian_parts
 from hermfast.models.reductions.task import plain_form
 from hermfast.models.tasks.labelled import Labelled
@@ -18,6 +18,7 @@ from hermfast.nets.readout import check_interpolation, checked_sizes
 from hermfast_kernels.types import Array
 
 _NODES, _TILE = 2**19, 2**13  # of the average over the teacher's fields
+_RESOLVED = 100  # times the rounding of an eigenvalue
 _EPSILON = float(np.finfo(float).eps)
 
 
@@ -54,14 +55,14 @@ def ridge(task: Any, n: ArrayLike, *, ridge: float, intercept: bool = False) -> 
     ridge = number("ridge", ridge, 0)
     spent = int(flag("intercept", intercept))  # an intercept costs one row
     integer("each n", sizes.min(), 1 + spent)
-    part = _gaussian_part(checked_task("task", task))
+    part = _gaussian_part(population_of(checked_task("task", task)))
     if part.rows[part.varying :].any() and not intercept:
         raise ValueError(
             "the inputs have a mean, which this theory does not hold for; fit an intercept, "
             "with intercept=True here and in minimise"
         )
     mean, slopes, unexplained = _label_moments(part.reduced.task, part.varying)
-    spectrum, powers = _along_eigenvectors(part.cov, slopes @ part.rows[: part.varying])
+    spectrum, powers, rounding = _along_eigenvectors(part.cov, slopes @ part.rows[: part.varying])
     unexplained += max(slopes @ slopes - powers.sum(), 0) + (0 if intercept else mean**2)
     if not ridge:
         check_interpolation(sizes, len(spectrum) + spent)
@@ -70,6 +71,11 @@ def ridge(task: Any, n: ArrayLike, *, ridge: float, intercept: bool = False) -> 
     for i, size in np.ndenumerate(sizes):
         rows = float(size - spent)
         k, slack = _fixed_point(spectrum, rows, size * ridge)
+        if max(k, spectrum.min(initial=np.inf)) < _RESOLVED * rounding:
+            raise ValueError(
+                f"at n = {size:,} the fit reaches eigenvalues that are lost in the rounding of "
+                f"this covariance matrix; use a ridge above {_RESOLVED * rounding:.1g}"
+            )
         missed = k / (spectrum + k)
         # The slack is rows − Σ s / (s + k), so nothing cancels at the peak.
         centred = (unexplained + powers @ missed**2) * rows
@@ -123,15 +129,15 @@ def _label_moments(task: Any, rank: int) -> tuple[float, Array, float]:
     return mean + noise_mean, slopes, rest + deviation**2
 
 
-def _along_eigenvectors(cov: Array, cov_with_y: Array) -> tuple[Array, Array]:
-    """The eigenvalues above 0, and the variance of y that each one's direction explains."""
+def _along_eigenvectors(cov: Array, cov_with_y: Array) -> tuple[Array, Array, float]:
+    """The eigenvalues above rounding, the variance of y that each explains, and that rounding."""
     least = 0.0
     if cov.ndim == 2:
         cov, vectors = np.linalg.eigh(cov)
         cov_with_y = cov_with_y @ vectors
         least = len(cov) * _EPSILON * cov[-1]
     kept = cov > least
-    return cov[kept], cov_with_y[kept] ** 2 / cov[kept]
+    return cov[kept], cov_with_y[kept] ** 2 / cov[kept], 0 if kept.all() else least
 
 
 def _fixed_point(spectrum: Array, rows: float, penalty: float) -> tuple[float, float]:

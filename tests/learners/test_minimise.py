@@ -182,3 +182,49 @@ CLASSES = hf.Dataset(X, SIGNS)
 def test_refusals(task, options, message):
     with pytest.raises(ValueError, match=message):
         hf.minimise(task, **{"n": 20, "ridge": 0.1, "rng": 0} | options)
+
+
+def test_no_test_shares_the_fitted_rows_of_a_fixed_set():
+    source = hf.Labelled(
+        hf.HermiteModel([0, 1, 0.1], dim=12), hf.MultiIndex(X[0], "linear"), noise=1
+    )
+    data = hf.FixedSet(source, 9)
+    tests = {"same": hf.FixedSet(source, 9), "equivalent": data.gaussian_equivalent()}
+    result = hf.minimise(data, 9, ridge=1e-6, tests=tests, test_size=2000, rng=0)
+    assert min(loss.min() for loss in result.loss.values()) > 0.9  # the noise's variance is 1
+    with pytest.raises(ValueError, match="train_loss"):
+        hf.minimise(data, 9, ridge=1, tests={"train": data})
+    with pytest.raises(ValueError, match="some would be among them"):
+        hf.minimise(hf.FixedSet(CLASSES, 99), 50, ridge=1, tests={"test": CLASSES})
+
+
+def test_named_classes_each_get_an_output():
+    data = hf.Dataset(X, np.array(["a", "b", "c"])[X[:, :3].argmax(axis=1)])
+    default, given = (hf.minimise(data, 99, ridge=0.1, rng=0, **o) for o in ({}, {"outputs": 3}))
+    np.testing.assert_array_equal(default.loss["test"], given.loss["test"])
+
+
+def test_each_replica_may_have_its_own_task_and_only_draws_are_averaged():
+    options = {"n": 20, "ridge": 0.1, "test_size": 50, "rng": 0}
+    tasks = [hf.Teacher(12, [[0, 1]], noise=0.5, rng=r) for r in range(2)]
+    both = hf.minimise(tasks, **options)
+    second = hf.minimise(tasks[1], replicas=2, **options)
+    assert both.loss["test"][1] == second.loss["test"][1]
+    assert both.loss["test"][0] != second.loss["test"][0]
+    assert not both.labels
+    joint = hf.JointGaussian(cov=1, cross_cov=np.diag(hf.power_law(12, 1)))
+    teachers = (hf.MultiIndex(row, "linear") for row in np.eye(12)[[0, -1]])
+    tasks = [hf.Labelled(joint, teacher, on="latents") for teacher in teachers]
+    assert list(hf.minimise(tasks, **options).labels) == ["task"]
+    nets = [hf.TwoLayerNet(12, 9, rng=r) for r in range(2)]
+    nets[1].W *= 1e-3
+    assert list(hf.minimise(TEACHER, features=nets, **options).labels) == ["network"]
+
+
+def test_curves_of_two_widths_have_no_axis_of_their_ratio():
+    options = {"n": [5, 20], "ridge": 0.1, "test_size": 9}
+    (axes,) = hf.plot(hf.minimise(TEACHER, **options)).axes
+    hf.plot(hf.minimise(TEACHER, **options), ax=axes)
+    assert len(axes.child_axes) == 1
+    hf.plot(hf.minimise(TEACHER, features=hf.TwoLayerNet(12, 9), **options), ax=axes)
+    assert not axes.child_axes

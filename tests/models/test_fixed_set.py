@@ -196,3 +196,26 @@ def test_epochs_round_up_to_whole_steps(n, epochs, batch_size, steps):
 def test_refusals(call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         call()
+
+
+def test_a_later_phase_has_whole_epochs():
+    net = hf.TwoLayerNet(6, 1, activation="linear", parametrization="committee")
+    earlier = hf.train(net, TASK, steps=3, lr=0, rng=0)
+    net.W, net.a = 0, 1
+    rows = hf.Dataset(np.eye(6), np.ones(6))
+    hf.train(net, rows, epochs=1, lr={"W": 0.25}, after=earlier)
+    np.testing.assert_allclose(net.W, 0.5, rtol=1e-6)
+
+
+def test_tests_that_hold_training_rows_are_marked_or_refused():
+    data = hf.FixedSet(hf.Classification(hf.Gaussian(dim=6), MODEL), 10)
+    tests = {"equivalent": data.gaussian_equivalent(), "larger": hf.FixedSet(data.source, 11)}
+    result = hf.train(hf.TwoLayerNet(6, 2), data, steps=0, lr=0, tests=tests)
+    assert result.settings["on_training_rows"] == ["equivalent"]
+    rows, others = (hf.Dataset(*TASK.sample(20, rng=r)) for r in range(2))
+    tests = {"subset": hf.FixedSet(rows, 5), "others": hf.FixedSet(others, 5)}
+    for trained in (rows, hf.FixedSet(rows, 5)):
+        result = hf.train(hf.TwoLayerNet(6, 2), trained, steps=0, lr=0, tests=tests)
+        assert result.settings["on_training_rows"] == ["subset"]
+    with pytest.raises(ValueError, match="some would be among them"):
+        hf.train(hf.TwoLayerNet(6, 2), trained, steps=0, lr=0, tests={"test": rows})

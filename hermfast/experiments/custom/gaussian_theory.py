@@ -11,6 +11,7 @@ from hermfast.experiments.custom.training import train_variants
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import at_key
+from hermfast.models.base import fixed_rows_in
 from hermfast.plotting.metrics import SCORES, chosen_metrics
 from hermfast.plotting.predictions import Prediction, of_ridge
 
@@ -29,6 +30,8 @@ def gaussian_theory(
 
     def on_equivalents(phase: Phase) -> Objects:
         objects = build(phase)
+        if fixed_rows_in(objects.data) is not None:
+            raise ValueError("the ODE is for fresh rows, and this run trains on fixed ones")
         sources = {id(source): source for source in (objects.data, *objects.tests.values())}
         twins = {place: _equivalent(source) for place, source in sources.items()}
         return objects._replace(
@@ -65,4 +68,4 @@ def _ridge(phase: Phase, objects: Objects) -> theory.Ridge:
         if not is_tested or phase.train_on not in (None, *_WITH_SAME_THEORY):
             raise ValueError("it needs a fit and a test on the task, or on its Gaussian equivalent")
         options = {key: given[key] for key in given.keys() & {"ridge", "intercept"}}
-        return theory.ridge(_equivalent(objects.data), phase.sizes, **options)
+        return theory.ridge(objects.data, phase.sizes, **options)

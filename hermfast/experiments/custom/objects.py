@@ -71,7 +71,7 @@ def _check_network_tables(phase: Phase, seed: int) -> None:
 
 
 def _learner_arguments(phase: Phase, sources: Sources, first_replica: int) -> Keys:
-    table = phase.learner
+    table = phase.learner | ({"n": phase.sizes} if phase.minimises and "n" in phase.learner else {})
     for name in table.keys() & _ELSEWHERE.keys():
         raise ValueError(f"{name} does not belong in [learner]; use {_ELSEWHERE[name]}")
     catalogue.check_keys(table, "learner", phase.function, reserved=_ELSEWHERE)

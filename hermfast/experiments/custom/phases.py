@@ -111,8 +111,11 @@ class Phase(Tables):
     @property
     def sizes(self) -> list[int]:
         """A minimiser's numbers of rows, in order."""
+        n = self.learner.get("n", [])
+        if isinstance(n, dict):
+            n = catalogue.call(n, "learner.n", catalogue.SCHEDULES)[1:]  # without step 0
         with at_key("learner"):
-            return sorted(set(checked_sizes(self.learner.get("n", [])).ravel().tolist()))
+            return sorted(set(checked_sizes(n).ravel().tolist()))
 
     @property
     def steps(self) -> range:
@@ -232,6 +235,9 @@ def complete_default_tests(variants: Sequence[tuple[Phase, Run]]) -> None:
             in_order = {"train": run.task} | tests
             tests.clear()
             tests.update(in_order)
+        if all(cast(Keys, run.tests).get("test") is run.task for _, run in variants):
+            for _, run in variants:  # a subset of a Dataset has no other rows
+                del cast(Keys, run.tests)["test"]
 
 
 def named_in_errors(variant: str | None, number: int = 0) -> AbstractContextManager[None]:

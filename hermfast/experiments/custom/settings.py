@@ -260,6 +260,8 @@ def _check_comparable(phases: Sequence[Phase]) -> None:
     for phase, other in zip(phases[1:], others, strict=True):
         if differing := [key for key in first if first[key] != other[key]]:
             within = f" in phases.{phase.number - 1}" if phase.number else ""
+            if differing[0] == "learner.steps" and (phase.epochs or phases[0].epochs):
+                differing[0] = "the number of steps that their epochs take"
             raise ValueError(
                 f"variants {phases[0].variant!r} and {phase.variant!r} differ in "
                 f"{differing[0]}{within}, which must be the same for all variants; "

@@ -30,6 +30,7 @@ from hermfast.nets.weights import assign_weights, is_finite, shapes_of
 from hermfast.plotting.floors import Floor, with_row_floors
 
 _BY_REPLICA = ("lr", "optimizer", "schedule")
+_NO_STEPS: Keys = {"steps": 0, "epochs": None, "at": []}
 
 
 class _Stage(NamedTuple):
@@ -68,7 +69,9 @@ def train_variants(
 
 
 def _shared_arguments(phase: Phase) -> list[tuple[str, Any]]:
-    arguments = defaults_of(train) | phase.learner
+    arguments = (
+        defaults_of(train) | phase.learner | {"epochs": phase.epochs if phase.number else None}
+    )
     return sorted((name, value) for name, value in arguments.items() if name not in _BY_REPLICA)
 
 
@@ -91,6 +94,8 @@ def _stages(
                 arguments |= {"steps": 0, "at": [phase.steps.stop]}
             elif len(phases) > 1 and arguments["at"] is not None:
                 arguments["at"] = _times(phase, arguments["at"], phases[-1].steps.stop)
+            if phase.number and phase.readout is None and phase.epochs is not None:
+                arguments |= {"steps": None, "epochs": phase.epochs}  # so that it begins with one
         runs = [
             Run(phase.labels, replica, net, task, tests, callbacks)
             for replica, net in zip(experiment.replica_ids, networks, strict=True)
@@ -145,7 +150,7 @@ def _check_stages(stages: list[_Stage]) -> None:
     net = stages[0].runs[0].net.copy()
     for stage in stages:
         run = stage.runs[0]._replace(net=net)
-        trial = stage._replace(runs=[run], arguments=stage.arguments | {"steps": 0, "at": []})
+        trial = stage._replace(runs=[run], arguments=stage.arguments | _NO_STEPS)
         _change_weights(trial)
         with stage.phase.named_in_errors():
             if stage.phase.readout is not None:

@@ -21,8 +21,9 @@ from hermfast.models.base import (
     label_dim_of,
     label_shape,
 )
-from hermfast.models.tasks.dataset import Dataset
-from hermfast.models.tasks.fixed_set import has_fixed_set
+from hermfast.models.tasks.dataset import Dataset, FixedRows, same_rows
+from hermfast.models.tasks.denoising import Denoising
+from hermfast.models.tasks.fixed_set import FixedSet, has_fixed_set
 from hermfast.models.tasks.repeated import repeats_in, unrepeated
 from hermfast_kernels.types import Array
 
@@ -70,12 +71,18 @@ def named_tests(tests: Any, trained: Task | list[Task]) -> Mapping[str, Any]:
     return tests
 
 
-def check_label_shapes(task: Task, tests: Mapping[str, Task]) -> None:
+def check_tests(task: Task, tests: Mapping[str, Task]) -> None:
     for name, test in tests.items():
         if label_dim_of(test) != label_dim_of(task):
             raise ValueError(
                 f"tests[{name!r}] has labels of shape {shape_text(label_dim_of(test))}, and task "
                 f"has {shape_text(label_dim_of(task))}"
+            )
+        is_subset = has_fixed_set(task) and _share_a_dataset(task, test, with_labels=False)
+        if is_subset and not is_training_set(test, task):
+            raise ValueError(
+                f"tests[{name!r}] has the rows of the Dataset from which the training rows are "
+                "drawn, so some would be among them; test on another Dataset"
             )
 
 
@@ -99,4 +106,31 @@ def is_training_set(test: Task, task: Task) -> bool:
     is_denoised = unrepeated(task) is not trained
     if trained is None or tested is None or is_denoised != (unrepeated(test) is not tested):
         return False
-    return tested is trained or trained._has_rows_of(tested, with_labels=not is_denoised)
+    if tested is trained:
+        return True
+    is_shared = _share_a_dataset(task, test, with_labels=not is_denoised)
+    if not has_fixed_set(task):
+        return is_shared
+    # Sets of one size take the same random numbers, so an equivalent too is nearly the same rows.
+    are_drawn = _dataset_behind(task) is None and _dataset_behind(test) is None
+    return has_fixed_set(test) and len(tested) == len(trained) and (is_shared or are_drawn)
+
+
+def _share_a_dataset(task: Task, test: Task, *, with_labels: bool) -> bool:
+    first, second = _dataset_behind(task), _dataset_behind(test)
+    if first is None or second is None:
+        return False
+    return first is second or same_rows(first, second, with_labels=with_labels)
+
+
+def _dataset_behind(task: Task) -> Dataset | None:
+    rows = fixed_rows_in(task)
+    return _dataset_behind(rows.task) if isinstance(rows, FixedSet) else rows
+
+
+def from_epoch_start(task: Task, row: int) -> Task:
+    """The task with an epoch that begins at this row of the stream."""
+    if isinstance(task, Denoising):
+        return task._with(inputs=from_epoch_start(task.inputs, row))
+    assert isinstance(task, FixedRows)
+    return task._with(_skipped=-row % len(task))

@@ -1,7 +1,6 @@
 """The loop's engine for ``minimise``. Its step is n, and it fits anew at each measurement."""
 
 import copy
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from hermfast.key import Key, Role, with_role
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import described_tasks, digest
-from hermfast.learners.loop.scores import ScoredRows, Scores, TestPlan, score
+from hermfast.learners.loop.scores import ScoredRows, Scores, TestPlan, plan_tests, score
 from hermfast.learners.minimiser.margins import classify
 from hermfast.models.base import Task
 from hermfast.models.tasks.fixed_set import hold_rows
@@ -37,9 +36,13 @@ class Problem(NamedTuple):
     net: FullNetwork | None  # whose hidden units are the features
     width: int
     key: Key
-    loss: NamedLoss
+    plan: TestPlan
     ridge: float
     intercept: bool
+
+    @property
+    def loss(self) -> NamedLoss:
+        return self.plan.loss
 
     def rows_at(self, task: Task, role: Role, span: slice) -> tuple[Array, Array]:
         """The features and the labels."""
@@ -76,26 +79,15 @@ class HeldOut(NamedTuple):
 
 
 class MinimiserEngine(Engine):
-    """``plan`` is for the ``tests``, and ``own_plan`` for the rows that were fitted."""
-
     step_work = 0
     brief_steps = 2**62
     advice = "rescale x and y"
 
-    def __init__(
-        self,
-        problems: list[Problem],
-        tests: Mapping[str, Task],
-        plan: TestPlan,
-        own_plan: TestPlan,
-        threads: int,
-    ) -> None:
+    def __init__(self, problems: list[Problem], tests: list[str], threads: int) -> None:
         super().__init__([problem.key.replica for problem in problems])
-        self.tests = list(tests)
+        self.tests = tests
         self.test_work = len(problems)
         self._problems = problems
-        self._plan = plan
-        self._own_plan = own_plan
         self._threads = threads
         self._fits: dict[int, tuple[Array, Any]] = {}
         self._own_scores: dict[int, Scores] = {}
@@ -112,19 +104,20 @@ class MinimiserEngine(Engine):
 
     def _fit(self, row: int, scores: Scores) -> Job:
         problem = self._problems[row]
-        sources = problem.task, *self._plan.sources
+        sources = problem.task, *problem.plan.sources
         _held = hold_rows(CPU, [(source, problem.key, _DOUBLE) for source in sources])
         self._fits[row] = fit = problem.solve(self.step)
         predictions = partial(problem.predictions, fit)
         own = predictions(problem.task, Role.DATA, self.step)
-        self._own_scores[row] = score(self._own_plan, [own])
+        own_plan = plan_tests([problem.task], 1, problem.task, problem.loss)._replace(tests=[[0]])
+        self._own_scores[row] = score(own_plan, [own])
         outputs = [
             predictions(problem.task, Role.DATA, rows, piece.first)
             if isinstance(piece, HeldOut)
             else predictions(piece, Role.TEST, rows)
-            for piece, rows in self._plan.pieces
+            for piece, rows in problem.plan.pieces
         ]
-        scores.put(row, score(self._plan, outputs))
+        scores.put(row, score(problem.plan, outputs))
         yield 1
 
     def training_scores(self, fit: Any, n: int, row: int) -> dict[str, float]:
@@ -149,12 +142,15 @@ class MinimiserEngine(Engine):
 
     def objects(self) -> dict[str, Any]:
         objects = {"features": list(map(describe_network, self._nets()))}
-        objects |= described_tasks("task", [self._problems[0].task])
-        return objects | described_tasks("tests", self._plan.sources)
+        objects |= described_tasks("task", [problem.task for problem in self._problems])
+        return objects | described_tasks("tests", self._test_sources())
 
     def code(self) -> dict[str, Any]:
-        task = self._problems[0].task
-        return {"the task": users_code_in(task), "a test": users_code_in(self._plan.sources)}
+        tasks = [problem.task for problem in self._problems]
+        return {"the task": users_code_in(tasks), "a test": users_code_in(self._test_sources())}
+
+    def _test_sources(self) -> list[Task]:
+        return [source for problem in self._problems for source in problem.plan.sources]
 
     def weight_digest(self) -> Array:
         weights = [values for net in self._nets() for values in net.parameters.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations  # so that help() shows the types by their short names
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,13 @@ from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.loop.scores import TestPlan, plan_tests
-from hermfast.learners.loop.tasks import check_label_shapes, is_training_set, named_tests
+from hermfast.learners.loop.tasks import check_tests, is_training_set, named_tests
 from hermfast.learners.minimiser.engine import HeldOut, MinimiserEngine, Problem
+from hermfast.learners.training.variants import network_column, source_columns
 from hermfast.models.base import (
     Task,
     checked_task,
+    class_labels,
     class_names,
     fixed_rows_in,
     label_dim_of,
@@ -30,18 +33,19 @@ from hermfast.models.base import (
     unwrapped,
 )
 from hermfast.models.tasks.classes import check_same_classes
-from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.denoising import Denoising
+from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.repeated import repeats_in
 from hermfast.nets.fit import check_inputs
 from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.readout import check_interpolation, checked_sizes, regression_bytes
 from hermfast.nets.weights import check_finite
 from hermfast.result import Result
+from hermfast_kernels.types import Array
 
 
 def minimise(
-    task: Task,
+    task: Task | Sequence[Task],
     n: ArrayLike,
     *,
     ridge: float,
@@ -50,7 +54,7 @@ def minimise(
     intercept: bool = False,
     outputs: int | None = None,
     replicas: int | None = None,
-    tests: Mapping[str, Task] | None = None,
+    tests: Mapping[str, Task | Sequence[Task]] | None = None,
     test_size: int = 10_000,
     rng: Rng = None,
     callback: Callback | Sequence[Callback] | None = None,
@@ -63,6 +67,7 @@ def minimise(
     A replica fits the first n rows of its stream, so a larger set includes a smaller one.
 
     Args:
+        task: one for all replicas, or one for each; likewise each test.
         n: the numbers of rows; for a ``Dataset``, at most as many as it has.
         ridge: with 0, w is the shortest of the best fits. The squared loss then refuses an n
             within 1 of the features' rank, the logistic loss refuses separable rows, and the
@@ -72,8 +77,9 @@ def minimise(
             without the network's ``scale``. It is not changed.
         intercept: whether c is fitted, with no penalty. Otherwise it is 0.
         outputs: the number of classes, for the squared loss against one-hot targets. By default
-            it is the length of a label, or the ``outputs`` of ``features``.
-        replicas: the number of draws; by default 1, or as many as there are networks.
+            it is the length of a label, the number of a task's named classes or of its teacher's
+            if that is above 2, or the ``outputs`` of ``features``.
+        replicas: the number of draws; by default 1, or as many as there are tasks or networks.
         tests: name → task; by default the task, named "test". A ``Dataset`` that is the task
             itself is tested on the rows that the largest n leaves out, and a ``FixedSet`` on its
             source.
@@ -89,42 +95,43 @@ def minimise(
     >>> result.samples[result.loss["test"].argmax(axis=1)]  # the peak of double descent
     array([20, 20, 20])
     """
-    task = checked_task("task", task)
     sizes = np.unique(checked_sizes(n))
     largest = int(sizes[-1])
     ridge = number("ridge", ridge, 0)
     if one_of("loss", loss, ("squared", "logistic", "hinge")) == "hinge" and not ridge:
         raise ValueError("with ridge=0 the hinge loss has no one minimiser; use a ridge above 0")
-    count = len(as_list(features)) if replicas is None else replicas
-    nets = _checked_features(features, integer("replicas", count, 1, MAX_REPLICAS), task)
+    count = max(len(as_list(task)), len(as_list(features))) if replicas is None else replicas
+    count = integer("replicas", count, 1, MAX_REPLICAS)
+    tasks = [checked_task("task", each) for each in per_replica("task", task, count)]
+    agreed_size("the dimension", {f"task {r}": each.dim for r, each in enumerate(tasks)})
+    task = tasks[0]
+    nets = _checked_features(features, count, task)
     first = nets[0]
     width = task.dim if first is None else getattr(first, "widths", [first.width])[-1]
     if outputs is None:
-        has_classes = first is not None and first._head.predicts_classes
-        outputs = label_dim_of(task) or (first.outputs if has_classes else None)
+        outputs = _default_outputs(task, first)
     if isinstance(inner := unwrapped(task), Denoising) and inner.target == "hidden":
         raise ValueError('target="hidden" needs the masked loss; use train, or another target')
     outputs = None if outputs is None else integer("outputs", outputs, 1)
     named_loss = checked_loss(loss, outputs, label_dim_of(task), "task")
-    tests = _checked_tests(tests, task)
+    tests_of = _checked_tests(tests, tasks)
     test_size = integer("test_size", test_size, 1)
-    plan = _within_rows(
-        plan_tests(list(tests.values()), test_size, task, named_loss), task, largest
-    )
-    own_plan = plan_tests([task], 1, task, named_loss)._replace(tests=[[0]])
     threads = min(thread_count(threads), len(nets))
     widest = max(width, task.dim)
     size = regression_bytes(largest, widest) if loss == "squared" else 64 * largest * widest
     check_memory(f"n = {largest:,} rows of {widest:,} features", threads * (size + 64 * largest))
     key = Key.from_rng(rng)
     intercept = flag("intercept", intercept)
-    problems = [
-        Problem(task, net, width, key.for_replica(replica), named_loss, ridge, intercept)
-        for replica, net in enumerate(nets, key.replica)
-    ]
+    problems = []
+    for r, (own, net) in enumerate(zip(tasks, nets, strict=True)):
+        checked_loss(loss, outputs, label_dim_of(own), "task")
+        plan = plan_tests([each[r] for each in tests_of.values()], test_size, own, named_loss)
+        plan = _within_rows(plan, own, largest)
+        own_key = key.for_replica(key.replica + r)
+        problems.append(Problem(own, net, width, own_key, plan, ridge, intercept))
     if loss == "squared" and not ridge:
         check_interpolation(sizes, _rank(problems[0], largest))
-    engine = MinimiserEngine(problems, tests, plan, own_plan, threads)
+    engine = MinimiserEngine(problems, list(tests_of), threads)
     settings = {
         "learner": "minimise",
         "steps": largest,
@@ -145,6 +152,7 @@ def minimise(
         callbacks=[engine.training_scores, *checked_callbacks(callback)],
         progress=progress,
         checkpoint=checkpoint,
+        finish=lambda result: replace(result, labels=_labels(problems)),
     )
 
 
@@ -164,16 +172,39 @@ def _checked_features(features: Any, replicas: int, task: Task) -> list[Any]:
     return [net if net.device == "cpu" else net.to("cpu") for net in nets]
 
 
-def _checked_tests(tests: Any, task: Task) -> Mapping[str, Task]:
-    given = {"test": task} if tests is None else named_tests(tests, task)
-    unseen = population_of(task)
-    named = {name: unseen if test is task else test for name, test in given.items()}
-    owners = {f"tests[{name!r}]": test for name, test in named.items()}
-    for owner, test in owners.items():
-        agreed_size("the dimension", {"task": task.dim, owner: checked_task(owner, test).dim})
-    check_label_shapes(task, named)
-    check_same_classes({name: class_names(each) for name, each in {"task": task, **owners}.items()})
+def _default_outputs(task: Task, net: FullNetwork | None) -> int | None:
+    """Whole numbers as labels may be a regression's, so only classes that say so count."""
+    is_named = class_names(task) or isinstance(unwrapped(task), Labelled)
+    classes = class_labels(task) if is_named else None
+    if classes is not None and len(classes) > 2:
+        return len(classes)
+    has_classes = net is not None and net._head.predicts_classes
+    return label_dim_of(task) or (net.outputs if net is not None and has_classes else None)
+
+
+def _checked_tests(tests: Any, tasks: list[Task]) -> dict[str, list[Task]]:
+    """Each replica's. A FixedSet would share its random numbers with the rows that are fitted."""
+    given = {"test": tasks} if tests is None else named_tests(tests, tasks)
+    if "train" in given:
+        raise ValueError('no test has the fitted rows; their loss is in measured["train_loss"]')
+    named = {}
+    for name, test in given.items():
+        owner = f"tests[{name!r}]"
+        sources = [checked_task(owner, each) for each in per_replica(owner, test, len(tasks))]
+        unseen = {id(source): population_of(source) for source in sources}  # still shared
+        named[name] = [unseen[id(source)] for source in sources]
+        for task, source in zip(tasks, named[name], strict=True):
+            agreed_size("the dimension", {"task": task.dim, owner: source.dim})
+            check_tests(task, {name: source})
+            check_same_classes({"task": class_names(task), owner: class_names(source)})
     return named
+
+
+def _labels(problems: list[Problem]) -> dict[str, Array]:
+    labels = source_columns([[each.task, *each.plan.sources] for each in problems])
+    nets = [each.net for each in problems if each.net is not None]
+    networks = network_column(nets) if nets else None
+    return labels if networks is None else labels | {"network": networks}
 
 
 def _row_count(task: Task) -> float:
@@ -190,8 +221,7 @@ def _within_rows(plan: TestPlan, task: Task, largest: int) -> TestPlan:
         raise ValueError(f"n must be at most the task's {count:,} rows, got {largest:,}")
     pieces: list[Any] = list(plan.pieces)
     for test, places in zip(plan.sources, plan.tests, strict=True):
-        is_task = test is task or (isinstance(test, Dataset) and is_training_set(test, task))
-        if is_task and count < np.inf:
+        if count < np.inf and (test is task or is_training_set(test, task)):
             if largest == count:
                 raise ValueError(
                     f"n = {largest:,} leaves none of the task's rows to test on; give other tests"

@@ -17,9 +17,10 @@ from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.scores import plan_tests
 from hermfast.learners.loop.tasks import (
-    check_label_shapes,
+    check_tests,
     checked_steps,
     epoch_rows,
+    from_epoch_start,
     named_tests,
     some_labels,
 )
@@ -98,8 +99,10 @@ def _replicas(
     for r, net in enumerate(nets):
         repeats = repeats_after(given.after, r, tasks[r], clock)
         task = repeating_from(tasks[r], repeats.get("repeats_from", 0))
+        if given.epochs is not None:
+            task = from_epoch_start(task, clock.first_row)
         loss = loss_for(net, given.loss, label_dim_of(task), "task")
-        check_label_shapes(task, {name: test[r] for name, test in tests.items()})
+        check_tests(task, {name: test[r] for name, test in tests.items()})
         plan = plan_tests([test[r] for test in tests.values()], test_size, task, loss)
         optimizer = checked_optimizer(optimizers[r])
         schedule = Scheduling(schedules[r], net._weights)

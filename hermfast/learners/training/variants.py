@@ -24,7 +24,8 @@ _TELLING_WEIGHTS = 32
 _DIGITS = 5
 _SEEDS = ("rng", "seed")
 _PLANTED = ("spike", "basis")
-_ORIENTED = ("mean", "cov", "F", "W", "x")  # what a planted direction could be aligned with
+# What a planted direction could be aligned with.
+_ORIENTED = ("mean", "cov", "cross_cov", "latent_mean", "latent_cov", "F", "W", "x")
 _ALONG_AXES = ("HermiteModel", "HiddenManifold", "Independent", "NLGP")  # likewise
 
 
@@ -34,7 +35,7 @@ def replica_labels(replicas: Sequence[Replica]) -> dict[str, Array]:
         lr=_rate_column(replicas),
         optimizer=_text_column([r.optimizer._text() for r in replicas]),
         schedule=_schedule_column(replicas),
-        network=_network_column(replicas),
+        network=network_column([replica.net for replica in replicas]),
         **source_columns([[replica.task, *replica.tests.sources] for replica in replicas]),
     )
     # Rows that share their random numbers are there to be compared, as by their initial weights.
@@ -86,9 +87,9 @@ def _rate_column(replicas: Sequence[Replica]) -> Array | None:
     return np.array([", ".join(each) or "0" for each in terms])
 
 
-def _network_column(replicas: Sequence[Replica]) -> Array | None:
+def network_column(nets: Sequence[Network]) -> Array | None:
     """Networks of different kinds go by their kind, and by what differs within it."""
-    networks = _networks(replicas)
+    networks = _networks(nets)
     kinds = np.array([settings["head"].removesuffix("Head") for settings in networks])
     if len(set(kinds)) == 1:
         return _column("network", networks)
@@ -100,21 +101,21 @@ def _network_column(replicas: Sequence[Replica]) -> Array | None:
     return texts.astype(str)
 
 
-def _networks(replicas: Sequence[Replica]) -> list[dict[str, Any]]:
+def _networks(nets: Sequence[Network]) -> list[dict[str, Any]]:
     """Their settings, and the size of their weights where that differs by more than chance."""
-    networks = [_network(replica.net) for replica in replicas]
-    if not any(replica.net.steps_taken for replica in replicas):  # or chance has moved them apart
-        for settings, net in zip(networks, (replica.net for replica in replicas), strict=True):
+    networks = list(map(_network, nets))
+    if not any(net.steps_taken for net in nets):  # or chance has moved them apart
+        for settings, net in zip(networks, nets, strict=True):
             settings |= {name: f"{getattr(net, name):g}" for name in net._head.trained_by_name}
     alike = defaultdict(list)
     for row, settings in enumerate(networks):
         alike[repr(settings)].append(row)
     for rows in alike.values():
-        nets = [replicas[row].net for row in rows]
-        for name, first in nets[0]._weights.items():
-            if len(rows) == 1 or name in nets[0]._head.biases() or first.size < _TELLING_WEIGHTS:
+        group = [nets[row] for row in rows]
+        for name, first in group[0]._weights.items():
+            if len(rows) == 1 or name in group[0]._head.biases() or first.size < _TELLING_WEIGHTS:
                 continue
-            sizes = _typical(np.array([float(abs(net._weights[name]).mean()) for net in nets]))
+            sizes = _typical(np.array([float(abs(net._weights[name]).mean()) for net in group]))
             if len(set(sizes)) > 1:
                 for row, size in zip(rows, sizes, strict=True):
                     networks[row][f"mean |{name}|"] = float(f"{size:.2g}")

@@ -23,6 +23,7 @@ class FixedRows(Immutable, Task):
     """A finite number of rows, epoch after epoch. As a test set they are used whole."""
 
     shuffle: bool
+    _skipped = 0  # rows of the stream, so that a later phase can begin with an epoch
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -31,13 +32,9 @@ class FixedRows(Immutable, Task):
     def _rows(self, backend: Backend, key: Key, dtype: np.dtype) -> tuple[Array, Array]:
         """All of x and y on that device, for a reader with this key and dtype."""
 
-    @abstractmethod
-    def _has_rows_of(self, other: Task, *, with_labels: bool) -> bool:
-        """Whether the two show the same rows under one key."""
-
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y, self.label_dim)
-        start = checked_start(start, len(x), 8)
+        start = checked_start(start, len(x), 8) + self._skipped
         backend = backend_of(x)
         inputs, targets = self._rows(backend, key, x.dtype)
         if self.shuffle:
@@ -130,12 +127,13 @@ class Dataset(FixedRows):
             return class_numbers(len(self.classes))
         return None if self.label_dim else classes_among(to_host(self.y))
 
-    def _has_rows_of(self, other: Task, *, with_labels: bool) -> bool:
-        if not isinstance(other, Dataset) or self.x.shape != other.x.shape:
-            return False
-        if with_labels and not np.array_equal(to_host(self.y), to_host(other.y)):
-            return False
-        return np.array_equal(to_host(self.x), to_host(other.x))
+
+def same_rows(first: Dataset, second: Dataset, *, with_labels: bool) -> bool:
+    if first.x.shape != second.x.shape:
+        return False
+    if with_labels and not np.array_equal(to_host(first.y), to_host(second.y)):
+        return False
+    return np.array_equal(to_host(first.x), to_host(second.x))
 
 
 def _owned(backend: Backend, name: str, array: Array) -> Array:

@@ -140,9 +140,6 @@ class FixedSet(FixedRows, Wrapper):
     def _fresh(self) -> Task | None:
         return fresh_form(self.task)
 
-    def _has_rows_of(self, other: Task, *, with_labels: bool) -> bool:
-        return isinstance(other, FixedSet) and other.source is self.source and other.n == self.n
-
 
 def has_fixed_set(task: Task) -> bool:
     return isinstance(fixed_rows_in(task), FixedSet)

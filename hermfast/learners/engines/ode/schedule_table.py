@@ -203,7 +203,10 @@ def _fitted(cells: _Cells) -> tuple[Piece, Array]:
     shares = cells.widths / (end - start)
     x = (2 * (cells.starts - start) / (end - start) - 1)[:, None] + shares[:, None] * (nodes + 1)
     basis = weights / 2 @ legvander(x, degree)  # each polynomial's mean on each cell
-    series = (2 * np.arange(degree + 1) + 1)[:, None] * (basis.T * shares @ cells.means)
+    projection = (2 * np.arange(degree + 1) + 1)[:, None] * basis.T * shares
+    series = projection @ cells.means
+    for _ in range(2):  # since a cell's mean hides its slope, which matters where a ramp starts
+        series += projection @ (cells.means - basis @ series)
     errors = np.abs(np.cumsum(cells.widths[:, None] * (cells.means - basis @ series), axis=0))
     powers = [np.pad(leg2poly(np.eye(n + 1)[n]), (0, degree - n)) for n in range(degree + 1)]
     return Piece(start, end, np.transpose(powers) @ series, peaks), errors
