@@ -19,6 +19,7 @@ import numpy as np
 import hermfast as hf
 import hermfast_kernels.cuda
 from hermfast.formulas.activations import activation_kind
+from hermfast.formulas.kinds import rescaling_kind
 from hermfast.formulas.losses import checked_loss
 from hermfast_kernels.cuda import overlap, resident, wide
 from hermfast_kernels.cuda.network import rounded
@@ -37,6 +38,8 @@ FLOAT64_ON_PURPOSE = {
     "fill_basis": "the recurrence accumulates in float64",
     "fill_constants": "once for each step, not for each weight",
     "restore_lengths": "float32 would lose a small change of length",
+    "sum_squares": "a norm's square could overflow float32",
+    "step_weights": "a rescaling's factor could overflow float32",
     "descend_sphere": "w is float64, whatever the samples are",
 }
 PRODUCTS = ("descend", "forward", "multiply")
@@ -66,6 +69,10 @@ RULES = {
 }
 
 
+RESCALING = rescaling_kind(hf.SGD(clip=1, rescale="1 / sqrt(1 + total)")._factor())
+_SHAPE = (0,) * 7
+
+
 class Variant(NamedTuple):
     kernel: str
     real: str | None
@@ -84,14 +91,21 @@ class Run(NamedTuple):
     rule: str = "sgd"
     batch_size: int = 1
     outputs: int = 1
-    spherical: bool = False
+    clips: bool = False
 
     def variant(self, kernel: str, has_target: bool = False) -> Variant:
         dtype = np.dtype(self.real)
         outputs = None if self.outputs == 1 else self.outputs
         loss = checked_loss(LOSS_FORMULAS.get(self.loss, self.loss), outputs).kind
         training = Training(
-            loss, RULES[self.rule], (1.0,) * 4, (0.0,) * 4, self.spherical, self.batch_size, 0
+            loss,
+            RULES[self.rule],
+            (1.0,) * 4,
+            (0.0,) * 4,
+            False,
+            self.batch_size,
+            0,
+            RESCALING if self.clips else None,
         )
         activation = rounded(ACTIVATION_KINDS[self.activation], dtype.type)
         net = SimpleNamespace(W=np.zeros(0, dtype), activation=activation, outputs=self.outputs)
@@ -100,7 +114,8 @@ class Run(NamedTuple):
         static = {
             "descend": resident.variant(strategy, form, self.width, self.outputs, dtype),
             "walk": wide.variant(strategy, form, self.width, self.outputs),
-            "step_weights": {"form": form},
+            "step_weights": {"form": form, "shape": _SHAPE}
+            | {"has_rate": strategy.looks_ahead, "rescales": self.clips},
             "descend_overlaps": overlap.variant(
                 _LAYOUT, form, self.width, self.outputs, self.batch_size
             ),
@@ -122,10 +137,9 @@ def kernels() -> dict[str, Kernel]:
     return {member.name: member for member in members if isinstance(member, Kernel)}
 
 
-def _sampler(real: str, classes: int, degree: int, own_units: int) -> Variant:
-    static = {"masked": classes > 1 or own_units > 1, "two_classes": classes > 1}
-    static |= {"degree": degree, "own_units": own_units}
-    title = f"degree={degree},classes={classes},tables={own_units}"
+def _sampler(real: str, classes: int, degree: int) -> Variant:
+    static = {"masked": classes > 1, "two_classes": classes > 1, "degree": degree}
+    title = f"degree={degree},classes={classes}"
     return Variant("sample_quads", real, title, static, has_target=degree == 3)
 
 
@@ -134,20 +148,26 @@ def variants() -> list[Variant]:
     listed = [
         Run("float32", 512).variant("descend", has_target=True),
         Run("float64", 256, "erf", "logistic", batch_size=5).variant("descend"),
-        Run("float32", 500, "series", "hinge", "momentum", spherical=True).variant("descend"),
-        Run("float32", 512, "gelu", "cross-entropy", "adam", 32, 10).variant("descend"),
-        Run("float32", 100, "tanh", "correlation", "adam", 256).variant("descend"),
+        Run("float32", 500, "series", "hinge", "momentum").variant("descend"),  # W is frozen
+        Run("float32", 512, "gelu", "cross-entropy", "sgd", 16, 10).variant("descend"),
         Run("float32", 512, "leaky", "formula", "formula", 1, 3).variant("descend"),
-        Run("float32", 8192).variant("walk"),
+        Run("float32", 8192).variant("walk", has_target=True),
+        Run("float32", 100, "tanh", "correlation", "adam", 256).variant("walk"),
         Run("float64", 1000, "softplus", "squared", "adam", 64, 3).variant("walk"),
+        Run("float32", 1).variant("step_weights", has_target=True),
         Run("float32", 1, rule="adam").variant("step_weights"),
+        Run("float32", 1, rule="formula").variant("step_weights"),
+        Run("float32", 1, rule="momentum", clips=True).variant("step_weights"),
         Run("float64", 1, rule="momentum").variant("step_weights"),
+        Variant("sum_squares", "float32", static={"shape": _SHAPE}),
+        Variant("sum_squares", "float64", static={"shape": _SHAPE}),
+        Variant("find_factors", None, "formula", {"rescaling": RESCALING}),
         Run("float64", 4, "scaled-erf").variant("descend_overlaps"),
         Run("float64", 4, "relu", "cross-entropy", "momentum", 8, 3).variant("descend_overlaps"),
         Variant("place_samples", None, static={"layout": _LAYOUT}),
-        _sampler("float32", 1, 3, 1),
-        _sampler("float32", 2, 3, 1),
-        _sampler("float64", 1, 7, 4),
+        _sampler("float32", 1, 3),
+        _sampler("float32", 2, 3),
+        _sampler("float64", 1, 7),
     ]
     for rule in RULES:
         real = "float64" if rule == "momentum" else "float32"
@@ -209,7 +229,7 @@ def findings(variant: Variant, cubin: Cubin) -> Iterator[str]:
     if cubin.local:
         yield "FAILED: uses local memory"
     if cubin.code.float64 and variant.real == "float32":
-        part = "restore_lengths" if variant.static.get("spherical") else variant.kernel
+        part = variant.kernel if variant.static.get("rescales", True) else ""
         yield FLOAT64_ON_PURPOSE.get(part, "FAILED: does float64 arithmetic")
     if variant.kernel in PRODUCTS:
         loop = _product_loop(cubin)

@@ -136,73 +136,98 @@ print(used.registers > 0, used.local, used.code.float64)
     assert python(KERNEL + code, NUMBA_ENABLE_CUDASIM=0, PYTHONPATH=PATHS) == "True 0 0"
 
 
-LAUNCHING = """
+@pytest.fixture
+def on_idle_gpu(python, tmp_path):
+    """Runs code in a new process, where ``gpu`` runs nothing. The test has a cache of its own."""
+    start = "import numpy as np\nfrom tests.gpu import idle_gpu\ngpu = idle_gpu.install()\n"
+    start += "from hermfast_kernels.cuda import runtime\nxp = runtime.xp\n"
+    variables = {"NUMBA_ENABLE_CUDASIM": 0, "PYTHONPATH": PATHS, "NUMBA_CACHE_DIR": tmp_path}
+    return lambda code: python(start + code, PYTHONWARNINGS="error", **variables).splitlines()
+
+
+def test_the_driver_gets_each_argument_as_the_kernel_declares_it(on_idle_gpu):
+    code = """
 import re
-from contextlib import ExitStack
-from types import SimpleNamespace as Stub
-from unittest.mock import patch
-import numpy as np
-from hermfast_kernels.cuda import runtime
-from numba.cuda.cudadrv.driver import Stream, binding
-from scripts.gpu_compile import without_device
-
-def array(dtype, address):
-    return Stub(dtype=np.dtype(dtype), flags=Stub(c_contiguous=True), data=Stub(ptr=address))
-
-stack = ExitStack()
-enter = stack.enter_context
-enter(without_device((9, 0)))
-enter(patch("cupy.cuda.runtime.getDevice", return_value=0))
-enter(patch("cupy.cuda.get_current_stream", return_value=Stub(ptr=77)))
-wrapped = enter(patch.object(runtime.cuda, "external_stream"))
-wrapped.side_effect = lambda pointer: Stream(binding.CUstream(pointer), external=True)
-enter(patch("numba.cuda.codegen.CUDACodeLibrary.get_cufunc"))
-enter(patch("numba.cuda.dispatcher.LaunchConfig", Stub))
-launch = enter(patch("numba.cuda.dispatcher.launch"))
-"""
-
-
-def test_a_launch_reaches_the_driver_with_the_callers_pointers_and_stream(python):
-    code = """
-from hermfast_kernels.cuda import shuffle
-for _ in range(2):
-    shuffle.shuffle.over(600, array("int64", 2**40), 600, (1, 2**32 - 1, 3, 4), 5, 6)
-stream, config, _, *arguments = launch.call_args.args
-print(int(stream.handle), config.grid, config.block, [getattr(a, "value", a) for a in arguments])
-print(launch.call_count, wrapped.call_count, launch.call_args_list[0].args[0] is stream)
-"""
-    variables = {"NUMBA_ENABLE_CUDASIM": 0, "PYTHONPATH": PATHS, "PYTHONWARNINGS": "error"}
-    assert python(LAUNCHING + code, **variables).splitlines() == [
-        f"77 (3, 1, 1) (256, 1, 1) {[2**40, 600, 1, 2**32 - 1, 3, 4, 5, 6]}",
-        "2 1 True",
-    ]
-
-
-def test_compiled_in_arguments_are_passed_as_the_kernel_declares_them(python):
-    code = """
-import ctypes
 from hermfast_kernels.cuda.heads import Form
 from hermfast_kernels.cuda.network import rounded
 from hermfast_kernels.scalar import activations, losses, optimisers
 @runtime.Kernel
-def probe(out: "Reals", form: "Kind", size: "Fixed", last: "Int"):
+def probe(out: "Reals", form: "Kind", size: "Fixed", stream: "Stream", last: "Int"):
     out[last] = activations.activate(form.activation, out[size])[0]
 
+seen = []
+gpu.watch(lambda *launch: seen.append((*launch[:4], launch[4](kinds))))
+out = xp.empty(1, np.float32)
 relu, tanh = activations.Relu(), activations.Tanh()  # equal, as tuples
 one, other = (rounded(activations.Series.of(c), np.float32) for c in [(0.5, 2.0), (1.5, 3.0)])
+kinds = "Q"
 for kind, size in [(relu, 3), (tanh, 3), (tanh, 4), (one, 4), (other, 4)]:
     form = Form(kind, losses.Hinge(), optimisers.Momentum(0.5, True), (np.float32(0),))
-    probe(1, 1, array("float32", 2**40), form, size, 9)
-(compiled,) = list(probe._compiled.values())[-1].overloads.values()
-entry = compiled.library.get_asm_str().split(".entry")[1]
-declared = re.findall(r"[.]param [.][a-z]([0-9]+)", entry)
-passed = launch.call_args.args[3:]
-bits = [{int: 64, bool: 8}.get(type(a)) or 8 * ctypes.sizeof(a) for a in passed]
-values = [getattr(a, "value", a) for a in passed]
-print(len(probe._compiled), bits == list(map(int, declared)), values)
+    if kind is other:
+        (compiled,) = probe.compile("float32", {"form": form, "size": 4}).overloads.values()
+        entry = compiled.library.get_asm_str().split(".entry")[1]
+        declared = re.findall(r"[.]param [.][a-z]([0-9]+)", entry)
+        kinds = "Qfffd?fqqqqqq"
+        print([8 * np.dtype(kind).itemsize for kind in kinds] == list(map(int, declared)))
+    probe.over(600, out, form, size, (1, 2**32 - 1, 3, 4), -9)
+name, *launch, (pointer, *numbers) = seen[-1]
+print(len(probe._loaded), "probe" in name, pointer == out.data.ptr, launch, numbers)
 """
-    printed = python(LAUNCHING + code, NUMBA_ENABLE_CUDASIM=0, PYTHONPATH=PATHS)
-    assert printed == f"4 True {[2**40, 1.5, 3.0, 3.0, 0.5, True, 0.0, 4, 9]}"
+    numbers = [1.5, 3.0, 3.0, 0.5, True, 0.0, 4, 1, 2**32 - 1, 3, 4, -9]
+    assert on_idle_gpu(code) == ["True", f"4 True True [3, 256, 77] {numbers}"]
+
+
+def test_cublas_gets_the_right_products(on_idle_gpu):
+    code = """
+import ctypes
+from hermfast_kernels.cuda import blas
+ctypes.c_int.in_dll(gpu.library, "multiplies").value = 1
+rng = np.random.default_rng(0)
+for dtype in (np.float32, np.float64):
+    for transposes in ("NN", "TN", "NT"):
+        left, right = rng.normal(size=(2, 3, 4)), rng.normal(size=(2, 4, 5))
+        pairs = zip((left, right), transposes)
+        given = [xp.asarray((a.mT if t == "T" else a).copy(), dtype) for a, t in pairs]
+        out = xp.full((2, 3, 5), np.nan, dtype)
+        blas.multiply(out, *given, transposes, xp.empty(8, np.uint8))
+        print(np.abs(out.get() - left @ right).max() < 20 * np.finfo(dtype).eps)
+"""
+    assert on_idle_gpu(code) == ["True"] * 6
+
+
+COMPILING = """
+from unittest import mock
+from hermfast.formulas.activations import activation_kind
+from hermfast_kernels.cuda import elementwise
+entries = []
+gpu.watch(lambda entry, *_: entries.append(entry))
+with mock.patch.object(runtime.cuda, "jit", wraps=runtime.cuda.jit) as jit:
+    for formula in {}:
+        elementwise.activate_all(*xp.empty((2, 3), np.float32), activation_kind(formula))
+print(sum("launch_bounds" in call.kwargs for call in jit.call_args_list), len(set(entries)))
+"""
+
+
+def test_a_second_process_compiles_only_what_is_new_or_damaged(on_idle_gpu, tmp_path):
+    known = ["relu", "h * tanh(h)"]
+    assert on_idle_gpu(COMPILING.format(known)) == ["2 2"]
+    assert on_idle_gpu(COMPILING.format(known)) == ["0 2"]
+    damaged, _ = tmp_path.glob("*/elementwise.activate_each*.nbc")
+    damaged.write_bytes(damaged.read_bytes().replace(b"ELF", b"elf"))
+    assert on_idle_gpu(COMPILING.format([*known, "h * erf(h)"])) == ["2 3"]
+    edited = "from hermfast_kernels import cache\ncache._STAMP = b'other source'\n"
+    assert on_idle_gpu(edited + COMPILING.format(known[:1])) == ["1 1"]
+
+
+def test_a_kernel_with_outside_code_is_not_kept():
+    from hermfast_kernels import cache
+    from hermfast_kernels.scalar.activations import Relu
+
+    class Own(Relu):
+        pass
+
+    assert cache._names_in((cache.kept, ("float32", (Relu, float), None))) is not None
+    assert cache._names_in((cache.kept, ("float32", (Own, float), None))) is None
 
 
 @pytest.mark.release

@@ -66,6 +66,10 @@ class Source(ABC):
         """name → a planted direction, (dim,). Learners report their overlaps with these."""
         return {}
 
+    def _fills_in_place(self, backend: Backend, dtype: np.dtype) -> bool:
+        """Whether ``fill`` needs no temporary of the size of x."""
+        return False
+
     def _stays_finite(self, dtype: np.dtype) -> bool:
         """Whether it is known that no sample can overflow."""
         return False
@@ -530,7 +534,9 @@ def _fill_tiles(
     def fill(span: slice) -> None:
         fill_in_place(source, *[array[span] for array in arrays.values()], key, start + span.start)
 
-    backend.for_each_tile(fill, len(x), tile_rows(source.dim, source.dim**2), threads)
+    is_one_launch = on_gpu(x) and source._fills_in_place(backend, x.dtype)
+    tile = max(len(x), 1) if is_one_launch else tile_rows(source.dim, source.dim**2)
+    backend.for_each_tile(fill, len(x), tile, threads)
     if on_gpu(x) and source._stays_finite(x.dtype):
         return  # to look at the values, the host would have to wait for the GPU
     for name, values in arrays.items():

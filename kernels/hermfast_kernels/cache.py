@@ -124,6 +124,36 @@ def _replace(owner: Any, name: str, value: Any) -> None:
     setattr(owner, name, value)
 
 
+def files_of(function: Callable[..., Any]) -> _KernelFiles:
+    """For a CUDA kernel, whose machine code Numba does not keep. Raises as ``attach`` does."""
+    return _KernelCache(function)._cache_file
+
+
+def kept(files: _KernelFiles, key: tuple[Any, ...], compiled: Callable[[], Any]) -> Any:
+    """``key`` is nested tuples of plain values, classes and functions, which count by name."""
+    names = _names_in(key)
+    if names is None:
+        return compiled()
+    if (code := files.load(names)) is None:
+        code = compiled()
+        try:
+            files.save(names, code)
+        except OSError as error:
+            report_no_cache(error)
+    return code
+
+
+def _names_in(key: Any) -> Any:
+    """None if it holds outside code, whose edits the stamp would miss."""
+    if isinstance(key, tuple):
+        names = [_names_in(part) for part in key]
+        return None if None in names else names
+    if not callable(key):
+        return repr(key)
+    is_ours = key.__module__.partition(".")[0] in (__package__, "builtins", "numpy")
+    return f"{key.__module__}.{key.__qualname__}" if is_ours else None
+
+
 def attach(dispatcher: Any) -> None:
     """Keep what this dispatcher compiles. Raises if no folder is writable, or Numba has changed."""
     _replace(dispatcher, "_cache", _KernelCache(dispatcher.py_func))

@@ -24,3 +24,12 @@ def report_no_cache(error: Exception) -> None:
             type(error).__name__,
             error,
         )
+
+
+@cache
+def report_no_graph(reason: str) -> None:
+    logging.getLogger("hermfast").warning(
+        "hermfast: a CUDA graph could not be captured (%s), so its kernels are launched one by "
+        "one, which is slower",
+        reason,
+    )

@@ -45,3 +45,10 @@ def trainer(request, monkeypatch):
 def on_hardware(runtime):
     if runtime.SIMULATED:
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def simulator(runtime):
+    if not runtime.SIMULATED:
+        pytest.skip("looks inside the simulator")
+    return runtime.simulated

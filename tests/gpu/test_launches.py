@@ -72,6 +72,10 @@ def check_training_in_other_ways(monkeypatch):
     lengths = (np.linalg.norm(W, axis=1) for W in (net.W.get(), reference.weights["W"]))
     np.testing.assert_allclose(*lengths, rtol=1e-5)
     monkeypatch.setattr("hermfast_kernels.cuda.resident._MAX_WEIGHTS", 0)
-    for settings in (options, options | {"optimizer": None}):
+    for settings in (
+        options,
+        options | {"optimizer": None},
+        options | {"optimizer": hf.SGD(clip=0.1)},
+    ):
         reference, net = train(35, 2, **settings)
         reference.assert_matches(net, 1e-5)

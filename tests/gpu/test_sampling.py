@@ -66,7 +66,7 @@ def test_classification_follows_the_stream_layout(dim):
     np.testing.assert_allclose(x, np.where(y[:, None] > 0, positive, negative), atol=1e-13)
 
 
-@pytest.mark.parametrize("coef", [[0.4, 0.5, 0.3], np.linspace(-1, 1, 64).reshape(8, 8)])
+@pytest.mark.parametrize("coef", [[0.4, 0.5, 0.3], np.linspace(-1, 1, 8)])
 @pytest.mark.parametrize("offset", [0, 1], ids=["aligned", "unaligned"])
 def test_rows_of_whole_counters(xp, dtype, coef, offset, launches, monkeypatch):
     monkeypatch.setattr("hermfast_kernels.cuda.sampling._BUSY_THREADS", 5)  # several rows each
@@ -82,7 +82,7 @@ def test_rows_of_whole_counters(xp, dtype, coef, offset, launches, monkeypatch):
     assert launches.count("sample_quads") == 2
 
 
-def test_training_draws_both_classes_in_one_pass_and_checks_only_what_can_overflow(launches):
+def test_training_draws_both_classes_in_one_pass_and_refuses_an_overflow(launches):
     def train(coef, device):
         tasks = [
             hf.Classification(hf.Gaussian(dim=4), hf.HermiteModel(own, dim=4))
@@ -93,7 +93,7 @@ def test_training_draws_both_classes_in_one_pass_and_checks_only_what_can_overfl
         return [net.W for net in nets]
 
     np.testing.assert_allclose(*(train([0, 1, 0.3], d) for d in ("cuda", "cpu")), atol=1e-6)
-    assert (launches.count("sample_quads"), launches.count("find_nonfinite")) == (1, 0)
+    assert launches.count("sample_quads") == 1
     with pytest.raises(ValueError, match="task's x must be finite"):
         train([3e38, 3e38], "cuda")
 

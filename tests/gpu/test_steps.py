@@ -19,6 +19,7 @@ BY_NAME = {"W": 0.2, "a": 0.5, "c": 0.1}
 DECAY = hf.SGD(weight_decay=0.3)
 NESTEROV = hf.SGD(momentum=0.7, nesterov=True, weight_decay=0.1)
 SPHERICAL = hf.SGD(momentum=0.5, spherical=True)
+CLIP = hf.SGD(clip=0.1)
 ADAM = hf.Adam(weight_decay=0.1)
 ADAMW = hf.Adam(betas=(0.5, 0.9), eps=1e-3, weight_decay=0.2, decoupled=True)
 
@@ -41,36 +42,70 @@ def compare(dim, width, batch_size, steps, loss, optimizer, lr=RATES, **form):
     assert result.loss["test"][0, 0] == pytest.approx(reference.loss(x[:3], y[:3]), abs=1e-4)
 
 
+CASES = "batch_size", "steps", "loss", "optimizer", "activation", "outputs", "dtype"
+
+
 @pytest.mark.parametrize(
-    ("batch_size", "steps", "loss", "optimizer", "activation", "outputs", "dtype"),
+    CASES,
     [
         (1, 35, "logistic", None, "gelu", None, "float32"),
         (6, 7, "cross-entropy", None, "softplus", 3, "float64"),
+        (1, 5, HUBER, None, SILU, None, "float32"),
+        (3, 4, "hinge", hf.SGD(weight_decay={"a": 0.5}), [0.1, 1, 0.2], None, "float32"),
+    ],
+    ids=str,
+)
+def test_steps_that_look_ahead(
+    trainer, launches, batch_size, steps, loss, optimizer, activation, outputs, dtype
+):
+    form = {"activation": activation, "outputs": outputs, "dtype": dtype}
+    compare(5, 5, batch_size, steps, loss, optimizer, **form)
+    assert trainer in launches
+
+
+@pytest.mark.parametrize(
+    CASES,
+    [
         (1, 5, "hinge", DECAY, "sigmoid", None, "float64"),
         (3, 4, "correlation", NESTEROV, "square", None, "float32"),
         (1, 4, "squared", SPHERICAL, "scaled-erf", 2, "float32"),
         (19, 2, "squared", SPHERICAL, "linear", None, "float64"),
         (1, 5, "squared", ADAM, [0.2, 0.5, -0.3, 0.1], None, "float64"),
         (7, 3, "cross-entropy", ADAMW, "relu", 3, "float32"),
-        (1, 5, HUBER, None, SILU, None, "float32"),
         (3, 2, LOG_COSH, NESTEROV, LEAKY, 3, "float64"),
         (35, 2, "logistic", ADAMW, [0.1, 1, 0.2], None, "float32"),
     ],
     ids=str,
 )
-def test_steps(trainer, launches, batch_size, steps, loss, optimizer, activation, outputs, dtype):
-    compare(
-        5,
-        5,
-        batch_size,
-        steps,
-        loss,
-        optimizer,
-        activation=activation,
-        outputs=outputs,
-        dtype=dtype,
-    )
-    assert trainer in launches
+def test_steps_after_every_batch(batch_size, steps, loss, optimizer, activation, outputs, dtype):
+    form = {"activation": activation, "outputs": outputs, "dtype": dtype}
+    compare(5, 5, batch_size, steps, loss, optimizer, **form)
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "optimizer", "lr", "dtype"),
+    [
+        (1, CLIP, RATES, "float32"),
+        (5, hf.SGD(0.5, weight_decay=0.1, clip=2, rescale="1 / sqrt(total)"), RATES, "float64"),
+        (2, hf.SGD(rescale="1 / norm"), {"a": 0.05}, "float64"),
+    ],
+    ids=str,
+)
+def test_clipping_and_rescaling(batch_size, optimizer, lr, dtype):
+    compare(5, 5, batch_size, 4, "squared", optimizer, lr, dtype=dtype)
+
+
+def test_replicas_may_clip_in_different_ways_and_a_factor_may_diverge(task):
+    optimizers = [CLIP, hf.SGD(clip=1), hf.SGD(rescale="exp(1e4 * total)"), None]
+
+    def run(device):
+        nets = [hf.TwoLayerNet(6, 2, dtype="float64", device=device, rng=0) for _ in optimizers]
+        with pytest.warns(hf.DivergenceWarning, match="replica 2"):
+            return hf.train(nets, task, steps=3, lr=0.1, optimizer=optimizers, test_size=2, rng=0)
+
+    cpu, gpu = run("cpu"), run("cuda")
+    assert gpu.diverged_at.tolist() == cpu.diverged_at.tolist()
+    np.testing.assert_allclose(gpu.loss["test"], cpu.loss["test"], atol=1e-12)
 
 
 def test_more_outputs_than_shared_memory_holds():
@@ -82,7 +117,7 @@ def test_a_frozen_first_layer_is_left_alone_by_any_optimiser(trainer):
 
 
 def test_more_inputs_than_one_stage(trainer):
-    compare(35, 3, 2, 2, "squared", NESTEROV)
+    compare(35, 3, 2, 2, "squared", None)
 
 
 @pytest.mark.parametrize("width", [100, 512, 700])
@@ -91,7 +126,7 @@ def test_full_sizes(on_hardware, width, batch_size, optimizer):
     compare(67, width, batch_size, 40, "cross-entropy", optimizer, activation="tanh", outputs=10)
 
 
-def test_replicas_share_a_launch_whatever_their_optimisers_numbers(task, trainer, launches):
+def test_replicas_share_a_launch_whatever_their_optimisers_numbers(task, launches):
     options = {
         "optimizer": [hf.SGD(0.5), hf.SGD(0.9, nesterov=True), hf.SGD(0.5, weight_decay=BY_NAME)],
         "schedule": [None, SCHEDULE, hf.schedules.cosine(2)],
@@ -100,7 +135,7 @@ def test_replicas_share_a_launch_whatever_their_optimisers_numbers(task, trainer
     nets = [hf.TwoLayerNet(6, 2, dtype="float64", device="cuda", rng=r) for r in range(3)]
     references = [Network(net) for net in nets]
     hf.train(nets, task, steps=2, batch_size=2, tests={}, at=[], rng=hf.Key(3), **options)
-    assert launches.count(trainer) == {"descend": 1, "walk": 2}[trainer]
+    assert launches.count("walk") == 2
     for r, reference in enumerate(references):
         x, y = task.sample(4, rng=hf.Key(3, r), dtype=np.float64)
         own = {name: values[r] for name, values in options.items()}
@@ -134,8 +169,8 @@ def test_phases_equal_the_cpus(task):
     np.testing.assert_allclose(gpu.loss["test"], cpu.loss["test"], atol=1e-12)
 
 
-@pytest.mark.parametrize("optimizer", [ADAM, SPHERICAL])
-def test_a_checkpoint_keeps_the_optimisers_state(optimizer, trainer, tmp_path):
+@pytest.mark.parametrize("optimizer", [ADAM, SPHERICAL, hf.SGD(rescale="1 / sqrt(total)")])
+def test_a_checkpoint_keeps_the_optimisers_state(optimizer, tmp_path):
     task = hf.Mixture([hf.Gaussian(dim=2), hf.Gaussian(mean=[1, 2])], [0, 1])
 
     def run(steps, at, checkpoint):
@@ -173,9 +208,8 @@ def test_a_label_that_does_not_fit_is_refused_on_the_way():
         hf.train(net, Late(), steps=96, lr=0.1, loss="hinge", tests={}, at=[])
 
 
-def test_a_rule_with_four_states(trainer, launches):
+def test_a_rule_with_four_states():
     test_rules.compare(test_rules.AWKWARD, test_rules.awkward_step, 2, 3, "cuda", size=(3, 5))
-    assert trainer in launches
 
 
 def test_formulas_in_sources():

@@ -22,6 +22,7 @@ class EngineKind(NamedTuple):
     on_device: dict[str, Callable[[Request], NetworkEngine]]
     keeps_weights: bool  # and trains them in their own dtype, on their own device
     needs: tuple[Need, ...]
+    cuda_needs: tuple[Need, ...] = ()
 
 
 _EVERY_WEIGHT = Need(
@@ -61,13 +62,16 @@ _NORM_OF_ONE_ROW = Need(
 )
 _NO_RESCALING = Need(
     lambda replica: replica.training.rescaling is None,
-    'has no kernels for clip or rescale on a GPU; use device="cpu"',
+    'has no kernels for clip or rescale on a GPU; use device="cpu", or engine="full"',
 )
 
 ENGINES = {
     "full": EngineKind({"cpu": CpuEngine, "cuda": CudaEngine}, True, (_EVERY_WEIGHT,)),
     "overlap": EngineKind(
-        {"cpu": OverlapEngine, "cuda": CudaOverlapEngine}, False, (_ISOTROPIC_RULE,)
+        {"cpu": OverlapEngine, "cuda": CudaOverlapEngine},
+        False,
+        (_ISOTROPIC_RULE,),
+        (_NO_RESCALING,),
     ),
     "ode": EngineKind(
         {"cpu": OdeEngine},
@@ -75,7 +79,6 @@ ENGINES = {
         (_ISOTROPIC_RULE, _NO_MOMENTS, _TWO_LAYERS, _NUMBERS_AS_LABELS, _NORM_OF_ONE_ROW),
     ),
 }
-_DEVICE_NEEDS = {"cpu": (), "cuda": (_CUDA_HEAD, _CUDA_LABELS, _NO_RESCALING)}  # of any engine
 
 
 def check_engine(name: str, replicas: list[Replica], device: str) -> None:
@@ -83,8 +86,9 @@ def check_engine(name: str, replicas: list[Replica], device: str) -> None:
     kind = ENGINES[name]
     if device not in kind.on_device:
         raise ValueError(f'engine="{name}" does not run on device="{device}"; use device="cpu"')
+    of_device = (_CUDA_HEAD, _CUDA_LABELS, *kind.cuda_needs) if device == "cuda" else ()
     for replica in replicas:
-        for need in kind.needs + _DEVICE_NEEDS[device]:
+        for need in kind.needs + of_device:
             if not need.is_met(replica):
                 optimizer = type(replica.optimizer).__name__
                 refusal = need.refusal.format(optimizer=optimizer, network=repr(replica.net))

@@ -15,7 +15,7 @@ from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.scheduling import StackedSchedules
 from hermfast.learners.engines.views import fill, state_views
-from hermfast.learners.loop.cuda_feed import Feed, launch_rows
+from hermfast.learners.loop.cuda_feed import Feed, launch_rows, rows_until
 from hermfast.learners.loop.engine import OnWork
 from hermfast.learners.loop.scores import Scores, score
 from hermfast.nets.weights import output_shape, pack, rows_per_tile, shapes_of, unpack
@@ -26,7 +26,7 @@ _STEP_CONSTANTS = 28  # the most numbers that an optimiser needs for one step
 
 
 class CudaEngine(NetworkEngine):
-    """The host waits for the device between tiles, never between steps."""
+    """The host waits for the device only where the loop pauses, about twice a second."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -95,14 +95,17 @@ class _Stack:
         self._alive = np.ones(len(replicas), bool)
         self._schedules = StackedSchedules([replica.schedule for replica in replicas])
         net = self._nets[0]
-        self._is_resident = CUDA.sgd.is_resident(net.dim, net.width, net.dtype)
+        self._is_resident = CUDA.sgd.is_resident(
+            net.dim, net.width, net.dtype, replicas[0].training
+        )
         # A CPU core's tile suits one thread block, and the whole GPU takes many of them.
         self._tile = self._rows_per_launch(clock.batch_size, self._is_resident)
         self._test_tile = self._rows_per_launch(1, in_one_block=False)
         self._check_memory()
 
         def feed(name: str, tasks: list[Any], role: Role) -> Feed:
-            return Feed(name, tasks, [with_role(r.key, role) for r in replicas], net.dtype)
+            keys = [with_role(replica.key, role) for replica in replicas]
+            return Feed(name, tasks, keys, net.dtype, self._plan.loss)
 
         self._training = feed("task", [replica.task for replica in replicas], Role.DATA)
         self._testing = [
@@ -112,6 +115,11 @@ class _Stack:
         self._packed = CUDA.network.stack_networks([pack(net, CUDA) for net in self._nets])
         self._state = CUDA.sgd.fresh_state(self._packed, replicas[0].training)
         self._current = self._packed
+        self._work = self._workspace()
+
+    def _workspace(self) -> Any:
+        trainings = [replica.training for replica in self._replicas]
+        return CUDA.sgd.stacked_workspace(self._packed, trainings, self._schedules.number_of)
 
     def _rows_per_launch(self, batch_size: int, in_one_block: bool) -> int:
         net = self._nets[0]
@@ -124,6 +132,7 @@ class _Stack:
         """Take what ``state`` gave at this step."""
         self._state.step[0] = self._clock.step(self._clock.anchor(step)) - self._clock.first_step
         fill(stack_views(self._packed, self._state, shapes_of(self._nets[0])), state)
+        self._work = self._workspace()  # for the replicas' steps before this run
 
     def state(self) -> list[dict[str, Any]]:
         return stack_views(*on_host(self._packed, self._state), shapes_of(self._nets[0]))
@@ -145,6 +154,7 @@ class _Stack:
             unpack(self._nets[r], CUDA, CUDA.network.one_network(self._current, r))
         rows = gpu.to_host(failed)
         finite = gpu.to_host(CUDA.network.are_finite(self._current))
+        self._alive &= rows < 0
         now = np.where(rows >= 0, clock.step(rows), np.where(finite, -1, step))
         return np.where(running, now, diverged_at)
 
@@ -156,7 +166,7 @@ class _Stack:
         for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
             f = CUDA.empty((count, *output_shape(net, rows)), net.dtype)
             targets = CUDA.empty((count, rows), net.dtype)
-            for span, x, y in feed.tiles(0, rows, self._test_tile, self._alive):
+            for span, x, y in feed.tiles(0, rows, self._test_tile, lambda: self._alive - 1):
                 tile = CUDA.empty((count, *output_shape(net, y.shape[1])), net.dtype)
                 CUDA.network.predict_replicas(tile, x, self._current, work)
                 f[:, span] = tile
@@ -171,16 +181,10 @@ class _Stack:
     ) -> None:  # fmt: skip
         if first == last or not self._alive.any():
             return
-        trainings = [replica.training for replica in self._replicas]
-        work = CUDA.sgd.stacked_workspace(packed, trainings, self._schedules.number_of)
-        for span, x, y in self._training.tiles(first, last, self._tile, self._alive):
-            self._plan.loss.check_labels("task", y)
+        for span, x, y in self._training.tiles(first, last, self._tile, lambda: rows_until(failed)):
             steps = self._clock.step(span.start), self._clock.step(span.stop)
             factors = self._schedules.between(*steps)
-            CUDA.sgd.sgd_replicas(packed, state, x, y, factors, work, failed, span.start)
-            self._alive[:] = gpu.to_host(failed) < 0
-            if not self._alive.any():
-                return
+            CUDA.sgd.sgd_replicas(packed, state, x, y, factors, self._work, failed, span.start)
             on_work(y.size)
 
     def _check_memory(self) -> None:
@@ -194,7 +198,7 @@ class _Stack:
         weights = copies * net.width * (net.dim + 1 + outputs)
         scratch = max(self._tile, self._test_tile) * (net.dim + _STEP_CONSTANTS + outputs)
         if not self._is_resident:
-            scratch += block_rows(batch_size) * (net.dim + 2 * net.width)
+            scratch += self._tile * net.dim + 2 * block_rows(batch_size) * net.width
         what = (
             f"training {count} replicas of width {net.width} and dim {net.dim} in {net.dtype}, "
             f"with batch_size {batch_size} and {test_rows} test rows each,"

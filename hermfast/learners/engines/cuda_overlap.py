@@ -22,7 +22,7 @@ from hermfast.learners.engines.reduced_trainer import rows_per_tile
 from hermfast.learners.engines.request import Request
 from hermfast.learners.engines.scheduling import StackedSchedules
 from hermfast.learners.engines.views import fill
-from hermfast.learners.loop.cuda_feed import Feed, launch_rows
+from hermfast.learners.loop.cuda_feed import Feed, launch_rows, rows_until
 from hermfast.learners.loop.engine import OnWork
 from hermfast.models.base import Task
 from hermfast.nets.reduced_layer import DOUBLE
@@ -38,7 +38,7 @@ class _Trainer(OverlapTrainer):
     def _test_tiles(
         self, task: Task, key: Key, rows: int, tile: int
     ) -> Iterator[tuple[slice, Array, Array]]:
-        tiles = Feed("test", [task], [key], DOUBLE).tiles(0, rows, tile, np.ones(1, bool))
+        tiles = Feed("test", [task], [key], DOUBLE).tiles(0, rows, tile, lambda: np.zeros(1))
         return ((span, x[0], y[0]) for span, x, y in tiles)
 
 
@@ -116,7 +116,9 @@ class CudaOverlapEngine(OverlapEngine):
         by_work = rows_per_tile(replicas[0].net, layout.most, clock.batch_size)
         tile = min(by_work, max(1, by_memory // clock.batch_size) * clock.batch_size)
         last = checked_start(clock.row(step), 0, layout.most)
-        for span, given, y in feed.tiles(clock.row(self.step), last, tile, alive):
+        for span, given, y in feed.tiles(
+            clock.row(self.step), last, tile, lambda: rows_until(failed)
+        ):
             spreads = CUDA.empty(y.shape, DOUBLE)
             for place, one in enumerate(reduced):
                 spreads[place], y[place] = one.decoded_rows(y[place], keys[place], span.start)
@@ -126,8 +128,5 @@ class CudaOverlapEngine(OverlapEngine):
                 *stack, given, spreads, y, span.start, *own_streams(keys[0]), feed.ids,
                 factors, work, failed,
             )  # fmt: skip
-            alive[:] = gpu.to_host(failed) < 0
-            if not alive.any():
-                break
             on_rows(y.size)
         return gpu.to_host(failed)

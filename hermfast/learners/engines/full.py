@@ -11,6 +11,7 @@ from hermfast.key import Role, with_role
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.trainer import Stepper, Steps, Trainer
+from hermfast.learners.engines.views import state_views
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.scores import ScoredRows
 from hermfast.models.base import Task
@@ -50,7 +51,7 @@ class FullTrainer(Trainer):
         )
 
     def views(self) -> dict[str, Any]:
-        return self._state_views(shapes_of(self.replica.net))
+        return state_views(CPU, self.packed, self.state, shapes_of(self.replica.net))
 
     def publish(self, step: int) -> Steps:
         ahead = self

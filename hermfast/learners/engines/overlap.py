@@ -14,6 +14,7 @@ from hermfast.learners.engines.reduced_trainer import ReducedTrainer, rows_per_t
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.engines.small_problem import SmallProblemTrainer
 from hermfast.learners.engines.trainer import Stepper, Trainer
+from hermfast.learners.engines.views import state_views
 from hermfast.models.reductions.coordinates import own_keys
 from hermfast.nets.weights import pack, shapes_of
 from hermfast_kernels.cpu.overlap import network as overlap
@@ -67,7 +68,7 @@ class OverlapTrainer(ReducedTrainer):
         width = self.packed.width
         units = len(self.packed.W)
         shapes = shapes_of(self.replica.net) | {"W": (width, 0)}
-        views = self._state_views(shapes)
+        views = state_views(CPU, self.packed, self.state, shapes)
         for part, table in enumerate([views, *views.get("moments", [])]):
             table["W"] = self.layer.columns[:, part * units : part * units + width].T
         return views | {"lengths": self.layer.lengths[:width], "frame": self.layer.frame()}

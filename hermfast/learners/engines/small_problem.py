@@ -9,6 +9,7 @@ from hermfast.learners.engines.reduced import StandIn
 from hermfast.learners.engines.reduced_trainer import ReducedTrainer, rows_per_tile
 from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.trainer import Stepper
+from hermfast.learners.engines.views import state_views
 from hermfast.models.reductions.coordinates import rows_in_coordinates
 from hermfast.nets.reduced_layer import DOUBLE
 from hermfast.nets.weights import pack, shapes_of
@@ -89,4 +90,4 @@ class SmallProblemTrainer(ReducedTrainer):
         return [*super()._padded(), self._frame]
 
     def views(self) -> dict[str, Any]:
-        return self._state_views(self._shapes) | {"frame": self._frame.T}
+        return state_views(CPU, self.packed, self.state, self._shapes) | {"frame": self._frame.T}

@@ -1,21 +1,20 @@
 """One replica on the CPU, with a first layer of either kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
-from hermfast._core.backends import CPU
 from hermfast._core.threads import Job
 from hermfast.key import Role, with_role
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.request import Replica
-from hermfast.learners.engines.views import fill, state_views
+from hermfast.learners.engines.views import fill
 from hermfast.learners.loop.cpu_feed import tiles
 from hermfast.learners.loop.scores import ScoredRows
 from hermfast.models.base import Task
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.state import State
-from hermfast_kernels.types import Array, Shape
+from hermfast_kernels.types import Array
 
 Steps = Generator[int, None, int]  # a Job that returns the step at which it diverged, or −1
 
@@ -65,12 +64,6 @@ class Trainer(ABC):
     def _padded(self) -> list[Array]:
         state = self.state
         return [self.packed.W, self.packed.weights, state.matrix_moments, state.head_moments]
-
-    def _state_views(self, shapes: Mapping[str, Shape]) -> dict[str, Any]:
-        views = state_views(CPU, self.packed, self.state, shapes)
-        if self.state.total.size:
-            views["total"] = self.state.total
-        return views
 
     @abstractmethod
     def _stepper(self, last: int) -> Stepper:

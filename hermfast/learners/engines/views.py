@@ -13,7 +13,8 @@ from hermfast_kernels.types import Shape
 def state_views(
     backend: Backend, packed: PackedNetwork, state: OptimiserState, shapes: Mapping[str, Shape]
 ) -> dict[str, Any]:
-    """The parameters; any "moments", as a list of such tables; any "lengths" of spherical rows.
+    """The parameters; any "moments", as a list of such tables; any "lengths" of spherical rows;
+    any "total" of a rescaling.
 
     They leave out the padding, which differs between processors.
     """
@@ -24,6 +25,8 @@ def state_views(
         views["moments"] = [dict(zip(shapes, moment, strict=True)) for moment in moments]
     if state.lengths.size:
         views["lengths"] = state.lengths.reshape(-1)
+    if state.total.size:
+        views["total"] = state.total.reshape(-1)
     return views
 
 

@@ -1,12 +1,14 @@
 """Filling one tile for each of many replicas on the GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hermfast._core.backends import CUDA
+from hermfast._core.gpu import to_host
 from hermfast._core.tiles import spans
+from hermfast.formulas.losses import SQUARED, NamedLoss
 from hermfast.key import Key, Part, checked_start, stream, with_part
 from hermfast.models.base import Model, Task, fill_in_place
 from hermfast.models.inputs.pipeline import fused_table
@@ -27,6 +29,12 @@ def launch_rows(replicas: int, dim: int) -> int:
     return max(1, min(_TILE_ROWS, _TILE_VALUES // (replicas * dim)))
 
 
+def rows_until(failed: Array) -> Array:
+    """For ``Feed.tiles``, from the row at which each replica failed, or −1."""
+    rows = to_host(failed)
+    return np.where(rows < 0, np.inf, rows)
+
+
 class _ClassTables(NamedTuple):
     """One class or two, which the fused kernel samples for all replicas at once."""
 
@@ -43,8 +51,10 @@ class Feed:
     """
 
     def __init__(
-        self, name: str, tasks: Sequence[Task], keys: Sequence[Key], dtype: np.dtype
-    ) -> None:
+        self, name: str, tasks: Sequence[Task], keys: Sequence[Key], dtype: np.dtype,
+        loss: NamedLoss = SQUARED,
+    ) -> None:  # fmt: skip
+        self._loss = loss
         self._name = name
         self._tasks = tasks
         self._keys = keys
@@ -53,37 +63,52 @@ class Feed:
         self._classes = self._stacked_classes(dtype)
 
     def tiles(
-        self, first: int, last: int, tile: int, alive: Array
+        self, first: int, last: int, tile: int, last_rows: Callable[[], Array]
     ) -> Iterator[tuple[slice, Array, Array]]:
         """x (replicas, rows, dim) and y (replicas, rows), in one reused buffer.
 
-        Refuses NaN and infinity in the replicas that the host vector ``alive`` flags just then.
+        So that the host need not wait, bad data are refused only after the last tile. They count
+        in the replicas that read on to their tile, by the host vector of ``last_rows``.
         """
         count = len(self._tasks)
         dim = self._tasks[0].dim
         most = count * min(tile, last - first)
         inputs, labels = (CUDA.empty((most * n,), self._dtype) for n in (dim, 1))
-        for span in spans(first, last, tile):
+
+        def filled(span: slice) -> tuple[Array, Array]:
             rows = span.stop - span.start
             x = inputs[: count * rows * dim].reshape(count, rows, dim)
             y = labels[: count * rows].reshape(count, rows)
-            self._fill(x, y, span.start, alive)
-            yield span, x, y
+            self._fill(x, y, span.start)
+            return x, y
 
-    def _fill(self, x: Array, y: Array, start: int, alive: Array) -> None:
+        verdicts = []
+        for span in spans(first, last, tile):
+            x, y = filled(span)
+            if not (self._classes and self._classes.stay_finite):  # whose labels are known too
+                verdicts.append((span, self._is_sound(x, y)))
+            yield span, x, y
+        for span, is_sound in verdicts:
+            if not is_sound:
+                self._refuse(*filled(span), span.start, last_rows() >= span.start)
+
+    def _fill(self, x: Array, y: Array, start: int) -> None:
         if self._classes:
             self._fill_together(self._classes, x, y, checked_start(start, *x.shape[1:]))
-        else:
-            for r, (task, key) in enumerate(zip(self._tasks, self._keys, strict=True)):
-                fill_in_place(task, x[r], y[r], key, start)
-        if not (self._classes and self._classes.stay_finite):
-            self._check_finite(x, y, start, alive)
+            return
+        for r, (task, key) in enumerate(zip(self._tasks, self._keys, strict=True)):
+            fill_in_place(task, x[r], y[r], key, start)
 
-    def _check_finite(self, x: Array, y: Array, start: int, alive: Array) -> None:
-        for label, values in (("x", x), ("y", y)):
-            if CUDA.finite.first_nonfinite(values.reshape(-1)) >= 0:
-                for r in np.flatnonzero(alive).tolist():
-                    CUDA.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
+    def _is_sound(self, x: Array, y: Array) -> Array:
+        """A flag on the device."""
+        is_label = CUDA.xp.isfinite(y) & self._loss.kind.labels.accepts(y, self._loss.outputs or 1)
+        return CUDA.xp.isfinite(x).all() & is_label.all()
+
+    def _refuse(self, x: Array, y: Array, start: int, is_read: Array) -> None:
+        for r in np.flatnonzero(is_read).tolist():
+            for label, values in (("x", x), ("y", y)):
+                CUDA.finite_tile(f"the {self._name}'s {label}", values[r], x.dtype, start)
+            self._loss.check_labels(self._name, y[r])
 
     def _fill_together(self, classes: _ClassTables, x: Array, y: Array, start: int) -> None:
         key = self._keys[0]

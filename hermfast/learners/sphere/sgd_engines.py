@@ -97,13 +97,13 @@ class FullSgdEngine(SgdEngine):
         descend = CUDA.sphere.descend_replicas
         keys = [self.keys[r] for r in group.rows]
         feed = Feed("source", [task] * len(keys), keys, self.request.dtype)
-        running = group.running()
-        for span, x, y in feed.tiles(self.step, last, launch_rows(len(running), task.dim), running):
+
+        def last_rows() -> Array:
+            return np.where(group.running(), np.inf, to_host(group.ended))
+
+        for span, x, y in feed.tiles(self.step, last, launch_rows(len(keys), task.dim), last_rows):
             descend(group.states, group.status, group.ended, group.rates, x, y, rule, span.start)
             on_work(y.size)
-            running[:] = group.running()
-            if not running.any():
-                break
         group.write_back()
 
 

@@ -31,8 +31,8 @@ PARAMETERS = 4
 
 @device
 def step_of(table: Pointer, steps: int, r: int, step: int, count: int) -> Pointer:
-    """A step's constants in a table (replicas, steps, 4, count). The last step's hold for ever."""
-    return shifted(table, (r * steps + min(step, steps - 1)) * PARAMETERS * count)
+    """A step's constants in a table (replicas, steps, 4, count)."""
+    return shifted(table, (r * steps + step) * PARAMETERS * count)
 
 
 @Kernel
@@ -69,6 +69,7 @@ class Settings(NamedTuple):
     decays: Array  # (replicas, 4)
     steps_before: Array  # (replicas,)
     schedule_of: Array  # (replicas,)
+    ones: Array  # the factors of no schedule
     looks_ahead: bool
 
     @classmethod
@@ -83,6 +84,7 @@ class Settings(NamedTuple):
             upload(np.array([training.decays for training in trainings]), np.float64),
             upload(np.array([training.steps_before for training in trainings]), np.int64),
             upload(np.array(schedule_of), np.int64),
+            xp.ones((len(trainings), PARAMETERS)),
             Strategy.of(trainings[0]).looks_ahead,
         )
 
@@ -90,7 +92,9 @@ class Settings(NamedTuple):
         """(replicas, steps, 4, constants), from host factors (schedules, steps or 1, 4)."""
         scheduled_steps = factors.shape[1]
         table = xp.empty((len(self.rates), steps, PARAMETERS, len(like)), like[0].dtype)
-        schedules = self.schedule_of, upload(factors, np.float64), scheduled_steps
+        is_steady = scheduled_steps == 1 and (factors == 1).all()
+        on_device = self.ones if is_steady else xp.asarray(factors, np.float64)  # with no wait
+        schedules = self.schedule_of, on_device, scheduled_steps
         for rule, members in self.rules:
             fill_constants.over(
                 len(members) * steps * PARAMETERS, table, steps, members, len(members), rule,

@@ -19,7 +19,6 @@ DEPTH = 32  # inputs staged at a time
 STAGE_STRIDE = CHUNK + 4  # keeps rows aligned for wide accesses, yet in different banks
 STAGE_SIZE = DEPTH * STAGE_STRIDE
 PAIR_SIZE = 2 * CHUNK  # a thread's registers for two columns of a chunk
-GRAM_SIZE = CHUNK * CHUNK
 
 
 def pack(matrix: Array, dtype: np.dtype) -> Array:
@@ -33,14 +32,14 @@ def threads_for(outputs: int, columns: int = 2) -> int:
 
 
 @device
-def stage(staged: Pointer, x: Pointer, rows: int, dim: int, first: int, height: int) -> None:
-    """staged[k, t] = x[t, first + k] for t < height, and zero outside x, which is (rows, dim).
+def stage(staged: Pointer, x: Pointer, rows: int, dim: int, first: int) -> None:
+    """staged[k, t] = x[t, first + k] for a chunk, and zero outside x, which is (rows, dim).
 
     It needs a barrier before and after.
     """
     zero = zero_of(staged)
     i = cuda.threadIdx.x
-    while i < DEPTH * height // 4:
+    while i < DEPTH * CHUNK // 4:
         k = i & (DEPTH - 1)
         t = 4 * (i // DEPTH)
         count = np.int32(rows - t if first + k < dim else 0)
@@ -56,11 +55,9 @@ def stage(staged: Pointer, x: Pointer, rows: int, dim: int, first: int, height: 
 
 
 @device
-def add_input(
-    sums: Pointer, left: Real, right: Real, samples: Pointer, columns: int, height: int
-) -> None:
+def add_input(sums: Pointer, left: Real, right: Real, samples: Pointer, columns: int) -> None:
     """Add one staged input, times its weight in each of one or two columns, to their sums."""
-    for group in range(height // 4):
+    for group in range(CHUNK // 4):
         four = load4(samples, 4 * group)
         for n in range(4):
             sums[4 * group + n] += left * four[n]
@@ -84,7 +81,7 @@ def project(
         first = 0
         while first < dim:
             cuda.syncthreads()
-            stage(staged, x, rows, dim, first, CHUNK)
+            stage(staged, x, rows, dim, first)
             cuda.syncthreads()
             if j < half:
                 weights = shifted(M, first * outputs + j)
@@ -97,7 +94,7 @@ def project(
                     if remaining > 0:  # in flight during the sums
                         weights = shifted(weights, outputs)
                         next_left, next_right = weights[0], weights[other]
-                    add_input(sums, left, right, samples, 2, CHUNK)
+                    add_input(sums, left, right, samples, 2)
                     left, right = next_left, next_right
                     samples = shifted(samples, STAGE_STRIDE)
             first += DEPTH
@@ -107,43 +104,6 @@ def project(
                 out[t * outputs + j] = sums[t]
         j += cuda.blockDim.x
     cuda.syncthreads()
-
-
-@device
-def gram_place(earlier: int, later: int) -> int:
-    """Where ``add_gram`` keeps the product of two rows: those after each row stand in order."""
-    return earlier * CHUNK + ((later - earlier - 1) & (CHUNK - 1))
-
-
-@device
-def add_gram(gram: Pointer, staged: Pointer, first: int, dim: int, batch_size: int) -> None:
-    """Add the staged inputs' share of x[s]·x[t], where t is in a later batch; the rest is zero.
-
-    The sums begin where ``first`` is 0. Another thread may read them after a barrier.
-    """
-    real = type(zero_of(staged))
-    sums = cuda.local.array(4, real)
-    i = cuda.threadIdx.x
-    while i < GRAM_SIZE // 4:
-        s = i & (CHUNK - 1)
-        t = 4 * (i // CHUNK)
-        for n in range(4):
-            sums[n] = real(0)
-        samples = staged
-        remaining = np.int32(min(DEPTH, dim - first))
-        while remaining > 0:
-            for k in range(8):
-                earlier = samples[k * STAGE_STRIDE + s]
-                later = load4(samples, k * STAGE_STRIDE + t)
-                for n in range(4):
-                    sums[n] += earlier * later[n]
-            samples = shifted(samples, 8 * STAGE_STRIDE)
-            remaining = np.int32(remaining - 8)
-        next_batch = s + batch_size - np.int32(np.uint32(s) % np.uint32(batch_size))
-        for n in range(4):
-            before = gram[gram_place(s, t + n)] if first > 0 else real(0)
-            gram[gram_place(s, t + n)] = before + sums[n] if t + n >= next_batch else real(0)
-        i += cuda.blockDim.x
 
 
 @Kernel

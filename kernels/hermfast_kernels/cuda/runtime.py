@@ -1,4 +1,4 @@
-"""Compiling and launching kernels. The only module that imports numba-cuda or CuPy.
+"""Compiling, keeping and launching kernels. The only module that imports numba-cuda or CuPy.
 
 Kernels take raw pointers, so their signatures are fixed and can be compiled without a GPU. Each
 is right for any number of blocks, since its loops stride over them, and for any number of threads,
@@ -7,16 +7,16 @@ unless that is one of its arguments.
 
 import contextlib
 import functools
-import importlib
+import importlib.metadata
 import inspect
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from hermfast_kernels.notice import announce_compiling
+from hermfast_kernels.notice import announce_compiling, report_no_cache, report_no_graph
 from hermfast_kernels.types import Array
 
 
@@ -61,13 +61,13 @@ MAX_BLOCKS = 2048  # enough to fill any current GPU
 # A kernel's annotations are its signature. Real is the precision that it is compiled for.
 Int: TypeAlias = Any
 Fixed: TypeAlias = Any  # an integer that is compiled in, once for each value
-Kind: TypeAlias = Any  # an activation, a loss or a rule from ``scalar``, compiled in by its type
+Kind: TypeAlias = Any  # a tuple, such as an activation from ``scalar``, compiled in by its type
 Reals: TypeAlias = Any
 Doubles: TypeAlias = Any
 Ints: TypeAlias = Any
 Words: TypeAlias = Any
 Flags: TypeAlias = Any
-_POINTEES = {"Doubles": "float64", "Ints": "int64", "Words": "uint32", "Flags": "bool"}
+_POINTEES = {"Doubles": np.float64, "Ints": np.int64, "Words": np.uint32, "Flags": np.bool_}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -85,13 +85,6 @@ def intrinsic(lowering: Callable[..., Any]) -> Any:
     return getattr(simulated, lowering.__name__) if SIMULATED else extending.intrinsic(lowering)
 
 
-class _PassFixed:
-    """Tells numba-cuda to pass a compiled-in integer like any other."""
-
-    def prepare_args(self, kind: Any, value: Any, **_: Any) -> tuple[Any, Any]:
-        return (types.int64 if isinstance(kind, types.IntegerLiteral) else kind), value
-
-
 class Kernel:
     """A kernel, compiled when first launched with a precision and its Fixed and Kind arguments."""
 
@@ -106,7 +99,9 @@ class Kernel:
         self.static = [name for name, kind in self._kinds.items() if kind in ("Fixed", "Kind")]
         self._alone = alone
         self._fast_roots = fast_roots
-        self._compiled: dict[object, Any] = {}
+        kinds = list(self._kinds.values())
+        self._real_at = kinds.index("Reals") if "Reals" in kinds else None
+        self._loaded: dict[object, Any] = {}
 
     @classmethod
     def tuned(
@@ -130,28 +125,36 @@ class Kernel:
             launch_bounds=(self._alone or THREADS, blocks),
             fastmath=self._fast_roots,
             lto=False,
-            extensions=[_PassFixed()],
         )(self.function)
 
     def __call__(self, blocks: int, threads: int, *arguments: Any) -> None:
         """Launch with at most this many blocks. A pointer argument is an array, or None."""
         if blocks == 0:
             return
-        pairs = list(zip(self._kinds.values(), arguments, strict=True))
-        real = next((value.dtype.name for kind, value in pairs if kind == "Reals"), None)
+        real = None if self._real_at is None else arguments[self._real_at].dtype
+        pairs = zip(self._kinds.values(), arguments, strict=True)
         values = [self._argument(kind, value, real) for kind, value in pairs]
         if SIMULATED:
             count = threads if "threads" in self.static else usable_threads(threads)
-            simulated.launch(cuda, self.function, blocks, count, values)
+            simulated.queue(simulated.launch, cuda, self.function, blocks, count, values)
             return
+        gpu = device_id()
+        xp.cuda.runtime.setDevice(gpu)  # a new thread has no context, which the driver needs
         named = dict(zip(self._kinds, values, strict=True))
-        self._configured(real, named, min(blocks, MAX_BLOCKS), threads)(*values)
+        fixed = [named[n] if self._kinds[n] == "Fixed" else _outline(named[n]) for n in self.static]
+        variant = real and real.type.__name__, *fixed
+        numbers = _flattened(values)
+        if (gpu, variant) not in self._loaded:
+            with _lock:
+                self._loaded[gpu, variant] = self._load(gpu, variant, named, numbers)
+        stream = xp.cuda.get_current_stream().ptr
+        self._loaded[gpu, variant].launch(min(blocks, MAX_BLOCKS), threads, stream, numbers)
 
     def over(self, count: int, *arguments: Any) -> None:
         """Launch with a thread for each of ``count`` items, or as many as fill the GPU."""
         self(-(-count // THREADS), THREADS, *arguments)
 
-    def _argument(self, kind: str, value: Any, real: str | None) -> Any:
+    def _argument(self, kind: str, value: Any, real: Any) -> Any:
         if kind in ("Int", "Fixed"):
             return int(value)
         if kind == "Stream":
@@ -167,27 +170,31 @@ class Kernel:
             )
         return value.data.ptr
 
-    def _configured(
-        self, real: str | None, arguments: dict[str, Any], blocks: int, threads: int
+    def _load(
+        self, gpu: int, variant: tuple[Any, ...], static: Mapping[str, Any], numbers: list[Any]
     ) -> Any:
-        gpu = device_id()
-        static = (
-            arguments[name] if self._kinds[name] == "Fixed" else _outline(arguments[name])
-            for name in self.static
-        )
-        variant = gpu, real, *static
-        stream = _wrapped_stream(gpu, xp.cuda.get_current_stream().ptr)
-        with _lock:
-            if variant not in self._compiled:
-                announce_compiling()
-                self._compiled[variant] = self.compile(real, arguments)
-            # Few blocks are right for a few replicas, so Numba's warning about them is noise.
-            warns = config.CUDA_LOW_OCCUPANCY_WARNINGS
-            config.CUDA_LOW_OCCUPANCY_WARNINGS = 0
-            try:
-                return self._compiled[variant][blocks, threads, stream]
-            finally:
-                config.CUDA_LOW_OCCUPANCY_WARNINGS = warns
+        from hermfast_kernels.cuda.driver import LoadedKernel
+
+        def compiled() -> tuple[bytes, str]:
+            announce_compiling()
+            (kernel,) = self.compile(variant[0], static).overloads.values()
+            return bytes(kernel.library.get_cubin().code), kernel.entry_name
+
+        device = xp.cuda.runtime.getDeviceProperties(gpu)
+        versions = importlib.metadata.version("numba-cuda"), xp.cuda.runtime.driverGetVersion()
+        key = variant, device["major"], device["minor"], versions
+        return LoadedKernel(*_kept(self.function, key, compiled), numbers)
+
+
+def _kept(function: Callable[..., None], key: Any, compiled: Callable[[], Any]) -> Any:
+    try:
+        from hermfast_kernels import cache
+
+        files = cache.files_of(function)
+    except Exception as error:  # as for the CPU, that costs the cache and not the run
+        report_no_cache(error)
+        return compiled()
+    return cache.kept(files, (function, key), compiled)
 
 
 def _numba_type(kind: str, real: str | None, value: Any) -> Any:
@@ -199,8 +206,8 @@ def _numba_type(kind: str, real: str | None, value: Any) -> Any:
         return types.IntegerLiteral(int(value))
     if kind == "Kind":
         return typeof(value)
-    name = _POINTEES.get(kind, real)
-    return types.CPointer(types.uint8 if name == "bool" else getattr(types, str(name)))
+    name = np.dtype(_POINTEES.get(kind, real)).name
+    return types.CPointer(types.uint8 if name == "bool" else getattr(types, name))
 
 
 def _outline(value: Any) -> Any:
@@ -208,10 +215,26 @@ def _outline(value: Any) -> Any:
     return (type(value), *map(_outline, value)) if isinstance(value, tuple) else type(value)
 
 
-@functools.lru_cache(maxsize=64)
-def _wrapped_stream(gpu: int, pointer: int) -> Any:
-    """One object for each stream, since numba-cuda keys its launch configurations on it."""
-    return cuda.external_stream(pointer)
+def _flattened(values: Iterable[Any]) -> list[Any]:
+    numbers = []
+    for value in values:
+        numbers += _flattened(value) if isinstance(value, tuple) else [value]
+    return numbers
+
+
+def as_graph(run: Callable[[], None]) -> Callable[[], None]:
+    """The same launches, on the same arrays, as one. ``run`` must neither allocate nor compile."""
+    try:
+        with xp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                run()
+            finally:
+                graph = stream.end_capture()
+    except RuntimeError as error:
+        report_no_graph(str(error))
+        return run
+    return graph.launch
 
 
 def usable_threads(threads: int, least: int = 1) -> int:

@@ -1,7 +1,8 @@
 """Fused sampling: each thread turns one Philox counter into four finished values.
 
-``sample_quads`` is the fast kernel, for rows of whole counters and short series. ``sample`` takes
-the rest. The choice does not depend on the rows asked for, so a row has the same bits in any tile.
+``sample_quads`` is the fast kernel, for rows of whole counters and one short series. ``sample``
+takes the rest. The choice does not depend on the rows asked for, so a row has the same bits in any
+tile.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import numpy as np
 
 from hermfast_kernels.cuda.intrinsics import is_aligned, low_product, shifted, store4
 from hermfast_kernels.cuda.runtime import (
-    THREADS,
     Fixed,
     Flags,
     Int,
@@ -32,12 +32,10 @@ from hermfast_kernels.scalar.philox import philox, philox_by
 from hermfast_kernels.scalar.streams import for_replica
 from hermfast_kernels.types import Array, Real, Stream
 
-_ROUNDS = 16  # counters per thread in one piece of work, to repay the divisions that locate it
-_PIECE = THREADS * _ROUNDS
-_QUAD_ROUNDS = 64  # the same in ``sample_quads``, which also loads its coefficients once
+_QUAD_ROUNDS = 64  # counters per thread in ``sample_quads``, to repay loading its coefficients
 _BUSY_THREADS = 1 << 17  # a smaller job takes fewer rounds, so that it still fills the GPU
 _MAX_HELD_DEGREE = 7
-_MAX_HELD = 4 * (_MAX_HELD_DEGREE + 3)  # numbers: the tables of a counter's four units
+_MAX_HELD = _MAX_HELD_DEGREE + 3
 
 
 def unit_table(scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Array:
@@ -86,51 +84,28 @@ def sample(
 ) -> None:  # fmt: skip
     first, count, like = start * units, rows * units, table[0]
     counters = _counters(first, count)
-    pieces, step = (counters + _PIECE - 1) // _PIECE, 4 * cuda.blockDim.x
-    step_rows, step_columns = step // units, step % units
-    for piece in range(cuda.blockIdx.x, replicas * pieces, cuda.gridDim.x):
-        r, begin = piece // pieces, piece % pieces * _PIECE
-        own_stream, own_table = _replica_stream(stream, ids, has_ids, r), r * (degree + 3) * period
-        position = 4 * (begin + cuda.threadIdx.x) - (first & 3)  # negative before the first row
-        row, column = position // units, position % units
-        for counter in range(
-            begin + cuda.threadIdx.x, min(begin + _PIECE, counters), cuda.blockDim.x
-        ):
-            within_row = column + 4 <= units and 0 <= row < rows
-            if not (masked and within_row and not where[r * rows + row]):
-                w0, w1, w2, w3 = philox(own_stream, (first >> 2) + counter)
-                normals = normal_pair(w0, w1, like) + normal_pair(w2, w3, like)
-                i, j = row, column
-                for k in range(4):
-                    if 0 <= i < rows and (not masked or where[r * rows + i]):
-                        entry = own_table + (j if period > 1 else 0)
-                        out[r * count + position + k] = _unit(
-                            normals[k], table, entry, period, degree
-                        )
-                    i, j = (i + 1, 0) if j + 1 == units else (i, j + 1)
-            position, row, column = position + step, row + step_rows, column + step_columns
-            if column >= units:
-                row, column = row + 1, column - units
-
-
-@device
-def _hold(held: Array, table: Reals, first_unit: int, period: int, degree: int, own: int) -> None:
-    """Copy the table's columns for ``own`` units into registers, one column after another."""
-    for unit in range(own):
-        for k in range(degree + 3):
-            held[unit * (degree + 3) + k] = table[k * period + first_unit + unit]
+    for item in range(cuda.grid(1), replicas * counters, cuda.gridsize(1)):
+        r, counter = divmod(item, counters)
+        w0, w1, w2, w3 = philox(_replica_stream(stream, ids, has_ids, r), (first >> 2) + counter)
+        normals = normal_pair(w0, w1, like) + normal_pair(w2, w3, like)
+        position = 4 * counter - (first & 3)  # negative before the first row
+        i, j = divmod(position, units)
+        for k in range(4):
+            if 0 <= i < rows and (not masked or where[r * rows + i]):
+                entry = r * (degree + 3) * period + (j if period > 1 else 0)
+                out[r * count + position + k] = _unit(normals[k], table, entry, period, degree)
+            i, j = (i + 1, 0) if j + 1 == units else (i, j + 1)
 
 
 @Kernel.tuned(fast_roots=True)
 def sample_quads(
     out: Reals, replicas: Int, rows: Int, quads: Int, sweep: Int, ids: Ints, has_ids: Int,
-    start: Int, stream: Stream, table: Reals, other_purpose: Int, other_table: Reals, period: Int,
-    where: Flags, masked: Fixed, two_classes: Fixed, degree: Fixed, own_units: Fixed,
+    start: Int, stream: Stream, table: Reals, other_purpose: Int, other_table: Reals, where: Flags,
+    masked: Fixed, two_classes: Fixed, degree: Fixed,
 ) -> None:  # fmt: skip
     """A thread keeps its four columns, and takes every ``sweep``-th row.
 
     Rows that ``where`` does not flag are skipped, or with two classes are the other class's.
-    ``own_units`` is 1 if all units have one table, and otherwise 4.
     """
     like = table[0]
     real = type(like)
@@ -138,17 +113,14 @@ def sample_quads(
     other_held = cuda.local.array(_MAX_HELD, real)
     chosen = cuda.local.array(_MAX_HELD, real)
     height = degree + 3
-    next_unit = height if own_units > 1 else 0
     lanes = sweep * quads
     item = cuda.grid(1)
     while item < replicas * lanes:
         r, lane = divmod(item, lanes)
-        first_row, quad = divmod(lane, quads)
-        first_unit = 4 * quad if own_units > 1 else 0
-        _hold(held, shifted(table, r * height * period), first_unit, period, degree, own_units)
-        if two_classes:
-            other = shifted(other_table, r * height * period)
-            _hold(other_held, other, first_unit, period, degree, own_units)
+        first_row = lane // quads
+        for k in range(height):
+            held[k] = table[r * height + k]
+            other_held[k] = other_table[r * height + k]
         key_low, key_high, replica, purpose = _replica_stream(stream, ids, has_ids, r)
         counter = start * quads + lane
         target = shifted(out, 4 * (r * rows * quads + lane))
@@ -158,7 +130,7 @@ def sample_quads(
             flagged = not masked or where[flag] != 0
             if flagged or two_classes:
                 is_other = two_classes != 0 and not flagged
-                for k in range(own_units * height):
+                for k in range(height):
                     chosen[k] = other_held[k] if is_other else held[k]
                 own_stream = key_low, key_high, replica, other_purpose if is_other else purpose
                 w0, w1, w2, w3 = philox_by(low_product, own_stream, counter)
@@ -166,9 +138,9 @@ def sample_quads(
                 z2, z3 = normal_pair(w2, w3, like)
                 values = (
                     _unit(z0, chosen, 0, 1, degree),
-                    _unit(z1, chosen, next_unit, 1, degree),
-                    _unit(z2, chosen, 2 * next_unit, 1, degree),
-                    _unit(z3, chosen, 3 * next_unit, 1, degree),
+                    _unit(z1, chosen, 0, 1, degree),
+                    _unit(z2, chosen, 0, 1, degree),
+                    _unit(z3, chosen, 0, 1, degree),
                 )
                 store4(target, 0, values)
             counter += lanes
@@ -204,7 +176,8 @@ def words(
 
 
 def _takes_quads(out: Array, tables: Array) -> bool:
-    return out.shape[2] % 4 == 0 and tables.shape[1] - 3 <= _MAX_HELD_DEGREE
+    _, height, period = tables.shape
+    return out.shape[2] % 4 == 0 and height <= _MAX_HELD and period == 1
 
 
 def _sample_quads(
@@ -220,13 +193,12 @@ def _sample_quads(
     replicas, rows, units = out.shape
     other_stream, other_tables = classes[0]
     stream, tables = classes[-1]
-    _, height, period = tables.shape
     rounds = min(_QUAD_ROUNDS, -(-out.size // (4 * _BUSY_THREADS)))
     sweep = -(-rows // max(1, rounds))
     sample_quads.over(
         replicas * sweep * units // 4, out, replicas, rows, units // 4, sweep, ids, ids is not None,
-        start, stream, tables, other_stream[3], other_tables, period,
-        where, where is not None, len(classes) > 1, height - 3, 4 if period > 1 else 1,
+        start, stream, tables, other_stream[3], other_tables,
+        where, where is not None, len(classes) > 1, tables.shape[1] - 3,
     )  # fmt: skip
 
 
@@ -238,15 +210,15 @@ def sample_replicas(
         _sample_quads(out, ids, start, where, [(stream, tables)])
         return
     (replicas, rows, units), (_, height, period) = out.shape, tables.shape
-    blocks = replicas * -(-rows * units // (4 * _PIECE))
     source = stream, ids, ids is not None, start, tables, period, height - 3
-    sample(blocks, THREADS, out, replicas, rows, units, *source, where, where is not None)
+    sample.over(-(-out.size // 4), out, replicas, rows, units, *source, where, where is not None)
 
 
 def normals_replicas(out: Array, stream: Stream, ids: Array, start: int) -> None:
     """``sample_replicas`` of plain normals."""
-    identity = unit_table(np.ones(1), np.zeros(1), np.array([[0.0, 1.0]]), out.dtype)
-    sample_replicas(out, stream, ids, start, xp.tile(identity[None], (len(out), 1, 1)), None)
+    identities = xp.zeros((len(out), 4, 1), out.dtype)
+    identities[:, ::3] = 1  # the scale, and the coefficient of He₁
+    sample_replicas(out, stream, ids, start, identities, None)
 
 
 def sample_classes(
@@ -256,7 +228,7 @@ def sample_classes(
 
     The two streams differ only in their purpose. ``tables`` is (2, replicas, height, period).
     """
-    if _takes_quads(out, tables[0]) and tables.shape[3] == 1:  # registers hold no more
+    if _takes_quads(out, tables[0]):
         _sample_quads(out, ids, start, labels > 0, list(zip(streams, tables, strict=True)))
         return
     sample_replicas(out, streams[0], ids, start, tables[0], labels < 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from hermfast_kernels.cuda.constants import Settings
 from hermfast_kernels.cuda.network import NetworkStack
-from hermfast_kernels.cuda.resident import Resident, is_resident
+from hermfast_kernels.cuda.resident import Resident, fits
 from hermfast_kernels.cuda.runtime import xp
 from hermfast_kernels.cuda.state import (
     State,
@@ -37,7 +37,7 @@ __all__ = [
 
 
 class Workspace(NamedTuple):
-    """Scratch for ``sgd``. Holds no state between calls."""
+    """Scratch for ``sgd``."""
 
     trainer: Resident | Wide
     settings: Settings
@@ -48,14 +48,20 @@ def strategy_of(training: Training) -> Strategy:
     return Strategy.of(training)
 
 
+def is_resident(dim: int, width: int, dtype: np.dtype, training: Training) -> bool:
+    return fits(dim, width, dtype, Strategy.of(training))
+
+
 def stacked_workspace(
     net: NetworkStack, trainings: Sequence[Training], schedule_of: Sequence[int]
 ) -> Workspace:
     """For a stack with a training for each replica, and the number of each one's schedule."""
-    _, dim, width = net.W.shape
-    kind = Resident if is_resident(dim, width, net.W.dtype) else Wide
-    trainer = kind.of(net, Strategy.of(trainings[0]), form_of(net, trainings[0]))
-    return Workspace(trainer, Settings.of(trainings, schedule_of))
+    strategy = Strategy.of(trainings[0])
+    form = form_of(net, trainings[0])
+    settings = Settings.of(trainings, schedule_of)
+    if is_resident(net.W.shape[1], net.W.shape[2], net.W.dtype, trainings[0]):
+        return Workspace(Resident(net, strategy, form), settings)
+    return Workspace(Wide(net, strategy, form, settings.rates), settings)
 
 
 def workspace(net: NetworkStack, training: Training) -> Workspace:

@@ -7,6 +7,7 @@ never turn into NumPy arrays by themselves, and never combine with one.
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, cast
@@ -23,6 +24,7 @@ MAX_BLOCKS, MAX_THREADS = 3, 3
 _warp_values: dict[int, Any] = {}
 _shared: dict[object, "Pointer"] = {}
 _one_kernel = threading.Lock()
+_capture = threading.local()  # its ``calls`` are those of the graph that is being captured
 
 
 def _unwrap(value: Any) -> Any:
@@ -168,12 +170,33 @@ class DeviceArray(NDArrayOperatorsMixin):
         return 2, 0
 
 
+def queue(function: Callable[..., None], *arguments: Any) -> None:
+    """Work for the stream: at once, or at each launch of a graph."""
+    if (calls := getattr(_capture, "calls", None)) is None:
+        function(*arguments)
+    else:
+        calls.append(partial(function, *arguments))
+
+
+class Stream(nullcontext[Any]):
+    def __init__(self, non_blocking: bool) -> None:
+        super().__init__(self)
+
+    def begin_capture(self) -> None:
+        _capture.calls = []
+
+    def end_capture(self) -> Any:
+        calls = vars(_capture).pop("calls")
+        return SimpleNamespace(launch=lambda: [call() for call in calls])
+
+
 class ArrayModule:
     """The part of the ``cupy`` module that hermfast uses."""
 
     __version__ = "simulated"
     ndarray = DeviceArray
     cuda = SimpleNamespace(
+        Stream=Stream,
         get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
         runtime=SimpleNamespace(
             getDevice=lambda: 0,
@@ -193,6 +216,11 @@ class ArrayModule:
 
     def empty(self, shape: Any, dtype: Any) -> DeviceArray:
         return DeviceArray(_poisoned(shape, dtype))
+
+    def queue_product(self, out: Any, left: Any, right: Any, *are_transposed: bool) -> None:
+        pairs = zip((left, right), are_transposed, strict=True)
+        factors = (each.mT if is_transposed else each for each, is_transposed in pairs)
+        queue(partial(self.matmul, out=out), *factors)
 
     def get_default_memory_pool(self) -> Any:
         return SimpleNamespace(free_bytes=lambda: 0)

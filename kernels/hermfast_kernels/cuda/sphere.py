@@ -7,7 +7,7 @@ from typing import Any
 
 from hermfast_kernels.cuda.planted import threads_per_row
 from hermfast_kernels.cuda.reduce import block_sum
-from hermfast_kernels.cuda.runtime import Doubles, Int, Ints, Kernel, Reals, cuda, device, upload
+from hermfast_kernels.cuda.runtime import Doubles, Int, Ints, Kernel, Reals, cuda, device, xp
 from hermfast_kernels.scalar.contrasts import derivatives
 from hermfast_kernels.scalar.sphere import (
     DIVERGED,
@@ -25,7 +25,7 @@ from hermfast_kernels.types import Array
 def rule_arguments(rule: SphereRule) -> tuple[Any, ...]:
     """kind, coef, terms, nodes, their count, target, and the level as an array of one."""
     (kind, coef, _), count = rule.contrast, len(rule.nodes)
-    level = upload([rule.level], "float64")  # type: ignore[arg-type]
+    level = xp.full(1, rule.level, "float64")
     return kind, coef, coef.shape[1], rule.nodes if count else None, count, rule.target, level
 
 

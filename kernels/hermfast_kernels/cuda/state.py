@@ -1,7 +1,7 @@
 """What the optimisers of a stack of networks remember, and the strategy of their steps."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,8 @@ class Strategy(NamedTuple):
     batch_size: int
     looks_ahead: bool  # W takes the steps of a whole block at once, as on the CPU
     spherical: bool
+    rescaling: Any
+    rescaling_class: type  # since tuples of equal numbers are equal
 
     @classmethod
     def of(cls, training: Training) -> Self:
@@ -28,7 +30,10 @@ class Strategy(NamedTuple):
         spherical = training.spherical and not is_frozen
         is_plain = isinstance(training.rule, Plain) and training.decays[OF_W] == 0 and not spherical
         looks_ahead = (is_plain or is_frozen) and 2 * training.batch_size <= CHUNK
-        return cls(type(training.rule), training.batch_size, looks_ahead, spherical)
+        rescaling = training.rescaling
+        looks_ahead &= rescaling is None  # whose factor needs each step's whole gradient
+        rule = type(training.rule)
+        return cls(rule, training.batch_size, looks_ahead, spherical, rescaling, type(rescaling))
 
     @property
     def block(self) -> int:
@@ -49,6 +54,9 @@ class State(NamedTuple):
     matrix_moments: Array  # (replicas, moments, dim, width)
     head_moments: Array  # (replicas, moments, size)
     lengths: Array  # (replicas, width) float64: of W's rows if they are spherical; else width is 0
+    total: (
+        Array  # (replicas, 1) float64: of the gradients' norm², if they are rescaled; else 0 wide
+    )
 
 
 def fresh_state(net: NetworkStack, training: Training) -> State:
@@ -62,6 +70,7 @@ def fresh_state(net: NetworkStack, training: Training) -> State:
         xp.zeros((replicas, moments, dim, width), net.W.dtype),
         xp.zeros((replicas, moments, net.head.shape[1]), net.W.dtype),
         lengths,
+        xp.zeros((replicas, int(training.rescaling is not None))),
     )
 
 

@@ -1,55 +1,60 @@
-"""Training networks that are too large for one thread block, with cuBLAS on the whole GPU.
+"""Training on the whole GPU: wide networks, and any optimiser that steps W after every batch.
 
 For each block of samples, one product gives H = X W, ``walk`` turns H into the deltas D, and
 another product gives W's negative gradient XᵀD. A look-ahead block is walked in order by one
 thread block. The rows of a single batch are independent, and are shared between many.
+
+A block's launches take the host about as long as the GPU. So a *run* of blocks is copied to fixed
+buffers, on which its launches are replayed as one graph.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Self
+import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from hermfast_kernels.cuda.constants import step_of
+from hermfast_kernels.cuda import blas
+from hermfast_kernels.cuda.constants import PARAMETERS, step_of
 from hermfast_kernels.cuda.heads import (
     Form,
     HeadWeights,
     SampleUnits,
     Weights,
     backpropagate,
-    constants_for,
     end_batch,
-    restore_length,
-    step_weight,
 )
-from hermfast_kernels.cuda.intrinsics import ALIGNMENT, address, shifted, zero_of
-from hermfast_kernels.cuda.matmul import DEPTH, GRAM_SIZE, STAGE_SIZE, add_gram, gram_place, stage
+from hermfast_kernels.cuda.intrinsics import address, shifted, zero_of
 from hermfast_kernels.cuda.network import NetworkStack
 from hermfast_kernels.cuda.runtime import (
-    Doubles,
     Fixed,
     Int,
     Ints,
     Kernel,
     Kind,
     Reals,
+    as_graph,
     cuda,
     device,
     usable_threads,
     xp,
 )
 from hermfast_kernels.cuda.state import State, Strategy
+from hermfast_kernels.cuda.steps import Steps
 from hermfast_kernels.scalar.blocks import CHUNK
-from hermfast_kernels.scalar.dither import add_step
 from hermfast_kernels.scalar.optimisers import moment_count
-from hermfast_kernels.scalar.training import OF_B, OF_W
-from hermfast_kernels.types import Array, Pointer, Real
+from hermfast_kernels.scalar.training import OF_W
+from hermfast_kernels.types import Array, Pointer
 
 _WALKERS = 512  # threads in a block of ``walk``
 _BUSY_BLOCKS = 256  # enough to fill a GPU
 _TILE = 4  # samples corrected together for the steps before them, which reads D less often
+_GRAM_SIZE = CHUNK * CHUNK
 _NEVER = np.iinfo(np.int64).max
+_RUN_BLOCKS, _RUN_VALUES = 32, 1 << 24  # the most in a run, unless it is one block
+_ALIGNED = 64  # values; cuBLAS may round differently at another alignment
 
 
 @device
@@ -64,13 +69,13 @@ def _correct(
         for n in range(count):
             sums[n] = real(0)
         deltas = shifted(hidden, first * width + j)
-        effects = shifted(gram, gram_place(first, row))
+        effects = shifted(gram, first * CHUNK + row)
         s = np.int32(first)
         while s < np.int32(row):
             for n in range(count):
                 sums[n] += effects[n] * deltas[0]
             deltas = shifted(deltas, width)
-            effects = shifted(effects, CHUNK - 1)
+            effects = shifted(effects, CHUNK)
             s = np.int32(s + 1)
         for n in range(count):
             if row + n < rows:
@@ -79,31 +84,31 @@ def _correct(
 
 
 @device
-def _fill_gram(gram: Pointer, x: Pointer, rows: int, dim: int, batch_size: int) -> None:
-    staged = address(cuda.shared.array(STAGE_SIZE, type(x[0]), ALIGNMENT))
-    first = 0
-    while first < dim:
-        cuda.syncthreads()
-        stage(staged, x, rows, dim, first, CHUNK)
-        cuda.syncthreads()
-        add_gram(gram, staged, first, dim, batch_size)
-        first += DEPTH
+def _fill_gram(gram: Pointer, products: Pointer, rows: int, batch_size: int) -> None:
+    """x[s]·x[t] where t is in a later batch than s, and zero elsewhere."""
+    cuda.syncthreads()
+    i = cuda.threadIdx.x
+    while i < _GRAM_SIZE:
+        s, t = divmod(i, CHUNK)
+        is_later = s // batch_size < t // batch_size and t < rows
+        gram[i] = products[s * rows + t] if is_later else zero_of(gram)
+        i += cuda.blockDim.x
 
 
 @Kernel.tuned(alone=_WALKERS)
 def walk(
-    hidden: Reals, x: Reals, y: Reals, heads: Reals, head_moments: Reals, head_sums: Reals,
-    scale: Reals, values: Reals, forces: Reals, table: Reals, stops: Ints,
-    replicas: Int, parts: Int, tile_rows: Int, first_row: Int, rows: Int, dim: Int, outputs: Int,
+    hidden: Reals, products: Reals, y: Reals, heads: Reals, head_moments: Reals, head_sums: Reals,
+    scale: Reals, values: Reals, forces: Reals, table: Reals, stops: Ints, origin: Ints,
+    replicas: Int, parts: Int, run_rows: Int, first_row: Int, rows: Int, outputs: Int,
     batch_size: Int, steps: Int, form: Kind, width: Fixed, threads: Fixed, looks_ahead: Fixed,
     in_place: Fixed, one_output: Fixed,
 ) -> None:  # fmt: skip
-    """Turn H (replicas, rows, width) into D. ``y`` and ``table`` are those of the whole tile.
+    """Turn H (replicas, rows, width) into D. ``y`` and ``table`` are those of the whole run.
 
     Looking ahead, it takes the head's steps. Otherwise it only sums the head's gradients, by parts.
     """
-    real = type(x[0])
-    gram = address(cuda.shared.array(GRAM_SIZE, real, ALIGNMENT))
+    real = type(y[0])
+    gram = address(cuda.shared.array(_GRAM_SIZE, real))
     own_force = address(cuda.local.array(1, real))
     count = 1 if one_output else outputs
     size = width + count * (width + 1)
@@ -124,7 +129,7 @@ def walk(
         H = shifted(hidden, r * rows * width)
         own_values = shifted(values, item * width + cuda.threadIdx.x)
         if looks_ahead:
-            _fill_gram(gram, shifted(x, r * rows * dim), rows, dim, batch_size)
+            _fill_gram(gram, shifted(products, r * rows * rows), rows, batch_size)
         cuda.syncthreads()
         turn = 0
         while t < rows:
@@ -141,72 +146,16 @@ def walk(
                     _correct(H, width, gram, t - t % _TILE, t, 1, rows)
             fields = shifted(H, t * width + cuda.threadIdx.x)
             row = SampleUnits(fields, own_values, int(threads), units, int(threads))
-            label = y[r * tile_rows + first_row + t]
+            label = y[r * run_rows + first_row + t]
             if not backpropagate(form, head, row, label, share, step, gain, turn):
                 if cuda.threadIdx.x == 0:
-                    stops[item] = min(stops[item], first_row + t)
+                    stops[item] = min(stops[item], origin[0] + first_row + t)
                 break
             if looks_ahead and t + 1 == end:
                 end_batch(form, head, step)
             t += parts
             turn += 1
         item += cuda.gridDim.x
-
-
-@Kernel
-def step_weights(
-    values: Reals, moments: Reals, gradient_sums: Reals, table: Reals, replicas: Int, parts: Int,
-    size: Int, parameter: Int, second: Int, third: Int, steps: Int, step: Int, form: Kind,
-) -> None:  # fmt: skip
-    """Step values (replicas, size) by ``gradient_sums``, which are (replicas, parts, size).
-
-    They are those of ``parameter``, and from the places ``second`` and ``third`` on, of the next.
-    """
-    item = cuda.grid(1)
-    while item < replicas * size:
-        r, i = divmod(item, size)
-        negative_gradient = gradient_sums[r * parts * size + i]
-        for part in range(1, parts):
-            negative_gradient += gradient_sums[(r * parts + part) * size + i]
-        own_moments = shifted(moments, r * moment_count(form.rule) * size)
-        weights = Weights(shifted(values, r * size), own_moments, gradient_sums, size)
-        own = parameter + (1 if i >= second else 0) + (1 if i >= third else 0)
-        constants = constants_for(form, step_of(table, steps, r, step, len(form.constants)), own)
-        step_weight(form, constants, weights, i, negative_gradient)
-        item += cuda.gridsize(1)
-
-
-@device
-def _dither(table: Pointer, steps: int, r: int, step: int, count: int) -> Real:
-    """The last of a step's ``count`` constants for W."""
-    return step_of(table, steps, r, step, count)[count - 1]
-
-
-@Kernel
-def add_steps(
-    W: Reals, gradient_sums: Reals, table: Reals, replicas: Int, area: Int, steps: Int, step: Int,
-    count: Int,
-) -> None:  # fmt: skip
-    """W += gradient_sums, both (replicas, area), with the dither of this step."""
-    for r in range(replicas):
-        dither = _dither(table, steps, r, step, count)
-        i = r * area + cuda.grid(1)
-        while i < (r + 1) * area:
-            W[i] = add_step(W[i], gradient_sums[i], dither)
-            i += cuda.gridsize(1)
-
-
-@Kernel
-def restore_lengths(
-    W: Reals, lengths: Doubles, table: Reals, replicas: Int, dim: Int, width: Int, steps: Int,
-    step: Int, count: Int,
-) -> None:  # fmt: skip
-    item = cuda.grid(1)
-    while item < replicas * width:
-        r, j = divmod(item, width)
-        dither = _dither(table, steps, r, step, count)
-        restore_length(shifted(W, r * dim * width + j), dim, width, lengths[item], dither)
-        item += cuda.gridsize(1)
 
 
 def variant(strategy: Strategy, form: Form, width: int, outputs: int) -> dict[str, Any]:
@@ -221,75 +170,92 @@ def variant(strategy: Strategy, form: Form, width: int, outputs: int) -> dict[st
     }
 
 
-class Wide(NamedTuple):
-    """Scratch, and the launches."""
+class Wide:
+    """Scratch, and the launches. A replica that has failed is stepped with the others."""
 
-    strategy: Strategy
-    form: Form
-    head_sums: Array  # (replicas, parts, size); zero between batches
-    values: Array  # (replicas, parts, width)
-    forces: Array  # (replicas, parts, outputs)
+    def __init__(self, net: NetworkStack, strategy: Strategy, form: Form, rates: Array) -> None:
+        self.strategy = strategy
+        self.form = form
+        replicas, dim, width = net.W.shape
+        block = strategy.block
+        parts = 1 if strategy.looks_ahead else min(block, -(-_BUSY_BLOCKS // replicas))
+        self._fixed = variant(strategy, form, width, net.outputs)
+        self._run = int(np.clip(_RUN_VALUES // (replicas * block * dim), 1, _RUN_BLOCKS))
+        steps = self._run * block // strategy.batch_size
 
-    @classmethod
-    def of(cls, net: NetworkStack, strategy: Strategy, form: Form) -> Self:
-        replicas, _, width = net.W.shape
-        parts = (
-            1 if strategy.looks_ahead else min(strategy.batch_size, -(-_BUSY_BLOCKS // replicas))
-        )
-        sizes = net.head.shape[1], width, net.outputs
-        return cls(
-            strategy, form, *(xp.zeros((replicas, parts, size), net.W.dtype) for size in sizes)
-        )
+        def zeros(*shape: int) -> Array:
+            return xp.zeros(shape, net.W.dtype)
+
+        self._x = zeros(self._run, -(-replicas * block * dim // _ALIGNED) * _ALIGNED)
+        self._y = zeros(replicas, self._run * block)
+        self._hidden = zeros(replicas * block * width)
+        self._products = zeros(replicas * _GRAM_SIZE)
+        self._values = zeros(replicas, parts, width)
+        self._forces = zeros(replicas, parts, net.outputs)
+        self._workspace = xp.empty(blas.WORKSPACE_BYTES, np.uint8)
+        self._steps = Steps(
+            strategy, form, rates, zeros(replicas, steps, PARAMETERS, len(form.constants)),
+            zeros(*net.W.shape), zeros(replicas, parts, net.head.shape[1]),
+            xp.empty((replicas, parts), np.int64), xp.empty(1, np.int64),
+        )  # fmt: skip
+        self._replayed: tuple[State, Callable[[], None]] | None = None
 
     def descend(
         self, net: NetworkStack, state: State, x: Array, y: Array, table: Array, failed: Array,
         start: int,
     ) -> None:  # fmt: skip
-        """A replica that has failed is stepped with the others, and its weights mean nothing."""
-        replicas, dim, width = net.W.shape
-        strategy = self.strategy
-        parts = self.values.shape[1]
-        stops = xp.full((replicas, parts), _NEVER, np.int64)
-        lengths = state.lengths
-        fixed = variant(strategy, self.form, width, net.outputs)
-        for row in range(0, x.shape[1], strategy.block):
-            # A copy, since cuBLAS may round differently at another alignment.
-            samples = x[:, row : row + strategy.block].copy()
-            hidden = xp.ascontiguousarray(samples @ net.W)
-            walk(
-                replicas * parts, fixed["threads"], hidden, samples, y,
-                net.head, state.head_moments, self.head_sums, net.scale, self.values, self.forces,
-                table, stops, replicas, parts, x.shape[1], row, samples.shape[1], dim,
-                net.outputs, strategy.batch_size, table.shape[1], *fixed.values(),
-            )  # fmt: skip
-            gradient_sums = xp.ascontiguousarray(samples.transpose(0, 2, 1) @ hidden)
-            last_step = (row + samples.shape[1] - 1) // strategy.batch_size
-            when = table.shape[1], last_step, table.shape[3]
-            if strategy.looks_ahead:  # D has the rate in it
-                add_steps.over(
-                    dim * width, net.W, gradient_sums, table, replicas, dim * width, *when
-                )
-            else:
-                self._end_batch(net, state, gradient_sums, table, last_step)
-            del gradient_sums  # before the next one is allocated
-            if strategy.spherical:
-                restore_lengths.over(lengths.size, net.W, lengths, table, *net.W.shape, *when)
-        stopped = stops.min(axis=1)
-        failed[...] = xp.where((failed < 0) & (stopped < _NEVER), start + stopped, failed)
+        replicas, rows, dim = x.shape
+        batch_size = self.strategy.batch_size
+        steps = self._steps
+        steps.stops.fill(_NEVER)
+        row = 0
+        while row < rows:
+            size = min(self.strategy.block, rows - row)
+            count = min(self._run, (rows - row) // size)
+            end = row + count * size
+            blocks = self._x[:count, : replicas * size * dim].reshape(count, replicas, size, dim)
+            blocks[...] = x[:, row:end].reshape(replicas, count, size, dim).transpose(1, 0, 2, 3)
+            self._y[:, : end - row] = y[:, row:end]
+            constants = table[:, row // batch_size : -(-end // batch_size)]
+            steps.table[:, : constants.shape[1]] = constants
+            steps.origin.fill(start + row)
+            self._launch(net, state, blocks, is_whole=end - row == self._y.shape[1])
+            row = end
+        stopped = steps.stops.min(axis=1)
+        failed[...] = xp.where((failed < 0) & (stopped < _NEVER), stopped, failed)
 
-    def _end_batch(
-        self, net: NetworkStack, state: State, gradient_sums: Array, table: Array, step: int
-    ) -> None:
-        replicas, dim, width = net.W.shape
-        _, parts, size = self.head_sums.shape
-        area = dim * width
-        when = table.shape[1], step, self.form
-        step_weights.over(
-            net.W.size, net.W, state.matrix_moments, gradient_sums, table,
-            replicas, 1, area, OF_W, area, area, *when,
+    def _launch(self, net: NetworkStack, state: State, blocks: Array, is_whole: bool) -> None:
+        """The first whole run compiles and loads all that it needs, and is then captured."""
+        if is_whole and self._replayed and self._replayed[0] is state:
+            self._replayed[1]()
+            return
+
+        def run() -> None:
+            for number in range(len(blocks)):
+                self._step(net, state, blocks[number], number * blocks.shape[2])
+
+        run()
+        if is_whole:
+            self._replayed = state, as_graph(run)
+
+    def _step(self, net: NetworkStack, state: State, samples: Array, row: int) -> None:
+        replicas, rows, _ = samples.shape
+        steps = self._steps
+        parts = self._values.shape[1]
+        hidden = _leading(self._hidden, replicas, rows, net.W.shape[2])
+        blas.multiply(hidden, samples, net.W, "NN", self._workspace)
+        if self.strategy.looks_ahead:
+            products = _leading(self._products, replicas, rows, rows)
+            blas.multiply(products, samples, samples, "NT", self._workspace)
+        walk(
+            replicas * parts, self._fixed["threads"], hidden, self._products, self._y,
+            net.head, state.head_moments, steps.head_sums, net.scale, self._values, self._forces,
+            steps.table, steps.stops, steps.origin, replicas, parts, self._y.shape[1], row, rows,
+            net.outputs, self.strategy.batch_size, steps.table.shape[1], *self._fixed.values(),
         )  # fmt: skip
-        step_weights.over(
-            net.head.size, net.head, state.head_moments, self.head_sums, table,
-            replicas, parts, size, OF_B, width, size - net.outputs, *when,
-        )  # fmt: skip
-        self.head_sums.fill(0)
+        blas.multiply(steps.matrix_sums, samples, hidden, "TN", self._workspace)
+        steps.take(net, state, row + rows - 1)
+
+
+def _leading(values: Array, *shape: int) -> Array:
+    return values[: math.prod(shape)].reshape(shape)
