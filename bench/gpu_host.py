@@ -84,9 +84,7 @@ def main():
     gpu = idle_gpu.install()
     from hermfast._core.backends import CUDA
 
-    print(
-        "| work | launches | graphs | array calls | waits | measured | allowed for | device | share |"
-    )
+    print("| work | launches | graphs | array calls | waits | timed | allowed | device | share |")
     print("|---" * 9 + "|")
     model = hf.HermiteModel(COEF, dim=128)
     out = CUDA.xp.empty((1 << 23, model.dim), np.float32)

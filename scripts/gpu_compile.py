@@ -34,7 +34,7 @@ from scripts.machine_code import Code, Cubin
 
 TARGETS = ((8, 0), (9, 0))
 FLOAT64_ON_PURPOSE = {
-    "mend_overflow": "redoes only the values that overflowed",
+    "sum_series": "redoes only the values that overflowed",
     "fill_basis": "the recurrence accumulates in float64",
     "fill_constants": "once for each step, not for each weight",
     "restore_lengths": "float32 would lose a small change of length",
@@ -112,7 +112,7 @@ class Run(NamedTuple):
         form = form_of(net, training)
         strategy = Strategy.of(training)
         static = {
-            "descend": resident.variant(strategy, form, self.width, self.outputs, dtype),
+            "descend": resident.variant(form, self.width, dtype),
             "walk": wide.variant(strategy, form, self.width, self.outputs),
             "step_weights": {"form": form, "shape": _SHAPE}
             | {"has_rate": strategy.looks_ahead, "rescales": self.clips},
@@ -147,10 +147,10 @@ def variants() -> list[Variant]:
     """Every kernel in each precision, and every activation, loss and optimiser in some kernel."""
     listed = [
         Run("float32", 512).variant("descend", has_target=True),
-        Run("float64", 256, "erf", "logistic", batch_size=5).variant("descend"),
-        Run("float32", 500, "series", "hinge", "momentum").variant("descend"),  # W is frozen
-        Run("float32", 512, "gelu", "cross-entropy", "sgd", 16, 10).variant("descend"),
-        Run("float32", 512, "leaky", "formula", "formula", 1, 3).variant("descend"),
+        Run("float64", 256, "erf", "logistic").variant("descend"),
+        Run("float32", 500, "series", "hinge").variant("descend"),
+        Run("float32", 512, "gelu", "cross-entropy", "sgd", 16, 10).variant("walk"),
+        Run("float32", 512, "leaky", "formula", "formula", 1, 3).variant("walk"),
         Run("float32", 8192).variant("walk", has_target=True),
         Run("float32", 100, "tanh", "correlation", "adam", 256).variant("walk"),
         Run("float64", 1000, "softplus", "squared", "adam", 64, 3).variant("walk"),

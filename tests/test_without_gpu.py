@@ -226,8 +226,8 @@ def test_a_kernel_with_outside_code_is_not_kept():
     class Own(Relu):
         pass
 
-    assert cache._names_in((cache.kept, ("float32", (Relu, float), None))) is not None
-    assert cache._names_in((cache.kept, ("float32", (Own, float), None))) is None
+    assert cache._names_in((cache.attach, ("float32", (Relu, float), None))) is not None
+    assert cache._names_in((cache.attach, ("float32", (Own, float), None))) is None
 
 
 @pytest.mark.release

@@ -124,23 +124,22 @@ def _replace(owner: Any, name: str, value: Any) -> None:
     setattr(owner, name, value)
 
 
-def files_of(function: Callable[..., Any]) -> _KernelFiles:
-    """For a CUDA kernel, whose machine code Numba does not keep. Raises as ``attach`` does."""
-    return _KernelCache(function)._cache_file
+class KeptCode:
+    """A CUDA kernel's machine code for one ``key``. Raises as ``attach`` does.
 
+    The key is nested tuples of plain values and classes, which count by their names.
+    """
 
-def kept(files: _KernelFiles, key: tuple[Any, ...], compiled: Callable[[], Any]) -> Any:
-    """``key`` is nested tuples of plain values, classes and functions, which count by name."""
-    names = _names_in(key)
-    if names is None:
-        return compiled()
-    if (code := files.load(names)) is None:
-        code = compiled()
-        try:
-            files.save(names, code)
-        except OSError as error:
-            report_no_cache(error)
-    return code
+    def __init__(self, function: Callable[..., Any], key: tuple[Any, ...]) -> None:
+        self._names = _names_in((function, key))
+        self._files = _KernelCache(function)._cache_file if self._names else None
+
+    def load(self) -> Any:
+        return self._files and self._files.load(self._names)
+
+    def save(self, code: Any) -> None:
+        if self._files:
+            self._files.save(self._names, code)
 
 
 def _names_in(key: Any) -> Any:

@@ -146,3 +146,22 @@ def reduction(function: Function) -> Function:
     """Mark a helper whose sums may be reordered, which is what lets them vectorise."""
     fastmath = {"contract", "reassoc"}
     return _helper(function, lambda *_, **__: function, forceinline=False, fastmath=fastmath)
+
+
+def kept(function: Callable[..., Any], key: tuple[Any, ...], compiled: Callable[[], Any]) -> Any:
+    """What ``compiled`` gives for a CUDA kernel, from the disk cache where that is possible."""
+    try:
+        from hermfast_kernels.cache import KeptCode
+
+        entry = KeptCode(function, key)
+        code = entry.load()
+    except Exception as error:
+        report_no_cache(error)
+        return compiled()
+    if code is None:
+        code = compiled()
+        try:
+            entry.save(code)
+        except OSError as error:
+            report_no_cache(error)
+    return code

@@ -78,7 +78,7 @@ def install():
     from scripts.gpu_compile import without_device
 
     _patches.enter_context(without_device((9, 0)))
-    _patches.enter_context(mock.patch.object(blas, "_library", lambda: gpu.library))
+    blas._library = lambda: gpu.library
     return gpu
 
 

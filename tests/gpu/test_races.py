@@ -52,18 +52,18 @@ def detector(runtime, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "steps", "outputs", "optimizer"),
+    ("trainer", "batch_size", "steps", "outputs", "optimizer"),
     [
-        (1, 35, None, None),
-        (5, 8, 2, None),
-        (1, 3, 2, hf.SGD(momentum=0.5, spherical=True)),
-        (35, 2, None, hf.Adam()),
-        (3, 2, 2, hf.SGD(clip=0.1)),
+        ("descend", 1, 35, None, None),
+        ("walk", 1, 35, None, None),
+        ("walk", 5, 8, 2, None),
+        ("walk", 1, 3, 2, hf.SGD(momentum=0.5, spherical=True)),
+        ("walk", 35, 2, None, hf.Adam()),
+        ("walk", 3, 2, 2, hf.SGD(clip=0.1)),
     ],
+    indirect=["trainer"],
 )
 def test_training_has_no_races(detector, trainer, launches, batch_size, steps, outputs, optimizer):
-    if optimizer and trainer == "descend":
-        pytest.skip("it takes only plain steps")
     model = hf.HermiteModel([0, 1, 0.2], F=np.ones((2, 3)) / 2)
     task = hf.Mixture([hf.Gaussian(dim=2), model], [0, 1])
     form = {"outputs": outputs, "parametrization": "torch", "device": "cuda"}

@@ -51,7 +51,7 @@ CASES = "batch_size", "steps", "loss", "optimizer", "activation", "outputs", "dt
         (1, 35, "logistic", None, "gelu", None, "float32"),
         (6, 7, "cross-entropy", None, "softplus", 3, "float64"),
         (1, 5, HUBER, None, SILU, None, "float32"),
-        (3, 4, "hinge", hf.SGD(weight_decay={"a": 0.5}), [0.1, 1, 0.2], None, "float32"),
+        (1, 4, "hinge", hf.SGD(weight_decay={"a": 0.5}), [0.1, 1, 0.2], None, "float32"),
     ],
     ids=str,
 )
@@ -60,7 +60,7 @@ def test_steps_that_look_ahead(
 ):
     form = {"activation": activation, "outputs": outputs, "dtype": dtype}
     compare(5, 5, batch_size, steps, loss, optimizer, **form)
-    assert trainer in launches
+    assert (trainer if batch_size == 1 else "walk") in launches
 
 
 @pytest.mark.parametrize(
@@ -108,22 +108,22 @@ def test_replicas_may_clip_in_different_ways_and_a_factor_may_diverge(task):
     np.testing.assert_allclose(gpu.loss["test"], cpu.loss["test"], atol=1e-12)
 
 
-def test_more_outputs_than_shared_memory_holds():
+def test_more_outputs_than_threads():
     compare(2, 2, 1, 2, "cross-entropy", None, outputs=65)
 
 
-def test_a_frozen_first_layer_is_left_alone_by_any_optimiser(trainer):
+def test_a_frozen_first_layer_is_left_alone_by_any_optimiser():
     compare(3, 4, 2, 3, "squared", ADAMW, lr={"a": 0.05, "b": 0.05})
 
 
 def test_more_inputs_than_one_stage(trainer):
-    compare(35, 3, 2, 2, "squared", None)
+    compare(35, 3, 1, 2, "squared", None)
 
 
 @pytest.mark.parametrize("width", [100, 512, 700])
 @pytest.mark.parametrize(("batch_size", "optimizer"), [(1, None), (1, SPHERICAL), (32, ADAMW)])
 def test_full_sizes(on_hardware, width, batch_size, optimizer):
-    compare(67, width, batch_size, 40, "cross-entropy", optimizer, activation="tanh", outputs=10)
+    compare(67, width, batch_size, 70, "cross-entropy", optimizer, activation="tanh", outputs=10)
 
 
 def test_replicas_share_a_launch_whatever_their_optimisers_numbers(task, launches):
@@ -185,7 +185,7 @@ def test_a_checkpoint_keeps_the_optimisers_state(optimizer, tmp_path):
     np.testing.assert_equal(run(4, [4], tmp_path / "run.npz"), run(4, [3, 4], None))
 
 
-def test_partial_fit_and_predict_with_several_outputs(xp, trainer):
+def test_partial_fit_and_predict_with_several_outputs(xp):
     net, x, _ = problem(3, 4, 5, outputs=3, dtype="float64", device="cuda")
     y = np.array([0, 2, 1, 1, 0])
     reference = Network(net, "cross-entropy").fit(x, y, 0.1, batch_size=2)

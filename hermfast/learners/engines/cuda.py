@@ -96,7 +96,7 @@ class _Stack:
         self._schedules = StackedSchedules([replica.schedule for replica in replicas])
         net = self._nets[0]
         self._is_resident = CUDA.sgd.is_resident(
-            net.dim, net.width, net.dtype, replicas[0].training
+            net.dim, net.width, net.outputs or 1, net.dtype, replicas[0].training
         )
         # A CPU core's tile suits one thread block, and the whole GPU takes many of them.
         self._tile = self._rows_per_launch(clock.batch_size, self._is_resident)

@@ -12,16 +12,10 @@ from hermfast_kernels.types import Array
 
 
 @Kernel
-def sum_series(out: Reals, x: Reals, count: Int, coef: Reals, terms: Int) -> None:
+def sum_series(out: Reals, x: Reals, count: Int, coef: Reals, exact: Doubles, terms: Int) -> None:
     for i in range(cuda.grid(1), count, cuda.gridsize(1)):
-        out[i] = series(x[i], coef, terms)
-
-
-@Kernel
-def mend_overflow(out: Reals, x: Reals, count: Int, coef: Doubles, terms: Int) -> None:
-    for i in range(cuda.grid(1), count, cuda.gridsize(1)):
-        if not math.isfinite(out[i]):
-            out[i] = wide_series(np.float64(x[i]), coef, terms)
+        value = series(x[i], coef, terms)
+        out[i] = value if math.isfinite(value) else wide_series(np.float64(x[i]), exact, terms)
 
 
 @Kernel
@@ -32,8 +26,7 @@ def fill_basis(out: Reals, x: Reals, count: Int, gain: Doubles, drop: Doubles, t
 
 def evaluate(out: Array, x: Array, coef: Array) -> None:
     """out[i] = Σ_k coef[k] He_k(x[i]); coef is float64 and ends on a non-zero, or has one entry."""
-    sum_series.over(len(x), out, x, len(x), coef.astype(x.dtype), len(coef))
-    mend_overflow.over(len(x), out, x, len(x), coef, len(coef))
+    sum_series.over(len(x), out, x, len(x), coef.astype(x.dtype), coef, len(coef))
 
 
 def vander(out: Array, x: Array, gain: Array, drop: Array) -> None:

@@ -1,4 +1,4 @@
-"""Look-ahead SGD with a thread block per replica, and a whole tile of steps per launch.
+"""Plain SGD at batch 1 and one output: a thread block per replica, and a whole tile per launch.
 
 A thread owns one or two units, and keeps their fields for a chunk of samples in registers. The
 kernel alternates two things. The *walk* takes the chunk's samples in turn, and leaves their
@@ -17,15 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast_kernels.cuda.constants import PARAMETERS, step_of
-from hermfast_kernels.cuda.heads import (
-    Form,
-    HeadWeights,
-    SampleUnits,
-    Weights,
-    backpropagate,
-    constants_for,
-    end_batch,
-)
+from hermfast_kernels.cuda.heads import Form, HeadWeights, SampleUnits, Weights, backpropagate
 from hermfast_kernels.cuda.intrinsics import ALIGNMENT, address, load4, shifted, zero_of
 from hermfast_kernels.cuda.matmul import (
     DEPTH,
@@ -48,12 +40,11 @@ from hermfast_kernels.cuda.runtime import (
     cuda,
     device,
     usable_threads,
-    xp,
 )
 from hermfast_kernels.cuda.state import State, Strategy
 from hermfast_kernels.scalar.blocks import CHUNK
 from hermfast_kernels.scalar.dither import add_step
-from hermfast_kernels.scalar.optimisers import dither_in, moment_count
+from hermfast_kernels.scalar.optimisers import Plain
 from hermfast_kernels.scalar.training import OF_W
 from hermfast_kernels.types import Array, Pointer, Real
 
@@ -61,7 +52,6 @@ _MAX_WEIGHTS = 1 << 21  # beyond which cuBLAS on the whole GPU repays its launch
 _MAX_GROUP = 4
 _FETCHED_SIZE = 2 * _MAX_GROUP
 _GRAM_SIZE = CHUNK * CHUNK
-_SHARED_OUTPUTS = 64
 
 int32: Any = np.int32  # counters of 64 bits would cost registers, and two instructions each
 
@@ -145,8 +135,8 @@ def _sweep_input(shape: _Shape, sweep: _Sweep, group: Pointer, first: int, k: in
 
 
 @device
-def _add_gram(gram: Pointer, staged: Pointer, first: int, dim: int, batch_size: int) -> None:
-    """Add the staged inputs' share of x[s]·x[t], where t is in a later batch; the rest is zero.
+def _add_gram(gram: Pointer, staged: Pointer, first: int, dim: int) -> None:
+    """Add the staged inputs' share of x[s]·x[t], where t is later than s; the rest is zero.
 
     Those of the rows after s stand in order from s · CHUNK on. The sums begin where ``first``
     is 0. Another thread may read them after a barrier.
@@ -169,16 +159,15 @@ def _add_gram(gram: Pointer, staged: Pointer, first: int, dim: int, batch_size: 
                     sums[n] += earlier * later[n]
             samples = shifted(samples, 8 * STAGE_STRIDE)
             remaining = np.int32(remaining - 8)
-        next_batch = s + batch_size - np.int32(np.uint32(s) % np.uint32(batch_size))
         for n in range(4):
             place = s * CHUNK + ((t + n - s - 1) & (CHUNK - 1))
             before = gram[place] if first > 0 else real(0)
-            gram[place] = before + sums[n] if t + n >= next_batch else real(0)
+            gram[place] = before + sums[n] if t + n > s else real(0)
         i += cuda.blockDim.x
 
 
 @device
-def _sweep(shape: _Shape, sweep: _Sweep, gram: Pointer, batch_size: int) -> None:
+def _sweep(shape: _Shape, sweep: _Sweep, gram: Pointer) -> None:
     """It also leaves the coming chunk's Gram matrix."""
     real = type(zero_of(gram))
     last, coming = sweep.last, sweep.coming
@@ -193,7 +182,7 @@ def _sweep(shape: _Shape, sweep: _Sweep, gram: Pointer, batch_size: int) -> None
         stage(last.staged, last.x, last.rows, shape.dim, first)
         stage(coming.staged, coming.x, coming.rows, shape.dim, first)
         cuda.syncthreads()
-        _add_gram(gram, coming.staged, first, shape.dim, batch_size)
+        _add_gram(gram, coming.staged, first, shape.dim)
         end = int32(min(first + DEPTH, shape.dim))
         while first < end:
             for i in range(_FETCHED_SIZE):
@@ -233,17 +222,9 @@ def _copy(target: Pointer, source: Pointer, count: int) -> None:
 
 
 @device
-def _copy_head(form: Form, target: Weights, source: Weights) -> None:
-    cuda.syncthreads()
-    _copy(target.values, source.values, source.size)
-    _copy(target.sums, source.sums, source.size)
-    _copy(target.moments, source.moments, moment_count(form.rule) * source.size)
-
-
-@device
 def _train(
     form: Form, shape: _Shape, W: Pointer, head: HeadWeights, x: Pointer, y: Pointer, rows: int,
-    batch_size: int, block: int, table: Pointer,
+    table: Pointer,
 ) -> int:  # fmt: skip
     """One replica's pass over its rows. Returns how many came before any divergence."""
     real = type(x[0])
@@ -259,17 +240,15 @@ def _train(
         window[t] = real(0)
     row = 0
     size = int32(0)  # of the chunk
-    left = 0  # rows of the batch at hand
-    share = real(1)
-    constants = table  # of the step at hand
+    stride = PARAMETERS * len(form.constants)
     while True:
         for t in range(PAIR_SIZE):
             D[t] = window[t]
         last = _Chunk(shifted(x, (row - size) * shape.dim), size, D, last_stage)
-        size = int32(min(block, rows - row))
+        size = int32(min(CHUNK, rows - row))
         coming = _Chunk(shifted(x, row * shape.dim), size, window, coming_stage)
-        dither = dither_in(constants_for(form, constants, OF_W))
-        _sweep(shape, _Sweep(W, dither, last, coming), gram, batch_size)
+        dither = table[max(row - 1, 0) * stride + len(form.constants) - 1]  # the last step's
+        _sweep(shape, _Sweep(W, dither, last, coming), gram)
         if row == rows:
             return rows
         _copy(labels, shifted(y, row), size)
@@ -277,17 +256,9 @@ def _train(
         t = int32(0)
         while t < CHUNK:
             if t < size:
-                if left == 0:
-                    constants = table
-                    table = shifted(table, PARAMETERS * len(form.constants))
-                    left = 1 if head.in_place else min(batch_size, rows - row - t)
-                    share = real(1) / real(left) if not head.in_place else real(1)
-                gain = constants[OF_W]
-                if not backpropagate(form, head, sample, labels[t], share, constants, gain, t):
+                step = shifted(table, (row + t) * stride)
+                if not backpropagate(form, head, sample, labels[t], real(1), step, step[OF_W], t):
                     return row + t
-                left -= 1
-                if left == 0:
-                    end_batch(form, head, constants)
             _rotate(shape, window, shifted(gram, t * CHUNK))
             t = int32(t + 1)
         row += size
@@ -295,44 +266,27 @@ def _train(
 
 @Kernel.tuned(alone=THREADS, fast_roots=True)
 def descend(
-    W: Reals, heads: Reals, head_moments: Reals, head_sums: Reals, scale: Reals, forces: Reals,
-    x: Reals, y: Reals, table: Reals, failed: Ints, replicas: Int, rows: Int, dim: Int,
-    outputs: Int, batch_size: Int, block: Int, steps: Int, start: Int, form: Kind, width: Fixed,
-    threads: Fixed, group: Fixed, in_place: Fixed, head_space: Fixed,
+    W: Reals, heads: Reals, scale: Reals, x: Reals, y: Reals, table: Reals, failed: Ints,
+    replicas: Int, rows: Int, dim: Int, start: Int, form: Kind, width: Fixed, threads: Fixed,
+    group: Fixed, size: Fixed,
 ) -> None:  # fmt: skip
-    """``head_space`` is the shared memory for the head of one output, or 1 if there are several."""
     real = type(x[0])
-    one_output = head_space > 1
-    count = 1 if one_output else outputs
-    buffer = address(cuda.shared.array(head_space, real))
-    few_forces = address(cuda.shared.array(_SHARED_OUTPUTS, real))
+    shared = address(cuda.shared.array(size, real))
+    weights = Weights(shared, shared, shared, int(size))  # which have no moments and no sums
     own_force = address(cuda.local.array(1, real))
     shape = _Shape(dim, int(width), int(threads), (width + threads - 1) // threads, int(group))
-    size = width + count * (width + 1)
-    shared = Weights(buffer, shifted(buffer, 2 * size), shifted(buffer, size), size)
     r = cuda.blockIdx.x
     while r < replicas:
         if failed[r] < 0:
-            stored = Weights(
-                shifted(heads, r * size),
-                shifted(head_moments, r * moment_count(form.rule) * size),
-                shifted(head_sums, r * size),
-                size,
-            )
-            several = few_forces if outputs <= _SHARED_OUTPUTS else shifted(forces, r * outputs)
-            head = HeadWeights(
-                shared if one_output else stored, shape.width, count, scale[r], one_output,
-                bool(in_place), own_force if one_output else several,
-            )  # fmt: skip
-            if one_output:
-                _copy_head(form, shared, stored)
+            head = HeadWeights(weights, shape.width, 1, scale[r], True, True, own_force)
+            cuda.syncthreads()
+            _copy(shared, shifted(heads, r * size), size)
             done = _train(
                 form, shape, shifted(W, r * dim * width), head, shifted(x, r * rows * dim),
-                shifted(y, r * rows), rows, batch_size, block,
-                step_of(table, steps, r, 0, len(form.constants)),
+                shifted(y, r * rows), rows, step_of(table, rows, r, 0, len(form.constants)),
             )  # fmt: skip
-            if one_output:
-                _copy_head(form, stored, shared)
+            cuda.syncthreads()
+            _copy(shifted(heads, r * size), shared, size)
             if done < rows and cuda.threadIdx.x == 0:
                 failed[r] = start + done
         r += cuda.gridDim.x
@@ -342,15 +296,14 @@ def _columns(dtype: np.dtype) -> int:
     return 2 if dtype == np.float32 else 1  # as many as the registers hold
 
 
-def fits(dim: int, width: int, dtype: np.dtype, strategy: Strategy) -> bool:
+def fits(dim: int, width: int, outputs: int, dtype: np.dtype, strategy: Strategy) -> bool:
     """Whether a network trains in one thread block, and not on the whole GPU."""
     is_small = width <= _columns(dtype) * THREADS and dim * width <= _MAX_WEIGHTS
-    return is_small and strategy.looks_ahead
+    is_plain = strategy.looks_ahead and strategy.rule is Plain and strategy.batch_size == 1
+    return is_small and is_plain and outputs == 1
 
 
-def variant(
-    strategy: Strategy, form: Form, width: int, outputs: int, dtype: np.dtype
-) -> dict[str, Any]:
+def variant(form: Form, width: int, dtype: np.dtype) -> dict[str, Any]:
     """The compiled-in arguments of ``descend``, in order."""
     columns = _columns(dtype)
     return {
@@ -358,28 +311,18 @@ def variant(
         "width": width,
         "threads": usable_threads(threads_for(width, columns), -(-width // columns)),
         "group": _MAX_GROUP if dtype == np.float32 else 1,  # as the chunks leave registers for
-        "in_place": strategy.batch_size == 1,
-        "head_space": (2 + form.rule.moment_count()) * (2 * width + 1) if outputs == 1 else 1,
+        "size": 2 * width + 1,  # of the head
     }
 
 
-class Resident:
-    """Scratch, and the launch."""
-
-    def __init__(self, net: NetworkStack, strategy: Strategy, form: Form) -> None:
-        self.strategy = strategy
-        self.form = form
-        self._fixed = variant(strategy, form, net.W.shape[2], net.outputs, net.W.dtype)
-        self._head_sums = xp.zeros(net.head.shape, net.W.dtype)
-        self._forces = xp.empty((len(net.W), net.outputs), net.W.dtype)
+class Resident(NamedTuple):
+    strategy: Strategy
+    form: Form
 
     def descend(
         self, net: NetworkStack, state: State, x: Array, y: Array, table: Array, failed: Array,
         start: int,
     ) -> None:  # fmt: skip
-        descend(
-            len(x), self._fixed["threads"], net.W, net.head, state.head_moments, self._head_sums,
-            net.scale, self._forces, x, y, table, failed, *x.shape, net.outputs,
-            self.strategy.batch_size, self.strategy.block, table.shape[1], start,
-            *self._fixed.values(),
-        )  # fmt: skip
+        fixed = variant(self.form, net.W.shape[2], net.W.dtype)
+        arrays = net.W, net.head, net.scale, x, y, table, failed
+        descend(len(x), fixed["threads"], *arrays, *x.shape, start, *fixed.values())

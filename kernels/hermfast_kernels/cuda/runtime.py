@@ -16,7 +16,8 @@ from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from hermfast_kernels.notice import announce_compiling, report_no_cache, report_no_graph
+from hermfast_kernels.jit import kept
+from hermfast_kernels.notice import announce_compiling, report_no_graph
 from hermfast_kernels.types import Array
 
 
@@ -183,18 +184,8 @@ class Kernel:
         device = xp.cuda.runtime.getDeviceProperties(gpu)
         versions = importlib.metadata.version("numba-cuda"), xp.cuda.runtime.driverGetVersion()
         key = variant, device["major"], device["minor"], versions
-        return LoadedKernel(*_kept(self.function, key, compiled), numbers)
-
-
-def _kept(function: Callable[..., None], key: Any, compiled: Callable[[], Any]) -> Any:
-    try:
-        from hermfast_kernels import cache
-
-        files = cache.files_of(function)
-    except Exception as error:  # as for the CPU, that costs the cache and not the run
-        report_no_cache(error)
-        return compiled()
-    return cache.kept(files, (function, key), compiled)
+        cubin, entry = kept(self.function, key, compiled)
+        return LoadedKernel(cubin, entry, numbers)
 
 
 def _numba_type(kind: str, real: str | None, value: Any) -> Any:

@@ -9,31 +9,14 @@ from hermfast_kernels.cuda.constants import Settings
 from hermfast_kernels.cuda.network import NetworkStack
 from hermfast_kernels.cuda.resident import Resident, fits
 from hermfast_kernels.cuda.runtime import xp
-from hermfast_kernels.cuda.state import (
-    State,
-    Strategy,
-    form_of,
-    fresh_state,
-    map_state,
-    one_state,
-    unpack_moments,
-)
+from hermfast_kernels.cuda.state import State, Strategy, form_of
+from hermfast_kernels.cuda.state import fresh_state as fresh_state
+from hermfast_kernels.cuda.state import map_state as map_state
+from hermfast_kernels.cuda.state import one_state as one_state
+from hermfast_kernels.cuda.state import unpack_moments as unpack_moments
 from hermfast_kernels.cuda.wide import Wide
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array
-
-__all__ = [
-    "fresh_state",
-    "is_resident",
-    "map_state",
-    "one_state",
-    "sgd",
-    "sgd_replicas",
-    "stacked_workspace",
-    "strategy_of",
-    "unpack_moments",
-    "workspace",
-]
 
 
 class Workspace(NamedTuple):
@@ -48,8 +31,8 @@ def strategy_of(training: Training) -> Strategy:
     return Strategy.of(training)
 
 
-def is_resident(dim: int, width: int, dtype: np.dtype, training: Training) -> bool:
-    return fits(dim, width, dtype, Strategy.of(training))
+def is_resident(dim: int, width: int, outputs: int, dtype: np.dtype, training: Training) -> bool:
+    return fits(dim, width, outputs, dtype, Strategy.of(training))
 
 
 def stacked_workspace(
@@ -59,8 +42,8 @@ def stacked_workspace(
     strategy = Strategy.of(trainings[0])
     form = form_of(net, trainings[0])
     settings = Settings.of(trainings, schedule_of)
-    if is_resident(net.W.shape[1], net.W.shape[2], net.W.dtype, trainings[0]):
-        return Workspace(Resident(net, strategy, form), settings)
+    if fits(net.W.shape[1], net.W.shape[2], net.outputs, net.W.dtype, strategy):
+        return Workspace(Resident(strategy, form), settings)
     return Workspace(Wide(net, strategy, form, settings.rates), settings)
 
 

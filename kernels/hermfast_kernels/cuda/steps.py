@@ -35,7 +35,7 @@ from hermfast_kernels.types import Array, Pointer, Real
 
 @device
 def _summed(sums: Pointer, shape: tuple[int, ...], r: int, i: int) -> tuple[Real, int]:
-    """Entry i of ``sums``, (replicas, parts, size), over its parts; and the parameter that it is of.
+    """Entry i of ``sums``, (replicas, parts, size), over its parts; and whose it is.
 
     That is ``first``, and from the places ``second`` and ``third`` on, the next.
     """
@@ -130,24 +130,21 @@ def restore_lengths(
 
 
 class Steps:
-    """``table`` has a run's constants, and ``origin`` the row at which that run begins.
-
-    The sums are like W, and (replicas, parts, size). ``stops`` has the row at which each part failed.
-    """
+    """What ``walk`` leaves for the steps, and they themselves. ``table`` has ``steps`` of them."""
 
     def __init__(
-        self, strategy: Strategy, form: Form, rates: Array, table: Array, matrix_sums: Array,
-        head_sums: Array, stops: Array, origin: Array,
+        self, net: NetworkStack, strategy: Strategy, form: Form, rates: Array, parts: int,
+        steps: int,
     ) -> None:  # fmt: skip
         self._strategy = strategy
         self._form = form
         self._rates = rates
-        self.table = table
-        self.matrix_sums = matrix_sums
-        self.head_sums = head_sums
-        self.stops = stops
-        self.origin = origin
-        replicas, dim, width = matrix_sums.shape
+        replicas, dim, width = net.W.shape
+        self.table = xp.empty((replicas, steps, PARAMETERS, len(form.constants)), net.W.dtype)
+        self.matrix_sums = xp.empty(net.W.shape, net.W.dtype)
+        self.head_sums = xp.zeros((replicas, parts, net.head.shape[1]), net.W.dtype)
+        self.stops = xp.empty((replicas, parts), np.int64)  # the row at which each part failed
+        self.origin = xp.empty(1, np.int64)  # the row at which the run begins
         self._pieces = min(-(-dim * width // THREADS), -(-MAX_BLOCKS // replicas))
         self._squares = xp.zeros((2, replicas, self._pieces))
         self._factors = xp.ones(replicas)

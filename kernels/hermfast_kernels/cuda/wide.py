@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from hermfast_kernels.cuda import blas
-from hermfast_kernels.cuda.constants import PARAMETERS, step_of
+from hermfast_kernels.cuda.constants import step_of
 from hermfast_kernels.cuda.heads import (
     Form,
     HeadWeights,
@@ -193,11 +193,7 @@ class Wide:
         self._values = zeros(replicas, parts, width)
         self._forces = zeros(replicas, parts, net.outputs)
         self._workspace = xp.empty(blas.WORKSPACE_BYTES, np.uint8)
-        self._steps = Steps(
-            strategy, form, rates, zeros(replicas, steps, PARAMETERS, len(form.constants)),
-            zeros(*net.W.shape), zeros(replicas, parts, net.head.shape[1]),
-            xp.empty((replicas, parts), np.int64), xp.empty(1, np.int64),
-        )  # fmt: skip
+        self._steps = Steps(net, strategy, form, rates, parts, steps)
         self._replayed: tuple[State, Callable[[], None]] | None = None
 
     def descend(
