@@ -115,7 +115,11 @@ def shared(job_of: Callable[[slice], Job], rows: int, tile: int, threads: int) -
 
 def for_each_tile(action: Callable[[slice], None], rows: int, tile: int, threads: int) -> None:
     """Call ``action`` on slices that cover range(rows), on several threads if there are many."""
-    count = max(1, min(threads, rows // (tile * _TILES_PER_THREAD)))
+    count = min(threads, rows // (tile * _TILES_PER_THREAD))
+    if count <= 1:
+        for span in spans(0, rows, tile):
+            action(span)
+        return
 
     def job(part: int) -> Job:
         for span in spans(rows * part // count, rows * (part + 1) // count, tile):

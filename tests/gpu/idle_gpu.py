@@ -30,7 +30,6 @@ _patches = contextlib.ExitStack()
 class IdleGpu:
     def __init__(self, library):
         self.library = library
-        self.graph_launches = 0
 
     def watch(self, on_launch):
         """``on_launch(entry, blocks, threads, stream, read)``; read("qf") gives the arguments."""
@@ -47,7 +46,7 @@ class IdleGpu:
         ctypes.c_void_p.in_dll(self.library, "on_launch").value = address
 
     def launch_graph(self):
-        self.graph_launches += 1
+        pass
 
 
 def install():
@@ -84,16 +83,21 @@ def install():
 
 @contextlib.contextmanager
 def counting():
-    """What the host asks of the simulator's device, or of an idle one, by kind."""
-    from hermfast_kernels.cuda import blas, runtime
-
     counts = Counter()
+    with observing(counts.update):
+        yield counts
+
+
+@contextlib.contextmanager
+def observing(on_call):
+    """Reports the kinds of each thing that the host asks of a simulated or idle device."""
+    from hermfast_kernels.cuda import blas, runtime
 
     def counted(owner, name, kinds):
         original = getattr(owner, name)
 
         def call(*arguments, **options):
-            counts.update(kinds(*arguments, **options))
+            on_call(kinds(*arguments, **options))
             return original(*arguments, **options)
 
         return mock.patch.object(owner, name, call)
@@ -107,8 +111,9 @@ def counting():
         for patch in (
             counted(runtime.Kernel, "__call__", lambda kernel, *_: ["launch", kernel.name]),
             counted(blas, "multiply", lambda *_: ["product"]),
+            counted(IdleGpu, "launch_graph", lambda _: ["graph"]),
             counted(simulated.ArrayModule, "asarray", of_copy),
             *(counted(simulated.DeviceArray, name, lambda _: ["wait"]) for name in reads),
         ):
             stack.enter_context(patch)
-        yield counts
+        yield

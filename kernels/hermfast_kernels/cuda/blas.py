@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hermfast_kernels.cuda import runtime
 from hermfast_kernels.cuda.runtime import SIMULATED, device_id, xp
 from hermfast_kernels.types import Array
 
@@ -42,7 +43,8 @@ def multiply(out: Array, left: Array, right: Array, transposes: str, workspace: 
     """out[r] = left[r] right[r], all contiguous. ``transposes`` is "NN", "TN" or "NT"."""
     is_left, is_right = (letter == "T" for letter in transposes)
     if SIMULATED:
-        xp.queue_product(out, left, right, is_left, is_right)
+        factors = left.mT if is_left else left, right.mT if is_right else right
+        runtime.simulated.queue(functools.partial(xp.matmul, out=out), *factors)
         return
     handle = _handle(device_id(), threading.get_ident())
     _call("cublasSetStream_v2", handle, ctypes.c_void_p(xp.cuda.get_current_stream().ptr))

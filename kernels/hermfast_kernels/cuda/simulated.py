@@ -112,9 +112,11 @@ def store4(pointer: Pointer, index: int, values: tuple[Any, ...]) -> None:
 
 
 class DeviceArray(NDArrayOperatorsMixin):
+    device = SimpleNamespace(id=0)
+
     def __init__(self, host: Any) -> None:
         self._host = host
-        self.device = SimpleNamespace(id=0)
+        self.shape, self.ndim, self.size, self.dtype = host.shape, host.ndim, host.size, host.dtype
 
     @property
     def data(self) -> Any:
@@ -216,11 +218,6 @@ class ArrayModule:
 
     def empty(self, shape: Any, dtype: Any) -> DeviceArray:
         return DeviceArray(_poisoned(shape, dtype))
-
-    def queue_product(self, out: Any, left: Any, right: Any, *are_transposed: bool) -> None:
-        pairs = zip((left, right), are_transposed, strict=True)
-        factors = (each.mT if is_transposed else each for each, is_transposed in pairs)
-        queue(partial(self.matmul, out=out), *factors)
 
     def get_default_memory_pool(self) -> Any:
         return SimpleNamespace(free_bytes=lambda: 0)
