@@ -7,6 +7,7 @@ folder .wheels, which --pack fills beforehand on a machine that has a network.
 # Only the standard library may be imported here: the rest may still be in the wheels.
 import argparse
 import contextlib
+import importlib.metadata
 import os
 import re
 import shutil
@@ -30,13 +31,15 @@ SANITIZERS = ("memcheck", "racecheck")
 BENCHMARKS = ("sampling", "replicas", "wide")
 # The cheapest news comes first, in case the time runs out.
 STAGES = ("tests", *BENCHMARKS, "figure", *SANITIZERS)
+VERSIONED = r"numpy|scipy|numba.*|llvmlite|cupy.*|cuda.*|nvidia.*|jax.*|torch|pytest"
 SMALL_FIGURE = (
     "steps=2 replicas=1 network.width=2 data.dim=4 measure.test_size=2 measure.points=1 "
     "measure.first=1"
 )
 
+PREFLIGHT_SECONDS = 180
 PREFLIGHT = """
-import sys
+import sys, traceback
 try:
     from hermfast._core import gpu
     xp = gpu.runtime().xp
@@ -54,6 +57,7 @@ for compiler, launch in {
         launch()
         xp.cuda.get_current_stream().synchronize()
     except Exception as error:
+        traceback.print_exc()
         sys.exit(f"error: a first kernel could not be run by {compiler}: {error!r}")
 sys.exit(main(["info"]))
 """
@@ -102,6 +106,18 @@ def environment(site: Path, simulate: bool) -> dict[str, str]:
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # JAX would take most of the GPU's memory
         "OPENBLAS_NUM_THREADS": "1",
     }
+
+
+def versions(site: Path) -> str:
+    """Found without importing anything, so that they are known whatever fails."""
+    found: dict[str, str] = {}
+    for package in importlib.metadata.distributions(path=[str(site), *sys.path]):
+        if re.fullmatch(VERSIONED, package.name.lower()):
+            found.setdefault(package.name.lower(), package.version)
+    lines = [f"Python {sys.version}", *map(" ".join, sorted(found.items()))]
+    if shutil.which("nvidia-smi"):
+        lines.append(subprocess.getoutput("nvidia-smi"))
+    return "\n".join([*lines, ""])
 
 
 def command_of(stage: str, scratch: Path, simulate: bool) -> list[str] | None:
@@ -162,19 +178,19 @@ def check(stages: Sequence[str], out: Path, minutes: float, simulate: bool) -> i
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         variables = environment(scratch / "site", simulate)
-        found = subprocess.run(
-            [sys.executable, "-c", PREFLIGHT], env=variables, capture_output=True, text=True
-        )
-        if found.returncode:
-            print(found.stderr.strip(), file=sys.stderr)
-            if "No module named" in found.stderr:
-                print("Install it, or bring the wheels that --pack collects.", file=sys.stderr)
-            return 2
-        print(found.stdout, flush=True)
         out.mkdir(parents=True, exist_ok=True)
+        start = out / "start.log"
+        start.write_text(versions(scratch / "site"), "utf-8")
+        print(start.read_text("utf-8"), flush=True)
+        outcome = run_logged([sys.executable, "-c", PREFLIGHT], variables, start, PREFLIGHT_SECONDS)
+        found = start.read_text("utf-8")
+        if not outcome.startswith("passed"):
+            if "No module named" in found:
+                print("Install it, or bring the wheels that --pack collects.", file=sys.stderr)
+            return _refuse(f"no stage can run; the reason is above, and in {start}")
         for stage in stages:
             log = out / f"{stage}.log"
-            log.write_text(found.stdout, "utf-8")
+            log.write_text(found, "utf-8")
             command = command_of(stage, scratch, simulate)
             seconds = deadline - time.monotonic()
             if command is None:

@@ -240,6 +240,7 @@ def test_the_check_keeps_a_log_of_each_stage_and_stops_in_time(tmp_path):
     done = check("sampling")
     assert done.returncode == 0, done.stdout + done.stderr
     log = (tmp_path / "sampling.log").read_text("utf-8")
+    assert re.search(r"^numba-cuda \d", log, re.MULTILINE)
     assert re.search(r"simulator.*write bandwidth \| rehearsed.*sampling: passed", log, re.DOTALL)
     late = check("wide", "--minutes", "0.001")
     assert (late.returncode, "wide: NOT RUN: out of time" in late.stdout) == (1, True)
@@ -258,6 +259,18 @@ with mock.patch.object(gpu.runtime().Kernel, "__call__", side_effect=OSError("no
         print(refusal)
 """
     assert re.search("first kernel.*numba-cuda.*NVVM.*no libnvvm", python(code, PYTHONPATH=PATHS))
+
+
+def test_the_check_goes_on_after_a_failure(tmp_path, monkeypatch):
+    from scripts import gpu_check
+
+    commands = {"tests": ["false"], "memcheck": None, "wide": ["echo", "timed"]}
+    monkeypatch.setattr(gpu_check, "PREFLIGHT", "print('a GPU')")
+    monkeypatch.setattr(gpu_check, "command_of", lambda stage, *_: commands[stage])
+    assert gpu_check.check(list(commands), tmp_path, 1, simulate=True) == 1
+    assert (tmp_path / "tests.log").read_text("utf-8").endswith("a GPU\ntests: FAILED\n")
+    log = (tmp_path / "wide.log").read_text("utf-8")
+    assert re.search(r"\nnumpy \d.*a GPU\ntimed\nwide: passed", log, re.DOTALL)
 
 
 def test_a_stage_that_hangs_is_stopped_and_its_output_kept(tmp_path):

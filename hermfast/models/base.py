@@ -66,7 +66,7 @@ class Source(ABC):
         """name → a planted direction, (dim,). Learners report their overlaps with these."""
         return {}
 
-    def _fills_in_place(self, backend: Backend, dtype: np.dtype) -> bool:
+    def _has_one_kernel(self, backend: Backend, dtype: np.dtype) -> bool:
         """Whether ``fill`` needs no temporary of the size of x."""
         return False
 
@@ -534,7 +534,7 @@ def _fill_tiles(
     def fill(span: slice) -> None:
         fill_in_place(source, *[array[span] for array in arrays.values()], key, start + span.start)
 
-    is_one_launch = on_gpu(x) and source._fills_in_place(backend, x.dtype)
+    is_one_launch = on_gpu(x) and source._has_one_kernel(backend, x.dtype)
     tile = max(len(x), 1) if is_one_launch else tile_rows(source.dim, source.dim**2)
     backend.for_each_tile(fill, len(x), tile, threads)
     if on_gpu(x) and source._stays_finite(x.dtype):

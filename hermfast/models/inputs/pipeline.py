@@ -189,7 +189,7 @@ class PipelineModel(RowSampler):
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         self._pipeline.fill(x, key, start, where)
 
-    def _fills_in_place(self, backend: Backend, dtype: np.dtype) -> bool:
+    def _has_one_kernel(self, backend: Backend, dtype: np.dtype) -> bool:
         return fused_table(self, backend, dtype) is not None
 
     def _stays_finite(self, dtype: np.dtype) -> bool:
