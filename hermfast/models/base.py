@@ -67,7 +67,7 @@ class Source(ABC):
         return {}
 
     def _has_one_kernel(self, backend: Backend, dtype: np.dtype) -> bool:
-        """Whether ``fill`` needs no temporary of the size of x."""
+        """Whether ``fill`` is one launch, with no temporary of the size of x."""
         return False
 
     def _stays_finite(self, dtype: np.dtype) -> bool:
