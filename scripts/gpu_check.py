@@ -59,6 +59,14 @@ for compiler, launch in {
     except Exception as error:
         traceback.print_exc()
         sys.exit(f"error: a first kernel could not be run by {compiler}: {error!r}")
+try:  # only some stages need cuBLAS and graphs
+    task = hf.Classification(hf.Gaussian(dim=4), hf.Gaussian(mean=[1] * 4))
+    net = hf.TwoLayerNet(4, 2, device="cuda")
+    steps = 1 if gpu.runtime().SIMULATED else 256
+    hf.train(net, task, steps=steps, lr=0.01, optimizer=hf.SGD(0.5), tests={}, at=[])
+    print("Training through cuBLAS ran.")
+except Exception:
+    traceback.print_exc()
 sys.exit(main(["info"]))
 """
 

@@ -195,6 +195,21 @@ for dtype in (np.float32, np.float64):
     assert on_idle_gpu(code) == ["True"] * 6
 
 
+def test_without_its_own_cublas_a_product_is_cupys_and_says_why(on_idle_gpu):
+    code = """
+import logging, sys
+from unittest import mock
+from hermfast_kernels.cuda import blas
+logging.basicConfig(stream=sys.stdout)
+blas._library = mock.Mock(side_effect=OSError("no libcublas"))
+out, left = xp.zeros((1, 1, 1)), xp.asarray([[[2.0], [3.0]]])
+blas.multiply(out, left, left, "TN", xp.empty(8, np.uint8))
+print(out.get().item())
+"""
+    reason, product = on_idle_gpu(code)
+    assert ("no libcublas" in reason, product) == (True, "13.0")
+
+
 COMPILING = """
 from unittest import mock
 from hermfast.formulas.activations import activation_kind

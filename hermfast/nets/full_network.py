@@ -174,7 +174,7 @@ class FullNetwork(Network):
         work = backend.sgd.workspace(packed, training)
         factors = np.ones((1, len(training.rates)))
         done = 0
-        for span in spans(0, len(rows), rows_per_tile(self, batch_size)):
+        for span in spans(0, len(rows), backend.tile_scale * rows_per_tile(self, batch_size)):
             x_tile = backend.finite_tile("x", rows[span], self.dtype, span.start)
             y_tile = backend.finite_tile("y", targets[span], self.dtype, span.start)
             if done == span.start:  # after a divergence, only check the rest of the input

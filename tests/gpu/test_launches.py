@@ -71,6 +71,7 @@ def check_training_in_other_ways(monkeypatch):
     reference, net = train(2, 5, "overlap", **options)
     lengths = (np.linalg.norm(W, axis=1) for W in (net.W.get(), reference.weights["W"]))
     np.testing.assert_allclose(*lengths, rtol=1e-5)
+    monkeypatch.setattr("hermfast_kernels.cuda.wide._RUN_BLOCKS", 1)  # so that graphs replay
     for settings in (
         options,
         options | {"optimizer": None},

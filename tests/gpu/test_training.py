@@ -138,6 +138,34 @@ def test_a_users_task_fills_device_arrays(xp):
         hf.train(nets, teacher, steps=36, lr=[0.1, {"a": 1e60}], tests={}, at=[32], rng=0)
 
 
+def test_a_bad_test_row_is_refused_in_any_tile(monkeypatch):
+    monkeypatch.setattr("hermfast.learners.loop.cuda_feed._TILE_ROWS", 32)
+
+    class Spoilt(hf.Task):
+        dim = 6
+
+        def fill(self, x, y, key, start):
+            x[:], y[:] = 0, 1
+            if start <= 40 < start + len(x):
+                x[40 - start, 2] = np.nan
+
+    with pytest.raises(ValueError, match=r"test's x must be finite .* nan at row 40, column 2"):
+        hf.train(networks(1), Spoilt(), steps=1, lr=0.1, test_size=48, at=[0])
+
+
+def test_a_wide_network_in_graphs_follows_the_cpu(on_hardware, launches, caplog):
+    task = hf.Classification(hf.Gaussian(dim=784), hf.HermiteModel([0.4, 0.5, 0.3], dim=784))
+    cpu, gpu = (
+        hf.TwoLayerNet(784, 8192, activation="tanh", dtype=float, device=device, rng=0)
+        for device in ("cpu", "cuda")
+    )
+    for net in (cpu, gpu):
+        hf.train(net, task, steps=2**13, lr=0.01, tests={}, at=[], rng=0)
+    Network(cpu).assert_matches(gpu, 1e-9)
+    assert "graph" not in caplog.text
+    assert launches.count("walk") < 2**13 / 32
+
+
 def test_one_wide_network(on_hardware, xp, launches):
     check_against_reference(xp, 784, 8192, 70, 1, 0.01, activation="tanh")
     assert "walk" in launches

@@ -162,11 +162,12 @@ class _Stack:
         count = len(self._nets)
         net = self._nets[0]
         work = CUDA.network.workspace(self._current, net.outputs or 1)
+        last_rows = np.where(self._alive, np.inf, -1)
         outputs = []
         for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
             f = CUDA.empty((count, *output_shape(net, rows)), net.dtype)
             targets = CUDA.empty((count, rows), net.dtype)
-            for span, x, y in feed.tiles(0, rows, self._test_tile, lambda: self._alive - 1):
+            for span, x, y in feed.tiles(0, rows, self._test_tile, lambda: last_rows):
                 tile = CUDA.empty((count, *output_shape(net, y.shape[1])), net.dtype)
                 CUDA.network.predict_replicas(tile, x, self._current, work)
                 f[:, span] = tile

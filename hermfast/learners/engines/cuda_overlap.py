@@ -38,7 +38,7 @@ class _Trainer(OverlapTrainer):
     def _test_tiles(
         self, task: Task, key: Key, rows: int, tile: int
     ) -> Iterator[tuple[slice, Array, Array]]:
-        tiles = Feed("test", [task], [key], DOUBLE).tiles(0, rows, tile, lambda: np.zeros(1))
+        tiles = Feed("test", [task], [key], DOUBLE).tiles(0, rows, tile, lambda: np.full(1, np.inf))
         return ((span, x[0], y[0]) for span, x, y in tiles)
 
 

@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from hermfast_kernels.cuda import runtime
 from hermfast_kernels.cuda.runtime import SIMULATED, device_id, xp
+from hermfast_kernels.notice import report_no_graph
 from hermfast_kernels.types import Array
 
-WORKSPACE_BYTES = 1 << 25  # as NVIDIA advises. With one of its own, a graph allocates nothing
+_LEAST_WORKSPACE, _MOST_WORKSPACE = 1 << 20, 1 << 25  # bytes; NVIDIA advises the latter
+
+
+def workspace_for(matrices: Array) -> Array:
+    """With one of its own, cuBLAS allocates nothing in a graph."""
+    return xp.empty(min(max(16 * matrices.nbytes, _LEAST_WORKSPACE), _MOST_WORKSPACE), np.uint8)
 
 
 @functools.cache
@@ -27,9 +32,13 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 @functools.cache
-def _handle(gpu: int, thread: int) -> ctypes.c_void_p:
+def _handle(gpu: int, thread: int) -> ctypes.c_void_p | None:
     handle = ctypes.c_void_p()
-    _call("cublasCreate_v2", ctypes.byref(handle))
+    try:
+        _call("cublasCreate_v2", ctypes.byref(handle))
+    except (OSError, RuntimeError) as error:
+        report_no_graph(f"cuBLAS could not be called directly: {error}")
+        return None
     return handle
 
 
@@ -42,11 +51,11 @@ def _matrices(stack: Array) -> tuple[Any, ...]:
 def multiply(out: Array, left: Array, right: Array, transposes: str, workspace: Array) -> None:
     """out[r] = left[r] right[r], all contiguous. ``transposes`` is "NN", "TN" or "NT"."""
     is_left, is_right = (letter == "T" for letter in transposes)
-    if SIMULATED:
+    handle = None if SIMULATED else _handle(device_id(), threading.get_ident())
+    if handle is None:  # CuPy refuses this in a capture, which then falls back too
         factors = left.mT if is_left else left, right.mT if is_right else right
-        runtime.simulated.queue(functools.partial(xp.matmul, out=out), *factors)
+        xp.matmul(*factors, out=out)
         return
-    handle = _handle(device_id(), threading.get_ident())
     _call("cublasSetStream_v2", handle, ctypes.c_void_p(xp.cuda.get_current_stream().ptr))
     space = ctypes.c_void_p(workspace.data.ptr), ctypes.c_size_t(len(workspace))  # type: ignore[attr-defined]
     _call("cublasSetWorkspace_v2", handle, *space)

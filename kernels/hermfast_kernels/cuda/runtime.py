@@ -182,8 +182,9 @@ class Kernel:
             return bytes(kernel.library.get_cubin().code), kernel.entry_name
 
         device = xp.cuda.runtime.getDeviceProperties(gpu)
-        versions = importlib.metadata.version("numba-cuda"), xp.cuda.runtime.driverGetVersion()
-        key = variant, device["major"], device["minor"], versions
+        compiler = importlib.metadata.version("numba-cuda"), cuda.runtime.get_version()
+        driver = xp.cuda.runtime.driverGetVersion()
+        key = variant, device["major"], device["minor"], compiler, driver
         cubin, entry = kept(self.function, key, compiled)
         return LoadedKernel(cubin, entry, numbers)
 

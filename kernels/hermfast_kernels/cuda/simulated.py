@@ -219,6 +219,10 @@ class ArrayModule:
     def empty(self, shape: Any, dtype: Any) -> DeviceArray:
         return DeviceArray(_poisoned(shape, dtype))
 
+    def matmul(self, *factors: Any, out: Any = None) -> Any:
+        product = partial(_on_device(np.matmul), *factors, out=out)
+        return product() if out is None else queue(product)
+
     def get_default_memory_pool(self) -> Any:
         return SimpleNamespace(free_bytes=lambda: 0)
 

@@ -192,9 +192,9 @@ class Wide:
         self._products = zeros(replicas * _GRAM_SIZE)
         self._values = zeros(replicas, parts, width)
         self._forces = zeros(replicas, parts, net.outputs)
-        self._workspace = xp.empty(blas.WORKSPACE_BYTES, np.uint8)
+        self._workspace = blas.workspace_for(net.W)
         self._steps = Steps(net, strategy, form, rates, parts, steps)
-        self._replayed: tuple[State, Callable[[], None]] | None = None
+        self._replayed: tuple[NetworkStack, State, Callable[[], None]] | None = None
 
     def descend(
         self, net: NetworkStack, state: State, x: Array, y: Array, table: Array, failed: Array,
@@ -222,8 +222,8 @@ class Wide:
 
     def _launch(self, net: NetworkStack, state: State, blocks: Array, is_whole: bool) -> None:
         """The first whole run compiles and loads all that it needs, and is then captured."""
-        if is_whole and self._replayed and self._replayed[0] is state:
-            self._replayed[1]()
+        if is_whole and self._replayed and self._replayed[0] is net and self._replayed[1] is state:
+            self._replayed[2]()
             return
 
         def run() -> None:
@@ -232,7 +232,7 @@ class Wide:
 
         run()
         if is_whole:
-            self._replayed = state, as_graph(run)
+            self._replayed = net, state, as_graph(run)
 
     def _step(self, net: NetworkStack, state: State, samples: Array, row: int) -> None:
         replicas, rows, _ = samples.shape
