@@ -96,9 +96,9 @@ class Experiment(Table):
         found = {"experiment": self.document(), "keys": table.keys, "table": table.columns}
         return Outcome(found | arrays)
 
-    def require_cpu(self) -> None:
+    def require_cpu(self, part: str) -> None:
         if self.device != "cpu":
-            raise ValueError(f'device must be "cpu" for {self.kind}, got {self.device!r}')
+            raise ValueError(f'device must be "cpu" for {self.kind}: {part} has no CUDA kernels')
 
 
 class JointExperiment(Experiment):

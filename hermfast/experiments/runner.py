@@ -62,7 +62,7 @@ def train_vectors(
     if "device" in inspect.signature(learner).parameters:
         defaults["device"] = experiment.device
     else:
-        experiment.require_cpu()
+        experiment.require_cpu(learner.__name__)
     return learner(source, **defaults | arguments, **context.options(*name))
 
 

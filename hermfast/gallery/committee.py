@@ -56,7 +56,7 @@ class Settings(Recipe):
     escape: Escape
 
     def check(self) -> None:
-        self.require_cpu()
+        self.require_cpu("the ODE")
         dims = [*self.escape.overlap_dims, *self.escape.ode_dims]
         if min(self.curves.dim, *dims) < (least := self.width + self.teacher_width):
             raise ValueError(f"every dim must be at least width + teacher_width, which is {least}")

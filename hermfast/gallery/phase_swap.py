@@ -21,7 +21,7 @@ class Settings(Recipe):
     images: Photographs = Photographs()
 
     def run(self, context: Context) -> Outcome:
-        self.require_cpu()
+        self.require_cpu("its Fourier transform")
         images = self.images.load(("camera", "astronaut"))
         if len(images) < 2 or min(shape := np.minimum(images[0].shape, images[1].shape)) < 4:
             raise ValueError("images must name two photographs, of at least 4 × 4 pixels")

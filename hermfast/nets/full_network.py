@@ -213,6 +213,13 @@ class FullNetwork(Network):
     def _gram(self, cov: Array) -> Array:
         return weighted_gram(self._stacked_rows()[: self.width], cov)
 
+    def to(self, device: str) -> Self:
+        """A copy on "cpu" or "cuda". This network stays where it is."""
+        moved = super().to(device)
+        if moved.device != self.device:
+            kernel_head(moved, backend_of(moved.W))  # which refuses a device without its kernels
+        return moved
+
     def _invariants(self) -> Array:
         return self.W
 

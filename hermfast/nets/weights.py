@@ -39,7 +39,10 @@ def shapes_of(net: Network) -> dict[str, Shape]:
 
 def kernel_head(net: Network, backend: Backend) -> Any:
     if not (backend.uses_host_memory or net._head.is_two_layer()):
-        raise ValueError(f'this network has no CUDA kernels; use device="cpu": {net!r}')
+        raise ValueError(
+            f"this {type(net).__name__} has no CUDA kernels, as student or as teacher: only "
+            'two-layer networks do; use device="cpu"'
+        )
     return net._head.kernel(net.outputs)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast.cli import main
 
 TEACHER = hf.Teacher(30, [[0, 1], [0, 0, 0.5]], noise=0.1, rng=0)
 CLUSTERS = hf.Mixture(
@@ -76,3 +77,15 @@ def test_the_ode_is_refused_by_name():
     net = hf.TwoLayerNet(30, 2, device="cuda", rng=0)
     with pytest.raises(ValueError, match='engine="ode" does not run on device="cuda"'):
         hf.train(net, TEACHER, steps=3, lr=0.1, engine="ode")
+
+
+def test_a_files_overlap_net_trains_on_the_files_device(tmp_path, launches):
+    path = tmp_path / "small.toml"
+    path.write_text(
+        'kind = "custom"\n'
+        'task = {type = "Teacher", dim = 4, links = [[0, 1]]}\n'
+        'network = {type = "OverlapNet", width = 2}\n'
+        'learner = {type = "train", engine = "overlap", steps = 2, lr = 0.01, test_size = 2}\n'
+    )
+    assert main(["run", str(path), "--device", "cuda", "--out", str(tmp_path / "out")]) == 0
+    assert "descend_overlaps" in launches

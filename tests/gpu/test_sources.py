@@ -73,7 +73,7 @@ def test_what_has_no_kernels_is_refused_before_any_work(net, task, cause, engine
     x, y = task.sample(3, rng=0, device="cuda")
     with pytest.raises(ValueError, match=r"vectors|MLP"):
         net.partial_fit(x, y, lr=0.01)
-    with pytest.raises(ValueError, match=r"vectors|MLP"):
+    with pytest.raises(ValueError, match=cause):
         net.to("cuda").gradient(x.get(), y.get())
 
 

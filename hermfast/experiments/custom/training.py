@@ -83,6 +83,7 @@ def _stages(
     table = phases[0].network or {}
     for phase in phases:
         data, arguments, callbacks, tests, init = build(phase)
+        arguments |= {"device": experiment.device}  # an OverlapNet has none of its own
         with phase.named_in_errors():
             task = checked_task("task" if phase.train_on is None else "train_on", data)
             if not networks:

@@ -107,7 +107,8 @@ class Dataset(FixedRows):
         """Uploaded once if need be."""
         if backend.uses_host_memory and not backend_of(self.x).uses_host_memory:
             raise ValueError(
-                'this Dataset is on the GPU; use device="cuda", or build it from x.get()'
+                "this Dataset is on the GPU; build it from x.get(), or if the call takes a device, "
+                'use device="cuda"'
             )
         return self._copies.get(backend, self.x.dtype, self._uploaded)
 
