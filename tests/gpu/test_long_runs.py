@@ -38,6 +38,28 @@ def test_a_bad_cell_does_not_take_its_launch_with_it(tmp_path):
     assert list(report.status.values()) == ["done", "failed", "done"]
 
 
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, OSError])
+def test_a_stopped_run_leaves_the_weights_of_its_last_pause(stop, monkeypatch):
+    class Stopping(hf.Task):
+        dim = 4
+
+        def fill(self, x, y, key, start):
+            if start >= 64:
+                raise stop
+            key.fill_normal(x, start)
+            y[:] = x[:, 0]
+
+    monkeypatch.setattr("hermfast.learners.loop.cuda_feed._TILE_ROWS", 32)
+    monkeypatch.setattr("hermfast.learners.loop.pauses.Pauses.between", lambda *_: [32, 96])
+    stopped, whole = (hf.TwoLayerNet(4, 2, device="cuda", rng=0) for _ in range(2))
+    options = {"lr": 0.1, "tests": {}, "at": [], "rng": 0}
+    with pytest.raises(stop):
+        hf.train(stopped, Stopping(), steps=96, **options)
+    whole.partial_fit(*Stopping().sample(32, rng=0, device="cuda"), lr=0.1)
+    assert stopped.steps_taken == 32
+    np.testing.assert_array_equal(stopped.W.get(), whole.W.get())
+
+
 def test_networks_on_the_gpu_go_on_from_a_checkpoint(task, tmp_path):
     def run(steps, at, checkpoint):
         nets = [hf.TwoLayerNet(6, width, device="cuda", rng=0) for width in (2, 3, 2)]

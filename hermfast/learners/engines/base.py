@@ -80,7 +80,7 @@ class NetworkEngine(Engine):
 
     @abstractmethod
     def _advance(self, step: int, on_rows: OnWork) -> None:
-        """Train, and fill the networks. Weights that are not finite count as a divergence."""
+        """Train, and fill the networks, or let ``settle``. Weights not finite are a divergence."""
 
     @contextmanager
     def write_back_weights(self) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """``engine="full"`` on the GPU: replicas of one shape share each launch."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,18 @@ class CudaEngine(NetworkEngine):
     def _advance(self, step: int, on_rows: OnWork) -> None:
         for rows, stack in self._stacks:
             self.diverged_at[rows] = stack.advance(self.step, step, self.diverged_at[rows], on_rows)
+
+    def settle(self) -> None:
+        for rows, stack in self._stacks:
+            stack.fill_networks(self.diverged_at[rows] < 0)
+
+    @contextmanager
+    def write_back_weights(self) -> Iterator[None]:
+        with super().write_back_weights():
+            try:
+                yield
+            finally:
+                self.settle()
 
     def test(self, on_work: OnWork) -> Scores:
         scores = Scores.unknown((len(self.replicas),), len(self.tests))
@@ -114,7 +127,8 @@ class _Stack:
         ]
         self._packed = CUDA.network.stack_networks([pack(net, CUDA) for net in self._nets])
         self._state = CUDA.sgd.fresh_state(self._packed, replicas[0].training)
-        self._current = self._packed
+        self._current = self._packed  # the weights at the last pause
+        self._are_networks_behind = False
         self._work = self._workspace()
 
     def _workspace(self) -> Any:
@@ -144,19 +158,25 @@ class _Stack:
         self._alive = running.copy()
         failed = CUDA.xp.asarray(np.where(running, -1, 0).astype(np.int64))
         anchor = clock.anchor(step)
-        self._current = self._packed  # frees the old copy
         self._train(self._packed, self._state, clock.anchor(start), anchor, failed, on_work)
+        current = CUDA.network.map_network(CUDA.xp.copy, self._packed)
         if anchor < clock.row(step):
-            self._current = CUDA.network.map_network(CUDA.xp.copy, self._packed)
             state = CUDA.sgd.map_state(CUDA.xp.copy, self._state)
-            self._train(self._current, state, anchor, clock.row(step), failed, lambda _: None)
-        for r in np.flatnonzero(running).tolist():
-            unpack(self._nets[r], CUDA, CUDA.network.one_network(self._current, r))
+            self._train(current, state, anchor, clock.row(step), failed, lambda _: None)
+        self._current = current
+        self._are_networks_behind = True
         rows = gpu.to_host(failed)
         finite = gpu.to_host(CUDA.network.are_finite(self._current))
         self._alive &= rows < 0
         now = np.where(rows >= 0, clock.step(rows), np.where(finite, -1, step))
         return np.where(running, now, diverged_at)
+
+    def fill_networks(self, running: Array) -> None:
+        """Not at every pause, since it takes the host several calls for each replica."""
+        if self._are_networks_behind:
+            for r in np.flatnonzero(running).tolist():
+                unpack(self._nets[r], CUDA, CUDA.network.one_network(self._current, r))
+            self._are_networks_behind = False
 
     def test(self, on_work: OnWork) -> Scores:
         count = len(self._nets)
@@ -194,8 +214,8 @@ class _Stack:
         batch_size = self._clock.batch_size
         outputs = net.outputs or 1
         test_rows = sum(rows for _, rows in self._plan.pieces)
-        # The start and a batch's gradient; and the run and the copy measured, with their moments.
-        copies = 2 + 2 * (1 + self._replicas[0].training.rule.moment_count())
+        # The start, the last pause and a gradient; the run and the copy measured, with moments.
+        copies = 3 + 2 * (1 + self._replicas[0].training.rule.moment_count())
         weights = copies * net.width * (net.dim + 1 + outputs)
         scratch = max(self._tile, self._test_tile) * (net.dim + _STEP_CONSTANTS + outputs)
         if not self._is_resident:

@@ -44,6 +44,9 @@ class Engine(ABC):
         Stopping at a step must not change the path that training takes after it.
         """
 
+    def settle(self) -> None:  # noqa: B027
+        """Bring the learners up to date, if ``advance`` leaves that until someone looks at them."""
+
     @abstractmethod
     def lend(self, row: int) -> AbstractContextManager[Any]:
         """One replica's current learner, for a callback. Changes to it are undone afterwards."""

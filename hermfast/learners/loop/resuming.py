@@ -122,6 +122,7 @@ class Checkpointer:
 
     def _state(self, curves: Measurements) -> dict[str, Any]:
         engine = self._engine
+        engine.settle()
         # Callbacks that have measured nothing may change freely.
         unrecorded = () if curves.measured else self._callbacks
         return {

@@ -75,6 +75,7 @@ def run_loop(
                         engine.advance(step, bar.update)
                         engine.step = step
                         is_mid_step = False
+                engine.settle()
                 _report_divergence(engine, reported)
                 if curves.count < len(curves.times):
                     curves.measure(engine, callbacks, bar.update)
