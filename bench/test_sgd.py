@@ -3,19 +3,20 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 
 import hermfast as hf
-from bench.peers import jax_sgd, torch_sgd
+from bench.peers import c_sgd, jax_sgd, torch_sgd
 from bench.workload import LR, WIDTH, gemm, task
 
 
-def ours(net, steps, batch, replicas=1, threads=1):
+def ours(net, steps, batch, replicas=1, threads=1, lr=LR):
     data, options = task(net.dim), {"batch_size": batch, "threads": threads, "progress": False}
 
     def run():
         nets = [net.copy() for _ in range(replicas)]
-        hf.train(nets, data, steps=steps, lr=LR, tests={}, at=[], rng=0, **options)
+        hf.train(nets, data, steps=steps, lr=lr, tests={}, at=[], rng=0, **options)
 
     return run
 
@@ -29,6 +30,7 @@ CONTENDERS = {
     "bare autograd": (partial(torch_sgd.runner, fit=torch_sgd.fit_autograd), 600),
     "no autograd": (partial(torch_sgd.runner, fit=torch_sgd.fit_by_hand), 2_000),
 }
+AGAINST_C = {4: ("erf", 0.004, 640_000), WIDTH: ("relu", LR, 32_000)}  # with the rate and steps
 
 
 @pytest.mark.parametrize("name", CONTENDERS)
@@ -54,6 +56,15 @@ def test_gemm(record, dtype, dim):
     record(f"gemm-{dtype}-{dim}", run, products / (2 * dim * WIDTH))
 
 
+@pytest.mark.parametrize("name", ["hermfast", "c"])
+@pytest.mark.parametrize("width", AGAINST_C)
+def test_against_c(record, name, width):
+    activation, lr, steps = AGAINST_C[width]
+    net = hf.TwoLayerNet(128, width, activation=activation, rng=0)
+    run = c_sgd.runner(net, steps, lr) if name == "c" else ours(net, steps, 1, lr=lr)
+    record(f"{name}-width-{width}", run, steps)
+
+
 @pytest.mark.parametrize("cores", [1, 2])
 def test_replicas(record, use_cores, cores):
     use_cores(cores)
@@ -74,3 +85,18 @@ def test_peers_do_the_same_work(batch):
     for weights in outcomes:
         for theirs, expected in zip(weights, (net.W.T, net.b, net.a), strict=True):
             np.testing.assert_allclose(theirs, expected, atol=5e-6)
+
+
+@pytest.mark.parametrize("width", AGAINST_C)
+def test_the_c_loop_does_the_same_work(width):
+    activation, lr, _ = AGAINST_C[width]
+    net = hf.TwoLayerNet(128, width, activation=activation, rng=0)
+    x, y = c_sgd.sample(net, 100)
+    expected_x, expected_y = task(128).sample(len(x), rng=0)
+    for label in (-1, 1):
+        samples = x[y == label].ravel(), expected_x[expected_y == label].ravel()
+        assert scipy.stats.ks_2samp(*samples).pvalue > 1e-3
+    weights = c_sgd.fit(net, x[:70], y[:70], lr)
+    net.partial_fit(x[:70], y[:70], lr=lr)
+    for theirs, expected in zip(weights, (net.W, net.b, net.a), strict=True):
+        np.testing.assert_allclose(theirs, expected, atol=5e-6)
