@@ -135,6 +135,10 @@ _OPTIONS = {
 COMPARISONS = [
     *_batch_one(128, 100),
     *_batch_one(784, 25),
+    *_against("batch-1 SGD, d = 128", f"hermfast-width-{WIDTH}", training(128),
+              ("a C loop", 1, f"c-width-{WIDTH}")),
+    *_against("the same with 4 erf units", "hermfast-width-4", training(128, 4),
+              ("a C loop", 1, "c-width-4")),
     *_against("batch-1 SGD, d = 128, float64", "hermfast-double", training(128, dtype="float64"),
               ("JAX jit + scan", None, *_jax("double")),
               ("DGEMM, same flops", None, "gemm-float64-128")),

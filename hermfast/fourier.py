@@ -1,5 +1,7 @@
 """Separating what a signal's power spectrum holds from what its phases hold."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

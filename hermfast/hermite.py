@@ -3,6 +3,8 @@
 Coefficients follow ``numpy.polynomial.hermite_e``: unnormalised, lowest degree first.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

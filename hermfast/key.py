@@ -1,5 +1,7 @@
 """The key that names a random stream. docs/formats.md gives the stream's layout."""
 
+from __future__ import annotations
+
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -77,7 +79,7 @@ class Key:
         return f"Key(0x{self.value:016x}, replica={self.replica}, purpose={self.purpose})"
 
     @classmethod
-    def from_rng(cls, rng: "Rng" = None) -> "Key":
+    def from_rng(cls, rng: Rng = None) -> Key:
         """The key that ``rng=`` stands for. None and a Generator give a new one on each call."""
         if isinstance(rng, Key):
             return rng
@@ -88,11 +90,11 @@ class Key:
             words = _seed_sequence(rng).generate_state(2, np.uint32)
         return cls(int(words[0]) | int(words[1]) << 32)
 
-    def for_replica(self, replica: int) -> "Key":
+    def for_replica(self, replica: int) -> Key:
         """The same key for another replica: an independent stream."""
         return replace(self, replica=replica)
 
-    def substream(self, number: int) -> "Key":
+    def substream(self, number: int) -> Key:
         """An independent stream for each number from 1 to 15, nested up to four deep.
 
         A source that draws several kinds of number takes one sub-stream for each. Use 1 to 7:
@@ -135,7 +137,7 @@ class Key:
         backend_of(out).sampling.random_words(matrix.reshape(-1), stream(self), first)
 
     @lru_cache(maxsize=1024)  # noqa: B019 (each tile asks for the same few)
-    def _with_field(self, shift: int, field: int) -> "Key":
+    def _with_field(self, shift: int, field: int) -> Key:
         return replace(self, purpose=self.purpose & ~(0xF << shift) | field << shift)
 
 

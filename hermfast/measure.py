@@ -12,6 +12,8 @@ The unit vector of a learner on the sphere counts as a layer of width 1.
  'mean_kurtosis': (), 'overlaps': (4, 3)}
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Mapping
 from functools import partial

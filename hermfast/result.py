@@ -1,5 +1,7 @@
 """What a run returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, fields, replace
 from itertools import compress
 from typing import IO, Any, NamedTuple
@@ -253,7 +255,7 @@ class Result:
         """The distinct values of a label, in order of appearance."""
         return list(dict.fromkeys(self.labels[one_of("label", label, self.labels)].tolist()))
 
-    def select(self, **labels: object) -> "Result":
+    def select(self, **labels: object) -> Result:
         """A Result of the rows whose ``labels`` have these values.
 
         >>> import hermfast as hf

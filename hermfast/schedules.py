@@ -7,6 +7,8 @@ Any vectorised function will do as ``schedule=``. These can also be saved, and n
 array([0.25, 1.  , 0.5 , 0.  ])
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +22,7 @@ from hermfast_kernels.types import Array
 __all__ = ["cosine", "exponential", "linear", "piecewise", "power", "warmup"]
 
 
-def _rebuilt(name: str, arguments: dict[str, Any]) -> "Schedule":
+def _rebuilt(name: str, arguments: dict[str, Any]) -> Schedule:
     return globals()[one_of("schedule", name, __all__)](**arguments)
 
 

@@ -1,6 +1,7 @@
 """Every page's examples run, and give what the page says."""
 
 import inspect
+import pydoc
 import re
 from pathlib import Path
 
@@ -177,6 +178,14 @@ def test_the_reference_has_every_public_module():
     modules = [f"hermfast.{name}" for name in hf.__all__ if inspect.ismodule(getattr(hf, name))]
     listed = re.findall(r"automodule:: (.*)", page)
     assert sorted(listed) == sorted(["hermfast", *modules, "hermfast.pytorch"])
+
+
+def test_help_shows_types_by_their_names():
+    modules = [hf, *filter(inspect.ismodule, (getattr(hf, name) for name in hf.__all__))]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    pages = {pydoc.render_doc(each): each for each in public if callable(each)}
+    assert len(pages) > 100
+    assert [each for page, each in pages.items() if "numpy._typing" in page] == []
 
 
 def test_the_documented_size_limits():

@@ -1,5 +1,7 @@
 """Cumulants of data."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, Self
 
@@ -66,7 +68,7 @@ class Accumulator:
             power_sums.accumulate(centres, sums, tile.reshape(len(tile), -1))
         return self._absorb(shape, centres, sums) if len(rows) else self
 
-    def merge(self, other: "Accumulator") -> Self:
+    def merge(self, other: Accumulator) -> Self:
         """Add the samples that another accumulator has seen. That one is left unchanged."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")

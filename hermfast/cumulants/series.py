@@ -1,5 +1,7 @@
 """Exact cumulants of one Hermite series."""
 
+from __future__ import annotations
+
 from math import comb
 
 import numpy as np

@@ -1,5 +1,7 @@
 """From target cumulants to Hermite coefficients."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """Kernels as C function pointers. Each result has ``.address``, and must outlive its use."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numba

@@ -1,5 +1,7 @@
 """Keys, models and networks as the tuples that compiled code takes. Their fields are private."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The GAN of Figure 2's caption: a tanh generator against a two-layer ReLU discriminator."""
 
+from __future__ import annotations
+
 from contextlib import nullcontext
 from typing import Any
 

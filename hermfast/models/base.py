@@ -1,5 +1,7 @@
 """The interface between data and learners: a source fills tiles from (key, first row)."""
 
+from __future__ import annotations
+
 import copy
 import math
 from abc import ABC, abstractmethod
@@ -168,7 +170,7 @@ class Model(Source):
         """The exact covariance, (dim, dim)."""
         raise NotImplementedError(f"{type(self).__name__} does not define cov()")
 
-    def gaussian_equivalent(self) -> "Model":
+    def gaussian_equivalent(self) -> Model:
         """The Gaussian with this model's mean and covariance."""
         return _gaussian(mean=self.mean(), cov=self.cov())
 
@@ -230,7 +232,7 @@ class Model(Source):
     def _kept_density(self) -> Density:
         return self._density() if is_built_in(self) else Model._density(self)
 
-    def equivalent(self, order: int, *, degree: int | None = None) -> "Model":
+    def equivalent(self, order: int, *, degree: int | None = None) -> Model:
         """A model with the same cumulants 1..order, and as near Gaussian as it can be beyond.
 
         Order 0 is N(0, I), order 1 is N(mean, I), and order 2 is the Gaussian equivalent.
@@ -307,16 +309,16 @@ class Task(Source):
         _fill_tiles(self, backend, rng, start, threads, x=x, y=y)
         return x, y
 
-    def _strata(self, size: int) -> list[tuple["Task", int]]:
+    def _strata(self, size: int) -> list[tuple[Task, int]]:
         """The equally weighted pieces of a test set, each with its number of rows."""
         return [(self, size)]
 
     @property
-    def _fixed_rows(self) -> "Task | None":
+    def _fixed_rows(self) -> Task | None:
         """The ``Dataset`` or ``FixedSet`` that it shows again and again, if any."""
         return None
 
-    def _fresh(self) -> "Task | None":
+    def _fresh(self) -> Task | None:
         """The same task on rows that never come again; None if no source of those is known."""
         return self
 

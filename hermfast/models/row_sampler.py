@@ -1,5 +1,7 @@
 """The base of hermfast's own models."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 
 from hermfast._core.checks import check_output, check_same_device

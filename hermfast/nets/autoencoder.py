@@ -1,5 +1,7 @@
 """An autoencoder with one hidden layer."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,5 +1,7 @@
 """A network that holds every weight of its first layer, whatever its head."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
@@ -223,7 +225,7 @@ class FullNetwork(Network):
     def _invariants(self) -> Array:
         return self.W
 
-    def _with_first_layer(self, W: Array) -> "FullNetwork":
+    def _with_first_layer(self, W: Array) -> FullNetwork:
         """A copy on the CPU in W's dtype, which may have another number of inputs."""
         declaration = declaration_of(type(self))
         assert declaration is not None

@@ -1,5 +1,7 @@
 """A narrow network whose head is the user's own formula."""
 
+from __future__ import annotations
+
 import keyword
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

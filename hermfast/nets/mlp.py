@@ -1,5 +1,7 @@
 """A fully connected network with any number of hidden layers."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,5 +1,7 @@
 """What every network is: a first layer W, and a head with named parameters."""
 
+from __future__ import annotations
+
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,5 +1,7 @@
 """A network that holds nothing of the size of its input."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import numpy as np

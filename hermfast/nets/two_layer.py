@@ -1,5 +1,7 @@
 """The two-layer network."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial

@@ -1,5 +1,7 @@
 """``plot``: lays out a result's curves, in a figure of their own or on the user's axes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

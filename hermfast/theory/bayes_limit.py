@@ -1,5 +1,7 @@
 """The least loss and error that any predictor can have on a task."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

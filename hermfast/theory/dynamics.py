@@ -1,5 +1,7 @@
 """How overlaps move under SGD on the sphere, and under one step of FastICA."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from math import factorial
 from typing import Any

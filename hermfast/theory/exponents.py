@@ -1,5 +1,7 @@
 """The Hermite orders that set how many samples a direction needs."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any

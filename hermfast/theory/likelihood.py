@@ -1,5 +1,7 @@
 """How far a spiked cumulant model is from white noise."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

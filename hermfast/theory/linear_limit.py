@@ -1,5 +1,7 @@
 """The least loss that an affine map can have on a task."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any
 

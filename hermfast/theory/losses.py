@@ -1,5 +1,7 @@
 """The population loss of one unit vector, as a function of its overlaps."""
 
+from __future__ import annotations
+
 from math import comb, factorial
 from typing import Any
 

@@ -1,5 +1,7 @@
 """The test loss of ridge regression on n Gaussian rows."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,5 +1,7 @@
 """What Bayes-optimal message passing reaches on the spiked matrix-tensor model."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from hermfast._core.checks import integer, number

@@ -1,5 +1,7 @@
 """``sweep``: run the cells of a grid that a folder does not hold yet."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing

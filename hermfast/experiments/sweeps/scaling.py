@@ -1,5 +1,7 @@
 """How a sweep's times grow with one of its keys."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,5 +1,7 @@
 """Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf of Zalando Research."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """``read_array``: telling formats apart by their content."""
 
+from __future__ import annotations
+
 import json
 import os
 import re

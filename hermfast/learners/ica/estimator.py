@@ -1,5 +1,7 @@
 """FastICA with scikit-learn's interface."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self

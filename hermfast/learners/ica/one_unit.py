@@ -1,5 +1,7 @@
 """The one-unit FastICA iteration, followed step by step."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple

@@ -1,5 +1,7 @@
 """When to measure."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

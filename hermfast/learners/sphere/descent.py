@@ -1,5 +1,7 @@
 """Gradient descent on the sphere, for the spiked matrix-tensor model."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,5 +1,7 @@
 """How recovery times scale with the dimension."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """``spherical_sgd``: checks a request for online SGD on the sphere, and hands it to the loop."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

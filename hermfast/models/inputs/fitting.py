@@ -1,5 +1,7 @@
 """Fitting a Hermite model to data directly, and judging any model against data."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Gaussian data."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter

@@ -1,5 +1,7 @@
 """The generator that a GAN trains."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cached_property
 

@@ -1,5 +1,7 @@
 """The Hermite data model of Üre, Demir and Doğan."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -88,7 +90,7 @@ class HermiteModel(PipelineModel):
         dim: int | None = None,
         correlation: ArrayLike | None = None,
         degree: int = 3,
-    ) -> "HermiteModel":
+    ) -> HermiteModel:
         """The model whose columns have this mean, variance, skewness and *excess* kurtosis.
 
         Each is a number or (dim,). Columns are independent, or have the ``correlation`` matrix
@@ -111,7 +113,7 @@ class HermiteModel(PipelineModel):
         standardize: bool,
         overrides: Mapping[int, float] | None = None,
         **layers: Any,
-    ) -> "Expansion":
+    ) -> Expansion:
         """W σ(F z + b) with σ replaced by its Hermite series; ``layers`` are this class's keywords.
 
         Without ``standardize`` all units share the series for N(0, 1), as in the paper, which is
@@ -137,7 +139,7 @@ class HermiteModel(PipelineModel):
 
     @staticmethod
     @constructor
-    def fit(x: ArrayLike, *, degree: int = 3, latents: int | None = None) -> "HermiteModel":
+    def fit(x: ArrayLike, *, degree: int = 3, latents: int | None = None) -> HermiteModel:
         """Fit the rows of x, (rows, dim), in one pass with no training.
 
         Each column's series is its quantile function of Φ(z), truncated and rescaled so that the

@@ -1,5 +1,7 @@
 """A one-layer generator with its activation as it is."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cached_property
 from operator import attrgetter
@@ -39,7 +41,7 @@ _PIECES_PER_TILE = 8
 _LEAST_ROWS = 48  # for the matrix products
 
 
-def _from_fields(activation: Any, probe: Array | None, **layers: Any) -> "HiddenManifold":
+def _from_fields(activation: Any, probe: Array | None, **layers: Any) -> HiddenManifold:
     return same_function(HiddenManifold(activation, **layers), "activation", probe)
 
 
@@ -110,7 +112,7 @@ class HiddenManifold(RowSampler):
         latents: int,
         spectrum: ArrayLike | None = None,
         rng: Rng = None,
-    ) -> "HiddenManifold":
+    ) -> HiddenManifold:
         """σ(F z), where F, (dim, latents), has N(0, 1 / latents) entries drawn from ``rng``.
 
         With a ``spectrum``, (latents,), column j has the variance spectrum[j] / latents. So

@@ -1,5 +1,7 @@
 """Independent columns from one of SciPy's distributions."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from operator import attrgetter
 from typing import Any

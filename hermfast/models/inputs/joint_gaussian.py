@@ -1,5 +1,7 @@
 """The Gaussian equivalent of any generator, from its moments."""
 
+from __future__ import annotations
+
 from operator import attrgetter
 
 import numpy as np
@@ -67,7 +69,7 @@ class JointGaussian(Gaussian):
 
     @staticmethod
     @constructor
-    def fit(x: ArrayLike, z: ArrayLike) -> "JointGaussian":
+    def fit(x: ArrayLike, z: ArrayLike) -> JointGaussian:
         """With the moments of a generator's outputs x, (n, dim), and its latents z, (n, latents).
 
         >>> z = np.random.default_rng(0).normal(size=(10**5, 2))

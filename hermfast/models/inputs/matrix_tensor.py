@@ -1,5 +1,7 @@
 """The spiked matrix-tensor model of Sarao Mannelli and others. It is one instance, not a stream."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import count

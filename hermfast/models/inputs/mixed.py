@@ -1,5 +1,7 @@
 """The mixed cumulant model of Bardone and Goldt, and its subspace form."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

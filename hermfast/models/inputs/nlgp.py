@@ -1,5 +1,7 @@
 """The non-linear Gaussian process of Ingrosso and Goldt."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import replace

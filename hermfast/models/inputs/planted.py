@@ -1,5 +1,7 @@
 """Models that are white noise outside a few directions."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -46,11 +48,11 @@ class Law:
     latent: Latent
 
     @classmethod
-    def white(cls, rank: int) -> "Law":
+    def white(cls, rank: int) -> Law:
         zeros = np.zeros(rank)
         return cls(zeros, zeros, np.eye(rank), np.zeros((rank, 1)), Latent("sign"))
 
-    def gaussian(self) -> "Law":
+    def gaussian(self) -> Law:
         """The same mean and covariance, from the same normals."""
         if not self.strength.any():
             return self
@@ -80,7 +82,7 @@ class Law:
         factor = np.hstack([self.noise, self.gaussian().loadings])
         return factor @ factor.T
 
-    def embedded(self, inside: Array, latents: int) -> "Law":
+    def embedded(self, inside: Array, latents: int) -> Law:
         """In a larger space, in which the rows of ``inside`` are this law's directions."""
         loadings = np.pad(self.loadings, ((0, 0), (0, latents - self.loadings.shape[1])))
         noise = np.eye(inside.shape[1]) + inside.T @ (self.noise - np.eye(len(inside))) @ inside

@@ -1,5 +1,7 @@
 """Spectra, for a covariance, a teacher or the columns of a random matrix."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from hermfast._core.checks import integer, number

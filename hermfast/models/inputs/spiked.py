@@ -1,5 +1,7 @@
 """The spiked cumulant model of Székely, Bardone, Gerace and Goldt."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """Heavy-tailed data with no preferred direction."""
 
+from __future__ import annotations
+
 from fractions import Fraction
 
 import numpy as np

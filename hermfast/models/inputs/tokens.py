@@ -1,5 +1,7 @@
 """Rows that are sequences."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -62,11 +64,11 @@ class Tokens(Immutable, Model):
         check_memory(f"a covariance at dim {self.dim:,}", 16 * self.dim**2)
         return block_diag(*(model.cov() for model in self.models))
 
-    def gaussian_equivalent(self) -> "Tokens":
+    def gaussian_equivalent(self) -> Tokens:
         """That of each token."""
         return Tokens([model.gaussian_equivalent() for model in self.models])
 
-    def equivalent(self, order: int, *, degree: int | None = None) -> "Tokens":
+    def equivalent(self, order: int, *, degree: int | None = None) -> Tokens:
         """That of each token."""
         return Tokens([model.equivalent(order, degree=degree) for model in self.models])
 

@@ -1,5 +1,7 @@
 """Telling one model's samples from another's."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TypeGuard
@@ -71,13 +73,13 @@ class Classification(Immutable, Task):
         self.negative.fill_where(x, with_part(key, Part.NEGATIVE), start, y < 0)
         self.positive.fill_where(x, with_part(key, Part.POSITIVE), start, y > 0)
 
-    def gaussian_equivalent(self) -> "Classification":
+    def gaussian_equivalent(self) -> Classification:
         """The task with each class replaced by its Gaussian equivalent."""
         return Classification(
             self.negative.gaussian_equivalent(), self.positive.gaussian_equivalent()
         )
 
-    def equivalent(self, order: int, *, degree: int | None = None) -> "Classification":
+    def equivalent(self, order: int, *, degree: int | None = None) -> Classification:
         """The task with each class replaced by its ``equivalent`` of this order."""
         classes = (
             model.equivalent(order, degree=degree) for model in (self.negative, self.positive)

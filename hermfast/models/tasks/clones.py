@@ -1,5 +1,7 @@
 """Synthetic copies of a labelled data set, which keep chosen statistics of each class."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,5 +1,7 @@
 """Fixed data as a stream."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,5 +1,7 @@
 """Recovering a row from a noisy or masked copy."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -134,7 +136,7 @@ class Denoising(Immutable, Task):
             return Padded(small, self.dim, variance=pooled_padding(self.inputs))
         return self._on(pooled_equivalent(self._clean, order, degree))
 
-    def _on(self, inputs: Model | Task) -> "Denoising":
+    def _on(self, inputs: Model | Task) -> Denoising:
         return Denoising(
             inputs, signal=self.signal, noise=self.noise, mask=self.mask, target=self.target
         )

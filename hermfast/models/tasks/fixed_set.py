@@ -1,5 +1,7 @@
 """A finite sample of a source, drawn anew for each key."""
 
+from __future__ import annotations
+
 import math
 import threading
 from collections.abc import Iterable, Mapping
@@ -110,15 +112,15 @@ class FixedSet(FixedRows, Wrapper):
         pair = None if out is None else (out, backend_of(out).empty((len(out),), out.dtype))
         return super().sample(n, out=pair, **options)[0]
 
-    def gaussian_equivalent(self) -> "FixedSet":
+    def gaussian_equivalent(self) -> FixedSet:
         """As many rows of that of ``source``, which share their latents with these."""
         return self._around("gaussian_equivalent")
 
-    def equivalent(self, order: int, *, degree: int | None = None) -> "FixedSet":
+    def equivalent(self, order: int, *, degree: int | None = None) -> FixedSet:
         """As many rows of that of ``source``."""
         return self._around("equivalent", order=order, degree=degree)
 
-    def _around(self, method: str, **arguments: Any) -> "FixedSet":
+    def _around(self, method: str, **arguments: Any) -> FixedSet:
         return FixedSet(equivalent_of(self.source, method, **arguments), self.n)
 
     def _rows(self, backend: Backend, key: Key, dtype: np.dtype) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """Any inputs, labelled by a teacher."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping
 from functools import cached_property
@@ -154,7 +156,7 @@ class Labelled(Immutable, Task):
                 self._latents.fill(seen, key, start + span.start)
             y[span] = self._labels(self._teacher._of_tile(seen), key, start + span.start)
 
-    def gaussian_equivalent(self) -> "Labelled":
+    def gaussian_equivalent(self) -> Labelled:
         """The same teacher on the inputs' Gaussian equivalent. The noise keeps its law.
 
         On latents, it also keeps the covariance of x with z.
@@ -163,7 +165,7 @@ class Labelled(Immutable, Task):
             return self._rebuilt(self.inputs.gaussian_equivalent(), self.teacher)
         return self._rebuilt(equivalent_with_latents(self.inputs, self._latents), self.teacher)
 
-    def _rebuilt(self, inputs: Model, teacher: Any) -> "Labelled":
+    def _rebuilt(self, inputs: Model, teacher: Any) -> Labelled:
         return Labelled(
             inputs, teacher, noise=self.noise, on=self.on, sign=self.sign, vectors=self.vectors
         )

@@ -1,5 +1,7 @@
 """A task with any number of classes."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
@@ -86,7 +88,7 @@ class Mixture(Immutable, Task):
         if self.bounds is not None:
             backend.xp.clip(x, *backend.kernel_input(self.bounds, x.dtype), out=x)
 
-    def gaussian_equivalent(self) -> "Mixture":
+    def gaussian_equivalent(self) -> Mixture:
         """The task with one Gaussian for each label, of the same mean and covariance."""
         if self.bounds is not None:
             raise ValueError(

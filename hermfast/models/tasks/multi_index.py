@@ -1,5 +1,7 @@
 """A target that depends on a few directions of its input."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -145,9 +147,7 @@ class MultiIndex(Immutable):
 
     @staticmethod
     @constructor
-    def random(
-        dim: int, link: LinkLike, *, rank: int | None = None, rng: Rng = None
-    ) -> "MultiIndex":
+    def random(dim: int, link: LinkLike, *, rank: int | None = None, rng: Rng = None) -> MultiIndex:
         """With orthonormal directions drawn from ``rng``, as ``Teacher`` draws them.
 
         ``rank`` is by default the one that the link's formula or coefficients imply, or else 1.

@@ -1,5 +1,7 @@
 """A small task among any number of noise inputs."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -120,15 +122,15 @@ class Padded(Wrapper):
             return None
         return task._on(Padded(task._clean, self.dim, variance=self.variance))
 
-    def gaussian_equivalent(self) -> "Padded":
+    def gaussian_equivalent(self) -> Padded:
         """That of ``task``, with the same padding."""
         return self._around("gaussian_equivalent")
 
-    def equivalent(self, order: int, *, degree: int | None = None) -> "Padded":
+    def equivalent(self, order: int, *, degree: int | None = None) -> Padded:
         """That of ``task``, with the same padding."""
         return self._around("equivalent", order=order, degree=degree)
 
-    def _around(self, method: str, **arguments: Any) -> "Padded":
+    def _around(self, method: str, **arguments: Any) -> Padded:
         return Padded(
             equivalent_of(self.task, method, **arguments), self.dim, variance=self.variance
         )

@@ -1,5 +1,7 @@
 """Showing each batch more than once."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import pairwise

@@ -1,5 +1,7 @@
 """Teacher–student regression on Gaussian inputs."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
