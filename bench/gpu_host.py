@@ -7,6 +7,7 @@ queued, so that the host waits and pauses as it would for an H100.
 
 import functools
 import os
+import sys
 import time
 from unittest import mock
 
@@ -20,7 +21,7 @@ from hermfast_kernels.cuda import simulated
 from tests.gpu import idle_gpu
 
 # Estimates for an H100, in seconds. The device's are the least that are plausible.
-CUPY_CALL = 15e-6
+CUPY_CALL, CUPY_ATTRIBUTE = 15e-6, 0.2e-6
 ADDED = {"launch": 5e-6, "graph": 20e-6, "product": 15e-6, "upload": 15e-6, "wait": 20e-6}
 VALUE = 4 / 3.0e12  # at the whole write bandwidth
 REPLICA_STEP = 4 * 128 * 512 / (0.5 * 67e12)  # at half of the float32 peak
@@ -92,8 +93,12 @@ class Timeline:
 def timed(run, module, name, row_seconds):
     """The seconds until the device has work; then its own, the host's, and the device's idle."""
     line = Timeline()
+    cupy = sys.modules["cupy"]
+    pointer = line.taking(CUPY_ATTRIBUTE, simulated.DeviceArray.data.fget)
     with (
         mock.patch.object(simulated, "_on_device", line.on_device),
+        mock.patch.object(cupy, "empty", line.taking(CUPY_CALL, cupy.empty)),
+        mock.patch.object(simulated.DeviceArray, "data", property(pointer)),
         mock.patch.object(module, name, line.queueing(row_seconds, getattr(module, name))),
         mock.patch("time.monotonic", line.now),
         idle_gpu.observing(line.on_call),

@@ -71,6 +71,8 @@ def check_narrowing(
     parts = narrowings(source)
     widest = 0 if each_column else _widest_input(parts)
     for name, size, spread, error in parts:
+        if (error <= _TOLERATED * spread).all():  # as is usual, and quick to see
+            continue
         matters = np.maximum(spread, widest) if name == "x" else spread
         varies = spread > _NOISE * size
         # An overflow is refused where it happens.
