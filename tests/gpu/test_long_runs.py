@@ -1,9 +1,11 @@
+import signal
 from dataclasses import asdict
 
 import numpy as np
 import pytest
 
 import hermfast as hf
+from hermfast.nets.weights import unpack
 
 NETWORKS = {
     "steps": 3,
@@ -44,20 +46,40 @@ def test_a_stopped_run_leaves_the_weights_of_its_last_pause(stop, monkeypatch):
         dim = 4
 
         def fill(self, x, y, key, start):
-            if start >= 64:
+            if start >= 64 and key.replica == 1:
                 raise stop
             key.fill_normal(x, start)
             y[:] = x[:, 0]
 
     monkeypatch.setattr("hermfast.learners.loop.cuda_feed._TILE_ROWS", 32)
     monkeypatch.setattr("hermfast.learners.loop.pauses.Pauses.between", lambda *_: [32, 96])
-    stopped, whole = (hf.TwoLayerNet(4, 2, device="cuda", rng=0) for _ in range(2))
-    options = {"lr": 0.1, "tests": {}, "at": [], "rng": 0}
+    nets = [hf.TwoLayerNet(4, width, device="cuda", rng=0) for width in (2, 3)]
+    expected = [net.copy() for net in nets]
     with pytest.raises(stop):
-        hf.train(stopped, Stopping(), steps=96, **options)
-    whole.partial_fit(*Stopping().sample(32, rng=0, device="cuda"), lr=0.1)
-    assert stopped.steps_taken == 32
-    np.testing.assert_array_equal(stopped.W.get(), whole.W.get())
+        hf.train(nets, Stopping(), steps=96, lr=0.1, tests={}, at=[], rng=hf.Key(0))
+    for r, (net, other) in enumerate(zip(nets, expected, strict=True)):
+        other.partial_fit(*Stopping().sample(32, rng=hf.Key(0, r), device="cuda"), lr=0.1)
+        assert net.steps_taken == 32
+        np.testing.assert_array_equal(net.W.get(), other.W.get())
+
+
+def test_ctrl_c_while_the_networks_are_filled_leaves_none_behind(task, monkeypatch, request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+
+    def trained(nets):
+        hf.train(nets, task, steps=3, lr=0.1, tests={}, at=[], rng=0, device="cuda")
+
+    def pressed(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        unpack(*arguments)
+
+    stopped, whole = ([hf.TwoLayerNet(6, 2, rng=r) for r in range(2)] for _ in range(2))
+    trained(whole)
+    monkeypatch.setattr("hermfast.learners.engines.cuda.unpack", pressed)
+    with pytest.raises(KeyboardInterrupt):
+        trained(stopped)
+    np.testing.assert_array_equal([net.W for net in stopped], [net.W for net in whole])
 
 
 def test_networks_on_the_gpu_go_on_from_a_checkpoint(task, tmp_path):

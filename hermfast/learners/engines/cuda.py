@@ -51,8 +51,14 @@ class CudaEngine(NetworkEngine):
         return [by_row[r] for r in sorted(by_row)]
 
     def _advance(self, step: int, on_rows: OnWork) -> None:
-        for rows, stack in self._stacks:
-            self.diverged_at[rows] = stack.advance(self.step, step, self.diverged_at[rows], on_rows)
+        reached = [
+            stack.advance(self.step, step, self.diverged_at[rows], on_rows)
+            for rows, stack in self._stacks
+        ]
+        # Only now, so that an error leaves every network at the last pause.
+        for (rows, stack), (weights, diverged_at) in zip(self._stacks, reached, strict=True):
+            stack.pause_at(weights)
+            self.diverged_at[rows] = diverged_at
 
     def settle(self) -> None:
         for rows, stack in self._stacks:
@@ -151,8 +157,10 @@ class _Stack:
     def state(self) -> list[dict[str, Any]]:
         return stack_views(*on_host(self._packed, self._state), shapes_of(self._nets[0]))
 
-    def advance(self, start: int, step: int, diverged_at: Array, on_work: OnWork) -> Array:
-        """Returns the new ``diverged_at``."""
+    def advance(
+        self, start: int, step: int, diverged_at: Array, on_work: OnWork
+    ) -> tuple[PackedNetwork, Array]:
+        """Returns a copy of the weights at ``step``, and the new ``diverged_at``."""
         clock = self._clock
         running = diverged_at < 0
         self._alive = running.copy()
@@ -163,13 +171,15 @@ class _Stack:
         if anchor < clock.row(step):
             state = CUDA.sgd.map_state(CUDA.xp.copy, self._state)
             self._train(current, state, anchor, clock.row(step), failed, lambda _: None)
-        self._current = current
-        self._are_networks_behind = True
         rows = gpu.to_host(failed)
-        finite = gpu.to_host(CUDA.network.are_finite(self._current))
+        finite = gpu.to_host(CUDA.network.are_finite(current))
         self._alive &= rows < 0
         now = np.where(rows >= 0, clock.step(rows), np.where(finite, -1, step))
-        return np.where(running, now, diverged_at)
+        return current, np.where(running, now, diverged_at)
+
+    def pause_at(self, weights: PackedNetwork) -> None:
+        self._current = weights
+        self._are_networks_behind = True
 
     def fill_networks(self, running: Array) -> None:
         """Not at every pause, since it takes the host several calls for each replica."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hermfast._core.progress import progress_bar
-from hermfast._core.signals import deferred_interrupt
+from hermfast._core.signals import deferred_interrupt, uninterrupted
 from hermfast.io.descriptions import Description
 from hermfast.key import Key
 from hermfast.learners.loop.checkpoint import CheckpointLike
@@ -80,10 +80,12 @@ def run_loop(
                 if curves.count < len(curves.times):
                     curves.measure(engine, callbacks, bar.update)
         except KeyboardInterrupt as interrupt:
-            if checkpointer and is_mid_step:
-                checkpointer.roll_back(curves)
-            elif checkpointer:
-                checkpointer.snapshot(curves)
+            with uninterrupted():  # or some learners could be left at another step
+                if checkpointer and is_mid_step:
+                    checkpointer.roll_back(curves)
+                elif checkpointer:
+                    checkpointer.snapshot(curves)
+                engine.settle()
             result = result_so_far()()
             if is_mid_step and not checkpointer:
                 result.settings[MID_STEP] = True
