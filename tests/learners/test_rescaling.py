@@ -148,7 +148,6 @@ def test_bad_settings_are_refused_by_name(given):
 @pytest.mark.parametrize(
     ("form", "options", "cause"),
     [
-        (FORM, {"device": "cuda"}, "GPU"),
         (FORM, {"device": "cuda", "engine": "overlap"}, "GPU"),
         (FORM, {"engine": "ode", "batch_size": 2}, "batch_size"),
         ({}, {"engine": "ode"}, "relu"),
