@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -139,6 +140,8 @@ print(used.registers > 0, used.local, used.code.float64)
 @pytest.fixture
 def on_idle_gpu(python, tmp_path):
     """Runs code in a new process, where ``gpu`` runs nothing. The test has a cache of its own."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
     start = "import numpy as np\nfrom tests.gpu import idle_gpu\ngpu = idle_gpu.install()\n"
     start += "from hermfast_kernels.cuda import runtime\nxp = runtime.xp\n"
     variables = {"NUMBA_ENABLE_CUDASIM": 0, "PYTHONPATH": PATHS, "NUMBA_CACHE_DIR": tmp_path}

@@ -116,7 +116,7 @@ def shared(job_of: Callable[[slice], Job], rows: int, tile: int, threads: int) -
 def for_each_tile(action: Callable[[slice], None], rows: int, tile: int, threads: int) -> None:
     """Call ``action`` on slices that cover range(rows), on several threads if there are many."""
     count = min(threads, rows // (tile * _TILES_PER_THREAD))
-    if count <= 1:
+    if count <= 1:  # setting up a job would take as long as a GPU's launch
         for span in spans(0, rows, tile):
             action(span)
         return
