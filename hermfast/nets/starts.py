@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from hermfast._core.backends import choose_backend
 from hermfast._core.checks import float_dtype
 from hermfast._core.limits import ANY_DIM, check_memory
-from hermfast.key import Key, stream
-from hermfast_kernels.cpu import embedded
+from hermfast.key import Key
+from hermfast_kernels.cpu.sampling.fused import normals_of_words
 from hermfast_kernels.types import Array, Shape
 
 
@@ -31,9 +31,12 @@ def check_start_memory(shapes: Mapping[str, Shape], dtype: DTypeLike, device: st
 
 def normal_weights(shape: Shape, key: Key) -> Array:
     """As ``Key.fill_normal``, but float32 runs need not wait for a whole float64 sampler."""
-    values = np.empty(shape)
-    embedded.fill_normal(values.reshape(-1), stream(key), 0)
-    return values
+    size = math.prod(shape)
+    words = np.empty(size + size % 2, np.uint32)
+    key.fill_words(words)
+    values = np.empty(len(words))
+    normals_of_words(values, words)
+    return values[:size].reshape(shape)
 
 
 def normal_rows(shape: Shape, keys: Mapping[str, Key]) -> dict[str, Array]:

@@ -52,7 +52,7 @@ def borrowing_kernel(function: Function) -> Function:
 
 
 def _compiled(function: Function, options: dict[str, Any]) -> Function:
-    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
     _kernels.add(dispatcher)
     # The import too can fail, in any way, once Numba's private classes change.
     try:

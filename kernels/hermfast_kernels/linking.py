@@ -9,12 +9,25 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite.binding import Linkage
+from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 _SKIPPED = ("_optimize_functions", "finalize", "_get_module_for_linking")
 if not all(hasattr(JITCodeLibrary, name) for name in _SKIPPED):
     raise ImportError("Numba has changed the way in which it finishes a library")
+
+# For closures, with blocks, literal_unroll and whole-array arithmetic, which no helper has.
+_IDLE_PASSES = (
+    untyped_passes.WithLifting,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.InlineInlinables,
+    untyped_passes.FindLiterallyCalls,
+    untyped_passes.LiteralUnroll,
+    untyped_passes.LiteralPropagationSubPipelinePass,
+    typed_passes.NopythonRewrites,
+    typed_passes.DumpParforDiagnostics,
+)
 
 _compiled: dict[tuple[Any, ...], Any] = {}
 
@@ -82,6 +95,11 @@ def _callers_first(root: Any) -> list[Any]:
 
 
 class HelperCompiler(Compiler):
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in _IDLE_PASSES]
+        return [pipeline]
+
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         """Once for each signature, where Numba would begin again for each sort of caller."""
         state = self.state

@@ -256,3 +256,12 @@ def apply_erf(x: Array, scale: Array) -> None:
 def random_words(out: Array, stream: Stream, start: int) -> None:
     """Words ``start``, ``start + 1``, … of a stream, into a uint32 vector."""
     fill_words(address(out), start, len(out), stream)
+
+
+@borrowing_kernel
+def normals_of_words(out: Array, words: Array) -> None:
+    """The float64 normals of an even number of words: slower than the sampler, but soon compiled."""
+    normals = address(out)
+    pairs = address(words)
+    for i in range(len(out) // 2):
+        normals[2 * i], normals[2 * i + 1] = normal_pair(pairs[2 * i], pairs[2 * i + 1], 0.0)
