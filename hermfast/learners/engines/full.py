@@ -22,6 +22,8 @@ from hermfast_kernels.cpu.packed import copy_network
 from hermfast_kernels.cpu.state import copy_state, fresh_state
 from hermfast_kernels.types import Array
 
+_TILES_PER_CALL = 2  # with one, Python would take a tenth of a narrow network's time
+
 
 class FullTrainer(Trainer):
     def __init__(self, replica: Replica, clock: Clock, threads: int) -> None:
@@ -46,9 +48,8 @@ class FullTrainer(Trainer):
             replica.tests.loss.check_labels("task", y)
             return sgd.sgd_together(self.packed, self.state, x, y, training, factors, work)
 
-        return Stepper(
-            replica.task, members * rows_per_tile(replica.net, training.batch_size), step
-        )
+        tile = _TILES_PER_CALL * members * rows_per_tile(replica.net, training.batch_size)
+        return Stepper(replica.task, tile, step)
 
     def views(self) -> dict[str, Any]:
         return state_views(CPU, self.packed, self.state, shapes_of(self.replica.net))

@@ -7,7 +7,7 @@ import numpy as np
 from hermfast._core.backends import CPU
 from hermfast._core.tiles import spans
 from hermfast.key import Key
-from hermfast.models.base import Task, fill_in_place, label_shape
+from hermfast.models.base import Source, Task, fill_in_place, label_shape
 from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.types import Array
 
@@ -28,6 +28,8 @@ def checked_tile(
 ) -> tuple[Array, Array]:
     """Fill x and y, and return them as the kernels take them."""
     fill_in_place(task, x, y, key, start)
+    if isinstance(task, Source) and task._stays_finite(x.dtype):
+        return CPU.kernel_input(x, x.dtype), CPU.kernel_input(y, y.dtype)
     return (
         CPU.finite_tile(f"the {name}'s x", x, x.dtype, start),
         CPU.finite_tile(f"the {name}'s y", y, y.dtype, start),

@@ -28,36 +28,21 @@ from hermfast_kernels.scalar.training import OF_A, OF_B, OF_C, OF_W, Training
 from hermfast_kernels.types import Array, Pointer, Rates, Real
 
 MAX_WIDTH = 8
-_PADDED = MAX_WIDTH + 4
 
 Steps = tuple[Real, Real, Real]  # of W, b and a
 
 
 @inline
-def _pass(
-    units: int, W: Pointer, stride: int, size: int,
-    d: Pointer, old: Pointer, new: Pointer, h: Pointer, dither: Real,
-) -> None:  # fmt: skip
-    """W += d oldᵀ and then h = W new, for 1 or 4 units: a constant."""
-    h0 = h1 = h2 = h3 = splat(type(W[0])(0))
-    d0, d1, d2, d3, k = splat(d[0]), splat(d[1]), splat(d[2]), splat(d[3]), 0
+def _pass(w: Pointer, size: int, d: Real, old: Pointer, new: Pointer, dither: Real) -> Real:
+    """w += d old, and then w · new. Several units at once would not fit in AVX2's registers."""
+    total = splat(type(d)(0))
+    k = 0
     while k < size:
-        before, after, w = load(old, k), load(new, k), shifted(W, k)
-        w0 = add_scaled(load(w, 0), d0, before, dither)
-        store(w, 0, w0)
-        h0 = h0 + w0 * after
-        if units > 1:
-            w1 = add_scaled(load(w, stride), d1, before, dither)
-            w2 = add_scaled(load(w, 2 * stride), d2, before, dither)
-            w3 = add_scaled(load(w, 3 * stride), d3, before, dither)
-            store(w, stride, w1)
-            store(w, 2 * stride, w2)
-            store(w, 3 * stride, w3)
-            h1, h2, h3 = h1 + w1 * after, h2 + w2 * after, h3 + w3 * after
-        k += lanes(W)
-    h[0] = lane_sum(h0)
-    if units > 1:
-        h[1], h[2], h[3] = lane_sum(h1), lane_sum(h2), lane_sum(h3)
+        weights = add_scaled(load(w, k), d, load(old, k), dither)
+        store(w, k, weights)
+        total = total + weights * load(new, k)
+        k += lanes(w)
+    return lane_sum(total)
 
 
 @inline
@@ -166,11 +151,11 @@ class Narrow(NamedTuple):
         size = dim + -dim % lanes(W)
         real = type(W[0])
         # Local copies, which the compiler knows are apart from everything else.
-        h, d = on_stack(W, MAX_WIDTH), on_stack(W, _PADDED)
+        h, d = on_stack(W, MAX_WIDTH), on_stack(W, MAX_WIDTH)
         b, a, c = on_stack(W, MAX_WIDTH), on_stack(W, MAX_WIDTH), on_stack(W, 1)
         own_b, own_a, own_c = parameter(net, OF_B), parameter(net, OF_A), parameter(net, OF_C)
         for j in range(MAX_WIDTH):
-            h[j] = d[j] = d[j + 4] = real(0)
+            h[j] = d[j] = real(0)
             b[j], a[j] = (own_b[j], own_a[j]) if j < width else (real(0), real(0))
         for k in range(size):
             old[k] = real(0)
@@ -182,15 +167,8 @@ class Narrow(NamedTuple):
         dither = dither_of(training, state.step[0], scale)  # any will do, for a step of zero
         copy(new, address(x), dim if rows else 0)
         while True:
-            j = 0
-            while j < width:
-                weights = shifted(W, j * stride)
-                if width - j > 2:
-                    _pass(4, weights, stride, size, shifted(d, j), old, new, shifted(h, j), dither)
-                    j += 4
-                else:
-                    _pass(1, weights, stride, size, shifted(d, j), old, new, shifted(h, j), dither)
-                    j += 1
+            for j in range(width):
+                h[j] = _pass(shifted(W, j * stride), size, d[j], old, new, dither)
             old, new = new, old
             if done == rows:
                 break

@@ -4,7 +4,7 @@ import numpy as np
 
 from hermfast_kernels.cpu.intrinsics.pointers import address, on_stack, pointer_to, shifted
 from hermfast_kernels.cpu.intrinsics.simd import copy, lanes, load, splat, store, wide_loop
-from hermfast_kernels.cpu.sampling.philox import philox_blocks
+from hermfast_kernels.cpu.sampling.philox import RUN, philox_blocks
 from hermfast_kernels.jit import borrowing_kernel, inline, routine
 from hermfast_kernels.scalar.activations import erf
 from hermfast_kernels.scalar.elementary import is_single
@@ -14,11 +14,14 @@ from hermfast_kernels.types import Array, Pointer, Real, Stream
 
 CHUNK = 2048
 # Loops run in whole grains of values, so that no value ever falls to a scalar remainder loop.
-_GRAIN = 64
-_GRAIN_PAIRS, _GRAIN_BLOCKS = _GRAIN // 2, _GRAIN // 4
+_GRAIN = 4 * RUN
+_GRAIN_PAIRS = _GRAIN // 2
+_CHUNK_GRAINS = CHUNK // _GRAIN
+_IN_ORDER = RUN * np.arange(_CHUNK_GRAINS)  # the counters of a chunk's grains, from its first
 _PADDED_CHUNK = CHUNK + 2 * _GRAIN
 ANGLES = CHUNK // 2  # where the angle words start, after the radius words
 SHORT_ROW = _GRAIN // 2  # a shorter one would waste most of a grain
+_LONG_ROW = 4 * _GRAIN  # a longer one repays a call of its own
 
 Cubic = tuple[Real, Real, Real, Real]  # coefficients of 1, z, z², z³
 
@@ -37,16 +40,29 @@ def unit_table(scale: Array, shift: Array, coef: Array, dtype: np.dtype) -> Arra
 
 
 @routine
-def _draw_words(words: Pointer, grains: int, stream: Stream, block: int) -> None:
-    """The radius words and the angle words of so many grains, short of a carry."""
-    angles, done = shifted(words, ANGLES), 0
+def _draw_words(words: Pointer, grains: int, stream: Stream, block: int, offsets: Pointer) -> None:
+    """The radius words and the angle words of grains that start at counters block + offsets[i].
+
+    None may pass a carry into the counter's high word.
+    """
+    angles = shifted(words, ANGLES)
+    done = 0
     while done + 2 <= grains:  # two at once hide the rounds' latency
-        i, first = done * _GRAIN_PAIRS, done * _GRAIN_BLOCKS
-        philox_blocks(_GRAIN_PAIRS, shifted(words, i), shifted(angles, i), stream, block, first)
+        i = done * _GRAIN_PAIRS
+        philox_blocks(
+            2, shifted(words, i), shifted(angles, i), stream, block, shifted(offsets, done)
+        )
         done += 2
     if done < grains:
-        i, first = done * _GRAIN_PAIRS, done * _GRAIN_BLOCKS
-        philox_blocks(_GRAIN_BLOCKS, shifted(words, i), shifted(angles, i), stream, block, first)
+        i = done * _GRAIN_PAIRS
+        philox_blocks(
+            1, shifted(words, i), shifted(angles, i), stream, block, shifted(offsets, done)
+        )
+
+
+@inline
+def _grains(count: int) -> int:
+    return (count + _GRAIN - 1) // _GRAIN
 
 
 @inline
@@ -65,7 +81,7 @@ def _transform_pair(i: int, out: Pointer, words: Pointer, cubic: Cubic) -> None:
 @inline
 def transform_words(out: Pointer, words: Pointer, count: int, cubic: Cubic) -> None:
     """At least ``count`` values, from the radius words and the angle words."""
-    pairs = (count + _GRAIN - 1) // _GRAIN * _GRAIN_PAIRS
+    pairs = _grains(count) * _GRAIN_PAIRS
     if is_single(cubic[0]):  # the same number of registers either way
         wide_loop(32, _transform_pair, pairs, (out, words, cubic))
     else:
@@ -73,10 +89,12 @@ def transform_words(out: Pointer, words: Pointer, count: int, cubic: Cubic) -> N
 
 
 @routine
-def _cubic_of_normals(out: Pointer, count: int, stream: Stream, block: int, cubic: Cubic) -> None:
-    """At least ``count`` values, from the first of counter ``block`` on, short of a carry."""
-    words, grains = on_stack(pointer_to(out, np.uint32), CHUNK), (count + _GRAIN - 1) // _GRAIN
-    _draw_words(words, grains, stream, block)
+def _cubic_of_normals(
+    out: Pointer, count: int, stream: Stream, block: int, offsets: Pointer, cubic: Cubic
+) -> None:
+    """At least ``count`` values, from the words of ``_draw_words``."""
+    words = on_stack(pointer_to(out, np.uint32), CHUNK)
+    _draw_words(words, _grains(count), stream, block, offsets)
     transform_words(out, words, count, cubic)
 
 
@@ -124,11 +142,16 @@ def _series(out: Pointer, values: Pointer, count: int, table: Array, first: int)
 
 
 @inline
+def _before_carry(first: int) -> int:
+    """How many values, from this one on, have counters with the same high word."""
+    return 2**34 - first % 2**34
+
+
+@inline
 def _next_piece(first: int, count: int) -> tuple[int, int, int]:
     """The counter that holds value ``first``, its place there, and how many to take at once."""
-    skipped, block = first & 3, first >> 2
-    before_carry = 4 * (2**32 - block % 2**32)
-    return block, skipped, min(count, min(CHUNK, before_carry) - skipped)
+    skipped = first & 3
+    return first >> 2, skipped, min(count, min(CHUNK - skipped, _before_carry(first)))
 
 
 @routine
@@ -137,7 +160,8 @@ def _fill_cubic(out: Pointer, first: int, count: int, stream: Stream, cubic: Cub
     while done < count:
         block, skipped, size = _next_piece(first + done, count - done)
         target, direct = shifted(out, done), skipped == 0 and size % _GRAIN == 0
-        _cubic_of_normals(target if direct else values, skipped + size, stream, block, cubic)
+        made = target if direct else values
+        _cubic_of_normals(made, skipped + size, stream, block, address(_IN_ORDER), cubic)
         if not direct:
             copy(target, shifted(values, skipped), size)
         done += size
@@ -153,7 +177,7 @@ def fill_normals(out: Pointer, first: int, count: int, stream: Stream) -> None:
 def fill_signs(out: Pointer, first: int, count: int, stream: Stream) -> None:
     """The signs of ``fill_normals``, for whole grains within one aligned chunk."""
     words = on_stack(pointer_to(out, np.uint32), CHUNK)
-    _draw_words(words, count // _GRAIN, stream, first >> 2)
+    _draw_words(words, count // _GRAIN, stream, first >> 2, address(_IN_ORDER))
     for i in range(count >> 1):
         out[2 * i], out[2 * i + 1] = sign_pair(words[ANGLES + i], type(out[0])(0))
 
@@ -164,7 +188,7 @@ def fill_words(out: Pointer, first: int, count: int, stream: Stream) -> None:
     words, done = on_stack(pointer_to(out, np.uint32), CHUNK), 0
     while done < count:
         block, skipped, size = _next_piece(first + done, count - done)
-        _draw_words(words, (skipped + size + _GRAIN - 1) // _GRAIN, stream, block)
+        _draw_words(words, _grains(skipped + size), stream, block, address(_IN_ORDER))
         odd, target = skipped & 1, shifted(out, done)
         left = shifted(words, (skipped >> 1) + odd * ANGLES)
         right = shifted(words, (skipped >> 1) + (1 if odd else ANGLES))
@@ -185,37 +209,81 @@ def _fill_range(out: Pointer, first: int, count: int, stream: Stream, table: Arr
     values, done = on_stack(out, _PADDED_CHUNK), 0
     while done < count:
         block, skipped, size = _next_piece(first + done, count - done)
-        _cubic_of_normals(values, skipped + size, stream, block, cubic)
+        _cubic_of_normals(values, skipped + size, stream, block, address(_IN_ORDER), cubic)
         _series(shifted(out, done), shifted(values, skipped), size, table, first + done)
         done += size
+
+
+@inline
+def _fill_together(
+    out: Pointer, first: int, units: int, rows: Pointer, count: int, stream: Stream, table: Array
+) -> None:
+    """These rows, in whole grains of one chunk, since a call for each would cost a third more."""
+    is_cubic, cubic = as_cubic(table)
+    grains = _grains_of_row(units)
+    offsets = on_stack(rows, _CHUNK_GRAINS)
+    for k in range(count):
+        for grain in range(grains):
+            offsets[k * grains + grain] = (first % 4 + rows[k] * units) // 4 + grain * RUN
+    values = on_stack(out, _PADDED_CHUNK)
+    _cubic_of_normals(values, count * grains * _GRAIN, stream, first >> 2, offsets, cubic)
+    for k in range(count - 1, -1, -1):  # backward, since a series may write past its values
+        place = rows[k] * units
+        made = shifted(values, k * grains * _GRAIN + ((first + place) & 3))
+        if is_cubic:
+            copy(shifted(out, place), made, units)
+        else:
+            _series(shifted(out, place), made, units, table, first + place)
+
+
+@inline
+def _grains_of_row(units: int) -> int:
+    """Enough wherever in a counter it starts."""
+    return _grains(units + 3 if units % 4 else units)
+
+
+@routine
+def _fill_some(
+    out: Pointer, first: int, units: int, rows: Pointer, count: int, stream: Stream, table: Array
+) -> None:
+    """The rows of these rising numbers, where row 0 starts at value ``first``."""
+    end = (rows[count - 1] + 1) * units
+    if units < SHORT_ROW:  # make them all, and keep some
+        made = on_stack(out, CHUNK)
+        _fill_range(made, first, end, stream, table)
+        for k in range(count):
+            copy(shifted(out, rows[k] * units), shifted(made, rows[k] * units), units)
+    elif units <= _LONG_ROW and end <= _before_carry(first):
+        together = _CHUNK_GRAINS // _grains_of_row(units)
+        for k in range(0, count, together):
+            size = min(together, count - k)
+            _fill_together(out, first, units, shifted(rows, k), size, stream, table)
+    else:
+        run = 0  # where the current run of neighbours began
+        for k in range(1, count + 1):
+            if k == count or rows[k] > rows[k - 1] + 1:
+                place = rows[run] * units
+                _fill_range(shifted(out, place), first + place, (k - run) * units, stream, table)
+                run = k
 
 
 @routine
 def fill_rows(out: Array, stream: Stream, start: int, table: Array, where: Array) -> None:
     """``sample_units``, for other kernels."""
-    (rows, units), target = out.shape, address(out)
+    rows, units = out.shape
     if len(where) == 0:
-        _fill_range(target, start * units, rows * units, stream, table)
-    elif units < SHORT_ROW:  # make them all, and keep some
-        narrow, step = on_stack(target, CHUNK), CHUNK // units
-        kept = on_stack(pointer_to(target, np.int32), CHUNK)
-        for row in range(0, rows, step):
-            size = min(step, rows - row)
-            _fill_range(narrow, (start + row) * units, size * units, stream, table)
-            count = 0
-            for i in range(size):  # a branch on random flags would be mispredicted
-                kept[count] = i
-                count += 1 if where[row + i] else 0
-            for k in range(count):
-                i = kept[k]
-                copy(shifted(target, (row + i) * units), shifted(narrow, i * units), units)
-    else:
-        run = 0  # where the current run of flagged rows began
-        for row in range(rows + 1):
-            if row == rows or not where[row]:
-                first, count = (start + run) * units, (row - run) * units
-                _fill_range(shifted(target, run * units), first, count, stream, table)
-                run = row + 1
+        _fill_range(address(out), start * units, rows * units, stream, table)
+        return
+    step = CHUNK // units if units < SHORT_ROW else CHUNK
+    flagged = on_stack(pointer_to(address(out), np.int64), CHUNK)
+    for row in range(0, rows, step):
+        count = 0
+        for i in range(min(step, rows - row)):  # a branch on random flags would be mispredicted
+            flagged[count] = i
+            count += 1 if where[row + i] else 0
+        if count:
+            target = shifted(address(out), row * units)
+            _fill_some(target, (start + row) * units, units, flagged, count, stream, table)
 
 
 @borrowing_kernel

@@ -15,6 +15,8 @@ from hermfast_kernels.cpu.intrinsics.pointers import Typed
 from hermfast_kernels.cpu.intrinsics.simd import PANEL_BYTES, broadcast, shuffle
 from hermfast_kernels.scalar.philox import KEY_STEPS, MULTIPLIERS, ROUNDS
 
+RUN = 16  # counters that follow one another
+
 _LANES = PANEL_BYTES // 8
 _WORDS, _PAIRS = ir.VectorType(ir.IntType(32), _LANES), ir.VectorType(ir.IntType(64), _LANES // 2)
 _LOW_HALVES = [i + k for i in range(0, _LANES, 4) for k in (0, 2, _LANES, _LANES + 2)]
@@ -43,25 +45,30 @@ def _round(builder: Any, counter: list[Any], key: list[Any]) -> list[Any]:
 
 @intrinsic(prefer_literal=True)
 def philox_blocks(
-    _: Any, count: Any, even: Any, odd: Any, stream: Any, block: Any, offset: Any
+    _: Any, runs: Any, even: Any, odd: Any, stream: Any, block: Any, offsets: Any
 ) -> Typed | None:
-    """The words of ``count`` counters, a constant multiple of 16, from ``block + offset`` on.
+    """The words of a constant number of ``runs``, of which run i starts at block + offsets[i].
 
     Words 0 and 2 of each go to ``even``, and 1 and 3 to ``odd``. The counter's high word is that
     of ``block``: without a carry, part of the first rounds leaves the caller's loop.
     """
-    if not isinstance(count, types.IntegerLiteral):
+    if not isinstance(runs, types.IntegerLiteral):
         return None
-    starts = range(0, count.literal_value, _LANES)
+    starts = range(0, runs.literal_value * RUN, _LANES)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def spread(value: Any) -> Any:
             return broadcast(builder, builder.trunc(value, _WORDS.element), _LANES)
 
+        def low_words(start: int) -> Any:
+            run, place = divmod(start, RUN)
+            offset = builder.load(cgutils.gep(builder, args[5], run))
+            first = spread(builder.add(args[4], offset))
+            return builder.add(first, _WORDS([place + i for i in _SWAPPED]))
+
         *key, replica, purpose = map(spread, cgutils.unpack_tuple(builder, args[3]))
-        low = spread(builder.add(args[4], args[5]))
         rest = spread(builder.lshr(args[4], args[4].type(32))), replica, purpose
-        groups = [[builder.add(low, _WORDS([s + i for i in _SWAPPED])), *rest] for s in starts]
+        groups = [[low_words(start), *rest] for start in starts]
         for _ in range(ROUNDS):
             groups = [_round(builder, counter, key) for counter in groups]
             key = [builder.add(k, _WORDS(int(s))) for k, s in zip(key, KEY_STEPS, strict=True)]
@@ -73,4 +80,4 @@ def philox_blocks(
         return context.get_dummy_value()
 
     words = types.UniTuple(types.int64, 4)
-    return types.none(count, even, odd, words, types.int64, types.int64), generate
+    return types.none(runs, even, odd, words, types.int64, types.CPointer(types.int64)), generate
