@@ -12,6 +12,7 @@ from numpy.polynomial.hermite_e import hermeval
 
 import hermfast as hf
 from hermfast import embed
+from tests.reference import network as plain
 from tests.reference import stream as reference
 
 KEY = hf.Key(2**63 + 5, replica=2)
@@ -133,6 +134,29 @@ def test_bad_rows_do_not_spoil_the_next_step():
     # A whole block leaves NaN in the scratch of the padding units, which one row must clear.
     assert embed.sgd(trainer, np.full((32, 64), np.inf), np.ones(32)) == 0
     assert embed.sgd(trainer, np.ones((1, 64)), np.ones(1)) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"dtype": float}, 1e-12),
+        pytest.param({"activation": "tanh", "outputs": 3}, 2e-5, marks=pytest.mark.release),
+    ],
+)
+def test_single_rows_take_plain_steps_that_predictions_see_at_once(options, tolerance):
+    net, x, y = plain.problem(70, 45, 120, parametrization="ntk", **options)
+    x, y = x.astype(net.dtype), (y > 0 if net.outputs else y).astype(net.dtype)
+    trainer, unwatched = (embed.trainer(net, lr=0.004) for _ in range(2))
+    expected = plain.Network(net)
+    f = np.empty_like(net.predict(x[:3]))
+    for rows in np.split(np.arange(120), [*range(1, 71), *range(80, 120)]):  # one call of ten
+        assert embed.sgd(trainer, x[rows], y[rows]) == len(rows)
+        embed.sgd(unwatched, x[rows], y[rows])
+        expected.fit(x[rows], y[rows], 0.004)
+        embed.predict(f, trainer, x[:3])
+        np.testing.assert_allclose(f, expected.predict(x[:3]), atol=10 * tolerance)
+        expected.assert_matches(embed.read_weights(trainer, net), tolerance)
+    np.testing.assert_array_equal(embed.read_weights(unwatched, net.copy()).W, net.W)
 
 
 def test_other_bad_input():

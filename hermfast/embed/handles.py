@@ -25,7 +25,8 @@ from hermfast.nets.optimisers import Optimizer, checked_optimizer, training_of
 from hermfast.nets.weights import check_finite, pack, row_length, unpack
 from hermfast_kernels.cpu import network, sgd
 from hermfast_kernels.cpu.embedded import TrainerHandle
-from hermfast_kernels.cpu.packed import PackedNetwork, is_transposed, padded_rows
+from hermfast_kernels.cpu.first_layer.held import Held, add_held_steps
+from hermfast_kernels.cpu.packed import PackedNetwork, copy_network, is_transposed, padded_rows
 from hermfast_kernels.cpu.sampling import dense, tiles
 from hermfast_kernels.types import Shape, Stream
 
@@ -112,6 +113,7 @@ def trainer(
         factors=np.ones((1, len(training.rates))),
         work=sgd.workspace(packed, training),
         forward=network.workspace(packed, net.outputs or 1),
+        held=Held.of(packed) if sgd.can_hold_steps(packed, training) else None,
     )
 
 
@@ -130,7 +132,10 @@ def read_weights(trainer: Any, net: FullNetwork) -> FullNetwork:
         raise ValueError(
             "net must have the activation and the scale of the trainer's network, and its outputs"
         )
-    unpack(net, CPU, trainer.net)
+    trained = copy_network(trainer.net)
+    if trainer.held and trainer.held.count[0]:
+        add_held_steps(trainer.held, trained, trainer.state, trainer.training)
+    unpack(net, CPU, trained)
     net.steps_taken = trainer.training.steps_before + int(trainer.state.step[0])
     return net
 

@@ -40,7 +40,7 @@ event.register("numba:compile", _Announcer())
 
 def kernel(function: Function) -> Function:
     """Compile on first call, release the GIL, and cache on disk where that is possible."""
-    return _compiled(function, _OPTIONS)
+    return _compiled(function, _OPTIONS | {"_nrt": True})
 
 
 def borrowing_kernel(function: Function) -> Function:

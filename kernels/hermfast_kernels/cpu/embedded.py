@@ -11,13 +11,14 @@ from numba.extending import intrinsic
 
 from hermfast_kernels.cpu import network
 from hermfast_kernels.cpu import sgd as steps
+from hermfast_kernels.cpu.first_layer.held import Held, predict_ahead, release, step_one
 from hermfast_kernels.cpu.heads.protocol import PredictScratch
 from hermfast_kernels.cpu.intrinsics.pointers import Typed, address
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.sampling import tiles
 from hermfast_kernels.cpu.sampling.fused import fill_normals
 from hermfast_kernels.cpu.state import State
-from hermfast_kernels.jit import inline, kernel
+from hermfast_kernels.jit import borrowing_kernel, inline, kernel
 from hermfast_kernels.scalar.losses import Labels, accepts
 from hermfast_kernels.scalar.training import Training
 from hermfast_kernels.types import Array, Stream
@@ -33,6 +34,7 @@ class TrainerHandle(NamedTuple):
     factors: Array  # (1, parameters), on the rates
     work: steps.Workspace
     forward: PredictScratch
+    held: Held | None  # the steps that W is owed, where single rows can hold them back
 
 
 def _first_array(kind: Any) -> Any:
@@ -59,9 +61,15 @@ def in_range(start: int, rows: int, dim: int) -> bool:
     return rows >= 0 and 0 <= start <= 2**62 // max(dim, 1) - rows
 
 
+@kernel
+def _is_contiguous(array: Array) -> bool:
+    """A kernel of its own, since a borrowing one cannot read flags."""
+    return array.flags.c_contiguous
+
+
 @inline
 def _check_rows(x: Array, dim: int, start: int) -> None:
-    if x.shape[1] != dim or not x.flags.c_contiguous:
+    if x.shape[1] != dim or not _is_contiguous(x):
         raise ValueError("x must be C-contiguous, with one column for each dimension")
     if not in_range(start, len(x), dim):
         raise ValueError("start must not be negative, nor past the end of the stream")
@@ -69,8 +77,27 @@ def _check_rows(x: Array, dim: int, start: int) -> None:
 
 @inline
 def _check_column(y: Array, x: Array) -> None:
-    if len(y) != len(x) or not y.flags.c_contiguous:
+    if len(y) != len(x) or not _is_contiguous(y):
         raise ValueError("the vector must be contiguous, with one entry for each row of x")
+
+
+@inline
+def _steps(held: Held | None, trainer: TrainerHandle, x: Array, y: Array) -> int:
+    net, state, training = trainer.net, trainer.state, trainer.training
+    if held is not None:
+        if len(x) == 1:
+            return step_one(held, net, state, x, y, training, trainer.factors)
+        release(held, net, state, training)
+    return steps.sgd(net, state, x, y, training, trainer.factors, trainer.work)
+
+
+@inline
+def _outputs(held: Held | None, trainer: TrainerHandle, out: Array, x: Array) -> None:
+    if held is not None:  # noqa: SIM102 (Numba drops the branch only if its test stands alone)
+        if held.count[0]:
+            predict_ahead(out, x, held, trainer.net, trainer.outputs)
+            return
+    network.predict(out, x, trainer.net, trainer.forward)
 
 
 @kernel
@@ -78,7 +105,7 @@ def fill_normal(out: Array, stream: Stream, start: int) -> None:
     """As ``Key.fill_normal``: rows ``start``, … of normals into out, (rows,) or (rows, columns)."""
     _require(out, 0, out, True)
     columns = out.size // max(len(out), 1)
-    if not out.flags.c_contiguous or not in_range(start, len(out), columns):
+    if not _is_contiguous(out) or not in_range(start, len(out), columns):
         raise ValueError("out must be C-contiguous, and start must not be negative")
     fill_normals(address(out), start * columns, out.size, stream)
 
@@ -101,22 +128,21 @@ def sample_task(x: Array, y: Array, sampler: Any, stream: Stream, start: int) ->
     tiles.fill_task(x, y, sampler, stream, start)
 
 
-@kernel
+@borrowing_kernel
 def sgd(trainer: TrainerHandle, x: Array, y: Array) -> int:
     """One pass of the trainer's optimiser over x, (rows, dim), and y, (rows,), as ``partial_fit``.
 
     Returns ``rows``; or else the first row whose label does not fit the loss or whose loss is not
-    finite, after which the weights are of no use. It is at full speed from 32 rows a call.
+    finite, after which the weights are of no use.
     """
     _require(x, 2, trainer, False)
     _require(y, 1, trainer, False)
     _check_rows(x, trainer.dim, 0)
     _check_column(y, x)
-    net = trainer.net
     for row in range(len(y)):
         if not accepts(trainer.labels, y[row], trainer.outputs):
             return row
-    return steps.sgd(net, trainer.state, x, y, trainer.training, trainer.factors, trainer.work)
+    return _steps(trainer.held, trainer, x, y)
 
 
 @kernel
@@ -128,7 +154,7 @@ def set_lr_factor(trainer: TrainerHandle, factor: float) -> None:
         trainer.factors[0, parameter] = factor
 
 
-@kernel
+@borrowing_kernel
 def predict(out: Array, trainer: TrainerHandle, x: Array) -> None:
     """Write f at each row of x, (rows, dim), into out, (rows,) or (rows, outputs)."""
     _require(out, 0, trainer, True)
@@ -137,4 +163,4 @@ def predict(out: Array, trainer: TrainerHandle, x: Array) -> None:
     _check_column(out, x)
     if out.size != len(x) * trainer.outputs:
         raise ValueError("out must have a column for each of the network's outputs")
-    network.predict(out, x, trainer.net, trainer.forward)
+    _outputs(trainer.held, trainer, out, x)

@@ -14,7 +14,7 @@ from hermfast_kernels.cpu.first_layer.rounds import Alone, SgdCall, Team, assist
 from hermfast_kernels.cpu.first_layer.thin import MAX_DIM, MIN_BATCH, Thin
 from hermfast_kernels.cpu.first_layer.walk import steps_by_factors
 from hermfast_kernels.cpu.heads.protocol import is_tied, tokens
-from hermfast_kernels.cpu.heads.two_layer import OneOutput
+from hermfast_kernels.cpu.heads.two_layer import OneOutput, SeveralOutputs
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.state import State, fresh_state, unpack_moments
@@ -85,6 +85,17 @@ def strategy_for(net: PackedNetwork, training: Training) -> type[Unshared] | typ
     if is_linear and not is_narrow and batch_size <= CHUNK // 2:
         return LinearBlocks
     return EachSample if batch_size == 1 else EachBatch
+
+
+def can_hold_steps(net: PackedNetwork, training: Training) -> bool:
+    """Whether ``held.py`` can take these."""
+    return (
+        isinstance(net.head, OneOutput | SeveralOutputs)
+        and strategy_for(net, training) is PlainBlocks
+        and training.batch_size == 1
+        and training.rates[OF_W] != 0
+        and not steps_by_factors(training)
+    )
 
 
 def workspace(net: PackedNetwork, training: Training, members: int = 1) -> Workspace:

@@ -98,7 +98,7 @@ def _correct_tile(
 
 
 @inline
-def _correct_row(
+def correct_row(
     hidden: Pointer, stride: int, units: int, gram: Pointer, row: int, first: int, last: int
 ) -> None:
     """H[row] += Σ_{first ≤ s < last} G[row, s] D[s]."""
@@ -173,7 +173,7 @@ def walk(
                     _correct_tile(hidden, stride, units, gram, t, min(_TILE, rows - t), first)
                     corrected = first
                 if corrected < first:
-                    _correct_row(hidden, stride, units, gram, t, corrected, first)
+                    correct_row(hidden, stride, units, gram, t, corrected, first)
         D = Rows(shifted(hidden, first * stride), stride, units)
         done = backpropagate_rows(net.head, net, D, some_of(samples, first, size), update)
         if done < size:

@@ -328,7 +328,7 @@ def random_words(out: Array, stream: Stream, start: int) -> None:
 
 @borrowing_kernel
 def normals_of_words(out: Array, words: Array) -> None:
-    """The float64 normals of an even number of words: slower than the sampler, but soon compiled."""
+    """The float64 normals of an even number of words. It compiles sooner than the sampler."""
     normals = address(out)
     pairs = address(words)
     for i in range(len(out) // 2):
