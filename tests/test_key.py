@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hermfast as hf
+from hermfast.nets.starts import normal_weights
 from tests.reference import stream
 
 keys = st.builds(
@@ -59,6 +60,24 @@ def test_no_wrap_around(index):
     got = normals(key, (80, 1), start=index - 40)
     np.testing.assert_allclose(got, stream.normals(key, 80, 1, index - 40), atol=1e-14)
     assert not np.isin(got, normals(key, 80)).any()
+
+
+@pytest.mark.parametrize("dim", [31, 32, 61, 63, 64, 70, 128, 255, 256, 257])
+@pytest.mark.parametrize("degree", [3, 5])
+def test_flagged_rows_are_those_of_the_whole_stream(dim, degree, dtype):
+    """Short, middling and long rows are drawn in three ways, and a carry falls among them."""
+    model = hf.HermiteModel(np.linspace(0.5, 0.1, degree + 1), dim=dim)
+    where = np.random.default_rng(dim).random(4200) < 0.5
+    start = 2**34 // dim - 3001
+    whole = model.sample(len(where), rng=hf.Key(7), start=start, dtype=dtype)
+    some = np.full_like(whole, 7)
+    model.fill_where(some, hf.Key(7), start, where)
+    np.testing.assert_array_equal(some, np.where(where[:, None], whole, 7))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (64, 33)])
+def test_initial_weights_are_the_streams_normals(shape):
+    np.testing.assert_array_equal(normal_weights(shape, hf.Key(7)), normals(hf.Key(7), shape))
 
 
 def test_rows_beyond_the_stream_are_refused():

@@ -133,7 +133,7 @@ def read_weights(trainer: Any, net: FullNetwork) -> FullNetwork:
             "net must have the activation and the scale of the trainer's network, and its outputs"
         )
     trained = copy_network(trainer.net)
-    if trainer.held and trainer.held.count[0]:
+    if trainer.held and trainer.held.size[0]:
         add_held_steps(trainer.held, trained, trainer.state, trainer.training)
     unpack(net, CPU, trained)
     net.steps_taken = trainer.training.steps_before + int(trainer.state.step[0])

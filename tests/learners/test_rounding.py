@@ -51,6 +51,7 @@ def test_the_mean_step_is_kept_on_both_sides_of_a_power_of_two(weight, share):
         (2.5e-7, {}, {"optimizer": hf.SGD(spherical=True)}),
         (2e-9, {}, {"optimizer": hf.Adam()}),
         (1e-6, {}, {"batch_size": 4, "steps": 100_000}),
+        (1e-5, {}, {"batch_size": 250, "steps": 6000}),
         (4e-6, {}, {"batch_size": 40, "steps": 25_000, "optimizer": hf.SGD(momentum=0.1)}),
         (1e-9, {"width": 4, "parametrization": "committee"}, {}),
     ],

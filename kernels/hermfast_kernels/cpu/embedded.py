@@ -94,7 +94,7 @@ def _steps(held: Held | None, trainer: TrainerHandle, x: Array, y: Array) -> int
 @inline
 def _outputs(held: Held | None, trainer: TrainerHandle, out: Array, x: Array) -> None:
     if held is not None:  # noqa: SIM102 (Numba drops the branch only if its test stands alone)
-        if held.count[0]:
+        if held.size[0]:
             predict_ahead(out, x, held, trainer.net, trainer.outputs)
             return
     network.predict(out, x, trainer.net, trainer.forward)

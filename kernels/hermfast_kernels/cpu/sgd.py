@@ -38,6 +38,8 @@ _SHARE_UNITS = 128
 _SHARE_PRODUCTS = 1 << 21
 _PRODUCTS_PER_MOMENT = 8  # what a step costs a weight, besides its gradient
 _COPIES_BYTES = 1 << 30  # of a block's samples, one for each member
+# W is rounded once for each chunk of such a batch. A longer one repays summing its step apart.
+_DIRECT_BATCH = 8 * CHUNK
 
 Strategy = PlainBlocks | LinearBlocks | EachSample | EachBatch
 
@@ -78,7 +80,7 @@ def strategy_for(net: PackedNetwork, training: Training) -> type[Unshared] | typ
         return Thin
     if (
         training.rates[OF_W] == 0
-        or (is_plain and batch_size <= CHUNK)
+        or (is_plain and batch_size <= _DIRECT_BATCH)
         or steps_by_factors(training)
     ):
         return PlainBlocks

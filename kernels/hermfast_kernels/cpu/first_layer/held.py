@@ -1,7 +1,7 @@
 """Plain SGD on a two-layer network whose rows come one at a time, as from a closed loop.
 
 W's steps are held back as in a look-ahead block, so that a row reads W once and does not write it.
-Rows 1 to ``count`` of the block hold those steps' D and X, and row 0 is the sample at hand.
+Rows 1 to ``size`` of the block hold those steps' D and X, and row 0 is the sample at hand.
 """
 
 from typing import NamedTuple
@@ -28,7 +28,7 @@ from hermfast_kernels.types import Array, Pointer
 
 class Held(NamedTuple):
     block: Block
-    count: Array  # (1,) int64
+    size: Array  # (1,) int64
 
     @classmethod
     def of(cls, net: PackedNetwork) -> "Held":
@@ -46,9 +46,9 @@ def _fields(held: Held, net: PackedNetwork, x: Pointer) -> Pointer:
     gram = address(block.gram)
     copy(samples, x, net.dim)
     project_few(h, h_row, net.W, (0, net.width), samples, net.dim, 1)
-    for s in range(1, held.count[0] + 1):
+    for s in range(1, held.size[0] + 1):
         gram[s] = dot(samples, shifted(samples, s * stride), stride)
-    correct_row(h, h_row, len(net.W), gram, 0, 1, held.count[0] + 1)
+    correct_row(h, h_row, len(net.W), gram, 0, 1, held.size[0] + 1)
     return h
 
 
@@ -63,7 +63,7 @@ def add_held_steps(held: Held, net: PackedNetwork, state: State, training: Train
     span = 0, net.width
     has_zeros = is_sparse(net.head)
     add_product(
-        address(net.W), span, D, X, block.masks[0], net.dim, held.count[0], has_zeros, dither
+        address(net.W), span, D, X, block.masks[0], net.dim, held.size[0], has_zeros, dither
     )
     restore_denormals(mode)
 
@@ -71,7 +71,7 @@ def add_held_steps(held: Held, net: PackedNetwork, state: State, training: Train
 @inline
 def release(held: Held, net: PackedNetwork, state: State, training: Training) -> None:
     add_held_steps(held, net, state, training)
-    held.count[0] = 0
+    held.size[0] = 0
 
 
 @inline
@@ -80,17 +80,17 @@ def step_one(
     factors: Array,
 ) -> int:  # fmt: skip
     """As ``sgd.sgd``, for one row."""
-    if held.count[0] == CHUNK - 1:
+    if held.size[0] == CHUNK - 1:
         release(held, net, state, training)
     mode = flush_denormals()
     h = _fields(held, net, address(x))
     done = walk(net, state, training, held.block, Samples(x, y, 0, 1), factors, 0, True)
     restore_denormals(mode)
     if done:
-        held.count[0] += 1
+        held.size[0] += 1
         samples = held.block.forward.samples[0]
-        copy(address(held.block.hidden[held.count[0]]), h, len(net.W))
-        copy(address(samples[held.count[0]]), address(samples), net.dim)
+        copy(address(held.block.hidden[held.size[0]]), h, len(net.W))
+        copy(address(samples[held.size[0]]), address(samples), net.dim)
     return done
 
 

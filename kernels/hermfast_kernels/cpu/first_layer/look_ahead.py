@@ -70,7 +70,7 @@ def _project_block(block: Block, call: SgdCall, round: Round, share: int) -> Non
 
 
 class PlainBlocks(NamedTuple):
-    """For plain SGD on batches of up to a chunk, for sign-SGD, and wherever W is frozen."""
+    """For plain SGD on all but very long batches, for sign-SGD, and wherever W is frozen."""
 
     block: Block
 

@@ -6,7 +6,7 @@ vector D[s] over the units, so sample t really sees
 
     H[t] + Σ_s G[t, s] D[s],    s over the earlier batches of the block.
 
-A batch's step is summed from zero and then applied, so that a weight is rounded once a step.
+A batch's step of the head is summed from zero and then applied, so that it is rounded once.
 """
 
 from typing import NamedTuple
