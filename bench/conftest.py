@@ -82,6 +82,7 @@ def pytest_terminal_summary(terminalreporter, exitstatus, config):
     measured = _best_seconds, _notes, len(CORES)
     terminalreporter.section("best time per unit of work; ratios above 1 favour hermfast")
     terminalreporter.write_line(report.report(*measured))
+    terminalreporter.write_line(report.grids(_best_seconds, len(CORES)))
     terminalreporter.write_line(report.missed(_best_seconds))
     whole = config.args == ["bench"] and not _left_out and not config.option.collectonly
     if whole and exitstatus == pytest.ExitCode.OK and _best_seconds:

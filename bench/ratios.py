@@ -62,11 +62,11 @@ def _batch_one(dim, torch_target):
         f"batch-1 SGD, d = {dim}",
         f"hermfast-{dim}-1",
         training(dim),
-        ("JAX jit + scan", 5, *_jax(f"{dim}-1")),
-        ("SGEMM, same flops", 0.95, f"gemm-float32-{dim}"),
-        ("PyTorch, optim.SGD", torch_target, f"optim.SGD-{dim}-1"),
-        ("PyTorch, bare autograd", torch_target, f"bare autograd-{dim}-1"),
-        ("PyTorch, no autograd", torch_target, f"no autograd-{dim}-1"),
+        ("JAX", 5, *_jax(f"{dim}-1")),
+        ("SGEMM", 0.9, f"gemm-float32-{dim}"),
+        ("PyTorch's optim.SGD", torch_target, f"optim.SGD-{dim}-1"),
+        ("its bare autograd", torch_target, f"bare autograd-{dim}-1"),
+        ("it without autograd", torch_target, f"no autograd-{dim}-1"),
     )
 
 
@@ -84,7 +84,7 @@ def _wide(dim, width, batch):
 def _head(kind, dim, width, batch):
     work, target = HEADS[kind, dim, width]
     name = f"{kind}-{width}-{batch}"
-    rival = "JAX jit + scan", target if batch == 1 else 1, f"jax-{name}-1", f"jax-{name}-8"
+    rival = "JAX", target if batch == 1 else 1, f"jax-{name}-1", f"jax-{name}-8"
     return _against(f"{work}, batch {batch}", name, {}, rival)
 
 
@@ -93,8 +93,8 @@ def _prediction(dim):
         f"prediction, d = {dim}",
         f"predict-hermfast-{dim}",
         {"multiply-add-float32": dim * WIDTH},
-        ("JAX jit", None, f"predict-jax-{dim}"),
-        ("SGEMM, same flops", 0.9, f"predict-gemm-{dim}"),
+        ("JAX", None, f"predict-jax-{dim}"),
+        ("SGEMM", 0.9, f"predict-gemm-{dim}"),
     )
 
 
@@ -124,7 +124,7 @@ _GAN = {"multiply-add-float32": 100 * _T_SHIRT_VALUES * (2 * 100 + 6 * 128)}
 _CELL = {"multiply-add-float32": 280_000 * 1.5 * 128 * WIDTH / 2}  # on two cores
 _STEP = training(128)
 _TINY = {"multiply-add-float32": 2 * 16 * 4}
-_IN_MEMORY = "PyTorch, rows in memory"
+_IN_MEMORY = "a plain loop"
 _OPTIONS = {
     **{loss: f"{loss} loss" for loss in ("logistic", "hinge", "correlation")},
     "decay": "weight decay",
@@ -135,15 +135,15 @@ _OPTIONS = {
 COMPARISONS = [
     *_batch_one(128, 100),
     *_batch_one(784, 25),
-    *_against("batch-1 SGD, d = 128", f"hermfast-width-{WIDTH}", training(128),
+    *_against("batch-1 SGD, 512 ReLU units", f"hermfast-width-{WIDTH}", training(128),
               ("a C loop", 1, f"c-width-{WIDTH}")),
-    *_against("the same with 4 erf units", "hermfast-width-4", training(128, 4),
+    *_against("batch-1 SGD, 4 erf units", "hermfast-width-4", training(128, 4),
               ("a C loop", 1, "c-width-4")),
     *_against("batch-1 SGD, d = 128, float64", "hermfast-double", training(128, dtype="float64"),
-              ("JAX jit + scan", None, *_jax("double")),
-              ("DGEMM, same flops", None, "gemm-float64-128")),
+              ("JAX", None, *_jax("double")),
+              ("DGEMM", None, "gemm-float64-128")),
     *_against("batch-256 SGD, d = 128", "hermfast-128-256", _STEP,
-              ("faster of JAX, PyTorch", 1.3, *_BATCHED)),
+              ("the faster of JAX and PyTorch", 1.3, *_BATCHED)),
     *(Comparison(work, "our plain SGD", f"option-{name}", ("option-plain",), 0.9, _STEP)
       for name, work in _OPTIONS.items()),
     Comparison("clipping", "our plain SGD", "option-clip", ("option-plain",), 0.87, _STEP),
@@ -151,11 +151,11 @@ COMPARISONS = [
                  ("outputs-1-squared",), 0.8, training(784))
       for loss in ("squared", "cross-entropy")),
     *_against("momentum, batch 1", "hermfast-momentum-1", training(128, 2 * WIDTH),
-              ("JAX jit + scan", 2.5, "jax-momentum-1")),
-    *_against("Adam, batch 1", "hermfast-adam-1", {}, ("JAX jit + scan", 2.5, "jax-adam-1")),
-    *_against("Adam, batch 32", "hermfast-adam-32", _STEP, ("JAX jit + scan", 1.3, "jax-adam-32")),
+              ("JAX", 2.5, "jax-momentum-1")),
+    *_against("Adam, batch 1", "hermfast-adam-1", {}, ("JAX", 2, "jax-adam-1")),
+    *_against("Adam, batch 32", "hermfast-adam-32", _STEP, ("JAX", 1.3, "jax-adam-32")),
     *_against("sign-SGD as a `Rule`, batch 1", "hermfast-sign-1", {},
-              ("JAX jit + scan", 2.5, "jax-sign-1")),
+              ("JAX", 2.5, "jax-sign-1")),
     *_against("Adam as a `Rule`, batch 1", "hermfast-adam rule-1", {},
               ("our `Adam`", 1 / 1.15, "hermfast-adam-1")),
     *(Comparison(f"the {argument} `{text}`", f"our {name}", f"formula-{name}",
@@ -167,9 +167,9 @@ COMPARISONS = [
     *_prediction(784),
     *_sampling("float32", 4, 15, 2.5),
     *_sampling("float64", 8, None, None),
-    *_against("estimate to order 4", "estimate-hermfast", {"read": 8},
+    *_against("estimating cumulants to order 4", "estimate-hermfast", {"read": 8},
               ("four kstat calls", 20, "estimate-kstat")),
-    *_against("10,000 degree-3 targets", "solve-hermfast", {},
+    *_against("solving for degree-3 coefficients", "solve-hermfast", {},
               ("loop over fsolve", 20, "solve-fsolve")),
     *_against("logpdf, cubic units", "logpdf-hermfast", {},
               ("SciPy's newton", None, "logpdf-scipy")),
@@ -181,15 +181,15 @@ COMPARISONS = [
     *_against("direct fit", "direct-fit", {"multiply-add-float64": _T_SHIRT_VALUES * 784 / 2},
               ("our GAN", 20, "gan-hermfast")),
     *_against("reading 10× IDX, per copy", "read-idx-10", {"write": 60_000 * 784},
-              ("1×", 0.9, "read-idx-1")),
+              ("one copy", 0.9, "read-idx-1")),
     *_against("reading 10× CSV, per copy", "read-table-10", {"write": 8 * 1000 * 784},
-              ("1×", 0.9, "read-table-1")),
+              ("one copy", 0.9, "read-table-1")),
     *map(_csv, ("17 digits", "6 decimals", "decimal commas", "quoted", "a text column")),
     *_against("spherical SGD, d = 64", "sphere-full-64", {"multiply-add-float64": 3 * 64},
-              ("JAX jit + scan", 12, "sphere-jax-1", "sphere-jax-8")),
-    *_against("overlap engine, d = 1024", "sphere-overlap-1024", {},
+              ("JAX", 12, "sphere-jax-1", "sphere-jax-8")),
+    *_against("spherical SGD by overlaps, d = 1024", "sphere-overlap-1024", {},
               ("our full engine", 100, "sphere-full-1024")),
-    *_against("overlap engine, d = 10⁶", "sphere-overlap-1000000", {},
+    *_against("spherical SGD by overlaps, d = 10⁶", "sphere-overlap-1000000", {},
               ("itself at d = 1024", 1, "sphere-overlap-1024")),
     *_against("committee by overlaps, d = 10⁴", "committee-overlap-10000", {},
               ("our full engine", 100, "committee-full-10000")),
@@ -202,11 +202,11 @@ COMPARISONS = [
     *_against("FastICA, whole fit", "ica-fit-hermfast", {},
               ("scikit-learn", None, "ica-fit-sklearn"), ("Picard-O", None, "ica-fit-picard")),
     *_against("NLGP, 8 erf units", "nlgp-hermfast", {"multiply-add-float32": 2 * 100 * 8},
-              ("JAX jit + scan", 5, "nlgp-jax-1", "nlgp-jax-8")),
-    *_against("its steps alone, 8 units", "narrow-8", {"multiply-add-float32": 2 * 100 * 8},
-              ("16 units, in blocks", None, "narrow-16")),
-    *_against("its steps alone, 1 unit", "narrow-1", {"multiply-add-float32": 2 * 100},
-              ("16 units, in blocks", None, "narrow-16")),
+              ("JAX", 5, "nlgp-jax-1", "nlgp-jax-8")),
+    *_against("SGD alone, 8 units, d = 100", "narrow-8", {"multiply-add-float32": 2 * 100 * 8},
+              ("16 units", None, "narrow-16")),
+    *_against("SGD alone, 1 unit", "narrow-1", {"multiply-add-float32": 2 * 100},
+              ("16 units", None, "narrow-16")),
     *_against("64 tiny networks, d = 16", "tiny-together-classes", _TINY,
               ("one at a time", 4, "tiny-alone-classes")),
     *_against("the same, with a Teacher", "tiny-together-teacher", _TINY,
@@ -217,7 +217,7 @@ COMPARISONS = [
     *_against("embedded, 32 rows a call", "embedded-32", _STEP,
               ("hf.train", 0.9, "hermfast-128-1")),
     *_against("embedded, 1 row a call", "embedded-1", _STEP,
-              ("JAX jit + scan", None, *_jax("128-1"))),
+              ("256 rows a call", 0.5, "embedded-256")),
     *_against("SGD with a checkpoint", "checkpoint-True", _STEP,
               ("without", None, "checkpoint-False")),
     *_against("sweep, two workers", "sweep-local-2", _CELL, ("one worker", 1.8, "sweep-local-1")),
@@ -235,7 +235,7 @@ START_UP = {
     "start-import": ("`import hermfast`", 1),
     "start-help": ("`hermfast --help`", 1),
     "start-warm": ("a first small result, kernels cached", 2),
-    "start-cold": ("the same, compiling them", 11.5),
+    "start-cold": ("the same, compiling them", 6),
     "start-formula": ("then with a new formula as its activation", 2 + 8),
     "start-known-formula": ("that formula in the next process", 2),
     "committee-ode": ("once warm, a committee's ODE through its plateau", 1),

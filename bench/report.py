@@ -3,8 +3,9 @@
 import platform
 import re
 from importlib import metadata
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
+from statistics import median
 
 import numpy  # noqa: F401  so that its OpenBLAS is loaded
 from threadpoolctl import threadpool_info
@@ -21,26 +22,31 @@ _PACKAGES = (
 
 def report(seconds, notes, cores):
     """From benchmark name → seconds per unit of work. What was not measured is left out."""
-    batches = [f"batch {size}" for size in GRID_BATCHES]
+    remarks = [*_grid_summaries(seconds, cores), *notes]
     sections = (
         _machine(seconds, cores),
-        _table(
-            ["work", "hermfast", "floor", "peer", "peer's time", "ratio"],
-            _comparisons(seconds),
-        ),
-        "\n".join(f"- {note}" for note in notes),
-        _table(["start-up", "time"], _start_up(seconds)),
-        _table(["one core: dim", "width", *batches], _grid(seconds, "grid")),
-        _table([f"{cores} cores: dim", "width", *batches], _grid(seconds, "cores")),
+        _table(["work", "time", "floor", "speed against peers"], _comparisons(seconds)),
+        "\n".join(f"- {remark}" for remark in remarks),
+        _table(["wait", "time"], _start_up(seconds)),
     )
     return "\n\n".join(filter(None, sections))
+
+
+def grids(seconds, cores):
+    """Each shape's time and its ratio to JAX, of which the manual has only a summary."""
+    batches = [f"batch {size}" for size in GRID_BATCHES]
+    tables = (
+        _table([f"{name}: dim", "width", *batches], _grid(seconds, run))
+        for run, name in _grid_runs(cores).items()
+    )
+    return "\n\n".join(filter(None, tables))
 
 
 def missed(seconds):
     """Our own targets, which are no part of the manual."""
     lines = [
         f"{row.work} against {row.peer}: {ratio:.3g}×, for a target of {row.target:.3g}×"
-        for row, _, ratio in _measured(seconds)
+        for row, ratio in _measured(seconds)
         if ratio < (row.target or 0)
     ]
     for name, (what, limit) in START_UP.items():
@@ -88,17 +94,18 @@ def _version(package):
 
 
 def _measured(seconds):
-    """Each comparison that has its times, with the best peer's, and the ratio."""
+    """Each comparison that has its times, with its ratio to the best peer."""
     for row in COMPARISONS:
         if all(name in seconds for name in (row.ours, *row.peers)):
             best = min(seconds[name] for name in row.peers)
-            yield row, best, best / seconds[row.ours]
+            yield row, best / seconds[row.ours]
 
 
 def _comparisons(seconds):
-    for row, best, ratio in _measured(seconds):
-        own = row.work, _time(seconds[row.ours]), _floor(row.needs, seconds)
-        yield *own, row.peer, _time(best), f"{ratio:.3g}×"
+    for work, group in groupby(_measured(seconds), lambda measured: measured[0].work):
+        rows, ratios = zip(*group, strict=True)
+        peers = (f"{ratio:.3g}× {row.peer}" for row, ratio in zip(rows, ratios, strict=True))
+        yield work, _time(seconds[rows[0].ours]), _floor(rows[0].needs, seconds), "; ".join(peers)
 
 
 def _start_up(seconds):
@@ -111,6 +118,20 @@ def _grid_times(seconds, run, shape):
     """Ours and JAX's, if both were measured."""
     times = [seconds.get("{}-{}-{}-{}-{}".format(run, who, *shape)) for who in ("us", "jax")]
     return None if None in times else times
+
+
+def _grid_runs(cores):
+    return {"grid": "one core", "cores": f"{cores} cores"}
+
+
+def _grid_summaries(seconds, cores):
+    for run, name in _grid_runs(cores).items():
+        pairs = filter(None, (_grid_times(seconds, run, shape) for shape in GRID))
+        if ratios := [theirs / ours for ours, theirs in pairs]:
+            yield (
+                f"On {name}, a grid of {len(ratios)} shapes runs at {min(ratios):.3g}× to "
+                f"{max(ratios):.3g}× JAX, with a median of {median(ratios):.3g}×."
+            )
 
 
 def _grid(seconds, run):

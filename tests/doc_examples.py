@@ -37,7 +37,7 @@ NOT_RUN = {
     "scripts/test": "runs these tests",
     "scripts/check-install": "installs an environment; CI calls it",
     "scripts/docs": "installs an environment; CI builds the site",
-    "scripts/bench": "installs JAX and PyTorch, and takes half an hour",
+    "scripts/bench": "installs JAX and PyTorch, and takes 40 minutes",
     "scripts/check-gpu": "installs an environment, and needs a GPU",
 }
 # By the page, the language and some text in the block. These tests run them, and so we do not.
@@ -66,14 +66,12 @@ _SMALL = [
 # Settings for a run or sweep that has this word, and would take minutes.
 _SETTINGS = {
     "mine.toml": _SMALL,
-    "cumulant-ladder": _SMALL,
     "hermite-synthetic": _SMALL,
-    "hermite-fashion": [*_SMALL, "generator.epochs=1", "generator.latents=2"],
     "cuda": ["data.dim=2", "steps=2"],  # under the simulator
 }
 _REPLACED = {
     "docs/tutorial.md": {"replicas = 8": "replicas = 3", "=8,16,32,64": "=8,32"},
-    "docs/experiments.md": {"steps = 5000": "steps = 100", "steps = 100_000": "steps = 2000"},
+    "docs/experiments.md": {"steps = 100_000": "steps = 2000"},
     "docs/sweeps.md": {"$SLURM_ARRAY_TASK_ID": "0"},
 }
 _FENCE = re.compile(r"^ *(`{3,}|~{3,})(\S*)[^\n]*\n(.*?)^ *\1", re.MULTILINE | re.DOTALL)
@@ -126,7 +124,7 @@ def run_examples(tmp_path, monkeypatch, capsysbinary, request):
     """
 
     def run(examples):
-        if any(re.search("fashion.mnist|hermite-fashion", block.text) for block in examples):
+        if any(re.search("fashion.mnist", block.text) for block in examples):
             request.getfixturevalue("t_shirts")
         return _run(examples, capsysbinary)
 
@@ -149,7 +147,9 @@ def _run(examples, capture):
         elif block.language == "sh":
             for words in block.commands():
                 _run_command(place, words, capture)
-        elif following and (found := re.search(r"hermfast run (\S+\.toml)", following.text)):
+        elif following and (
+            found := re.search(r"hermfast (?:run|sweep) (\S+\.toml)", following.text)
+        ):
             files[found[1]] = files.get(found[1], "") + block.text
             Path(found[1]).write_text(files[found[1]], "utf-8")
         else:
@@ -164,7 +164,7 @@ def _write_inputs():
     np.savetxt("table.csv", rows, delimiter=",", header="mass,load,age", comments="")
     trees = (f"{('oak', 'pine')[i % 2]},{mass}\n" for i, mass in enumerate(rows[:, 0]))
     Path("trees.csv").write_text("kind,mass\n" + "".join(trees))
-    Path("mine.toml").write_text(blocks("docs/cli.md", "toml")[0])
+    Path("mine.toml").write_text(blocks("docs/experiments.md", "toml")[-1])
 
 
 def _run_command(place, words, capture):

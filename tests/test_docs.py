@@ -16,8 +16,7 @@ from tests.doc_examples import run_examples as run_examples
 
 CHECKS = {}
 MARKS = {"README.md": pytest.mark.slow} | {
-    f"docs/{name}.md": pytest.mark.release
-    for name in ("cumulants", "embedding", "real-data", "sweeps")
+    f"docs/{name}.md": pytest.mark.release for name in ("embedding", "real-data", "sweeps")
 }
 
 
@@ -60,16 +59,12 @@ def the_tutorial_finds_its_exponent_and_beats_its_control(names):
     assert (data < control).all()
 
 
-@after("docs/guide.md")
-def the_loss_falls(names):
+@after("docs/networks.md")
+def the_loss_falls_and_a_second_phase_learns_the_moved_task(names):
     loss = names["result"].loss["real"]
     assert (loss[:, -1] < loss[:, 0]).all()
-
-
-@after("docs/networks.md")
-def a_second_phase_learns_the_moved_task(names):
     errors = names["both"].error
-    assert names["result"].error["test"][0, -1] < 0.05 < errors["test"][0, -1]
+    assert names["first"].error["test"][0, -1] < 0.05 < errors["test"][0, -1]
     assert errors["moved"][0, -1] < 0.05
 
 
@@ -81,25 +76,26 @@ def the_exponent_and_the_curve_are_those_of_theory(names):
     np.testing.assert_allclose(names["simulated"].overlap[0], names["predicted"], atol=0.15)
 
 
-@after("docs/sequential.md")
-def fields_localise_and_the_last_direction_is_found(names):
-    assert names["fields"].measured["mean_ipr"][0, -1] > 0.06
-    assert names["stairs"].recovery_time(0.7, "v") < np.inf
-
-
-@after("docs/cumulants.md")
+@after("docs/data.md")
 def the_cumulants_are_right(names):
     assert (np.abs(names["estimates"].T - [0, 1, 1, 2]) < 5 * names["errors"].T).all()
-    assert names["use"][0, -1].sum() == pytest.approx(names["margin"][0, -1], rel=0.3)
-    assert names["rung"].remaining[4] == pytest.approx([0.425] * 8, abs=1e-3)
+    assert names["skewed"].remaining[4] == pytest.approx([0.425] * 8, abs=1e-3)
+    assert hf.load("task.npz").noise == 0.1
+
+
+@after("docs/denoisers.md")
+def the_baselines_are_as_quoted(names):
+    found = [[best.loss, best.along["v"]] for best in (names["linear"], names["bayes"])]
+    np.testing.assert_allclose(found, [[5.811, 0.277], [5.703, 0.181]], atol=0.003)
 
 
 @after("docs/theory.md")
-def sgd_stays_above_the_floor_and_near_its_prediction(names):
+def sgd_follows_its_scaling_law_and_stays_above_the_bayes_limit(names):
+    simulated, predicted = names["fits"]
+    assert predicted.exponent == pytest.approx(0.75, abs=0.02)
+    assert simulated.exponent == pytest.approx(predicted.exponent, abs=3 * simulated.se)
     assert names["best"].loss < names["result"].loss["test"][0, -1] < 1
-    simulated, predicted, floor = (line.get_ydata()[-1] for line in names["both"].axes[0].lines)
-    assert floor < predicted == pytest.approx(simulated, rel=0.2)
-    assert names["denoised"].measured["excess_loss.linear"][0, -1] < -0.02
+    assert names["use"][0, -1].sum() == pytest.approx(names["margin"][0, -1], rel=0.3)
 
 
 @after("docs/real-data.md")
@@ -118,6 +114,8 @@ def the_three_engines_give_one_curve(names):
 @after("docs/sweeps.md")
 def the_sweep_finishes_and_the_run_resumes(names):
     assert np.isfinite(names["final"]).all()
+    huber = hf.load_sweep("huber")["final.loss.clean"]
+    assert (huber.isel({"let.delta": 0}) < huber.isel({"let.delta": -1})).all()
     assert {10_000, 30_000} < set(names["longer"].steps)
 
 
@@ -191,7 +189,7 @@ def test_help_shows_types_by_their_names():
 def test_the_documented_size_limits():
     for order in (3, 4):
         limits = " | ".join(str(most_units(order, degree)) for degree in (2, 3, 5, 7, 9))
-        assert f"| order {order} | {limits} |" in (ROOT / "docs/cumulants.md").read_text("utf-8")
+        assert f"| order {order} | {limits} |" in (ROOT / "docs/data.md").read_text("utf-8")
 
 
 def test_documented_known_answers():

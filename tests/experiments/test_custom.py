@@ -13,7 +13,37 @@ from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings import toml_files
 from tests.doc_examples import blocks
 
-FIRST, SPHERE, TEN_CLASSES, PHASES, VARIANTS, FEATURES = blocks("docs/experiments.md", "toml")
+FIRST, VARIANTS, PHASES, FEATURES, _ = blocks("docs/experiments.md", "toml")
+SPHERE = """
+kind = "custom"
+replicas = 9
+let = { d = 16 }
+task = { type = "SpikedCumulant", dim = "= d", snr = 15 }
+
+[learner]
+type = "spherical_sgd"
+contrast = "he4"
+engine = "overlap"
+steps = "= 10 * d**3"
+lr = "= 0.2 / d**2"
+stop_at = 0.7
+"""
+TEN_CLASSES = """
+kind = "custom"
+task = { type = "fashion_mnist", split = "train" }
+tests.test = { type = "fashion_mnist", split = "test" }
+network = { width = 128, outputs = 10, parametrization = "torch" }
+figure.metric = "error"
+
+[learner]
+type = "train"
+loss = "cross-entropy"
+optimizer = { type = "Adam" }
+schedule = { type = "cosine", warmup = 20 }
+lr = 0.002
+batch_size = 64
+steps = 5000
+"""
 TINY = ["learner.steps=40", "learner.test_size=9", "replicas=2"]
 KEY = hf.Key.from_rng(0)
 

@@ -7,10 +7,32 @@ import pytest
 
 import hermfast as hf
 from hermfast.cli import main
-from tests.doc_examples import blocks
 from tests.learners.committee import FORM
 
-(COMMITTEE,) = blocks("docs/engines.md", "toml")
+COMMITTEE = """
+kind = "custom"
+let = { d = 1e9 }
+measurements = [{ type = "order_parameters" }]
+
+[task]
+type = "Padded"
+dim = "= d"
+task.type = "Labelled"
+task.inputs = { type = "Gaussian", dim = 2 }
+task.teacher = { type = "MultiIndex", basis = [[1, 0], [0, 1]], link = "scaled-erf" }
+
+[network]
+type = "OverlapNet"
+width = 4
+activation = "scaled-erf"
+parametrization = "committee"
+
+[learner]
+type = "train"
+engine = "ode"
+steps = "= 2000 * d"
+lr = { W = "= 0.2 / d" }
+"""
 
 
 @pytest.fixture(autouse=True)

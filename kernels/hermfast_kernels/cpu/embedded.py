@@ -16,7 +16,7 @@ from hermfast_kernels.cpu.heads.protocol import PredictScratch
 from hermfast_kernels.cpu.intrinsics.pointers import Typed, address
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.sampling import tiles
-from hermfast_kernels.cpu.sampling.fused import fill_normals
+from hermfast_kernels.cpu.sampling.ranges import fill_normals
 from hermfast_kernels.cpu.state import State
 from hermfast_kernels.jit import borrowing_kernel, inline, kernel
 from hermfast_kernels.scalar.losses import Labels, accepts

@@ -18,7 +18,7 @@ from hermfast_kernels.cpu.intrinsics.simd import (
 )
 from hermfast_kernels.cpu.intrinsics.transpose import GROUP_BITS, transpose
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride
-from hermfast_kernels.cpu.sampling.fused import (
+from hermfast_kernels.cpu.sampling.ranges import (
     ANGLES,
     CHUNK,
     SHORT_ROW,

@@ -23,8 +23,8 @@ from hermfast_kernels.cpu.intrinsics.simd import (
     store,
 )
 from hermfast_kernels.cpu.intrinsics.transpose import transpose
-from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_signs, fill_words
 from hermfast_kernels.cpu.sampling.planted import apply_latent
+from hermfast_kernels.cpu.sampling.ranges import fill_normals, fill_signs, fill_words
 from hermfast_kernels.cpu.statistics.contrasts import GRAIN, differentiate, unpacked, vector_series
 from hermfast_kernels.jit import inline, kernel, routine
 from hermfast_kernels.scalar import chi_square

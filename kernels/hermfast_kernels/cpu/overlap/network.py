@@ -37,7 +37,7 @@ from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rates import rates_at
 from hermfast_kernels.cpu.rescaling import rescale_head, scale, squared_norm
 from hermfast_kernels.cpu.rows import Rows, Samples
-from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_words
+from hermfast_kernels.cpu.sampling.ranges import fill_normals, fill_words
 from hermfast_kernels.cpu.state import State, VectorMoments, constants_of, step_head, step_vector
 from hermfast_kernels.jit import borrowing_kernel, inline
 from hermfast_kernels.scalar.bartlett import Layout, diagonal, live_coordinates

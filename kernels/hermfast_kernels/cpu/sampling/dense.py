@@ -11,7 +11,8 @@ import numpy as np
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import copy, lanes
 from hermfast_kernels.cpu.matmul import aligned_zeros, panel_product, whole_panels
-from hermfast_kernels.cpu.sampling.fused import apply_erf, apply_units, fill_normals, fill_rows
+from hermfast_kernels.cpu.sampling.fused import apply_erf, apply_units, fill_rows
+from hermfast_kernels.cpu.sampling.ranges import fill_normals
 from hermfast_kernels.jit import kernel, routine
 from hermfast_kernels.types import Array, Pointer, Stream
 

@@ -2,7 +2,8 @@
 
 from hermfast_kernels.cpu.intrinsics.pointers import address, on_stack, shifted
 from hermfast_kernels.cpu.intrinsics.vectors import add_multiple, dot
-from hermfast_kernels.cpu.sampling.fused import fill_normals, fill_rows
+from hermfast_kernels.cpu.sampling.fused import fill_rows
+from hermfast_kernels.cpu.sampling.ranges import fill_normals
 from hermfast_kernels.jit import inline, kernel
 from hermfast_kernels.scalar import latents
 from hermfast_kernels.scalar.planted import MEAN, NOISE, STRENGTH, PackedLaw

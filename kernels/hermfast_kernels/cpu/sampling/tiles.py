@@ -9,8 +9,9 @@ from numba.extending import overload
 
 from hermfast_kernels.cpu.intrinsics.pointers import address, on_stack, pointer_to
 from hermfast_kernels.cpu.sampling.dense import GridFactors, sample_dense, sample_grid
-from hermfast_kernels.cpu.sampling.fused import fill_words, sample_units
+from hermfast_kernels.cpu.sampling.fused import sample_units
 from hermfast_kernels.cpu.sampling.planted import sample_planted
+from hermfast_kernels.cpu.sampling.ranges import fill_words
 from hermfast_kernels.jit import inline, routine
 from hermfast_kernels.scalar.planted import PackedLaw
 from hermfast_kernels.scalar.streams import (
