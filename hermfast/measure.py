@@ -33,22 +33,19 @@ from hermfast.formulas.losses import NamedLoss
 from hermfast.key import Key, Rng, Role, with_role
 from hermfast.learners.engines.denoiser_rows import DenoiserRows
 from hermfast.learners.loop.recording import Callback, reads_weights
-from hermfast.models.base import (
-    Model,
-    Source,
-    Task,
+from hermfast.models.base import Model, Source, Task, label_shape
+from hermfast.models.moments.directional import class_cumulants
+from hermfast.models.narrowing import check_narrowing
+from hermfast.models.queries import (
     checked_task,
     directions_of,
-    fill_in_place,
-    label_shape,
     population_of,
     refuse_vectors,
     tokens_of,
 )
-from hermfast.models.moments.directional import class_cumulants
-from hermfast.models.narrowing import check_narrowing
 from hermfast.models.reductions.order import FieldCovariances, order_rows
 from hermfast.models.reductions.pooled import pool_of
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.repeated import unrepeated
 from hermfast.nets.network import Network, unit_cosines

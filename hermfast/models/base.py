@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -14,27 +13,22 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._core.backends import CPU, Backend, choose_backend
 from hermfast._core.checks import (
-    FLOATS,
     agreed_size,
     check_output,
     check_same_device,
-    float_dtype,
     integer,
     parameter,
     real_array,
-    unit_vector,
 )
-from hermfast._core.gpu import as_cupy, is_read_only, on_gpu, waits_for_foreign
-from hermfast._core.samples import inputs, is_source, precision_of
+from hermfast._core.gpu import waits_for_foreign
+from hermfast._core.samples import inputs, precision_of
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.cumulants.series import MAX_ORDER
 from hermfast.io.registry import DECLARED
 from hermfast.io.reprs import described_repr
-from hermfast.key import Key, Rng, seekable_key
+from hermfast.key import Key, Rng
 from hermfast.models.densities.normal import Density, NoDensityError
-from hermfast.models.narrowing import Narrowing, check_narrowing, narrowings
-from hermfast.models.overflow import near_overflow, refuse_overflow
-from hermfast.models.tasks.classes import Classes
+from hermfast.models.sampling import fill_in_place, fill_tiles, output_array
 from hermfast_kernels.types import Array, Shape
 
 _Class = TypeVar("_Class")
@@ -79,6 +73,8 @@ class Source(ABC):
 
 class Immutable:
     """Public attributes are set once, since samplers keep tables that were built from them."""
+
+    _refuses_overflow = True  # a user's source may mean an infinity or a NaN, but ours never do
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_") and (name in self.__dict__ or hasattr(type(self), name)):
@@ -158,8 +154,8 @@ class Model(Source):
         True
         """
         backend = choose_backend(device, out)
-        x = _output("out", out, (integer("n", n), self.dim), dtype, backend)
-        _fill_tiles(self, backend, rng, start, threads, x=x)
+        x = output_array("out", out, (integer("n", n), self.dim), dtype, backend)
+        fill_tiles(self, backend, rng, start, threads, x=x)
         return x
 
     def mean(self) -> Array:
@@ -303,10 +299,10 @@ class Task(Source):
         if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
             raise TypeError(f"out must be a pair of arrays (x, y), got {type(out).__name__}")
         backend = choose_backend(device, *(out or ()))
-        x = _output("out[0]", None if out is None else out[0], (n, self.dim), dtype, backend)
+        x = output_array("out[0]", None if out is None else out[0], (n, self.dim), dtype, backend)
         shape = label_shape(self, n)
-        y = _output("out[1]", None if out is None else out[1], shape, x.dtype, backend)
-        _fill_tiles(self, backend, rng, start, threads, x=x, y=y)
+        y = output_array("out[1]", None if out is None else out[1], shape, x.dtype, backend)
+        fill_tiles(self, backend, rng, start, threads, x=x, y=y)
         return x, y
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
@@ -326,32 +322,6 @@ class Task(Source):
     def _class_labels(self) -> Array | None:
         """The labels of its classes, in order, if they are known without drawing rows."""
         return None
-
-
-class Wrapper(Immutable, Task):
-    """A task that changes the rows of another, ``task``, and keeps its labels."""
-
-    task: Task
-    _has_labels = True  # and else ``task`` stands for a model
-
-    @property
-    def tokens(self) -> int:  # type: ignore[override]
-        return tokens_of(self.task)
-
-    @property
-    def label_dim(self) -> int | None:  # type: ignore[override]
-        return label_dim_of(self.task)
-
-    def _in_batches(self, size: int) -> Task:
-        return self._with(task=in_batches(self.task, size))
-
-    @property
-    def _narrowings(self) -> tuple[Narrowing, ...]:
-        return narrowings(self.task)
-
-    @property
-    def _class_labels(self) -> Array | None:
-        return class_labels(self.task)
 
 
 def draws_as(source: object, cls: type[_Class]) -> TypeGuard[_Class]:
@@ -390,42 +360,6 @@ def _refusing_inherited(owner: type, name: str) -> Callable[..., Any]:
     return method
 
 
-def fill_in_place(source: Any, x: Array, *rest: Any) -> None:
-    """``source.fill``, catching one that returns new rows and leaves x as it was."""
-    returned = source.fill(x, *rest)
-    rows: Any = returned[0] if isinstance(returned, tuple) and returned else returned
-    if getattr(rows, "shape", None) == x.shape and not np.may_share_memory(rows, x):
-        name = type(source).__name__
-        raise TypeError(
-            f"{name}.fill must write into its arrays, as in x[:] = …, not return new ones"
-        )
-
-
-def gives_only_inputs(source: object) -> bool:
-    return isinstance(source, Model) or (isinstance(source, Wrapper) and not source._has_labels)
-
-
-def equivalent_of(source: Any, method: str, **arguments: Any) -> Any:
-    """For a wrapper, whose task may have no such method."""
-    if not hasattr(source, method):
-        raise NotImplementedError(f"a {type(source).__name__} has no {method}")
-    return getattr(source, method)(**arguments)
-
-
-def checked_task(name: str, task: Any) -> Task:
-    """Refuse an object that is not a task."""
-    if gives_only_inputs(task):
-        raise TypeError(
-            f"{name} must give labels, but {type(task).__name__} gives only inputs; "
-            "pair two models with Classification(negative, positive), or use Labelled or Denoising"
-        )
-    if not is_source(task):
-        raise TypeError(
-            f"{name} must be a task, with dim and fill(x, y, key, start), got {type(task).__name__}"
-        )
-    return task
-
-
 def label_dim_of(task: Task) -> int | None:
     """Whether or not it subclasses ``Task``."""
     label_dim = getattr(task, "label_dim", None)
@@ -437,83 +371,6 @@ def label_shape(task: Task, rows: int) -> Shape:
     return (rows,) if label_dim is None else (rows, label_dim)
 
 
-def refuse_vectors(owner: str, task: Task, user: str) -> None:
-    """For a ``user`` whose labels are numbers."""
-    if label_dim := label_dim_of(task):
-        advice = "; use y[:, 0]" if label_dim == 1 else ""
-        raise ValueError(
-            f"{owner} has labels of shape (rows, {label_dim}), and {user} needs (rows,){advice}"
-        )
-
-
-def tokens_of(source: Any) -> int:
-    """Of one of our sources, or of a network. A user's source may mean anything by that name."""
-    is_ours = is_built_in(source) or hasattr(source, "_head")
-    return getattr(source, "tokens", 1) if is_ours else 1
-
-
-def input_tokens(source: Any) -> int:
-    """Those of a task's rows, even if its teacher reads a row as one vector."""
-    inner = unwrapped(source)
-    inputs = getattr(inner, "inputs", None) if is_built_in(inner) else None
-    return max(tokens_of(source), 1 if inputs is None else input_tokens(inputs))
-
-
-def agreed_tokens(models: Mapping[str, Model]) -> int:
-    """A model of one token, with no directions, can be read as any number of them."""
-    claims = {name: tokens_of(m) for name, m in models.items() if tokens_of(m) > 1}
-    if claims:
-        claims |= {name: tokens_of(m) for name, m in models.items() if m.directions}
-    return agreed_size("the number of tokens", claims) or 1
-
-
-def directions_of(source: Any, given: Any = None) -> dict[str, Array]:
-    """Named unit vectors: the source's own, or ``given`` as a mapping, a vector or a matrix."""
-    named = getattr(source, "directions", {}) if given is None else given
-    if not isinstance(named, Mapping):
-        rows = np.atleast_2d(parameter("directions", named, (1, 2), "(dim,) or (count, dim)"))
-        named = dict(enumerate(rows))
-    length = source.dim // tokens_of(source)
-    return {str(k): unit_vector(f"directions[{k!r}]", v, length) for k, v in named.items()}
-
-
-def unwrapped(task: Task) -> Task:
-    """The task inside any ``Padded``, ``Repeated`` and ``FixedSet``."""
-    return unwrapped(task.task) if isinstance(task, Wrapper) else task
-
-
-def in_batches(task: Task, size: int) -> Task:
-    """The task for a learner that reads ``size`` rows a step."""
-    return task._in_batches(size) if isinstance(task, Wrapper) else task
-
-
-def strata(task: Task, size: int) -> list[tuple[Task, int]]:
-    """The pieces of a task's test set, whether or not it subclasses ``Task``."""
-    return task._strata(size) if isinstance(task, Task) else [(task, size)]
-
-
-def fixed_rows_in(task: Task) -> Any:
-    return task._fixed_rows if isinstance(task, Task) else None
-
-
-def fresh_form(task: Task) -> Task | None:
-    return task._fresh() if isinstance(task, Task) else task
-
-
-def population_of(source: Any) -> Any:
-    """With any FixedSet replaced by its source, since its own rows differ from key to key."""
-    return fresh_form(source) or source
-
-
-def class_labels(task: Task) -> Array | None:
-    return task._class_labels if is_built_in(task) else None
-
-
-def class_names(task: Task) -> Classes:
-    inner = unwrapped(task)
-    return getattr(inner, "classes", None) if isinstance(inner, Immutable) else None
-
-
 def check_tile(dim: int, x: Array, y: Array | None = None, label_dim: int | None = None) -> None:
     """Refuse arguments of ``fill`` that would send a kernel out of bounds."""
     check_output("x", x)
@@ -522,44 +379,3 @@ def check_tile(dim: int, x: Array, y: Array | None = None, label_dim: int | None
     if y is not None:
         check_output("y", y, shape=(len(x),) if label_dim is None else (len(x), label_dim))
         check_same_device(x=x, y=y)
-
-
-def _fill_tiles(
-    source: Source, backend: Backend, rng: Rng, start: int, threads: int | None, **arrays: Array
-) -> None:
-    """Fill the ``arrays`` x, or x and y, from row ``start`` of the source's stream."""
-    x = arrays["x"]
-    start = integer("start", start)
-    check_narrowing("the samples", source, x.dtype, "sample with dtype float64", each_column=True)
-    key = seekable_key(rng, start)
-
-    def fill(span: slice) -> None:
-        fill_in_place(source, *[array[span] for array in arrays.values()], key, start + span.start)
-
-    is_one_launch = on_gpu(x) and source._has_one_kernel(backend, x.dtype)
-    tile = max(len(x), 1) if is_one_launch else tile_rows(source.dim, source.dim**2)
-    backend.for_each_tile(fill, len(x), tile, threads)
-    if on_gpu(x) and source._stays_finite(x.dtype):
-        return  # to look at the values, the host would have to wait for the GPU
-    for name, values in arrays.items():
-        # A user's source may mean an infinity or a NaN. Ours never do.
-        if isinstance(source, Immutable) and near_overflow(values):
-            refuse_overflow(f"the sampled {name}", values, start)
-
-
-def _output(
-    name: str, out: Any, shape: tuple[int, ...], dtype: DTypeLike | None, backend: Backend
-) -> Array:
-    if out is None:
-        precision = float_dtype(np.float32 if dtype is None else dtype)
-        if backend.uses_host_memory:
-            backend.check_memory(f"a sample of n = {shape[0]:,} rows", math.prod(shape), precision)
-        return backend.empty(shape, precision)
-    if on_gpu(out):
-        if is_read_only(out):
-            raise ValueError(f"{name} must be writable, got a read-only {type(out).__name__}")
-        out = as_cupy(name, out)
-    elif not backend.uses_host_memory:
-        raise ValueError(f"{name} must be on the GPU to sample there, got {type(out).__name__}")
-    check_output(name, out, FLOATS if dtype is None else (float_dtype(dtype).name,), shape)
-    return out

@@ -5,7 +5,8 @@ from typing import Any
 from hermfast._core.backends import Backend
 from hermfast._core.checks import agreed_size
 from hermfast.formulas.losses import NamedLoss, checked_loss, shape_text
-from hermfast.models.base import Task, input_tokens
+from hermfast.models.base import Task
+from hermfast.models.queries import input_tokens
 from hermfast.nets.network import Network
 from hermfast.nets.weights import row_length
 

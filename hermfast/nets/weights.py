@@ -9,7 +9,7 @@ import numpy as np
 from hermfast._core.backends import Backend, backend_of
 from hermfast._core.backends.kernels import PackedNetwork
 from hermfast._core.tiles import tile_rows
-from hermfast.models.base import tokens_of
+from hermfast.models.queries import tokens_of
 from hermfast.nets.network import Network
 from hermfast_kernels.scalar.blocks import block_rows
 from hermfast_kernels.types import Array, Shape

@@ -14,8 +14,10 @@ from hermfast._core.checks import float_dtype, integer
 from hermfast._core.limits import check_memory
 from hermfast._core.tiles import tile_rows
 from hermfast.key import Rng, seekable_key
-from hermfast.models.base import Model, Task, checked_task, fill_in_place, in_batches, label_shape
+from hermfast.models.base import Model, Task, label_shape
 from hermfast.models.narrowing import check_narrowing
+from hermfast.models.queries import checked_task, in_batches
+from hermfast.models.sampling import fill_in_place
 
 
 class SourceDataset(IterableDataset):

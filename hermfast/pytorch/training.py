@@ -24,7 +24,8 @@ from hermfast.learners.loop.tasks import (
     is_training_set,
     named_tests,
 )
-from hermfast.models.base import Task, checked_task, class_names, in_batches
+from hermfast.models.base import Task
+from hermfast.models.queries import checked_task, class_names, in_batches
 from hermfast.models.tasks.classes import check_same_classes
 from hermfast.pytorch.engine import on_host, using_threads
 from hermfast.pytorch.losses import RowLosses

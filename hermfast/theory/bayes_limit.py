@@ -17,7 +17,7 @@ from hermfast.formulas import FormulaLike, name_or_formula
 from hermfast.formulas.losses import LOSSES, NamedLoss, checked_loss
 from hermfast.io.registry import declare
 from hermfast.key import Key, Rng, Role, with_role
-from hermfast.models.base import checked_task, population_of
+from hermfast.models.queries import checked_task, population_of
 from hermfast.models.reductions.coordinates import rows_in_coordinates
 from hermfast.models.reductions.pooled import pool_of
 from hermfast.theory.denoisers import (

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast._core.tiles import spans, tile_rows
-from hermfast.models.base import Model, Task, draws_as, tokens_of
+from hermfast.models.base import Model, Task, draws_as
 from hermfast.models.densities.normal import Whitening, white_logpdf
 from hermfast.models.densities.planted import latent_mixture
 from hermfast.models.inputs.planted import Law, is_planted
 from hermfast.models.moments.covariance import times
+from hermfast.models.queries import tokens_of
 from hermfast.models.reductions.frames import stacked
 from hermfast.models.reductions.pooled import Pool, in_few_coordinates, parts_of
 from hermfast.models.reductions.task import ReducedTask, is_gaussian, named_directions

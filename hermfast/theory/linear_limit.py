@@ -10,7 +10,8 @@ import numpy as np
 from hermfast._core.checks import integer
 from hermfast.formulas.losses import checked_loss
 from hermfast.io.registry import declare
-from hermfast.models.base import Task, checked_task, label_dim_of, population_of, unwrapped
+from hermfast.models.base import Task, label_dim_of
+from hermfast.models.queries import checked_task, population_of, unwrapped
 from hermfast.models.reductions.pooled import in_few_coordinates, pool_of
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.mixture import as_mixture

@@ -8,11 +8,12 @@ import numpy as np
 
 from hermfast._core.checks import real_array
 from hermfast.key import Key
-from hermfast.models.base import Model, Task, class_labels, draws_as, refuse_vectors
+from hermfast.models.base import Model, Task, draws_as
 from hermfast.models.densities.activation import keeps_latents
 from hermfast.models.inputs.hidden_manifold import HiddenManifold
 from hermfast.models.inputs.nlgp import NLGP
 from hermfast.models.moments.covariance import is_one_to_one
+from hermfast.models.queries import class_labels, refuse_vectors
 from hermfast.models.reductions.task import NoReductionError, is_gaussian, reduced_task, sees_inputs
 from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.mixture import Component, Mixture, components_of

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from hermfast._core.checks import flag, integer, number
 from hermfast._core.tiles import spans
 from hermfast.io.registry import declare
-from hermfast.models.base import checked_task, draws_as, population_of
+from hermfast.models.base import draws_as
+from hermfast.models.queries import checked_task, population_of
 from hermfast.models.reductions.gaussian import GaussianPart, gaussian_parts
 from hermfast.models.reductions.task import plain_form
 from hermfast.models.tasks.labelled import Labelled

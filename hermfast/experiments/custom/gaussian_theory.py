@@ -11,7 +11,7 @@ from hermfast.experiments.custom.training import train_variants
 from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import at_key
-from hermfast.models.base import fixed_rows_in
+from hermfast.models.queries import fixed_rows_in
 from hermfast.plotting.metrics import SCORES, chosen_metrics
 from hermfast.plotting.predictions import Prediction, of_ridge
 

@@ -12,7 +12,7 @@ from hermfast.experiments.experiment import Experiment
 from hermfast.experiments.runner import train_vectors
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import at_key
-from hermfast.models.base import checked_task
+from hermfast.models.queries import checked_task
 from hermfast.plotting.floors import Floor, with_row_floors
 
 

@@ -18,7 +18,7 @@ from hermfast.experiments.runner import Run
 from hermfast.experiments.settings.schema import Table, at_key
 from hermfast.formulas import checked_formula, is_name
 from hermfast.learners.loop.tasks import checked_steps
-from hermfast.models.base import population_of
+from hermfast.models.queries import population_of
 from hermfast.models.tasks.fixed_set import has_fixed_set
 from hermfast.nets.readout import checked_sizes
 

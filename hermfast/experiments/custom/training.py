@@ -23,7 +23,7 @@ from hermfast.io.descriptions import defaults_of
 from hermfast.learners.engines.scheduling import Scheduling
 from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.training.phases import clock_after, with_fitting_step
-from hermfast.models.base import checked_task
+from hermfast.models.queries import checked_task
 from hermfast.nets.learning_rates import rates
 from hermfast.nets.network import Network
 from hermfast.nets.weights import assign_weights, is_finite, shapes_of

@@ -12,7 +12,7 @@ from hermfast.experiments.runner import Run, check_network_memory, train_runs
 from hermfast.experiments.runs.context import Context
 from hermfast.experiments.settings.schema import Count, Points, Table
 from hermfast.gallery.parts.recipe import SteppedRecipe
-from hermfast.models.base import directions_of
+from hermfast.models.queries import directions_of
 from hermfast.result import rows_of
 from hermfast_kernels.types import Array
 

@@ -13,7 +13,8 @@ from hermfast.io.code_changes import users_code_in
 from hermfast.learners.engines.request import Replica, Request
 from hermfast.learners.loop.engine import Engine, OnWork
 from hermfast.learners.loop.fingerprints import described_tasks, digest
-from hermfast.models.base import Task, directions_of, tokens_of
+from hermfast.models.base import Task
+from hermfast.models.queries import directions_of, tokens_of
 from hermfast.nets.network import Network, describe_network
 from hermfast.nets.weights import copy_weights, head_size, mark_diverged, row_length
 from hermfast_kernels.types import Array

@@ -9,8 +9,9 @@ from hermfast._core.checks import agreed_size
 from hermfast._core.limits import check_memory
 from hermfast.key import Key
 from hermfast.learners.engines.reduced_trainer import SmallTest
-from hermfast.models.base import Task, fill_in_place, label_shape
+from hermfast.models.base import Task, label_shape
 from hermfast.models.reductions.task import NoReductionError, ReducedTask, reduced_task
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.denoising import Denoising
 from hermfast.nets.network import Network
 from hermfast.nets.overlap_net import OverlapNet

@@ -11,7 +11,8 @@ from hermfast._core.gpu import to_host
 from hermfast.key import OWN_SUBSTREAMS, Key, Role, numbered_key, with_role
 from hermfast.learners.engines.base import BAD_DATA, NetworkEngine
 from hermfast.learners.engines.request import Replica, Request
-from hermfast.models.base import Task, tokens_of
+from hermfast.models.base import Task
+from hermfast.models.queries import tokens_of
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.task import (
     NoReductionError,

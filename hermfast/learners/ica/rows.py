@@ -9,7 +9,8 @@ from hermfast._core.backends import Backend
 from hermfast._core.samples import precision_of
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.key import Key
-from hermfast.models.base import Model, fill_in_place
+from hermfast.models.base import Model
+from hermfast.models.sampling import fill_in_place
 from hermfast_kernels.types import Array
 
 

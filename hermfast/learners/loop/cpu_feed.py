@@ -7,7 +7,8 @@ import numpy as np
 from hermfast._core.backends import CPU
 from hermfast._core.tiles import spans
 from hermfast.key import Key
-from hermfast.models.base import Source, Task, fill_in_place, label_shape
+from hermfast.models.base import Source, Task, label_shape
+from hermfast.models.sampling import fill_in_place
 from hermfast_kernels.cpu.matmul import aligned_zeros
 from hermfast_kernels.types import Array
 

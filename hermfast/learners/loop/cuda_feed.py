@@ -10,14 +10,10 @@ from hermfast._core.gpu import to_host
 from hermfast._core.tiles import spans
 from hermfast.formulas.losses import SQUARED, NamedLoss
 from hermfast.key import Key, Part, checked_start, stream, with_part
-from hermfast.models.base import Model, Task, fill_in_place
+from hermfast.models.base import Model, Task
 from hermfast.models.inputs.pipeline import fused_table
-from hermfast.models.tasks.classification import (
-    OneClass,
-    class_part,
-    is_two_classes,
-    write_labels,
-)
+from hermfast.models.sampling import fill_in_place
+from hermfast.models.tasks.classification import OneClass, class_part, is_two_classes, write_labels
 from hermfast_kernels.types import Array
 
 _TILE_VALUES = 1 << 27  # over all the replicas of a launch

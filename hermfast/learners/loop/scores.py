@@ -8,7 +8,8 @@ import numpy as np
 
 from hermfast._core.gpu import to_host
 from hermfast.formulas.losses import SQUARED, NamedLoss
-from hermfast.models.base import Task, class_labels, strata
+from hermfast.models.base import Task
+from hermfast.models.queries import class_labels, strata
 from hermfast.models.tasks.classes import classes_among
 from hermfast.models.tasks.classification import OneClass
 from hermfast.models.tasks.dataset import Dataset

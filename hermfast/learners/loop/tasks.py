@@ -12,15 +12,9 @@ from hermfast._core.checks import integer, number
 from hermfast._core.limits import MAX_STEPS
 from hermfast.formulas.losses import shape_text
 from hermfast.key import Key, Role, with_role
-from hermfast.models.base import (
-    Task,
-    class_labels,
-    fill_in_place,
-    fixed_rows_in,
-    fresh_form,
-    label_dim_of,
-    label_shape,
-)
+from hermfast.models.base import Task, label_dim_of, label_shape
+from hermfast.models.queries import class_labels, fixed_rows_in, fresh_form
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.dataset import Dataset, FixedRows, same_rows
 from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.fixed_set import FixedSet, has_fixed_set

@@ -22,13 +22,12 @@ from hermfast.learners.loop.scores import TestPlan, plan_tests
 from hermfast.learners.loop.tasks import check_tests, is_training_set, named_tests
 from hermfast.learners.minimiser.engine import HeldOut, MinimiserEngine, Problem
 from hermfast.learners.training.variants import network_column, source_columns
-from hermfast.models.base import (
-    Task,
+from hermfast.models.base import Task, label_dim_of
+from hermfast.models.queries import (
     checked_task,
     class_labels,
     class_names,
     fixed_rows_in,
-    label_dim_of,
     population_of,
     unwrapped,
 )

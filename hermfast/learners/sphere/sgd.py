@@ -22,8 +22,9 @@ from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
 from hermfast.learners.sphere.sgd_engines import DOUBLE, FullSgdEngine, OverlapSgdEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
-from hermfast.models.base import Model, Task, in_batches, refuse_vectors
+from hermfast.models.base import Model, Task
 from hermfast.models.narrowing import check_narrowing
+from hermfast.models.queries import in_batches, refuse_vectors
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.fixed_set import hold_rows

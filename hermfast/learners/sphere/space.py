@@ -9,7 +9,7 @@ import numpy as np
 from hermfast._core.checks import integer, number, one_of
 from hermfast._core.limits import MAX_REPLICAS, check_memory
 from hermfast.key import OWN_SUBSTREAMS, Key, Role, with_role
-from hermfast.models.base import directions_of, tokens_of
+from hermfast.models.queries import directions_of, tokens_of
 from hermfast.models.reductions.source import Reduction, reduction
 from hermfast_kernels.types import Array
 

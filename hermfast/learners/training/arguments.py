@@ -25,15 +25,9 @@ from hermfast.learners.loop.tasks import (
     some_labels,
 )
 from hermfast.learners.training.phases import clock_after, repeats_after
-from hermfast.models.base import (
-    Task,
-    checked_task,
-    class_names,
-    fresh_form,
-    in_batches,
-    label_dim_of,
-)
+from hermfast.models.base import Task, label_dim_of
 from hermfast.models.narrowing import check_narrowing
+from hermfast.models.queries import checked_task, class_names, fresh_form, in_batches
 from hermfast.models.tasks.classes import Classes, check_same_classes
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.fixed_set import hold_rows

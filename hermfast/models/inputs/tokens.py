@@ -12,9 +12,11 @@ from hermfast._core.checks import agreed_size
 from hermfast._core.limits import check_memory
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, numbered_key
-from hermfast.models.base import Immutable, Model, check_tile, fill_in_place, tokens_of
+from hermfast.models.base import Immutable, Model, check_tile
 from hermfast.models.densities.normal import Density
 from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.queries import tokens_of
+from hermfast.models.sampling import fill_in_place
 from hermfast_kernels.types import Array
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hermfast.cumulants.estimation import estimate
 from hermfast.cumulants.series import exact
-from hermfast.models.base import Model, Task, class_labels, is_built_in
+from hermfast.models.base import Model, Task, is_built_in
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.hermite_model import HermiteModel
 from hermfast.models.inputs.independent import Independent
@@ -17,6 +17,7 @@ from hermfast.models.inputs.planted import is_planted
 from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.moments import units
 from hermfast.models.moments.covariance import are_uncorrelated, times
+from hermfast.models.queries import class_labels
 from hermfast.models.tasks.classes import classes_among
 from hermfast.models.tasks.mixture import components_of
 from hermfast_kernels.types import Array

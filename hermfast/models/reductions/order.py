@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from hermfast.models.base import Task, directions_of, is_built_in, tokens_of, unwrapped
+from hermfast.models.base import Task, is_built_in
 from hermfast.models.moments.covariance import times
+from hermfast.models.queries import directions_of, tokens_of, unwrapped
 from hermfast.models.reductions.gaussian import cov_with_teacher, covariance_of
 from hermfast.models.reductions.task import (
     NoReductionError,

@@ -9,10 +9,11 @@ from hermfast._core.checks import integer
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import check_memory
 from hermfast.io.registry import declare
-from hermfast.models.base import Model, Task, directions_of, draws_as
+from hermfast.models.base import Model, Task, draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.planted import Law, PlantedModel
 from hermfast.models.moments.covariance import check_square, compact, dense, symmetric_root
+from hermfast.models.queries import directions_of
 from hermfast.models.reductions.task import NoReductionError, ReducedTask, plain_form, reduced_task
 from hermfast.models.tasks.dataset import Dataset
 from hermfast.models.tasks.labelled import Labelled

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hermfast.models.base import directions_of, draws_as
+from hermfast.models.base import draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.planted import Law, PlantedModel, is_planted
+from hermfast.models.queries import directions_of
 from hermfast.models.tasks.classification import is_two_classes
 from hermfast.models.tasks.dataset import FixedRows
 from hermfast_kernels.types import Array

@@ -7,19 +7,13 @@ import numpy as np
 
 from hermfast._core.backends import backend_of
 from hermfast.key import Key
-from hermfast.models.base import (
-    Model,
-    Task,
-    class_labels,
-    directions_of,
-    draws_as,
-    tokens_of,
-)
+from hermfast.models.base import Model, Task, draws_as
 from hermfast.models.inputs.gaussian import Gaussian, GaussianEquivalent
 from hermfast.models.inputs.joint_gaussian import JointGaussian
 from hermfast.models.inputs.planted import is_planted
 from hermfast.models.inputs.student_t import StudentT
 from hermfast.models.inputs.tokens import Tokens
+from hermfast.models.queries import class_labels, directions_of, tokens_of
 from hermfast.models.reductions.frames import dots, orthonormal, stacked
 from hermfast.models.reductions.source import coordinate_model
 from hermfast.models.tasks.classification import Unlabelled

@@ -12,17 +12,10 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import (
-    Immutable,
-    Model,
-    Task,
-    agreed_tokens,
-    check_tile,
-    draws_as,
-    fill_in_place,
-    tokens_of,
-)
+from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as
 from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.queries import agreed_tokens, tokens_of
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.classes import class_numbers
 from hermfast_kernels.types import Array
 

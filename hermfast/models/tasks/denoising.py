@@ -16,22 +16,17 @@ from hermfast._core.samples import is_source
 from hermfast._core.tiles import spans
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Part, with_part
-from hermfast.models.base import (
-    Immutable,
-    Model,
-    Task,
-    check_tile,
+from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as, label_shape
+from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.queries import (
     directions_of,
-    draws_as,
-    fill_in_place,
     fixed_rows_in,
     fresh_form,
-    label_shape,
     strata,
     tokens_of,
     unwrapped,
 )
-from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import Dataset, FixedRows
 from hermfast.models.tasks.fixed_set import FixedSet

@@ -16,18 +16,16 @@ from hermfast._core.checks import integer
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Role, numbered_key, with_role
-from hermfast.models.base import (
-    Model,
-    Task,
+from hermfast.models.base import Model, Task, label_shape
+from hermfast.models.queries import (
     Wrapper,
     checked_task,
     directions_of,
     equivalent_of,
-    fill_in_place,
     fixed_rows_in,
     fresh_form,
-    label_shape,
 )
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import FixedRows
 from hermfast.models.tasks.repeated import repeats_in

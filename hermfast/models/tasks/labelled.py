@@ -14,17 +14,11 @@ from hermfast._core.checks import agreed_size, flag, one_of
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Part, with_part
-from hermfast.models.base import (
-    Immutable,
-    Model,
-    Task,
-    check_tile,
-    directions_of,
-    fill_in_place,
-    tokens_of,
-)
+from hermfast.models.base import Immutable, Model, Task, check_tile
 from hermfast.models.moments.with_latents import equivalent_with_latents, latents_of
 from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.queries import directions_of, tokens_of
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.classes import class_numbers
 from hermfast.models.tasks.multi_index import MultiIndex
 from hermfast.models.tasks.noise import checked_noise

@@ -13,9 +13,10 @@ from hermfast._core.backends import backend_of
 from hermfast._core.checks import agreed_size, parameter
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, numbered_key, with_part
-from hermfast.models.base import Immutable, Model, Task, agreed_tokens, check_tile, draws_as
+from hermfast.models.base import Immutable, Model, Task, check_tile, draws_as
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.narrowing import Narrowing, narrowings
+from hermfast.models.queries import agreed_tokens
 from hermfast.models.tasks.classes import class_numbers, numbered
 from hermfast.models.tasks.classification import OneClass, is_two_classes
 from hermfast_kernels.types import Array

@@ -8,11 +8,12 @@ import numpy as np
 
 from hermfast._core.checks import number
 from hermfast.key import Key
-from hermfast.models.base import Model, draws_as, fill_in_place
+from hermfast.models.base import Model, draws_as
 from hermfast.models.inputs.distributions import chances_about, distribution_table, frozen
 from hermfast.models.inputs.gaussian import Gaussian
 from hermfast.models.inputs.independent import Independent
 from hermfast.models.inputs.student_t import StudentT
+from hermfast.models.sampling import fill_in_place
 from hermfast_kernels.types import Array
 
 _TYPICAL_ROWS = 256

@@ -14,21 +14,18 @@ from hermfast._core.checks import integer, parameter
 from hermfast._core.limits import check_memory
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Part, with_part
-from hermfast.models.base import (
-    Task,
+from hermfast.models.base import Task, check_tile, draws_as, label_dim_of
+from hermfast.models.queries import (
     Wrapper,
-    check_tile,
     checked_task,
     class_labels,
     directions_of,
-    draws_as,
     equivalent_of,
-    fill_in_place,
     input_tokens,
-    label_dim_of,
     strata,
     unwrapped,
 )
+from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.denoising import Denoising
 from hermfast.models.tasks.fixed_set import has_fixed_set
 from hermfast_kernels.types import Array

@@ -13,19 +13,17 @@ from hermfast._core.checks import integer
 from hermfast._core.limits import MAX_REPEATS
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, checked_start
-from hermfast.models.base import (
-    Task,
+from hermfast.models.base import Task, check_tile, label_shape
+from hermfast.models.queries import (
     Wrapper,
-    check_tile,
     checked_task,
     directions_of,
-    fill_in_place,
     fixed_rows_in,
     fresh_form,
     in_batches,
-    label_shape,
     strata,
 )
+from hermfast.models.sampling import fill_in_place
 from hermfast_kernels.types import Array
 
 
