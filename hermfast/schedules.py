@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hermfast._core.checks import integer, number, one_of, parameter, step_list
+from hermfast._core.checks import integer, number, one_of, parameter, positive, step_list
 from hermfast.io.registry import declare
 from hermfast_kernels.types import Array
 
@@ -87,7 +87,7 @@ def power(exponent: float = 1, *, scale: float = 1) -> Schedule:
     array([1. , 0.5])
     """
     exponent = number("exponent", exponent, 0)
-    scale = _positive("scale", scale)
+    scale = positive("scale", scale)
     return Schedule("power", lambda t: (1 + t / scale) ** -exponent, exponent=exponent, scale=scale)
 
 
@@ -97,7 +97,7 @@ def exponential(half_life: float) -> Schedule:
     >>> exponential(10)([0, 20])
     array([1.  , 0.25])
     """
-    half_life = _positive("half_life", half_life)
+    half_life = positive("half_life", half_life)
     return Schedule("exponential", lambda t: np.exp2(-t / half_life), half_life=half_life)
 
 
@@ -143,10 +143,3 @@ def _decay(
         return _warmup_factors(t, max(warmup, 1)) * (final + (1 - final) * shape(share))
 
     return Schedule(name, factors, steps=steps, final=final, start=start, warmup=warmup)
-
-
-def _positive(name: str, value: Any) -> float:
-    checked = number(name, value, 0)
-    if checked == 0:
-        raise ValueError(f"{name} must be above 0, got 0")
-    return checked

@@ -15,6 +15,7 @@ from hermfast._core.limits import ANY_DIM, check_memory
 from hermfast_kernels.types import Array
 
 FLOATS = ("float32", "float64")
+DOUBLE = np.dtype(np.float64)
 
 
 class CannotTrainError(ValueError):
@@ -77,16 +78,23 @@ def number(name: str, value: Any, minimum: float = -math.inf, maximum: float = m
     return float(value)
 
 
+def positive(name: str, value: Any) -> float:
+    checked = number(name, value)
+    if checked <= 0:
+        raise ValueError(f"{name} must be above 0, got {value}")
+    return checked
+
+
 def _unwrapped(value: Any) -> Any:
     """A NumPy number, or the one value of an array with no axes, as Python's own."""
     is_array = isinstance(value, np.ndarray | np.number) or on_gpu(value)
     return value.item() if is_array and value.ndim == 0 else value
 
 
-def dimension(value: Any, bytes_each: int = 32, minimum: int = 1) -> int:
-    """A checked ``dim``, for a source that stores ``bytes_each`` for each coordinate."""
-    dim = integer("dim", value, minimum)
-    check_memory(f"dim {dim:,}", dim * bytes_each, ANY_DIM)
+def dimension(value: Any) -> int:
+    """A checked ``dim``, for a source that stores a few numbers for each coordinate."""
+    dim = integer("dim", value, 1)
+    check_memory(f"dim {dim:,}", 32 * dim, ANY_DIM)
     return dim
 
 

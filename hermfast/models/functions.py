@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hermfast._core.backends import backend_of
-from hermfast._core.checks import parameter, real_data, suggestion
+from hermfast._core.checks import DOUBLE, parameter, real_data, suggestion
 from hermfast._core.series import trimmed, working_dtype
 from hermfast.formulas import FormulaError, checked_formula, evaluate, is_name
 from hermfast.formulas.activations import checked_activation, values_and_slopes
@@ -23,7 +23,6 @@ FunctionLike: TypeAlias = str | Callable[[Any], Any] | ArrayLike
 _Source = TypeVar("_Source")
 
 _PROBE_ROWS = 64
-_DOUBLE = np.dtype(np.float64)
 
 
 def _sign(h: Array) -> Array:
@@ -61,7 +60,7 @@ class SeriesFunction:
         coef = trimmed(self.given)
         points = backend.kernel_input(h, working_dtype(h.dtype, len(coef) - 1)).reshape(-1)
         values = backend.empty(points.shape, points.dtype)
-        backend.hermite.evaluate(values, points, backend.kernel_input(coef, _DOUBLE))
+        backend.hermite.evaluate(values, points, backend.kernel_input(coef, DOUBLE))
         return values.reshape(h.shape).astype(h.dtype, copy=False)
 
 

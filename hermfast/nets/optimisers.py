@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hermfast._core.checks import as_list, flag, number
+from hermfast._core.checks import as_list, flag, number, positive
 from hermfast._core.gpu import to_host
 from hermfast.formulas import FormulaLike, checked_formula
 from hermfast.formulas.kinds import rescaling_kind
@@ -86,7 +86,7 @@ class SGD(Optimizer):
             spherical=flag("spherical", self.spherical),
         )
         if self.clip is not None:
-            vars(self)["clip"] = _above_zero("clip", self.clip)
+            vars(self)["clip"] = positive("clip", self.clip)
         if self.rescale is not None:
             vars(self)["rescale"] = checked_formula("rescale", self.rescale, ("norm", "total"))
         if self.nesterov and not self.momentum:
@@ -195,13 +195,6 @@ def _checked_decay(decay: Any) -> float | dict[str, float]:
         return number("weight_decay", decay, 0)
     decays = {name: number(f"weight_decay[{name!r}]", decay[name], 0) for name in decay}
     return {name: decays[name] for name in sorted(decays, key=str) if decays[name]} or 0.0
-
-
-def _above_zero(name: str, value: Any) -> float:
-    checked = number(name, value)
-    if checked <= 0:
-        raise ValueError(f"{name} must be above 0, or None, got {value!r}")
-    return checked
 
 
 def _below_one(name: str, value: Any) -> float:

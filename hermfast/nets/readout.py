@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._core.backends import CPU
-from hermfast._core.checks import integer, real_array
+from hermfast._core.checks import DOUBLE, integer, real_array
 from hermfast._core.gpu import to_host
 from hermfast._core.limits import MAX_STEPS, check_memory
 from hermfast._core.tiles import spans
@@ -16,7 +16,6 @@ from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.weights import assign_weights
 from hermfast_kernels.types import Array
 
-_DOUBLE = np.dtype(np.float64)
 _EPSILON = float(np.finfo(float).eps)
 _LEAST_BLOCK = 1024  # rows
 _LEAST_PENALTY = 1e-9  # of a Gram matrix's trace. With less, its rounding would show in the answer
@@ -88,8 +87,8 @@ def hidden_units(net: FullNetwork, x: Array) -> Array:
 
 def _on_hidden_units(net: FullNetwork, x: Array, y: Array, fixed_c: Array) -> Regression:
     def rows_at(span: slice) -> tuple[Array, Array]:
-        inputs = CPU.finite_tile("x", to_host(x[span]), _DOUBLE, span.start)
-        labels = CPU.finite_tile("y", to_host(y[span]), _DOUBLE, span.start)
+        inputs = CPU.finite_tile("x", to_host(x[span]), DOUBLE, span.start)
+        labels = CPU.finite_tile("y", to_host(y[span]), DOUBLE, span.start)
         return net.scale * hidden_units(net, inputs), labels
 
     return Regression(rows_at, len(x), net.width, net.outputs, fixed_c)

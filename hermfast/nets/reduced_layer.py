@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hermfast._core.checks import DOUBLE
 from hermfast._core.tiles import spans
 from hermfast.key import OWN_SUBSTREAMS, Key
 from hermfast.models.reductions.frames import combined, dots, orthonormal, stacked
 from hermfast_kernels.cpu.matmul import aligned_zeros, padded_stride
 from hermfast_kernels.cpu.overlap.householder import triangularise
 from hermfast_kernels.types import Array
-
-DOUBLE = np.dtype(np.float64)
 
 _COLUMNS_AT_ONCE = 1024
 _OUTSIDE = 1e-9  # the share of a row's square that may lie outside a basis by rounding

@@ -11,13 +11,10 @@ import numpy as np
 
 from hermfast._core import gpu
 from hermfast._core.backends import CUDA
+from hermfast._core.checks import DOUBLE
 from hermfast.key import Key, checked_start
 from hermfast.learners.engines.cuda import on_host, stack_views
-from hermfast.learners.engines.overlap import (
-    OverlapEngine,
-    OverlapTrainer,
-    own_streams,
-)
+from hermfast.learners.engines.overlap import OverlapEngine, OverlapTrainer, own_streams
 from hermfast.learners.engines.reduced_trainer import rows_per_tile
 from hermfast.learners.engines.request import Request
 from hermfast.learners.engines.scheduling import StackedSchedules
@@ -25,7 +22,6 @@ from hermfast.learners.engines.views import fill
 from hermfast.learners.loop.cuda_feed import Feed, launch_rows, rows_until
 from hermfast.learners.loop.engine import OnWork
 from hermfast.models.base import Task
-from hermfast.nets.reduced_layer import DOUBLE
 from hermfast.nets.weights import kernel_head, shapes_of
 from hermfast_kernels.types import Array
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hermfast._core.backends import CPU, Backend, backend_of
+from hermfast._core.checks import DOUBLE
 from hermfast._core.threads import Job
 from hermfast._core.tiles import tile_rows
 from hermfast.key import OWN_SUBSTREAMS, Key, Role, with_role
@@ -22,7 +23,7 @@ from hermfast.models.reductions.task import ReducedTask
 from hermfast.models.tasks.classification import OneClass
 from hermfast.nets.network import Network
 from hermfast.nets.overlap_net import seen_from
-from hermfast.nets.reduced_layer import DOUBLE, triangular_factor
+from hermfast.nets.reduced_layer import triangular_factor
 from hermfast.nets.remainder import nearest_rotation
 from hermfast.nets.weights import assign_weights, head_size, output_shape, pack, split_rows
 from hermfast_kernels.scalar.bartlett import Layout

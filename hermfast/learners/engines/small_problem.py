@@ -3,6 +3,7 @@
 from typing import Any
 
 from hermfast._core.backends import CPU
+from hermfast._core.checks import DOUBLE
 from hermfast.key import checked_start
 from hermfast.learners.engines.clock import Clock
 from hermfast.learners.engines.reduced import StandIn
@@ -11,7 +12,6 @@ from hermfast.learners.engines.request import Replica
 from hermfast.learners.engines.trainer import Stepper
 from hermfast.learners.engines.views import state_views
 from hermfast.models.reductions.coordinates import rows_in_coordinates
-from hermfast.nets.reduced_layer import DOUBLE
 from hermfast.nets.weights import pack, shapes_of
 from hermfast_kernels.cpu import sgd
 from hermfast_kernels.cpu.first_layer.pieces import InPieces

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from hermfast._core.gpu import to_host
-from hermfast.formulas.losses import SQUARED, NamedLoss
+from hermfast.formulas.losses import NamedLoss
 from hermfast.models.base import Task
 from hermfast.models.queries import class_labels, strata
 from hermfast.models.tasks.classes import classes_among
@@ -78,9 +78,7 @@ class ScoredRows:
         second[span] = f.argmax(axis=1) != y.argmax(axis=1) if are_chances else np.nan
 
 
-def plan_tests(
-    tests: Sequence[Task], size: int, training: Task, loss: NamedLoss = SQUARED
-) -> TestPlan:
+def plan_tests(tests: Sequence[Task], size: int, training: Task, loss: NamedLoss) -> TestPlan:
     plan = TestPlan(list(tests), [], [], [_classes(test, training) for test in tests], loss)
     positions: dict[object, int] = {}
     for task in tests:

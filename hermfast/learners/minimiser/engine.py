@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from hermfast._core.backends import CPU
+from hermfast._core.checks import DOUBLE
 from hermfast._core.threads import Job, run_jobs
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.formulas.losses import NamedLoss
@@ -25,8 +26,6 @@ from hermfast.nets.full_network import FullNetwork
 from hermfast.nets.network import describe_network
 from hermfast.nets.readout import Regression, hidden_units
 from hermfast_kernels.types import Array
-
-_DOUBLE = np.dtype(np.float64)
 
 
 class Problem(NamedTuple):
@@ -48,7 +47,7 @@ class Problem(NamedTuple):
         """The features and the labels."""
         owner = "task" if role is Role.DATA else "test"
         key = with_role(self.key, role)
-        ((_, x, y),) = tiles(owner, task, key, _DOUBLE, span.start, span.stop, span.stop)
+        ((_, x, y),) = tiles(owner, task, key, DOUBLE, span.start, span.stop, span.stop)
         self.loss.check_labels(owner, y)
         return x if self.net is None else hidden_units(self.net, x), y
 
@@ -65,7 +64,7 @@ class Problem(NamedTuple):
         self, fit: tuple[Array, Any], task: Task, role: Role, rows: int, first: int = 0
     ) -> tuple[Array, Array]:
         w, c = fit
-        kept = ScoredRows(self.loss, rows, _DOUBLE)
+        kept = ScoredRows(self.loss, rows, DOUBLE)
         for span in spans(0, rows, tile_rows(max(task.dim, self.width))):
             features, y = self.rows_at(task, role, slice(first + span.start, first + span.stop))
             kept.put(span, features @ w + c, y)
@@ -105,7 +104,7 @@ class MinimiserEngine(Engine):
     def _fit(self, row: int, scores: Scores) -> Job:
         problem = self._problems[row]
         sources = problem.task, *problem.plan.sources
-        _held = hold_rows(CPU, [(source, problem.key, _DOUBLE) for source in sources])
+        _held = hold_rows(CPU, [(source, problem.key, DOUBLE) for source in sources])
         self._fits[row] = fit = problem.solve(self.step)
         predictions = partial(problem.predictions, fit)
         own = predictions(problem.task, Role.DATA, self.step)

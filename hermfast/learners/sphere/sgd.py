@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hermfast._core.backends import choose_backend
-from hermfast._core.checks import float_dtype, integer, number, per_replica
+from hermfast._core.checks import DOUBLE, float_dtype, integer, number, per_replica
 from hermfast._core.samples import inputs, is_source
 from hermfast._core.threads import thread_count
 from hermfast.contrast import ContrastLike, Objective
@@ -20,7 +20,7 @@ from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.measuring import measuring_steps
 from hermfast.learners.loop.recording import Callback, checked_callbacks
 from hermfast.learners.loop.run import run_loop
-from hermfast.learners.sphere.sgd_engines import DOUBLE, FullSgdEngine, OverlapSgdEngine, SgdRequest
+from hermfast.learners.sphere.sgd_engines import FullSgdEngine, OverlapSgdEngine, SgdRequest
 from hermfast.learners.sphere.space import Space, replica_keys
 from hermfast.models.base import Model, Task
 from hermfast.models.narrowing import check_narrowing

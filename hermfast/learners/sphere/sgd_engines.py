@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hermfast._core.backends import CPU, CUDA, Backend
+from hermfast._core.checks import DOUBLE
 from hermfast._core.gpu import to_host
 from hermfast._core.threads import Job, run_jobs
 from hermfast._core.tiles import spans, tile_rows
@@ -21,7 +22,6 @@ from hermfast_kernels.scalar.planted import Chain
 from hermfast_kernels.scalar.sphere import RUNNING, SphereRule
 from hermfast_kernels.types import Array
 
-DOUBLE = np.dtype(np.float64)
 _CALL_STEPS = 1 << 14  # of the chain in one kernel call, for each group of replicas
 _ROUND_STEPS = 1 << 21  # after which the replicas still running are grouped again
 

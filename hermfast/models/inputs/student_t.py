@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from hermfast._core.backends import backend_of
-from hermfast._core.checks import integer, number
+from hermfast._core.checks import integer, positive
 from hermfast.cumulants.conversions import cumulants_of
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key
@@ -32,9 +32,7 @@ class StudentT(Immutable, Model):
 
     def __init__(self, dim: int, df: float) -> None:
         self.dim = integer("dim", dim, 1)
-        self.df = number("df", df)
-        if self.df <= 0:
-            raise ValueError(f"df must be above 0, got {df}")
+        self.df = positive("df", df)
 
     @np.errstate(all="ignore")  # an overflow is refused
     def fill(self, x: Array, key: Key, start: int) -> None:

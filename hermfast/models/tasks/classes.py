@@ -39,8 +39,8 @@ def numbered(name: str, labels: Any, classes: Any = None) -> tuple[Any, Classes]
     return np.array([numbers[word] for word in present.tolist()])[places], known
 
 
-def check_same_classes(named: dict[str, Classes]) -> Classes:
-    """The names on which all that have any agree. Different lists would be numbered differently."""
+def check_same_classes(named: dict[str, Classes]) -> None:
+    """All that have names must agree, since different lists would be numbered differently."""
     given = [(owner, classes) for owner, classes in named.items() if classes is not None]
     for owner, classes in given[1:]:
         if classes != given[0][1]:
@@ -48,7 +48,6 @@ def check_same_classes(named: dict[str, Classes]) -> Classes:
                 f"{given[0][0]} has the classes {given[0][1]}, and {owner} has {classes}, so their "
                 "labels are numbered differently; build both with the same classes"
             )
-    return given[0][1] if given else None
 
 
 def _checked_classes(classes: Any) -> Classes:
