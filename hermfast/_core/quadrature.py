@@ -17,6 +17,10 @@ _MAX_VALUES = 1 << 22
 _gauss_legendre = cache(leggauss)
 
 
+def normal_density(z: Array) -> Array:
+    return np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+
+
 def panel_rule(edges: Array, nodes: int) -> tuple[Array, Array]:
     """Nodes and weights for N(0, 1): a Gauss–Legendre rule between each two ``edges``.
 
@@ -73,8 +77,7 @@ def gaussian_average(function: Callable[[Array], Array]) -> Array:
 
     def integrand(left: Array, length: float) -> Array:
         z = (left[:, None] + length * nodes).reshape(-1)
-        density = np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
-        return (function(z) * density[:, None]).reshape(len(left), _NODES, -1)
+        return (function(z) * normal_density(z)[:, None]).reshape(len(left), _NODES, -1)
 
     length = 0.125
     left = np.arange(-_REACH, _REACH, length)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hermfast._core.backends import NotFiniteError, backend_of
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast_kernels.types import Array
 
 _HEAD_VALUES = 1 << 12
@@ -23,7 +23,7 @@ def refuse_overflow(name: str, values: Array, start: int) -> None:
     """Read all of ``values``, (rows,) or (rows, dim), which begin at row ``start`` of a stream."""
     backend = backend_of(values)
     try:
-        for span in spans(0, len(values), backend.tile_scale * tile_rows(values[:1].size or 1)):
+        for span in spans(0, len(values), backend.tile_rows(values[:1].size or 1)):
             backend.finite_tile(name, values[span], values.dtype, start + span.start)
     except NotFiniteError as error:
         advice = "sample with dtype float64, or " if values.dtype == np.float32 else ""

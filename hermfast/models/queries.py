@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ class Wrapper(Immutable, Task):
     def label_dim(self) -> int | None:  # type: ignore[override]
         return label_dim_of(self.task)
 
+    @cached_property
+    def directions(self) -> Mapping[str, Array]:
+        return directions_of(self.task)
+
     def _in_batches(self, size: int) -> Task:
         return self._with(task=in_batches(self.task, size))
 
@@ -50,7 +55,7 @@ def equivalent_of(source: Any, method: str, **arguments: Any) -> Any:
 
 def checked_task(name: str, task: Any) -> Task:
     """Refuse an object that is not a task."""
-    if gives_only_inputs(task):
+    if isinstance(task, Model) or (isinstance(task, Wrapper) and not task._has_labels):
         raise TypeError(
             f"{name} must give labels, but {type(task).__name__} gives only inputs; "
             "pair two models with Classification(negative, positive), or use Labelled or Denoising"
@@ -137,7 +142,3 @@ def class_labels(task: Task) -> Array | None:
 def class_names(task: Task) -> Classes:
     inner = unwrapped(task)
     return getattr(inner, "classes", None) if isinstance(inner, Immutable) else None
-
-
-def gives_only_inputs(source: object) -> bool:
-    return isinstance(source, Model) or (isinstance(source, Wrapper) and not source._has_labels)

@@ -235,8 +235,8 @@ class _Part:
         self._mean = model.mean()
         law = None
         if is_planted(model) and model._law.strength.any():
-            law = model._law.embedded(model._basis, model._law.loadings.shape[1])
-            factor = np.hstack([law.noise, law.loadings[:, 1:]])
+            law = model._law.embedded(model._basis)
+            factor = law.conditional_factor
         eigenvalues, self._axes = np.linalg.eigh(factor @ factor.T if law else model.cov())
         self._variances = np.maximum(eigenvalues, 0)
         self._spreads = np.sqrt(task.signal**2 * self._variances + task.noise**2)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.polynomial.hermite_e import hermevander
 
-from hermfast._core.quadrature import trapezoid_rule
+from hermfast._core.quadrature import normal_density, trapezoid_rule
 from hermfast._core.tiles import spans, tile_rows
 from hermfast.formulas.activations import ActivationName
 from hermfast.formulas.pieces import Pieces, pieces_of
@@ -67,7 +67,7 @@ def _averages(pieces: Pieces, mean: Array, sd: Array) -> Array:
 def _standardised(mean: Array, sd: Array) -> tuple[Array, Array]:
     """The mean in standard deviations, and the normal density there."""
     t = np.divide(mean, sd, out=np.where(mean > 0, 2.0, -2.0) * _REACH, where=sd > 0)
-    return t, np.exp(-t * t / 2) / math.sqrt(2 * math.pi)
+    return t, normal_density(t)
 
 
 def _smooth_averages(pieces: Pieces, mean: Array, sd: Array) -> Array:

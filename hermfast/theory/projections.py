@@ -32,7 +32,7 @@ def projections(reduced: Reduction, m: Array) -> Iterator[Projection]:
     for law, sign in zip(reduced.laws, signs, strict=True):
         z, latent_weights = _latent_rule(law)
         centres = law.mean + np.outer(z, law.loadings[:, 0]) + np.outer(law.latent(z), law.strength)
-        factor = np.hstack([law.noise, law.loadings[:, 1:]])
+        factor = law.conditional_factor
         variance = max(1 - m @ m, 0) + (m @ factor) @ (m @ factor)
         middle = (centres @ m)[:, None]
         edges = np.clip(_SIDES - middle / np.sqrt(variance), -_REACH, _REACH)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hermfast._core.backends import kernels
 from hermfast._core.threads import for_each_tile, thread_count
+from hermfast._core.tiles import tile_rows
 from hermfast_kernels.types import Array
 
 
@@ -83,10 +84,19 @@ class Backend(Protocol):
         useful = self.useful_threads(thread_count(threads))
         for_each_tile(action, rows, tile * self.tile_scale, useful)
 
+    def tile_rows(self, dim: int) -> int:
+        return self.tile_scale * tile_rows(dim)
+
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         precision = np.dtype(dtype).type.__name__  # a dtype's own text is slow to make
         self.check_memory(f"an array of shape {shape} in {precision}", math.prod(shape), dtype)
         return self.xp.empty(shape, dtype)
+
+    def linear_map(self, x: Array, packed: Array, outputs: int) -> Array:
+        """x matrixᵀ as a new array, for a matrix of so many rows from ``matmul.pack``."""
+        out = self.empty((len(x), outputs), x.dtype)
+        self.matmul.linear_map(out, x, packed)
+        return out
 
     def finite_tile(self, name: str, array: Array, dtype: np.dtype, first_row: int = 0) -> Array:
         """``kernel_input``, refusing NaN and infinity with the row that holds it."""

@@ -15,7 +15,7 @@ from hermfast._core.gpu import on_gpu, to_host, waits_for_foreign
 from hermfast._core.progress import progress_bar
 from hermfast._core.samples import inputs
 from hermfast._core.threads import thread_count
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.contrast import Objective
 from hermfast.key import Key, Role, with_role
 from hermfast.learners.ica import conventions, fixed_point
@@ -237,6 +237,6 @@ def _affine(x: Array, mean: Array, matrix: Array) -> Array:
     out = backend.empty((len(x), len(matrix)), x.dtype)
     centre = backend.kernel_input(mean, x.dtype)
     transposed = backend.kernel_input(matrix.T, x.dtype)
-    for span in spans(0, len(x), backend.tile_scale * tile_rows(x.shape[1])):
+    for span in spans(0, len(x), backend.tile_rows(x.shape[1])):
         out[span] = (x[span] - centre) @ transposed
     return out

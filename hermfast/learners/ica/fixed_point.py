@@ -7,7 +7,7 @@ import numpy as np
 
 from hermfast._core.backends import backend_of
 from hermfast._core.threads import Job, run_jobs
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.contrast import Objective
 from hermfast.learners.loop.engine import OnWork
 from hermfast_kernels.types import Array
@@ -29,7 +29,7 @@ def fused_step(x: Array, objective: Objective, threads: int) -> Update:
     backend = backend_of(x)
     contrast = objective.for_kernels(backend, x.dtype)
     kernels = backend.ica
-    tile = backend.tile_scale * tile_rows(x.shape[1])
+    tile = backend.tile_rows(x.shape[1])
     parts = list(spans(0, len(x), max(tile, -(-len(x) // _PARTS))))
 
     def step(W: Array) -> Array:

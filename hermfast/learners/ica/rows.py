@@ -7,7 +7,7 @@ import numpy as np
 
 from hermfast._core.backends import Backend
 from hermfast._core.samples import precision_of
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.key import Key
 from hermfast.models.base import Model
 from hermfast.models.sampling import fill_in_place
@@ -26,11 +26,11 @@ class ModelRows(NamedTuple):
 def tiles(data: Array | ModelRows, backend: Backend, dtype: np.dtype) -> Iterator[Array]:
     """Contiguous tiles on that device. An array has been checked for NaN already."""
     if not isinstance(data, ModelRows):
-        for span in spans(0, len(data), backend.tile_scale * tile_rows(data.shape[1])):
+        for span in spans(0, len(data), backend.tile_rows(data.shape[1])):
             yield backend.kernel_input(data[span], dtype)
         return
     model, key, start, count = data
-    tile = min(count, backend.tile_scale * tile_rows(model.dim))
+    tile = min(count, backend.tile_rows(model.dim))
     x = backend.empty((tile, model.dim), dtype)
     for span in spans(start, start + count, tile):
         rows = x[: span.stop - span.start]

@@ -34,7 +34,7 @@ def law_logpdf(law: "Law", y: Array) -> Array:
 
     if not law.strength.any():
         return Normal(law.mean, np.hstack([law.noise, law.loadings]))(y)
-    whitening = Whitening(np.hstack([law.noise, law.loadings[:, 1:]]))
+    whitening = Whitening(law.conditional_factor)
     points = whitening(y - law.mean)
     centres, log_weights = latent_mixture(law, whitening, points)
     logs = np.empty(len(points))

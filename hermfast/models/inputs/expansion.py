@@ -57,9 +57,8 @@ def expansion(
     }
     if flag("standardize", standardize):
         distinct, which = np.unique(np.column_stack([means, spreads]), axis=0, return_inverse=True)
-        coef = np.array([_own_series(activation, degree, *unit) for unit in distinct])[
-            which.reshape(-1)
-        ]
+        series = np.array([_own_series(activation, degree, *unit) for unit in distinct])
+        coef = series[which.reshape(-1)]
     else:
         coef = hermite.expand(activation, degree)
     report = _measure(activation, coef, means, spreads)

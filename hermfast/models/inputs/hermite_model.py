@@ -176,7 +176,7 @@ class HermiteModel(PipelineModel):
         if not draws_as(self, HermiteModel):
             return super().gaussian_equivalent()
         pipeline = self._pipeline
-        if pipeline.coef.shape[1] <= 2:
+        if pipeline.degree <= 1:
             return self
         unit_mean, slope, *_ = units.derivatives(pipeline)
         variance = units.covariance(pipeline) if pipeline.mix.ndim == 1 else None
@@ -202,11 +202,11 @@ class HermiteModel(PipelineModel):
         if order < 2 or not draws_as(self, HermiteModel):
             return super().equivalent(order)
         if not are_uncorrelated(pipeline.mix):
-            if pipeline.coef.shape[1] <= 2:  # Gaussian already
+            if pipeline.degree <= 1:  # Gaussian already
                 return Gaussian(mean=self.mean(), cov=self.cov())
             return super().equivalent(order)
         if degree is None:
-            degree = min(max(pipeline.coef.shape[1] - 1, order), MAX_SOLVED_DEGREE)
+            degree = min(max(pipeline.degree, order), MAX_SOLVED_DEGREE)
         degree = integer("degree", degree, order - 1, MAX_SOLVED_DEGREE)
         distinct, which = np.unique(units.standard_series(pipeline), axis=0, return_inverse=True)
         coef = trimmed(np.array([rung(series, order, degree) for series in distinct]))

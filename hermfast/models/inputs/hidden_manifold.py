@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.checks import agreed_size, dimension, integer, number, parameter
 from hermfast._core.limits import check_memory
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Rng, Role, with_role
 from hermfast.models.base import Model, draws_as
@@ -196,7 +196,7 @@ class HiddenManifold(RowSampler):
     def _fill_rows(self, x: Array, key: Key, start: int, where: Array) -> None:
         backend = backend_of(x)
         widest = max(self.units, self.dim)
-        rows = max(_LEAST_ROWS, backend.tile_scale * tile_rows(_PIECES_PER_TILE * widest))
+        rows = max(_LEAST_ROWS, backend.tile_rows(_PIECES_PER_TILE * widest))
         for span in spans(0, len(x), rows):
             wanted = where[span] if len(where) else slice(None)
             hidden = backend.empty((span.stop - span.start, self.units), x.dtype)
@@ -209,9 +209,7 @@ class HiddenManifold(RowSampler):
         readout = self._prepared.get(backend, values.dtype, self._lay_out)
         if self._layers.readout.ndim == 1:
             return values * readout
-        out = backend.empty((len(values), self.dim), values.dtype)
-        backend.matmul.linear_map(out, values, readout)
-        return out
+        return backend.linear_map(values, readout, self.dim)
 
     def _lay_out(self, backend: Backend, dtype: np.dtype) -> Array:
         readout = self._layers.readout

@@ -8,7 +8,7 @@ import numpy as np
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.series import working_dtype
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.key import OWN_SUBSTREAMS, Key, checked_start, identity_table, stream
 from hermfast.models.base import Model, draws_as
 from hermfast.models.moments.covariance import times
@@ -51,6 +51,10 @@ class Pipeline:
         coef = np.tile(IDENTITY_SERIES, (len(mean), 1))
         return cls(factor, mean, coef, np.ones(len(mean)), private_latents)
 
+    @property
+    def degree(self) -> int:
+        return self.coef.shape[1] - 1
+
     @cached_property
     def bound(self) -> float:
         """An upper bound on every number that sampling computes, whatever the normals."""
@@ -72,20 +76,14 @@ class Pipeline:
     def fused_table(self, backend: Backend, dtype: np.dtype) -> Array | None:
         """The unit table, if the fused sampling kernel can do all the work."""
         diagonal = self.mix.ndim == self.readout.ndim == 1
-        fused = (
-            diagonal
-            and not self.erf_scale
-            and working_dtype(dtype, self.coef.shape[1] - 1) == dtype
-        )
+        fused = diagonal and not self.erf_scale and working_dtype(dtype, self.degree) == dtype
         return self._prepare(backend, dtype).table if fused else None
 
     def dense_layers(
         self, backend: Backend, dtype: np.dtype
     ) -> tuple[Array, Array, Array, Array] | None:
         """The matrix, its windows, the table and erf's scale, if one CPU kernel can do it all."""
-        mix, table, _, windows = self._prepare(
-            backend, working_dtype(dtype, self.coef.shape[1] - 1)
-        )
+        mix, table, _, windows = self._prepare(backend, dtype)
         if mix is None or windows is None or table.dtype != dtype:
             return None
         return mix, windows, table, np.full(1, self.erf_scale, dtype)
@@ -106,8 +104,8 @@ class Pipeline:
                 x, stream(key), start, plain, *layers, where, dense.workspace(layers[0])
             )
             return
-        prepared = self._prepare(backend, working_dtype(x.dtype, self.coef.shape[1] - 1))
-        for span in spans(0, len(x), backend.tile_scale * tile_rows(max(latents, units, dim))):
+        prepared = self._prepare(backend, x.dtype)
+        for span in spans(0, len(x), backend.tile_rows(max(latents, units, dim))):
             rows = range(start + span.start, start + span.stop)
             values = self._rows(backend, prepared, key, rows, where[span])
             x[span][where[span] if len(where) else slice(None)] = values.astype(x.dtype, copy=False)
@@ -125,11 +123,6 @@ class Pipeline:
             sampling.sample_units(values, stream(key), rows.start, table, where)
             return values[where] if len(where) else values
 
-        def mapped(values: Array, packed: Array, outputs: int) -> Array:
-            out = backend.empty((len(values), outputs), dtype)
-            backend.matmul.linear_map(out, values, packed)
-            return out
-
         if prepared.mix is None:
             values = draw(key, units, prepared.table)
         else:
@@ -140,17 +133,17 @@ class Pipeline:
                 normals = backend.xp.ascontiguousarray(
                     backend.xp.concatenate([normals, private], axis=1)
                 )
-            values = mapped(normals, prepared.mix, units)
+            values = backend.linear_map(normals, prepared.mix, units)
             if not self.erf_scale:
                 sampling.apply_units(values, prepared.table)
         if self.erf_scale:
             sampling.apply_erf(values, backend.xp.full(1, self.erf_scale, dtype))
         if prepared.readout is None:
             return values
-        return mapped(values, prepared.readout, len(self.readout))
+        return backend.linear_map(values, prepared.readout, len(self.readout))
 
     def _prepare(self, backend: Backend, dtype: np.dtype) -> _Prepared:
-        return self._prepared.get(backend, dtype, self._lay_out)
+        return self._prepared.get(backend, working_dtype(dtype, self.degree), self._lay_out)
 
     def _lay_out(self, backend: Backend, dtype: np.dtype) -> _Prepared:
         mixed = self.mix.ndim == 2

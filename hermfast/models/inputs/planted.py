@@ -78,13 +78,21 @@ class Law:
         """How many of ν it needs."""
         return self.loadings.shape[1] if self.strength.any() or self.loadings.any() else 0
 
+    @property
+    def conditional_factor(self) -> Array:
+        """A factor of y's covariance, given ν₀."""
+        return np.hstack([self.noise, self.loadings[:, 1:]])
+
     def cov(self) -> Array:
         factor = np.hstack([self.noise, self.gaussian().loadings])
         return factor @ factor.T
 
-    def embedded(self, inside: Array, latents: int) -> Law:
-        """In a larger space, in which the rows of ``inside`` are this law's directions."""
-        loadings = np.pad(self.loadings, ((0, 0), (0, latents - self.loadings.shape[1])))
+    def embedded(self, inside: Array, latents: int = 0) -> Law:
+        """In a larger space, in which the rows of ``inside`` are this law's directions.
+
+        It has at least so many ``latents``.
+        """
+        loadings = np.pad(self.loadings, ((0, 0), (0, max(latents - self.loadings.shape[1], 0))))
         noise = np.eye(inside.shape[1]) + inside.T @ (self.noise - np.eye(len(inside))) @ inside
         return Law(
             self.mean @ inside, self.strength @ inside, noise, inside.T @ loadings, self.latent

@@ -93,10 +93,9 @@ def _exact_along(model: Model) -> Along | None:
     if are_uncorrelated(pipeline.mix):
         of_units = exact(units.standard_series(pipeline), _ORDER)
         return partial(_of_independent, of_units, pipeline.readout)
-    count, terms = pipeline.coef.shape
-    if terms <= 2:
+    if pipeline.degree <= 1:
         return partial(_with_moments, model.mean(), model.cov(), _none_higher)
-    if count <= _MAX_DEPENDENT_UNITS and terms - 1 <= _MAX_DEPENDENT_DEGREE:
+    if len(pipeline.coef) <= _MAX_DEPENDENT_UNITS and pipeline.degree <= _MAX_DEPENDENT_DEGREE:
         return partial(_one_by_one, model)
     return None
 

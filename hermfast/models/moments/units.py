@@ -53,7 +53,7 @@ def covariance(pipeline: Pipeline) -> Array:
 def standard_series(pipeline: Pipeline) -> Array:
     """Each unit's coefficients in its own standard normal, (units, degree + 1)."""
     scale = pipeline.mix if pipeline.mix.ndim == 1 else row_lengths(pipeline.mix)
-    degree = pipeline.coef.shape[1] - 1
+    degree = pipeline.degree
     scaled = derivatives(pipeline).T * scale[:, None] ** np.arange(degree + 1)
     return scaled / np.append(1, norms(degree))
 
@@ -99,15 +99,14 @@ def cumulants_of_sum(pipeline: Pipeline, weights: Array, order: int) -> Array:
 
 def density(pipeline: Pipeline) -> Density:
     """That of readout · σ(s)."""
-    degree = pipeline.coef.shape[1] - 1
+    degree = pipeline.degree
     if degree > _MAX_DENSITY_DEGREE:
         raise NoDensityError(f"its degree is above {_MAX_DENSITY_DEGREE}")
     if degree == 0:
         raise flat_error()
     if degree == 1:
         unit_mean, slope = derivatives(pipeline)
-        factor = times(pipeline.readout, times(slope, pipeline.mix))
-        return Normal(applied(pipeline.readout, unit_mean), factor)
+        return Normal(applied(pipeline.readout, unit_mean), pipeline.linear_part(slope))
     distinct, which = np.unique(standard_series(pipeline), axis=0, return_inverse=True)
     if not distinct[:, 1:].any(axis=1).all():
         raise flat_error()

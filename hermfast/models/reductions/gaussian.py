@@ -78,7 +78,7 @@ def _linear_pipeline(model: Model) -> Pipeline | None:
     if draws_as(model, HiddenManifold):
         return model._layers if str(model.activation) == "linear" else None
     if draws_as(model, Gaussian) or draws_as(model, HermiteModel):
-        return model._pipeline if model._pipeline.coef.shape[1] <= 2 else None
+        return model._pipeline if model._pipeline.degree <= 1 else None
     return None
 
 

@@ -206,7 +206,7 @@ def _special_rows(model: Model) -> Array:
 def _within(model: Model, basis: Array) -> Model:
     inside = dots(_special_rows(model), basis)
     if is_planted(model):
-        return coordinate_model(model._law.embedded(inside, model._law.loadings.shape[1]))
+        return coordinate_model(model._law.embedded(inside))
     return Gaussian(mean=inside[0], cov=_spread(model) ** 2)
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,18 +12,11 @@ import numpy as np
 
 from hermfast._core.backends import Backend, backend_of
 from hermfast._core.checks import integer
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.io.registry import constructor, declare
 from hermfast.key import Key, Role, numbered_key, with_role
 from hermfast.models.base import Model, Task, label_shape
-from hermfast.models.queries import (
-    Wrapper,
-    checked_task,
-    directions_of,
-    equivalent_of,
-    fixed_rows_in,
-    fresh_form,
-)
+from hermfast.models.queries import Wrapper, checked_task, equivalent_of, fixed_rows_in, fresh_form
 from hermfast.models.sampling import fill_in_place
 from hermfast.models.tasks.classification import Unlabelled
 from hermfast.models.tasks.dataset import FixedRows
@@ -96,10 +88,6 @@ class FixedSet(FixedRows, Wrapper):
     def __len__(self) -> int:
         return self.n
 
-    @cached_property
-    def directions(self) -> Mapping[str, Array]:
-        return directions_of(self.task)
-
     def sample(self, n: int, *, out: Any = None, **options: Any) -> Any:
         """As the source's ``sample``: x and y for a task, and x alone for a model.
 
@@ -112,14 +100,13 @@ class FixedSet(FixedRows, Wrapper):
 
     def gaussian_equivalent(self) -> FixedSet:
         """As many rows of that of ``source``, which share their latents with these."""
-        return self._around("gaussian_equivalent")
+        return FixedSet(equivalent_of(self.source, "gaussian_equivalent"), self.n)
 
     def equivalent(self, order: int, *, degree: int | None = None) -> FixedSet:
         """As many rows of that of ``source``."""
-        return self._around("equivalent", order=order, degree=degree)
-
-    def _around(self, method: str, **arguments: Any) -> FixedSet:
-        return FixedSet(equivalent_of(self.source, method, **arguments), self.n)
+        return FixedSet(
+            equivalent_of(self.source, "equivalent", order=order, degree=degree), self.n
+        )
 
     def _rows(self, backend: Backend, key: Key, dtype: np.dtype) -> tuple[Array, Array]:
         draw = self._draws.get(backend, key, dtype)
@@ -133,7 +120,7 @@ class FixedSet(FixedRows, Wrapper):
         x = backend.empty((self.n, self.dim), dtype)
         y = backend.empty(label_shape(self, self.n), dtype)
         _held = hold_rows(backend, [(self.task, own_key, dtype)])
-        for span in spans(0, self.n, backend.tile_scale * tile_rows(self.dim)):
+        for span in spans(0, self.n, backend.tile_rows(self.dim)):
             fill_in_place(self.task, x[span], y[span], own_key, span.start)
         return x, y
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from hermfast._core.backends import Backend, DeviceCache, backend_of
 from hermfast._core.checks import agreed_size, flag, one_of
-from hermfast._core.tiles import spans, tile_rows
+from hermfast._core.tiles import spans
 from hermfast.io.registry import constructor, declare
 from hermfast.key import OWN_SUBSTREAMS, Key, Part, with_part
 from hermfast.models.base import Immutable, Model, Task, check_tile
@@ -143,7 +143,7 @@ class Labelled(Immutable, Task):
         fill_in_place(self.inputs, x, key, start)
         backend = backend_of(x)
         widest = max(self._teacher.dim, self._outputs or 1)
-        for span in spans(0, len(x), backend.tile_scale * tile_rows(widest)):
+        for span in spans(0, len(x), backend.tile_rows(widest)):
             seen = x[span]
             if self._latents is not None:
                 seen = backend.empty((len(seen), self._latents.dim), x.dtype)

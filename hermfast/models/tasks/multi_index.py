@@ -214,9 +214,8 @@ class MultiIndex(Immutable):
 
     def _of_tile(self, x: Array) -> Array:
         backend = backend_of(x)
-        z = backend.empty((len(x), self.rank), x.dtype)
-        backend.matmul.linear_map(z, x, self._prepared.get(backend, x.dtype, self._packed))
-        return self._link(z)
+        packed = self._prepared.get(backend, x.dtype, self._packed)
+        return self._link(backend.linear_map(x, packed, self.rank))
 
     def _packed(self, backend: Backend, dtype: np.dtype) -> Array:
         return backend.matmul.pack(self.basis, dtype)

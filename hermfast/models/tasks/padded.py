@@ -121,16 +121,13 @@ class Padded(Wrapper):
 
     def gaussian_equivalent(self) -> Padded:
         """That of ``task``, with the same padding."""
-        return self._around("gaussian_equivalent")
+        small = equivalent_of(self.task, "gaussian_equivalent")
+        return Padded(small, self.dim, variance=self.variance)
 
     def equivalent(self, order: int, *, degree: int | None = None) -> Padded:
         """That of ``task``, with the same padding."""
-        return self._around("equivalent", order=order, degree=degree)
-
-    def _around(self, method: str, **arguments: Any) -> Padded:
-        return Padded(
-            equivalent_of(self.task, method, **arguments), self.dim, variance=self.variance
-        )
+        small = equivalent_of(self.task, "equivalent", order=order, degree=degree)
+        return Padded(small, self.dim, variance=self.variance)
 
     def _strata(self, size: int) -> list[tuple[Task, int]]:
         return [(self, sum(rows for _, rows in strata(self.task, size)))]

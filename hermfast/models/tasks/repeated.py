@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +15,6 @@ from hermfast.models.base import Task, check_tile, label_shape
 from hermfast.models.queries import (
     Wrapper,
     checked_task,
-    directions_of,
     fixed_rows_in,
     fresh_form,
     in_batches,
@@ -50,10 +47,6 @@ class Repeated(Wrapper):
         self.batch_size = (
             None if batch_size is None else integer("batch_size", batch_size, 1, MAX_REPEATS)
         )
-
-    @cached_property
-    def directions(self) -> Mapping[str, Array]:
-        return directions_of(self.task)
 
     def fill(self, x: Array, y: Array, key: Key, start: int) -> None:
         check_tile(self.dim, x, y, self.label_dim)

@@ -86,8 +86,7 @@ class Teacher(Immutable, Task):
         backend = backend_of(x)
         dtype = working_dtype(x.dtype, self._coef.shape[1] - 1)
         packed, table = self._prepared.get(backend, dtype, self._prepare)
-        terms = backend.empty((len(x), len(self.basis)), dtype)
-        backend.matmul.linear_map(terms, x.astype(dtype, copy=False), packed)
+        terms = backend.linear_map(x.astype(dtype, copy=False), packed, len(self.basis))
         backend.sampling.apply_units(terms, table)
         y[:] = 0
         if self.noise:

@@ -60,7 +60,7 @@ def components_of(reduced: ReducedTask) -> list[Component]:
         spreads, labels = reduced.decoded(np.asarray(task.labels, float))
     components = []
     for law, share, spread, label in zip(laws_of(reduced), shares, spreads, labels, strict=True):
-        factor = np.hstack([law.noise, law.loadings[:, 1:]])
+        factor = law.conditional_factor
         weights, shifts = _latent_nodes(law, factor)
         components.append(Component(share * weights, law.mean + shifts, factor, spread, label))
     return components
@@ -126,7 +126,7 @@ def _check_noise(task: Labelled) -> None:
 
 def _law(model: Model) -> Law:
     if is_planted(model):
-        return model._law.embedded(model._basis, model._law.loadings.shape[1])
+        return model._law.embedded(model._basis)
     if not is_gaussian(model):
         _refuse(model)
     zeros = np.zeros(model.dim)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hermfast import hermite
-from hermfast._core.quadrature import cut_rule, trapezoid_rule
+from hermfast._core.quadrature import cut_rule, normal_density, trapezoid_rule
 from hermfast.formulas.activations import ActivationName
 from hermfast.formulas.pieces import Pieces, pieces_of
 from hermfast.models.functions import SeriesFunction
@@ -225,7 +225,7 @@ def _grid_rule(terms: int) -> tuple[Array, Array, Array]:
     step = 2 * math.pi / (3 * math.sqrt(terms))  # three nodes in the last polynomial's period
     count = math.ceil(_GRID_EDGE / step)
     z = step * np.arange(-count, count + 1)
-    return _with_basis(z, step * _density(z), terms)
+    return _with_basis(z, step * normal_density(z), terms)
 
 
 def _with_basis(z: Array, weights: Array, terms: int) -> tuple[Array, Array, Array]:
@@ -246,23 +246,21 @@ def _integral(series: Array, spreads: Array, mean: Array) -> Array:
     return np.concatenate([mean[..., None], higher], axis=-1)
 
 
-def _density(z: Array) -> Array:
-    return np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
-
-
 def _kink_series(units: UnitSeries, order: int, terms: int) -> Array:
     """That derivative of max(u, 0), by integrating the series of the second, a point mass."""
     from scipy.special import ndtr
 
     spreads = units.spreads[:, None]
     t = np.clip(units.means / spreads, -_FAR, _FAR)
-    series = (_density(t) / spreads)[..., None]
+    series = (normal_density(t) / spreads)[..., None]
     if terms > 1:
         series = series * hermite.vander(-t, terms - 1, normalized=True)
     if order <= 1:
         series = _integral(series, units.spreads, ndtr(t))
     if order == 0:
-        series = _integral(series, units.spreads, units.means * ndtr(t) + spreads * _density(t))
+        series = _integral(
+            series, units.spreads, units.means * ndtr(t) + spreads * normal_density(t)
+        )
     return series
 
 
@@ -283,9 +281,9 @@ def _kink_products(
     u_at_kink = (u - v + (1 - rho) * v) / sine
     both = (ndtr(u) + ndtr(v) - ((u < 0) != (v < 0))) / 2
     both -= owens_t(u, v_at_kink / u) + owens_t(v, u_at_kink / v)
-    edge_u = _density(u) * ndtr(v_at_kink)
-    edge_v = _density(v) * ndtr(u_at_kink)
-    corner = sine * _density(u) * _density(v_at_kink)
+    edge_u = normal_density(u) * ndtr(v_at_kink)
+    edge_v = normal_density(v) * ndtr(u_at_kink)
+    corner = sine * normal_density(u) * normal_density(v_at_kink)
     return {
         (0, 0): su * sv * ((u * v + rho) * both + u * edge_v + v * edge_u + corner),
         (0, 1): su * (u * both + edge_u + rho * edge_v),
