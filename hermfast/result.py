@@ -195,9 +195,8 @@ class Result:
         if varying := varying_labels(self):
             raise ValueError(f"the rows differ in {', '.join(varying)}; select() one setting first")
         name = _fitted_test(self, test)
-        inside = (self.samples >= number("first", first, 1)) & (
-            self.samples <= number("last", last)
-        )
+        inside = self.samples >= number("first", first, 1)
+        inside &= self.samples <= number("last", last)
         samples = self.samples[inside]
         if len(samples) < LEAST_POINTS:
             raise ValueError(

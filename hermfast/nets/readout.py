@@ -1,7 +1,7 @@
 """Ridge regression, as on a two-layer network's hidden units, in float64."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,9 +76,13 @@ def check_interpolation(sizes: Array, rank: int) -> None:
         )
 
 
+def hidden_widths(net: FullNetwork) -> Sequence[int]:
+    return getattr(net, "widths", [net.width])
+
+
 def hidden_units(net: FullNetwork, x: Array) -> Array:
     """The last hidden layer at each row of x, without the network's scale."""
-    depth = len(getattr(net, "widths", [net.width]))
+    depth = len(hidden_widths(net))
     for layer in ["", *range(2, depth + 1)]:
         W, b = (to_host(net.parameters[f"{name}{layer}"]).astype(float) for name in "Wb")
         x = values_and_slopes(net.activation, x @ W.T + b)[0]

@@ -38,15 +38,12 @@ def population_loss(
 
     def loss(m: Array) -> float:
         shifted, weights, _ = smoothed_points(reduced, objective, m, smoothing)
-        return (
-            len(reduced.laws)
-            - 1
-            + sum(
-                weight * (part.weights * objective.value(part.s)).sum()
-                for point, weight in zip(shifted, weights, strict=True)
-                for part in projections(reduced, point)
-            )
+        mean = sum(
+            weight * (part.weights * objective.value(part.s)).sum()
+            for point, weight in zip(shifted, weights, strict=True)
+            for part in projections(reduced, point)
         )
+        return len(reduced.laws) - 1 + mean
 
     return np.reshape(list(map(loss, points.reshape(-1, reduced.rank))), points.shape[:-1])[()]
 

@@ -61,7 +61,7 @@ class NetworkEngine(Engine):
         self.samples_per_step = clock.batch_size
         self.step_work = _TRAINING_COST * clock.batch_size
         self.brief_steps = max(1, _brief_rows(replicas) // clock.batch_size)
-        self.test_work = sum(rows for replica in replicas for _, rows in replica.tests.pieces)
+        self.test_work = sum(replica.tests.rows for replica in replicas)
         self._planted = [
             self._directions_of(each.task) if tokens_of(each.task) == tokens_of(each.net) else {}
             for each in replicas

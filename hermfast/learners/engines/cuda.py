@@ -75,8 +75,9 @@ class CudaEngine(NetworkEngine):
     def test(self, on_work: OnWork) -> Scores:
         scores = Scores.unknown((len(self.replicas),), len(self.tests))
         for rows, stack in self._stacks:
-            if self.tests and (self.diverged_at[rows] < 0).any():
-                scores.put(rows, stack.test(on_work))
+            running = self.diverged_at[rows] < 0
+            if self.tests and running.any():
+                scores.put(rows, stack.test(running, on_work))
         return scores
 
 
@@ -111,7 +112,6 @@ class _Stack:
         self._nets = [replica.net for replica in replicas]
         self._replicas = replicas
         self._plan = replicas[0].tests
-        self._alive = np.ones(len(replicas), bool)
         self._schedules = StackedSchedules([replica.schedule for replica in replicas])
         net = self._nets[0]
         self._is_resident = CUDA.sgd.is_resident(
@@ -163,7 +163,8 @@ class _Stack:
         """Returns a copy of the weights at ``step``, and the new ``diverged_at``."""
         clock = self._clock
         running = diverged_at < 0
-        self._alive = running.copy()
+        if not running.any():
+            return self._current, diverged_at
         failed = CUDA.xp.asarray(np.where(running, -1, 0).astype(np.int64))
         anchor = clock.anchor(step)
         self._train(self._packed, self._state, clock.anchor(start), anchor, failed, on_work)
@@ -173,7 +174,6 @@ class _Stack:
             self._train(current, state, anchor, clock.row(step), failed, lambda _: None)
         rows = gpu.to_host(failed)
         finite = gpu.to_host(CUDA.network.are_finite(current))
-        self._alive &= rows < 0
         now = np.where(rows >= 0, clock.step(rows), np.where(finite, -1, step))
         return current, np.where(running, now, diverged_at)
 
@@ -188,11 +188,11 @@ class _Stack:
                 unpack(self._nets[r], CUDA, CUDA.network.one_network(self._current, r))
             self._are_networks_behind = False
 
-    def test(self, on_work: OnWork) -> Scores:
+    def test(self, running: Array, on_work: OnWork) -> Scores:
         count = len(self._nets)
         net = self._nets[0]
         work = CUDA.network.workspace(self._current, net.outputs or 1)
-        last_rows = np.where(self._alive, np.inf, -1)
+        last_rows = np.where(running, np.inf, -1)
         outputs = []
         for feed, (_, rows) in zip(self._testing, self._plan.pieces, strict=True):
             f = CUDA.empty((count, *output_shape(net, rows)), net.dtype)
@@ -210,7 +210,7 @@ class _Stack:
         self, packed: PackedNetwork, state: OptimiserState, first: int, last: int, failed: Array,
         on_work: OnWork,
     ) -> None:  # fmt: skip
-        if first == last or not self._alive.any():
+        if first == last:
             return
         for span, x, y in self._training.tiles(first, last, self._tile, lambda: rows_until(failed)):
             steps = self._clock.step(span.start), self._clock.step(span.stop)
@@ -223,7 +223,7 @@ class _Stack:
         net = self._nets[0]
         batch_size = self._clock.batch_size
         outputs = net.outputs or 1
-        test_rows = sum(rows for _, rows in self._plan.pieces)
+        test_rows = self._plan.rows
         # The start, the last pause and a gradient; the run and the copy measured, with moments.
         copies = 3 + 2 * (1 + self._replicas[0].training.rule.moment_count())
         weights = copies * net.width * (net.dim + 1 + outputs)

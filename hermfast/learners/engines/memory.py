@@ -32,7 +32,7 @@ def check_training_memory(request: Request) -> None:
 
 def check_test_memory(request: Request) -> None:
     replicas = request.replicas
-    test_rows = max(sum(rows for _, rows in replica.tests.pieces) for replica in replicas)
+    test_rows = max(replica.tests.rows for replica in replicas)
     losses = (replica.tests.loss for replica in replicas)
     outputs = max(1 if loss.label_dim else loss.outputs or 1 for loss in losses)
     check_memory(f"test_size {request.test_size:,}", _BYTES_PER_TEST_ROW * test_rows * outputs)

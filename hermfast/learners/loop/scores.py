@@ -28,6 +28,11 @@ class TestPlan(NamedTuple):
     classes: list[tuple[float, ...] | None]  # for each test, their labels if they are known
     loss: NamedLoss
 
+    @property
+    def rows(self) -> int:
+        """Those of all its pieces."""
+        return sum(rows for _, rows in self.pieces)
+
 
 class Scores(NamedTuple):
     """One measurement. The last axis, or last two, run over the tests."""

@@ -37,7 +37,12 @@ from hermfast.models.tasks.labelled import Labelled
 from hermfast.models.tasks.repeated import repeats_in
 from hermfast.nets.fit import check_inputs
 from hermfast.nets.full_network import FullNetwork
-from hermfast.nets.readout import check_interpolation, checked_sizes, regression_bytes
+from hermfast.nets.readout import (
+    check_interpolation,
+    checked_sizes,
+    hidden_widths,
+    regression_bytes,
+)
 from hermfast.nets.weights import check_finite
 from hermfast.result import Result
 from hermfast_kernels.types import Array
@@ -106,7 +111,7 @@ def minimise(
     task = tasks[0]
     nets = _checked_features(features, count, task)
     first = nets[0]
-    width = task.dim if first is None else getattr(first, "widths", [first.width])[-1]
+    width = task.dim if first is None else hidden_widths(first)[-1]
     if outputs is None:
         outputs = _default_outputs(task, first)
     if isinstance(inner := unwrapped(task), Denoising) and inner.target == "hidden":

@@ -28,10 +28,8 @@ def rows_in_coordinates(
     spreads, y = reduced.decoded_rows(drawn, key, start)
     of_normals, of_words = own_keys(key)
     if first_row:  # with fewer coordinates a row, it would read an earlier phase's normals again
-        of_normals, of_words = (
-            numbered_key(of_normals, first_row),
-            numbered_key(of_words, first_row),
-        )
+        of_normals = numbered_key(of_normals, first_row)
+        of_words = numbered_key(of_words, first_row)
     white = backend_of(given).empty((rows, reduced.vectors, layout.most), given.dtype)
     of_normals.fill_normal(white.reshape(rows, -1), start)
     if layout.most > layout.kept:

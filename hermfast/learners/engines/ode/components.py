@@ -5,8 +5,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from hermfast._core.quadrature import split_rule
 from hermfast.models.base import Model, NoMomentError
-from hermfast.models.inputs.latents import Latent, split_rule
+from hermfast.models.inputs.latents import Latent
 from hermfast.models.inputs.planted import Law, is_planted
 from hermfast.models.reductions.task import (
     NoReductionError,
@@ -43,9 +44,9 @@ def laws_of(reduced: ReducedTask) -> list[Law]:
         task = plain_form(reduced.task)
     except NoReductionError:  # it is within a Padded task
         _refuse(reduced.task)
-    if isinstance(task, Labelled) and not sees_inputs(task):
-        raise NoReductionError("its teacher sees latents that the Padded inputs do not show")
     if isinstance(task, Labelled):
+        if not sees_inputs(task):
+            raise NoReductionError("its teacher sees latents that the Padded inputs do not show")
         _check_noise(task)
     return list(map(_law, models_of(task)))
 

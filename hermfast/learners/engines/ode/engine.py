@@ -120,10 +120,9 @@ class OdeEngine(ReducedEngine):
 
     def _load(self, state: list[dict[str, Any]]) -> None:
         for r, entries in enumerate(state):
-            self._solutions[r] = self._solution(r, OdeState(**entries["start"]))
-            self._solutions[r].segment = Segment(
-                entries["origin"], entries["vector"], entries["origin"]
-            )
+            solution = self._solution(r, OdeState(**entries["start"]))
+            solution.segment = Segment(entries["origin"], entries["vector"], entries["origin"])
+            self._solutions[r] = solution
 
     def prepare(self, step: int, on_work: OnWork) -> None:
         for r in self.running():

@@ -50,9 +50,12 @@ class Rules:
         self._parts = parts_of(reduced, loss)
         self._sees_two_moments = sees_two_moments(reduced, loss)
 
-    def on_points(self, net: Network, design: Design) -> PointRule:
+    def on_points(
+        self, net: Network, design: Design, rescaling: PointRescaling | None = None
+    ) -> PointRule:
         """With the label noise's own law."""
-        return PointRule(self._points_of(design, False), net.activation, net.scale, self._loss)
+        points = self._points_of(design, False)
+        return PointRule(points, net.activation, net.scale, self._loss, rescaling)
 
     def _on_moments(self, net: Network, design: Design) -> PointRule:
         """For the mean loss and for plain SGD's steps, with normal noise if they cannot tell.
@@ -91,11 +94,9 @@ class Rules:
         fine = FINE._replace(is_cyclic=is_cyclic)
         other = fine._replace(seed=1)
         if rescaling:  # its factor depends on all units at once, and on the noise's whole law
-            self._check_tails(self.on_points(net, fine)._replace(rescaling=rescaling), start)
-            return (
-                self.on_points(net, fine)._replace(rescaling=rescaling),
-                self.on_points(net, other)._replace(rescaling=rescaling),
-            )
+            rescaled = self.on_points(net, fine, rescaling)
+            self._check_tails(rescaled, start)
+            return rescaled, self.on_points(net, other, rescaling)
         if self._parts is None:
             return self._general(net, fine), self._general(net, other)
         rule = PairRule(self._parts, self.on_points(net, COARSE))

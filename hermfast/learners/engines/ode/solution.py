@@ -80,7 +80,7 @@ class CheckedSolution(Solution):
         net = replica.net
         pieces = pieces_of(net.activation)
         coarse = [
-            each.on_points(net, COARSE)._replace(rescaling=point_rescaling(replica, shells, part))
+            each.on_points(net, COARSE, point_rescaling(replica, shells, part))
             for each, part in zip(rules, shells.parts, strict=True)
         ]
         if coarse[0].rescaling:
