@@ -43,6 +43,7 @@ _FIRST_ROWS = 20_000  # enough to judge how many more are needed
 _SPARE = 1.05  # so that one more round is usually the last
 _LEAST_SE = 1e-4
 _SIGMAS = 6
+_BOUNDED = "squared", "logistic", "cross-entropy", "hinge"  # the losses that have a least value
 
 
 @declare(
@@ -100,8 +101,8 @@ def bayes(
     """
     task = population_of(checked_task("task", task))
     loss = name_or_formula("loss", loss, LOSSES, ["f", "y"], has_sums=True)
-    if loss in LOSSES and loss not in _LEAST_LOSSES:
-        raise ValueError(f"loss={loss!r} has no least value; use one of {', '.join(_LEAST_LOSSES)}")
+    if loss in LOSSES and loss not in _BOUNDED:
+        raise ValueError(f"loss={loss!r} has no least value; use one of {', '.join(_BOUNDED)}")
     outputs = None if outputs is None else integer("outputs", outputs, 1)
     se = number("se", se, _LEAST_SE)
     key = with_role(Key.from_rng(rng), Role.TEST)
@@ -149,37 +150,30 @@ def _variance(labels: Array, p: Array) -> Array:
     return (p * (labels - (p @ labels)[:, None]) ** 2).sum(axis=1)
 
 
-def _gini(labels: Array, p: Array) -> Array:
+def _gini(p: Array) -> Array:
     return 1 - (p * p).sum(axis=1)
 
 
-def _entropy(labels: Array, p: Array) -> Array:
+def _entropy(p: Array) -> Array:
     from scipy.special import entr
 
     return entr(p).sum(axis=1)
 
 
-def _hinge(labels: Array, p: Array) -> Array:
+def _hinge(p: Array) -> Array:
     return 2 * (1 - p.max(axis=1))
-
-
-_LEAST_LOSSES = {
-    "squared": _variance,
-    "logistic": _entropy,
-    "cross-entropy": _entropy,
-    "hinge": _hinge,
-}
 
 
 def _least_loss(loss: NamedLoss, labels: Array) -> tuple[LeastLoss, float]:
     """With the size of its range."""
     if loss.name == "squared" and loss.outputs is not None:
-        return partial(_gini, labels), 1
-    if not loss.is_formula:
-        scale = np.ptp(labels) ** 2 / 4 if loss.name == "squared" else 1
-        return partial(_LEAST_LOSSES[loss.name], labels), scale
-    if is_cross_entropy(loss):
-        return partial(_entropy, labels), 1
+        return _gini, 1
+    if loss.name == "squared":
+        return partial(_variance, labels), np.ptp(labels) ** 2 / 4
+    if loss.name == "hinge":
+        return _hinge, 1
+    if loss.name in ("logistic", "cross-entropy") or is_cross_entropy(loss):
+        return _entropy, 1
     least = least_class_loss(loss, labels)
     even = np.full(len(labels), 1 / len(labels))
     nearly_known = 0.99 * np.eye(len(labels)) + 0.01 * even
