@@ -8,20 +8,17 @@ alone, and any other with its line numbers.
 """
 
 import argparse
-import copyreg
 import hashlib
 import importlib
 import importlib.util
 import inspect
-import random
 import re
 import secrets
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, MappingView
+from collections.abc import Callable, Collection, Mapping, MappingView
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cache, cached_property, partial, partialmethod, singledispatchmethod
 from types import (
     CodeType,
@@ -39,7 +36,8 @@ import numpy as np
 from hermfast._core.samples import is_source
 from hermfast.io import bytecode
 from hermfast.io.arguments import without_recording
-from hermfast.io.registry import RegisteredName, declaration_of, is_declared, users_functions
+from hermfast.io.library_objects import LIBRARIES, held_by, library_name, pickle_recipe
+from hermfast.io.registry import DECLARED, RegisteredName, is_declared, users_functions
 from hermfast.io.users_modules import is_ours, is_users, package_of
 
 CODE_OF = "the code of "  # begins the name of a part that is a function's own instructions
@@ -48,14 +46,8 @@ _BOOKKEEPING = re.compile(r"_abc_impl|_hermfast_\w+|__(?!pydantic_fields__)\w+__
 # These never count, even if the code reads them, since they say only where and how it is written.
 _PYTHONS_OWN = {"__name__", "__file__", "__module__", "__doc__", "__dict__", "__builtins__"}
 _IMPORTERS = {"import_module", "__import__", "sys.modules"}
-# Users may install their own code, so its package counts as theirs unless it is one of these.
-_LIBRARIES = {"jax", "mpmath", "numba", "numpy", "pandas", "scipy", "sklearn", "sympy", "torch"}
 _DRAWN_FIELDS = ("spike", "basis")
 _LOOK_UPS = {"globals", "eval", "exec"}
-# These and their subclasses count by their type alone, as open files do.
-_SURROUNDINGS = {"tqdm.tqdm", "matplotlib.Artist", "os._Environ", "weakref.ReferenceType"}
-# Those behind numpy.random.normal, random.gauss and their like.
-_GLOBAL_GENERATORS = vars(np.random.mtrand)["_rand"], vars(random)["_inst"]
 _MAX_PARTS = 500
 _PIECE = 1 << 20  # values of an array that are copied at once
 
@@ -142,7 +134,7 @@ class _Walk:
         self.read: set[str] = set()  # the names of variables and attributes that the code reads
         self.skipped: set[str] = set()
         self._counted = counted
-        libraries = _LIBRARIES | sys.stdlib_module_names
+        libraries = LIBRARIES | sys.stdlib_module_names
         self._packages = {name for name in packages - libraries if not is_ours(name)}
         self._known: dict[int, tuple[Any, str]] = {}  # with the object, which keeps its id taken
         self._depth = 0
@@ -194,7 +186,7 @@ class _Walk:
             return [kind.__name__, *self._named(_fields(value), kind.__name__)]
         if isinstance(value, threading.local):  # whose attributes no pickle and no slot holds
             return [self.digest(kind), *self._named(vars(value), kind.__name__)]
-        held = None if self._is_users(kind.__module__) else _held_by(value)
+        held = None if self._is_users(kind.__module__) else held_by(value)
         return [self.digest(kind), *(self._object(value) if held is None else [self.digest(held)])]
 
     def _named(
@@ -313,7 +305,7 @@ class _Walk:
     def _class(self, cls: type) -> list[str]:
         if not self._is_users(cls.__module__):
             self.words.add(cls.__name__)
-            return [_library_name(cls)]
+            return [library_name(cls)]
         members = self._without_bookkeeping(without_recording(cls))
         named = self._named(members, cls.__name__, self._logs_of(cls))
         return [cls.__name__, self.digest([type(cls), *cls.__bases__]), *named]
@@ -332,7 +324,7 @@ class _Walk:
 
     def _object(self, value: Any) -> list[str]:
         kind = type(value)
-        recipe = _recipe(value)
+        recipe = pickle_recipe(value)
         state = recipe.pop("state", None)
         if self._is_users(kind.__module__):
             attributes = _attributes(value)
@@ -341,7 +333,7 @@ class _Walk:
             return [self.digest([recipe, _beyond(attributes, state)]), *named]
         is_code = callable(value) or kind is GeneratorType
         if is_code and "build" not in recipe and not self._is_installed(value, recipe):
-            self.unread = f"a {_library_name(kind)}"
+            self.unread = f"a {library_name(kind)}"
         if isinstance(state, dict):
             state = self._uncached(kind, state)
         return [self.digest([recipe, state])]
@@ -366,10 +358,6 @@ class _Walk:
             getattr(module, "__dict__", {}).get(name) is value and not self._is_users(place)
             for place, module in list(sys.modules.items())
         )
-
-
-def _library_name(cls: type) -> str:
-    return f"{package_of(cls.__module__)}.{cls.__qualname__}"
 
 
 def _is_method(member: Any) -> bool:
@@ -414,66 +402,9 @@ def _beyond(attributes: dict[str, Any], state: Any) -> Any:
 
 def _fields(value: Any) -> dict[str, Any]:
     """Those of one of our classes. Directions that a key stands for may be too long to draw."""
-    declaration = declaration_of(type(value))
+    declaration = DECLARED[type(value).__name__]
     origin = getattr(value, "_origin", None)
-    if declaration is None:
-        return {}
     if not is_declared(type(origin)):
         return declaration.fields(value)
     drawn = sorted(declaration.getters.keys() & _DRAWN_FIELDS)
     return declaration.fields(value, drawn) | dict.fromkeys(drawn, (origin, value.dim))
-
-
-def _held_by(value: Any) -> Any:
-    """All that counts of a library's object, if it would not pickle so; and otherwise None."""
-    if _SURROUNDINGS.intersection(map(_library_name, type(value).__mro__)):
-        return ()
-    if isinstance(value, np.lib.npyio.NpzFile):
-        return dict(value)
-    if isinstance(value, memoryview):
-        return value.format, value.shape, value.tobytes()
-    if _library_name(type(value)).startswith("multiprocessing.Synchronized"):  # a Value or an Array
-        return memoryview(value.get_obj())
-    if isinstance(value, ContextVar):
-        with suppress(LookupError):  # it has no value and no default
-            return [value.get()]
-    if isinstance(value, MethodType):
-        return value.__func__, value.__self__
-    if isinstance(value, property):
-        return value.fget, value.fset
-    if isinstance(value, cached_property):
-        return value.func
-    if any(value is generator for generator in _GLOBAL_GENERATORS):
-        return "seeded anew in each process"
-    if package_of(type(value).__module__) == "torch" and hasattr(value, "detach"):
-        # A tensor's pickle holds its address, and NumPy has no bfloat16.
-        dense = value.detach().to_dense().clone()  # once NumPy sees a tensor, it cannot grow
-        wide = dense.double() if value.is_floating_point() else dense
-        return str(value.dtype), wide.numpy(force=True)
-    if not (callable(value) or isinstance(value, classmethod)) or not hasattr(value, "__wrapped__"):
-        return None
-    if package_of(type(value).__module__) == "numba":  # whose functions pickle a random name
-        return value.__wrapped__, _numba_options(value)
-    # One that functools.cache wraps pickles only a name.
-    return None if "build" in _recipe(value) else value.__wrapped__
-
-
-def _numba_options(function: Any) -> tuple[Any, list[str]]:
-    """Such as fastmath; and its signatures, unless they only show how it was called so far."""
-    dispatcher = getattr(function, "_dispatcher", function)  # a ufunc has one inside
-    is_fixed = getattr(function, "_frozen", False) or not getattr(function, "_can_compile", True)
-    signatures = list(map(str, dispatcher.overloads)) if is_fixed else []
-    return getattr(dispatcher, "targetoptions", None), signatures
-
-
-def _recipe(value: Any) -> dict[str, Any]:
-    """How pickle would build it again. Empty for a lock, an open file or a connection."""
-    reduce = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))
-    try:
-        steps = reduce(value)
-    except Exception:
-        return {}
-    if isinstance(steps, str):
-        return {"name": repr((package_of(getattr(value, "__module__", "")), steps))}
-    recipe = dict(zip(("build", "arguments", "state", "items", "pairs"), steps, strict=False))
-    return {key: list(each) if isinstance(each, Iterator) else each for key, each in recipe.items()}
