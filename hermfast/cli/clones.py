@@ -8,12 +8,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from hermfast.cli import experiments, reading
-from hermfast.cli.options import Overwrite, with_read_flags
+from hermfast.cli.options import Overwrite
 from hermfast.io.readers.choices import ReadOptions
 from hermfast.io.readers.labelled import read_samples, some_classes
 
 
-@with_read_flags
+@reading.with_read_flags
 def clones(
     file: Annotated[Path, Argument(help="A table or an array, as for fit.")],
     *,

@@ -5,8 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from hermfast._core.text import aligned
-from hermfast.cli.options import with_read_flags
-from hermfast.cli.reading import File, Label, Labels, column_title, read_rows
+from hermfast.cli.reading import File, Label, Labels, column_title, read_rows, with_read_flags
 from hermfast.cumulants import Accumulator
 from hermfast.io.readers.choices import ReadOptions
 

@@ -13,8 +13,8 @@ from typer import Option
 
 import hermfast as hf
 from hermfast._core.checks import one_of
-from hermfast.cli.options import Overwrite, refuse_to_replace, with_read_flags
-from hermfast.cli.reading import File, Label, Labels, read_rows
+from hermfast.cli.options import Overwrite, refuse_to_replace
+from hermfast.cli.reading import File, Label, Labels, read_rows, with_read_flags
 from hermfast.cli.sample_files import standard_units_note
 from hermfast.cli.tails import LEAST_ROWS, compare_tails
 from hermfast.io.files import atomic_writer, checked_target, remove, together

@@ -1,31 +1,12 @@
 """Options that several commands take."""
 
-import functools
 import importlib
-import inspect
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
-
-from hermfast.cli import reading
-from hermfast.io.readers.choices import ReadOptions
-
-_READ_FLAGS = {
-    "columns": reading.Columns,
-    "name": reading.Name,
-    "delimiter": reading.Delimiter,
-    "decimal": reading.Decimal,
-    "header": reading.Header,
-    "skip_rows": reading.SkipRows,
-    "skip_footer": reading.SkipFooter,
-    "drop_missing": reading.DropMissing,
-    "encoding": reading.Encoding,
-    "max_bytes": reading.MaxBytes,
-}
 
 
 def _import_all(modules: list[str] | None) -> list[str] | None:
@@ -73,24 +54,6 @@ Imports = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier output.")]
-
-
-def with_read_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags of ``read_array``, which it gets as its argument ``options``."""
-
-    @functools.wraps(command)
-    def with_options(**given: Any) -> None:
-        flags = {name: given.pop(name) for name in _READ_FLAGS}
-        command(**given, options=reading.read_options(**flags))
-
-    own = list(inspect.signature(command).parameters.values())
-    place = [parameter.name for parameter in own].index("options")
-    own[place : place + 1] = [
-        own[place].replace(name=name, annotation=kind, default=getattr(ReadOptions(), name))
-        for name, kind in _READ_FLAGS.items()
-    ]
-    with_options.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
-    return with_options
 
 
 def refuse_to_replace(path: Path | None, overwrite: bool) -> None:

@@ -1,7 +1,9 @@
 """The options with which commands read a user's file."""
 
+import functools
+import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,34 +22,54 @@ File = Annotated[
         "or the word fashion-mnist."
     ),
 ]
-Columns = Annotated[str | None, Option(help="Names, or positions from 0, with commas between.")]
-Name = Annotated[str | None, Option(help="Which array of an .npz, MATLAB variable or sheet.")]
-Delimiter = Annotated[str | None, Option(help="Of a table: , ; | : tab or space.")]
-Decimal = Annotated[str | None, Option(help="A table's decimal mark.")]
-Header = Annotated[bool | None, Option(help="Whether a table has a header.")]
-SkipRows = Annotated[int, Option(help="Lines to skip at the top of a table.")]
-SkipFooter = Annotated[int | None, Option(help="Lines to skip at its end; 0 if all are data.")]
-DropMissing = Annotated[
-    bool, Option("--drop-missing", help="Leave out rows that lack a value, and count them.")
-]
-Encoding = Annotated[str | None, Option(help="Of a table that is not in UTF-8 or UTF-16.")]
-MaxBytes = Annotated[int, Option(help="The largest file or array to read.")]
 Label = Annotated[str | None, Option(help="Keep one class, of fashion-mnist or of --labels.")]
 Labels = Annotated[
     str | None, Option(help="A file with each row's class, or such a column's name or position.")
 ]
 
+_READ_FLAGS = {
+    "columns": Annotated[
+        str | None, Option(help="Names, or positions from 0, with commas between.")
+    ],
+    "name": Annotated[str | None, Option(help="Which array of an .npz, MATLAB variable or sheet.")],
+    "delimiter": Annotated[str | None, Option(help="Of a table: , ; | : tab or space.")],
+    "decimal": Annotated[str | None, Option(help="A table's decimal mark.")],
+    "header": Annotated[bool | None, Option(help="Whether a table has a header.")],
+    "skip_rows": Annotated[int, Option(help="Lines to skip at the top of a table.")],
+    "skip_footer": Annotated[
+        int | None, Option(help="Lines to skip at its end; 0 if all are data.")
+    ],
+    "drop_missing": Annotated[
+        bool, Option("--drop-missing", help="Leave out rows that lack a value, and count them.")
+    ],
+    "encoding": Annotated[str | None, Option(help="Of a table that is not in UTF-8 or UTF-16.")],
+    "max_bytes": Annotated[int, Option(help="The largest file or array to read.")],
+}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def read_options(columns: str | None, delimiter: str | None, **others: Any) -> ReadOptions:
-    return ReadOptions(
-        columns=None
-        if columns is None
-        else [column_key(word.strip()) for word in columns.split(",")],
-        delimiter=delimiter and _DELIMITER_NAMES.get(delimiter, delimiter),
-        **others,
-    )
+def with_read_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of ``read_array``, which it gets as its argument ``options``."""
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        flags = {name: given.pop(name) for name in _READ_FLAGS}
+        command(**given, options=_read_options(**flags))
+
+    own = list(inspect.signature(command).parameters.values())
+    place = [parameter.name for parameter in own].index("options")
+    own[place : place + 1] = [
+        own[place].replace(name=name, annotation=kind, default=getattr(ReadOptions(), name))
+        for name, kind in _READ_FLAGS.items()
+    ]
+    with_options.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    return with_options
+
+
+def _read_options(columns: str | None, delimiter: str | None, **others: Any) -> ReadOptions:
+    keys = None if columns is None else [column_key(word.strip()) for word in columns.split(",")]
+    delimiter = delimiter and _DELIMITER_NAMES.get(delimiter, delimiter)
+    return ReadOptions(columns=keys, delimiter=delimiter, **others)
 
 
 def column_key(word: str) -> str | int:
