@@ -24,7 +24,7 @@ class Run(NamedTuple):
     replica: int
     net: Network
     task: Task
-    tests: Mapping[str, Task]
+    tests: dict[str, Task]
     callbacks: Sequence[Callback] = ()
 
 

@@ -16,13 +16,7 @@ from hermfast._core.text import printable
 from hermfast.plotting import figures
 from hermfast.plotting.drawing import draw, limit_blow_up, use_log_scale, use_signed_scale
 from hermfast.plotting.floors import with_floors
-from hermfast.plotting.metrics import (
-    SCORES,
-    chosen_metrics,
-    curves_of,
-    is_along,
-    is_excess,
-)
+from hermfast.plotting.metrics import SCORES, chosen_metrics, curves_of, is_along, is_excess
 from hermfast.plotting.names import Group, panel_groups, setting_groups
 from hermfast.plotting.phases import is_theory
 from hermfast.plotting.predictions import Prediction, Theory, checked_predictions

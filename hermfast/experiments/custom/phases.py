@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
 from itertools import accumulate
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from hermfast import Result, minimise, train
 from hermfast._core.checks import integer
@@ -26,6 +26,7 @@ Keys = dict[str, Any]
 
 _MERGED = ("task", "train_on", "tests")  # into those of the phase before
 _LENGTHS = ("steps", "epochs")  # a phase has one of them
+_OF_LEARNER = {*_LENGTHS, "lr", "loss", "optimizer", "schedule", "batch_size"}
 _THE_TASK = {"type": "task"}
 _FALLING = ("linear", "cosine")  # schedules that by default fall over their phase
 
@@ -71,14 +72,7 @@ class Changes(Table):
 
     @classmethod
     def parse(cls, document: Keys) -> Self:
-        for key in document.keys() & {
-            *_LENGTHS,
-            "lr",
-            "loss",
-            "optimizer",
-            "schedule",
-            "batch_size",
-        }:
+        for key in document.keys() & _OF_LEARNER:
             raise ValueError(f"unknown key {key!r}; did you mean 'learner.{key}'?")
         if "readout" in document and "learner" in document:
             raise ValueError("a readout replaces training; give learner a phase of its own")
@@ -226,18 +220,17 @@ def complete_default_tests(variants: Sequence[tuple[Phase, Run]]) -> None:
     """
     by_default = [(phase, run) for phase, run in variants if phase.has_default_tests]
     for phase, run in by_default:
-        tests = cast(Keys, run.tests)
-        if phase.test_tables["test"] == _THE_TASK and has_fixed_set(tests["test"]):
-            tests["test"] = population_of(tests["test"])
-    if any(has_fixed_set(run.task) for _, run in by_default):
-        for _, run in variants:
-            tests = cast(Keys, run.tests)
-            in_order = {"train": run.task} | tests
-            tests.clear()
-            tests.update(in_order)
-        if all(cast(Keys, run.tests).get("test") is run.task for _, run in variants):
-            for _, run in variants:  # a subset of a Dataset has no other rows
-                del cast(Keys, run.tests)["test"]
+        if phase.test_tables["test"] == _THE_TASK and has_fixed_set(run.tests["test"]):
+            run.tests["test"] = population_of(run.tests["test"])
+    if not any(has_fixed_set(run.task) for _, run in by_default):
+        return
+    for _, run in variants:
+        in_order = {"train": run.task} | run.tests
+        run.tests.clear()
+        run.tests.update(in_order)
+    if all(run.tests.get("test") is run.task for _, run in variants):
+        for _, run in variants:  # a subset of a Dataset has no other rows
+            del run.tests["test"]
 
 
 def named_in_errors(variant: str | None, number: int = 0) -> AbstractContextManager[None]:

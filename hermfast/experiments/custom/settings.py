@@ -71,8 +71,8 @@ class Settings(Tables, Experiment):
             unused_sources -= sources.built.keys()
         for phases in zip(*variants, strict=True):
             _check_comparable(phases)
+        has_tests = variants[0][0].trains_networks or variants[0][0].minimises
         for key in ("linear", "bayes", "theory", "fit"):
-            has_tests = variants[0][0].trains_networks or variants[0][0].minimises
             if getattr(self.figure, key) and not has_tests:
                 raise ValueError(f"figure.{key} needs tests, which only train and minimise have")
         self._floor_tests(variants[0])

@@ -173,11 +173,7 @@ class RunFolder:
 
 @contextmanager
 def claimed(
-    out: Path | None,
-    name: str,
-    experiment: Experiment,
-    overwrite: bool,
-    allow_changed_code: bool = False,
+    out: Path | None, name: str, experiment: Experiment, overwrite: bool, allow_changed_code: bool
 ) -> Iterator[RunFolder]:
     """``out``; or else the folder of this very run, if it was stopped; or else a new one."""
     named = out is not None or overwrite

@@ -58,13 +58,11 @@ def grid(options: Sequence[str]) -> dict[str, list[Any]]:
         if key in axes:
             raise ValueError(f"--grid names {key} twice; list all its values once, with commas")
         values = _parse_value(key, f"[{text}]")
-        if not isinstance(values, list) and any(bracket in text for bracket in "[{"):
-            raise ValueError(f"--grid {key} must list TOML values, got {text!r}")
-        axes[key] = (
-            values
-            if isinstance(values, list)
-            else [_parse_value(key, word.strip()) for word in _words(text)]
-        )
+        if not isinstance(values, list):
+            if "[" in text or "{" in text:
+                raise ValueError(f"--grid {key} must list TOML values, got {text!r}")
+            values = [_parse_value(key, word.strip()) for word in _words(text)]
+        axes[key] = values
     return axes
 
 
@@ -87,12 +85,10 @@ def _split(option: str, text: str) -> tuple[str, str]:
 def look_up(node: Any, dotted: str) -> Any:
     """None for a key that is not set."""
     for key in dotted.split("."):
-        items = dict(enumerate(node)) if isinstance(node, list) else node
-        node = (
-            items.get(int(key) if isinstance(node, list) else key)
-            if isinstance(items, dict)
-            else None
-        )
+        if isinstance(node, list):
+            node = dict(enumerate(node)).get(int(key))
+        else:
+            node = node.get(key) if isinstance(node, dict) else None
     return node
 
 

@@ -5,13 +5,7 @@ from typing import Any, NamedTuple
 
 from hermfast.experiments.settings.inputs import digest, with_paths
 from hermfast.experiments.settings.toml_files import look_up
-from hermfast.experiments.sweeps.functions import (
-    ARGUMENTS,
-    Call,
-    forms_of,
-    input_paths,
-    is_call,
-)
+from hermfast.experiments.sweeps.functions import ARGUMENTS, Call, forms_of, input_paths, is_call
 from hermfast.experiments.sweeps.grid import NOT_SETTINGS, Cell, distinct_experiments
 from hermfast.experiments.sweeps.values import label
 from hermfast.io.code_changes import CodeDigests

@@ -17,7 +17,7 @@ from hermfast.io.tidy import EVENT_COLUMNS
 _LEFT_TO_THE_FILES = (f"{FINAL}.loss.", f"{FINAL}.error.")
 
 
-def overview(path: PathLike, level: float | None = None, reference: str | None = None) -> str:
+def overview(path: PathLike, level: float | None, reference: str | None) -> str:
     """The main metric's last means, and then a table for each kind of time and of number."""
     data = SweepData(path, level, reference)
     main = default_metric(data)

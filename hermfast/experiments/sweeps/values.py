@@ -69,9 +69,8 @@ def point_of(value: Any) -> Any:
     return float(f"{entry:.{_DIGITS}g}") if is_fraction else entry
 
 
-def on_axis(key: str, values: Iterable[Any], known: Iterable[Any]) -> list[Any]:
+def on_axis(key: str, values: Iterable[Any], known: Sequence[Any]) -> list[Any]:
     """``values``, of which one that is a known number but for rounding becomes that number."""
-    known = list(known)
     exact = set(map(label, known))
     points = {point_of(value): value for value in known}
     placed = []

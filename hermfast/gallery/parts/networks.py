@@ -27,7 +27,7 @@ class NetworkTable(Table):
     ) -> Iterator[tuple[int, hf.TwoLayerNet]]:
         """Each replica's number and network, for that part of the experiment."""
         check_network_memory(experiment, self.width, dim, dtype)
-        options = self.model_dump(include=set(NetworkTable.model_fields))
+        options = self.model_dump()
         for r in experiment.replica_ids:
             key = experiment.key(*part, replica=r)
             yield r, hf.TwoLayerNet(dim, **options, dtype=dtype, device=experiment.device, rng=key)
@@ -59,7 +59,7 @@ class NetworkRecipe(SteppedRecipe, JointExperiment):
     ) -> Iterator[Run]:
         """One for each replica, with a new network."""
         for replica, net in self.network.replicas(self, task.dim, dtype=self.dtype):
-            yield Run(labels, replica, net, task, tests, callbacks)
+            yield Run(labels, replica, net, task, dict(tests), callbacks)
 
     def launch(self) -> tuple[Any, ...]:
         shared = self.kind, self.seed, self.device, self.steps, self.batch_size
