@@ -17,7 +17,7 @@ from hermfast.experiments.settings.schema import Count, Share, Table, distinct
 from hermfast.gallery.parts.drawing import REAL, clone_errors
 from hermfast.gallery.parts.networks import NetworkRecipe
 from hermfast.gallery.parts.recipe import Lines
-from hermfast.io.readers.labelled import Samples, read_samples, rows_of_class, some_classes
+from hermfast.io.readers.labelled import read_samples, rows_of_class, some_classes
 from hermfast.io.readers.scales import column_units
 from hermfast.models.tasks.clones import CLONE_KINDS
 from hermfast_kernels.types import Array
@@ -76,7 +76,9 @@ class Settings(NetworkRecipe):
                 raise ValueError("data.scale_columns needs data.file")
             splits = (hf.fashion_mnist(split, folder=data.folder) for split in ("train", "test"))
             return [self._pair(x, y) for x, y in splits]
-        values, _, classes = self._read(data.file)
+        options = data.read_options()._replace(labels=data.label_column)
+        label_file = None if data.labels is None else Path(data.labels.file)
+        values, _, classes = read_samples(data.file, options, label_file)
         assert classes is not None
         x, y = self._pair(host_samples(values.reshape(len(values), -1)), classes)
         order = np.random.default_rng(self.seed).permutation(len(x))
@@ -90,11 +92,6 @@ class Settings(NetworkRecipe):
         else:
             x = (x - x[training].mean()) / (x[training].std() or 1)
         return [(x[training], y[training]), (x[held], y[held])]
-
-    def _read(self, file: str) -> Samples:
-        data = self.data
-        options = data.read_options()._replace(labels=data.label_column)
-        return read_samples(file, options, None if data.labels is None else Path(data.labels.file))
 
     def _pair(self, x: Array, y: Array) -> tuple[Array, Array]:
         first, second = (rows_of_class(y, label) for label in self.data.classes)

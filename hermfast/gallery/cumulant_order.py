@@ -15,6 +15,7 @@ from hermfast.experiments.experiment import Findings, Outcome, table_of
 from hermfast.experiments.runner import Run, check_network_memory, train_runs
 from hermfast.experiments.runs.context import Context, checkpoint_name
 from hermfast.experiments.settings.schema import Count, Counts, Positive, Table, distinct
+from hermfast.experiments.sweeps.times import first_step
 from hermfast.gallery.parts.drawing import INK, curve, dashed
 from hermfast.gallery.parts.networks import Measure, NetworkTable
 from hermfast.gallery.parts.recipe import Lines, Recipe
@@ -107,8 +108,8 @@ class Settings(Recipe):
                 "dim": dim,
                 "cumulant": cumulant,
                 "replica": result.replica,
-                "onset": _first_step(result, use >= self.level),
-                "half_of_peak": _first_step(result, use >= halfway[:, None]),
+                "onset": first_step(result, use >= self.level),
+                "half_of_peak": first_step(result, use >= halfway[:, None]),
                 "final_use": use[:, -1],
                 "diverged_at": result.diverged_at,
             }
@@ -185,12 +186,6 @@ class Settings(Recipe):
 
 def _with_control(rows: hf.Result) -> list[hf.Result]:
     return [rows.select(trained_on=name) for name in _TRAINED_ON]
-
-
-def _first_step(result: hf.Result, is_reached: Array) -> Array:
-    """(replica,): infinity for never, and NaN for a run that diverged first."""
-    steps = np.where(is_reached, result.steps, np.inf).min(axis=1)
-    return np.where(result.diverged & np.isinf(steps), np.nan, steps)
 
 
 def _draw_use(axes: Axes, rows: hf.Result) -> None:

@@ -13,6 +13,7 @@ from hermfast._core.checks import number
 from hermfast.experiments.sweeps.cell_tables import ROW, STATES, Record, unused_name
 from hermfast.experiments.sweeps.folder import SweepFolder
 from hermfast.io.files import PathLike
+from hermfast.io.frames import event_steps
 from hermfast.io.tidy import EVENT_COLUMNS, Tidy
 from hermfast_kernels.types import Array
 
@@ -115,7 +116,7 @@ def _columns(tables: list[Tidy]) -> dict[tuple[bool, str], list[Column]]:
     for table in tables:
         for name, values in table.columns.items():
             if name in EVENT_COLUMNS:
-                values = np.where(values < 0, np.nan, values)
+                values = event_steps(values)
             if name not in (*table.keys, *STATES):
                 found[values.ndim > 1, name].append(Column(table, values))
     return found

@@ -33,14 +33,19 @@ def times_of(result: Result, level: float | None, reference: str | None) -> dict
     return onsets | partings | _floor_times(result) | _recovery_times(result, level)
 
 
+def first_step(result: Result, is_reached: Array) -> Array:
+    """(replica,): infinity for never, and NaN for a run that diverged first."""
+    steps = np.where(is_reached, result.steps, np.inf).min(axis=1)
+    return np.where(result.diverged & np.isinf(steps), np.nan, steps)
+
+
 def _floor_times(result: Result) -> dict[str, Array]:
     """When a denoiser first beats every affine map, by more than its measurement's error."""
     if "excess_loss.linear" not in result.measured:
         return {}
     excess = result.measured["excess_loss.linear"]
     is_below = excess < -_ERRORS * result.measured["excess_loss_se.linear"]
-    never = np.where(result.diverged, np.nan, np.inf)
-    return {FLOOR: np.where(is_below.any(axis=1), result.steps[is_below.argmax(axis=1)], never)}
+    return {FLOOR: first_step(result, is_below)}
 
 
 def _parting_times(result: Result, reference: str | None) -> dict[str, Array]:
