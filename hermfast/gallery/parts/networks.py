@@ -27,7 +27,7 @@ class NetworkTable(Table):
     ) -> Iterator[tuple[int, hf.TwoLayerNet]]:
         """Each replica's number and network, for that part of the experiment."""
         check_network_memory(experiment, self.width, dim, dtype)
-        options = self.model_dump()
+        options = self.model_dump(include=set(NetworkTable.model_fields))
         for r in experiment.replica_ids:
             key = experiment.key(*part, replica=r)
             yield r, hf.TwoLayerNet(dim, **options, dtype=dtype, device=experiment.device, rng=key)
