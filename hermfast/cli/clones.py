@@ -10,6 +10,7 @@ from typer import Argument, Option
 from hermfast.cli import experiments, reading
 from hermfast.cli.options import Overwrite
 from hermfast.io.readers.choices import ReadOptions
+from hermfast.io.readers.files import read_contents
 from hermfast.io.readers.labelled import read_samples, some_classes
 
 
@@ -48,7 +49,7 @@ def _from_the_file(
     file: Path, options: ReadOptions, labels: str, classes: str | None
 ) -> dict[str, Any]:
     """The keys that say where the labels are, which two count, and how columns are scaled."""
-    is_file = Path(labels).is_file()
+    is_file = Path(labels).is_file() and not _has_column(file, options, labels)
     column = None if is_file else reading.column_key(labels)
     with warnings.catch_warnings(action="ignore"):  # the run reads it again, and warns then
         labels_file = Path(labels) if is_file else None
@@ -61,3 +62,8 @@ def _from_the_file(
     place = {"labels.file": labels} if is_file else {"label_column": column}
     is_table = samples.values.ndim == 2  # an image's pixels share their unit
     return place | {"classes": chosen, "scale_columns": is_table}
+
+
+def _has_column(file: Path, options: ReadOptions, name: str) -> bool:
+    *_, labels = read_contents(file, options._replace(labels=name, labels_may_be_absent=True))
+    return labels is not None

@@ -36,6 +36,14 @@ def test_only_the_clones_with_the_covariance_teach_the_real_task(capsys):
     assert "gaussian   its covariance" in capsys.readouterr().out
 
 
+def test_a_column_comes_before_a_file_of_the_same_name(capsys):
+    Path("u.csv").write_text("mass,y\n" + "".join(f"{i / 7},{i % 3}\n" for i in range(30)))
+    Path("y").write_text("".join(f"{5 + i % 4}\n" for i in range(30)))
+    for labels, classes in ("y", "[0.0, 1.0, 2.0]"), ("./y", "[5.0, 6.0, 7.0, 8.0]"):
+        assert main(["clones", "u.csv", "--labels", labels]) == 2
+        assert classes in capsys.readouterr().err
+
+
 def test_more_than_two_classes_need_a_choice(capsys):
     assert main(["clones", "t.csv", "--labels", "0"]) == 2
     assert "two of the classes ['ash', 'oak', 'pine']" in capsys.readouterr().err

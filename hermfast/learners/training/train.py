@@ -74,9 +74,9 @@ def train(
         engine: "full" simulates every weight. "overlap" has the same law at a cost that is free of
             the dimension. "ode" is its deterministic limit for rates of order 1/dim, without
             momentum; its test losses are expectations. These two take SGD on teachers with white
-            inputs, planted models, mixtures of isotropic Gaussians and ``Padded`` tasks. They work
-            in float64, lend callbacks an ``OverlapNet``, and leave W with the right overlaps,
-            those with its own start among them.
+            inputs, planted models, mixtures of isotropic Gaussians and ``Padded`` tasks, and "ode"
+            also Gaussian inputs of any covariance. They work in float64, lend callbacks an
+            ``OverlapNet``, and leave W with the right overlaps.
         tests: name → task. A replica draws all of them with one key, fixed over time and apart
             from its training data, so their rows are paired. The default is the training task,
             named "test", or "train" if it is a ``Dataset`` or the ``Denoising`` of one. With a
