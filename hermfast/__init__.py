@@ -14,6 +14,7 @@ from hermfast.key import Key
 from hermfast.learners.gan import fit_gan
 from hermfast.learners.ica.one_unit import one_unit_ica
 from hermfast.learners.loop.checkpoint import Checkpoint
+from hermfast.learners.loop.interrupted import last_interrupted
 from hermfast.learners.loop.measuring import log_steps
 from hermfast.learners.minimiser.minimise import minimise
 from hermfast.learners.sphere.descent import spherical_descent
@@ -131,6 +132,7 @@ __all__ = [
     "fit_quality",
     "fourier",
     "hermite",
+    "last_interrupted",
     "load",
     "load_sweep",
     "log_steps",

@@ -118,7 +118,8 @@ class Result:
         overlaps = dict(zip(self.directions, np.abs(self.overlap).transpose(2, 0, 1), strict=True))
         parts = {
             "replicas": len(self.replica),
-            "measurements": len(self.steps),
+            "points": len(self.steps),
+            "last_step": int(self.steps.max(initial=0)),
             "final_loss": _final_values(self.loss),
             "on_training_rows": training_tests(self),
             "final_overlap": _final_values(overlaps),

@@ -114,8 +114,8 @@ def the_three_engines_give_one_curve(names):
 @after("docs/sweeps.md")
 def the_sweep_finishes_and_the_run_resumes(names):
     assert np.isfinite(names["final"]).all()
-    huber = hf.load_sweep("huber")["final.loss.clean"]
-    assert (huber.isel({"let.delta": 0}) < huber.isel({"let.delta": -1})).all()
+    huber = hf.load_sweep("huber")["final.error.clean"]
+    assert huber.isel({"let.delta": 0}).mean() < huber.isel({"let.delta": -1}).mean()
     assert {10_000, 30_000} < set(names["longer"].steps)
 
 

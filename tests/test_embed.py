@@ -140,6 +140,7 @@ def test_bad_rows_do_not_spoil_the_next_step():
     ("options", "tolerance"),
     [
         ({"dtype": float}, 1e-12),
+        ({"dtype": float, "activation": "tanh"}, 1e-12),
         pytest.param({"activation": "tanh", "outputs": 3}, 2e-5, marks=pytest.mark.release),
     ],
 )
@@ -157,6 +158,16 @@ def test_single_rows_take_plain_steps_that_predictions_see_at_once(options, tole
         np.testing.assert_allclose(f, expected.predict(x[:3]), atol=10 * tolerance)
         expected.assert_matches(embed.read_weights(trainer, net), tolerance)
     np.testing.assert_array_equal(embed.read_weights(unwatched, net.copy()).W, net.W)
+
+
+def test_a_bad_prediction_does_not_spoil_the_held_steps():
+    net, x, y = plain.problem(8, 17, 3, activation="tanh", dtype=float)
+    trainer, f = embed.trainer(net, lr=0.1), np.empty(3)
+    for row in range(3):
+        embed.sgd(trainer, x[[row]], y[[row]])
+        embed.predict(f[:1], trainer, np.full((1, 8), np.nan))
+    embed.predict(f, trainer, x)
+    np.testing.assert_allclose(f, plain.Network(net).fit(x, y, 0.1).predict(x), rtol=1e-10)
 
 
 def test_other_bad_input():

@@ -40,6 +40,7 @@ def test_the_repr_gives_the_final_values():
     model = hf.SpikedCumulant(4, 1, rng=0)
     still = hf.spherical_sgd(model, contrast="he4", steps=1, lr=0, init_overlap=-0.5)
     assert "final_overlap={'spike': 0.5}" in repr(still)
+    assert "last_step=1," in repr(still)
 
 
 def test_curves_part_when_the_gap_stays_open():

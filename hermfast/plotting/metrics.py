@@ -116,7 +116,7 @@ def _score_label(result: Result, score: str) -> str:
     seen = training_tests(result)
     if score == "loss" and loss_name(result) != "squared":
         name = loss_name(result)
-        score = f"loss ({name})" if len(name) <= _LONGEST_LOSS else "loss"
+        score = f"loss ({name})" if len(name) <= _LONGEST_LOSS else "loss (custom)"
     if not seen:
         return f"test {score}"
     return f"training {score}" if len(seen) == len(result.loss) else score

@@ -63,6 +63,14 @@ def test_the_result_so_far_can_be_continued(presses, checkpoint, tmp_path):
     np.testing.assert_allclose(whole.loss["test"], unbroken.loss["test"], rtol=1e-7)
 
 
+def test_the_latest_result_outlives_its_exception(python):
+    for _ in range(2):
+        so_far = interrupted(networks(), Pressing(1))
+        assert hf.last_interrupted() is so_far
+    never = "import hermfast as hf, pytest; print(pytest.raises(ValueError, hf.last_interrupted))"
+    assert "no run has been interrupted" in python(never)
+
+
 def test_a_second_ctrl_c_leaves_curves_but_no_start_for_a_phase():
     so_far = interrupted(nets := networks(), Pressing(2))
     assert so_far.steps.tolist() == [0, 100]

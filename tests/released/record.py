@@ -4,6 +4,7 @@ Run it when a release changes a format, or adds a kind of file. Older folders ar
 """
 
 import json
+import sys
 from pathlib import Path
 
 import hermfast as hf
@@ -12,6 +13,8 @@ from tests.released.objects import learners_draws, numbers, objects
 
 FILES = Path(__file__).with_name("files")
 PRESETS = "cumulant-ladder", "correlated-latents"
+# From 0.3.0 on, files hold digests of code, which another minor version of Python refuses.
+IS_OTHER_PYTHON = sys.version_info[:2] != (3, 11)
 
 
 def record_sweeps(folder):

@@ -131,9 +131,9 @@ def _numbers_or_result(rng, steps):
     return result if steps % 2 else {"size": abs(result.overlap[0, -1]), "w": result.weights[0]}
 
 
-def function_sweep(folder, steps):
+def function_sweep(folder, steps, **options):
     """Odd steps give a Result, and even ones a number and an array."""
-    return hf.sweep(_numbers_or_result, {"steps": steps}, out=folder, seed=4, workers=1)
+    return hf.sweep(_numbers_or_result, {"steps": steps}, out=folder, seed=4, workers=1, **options)
 
 
 def kept_sweep(folder, steps, rates=(0.1, 0.2)):

@@ -15,7 +15,7 @@ from hermfast.io import registry
 from hermfast.models.column_notes import column_notes
 from tests.released import added, runs, surface
 from tests.released.objects import Stretched, learners_draws, numbers, objects
-from tests.released.record import FILES, PRESETS
+from tests.released.record import FILES, IS_OTHER_PYTHON, PRESETS
 
 ROOT = Path(__file__).parents[2]
 # These hold or draw float32, whose rounding depends on the processor.
@@ -131,7 +131,10 @@ def test_the_same_program_draws_the_same_numbers(release):
 def test_a_checkpoint_goes_on(version, name, tmp_path):
     path = shutil.copy(FILES / version / f"checkpoint-{name}.npz", tmp_path)
     learner = runs.LEARNERS[name]
-    if version == "0.1.0" or name == "train":  # with no record of its data, or of its callback
+    has_digests = not version.startswith(("0.1.", "0.2."))
+    if has_digests:
+        path = hf.Checkpoint(path, allow_changed_code=IS_OTHER_PYTHON)
+    elif version == "0.1.0" or name == "train":  # with no record of its data, or of its callback
         with pytest.raises(ValueError, match=r"kept no d.*allow_changed_code"):
             learner(3, checkpoint=path)
         path = hf.Checkpoint(path, allow_changed_code=True)
@@ -154,8 +157,9 @@ def test_a_sweeps_cells_are_recognised(release):
     assert np.isfinite(hf.load_sweep(release / "sweep").loss).all()
 
 
-def test_a_folder_with_phases_opens_and_is_recognised(tmp_path):
-    folder = shutil.copytree(FILES / "0.2.0" / "phases", tmp_path / "phases")
+@pytest.mark.parametrize("path", sorted(FILES.glob("*/phases")), ids=lambda path: path.parent.name)
+def test_a_folder_with_phases_opens_and_is_recognised(path, tmp_path):
+    folder = shutil.copytree(path, tmp_path / "phases")
     recorded = hf.load(folder / "result.npz")
     assert main(["plot", str(folder)]) == 0
     for again in (runs.phased_run(folder), runs.phased_run(tmp_path / "fresh")):

@@ -8,7 +8,7 @@ import pytest
 import hermfast as hf
 from hermfast.cli import main
 from tests.released import runs
-from tests.released.record import FILES, record_sweeps
+from tests.released.record import FILES, IS_OTHER_PYTHON, record_sweeps
 
 
 def versions_with(name):
@@ -45,7 +45,7 @@ def test_every_releases_cells_have_times(version, copy_of):
 def test_a_functions_cells_are_read_and_recognised(version, copy_of, tmp_path):
     folder = copy_of(version, "function-sweep")
     assert main(["info", str(folder)]) == 0
-    assert runs.function_sweep(folder, [3, 4, 5]).ran == 1
+    assert runs.function_sweep(folder, [3, 4, 5], allow_changed_code=IS_OTHER_PYTHON).ran == 1
     runs.function_sweep(tmp_path / "fresh", [3, 4, 5])
     for name in ("size", "w", "final.overlap.spike"):
         recorded, fresh = (hf.load_sweep(path)[name] for path in (folder, tmp_path / "fresh"))

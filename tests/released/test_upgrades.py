@@ -136,8 +136,9 @@ def test_a_saved_result_of_two_rates_is_two_curves(old):
     assert len(hf.plot(result).axes[0].get_lines()) == 2
 
 
-def test_a_custom_run_and_sweep_resume(tmp_path):
-    release = shutil.copytree(FILES / "0.1.1", tmp_path / "release")
+@pytest.mark.parametrize("version", ["0.1.1", "0.2.0", "0.3.0"])
+def test_a_custom_run_and_sweep_resume(version, tmp_path):
+    release = shutil.copytree(FILES / version, tmp_path / "release")
     longer = runs.custom_run(release / "custom", 400)
     fresh = runs.custom_run(tmp_path / "fresh", 400)
     assert 150 in set(longer.steps) - set(fresh.steps)

@@ -13,6 +13,7 @@ from hermfast.io.descriptions import Description
 from hermfast.key import Key
 from hermfast.learners.loop.checkpoint import CheckpointLike
 from hermfast.learners.loop.engine import Engine
+from hermfast.learners.loop.interrupted import keep_result
 from hermfast.learners.loop.pauses import Pauses
 from hermfast.learners.loop.recording import Callback, Measurements
 from hermfast.learners.loop.resuming import Checkpointer
@@ -89,21 +90,13 @@ def run_loop(
             result = result_so_far()()
             if is_mid_step and not checkpointer:
                 result.settings[MID_STEP] = True
-            _attach_result(result, interrupt)
+            keep_result(result, interrupt)
             raise
         if checkpointer:
             checkpointer.snapshot(curves)
         bar.update(total - bar.n)
     _report_losses_not_finite(engine, curves, reported)
     return result_so_far()()
-
-
-def _attach_result(result: Result, interrupt: KeyboardInterrupt) -> None:
-    vars(interrupt)["result"] = result
-    interrupt.add_note(
-        f"The Result up to step {result.settings['steps']:,} is this exception's .result; "
-        "at a prompt or in a notebook, that is sys.last_value.result"
-    )
 
 
 def _report_divergence(engine: Engine, reported: Array) -> None:

@@ -104,7 +104,7 @@ def train(
     in what hermfast drew for them (directions, F, a teacher, rows) count as the same.
 
     A replica that diverges warns, and holds NaN from then on while the others continue.
-    On Ctrl-C the KeyboardInterrupt's ``result`` is the Result so far, which ``after`` takes.
+    After Ctrl-C, ``last_interrupted()`` is the Result so far, which ``after`` takes.
     Data that are not finite, or labels that do not fit the loss, raise ValueError and leave every
     network as it was before the call.
 

@@ -16,7 +16,7 @@ from hermfast_kernels.cpu.heads.two_layer import read_out
 from hermfast_kernels.cpu.intrinsics.denormals import flush_denormals, restore_denormals
 from hermfast_kernels.cpu.intrinsics.pointers import address, shifted
 from hermfast_kernels.cpu.intrinsics.simd import copy
-from hermfast_kernels.cpu.intrinsics.vectors import dot
+from hermfast_kernels.cpu.intrinsics.vectors import clear, dot
 from hermfast_kernels.cpu.packed import PackedNetwork
 from hermfast_kernels.cpu.rows import Samples
 from hermfast_kernels.cpu.state import State, dither_of
@@ -102,4 +102,5 @@ def predict_ahead(out: Array, x: Array, held: Held, net: PackedNetwork, outputs:
     for row in range(len(x)):
         h = _fields(held, net, address(x[row]))
         read_out(net.head, net, h, values, shifted(address(out), row * outputs), outputs)
+    clear(values, len(net.W))  # a row of NaN would reach the padding of a in the next step
     restore_denormals(mode)
