@@ -37,7 +37,7 @@ NOT_RUN = {
     "scripts/test": "runs these tests",
     "scripts/check-install": "installs an environment; CI calls it",
     "scripts/docs": "installs an environment; CI builds the site",
-    "scripts/bench": "installs JAX and PyTorch, and takes 40 minutes",
+    "scripts/bench": "installs JAX and PyTorch, and takes half an hour",
     "scripts/check-gpu": "installs an environment, and needs a GPU",
 }
 # By the page, the language and some text in the block. These tests run them, and so we do not.
